@@ -1,0 +1,38 @@
+"""The errors that users are meant to see, and the wording they share."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class ControlboError(Exception):
+    """Base of every error that carries a message for the user."""
+
+
+class InputError(ControlboError):
+    """The input was wrong, and nothing changed."""
+
+
+class StoreError(ControlboError):
+    """The database could not do its work: it is locked, full or out of reach."""
+
+
+class ControlboWarning(UserWarning):
+    """The work went on, but the user should know how."""
+
+
+def nearest(word: str, valid: Iterable[str]) -> str:
+    """A sentence that points from a wrong name to the right ones."""
+    names = list(valid)
+    if not names:
+        return "There are none."
+    folded = {name.casefold(): name for name in names}
+    if close := difflib.get_close_matches(word[:200].casefold(), folded, n=1, cutoff=0.5):
+        return f"Did you mean {folded[close[0]]!r}?"
+    return f"Choose from {listing(names)}."
+
+
+def listing(items: Iterable[object], most: int = 12) -> str:
+    """Items joined by commas, cut short where there are many."""
+    words = [str(item) for item in items]
+    rest = f" and {len(words) - most} more" if len(words) > most else ""
+    return ", ".join(words[:most]) + rest

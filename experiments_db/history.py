@@ -1,0 +1,191 @@
+"""Reads stored shots under a problem's names. Models, replay and queries all see what this gives."""
+
+from collections.abc import Container, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import sqlalchemy as sa
+
+from experiments_db.columns import Columns, arrange, as_column, interpret, overlay
+from experiments_db.datasets import Dataset, all_datasets, pick
+from experiments_db.headers import declared_headers
+from experiments_db.problem import AT_LEAST, MEASURED, RESERVED, Problem
+from experiments_db.records import Array, Trace, Trial
+from experiments_db.schema import amendments, from_json, scalars, shots, sources
+from experiments_db.store import Store
+from experiments_db.summaries import signal_index, summarise_traces
+from experiments_db.traces import read_traces
+from experiments_db.trials import TrialLog
+
+REASON = "state.reason"
+
+
+class History:
+    """The shots of one database, with names mapped, events found and corrections applied."""
+
+    def __init__(self, store: Store, problem: Problem) -> None:
+        self.store = store
+        self.problem = problem
+        self._logs: dict[str, TrialLog] = {}
+        self._imported: dict[int, tuple[object, Array, Columns]] = {}
+        self._summaries: dict[int, dict[str, Any]] = {}  # of completed trials, by shot id
+
+    def log(self, campaign: str) -> TrialLog:
+        return self._logs.setdefault(campaign, TrialLog(self.store, campaign))
+
+    def datasets(self) -> dict[str, Dataset]:
+        with self.store.reading() as connection:
+            return all_datasets(connection)
+
+    def frame(self, datasets: Sequence[str] | None = None, own: str | None = None) -> pd.DataFrame:
+        """One row per shot of these datasets, or of all. The campaign `own` comes last, and may be empty."""
+        with self.store.reading() as connection:
+            known = all_datasets(connection)
+            chosen = pick(known, datasets and [name for name in datasets if name != own or own in known])
+            chosen.sort(key=lambda dataset: dataset.name == own)
+            parts = [self._columns(connection, dataset) for dataset in chosen]
+        return arrange(parts, self.problem)
+
+    def signals(self, dataset: str) -> list[str]:
+        """The stored names of a dataset's signals."""
+        with self.store.reading() as connection:
+            [found] = pick(all_datasets(connection), [dataset])
+            return list(dict.fromkeys(row.signal for row in signal_index(connection, found.id)))
+
+    def source_hashes(self, datasets: Sequence[str]) -> set[str]:
+        """The fingerprints of the files behind some datasets."""
+        with self.store.reading() as connection:
+            ids = [dataset.id for dataset in pick(all_datasets(connection), datasets)]
+            return set(connection.scalars(sa.select(sources.c.sha256).where(sources.c.dataset_id.in_(ids))))
+
+    def traces(
+        self, dataset: str, signals: Sequence[str], numbers: Container[int] | None = None
+    ) -> Iterator[tuple[int, dict[str, Trace]]]:
+        """By shot number, the traces of `signals`, with times that count from the shot's first sample."""
+        with self.store.reading() as connection:
+            [found] = pick(all_datasets(connection), [dataset])
+            number_of = dict(_shots(connection, found.id))
+            stored: dict[int, list[str]] = {}
+            starts: dict[int, float] = {}
+            for shot_id, signal, _, start in signal_index(connection, found.id):
+                if numbers is None or number_of[shot_id] in numbers:
+                    stored.setdefault(shot_id, []).append(signal)
+                    starts[shot_id] = min(start, starts.get(shot_id, start))
+            layouts = {tuple(names) for names in stored.values()}
+            matched = {names: declared_headers(self.problem, names, signals) for names in layouts}
+            needed = {
+                header for match in matched.values() for name, header in match.items() if name in signals
+            }
+            for shot_id, own in read_traces(connection, list(stored), needed):
+                match = matched[tuple(stored[shot_id])]
+                picked = {name: own[match[name]] for name in signals if name in match}
+                yield (
+                    number_of[shot_id],
+                    {name: Trace(t.time - starts[shot_id], t.values) for name, t in picked.items()},
+                )
+
+    def _columns(self, connection: sa.Connection, dataset: Dataset) -> Columns:
+        if dataset.kind == "campaign":
+            ids, columns = self._trial_columns(connection, dataset)
+        else:
+            # Imports only ever add sources, so the newest source tells whether anything changed.
+            stamp = connection.scalar(
+                sa.select(sa.func.max(sources.c.id)).where(sources.c.dataset_id == dataset.id)
+            )
+            if self._imported.get(dataset.id, (-1,))[0] != stamp:
+                self._imported[dataset.id] = (stamp, *self._imported_columns(connection, dataset))
+            _, ids, columns = self._imported[dataset.id]
+        columns = {name: column.copy() for name, column in columns.items()}
+        columns["dataset"] = np.full(len(ids), dataset.name, dtype=object)
+        corrections = sa.select(amendments.c.shot_id, amendments.c.new).join(shots)
+        for shot_id, new in connection.execute(
+            corrections.where(shots.c.dataset_id == dataset.id).order_by(amendments.c.id)
+        ):
+            change = {name: as_column([value]) for name, value in from_json(new).items()}
+            overlay(columns, len(ids), np.flatnonzero(ids == shot_id), change, replace=True)
+        return interpret(columns, self.problem)
+
+    def _imported_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
+        pairs = _shots(connection, dataset.id)
+        ids = pd.Index([shot_id for shot_id, _ in pairs])
+        columns: Columns = {"shot": np.array([number for _, number in pairs], dtype=np.int64)}
+        empty: list[tuple[Array, str]] = []
+        layouts = sa.select(sources.c.headers).where(sources.c.dataset_id == dataset.id)
+        for layout in dict.fromkeys(connection.scalars(layouts.order_by(sources.c.id))):
+            if not (headers := from_json(layout)):
+                continue
+            query = sa.select(scalars.c.shot_id, scalars.c.cells).join(sources)
+            query = query.where(sources.c.dataset_id == dataset.id, sources.c.headers == layout)
+            if not (rows := connection.execute(query.order_by(scalars.c.source_id)).all()):
+                continue
+            shot_ids, texts = zip(*rows, strict=True)
+            cells = zip(*from_json(f"[{','.join(texts)}]"), strict=True)
+            part = self._renamed(dict(zip(headers, map(as_column, cells), strict=True)))
+            places = ids.get_indexer(pd.Index(shot_ids))
+            overlay(columns, len(ids), places, part)
+            empty += [(places, name) for name in self.problem.recorded.missing if name in part]
+        for shot_ids, part in summarise_traces(connection, dataset.id, self.problem):
+            places = ids.get_indexer(pd.Index(shot_ids))
+            self._add_summary(columns, len(ids), places, self._renamed(part, match=False))
+            empty += [(places, name) for name in self.problem.recorded.missing if name in part]
+        for places, name in empty:
+            meaning = as_column([self.problem.recorded.missing[name]] * len(places))
+            overlay(columns, len(ids), places, {name: meaning})
+        return ids.to_numpy(), columns
+
+    def _renamed(self, part: Columns, match: bool = True) -> Columns:
+        found = declared_headers(self.problem, list(part)) if match else {}
+        named = {name: part[header] for name, header in found.items()}
+        for header, column in part.items():
+            if header not in found.values():
+                named[f"{header}.recorded" if header in RESERVED or header in named else header] = column
+        return named
+
+    def _add_summary(self, columns: Columns, size: int, places: Array, part: Columns) -> None:
+        """Fills gaps from traces. A value that was recorded outright keeps its own meaning."""
+        for name in self.problem.outcomes:
+            if name in columns and name + AT_LEAST in part:
+                part[name + AT_LEAST] = np.where(pd.isna(columns[name][places]), part[name + AT_LEAST], None)
+        overlay(columns, size, places, part)
+
+    def _trial_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
+        log = self.log(dataset.name)
+        trials = log.all(connection)
+        rows = [_row(trial) for trial in trials]
+        events = {name for name, outcome in self.problem.outcomes.items() if outcome.event}
+        lacking = {
+            shot_id: row
+            for shot_id, row in zip(log.shot_ids, rows, strict=False)
+            if events and row["state"] == "completed" and not events <= row.keys()
+        }
+        if unread := [shot_id for shot_id in lacking if shot_id not in self._summaries]:
+            self._summaries |= {shot_id: {} for shot_id in unread}
+            for shot_ids, part in summarise_traces(connection, dataset.id, self.problem, min(unread)):
+                for i, shot_id in enumerate(shot_ids):
+                    self._summaries[shot_id] = {name: column[i] for name, column in part.items()}
+        for shot_id, row in lacking.items():
+            summary = self._summaries[shot_id]
+            for name in (events - row.keys()) & summary.keys():
+                row |= {key: summary.get(key) for key in (name, name + AT_LEAST)}
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = {name: as_column([row.get(name) for row in rows]) for name in names}
+        return np.array(log.shot_ids[: len(rows)]), columns
+
+
+def _row(trial: Trial) -> dict[str, Any]:
+    row = {"shot": trial.id, "trial": trial.id, "state": trial.state}
+    row |= trial.parameters | trial.context | trial.outcomes
+    for name, value in trial.measured.items():
+        row[name + MEASURED] = value
+    for name in trial.at_least:
+        row[name + AT_LEAST] = True
+    if trial.reason is not None:
+        row[REASON] = trial.reason
+    return row
+
+
+def _shots(connection: sa.Connection, dataset_id: int) -> Sequence[Any]:
+    """Pairs of id and number, by number."""
+    query = sa.select(shots.c.id, shots.c.number).where(shots.c.dataset_id == dataset_id)
+    return connection.execute(query.order_by(shots.c.number)).all()

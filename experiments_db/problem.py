@@ -1,0 +1,261 @@
+"""The declaration of a problem: what is set, what is known, what is measured, and how files name them."""
+
+import math
+from functools import cached_property
+from numbers import Real
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from experiments_db.errors import nearest
+from experiments_db.expressions import Limit, parse_limits
+
+RESERVED = ("shot", "dataset", "trial", "state")
+MEASURED = ".measured"
+AT_LEAST = ".at_least"
+SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "h": 1 / 3600}  # units per second
+
+Value = float | str
+
+
+class Settings(BaseModel):
+    """A frozen table of a campaign file, which refuses keys that it does not know."""
+
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {nearest(str(key), cls.model_fields)}")
+        return table
+
+
+class Variable(Settings):
+    """An input of the machine: a range of numbers, or a list of choices."""
+
+    low: float | None = None
+    high: float | None = None
+    log: bool = False
+    choices: list[Any] | None = None
+    unit: str = ""
+
+    @model_validator(mode="after")
+    def _range_or_choices(self) -> Self:
+        if self.choices is not None:
+            if extra := sorted(self.model_fields_set & {"low", "high", "step"}):
+                raise ValueError(f"choices cannot be combined with {extra[0]}")
+            if not all(isinstance(c, str | int | float) and c == c for c in self.choices):
+                raise ValueError("each choice must be a text, a number, true or false")
+            if not self.choices or len(set(self.choices)) < len(self.choices):
+                raise ValueError("choices needs at least one entry, and no entry twice")
+            if not self.numeric and (
+                extra := sorted(self.model_fields_set & {"log", "max_change", "window"})
+            ):
+                raise ValueError(f"{extra[0]} needs numbers, and these choices are not two or more numbers")
+        elif self.low is None or self.high is None:
+            raise ValueError("give both low and high, or choices")
+        if self.numeric:
+            low, high = self.bounds
+            if low >= high:
+                raise ValueError(f"low ({low:g}) must be below high ({high:g})")
+            if not math.isfinite(high - low):
+                raise ValueError("the range is too wide to compute with")
+            if self.log and low <= 0:
+                raise ValueError("log = true needs values above 0")
+        return self
+
+    @cached_property
+    def numeric(self) -> bool:
+        """Whether values have an order. Choices that are all numbers do."""
+        if self.choices is None:
+            return True
+        return len(self.choices) > 1 and not any(isinstance(c, str | bool) for c in self.choices)
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        ends: Any = self.choices or (self.low, self.high)
+        return float(min(ends) if self.choices else ends[0]), float(max(ends) if self.choices else ends[1])
+
+    def choice(self, value: object) -> Any:
+        """The choice that `value` spells, or None. Files and terminals turn 1 into "1", and back."""
+        for choice in self.choices or ():
+            if choice == value:
+                return choice
+        for choice in self.choices or ():
+            if isinstance(choice, bool):
+                if str(choice).lower() == str(value).strip().lower():
+                    return choice
+            elif str(choice) == str(value).strip() or as_number(choice) == as_number(value):
+                return choice
+        return None
+
+
+class Parameter(Variable):
+    """An input that the optimiser sets."""
+
+    step: float | None = Field(default=None, gt=0)
+    max_change: float | None = Field(default=None, gt=0)
+
+    @model_validator(mode="after")
+    def _step_fits(self) -> Self:
+        if self.step and self.step > (self.bounds[1] - self.bounds[0]) * (1 + 1e-9):
+            raise ValueError(f"step ({self.step:g}) is wider than the range")
+        if self.step and self.max_change and self.max_change < self.step:
+            raise ValueError("max_change is below step, so the parameter could never move")
+        return self
+
+
+class Context(Variable):
+    """An input that is known before a shot and set by someone else."""
+
+    window: float | None = Field(default=None, ge=0)
+    since: str | None = None  # counts the shots since this outcome was last other than 0
+
+    @model_validator(mode="after")
+    def _counts_in_a_range(self) -> Self:
+        if self.since is not None and self.choices is not None:
+            raise ValueError("since counts shots, so it needs low and high in place of choices")
+        return self
+
+
+class Event(Settings):
+    """A signal that stays past a threshold for `hold` seconds."""
+
+    signal: str
+    above: float | None = None
+    below: float | None = None
+    hold: float = Field(default=0.0, ge=0)
+
+    @model_validator(mode="after")
+    def _one_threshold(self) -> Self:
+        if (self.above is None) == (self.below is None):
+            raise ValueError("give either above or below")
+        return self
+
+
+class Outcome(Settings):
+    """A result of a shot: an objective, a constraint, or just a value to keep."""
+
+    goal: Literal["maximize", "minimize"] | None = None
+    at_most: float | None = None
+    at_least: float | None = None
+    ceiling: float | None = None
+    event: Event | None = None
+    unit: str = ""
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.at_least is not None and self.at_most is not None and self.at_least >= self.at_most:
+            raise ValueError("at_least must be below at_most")
+        if self.event and self.ceiling is not None and self.ceiling <= 0:
+            raise ValueError("the ceiling of a time to an event must be above 0")
+        return self
+
+    @property
+    def sign(self) -> float:
+        """The factor that makes higher better."""
+        return -1.0 if self.goal == "minimize" else 1.0
+
+    @property
+    def constrained(self) -> bool:
+        return self.at_most is not None or self.at_least is not None
+
+    @property
+    def per_second(self) -> float:
+        """An event's time is given in the outcome's unit, where that is a unit of time."""
+        return SECONDS.get(self.unit, 1.0)
+
+
+class Recorded(Settings):
+    """How recorded files map onto the declared names."""
+
+    shot: str = "shot"
+    time: str = "time"
+    time_unit: Literal["s", "ms", "us", "ns", "min", "h"] = "s"
+    early_window: float = Field(default=0.1, gt=0)  # s
+    columns: dict[str, str] = {}
+    missing: dict[str, Value] = {}
+    censored: dict[str, str] = {}
+
+
+class Problem(Settings):
+    """Everything that the store, the adapters and the methods must agree on."""
+
+    limits: list[str] = []
+    parameters: dict[str, Parameter] = {}
+    context: dict[str, Context] = {}
+    outcomes: dict[str, Outcome] = {}
+    recorded: Recorded = Recorded()
+
+    @field_validator("parameters", "context", "outcomes")
+    @classmethod
+    def _usable_names(cls, table: dict[str, Any]) -> dict[str, Any]:
+        for name in table:
+            if name in RESERVED or name.endswith((MEASURED, AT_LEAST)):
+                raise ValueError(f"the name {name!r} is reserved. Rename it and map it in [recorded] columns")
+            if not name.strip():
+                raise ValueError("a name cannot be empty")
+        return table
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in self.names:
+            if self.names.count(name) > 1:
+                raise ValueError(f"{name!r} is declared twice")
+        references = [("[recorded] missing", name, self.names) for name in self.recorded.missing]
+        references += [("[recorded] censored", name, list(self.outcomes)) for name in self.recorded.censored]
+        references += [
+            (f"[context.{name}] since", context.since, list(self.outcomes))
+            for name, context in self.context.items()
+            if context.since is not None
+        ]
+        for place, name, valid in references:
+            if name not in valid:
+                raise ValueError(f"{place}: {name!r} is not declared for this. {nearest(name, valid)}")
+        for name, value in self.recorded.missing.items():
+            if isinstance(value, str) and name in self.numeric_names:
+                raise ValueError(f"[recorded] missing: {name} needs a number, not {value!r}")
+        self.rules  # noqa: B018  (parses the limits)
+        return self
+
+    @cached_property
+    def rules(self) -> list[Limit]:
+        """The parsed `limits`."""
+        rules = []
+        for text in self.limits:
+            try:
+                rules += parse_limits(text, [n for n, p in self.parameters.items() if p.numeric])
+            except ValueError as error:
+                raise ValueError(f"limits: {text[:80]!r}: {error}") from None
+        return rules
+
+    @cached_property
+    def inputs(self) -> dict[str, Variable]:
+        return {**self.parameters, **self.context}
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [*self.parameters, *self.context, *self.outcomes]
+
+    @cached_property
+    def numeric_names(self) -> list[str]:
+        return [name for name in self.names if name in self.outcomes or self.inputs[name].numeric]
+
+    @cached_property
+    def goals(self) -> list[str]:
+        return [name for name, outcome in self.outcomes.items() if outcome.goal]
+
+    @cached_property
+    def wanted(self) -> list[str]:
+        """The outcomes that a shot must give: the goals and the constraints."""
+        return [name for name, outcome in self.outcomes.items() if outcome.goal or outcome.constrained]
+
+
+def as_number(value: object) -> float:
+    """`value` as a float, or NaN where it is not a number."""
+    try:
+        return float(value) if isinstance(value, Real | str) else float(value.item())  # type: ignore[attr-defined]
+    except (ValueError, OverflowError, AttributeError, TypeError, RuntimeError):
+        return math.nan

@@ -1,0 +1,72 @@
+"""The records that pass between the store, the adapters and the methods."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+State = Literal["proposed", "running", "completed", "failed", "abandoned"]
+Origin = Literal["measured", "simulated"]
+
+OPEN: tuple[State, ...] = ("proposed", "running")
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One signal in one shot."""
+
+    time: Array  # (samples,) in s, rising
+    values: Array  # (samples,), or (samples, channels) for a profile; NaN marks a gap
+
+
+@dataclass(frozen=True)
+class Result:
+    """What a shot gave: outcomes, or the reason why there are none."""
+
+    outcomes: Mapping[str, Any] = field(default_factory=dict)
+    measured: Mapping[str, Any] = field(default_factory=dict)
+    at_least: Sequence[str] = ()
+    traces: Mapping[str, Trace] = field(default_factory=dict)
+    failed: str | None = None
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One proposed shot, and what became of it."""
+
+    id: int
+    parameters: dict[str, Any]
+    context: dict[str, Any]
+    wanted: list[str]
+    prediction: dict[str, Any]
+    state: State = "proposed"
+    outcomes: dict[str, Any] = field(default_factory=dict)
+    measured: dict[str, Any] = field(default_factory=dict)
+    at_least: list[str] = field(default_factory=list)
+    reason: str | None = None
+    _driven: bool = field(default=False, repr=False)  # proposed by `run`, so no person may have fired it
+
+    def to_json(self) -> dict[str, Any]:
+        """What `ask --json` prints."""
+        return {key: getattr(self, key) for key in ("id", "parameters", "context", "wanted", "prediction")}
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Some recorded shots of one file, as the file has them."""
+
+    numbers: Sequence[int] | None  # None where the file does not number its shots
+    headers: Sequence[str] = ()
+    rows: Sequence[Sequence[Any]] = ()  # per shot, a cell per header; None is an empty cell
+    traces: Sequence[Mapping[str, Trace]] = ()  # per shot
+
+
+@dataclass(frozen=True)
+class Artifact:
+    """Trained weights, with what is needed to use and to trust them."""
+
+    weights: bytes  # safetensors
+    details: dict[str, Any]
+    sha256: str = ""

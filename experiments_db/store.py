@@ -1,0 +1,185 @@
+"""Connections and transactions, with the settings that keep a result safe once it is acknowledged."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from pathlib import Path
+from typing import Any
+
+import sqlalchemy as sa
+from filelock import FileLock, Timeout
+
+from experiments_db import schema
+from experiments_db.errors import ControlboError, InputError, StoreError
+
+BUSY_SECONDS = 30
+
+
+class Store:
+    """One database. A SQLite file is not created until something is written."""
+
+    def __init__(self, url: str | sa.URL) -> None:
+        self._url = sa.make_url(url)
+        self._sqlite = self._url.get_backend_name() == "sqlite"
+        on_disk = self._sqlite and self._url.database not in (None, "", ":memory:")
+        self.path = Path(self._url.database or "") if on_disk else None
+        self.name = str(self.path or self._url.set(query={}).render_as_string(hide_password=True))
+        self._engine = self._sqlite_engine() if self._sqlite else self._server_engine()
+        self._current = False
+        if self._sqlite and not on_disk:
+            schema.metadata.create_all(self._engine)
+            self._current = True
+
+    @classmethod
+    def in_memory(cls) -> "Store":
+        return cls("sqlite://")
+
+    def close(self) -> None:
+        self._engine.dispose()
+
+    @contextmanager
+    def reading(self) -> Iterator[sa.Connection]:
+        """A transaction that sees one state of the database."""
+        if self.path and not self._current and not self.path.exists():
+            empty = Store.in_memory()
+            try:
+                with empty.reading() as connection:
+                    yield connection
+            finally:
+                empty.close()
+            return
+        self._make_current()
+        with self._transaction(write=False) as connection:
+            yield connection
+
+    def writing(self, subject: str) -> AbstractContextManager[sa.Connection]:
+        """An all-or-nothing transaction. Writers of one `subject`, such as a dataset, take turns."""
+        self._make_current()
+        return self._transaction(write=True, subject=subject)
+
+    @contextmanager
+    def sole_driver(self, campaign: str) -> Iterator[None]:
+        """Holds the right to fire a campaign's shots. The lock dies with its process."""
+        taken = InputError(f"Another `controlbo run` is driving the campaign {campaign!r}. Stop it first.")
+        key = _lock_key(f"driver {campaign}")
+        self._make_current()
+        if self.path:
+            path = self.path.resolve()
+            lock = FileLock(path.with_name(f".{path.name}.{key:x}.lock"))
+            try:
+                lock.acquire(timeout=0)
+            except Timeout:
+                raise taken from None
+            try:
+                yield
+            finally:
+                lock.release()
+        elif self._sqlite:
+            yield
+        else:
+            with self._plain_errors():
+                connection = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
+            try:
+                with self._plain_errors():
+                    if not connection.scalar(sa.select(sa.func.pg_try_advisory_lock(key))):
+                        raise taken
+                yield
+            finally:
+                connection.invalidate()  # ends the session, and its lock with it
+                connection.close()
+
+    def _sqlite_engine(self) -> sa.Engine:
+        engine = sa.create_engine(
+            self._url,
+            connect_args={"isolation_level": None, "timeout": BUSY_SECONDS, "check_same_thread": False},
+            poolclass=sa.QueuePool if self.path else sa.StaticPool,
+        )
+
+        @sa.event.listens_for(engine, "connect")
+        def configure(connection: Any, _: object) -> None:
+            # The journal mode stays the default one, because WAL fails on network file systems.
+            connection.execute("PRAGMA foreign_keys = ON")
+            connection.execute("PRAGMA synchronous = FULL")
+
+        return engine
+
+    def _server_engine(self) -> sa.Engine:
+        if self._url.get_backend_name() != "postgresql":
+            raise InputError(f"{self.name}: the database must be SQLite or PostgreSQL.")
+        url = self._url if "+" in self._url.drivername else self._url.set(drivername="postgresql+psycopg")
+        try:
+            return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        except (ImportError, sa.exc.NoSuchModuleError):
+            raise InputError(
+                f"{self.name} needs a driver. In controlbo's checkout, run: pip install '.[postgres]'"
+            ) from None
+
+    @contextmanager
+    def _transaction(self, write: bool, subject: str = "") -> Iterator[sa.Connection]:
+        with self._plain_errors(), self._engine.connect() as connection:
+            if self._sqlite:
+                # A read that turns into a write can fail at once, whatever the busy timeout.
+                connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
+            elif write:
+                connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{BUSY_SECONDS}s'")
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_key(subject))))
+            else:
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            yield connection
+            connection.commit()
+
+    def _make_current(self) -> None:
+        if self._current:
+            return
+        if self.path and not self.path.parent.is_dir():
+            raise InputError(f"{self.name}: the folder for this database does not exist.")
+        with self._transaction(write=False) as connection:
+            revision = self._revision(connection)
+        if revision != schema.REVISION:
+            from experiments_db import migrations  # Alembic is slow to import, and seldom needed
+
+            if revision is not None and revision not in migrations.revisions():
+                raise InputError(
+                    f"{self.name} has schema revision {revision}, so a newer release of controlbo or another "
+                    "program wrote it. It was left untouched. Upgrade controlbo to open it."
+                )
+            with self._transaction(write=True, subject="the schema") as connection:
+                migrations.upgrade(connection)
+        self._current = True
+
+    def _revision(self, connection: sa.Connection) -> str | None:
+        tables = set(sa.inspect(connection).get_table_names())
+        if "alembic_version" in tables:
+            return str(connection.scalar(sa.text("SELECT version_num FROM alembic_version")))
+        if tables if self._sqlite else tables & set(schema.metadata.tables):
+            raise InputError(f"{self.name} holds another program's tables. It was left untouched.")
+        return None
+
+    @contextmanager
+    def _plain_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except sa.exc.DBAPIError as error:
+            raise self._explain(error.orig) from None
+        except UnicodeEncodeError as error:
+            raise InputError(f"{error.object[:60]!a} is not valid text.") from None
+
+    def _explain(self, cause: BaseException | None) -> ControlboError:
+        code = str(getattr(cause, "sqlite_errorname", None) or getattr(cause, "sqlstate", ""))
+        if code == "SQLITE_NOTADB":
+            return InputError(f"{self.name} is not a database. It was left untouched.")
+        if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "55P03")):
+            why = f"another program has kept it locked for {BUSY_SECONDS} s. Try again when that has finished"
+        elif code in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "53100"):
+            why = "the disk is full or cannot be written. Free some space and try again"
+        elif code.startswith("SQLITE_CORRUPT"):
+            why = "the file is damaged. Restore it from a copy"
+        else:
+            why = (str(cause).strip().splitlines() or ["unknown error"])[0]
+            for secret in (self._url.password, self._url.query.get("password")):
+                why = why.replace(secret, "***") if isinstance(secret, str) and secret else why
+        return StoreError(f"{self.name}: {why}. Nothing stored earlier was changed.")
+
+
+def _lock_key(subject: str) -> int:
+    return int.from_bytes(hashlib.sha256(subject.encode(errors="replace")).digest()[:7])
