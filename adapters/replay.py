@@ -1,0 +1,117 @@
+"""Recorded shots as a machine: it offers the settings that were tried, and reveals one result at a time."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from adapters.protocols import Setup
+from experiments_db.columns import usable
+from experiments_db.errors import InputError, listing
+from experiments_db.problem import AT_LEAST, MEASURED, Problem, Settings
+from experiments_db.records import Array, Origin, Result, Trial
+
+REPLAYED = "replayed_shot"
+DEFAULT_WINDOW = 0.05  # of a context's range
+
+
+class ReplaySettings(Settings):
+    kind: Literal["replay"] = "replay"
+    dataset: str = "history"
+
+    def build(self, setup: Setup) -> "Replay":
+        return Replay(setup, replay_pool(setup.shots(self.dataset), setup.problem, self.dataset))
+
+
+def replay_pool(shots: pd.DataFrame, problem: Problem, dataset: str) -> pd.DataFrame:
+    """The shots that are inside the bounds and have the objective."""
+    shots = usable(shots)
+    passes = {goal: np.isfinite(shots[goal]) for goal in problem.goals}
+    for name, variable in problem.inputs.items():
+        column = shots[name]
+        passes[name] = column.isin(variable.choices) if variable.choices else column.between(*variable.bounds)
+    pool = shots[np.all(list(passes.values()), axis=0)]
+    if pool.empty:
+        losses = listing(f"{name} rules out {(~ok).sum()}" for name, ok in passes.items() if not ok.all())
+        raise InputError(
+            f"None of the {len(shots)} shots of the dataset {dataset!r} is inside the bounds and has the "
+            f"objective: {losses}."
+        )
+    kept = [name for name in pool if name.removesuffix(MEASURED).removesuffix(AT_LEAST) in problem.names]
+    return pool[["shot", *kept]].reset_index(drop=True)
+
+
+class Replay:
+    """Each shot is used once. With `periods`, the k-th pick comes from the k-th slice of the pool in time."""
+
+    origin: Origin = "simulated"  # the campaign did not measure these shots itself
+
+    def __init__(self, setup: Setup, pool: pd.DataFrame, periods: int | None = None) -> None:
+        self._setup = setup
+        self._problem = setup.problem
+        self._pool = pool
+        self._columns = {str(name): pool[name].to_numpy() for name in pool}
+        self._period = np.arange(len(pool)) * (periods or 1) // len(pool)
+        self._periods = periods
+
+    def observe(self) -> dict[str, Any]:
+        row = self._setup.rng(1).choice(np.flatnonzero(self._current()))
+        return {name: self._cell(name, row) for name in self._problem.context}
+
+    def candidates(self, context: Mapping[str, Any]) -> pd.DataFrame:
+        return self.on_offer(context)[list(self._problem.parameters)]
+
+    def on_offer(self, context: Mapping[str, Any]) -> pd.DataFrame:
+        """The candidates with their outcomes, which only the scoring of a replay may see."""
+        return self._pool.iloc[self._rows(context)]
+
+    def run(self, trial: Trial) -> Result:
+        rows = self._rows(trial.context)
+        for name, value in trial.parameters.items():
+            rows = rows[self._columns[name][rows] == value]
+        if not len(rows):
+            return Result(failed="no unused recorded shot has this setting")
+        row = self._setup.rng(2).choice(rows)
+        outcomes = {name: self._cell(name, row) for name in self._problem.outcomes}
+        outcomes = {name: value for name, value in outcomes.items() if value is not None}
+        really = {name: self._cell(name, row) for name in self._problem.context}
+        for name in self._problem.inputs:
+            if (value := self._cell(name + MEASURED, row)) is not None:
+                really[name] = value
+        bounds = [name for name in outcomes if self._cell(name + AT_LEAST, row)]
+        return Result(outcomes | {REPLAYED: self._cell("shot", row)}, really, bounds)
+
+    def _cell(self, name: str, row: int) -> Any:
+        value = self._columns[name][row] if name in self._columns else None
+        if pd.isna(value) or value in (np.inf, -np.inf):
+            return None
+        return value.item() if isinstance(value, np.generic) else value
+
+    def _current(self) -> Array:
+        return np.asarray(self._period == len(self._setup.fired()) % (self._periods or 1))
+
+    def _rows(self, context: Mapping[str, Any]) -> Array:
+        """The unused shots inside the context's window and `max_change`, or failing that the nearest ones."""
+        fired = self._setup.fired()
+        free = self._current() & ~np.isin(
+            self._columns["shot"], [t.outcomes.get(REPLAYED, -1) for t in fired]
+        )
+        for rule in self._problem.rules:
+            total = sum(weight * self._columns[name] for name, weight in rule.weights.items())
+            free &= total <= rule.bound + 1e-9 * abs(rule.bound)
+        if not free.any():
+            raise InputError("No unused recorded shot within the limits is left to replay.")
+        reach = np.zeros(len(free))  # in windows
+        for name, variable in self._problem.context.items():
+            if variable.numeric:
+                default = DEFAULT_WINDOW * (variable.bounds[1] - variable.bounds[0])
+                window = max(default if variable.window is None else variable.window, 1e-9 * default)
+                reach = np.maximum(reach, np.abs(self._columns[name] - context[name]) / window)
+            else:
+                reach = np.maximum(reach, 1e12 * (self._columns[name] != context[name]))
+        for name, parameter in self._problem.parameters.items():
+            if parameter.max_change and fired and name in fired[-1].parameters:
+                change = np.abs(self._columns[name] - fired[-1].parameters[name])
+                reach = np.maximum(reach, change / parameter.max_change)
+        return np.flatnonzero(free & (reach <= max(1 + 1e-9, reach[free].min())))

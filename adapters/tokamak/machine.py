@@ -1,0 +1,154 @@
+"""The simulated tokamak as an adapter, and as a source of recorded shots."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+
+from adapters.protocols import Setup
+from adapters.tokamak.physics import FLAT_TOP, STEP, STEPS
+from adapters.tokamak.plant import ACTUATORS, Plant, Scenario, Shots, fire
+from experiments_db.errors import InputError, nearest
+from experiments_db.problem import AT_LEAST, MEASURED, Problem
+from experiments_db.records import Array, Batch, Origin, Result, Trace, Trial
+
+TEARING = "time_to_tearing"
+DISRUPTED = "disrupted"
+RANGES = {"beta_n": (2.9, 3.5), "ech_center": (0.2, 0.8), "ech_width": (0.03, 0.15), "ech_power": (0.0, 2.8)}
+UNDECLARED = {"beta_n": 3.2, "ech_center": 0.58, "ech_width": 0.06, "ech_power": 2.8}
+REFERENCE_SHOTS = 8  # an archive ends with this many in the campaign's scenario
+_DAY = 20  # shots that share a wall
+_TIME = np.round(np.arange(STEPS) * STEP, 2)
+
+
+class TokamakSettings(Plant):
+    kind: Literal["tokamak"] = "tokamak"
+
+    def build(self, setup: Setup) -> "Tokamak":
+        return Tokamak(self, setup)
+
+
+class Tokamak:
+    origin: Origin = "simulated"
+
+    def __init__(self, plant: Plant, setup: Setup) -> None:
+        self._plant, self._setup, self._problem = plant, setup, setup.problem
+        _check_names(self._problem)
+        event = self._problem.outcomes[TEARING].event if TEARING in self._problem.outcomes else None
+        self._reports_onset = event is None  # otherwise the campaign's own event defines it
+
+    def observe(self) -> dict[str, float]:
+        rng = self._setup.rng(1)
+        context = {}
+        for name, variable in self._problem.context.items():
+            if variable.choices:
+                context[name] = float(rng.choice(variable.choices))
+            elif not variable.since:
+                low, high = np.clip(RANGES[name], *variable.bounds)
+                context[name] = float(np.clip(round(rng.uniform(low, high), 3), low, high))
+        return context
+
+    def run(self, trial: Trial) -> Result:
+        fired = self._setup.fired()
+        dirt = np.zeros(1)
+        for earlier in fired[-_DAY:]:
+            dirt = self._plant.dirt_after(dirt, earlier.outcomes.get(DISRUPTED, 0.0))
+        scenario = Scenario.of_campaign(self._plant.aim_error(np.array([len(fired)])), dirt)
+        setting = UNDECLARED | trial.context | trial.parameters
+        actuators = {name: np.array([setting[name]], dtype=float) for name in ACTUATORS}
+        return self._result(fire(self._plant, scenario, actuators, self._setup.rng(2)), 0)
+
+    def record(self, count: int, archive: bool) -> Iterator[Batch]:
+        """Shots at random settings: years of many scenarios before the aim moved, or today's campaign."""
+        rng = np.random.default_rng([self._setup.seed, 3 if archive else 4])
+        for first in range(0, count, 50 * _DAY):
+            order = np.arange(first, min(first + 50 * _DAY, count))
+            setting = {name: rng.uniform(*span, len(order)).round(4) for name, span in RANGES.items()}
+            scenario = Scenario.of_campaign(
+                self._plant.aim_error(order) * (not archive), np.zeros(len(order))
+            )
+            if archive:
+                other = order < count - REFERENCE_SHOTS
+                scenario.q95[other] = rng.uniform(3.5, 7, other.sum())
+                scenario.q0_base[other] = rng.uniform(1.0, 1.6, other.sum())
+                setting["beta_n"][other] = rng.uniform(2.6, 3.8, other.sum()).round(4)
+            waves = _waveforms(setting, rng) if archive and self._plant.waveforms else setting
+            results = self._fire_days(scenario, waves, rng)
+            yield self._batch(order + 1, setting, [results[i] for i in range(len(order))])
+
+    def _fire_days(
+        self, scenario: Scenario, waves: dict[str, Array], rng: np.random.Generator
+    ) -> dict[int, Result]:
+        """Where the wall matters, the k-th shots of all days run together, and the k+1-th after them."""
+        stride, results = _DAY if self._plant.wall else 1, {}
+        dirt = scenario.dirt
+        for position in range(min(stride, len(dirt))):
+            rows = np.arange(position, len(scenario.dirt), stride)
+            some = Scenario(
+                scenario.q95[rows], scenario.q0_base[rows], scenario.aim_error[rows], dirt[: len(rows)]
+            )
+            shots = fire(self._plant, some, {name: wave[rows] for name, wave in waves.items()}, rng)
+            dirt = self._plant.dirt_after(some.dirt, shots.disrupted)
+            results |= {int(row): self._result(shots, i) for i, row in enumerate(rows)}
+        return results
+
+    def _batch(self, numbers: Array, setting: dict[str, Array], results: list[Result]) -> Batch:
+        rows = []
+        for i, result in enumerate(results):
+            row = {name: float(values[i]) for name, values in setting.items()} | dict(result.outcomes)
+            row |= {name + MEASURED: value for name, value in result.measured.items()}
+            if TEARING in row:
+                row[TEARING + AT_LEAST] = TEARING in result.at_least
+            rows.append(row)
+        headers = list(dict.fromkeys(name for row in rows for name in row))
+        cells = [[row.get(name) for name in headers] for row in rows]
+        return Batch(numbers.tolist(), headers, cells, [result.traces for result in results])
+
+    def _result(self, shots: Shots, i: int) -> Result:
+        length, onset = int(shots.length[i]), float(shots.onset[i])
+        if not length:
+            return Result(failed="the plasma failed to start")
+        time = _TIME[:length]
+        result = Result(
+            traces={name: Trace(time, values[i, :length]) for name, values in shots.signals.items()}
+        )
+        outcomes = {}
+        if self._plant.rotation or self._plant.wall or DISRUPTED in self._problem.outcomes:
+            outcomes[DISRUPTED] = float(shots.disrupted[i])
+        if self._reports_onset:
+            outcomes[TEARING] = min(onset, round(length * STEP, 2))
+        return replace(
+            result,
+            outcomes=outcomes,
+            measured={"ech_power": float(shots.signals["ech_power"][i, 0])}
+            if "ech_power" in self._problem.inputs
+            else {},
+            at_least=[TEARING] if self._reports_onset and onset > FLAT_TOP else [],
+        )
+
+
+def _waveforms(setting: dict[str, Array], rng: np.random.Generator) -> dict[str, Array]:
+    """Each actuator ramps to a second value in a third of the shots, after the first 0.2 s."""
+    waves = {}
+    for name, start in setting.items():
+        shape = (len(start), 1)
+        end = np.where(rng.random(shape) < 1 / 3, rng.uniform(*RANGES[name], shape), start[:, None])
+        progress = np.clip((_TIME - rng.uniform(0.2, 2, shape)) / rng.uniform(STEP, 2, shape), 0, 1)
+        waves[name] = start[:, None] + (end - start[:, None]) * progress
+    return waves
+
+
+def _check_names(problem: Problem) -> None:
+    inputs = [
+        name for name in problem.inputs if name in problem.parameters or not problem.context[name].since
+    ]
+    outcomes = [name for name in problem.wanted if not problem.outcomes[name].event]
+    for names, known in ((inputs, ACTUATORS), (outcomes, (TEARING, DISRUPTED))):
+        for name in names:
+            if name not in known:
+                raise InputError(f"The simulated tokamak has nothing named {name!r}. {nearest(name, known)}")
+    for name in inputs:
+        variable = problem.inputs[name]
+        if not variable.numeric or variable.bounds[0] < (1e-3 if name in ("ech_width", "beta_n") else 0):
+            raise InputError(f"The simulated tokamak needs numbers above 0 for {name}.")

@@ -1,0 +1,35 @@
+"""Loads an object that a campaign file names as "module:attribute"."""
+
+import importlib
+import importlib.util
+import re
+import sys
+from functools import reduce
+from pathlib import Path
+from typing import Any
+
+from experiments_db.errors import InputError
+
+
+def load_object(reference: str, folder: Path) -> Any:
+    """A module beside the campaign file comes first, and then any installed one."""
+    if not re.fullmatch(r"\w+(\.\w+)*:\w+(\.\w+)*", reference):
+        raise InputError(f'{reference!r} must have the form "module:name".')
+    name, attribute = reference.split(":")
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))
+    importlib.invalidate_caches()
+    # Loaded by path, since two campaigns may each have a module of this name.
+    path = folder / f"{name}.py"
+    spec = importlib.util.spec_from_file_location(f"_campaign_{name}", path) if path.is_file() else None
+    try:
+        if spec and spec.loader:
+            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+            spec.loader.exec_module(module)
+        else:
+            module = importlib.import_module(name)
+        return reduce(getattr, attribute.split("."), module)
+    except Exception as error:
+        raise InputError(
+            f"Cannot load {reference!r} from {folder}: {type(error).__name__}: {error}"
+        ) from error
