@@ -1,0 +1,1 @@
+"""The Gaussian-process optimiser behind `gp`, `multiscale`, `paper` and `model`."""

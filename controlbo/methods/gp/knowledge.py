@@ -1,0 +1,124 @@
+"""All that the history says about the next shot: a model per outcome, the hardware's gaps, and the failures."""
+
+from collections.abc import Mapping
+from copy import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import log_ndtr, logsumexp
+
+from controlbo.methods.gp.hardware import Delivery
+from controlbo.methods.gp.observations import Observations, Reading
+from controlbo.methods.gp.surrogate import Belief, Surrogate
+from controlbo.methods.protocols import Prior, Situation
+from controlbo.methods.space import Space
+from experiments_db.records import OPEN, Array
+
+_FAILURES = "state"  # a reserved name, so no outcome has it
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What is expected of m settings."""
+
+    beliefs: dict[str, Belief]
+    log_feasible: Array  # (m,) the log chance that every constraint holds
+    works: Array  # (m,) the chance that the shot gives a result
+
+
+class Knowledge:
+    def __init__(
+        self,
+        space: Space,
+        history: pd.DataFrame,
+        situation: Situation,
+        prior: Prior | None,
+        uses: frozenset[str],
+    ) -> None:
+        self.space, self.history, self.context, self.prior = space, history, situation.context, prior
+        self._uses = uses
+        self.unit = space.delivered(history)
+        state = history["state"].to_numpy(object, na_value="")
+        located = np.isfinite(self.unit).all(axis=1)
+        self.pending = self.unit[((state == OPEN[0]) | (state == OPEN[1])) & located]
+        self.failed = self.unit[(state == "failed") & located] if "failures" in uses else self.unit[:0]
+        self.shots = {name: Observations.of(name, history, self.unit) for name in space.problem.wanted}
+        self._verdicts = Observations.of_failures(state, self.unit)
+        self._delivery = Delivery.learned(space, history) if "hardware" in uses else Delivery.exact(space)
+        self.models: dict[str, Surrogate] = {}
+        self._failures: Surrogate | None = None
+
+    def fit(self, memory: Mapping[str, Any], rng: np.random.Generator, tune: bool) -> dict[str, Any]:
+        """Models each outcome that has shots or a prior. Gives the hyperparameters to start the next fit from."""
+        problem, uses = self.space.problem, self._uses
+        for name, shots in self.shots.items():
+            prior = self.prior if name == problem.goals[0] else None
+            if len(shots.values) or prior:
+                reading = Reading.of_outcome(
+                    self.space, shots, name, prior, "censoring" in uses, "robustness" in uses
+                )
+                model = self.models[name] = Surrogate(self.space, shots, reading, "drift" in uses)
+                if prior and "trust" in uses:
+                    model.weigh_hypotheses(rng)
+                model.fit(memory.get(name), rng, tune)
+        fitted = dict(self.models)
+        if len(self.failed) and (self._verdicts.values < 0).any():
+            self._failures = Surrogate(
+                self.space, self._verdicts, Reading.of_failures(self._verdicts), drifts=False
+            )
+            self._failures.fit(memory.get(_FAILURES), rng, tune)
+            fitted[_FAILURES] = self._failures
+        return {name: model.kernel.remembered() for name, model in fitted.items()}
+
+    def after_pending(self) -> "Knowledge":
+        """Pending shots will tell what is there, and failed ones have shown that asking tells nothing."""
+        ahead, unit = copy(self), np.concatenate([self.failed[-100:], self.pending[-200:]])
+        ahead.models = {name: model.expecting(unit) for name, model in self.models.items()}
+        return ahead
+
+    def outlook(self, values: Array) -> Outlook:
+        """Of commanding each of `values`, whatever the hardware makes of it."""
+        commanded = self.space.locate(values, self.context)
+        delivered = self._delivery.of(commanded)
+        cases, count, _ = delivered.shape
+        beliefs, log_feasible = {}, np.zeros(count)
+        for name, model in self.models.items():
+            raw = model.predict(delivered.reshape(cases * count, len(self.space.names)))
+            components = cases * len(raw.weight)
+            belief = beliefs[name] = Belief(
+                raw.mean.reshape(components, count),
+                raw.variance.reshape(components, count),
+                np.repeat(raw.noise, cases, axis=0),
+                np.outer(raw.weight, self._delivery.weight).ravel(),
+            )
+            outcome = self.space.problem.outcomes[name]
+            for side, bound in ((1, outcome.at_least), (-1, outcome.at_most)):
+                if bound is not None:
+                    z = side * (belief.mean - model.scale.latent(bound)) / np.sqrt(belief.variance)
+                    log_feasible += logsumexp(log_ndtr(z), b=belief.weight[:, None], axis=0)
+        works = np.ones(count)
+        if self._failures:
+            verdict = self._failures.predict(commanded)
+            works = self._failures.scale.success(verdict.mean, verdict.variance + verdict.noise)[0]
+        return Outlook(beliefs, log_feasible, works)
+
+    def success(self, name: str, belief: Belief) -> Array | None:
+        """The chance of reaching the outcome's ceiling, under each component, where that is the goal."""
+        scale = self.models[name].scale
+        if scale.ceiling is None or self.space.problem.outcomes[name].goal != "maximize":
+            return None
+        return scale.success(belief.mean, belief.variance + belief.noise)
+
+    def promising(self, count: int) -> Array:
+        """The settings of the best and the latest shots, best first, as values."""
+        rows = []
+        for name in self.space.problem.goals:
+            shots = self.shots[name]
+            best = np.argsort(-self.space.problem.outcomes[name].sign * shots.values, kind="stable")
+            rows += [shots.order[best[:count]], shots.order[::-1][:count]]
+        unit = self.unit[list(dict.fromkeys(np.concatenate(rows).astype(int))), : self.space.size]
+        return self.space.from_unit(
+            np.where(self.space.numeric[: self.space.size], np.clip(unit, 0, 1), unit)
+        )

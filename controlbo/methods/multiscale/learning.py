@@ -1,0 +1,173 @@
+"""Trains a campaign's model of the shot, stores it, and turns it into a prior."""
+
+import hashlib
+import warnings
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from controlbo.methods.multiscale.archive import is_timed, load_archive
+from controlbo.methods.multiscale.rollout_map import RolloutMap
+from controlbo.methods.multiscale.sequences import shot_traces
+from controlbo.methods.settings import DYNAMICS_ARTIFACT, Dynamics
+from controlbo.methods.space import Space
+from controlbo.progress import Progress
+from experiments_db.artifacts import load_artifact, save_artifact
+from experiments_db.errors import ControlboWarning, InputError, listing
+from experiments_db.history import History
+from experiments_db.records import Artifact, Trace
+from experiments_db.schema import to_json
+
+if TYPE_CHECKING:
+    from controlbo.methods.multiscale.shot_model import ShotModel
+
+HELD_OUT = 0.075  # of the shots for early stopping, and as many again for the figures
+FEW_EVENTS = 30
+DEFAULT_REFERENCES = 8
+
+
+class Learner:
+    def __init__(self, history: History, campaign: str, dynamics: Dynamics) -> None:
+        self._history, self._campaign, self._dynamics = history, campaign, dynamics
+        self._problem = history.problem
+        self._outcome = self._problem.outcomes[self._problem.goals[0]]
+
+    def train(self, seed: int, progress: Progress) -> dict[str, Any]:
+        dynamics, history = self._dynamics, self._history
+        imported = [name for name, dataset in history.datasets().items() if dataset.kind == "imported"]
+        datasets = dynamics.train_on or [name for name in imported if history.signals(name)]
+        archive = load_archive(history, dynamics, datasets)
+        shots, sequences = archive.shots, archive.sequences
+        size = max(1, round(HELD_OUT * len(sequences)))
+        earlier, later, latest = map(
+            sequences.take, (slice(-2 * size), slice(-2 * size, -size), slice(-size, None))
+        )
+        events = int(earlier.happened.sum())
+        complete = np.flatnonzero(
+            ~np.isnan(sequences.states[:, 0]).any(axis=1)
+            & (shots.index >= shots.index[-DEFAULT_REFERENCES:][0])
+        )
+        fallback = shots.iloc[complete if len(complete) else [-1]]
+        details = {
+            "purpose": self._purpose(),
+            "shots": {str(name): own["shot"].tolist() for name, own in shots.groupby("dataset", sort=False)},
+            "sources": sorted(history.source_hashes(datasets)),
+            "reference": [
+                f"{dataset}:{shot}"
+                for dataset, shot in zip(fallback["dataset"], fallback["shot"], strict=True)
+            ],
+            "events": events,
+        }
+        if events:
+            self._references(details)  # a wrong reference should not cost a training run
+
+        import torch
+
+        from controlbo.methods.multiscale import shot_model, training, validation
+
+        device = shot_model.best_device()
+        with torch.random.fork_rng(devices=[]):
+            torch.manual_seed(seed)
+            model = shot_model.ShotModel(archive.layout, dynamics.members, dynamics.width).to(device)
+            training.fit_dynamics(
+                model, earlier, later, dynamics.effort, np.random.default_rng(seed), progress
+            )
+            if events:
+                training.fit_hazard(model, earlier, later, dynamics.effort, progress)
+        details["validation"] = validation.validate(model, latest, hazard=bool(events))
+        stored = save_artifact(history.store, self._campaign, DYNAMICS_ARTIFACT, model.to_artifact(details))
+        report = {
+            "model": stored.sha256,
+            "datasets": datasets,
+            "shots": len(shots),
+            "events": int(sequences.happened.sum()),
+        }
+        report |= {"step": archive.layout.step, "device": device.type, "validation": details["validation"]}
+        if not events:
+            _warn(f"{self._no_events()} Only the dynamics were fitted, and a multi-scale `ask` will refuse.")
+        elif events < FEW_EVENTS:
+            _warn(f"The hazard was fitted on only {events} events, so expect little of it.")
+        if events and self._steered():
+            report["map_error"] = self._map(stored, progress, model).details["error"]
+        return report
+
+    def prior(self, progress: Progress) -> RolloutMap:
+        stored = load_artifact(self._history.store, self._campaign, DYNAMICS_ARTIFACT)
+        if stored is None:
+            raise InputError("The dynamics model is not trained yet. Run `controlbo train` first.")
+        if changed := [
+            key for key, value in self._purpose().items() if stored.details["purpose"][key] != value
+        ]:
+            raise InputError(
+                f"The model was trained with other settings for {listing(changed)}. Run `controlbo train` again."
+            )
+        if not stored.details["events"]:
+            raise InputError(
+                f'{self._no_events()} So the model has no hazard to offer. Use kind = "gp", or train on shots with events.'
+            )
+        if not self._steered():
+            raise InputError(
+                "[method.dynamics]: no actuator has the name of a parameter, so the model cannot steer."
+            )
+        layout = stored.details["layout"]
+        horizon = self._outcome.ceiling or layout["step"] * layout["steps"] * self._outcome.per_second
+        return RolloutMap(self._map(stored, progress), horizon)
+
+    def _steered(self) -> bool:
+        return any(
+            p.numeric and name in self._dynamics.actuators for name, p in self._problem.parameters.items()
+        )
+
+    def _purpose(self) -> dict[str, Any]:
+        """The settings without which a stored model would answer another question."""
+        objective = self._outcome.model_dump(include={"goal", "ceiling", "event"})
+        return objective | self._dynamics.model_dump(include={"states", "actuators"})
+
+    def _no_events(self) -> str:
+        goal = self._problem.goals[0]
+        if is_timed(self._problem):
+            return f"The archive has no events of {goal} to learn from."
+        return f"There are no events to learn from, since {goal} is not a time to maximize with an event or a ceiling."
+
+    def _map(self, stored: Artifact, progress: Progress, model: "ShotModel | None" = None) -> Artifact:
+        """The rollouts for today's bounds and reference shots. They are made once, and stored."""
+        box = [(name, v.numeric and v.bounds, v.log) for name, v in self._problem.inputs.items()]
+        key = to_json([stored.sha256, box, self._dynamics.reference])
+        kind = f"rollouts {hashlib.sha256(key.encode()).hexdigest()[:24]}"
+        if found := load_artifact(self._history.store, self._campaign, kind):
+            return found
+        from controlbo.methods.multiscale.rollouts import map_rollouts
+        from controlbo.methods.multiscale.shot_model import ShotModel
+
+        references = self._references(stored.details)
+        model = model or ShotModel.from_artifact(stored)
+        made = map_rollouts(model, references, Space(self._problem), self._dynamics.effort, progress)
+        return save_artifact(self._history.store, self._campaign, kind, made)
+
+    def _references(self, details: dict[str, Any]) -> list[dict[str, Trace]]:
+        dynamics, shots = self._dynamics, self._history.frame()
+        rows = []
+        for entry in dynamics.reference or details["reference"]:
+            dataset, _, number = str(entry).rpartition(":")
+            fits = shots[
+                (shots["shot"].astype(str) == number) & ((shots["dataset"] == dataset) | (not dataset))
+            ]
+            if len(fits) > 1 and (trained := fits["dataset"].isin(list(details["shots"]))).any():
+                fits = fits[trained]
+            if len(fits) != 1:
+                where = f"is in {listing(fits['dataset'])}" if len(fits) else "is not in the database"
+                raise InputError(
+                    f'[method.dynamics] reference: shot {entry} {where}. Name a shot as 4001 or "dataset:4001".'
+                )
+            rows.append(fits.index[0])
+        chosen = shots.loc[list(dict.fromkeys(rows))]
+        found = dict(shot_traces(self._history, chosen, dynamics.states, dynamics.actuators))
+        if lacking := [number for row, number in enumerate(chosen["shot"]) if row not in found]:
+            raise InputError(
+                f"[method.dynamics] reference: shot {listing(lacking)} lacks an actuator or every state."
+            )
+        return [found[row] for row in range(len(chosen))]
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, ControlboWarning, stacklevel=3)

@@ -1,0 +1,88 @@
+"""The [method] table of a campaign file. It imports a method only to build it."""
+
+from typing import TYPE_CHECKING, Literal, Self, get_args
+
+from pydantic import Field, model_validator
+
+from experiments_db.problem import Problem, Settings
+
+if TYPE_CHECKING:
+    from controlbo.methods.gp.optimiser import Optimiser
+    from controlbo.methods.protocols import Method, Prior
+
+Kind = Literal["gp", "multiscale", "random", "paper", "model", "botorch"]
+Extension = Literal["censoring", "trust", "drift", "hardware", "failures", "robustness"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+DYNAMICS_ARTIFACT = "dynamics"
+
+
+class Dynamics(Settings):
+    """What `train` learns from, and how."""
+
+    train_on: list[str] | None = None  # default: every imported dataset with traces
+    states: list[str] = Field(min_length=1)
+    actuators: list[str] = Field(min_length=1)
+    reference: list[int | str] | None = Field(default=None, min_length=1)  # 4001, or "dataset:4001"
+    step: float | None = Field(default=None, gt=0)  # s
+    lead: float | None = Field(default=None, ge=0)  # s
+    members: int = Field(default=3, ge=1, le=16)
+    width: int = Field(default=64, ge=4, le=1024)
+    effort: float = Field(default=1.0, gt=0, le=100)  # scales the length of training
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        signals = self.states + self.actuators
+        if twice := [name for name in signals if signals.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} is listed twice among the states and actuators")
+        return self
+
+
+class MethodSettings(Settings):
+    kind: Kind = "gp"
+    aim: Literal["every_shot", "find_best"] | None = None
+    warm_start: list[str] | None = None
+    without: list[Extension] = []
+    prior: str | None = None
+    dynamics: Dynamics | None = None
+
+    @property
+    def needs_prior(self) -> bool:
+        return self.kind in ("multiscale", "paper", "model")
+
+    def check(self, problem: Problem) -> None:
+        """Raises ValueError where the method cannot work on this problem."""
+        if self.needs_prior and not (self.dynamics or self.prior):
+            raise ValueError(f"the method {self.kind!r} needs a [method.dynamics] table, or [method] prior")
+        if self.needs_prior and len(problem.goals) > 1:
+            raise ValueError(f"the method {self.kind!r} takes one goal; `gp` takes several")
+        for outcome in problem.outcomes.values() if self.dynamics else ():
+            if (
+                self.dynamics
+                and outcome.goal
+                and outcome.event
+                and outcome.event.signal in (self.dynamics.states + self.dynamics.actuators)
+            ):
+                raise ValueError(
+                    f"[method.dynamics]: {outcome.event.signal!r} defines the event, so it cannot also be an input"
+                )
+
+    def build(self, problem: Problem, prior: "Prior | None") -> "Method":
+        if self.kind in ("random", "botorch"):
+            from controlbo.methods.baselines import Random, StockBoTorch
+
+            return Random(problem) if self.kind == "random" else StockBoTorch(problem)
+        return self.optimiser(problem, prior)
+
+    def optimiser(self, problem: Problem, prior: "Prior | None") -> "Optimiser":
+        """The model behind `best`. The baselines without one of their own borrow that of `gp`."""
+        from controlbo.methods.baselines import UCB_BETA
+        from controlbo.methods.gp.optimiser import Optimiser, Preset
+
+        if self.kind == "paper":
+            preset = Preset("every_shot", frozenset(), optimism=UCB_BETA**0.5)
+        elif self.kind == "model":
+            preset = Preset("every_shot", frozenset({"censoring"}), optimism=0.0, learns=False)
+        else:
+            aim = self.aim or ("every_shot" if self.kind == "multiscale" else "find_best")
+            preset = Preset(aim, frozenset(get_args(Extension)) - set(self.without))
+        return Optimiser(problem, preset, prior if self.needs_prior else None)
