@@ -1,0 +1,35 @@
+"""Tells the people who run expensive machines which shot to try next.
+
+Only the names in `__all__` are public; the submodules are private.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from experiments_db.errors import ControlboError, ControlboWarning, InputError, StoreError
+
+if TYPE_CHECKING:
+    from controlbo.campaign import Best, Campaign
+    from experiments_db.records import Trial
+
+__all__ = ["Best", "Campaign", "ControlboError", "ControlboWarning", "InputError", "StoreError", "Trial"]
+
+_HOMES = {"Best": "controlbo.campaign", "Campaign": "controlbo.campaign", "Trial": "experiments_db.records"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `controlbo --help` starts at once."""
+    if name not in _HOMES:
+        raise AttributeError(f"module 'controlbo' has no attribute {name!r}")
+    _check_installation()
+    return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def _check_installation() -> None:
+    from importlib import metadata
+
+    if any(metadata.distributions(name="adapters")):
+        raise ControlboError(
+            "AdapterHub's package `adapters` is installed here, and it shares a folder with controlbo's own. "
+            "Install controlbo in a virtual environment without it."
+        )

@@ -1,0 +1,228 @@
+"""`Campaign`: the Python face of a campaign file and its database."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from adapters.protocols import Setup
+from adapters.tokamak.machine import Tokamak
+from controlbo.config import database_url, load_config
+from controlbo.entries import checked_result
+from controlbo.evaluation.standing import standing
+from controlbo.loop import drive
+from controlbo.methods.protocols import Situation
+from controlbo.planner import Planner
+from controlbo.progress import Progress, silently
+from controlbo.workshop import Workshop
+from experiments_db.columns import usable
+from experiments_db.errors import InputError
+from experiments_db.history import History
+from experiments_db.importing import Source
+from experiments_db.intake import import_sources
+from experiments_db.readers import open_source
+from experiments_db.records import Result, Trial
+from experiments_db.store import Store
+
+MAX_BATCH = 1000
+
+
+@dataclass(frozen=True)
+class Best:
+    """What the model believes is best. With several goals, `pareto` holds the whole front."""
+
+    parameters: dict[str, Any]
+    context: dict[str, Any]
+    prediction: dict[str, Any]
+    pareto: list["Best"] = field(default_factory=list)
+
+
+class Campaign:
+    """Use `Campaign.open`. All state is in the database, so any number of these may be open at once."""
+
+    def __init__(self, path: Path, progress: Progress) -> None:
+        self._config = config = load_config(path)
+        self._folder, self._progress = path.resolve().parent, progress
+        try:
+            self._store = Store(database_url(config.database, self._folder))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        self._history = History(self._store, config)
+        self._workshop = workshop = Workshop(config, self._folder, self._history, progress)
+        self._log = self._history.log(config.name)
+        self._planner = Planner(
+            config, self._log, config.seed, workshop.method, workshop.evidence, workshop.settings
+        )
+
+    @classmethod
+    def open(cls, path: str | Path, *, progress: Progress = silently) -> Self:
+        """Reads the campaign file. Long work calls `progress(task, done, total)`."""
+        return cls(Path(path), progress)
+
+    @property
+    def name(self) -> str:
+        return self._config.name
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def import_files(
+        self, files: Iterable[str | Path] | str | Path, dataset: str = "history"
+    ) -> dict[str, Any]:
+        """Stores recorded shots, all or none, and reports what the files held."""
+        names = [files] if isinstance(files, str | Path) else list(files)
+        return self._import([open_source(name, self._config) for name in names], dataset)
+
+    def collect(
+        self, shots: int = 4000, *, dataset: str | None = None, scenario: str = "archive"
+    ) -> dict[str, Any]:
+        """Stores simulated shots at random settings: the archive, or the campaign's own scenario."""
+        if scenario not in ("archive", "campaign"):
+            raise InputError(f"The scenario must be archive or campaign, not {scenario!r}.")
+        config = self._config
+        machine = config.adapter.build(self._setup()) if config.adapter.kind == "tokamak" else None
+        if not isinstance(machine, Tokamak):
+            raise InputError('`collect` needs a simulated machine: set kind = "tokamak" under [adapter].')
+        label = f"simulated tokamak, {scenario}, seed {config.seed}"
+
+        def batches() -> Any:
+            for batch in machine.record(_count("shots", shots), scenario == "archive"):
+                yield batch
+                self._progress("Collecting", (batch.numbers or [0])[-1], shots)
+
+        source = Source(label, batches(), hashlib.sha256(label.encode()).hexdigest(), "simulated")
+        return self._import([source], dataset or ("archive" if scenario == "archive" else "recorded"))
+
+    def train(self) -> dict[str, Any]:
+        """Fits the dynamics model and the hazard, stores them, and reports their held-out figures."""
+        return self._workshop.learner().train(self._config.seed, self._progress)
+
+    def replay(
+        self,
+        methods: Sequence[str] | None = None,
+        *,
+        dataset: str | None = None,
+        steps: int = 20,
+        seeds: int = 10,
+        chronological: bool = False,
+    ) -> dict[str, Any]:
+        """Compares methods on recorded shots. No trial is stored."""
+        from controlbo.evaluation.replay import compare
+
+        stage = self._workshop.stage(dataset, methods)
+        first = self._config.seed
+        return compare(
+            stage,
+            _count("steps", steps),
+            range(first, first + _count("seeds", seeds)),
+            chronological,
+            self._progress,
+        )
+
+    def ask(self, context: Mapping[str, Any] | None = None, *, new: bool = False) -> Trial:
+        """The next shot. One that is already proposed for this context is given again, unless `new`."""
+        return self.ask_many(1, context, new=new)[0]
+
+    def ask_many(
+        self, count: int, context: Mapping[str, Any] | None = None, *, new: bool = False
+    ) -> list[Trial]:
+        """Tops the proposed trials of this context up to `count`, or with `new` makes `count` more."""
+        if _count("count", count) > MAX_BATCH:
+            raise InputError(f"count may be at most {MAX_BATCH}.")
+        planner = self._planner
+        checked = planner.context(context or {})
+        if new:
+            return [trial for _ in range(count) if (trial := planner.propose(checked))]
+        while len(waiting := planner.waiting(checked)) < count:
+            planner.propose(checked, unless=lambda: len(planner.waiting(checked)) >= count)
+        return waiting[:count]
+
+    def tell(
+        self,
+        trial: int,
+        outcomes: Mapping[str, float],
+        *,
+        measured: Mapping[str, Any] | None = None,
+        at_least: Sequence[str] = (),
+    ) -> Trial:
+        """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds."""
+        self._log.get(trial)
+        bounds = [at_least] if isinstance(at_least, str) else at_least
+        return self._planner.settle(
+            trial, "completed", checked_result(self._config, Result(outcomes, measured or {}, bounds))
+        )
+
+    def fail(self, trial: int, reason: str) -> Trial:
+        """Records that the shot ran and gave no result."""
+        return self._planner.settle(trial, "failed", Result(failed=str(reason)))
+
+    def abandon(self, trial: int) -> Trial:
+        """Records that the shot never ran."""
+        return self._planner.settle(trial, "abandoned", Result())
+
+    def run(self, shots: int, *, on_shot: Callable[[Trial], None] = lambda trial: None) -> list[Trial]:
+        """Drives `shots` more shots through the adapter, and calls `on_shot` once each is stored."""
+        _count("shots", shots)
+        adapter = self._config.adapter.build(self._setup())
+        self._workshop.method()  # an untrained model is refused before anything is stored
+        finished = []
+        with self._store.sole_driver(self.name):
+            for trial in drive(self._planner, adapter, shots):
+                finished.append(trial)
+                on_shot(trial)
+        return finished
+
+    def best(self, context: Mapping[str, Any] | None = None) -> Best:
+        """The setting that the model believes is best at this context, with its interval."""
+        checked, config = self._planner.context(context or {}), self._config
+        situation = Situation(checked, memory=self._log.memory(len(self._log.all())))
+        optimiser = config.method.optimiser(config, self._workshop.prior(config.method))
+        found = optimiser.best(
+            usable(self._workshop.evidence()), situation, np.random.default_rng(config.seed)
+        )
+        front = [Best(one.parameters, checked, one.prediction) for one in found]
+        return Best(front[0].parameters, checked, front[0].prediction, front if len(config.goals) > 1 else [])
+
+    def status(self) -> dict[str, Any]:
+        """Where the campaign stands."""
+        config, shots = self._config, self._history.frame(own=self.name)
+        summary = {"name": self.name, "database": self._store.name, "method": config.method.kind}
+        summary |= {"adapter": config.adapter.kind}
+        return summary | {
+            "datasets": dict(Counter(shots["dataset"])),
+            "model": self._workshop.model_hash(),
+            **standing(config, self._log.all(), shots[shots["dataset"] == self.name]),
+        }
+
+    def history(self, dataset: str | None = None) -> pd.DataFrame:
+        """One row per shot, open trials included, of one dataset or of all."""
+        return self._history.frame(None if dataset is None else [dataset], own=self.name)
+
+    def _setup(self) -> Setup:
+        return Setup(self._config, self._config.seed, self._folder, self._log.all, self.history)
+
+    def _import(self, sources: Sequence[Source], dataset: str) -> dict[str, Any]:
+        if dataset == self.name:
+            raise InputError(
+                f"The dataset {dataset!r} is for this campaign's own shots. Choose another --dataset."
+            )
+        dynamics = self._config.method.dynamics
+        signals = dynamics.states + dynamics.actuators if dynamics else []
+        return import_sources(self._store, self._config, sources, dataset, signals)
+
+
+def _count(name: str, value: int) -> int:
+    if not isinstance(value, int | np.integer) or value < 1:
+        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)

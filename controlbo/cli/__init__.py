@@ -1,0 +1,38 @@
+"""The `controlbo` command: runs it, and turns errors into one message and an exit status."""
+
+import os
+import sys
+import warnings
+from typing import Any, NoReturn
+
+from controlbo import _check_installation
+from experiments_db.errors import ControlboError, ControlboWarning, InputError
+
+
+def main() -> NoReturn:
+    from controlbo.cli import data, demo, learning, shots  # noqa: F401  (they add their commands)
+    from controlbo.cli.app import app
+    from controlbo.cli.terminal import tell_user
+
+    usual = warnings.showwarning
+
+    def show_warning(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
+        if issubclass(category, ControlboWarning):
+            tell_user(f"Warning: {message}")
+        else:
+            usual(message, category, *args, **kwargs)
+
+    warnings.showwarning = show_warning
+    try:
+        _check_installation()
+        app(prog_name="controlbo")
+    except ControlboError as error:
+        tell_user(f"Error: {error}")
+        sys.exit(2 if isinstance(error, InputError) else 1)
+    except BrokenPipeError:
+        os.dup2(
+            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
+        )  # or Python would complain again at exit
+    except OSError as error:
+        tell_user(f"Error: {error}")
+    sys.exit(1)

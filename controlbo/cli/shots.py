@@ -1,0 +1,107 @@
+"""The commands of the day's work: propose a shot, record it, and see where things stand."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from controlbo.cli import wording
+from controlbo.cli.app import Context, File, Json, app, opened, pairs
+from controlbo.cli.terminal import assignments, report, tell_user
+
+if TYPE_CHECKING:
+    from experiments_db.records import Trial
+
+TrialId = Annotated[int, typer.Argument(metavar="TRIAL", help="The id that `ask` printed.")]
+
+
+def _whole(trial: "Trial") -> dict[str, Any]:
+    return {key: value for key, value in asdict(trial).items() if not key.startswith("_")}
+
+
+@app.command()
+def ask(
+    file: File,
+    context: Context = None,
+    count: Annotated[int | None, typer.Option(help="Top the proposed trials up to this many.")] = None,
+    new: Annotated[bool, typer.Option("--new", help="Make another trial even if one is proposed.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Propose the next shot, with its prediction."""
+    with opened(file) as campaign:
+        trials = [
+            trial.to_json()
+            for trial in campaign.ask_many(1 if count is None else count, pairs(context), new=new)
+        ]
+    report(
+        trials[0] if count is None else trials, as_json, lambda _: "\n\n".join(map(wording.proposal, trials))
+    )
+
+
+@app.command()
+def tell(
+    file: File,
+    trial: TrialId,
+    outcomes: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...", help="The outcomes.")],
+    measured: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="What an input really was.")
+    ] = None,
+    at_least: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An outcome that is a lower bound.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Record the result of a shot."""
+    with opened(file) as campaign:
+        told = campaign.tell(trial, pairs(outcomes), measured=pairs(measured), at_least=at_least or ())  # type: ignore[arg-type]
+    report(_whole(told), as_json, wording.ending)
+
+
+@app.command()
+def fail(
+    file: File,
+    trial: TrialId,
+    reason: Annotated[str, typer.Option(help="What went wrong.")],
+    as_json: Json = False,
+) -> None:
+    """Record that a shot ran and gave no result."""
+    with opened(file) as campaign:
+        report(_whole(campaign.fail(trial, reason)), as_json, wording.ending)
+
+
+@app.command()
+def abandon(file: File, trial: TrialId, as_json: Json = False) -> None:
+    """Record that a proposed shot never ran."""
+    with opened(file) as campaign:
+        report(_whole(campaign.abandon(trial)), as_json, wording.ending)
+
+
+@app.command()
+def run(
+    file: File,
+    shots: Annotated[int, typer.Option(help="How many more shots to fire.")],
+    as_json: Json = False,
+) -> None:
+    """Drive shots through the adapter, resuming where it stopped."""
+
+    def log(trial: "Trial") -> None:
+        tell_user(f"{wording.ending(_whole(trial))} at {assignments(trial.parameters | trial.context)}")
+
+    with opened(file) as campaign:
+        trials = campaign.run(shots, on_shot=log)
+        report([_whole(trial) for trial in trials], as_json, lambda _: wording.status(campaign.status()))
+
+
+@app.command()
+def status(file: File, as_json: Json = False) -> None:
+    """Show where the campaign stands."""
+    with opened(file) as campaign:
+        report(campaign.status(), as_json, wording.status)
+
+
+@app.command()
+def best(file: File, context: Context = None, as_json: Json = False) -> None:
+    """Show the setting that the model believes is best."""
+    with opened(file) as campaign:
+        found = campaign.best(pairs(context))
+    report(asdict(found), as_json, wording.best)

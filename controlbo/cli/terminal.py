@@ -1,0 +1,81 @@
+"""Writes to the terminal: results on standard output, and all else on standard error."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from controlbo.progress import Progress
+
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def _harmless(text: str) -> str:
+    """Users' text must not steer the terminal, or fail in a narrow encoding."""
+    encoding = sys.stdout.encoding or "utf-8"
+    return (
+        _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
+        .encode(encoding, "backslashreplace")
+        .decode(encoding)
+    )
+
+
+def say(text: str = "") -> None:
+    print(_harmless(text), flush=True)
+
+
+def tell_user(text: str) -> None:
+    print(_harmless(text), file=sys.stderr, flush=True)
+
+
+def report(result: Any, as_json: bool, wording: Callable[[Any], str]) -> None:
+    say(json.dumps(result, allow_nan=False) if as_json else wording(result))
+
+
+def brief(value: object, digits: int = 4) -> str:
+    if isinstance(value, float):
+        return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+    return "" if value is None else str(value).replace("\n", "\\n")
+
+
+def assignments(values: Mapping[str, Any], digits: int = 15) -> str:
+    return ", ".join(f"{name} = {brief(value, digits)}" for name, value in values.items())
+
+
+def table(headers: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 4) -> str:
+    """Plain aligned columns that are never cut, so that `grep` and `less -S` work."""
+    cells = [[brief(cell, digits) for cell in row] for row in (headers, *rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in cells)
+
+
+@contextmanager
+def progress_bars() -> Iterator[Progress]:
+    """A bar on a terminal, and elsewhere a line as each task starts."""
+    from rich import progress
+    from rich.console import Console
+
+    columns = (
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TimeRemainingColumn(),
+    )
+    bars = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bar, started = bars.add_task(""), set()
+
+    def show(task: str, done: int, total: int) -> None:
+        if task not in started:
+            started.add(task)
+            tell_user(f"{task}...")
+            bars.reset(bar, total=total)
+        if sys.stderr.isatty():
+            bars.update(bar, completed=done)
+            bars.start() if done < total else bars.stop()
+
+    try:
+        yield show
+    finally:
+        if sys.stderr.isatty():
+            bars.stop()

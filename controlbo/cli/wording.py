@@ -1,0 +1,143 @@
+"""Results in words, for people. `--json` prints the same results for programs."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from controlbo.cli.terminal import assignments, brief, table
+
+Data = Mapping[str, Any]
+
+
+def _span(value: float, ends: Any, style: str = "") -> str:
+    show = (lambda x: format(x, style)) if style else brief
+    return show(value) + (f" ({show(ends[0])} to {show(ends[1])})" if ends else "")
+
+
+def prediction(expected: Data) -> list[str]:
+    lines = [expected["note"]] if "note" in expected else []
+    if success := expected.get("success"):
+        lines.append(
+            f"Chance of success: {_span(success['chance'], (success['low'], success['high']), '.0%')}"
+        )
+    for name, value in expected.get("outcomes", {}).items():
+        lines.append(f"Expected {name}: {_span(value['mean'], (value['low'], value['high']))}")
+    if "feasible" in expected:
+        lines.append(f"Chance that the constraints hold: {expected['feasible']:.0%}")
+    if "failure" in expected:
+        lines.append(f"Chance of no result: {expected['failure']:.0%}")
+    if model := expected.get("model"):
+        chance = f", with success {model['chance']:.0%}" if "chance" in model else ""
+        lines.append(
+            f"The model alone expects {brief(model['expects'])}{chance}. Trust in it: {model['trust']:.0%}"
+        )
+        lines.append(f"The machine acts as if shifted by: {assignments(model['shift'], 2)}")
+    for near in expected.get("nearest", ()):
+        gave = f"{'at least ' * near['at_least']}{brief(near['outcome'])}"
+        lines.append(
+            f"Nearby: shot {near['shot']} of {near['dataset']} gave {gave} (distance {near['distance']:.2f})"
+        )
+    return lines
+
+
+def _setting(title: str, result: Data) -> str:
+    context = f" at {assignments(result['context'])}" if result["context"] else ""
+    settings = [f"  {assignments({name: value})}" for name, value in result["parameters"].items()]
+    return "\n".join([f"{title}{context}:", *settings, *prediction(result["prediction"])])
+
+
+def proposal(trial: Data) -> str:
+    values = " ".join(f"{name}=VALUE" for name in trial["wanted"])
+    title = f"Trial {trial['id']}"
+    return f"{_setting(title, trial)}\nAfter the shot: controlbo tell FILE {trial['id']} {values}"
+
+
+def best(found: Data) -> str:
+    if not found["pareto"]:
+        return _setting("Believed best", found)
+    goals = found["prediction"]["outcomes"]
+    rows = [
+        [*one["parameters"].values(), *(one["prediction"]["outcomes"][name]["mean"] for name in goals)]
+        for one in found["pareto"]
+    ]
+    return f"{_setting('Most balanced', found)}\n\nThe Pareto set:\n{table([*found['parameters'], *goals], rows, 6)}"
+
+
+def ending(trial: Data) -> str:
+    said = trial["reason"] or assignments(trial["outcomes"], 6)
+    return f"Trial {trial['id']} {trial['state']}" + (f": {said}" if said else ".")
+
+
+def status(standing: Data) -> str:
+    lines = [
+        f"Campaign {standing['name']}: method {standing['method']}, adapter {standing['adapter']}",
+        f"Database: {standing['database']}",
+        "Shots: "
+        + (", ".join(f"{count:,} in {name}" for name, count in standing["datasets"].items()) or "none"),
+        "Trials: "
+        + (", ".join(f"{count} {state}" for state, count in standing["trials"].items() if count) or "none"),
+    ]
+    if standing["model"]:
+        lines.append(f"Trained model: {standing['model'][:12]}")
+    if standing["success_rate"] is not None:
+        lines.append(f"Success rate: {standing['success_rate']:.0%}")
+    if seen := standing["best_shot"]:
+        lines.append(
+            f"Best shot seen: trial {seen['trial']}, {assignments(seen['outcomes'], 6)} at {assignments(seen['parameters'])}"
+        )
+    lines += [
+        f"Trial {t['id']} is {t['state']}: {assignments(t['parameters'] | t['context'])}"
+        for t in standing["open"]
+    ]
+    return "\n".join(lines)
+
+
+def imported(report: Data) -> str:
+    parts = [f"{report['added']:,} new"]
+    parts += [
+        f"{report[key]:,} {label}"
+        for key, label in (("extended", "with new columns"), ("unchanged", "already there"))
+        if report[key]
+    ]
+    return f"Read {report['shots']:,} shots into {report['dataset']}: {', '.join(parts)}."
+
+
+def trained(report: Data) -> str:
+    figures = report["validation"]
+    rows = [
+        [name, s["error"], s["error_if_nothing_changes"], f"{s['coverage_90']:.0%}"]
+        for name, s in figures["states"].items()
+    ]
+    lines = [
+        f"Trained on {report['shots']:,} shots with {report['events']:,} events, in steps of {brief(report['step'])} s.",
+        f"Rollouts of the latest {figures['shots']:,} shots, which training never saw:",
+        table(["state", "rms error", "if nothing changes", "inside the 90% interval"], rows, 3),
+    ]
+    if hazard := figures.get("hazard"):
+        thirds = ", ".join(
+            f"{third['predicted']:.0%} / {third['observed']:.0%}" for third in hazard["calibration"]
+        )
+        lines.append(f"Hazard concordance: {brief(hazard['concordance'], 2) or 'unknown'} (0.5 is chance)")
+        lines.append(f"Share without an event, predicted / observed, by thirds: {thirds}")
+    return "\n".join(lines)
+
+
+def comparison(result: Data) -> str:
+    first = result["methods"][result["paired_with"]]
+    labels = {
+        "success_rate": "success",
+        "mean_outcome": "mean",
+        "best_outcome": "best",
+        "cumulative_regret": "regret",
+    }
+    keys = [key for key in labels if key in first and not (key == "best_outcome" and "success_rate" in first)]
+    rows = []
+    for name, method in result["methods"].items():
+        gap = method.get("paired", {}).get("cumulative_regret")
+        cells = [
+            _span(method[key], method["intervals"][key], ".0%" if key == "success_rate" else ".3g")
+            for key in keys
+        ]
+        rows.append([name, *cells, _span(gap["difference"], gap["interval"], "+.3g") if gap else ""])
+    title = f"{result['objective']} over {result['steps']} picks from {result['pool']:,} shots of {result['dataset']}"
+    headers = ["method", *(labels[key] for key in keys), f"regret less that of {result['paired_with']}"]
+    return f"{title}; {len(first['runs'])} seeds, 95% intervals:\n{table(headers, rows)}"

@@ -1,0 +1,117 @@
+"""Reads a campaign file, and words its mistakes."""
+
+import codecs
+import tomllib
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+import sqlalchemy as sa
+from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic_core import ErrorDetails
+
+from adapters.live.manual import ManualSettings
+from adapters.replay import ReplaySettings
+from adapters.tokamak.machine import TokamakSettings
+from controlbo.methods.settings import MethodSettings
+from experiments_db.errors import InputError, nearest
+from experiments_db.problem import Problem
+
+MAX_BYTES = 1_000_000
+MAX_INPUTS = 200
+
+AdapterSettings = Annotated[ManualSettings | TokamakSettings | ReplaySettings, Field(discriminator="kind")]
+
+
+class Config(Problem):
+    name: str = Field(min_length=1)
+    database: str = Field(repr=False, exclude=True)  # it may hold a password
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    method: MethodSettings = MethodSettings()
+    adapter: AdapterSettings = ManualSettings()
+
+    @field_validator("adapter", mode="before")
+    @classmethod
+    def _manual_by_default(cls, table: Any) -> Any:
+        return {"kind": "manual"} | table if isinstance(table, dict) else table
+
+    @model_validator(mode="after")
+    def _optimisable(self) -> Self:
+        if not self.parameters:
+            raise ValueError("[parameters] is empty. Declare one, as in: power = { low = 0, high = 3 }")
+        if not self.goals:
+            raise ValueError(
+                'no outcome has a goal. Declare one under [outcomes], as in: gain = { goal = "maximize" }'
+            )
+        if len(self.inputs) > MAX_INPUTS:
+            raise ValueError(f"there are more parameters and contexts than the limit of {MAX_INPUTS}")
+        self.method.check(self)
+        return self
+
+
+def load_config(path: Path) -> Config:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_BYTES + 1)
+        if len(data) > MAX_BYTES:
+            raise InputError(
+                f"{path}: a campaign file may have at most {MAX_BYTES:,} bytes. Is this a data file?"
+            )
+        table = tomllib.loads(_decode(data))
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}. `controlbo init` writes a campaign file.") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+    default_database = str(path.resolve().with_name(f"{path.stem}.db"))
+    try:
+        return Config.model_validate({"name": path.stem, "database": default_database} | table)
+    except ValidationError as error:
+        raise InputError(f"{path}: {_wording(error.errors()[0])}") from None
+
+
+def _decode(data: bytes) -> str:
+    """Editors on Windows add a byte order mark, and some save UTF-16 or their own code page."""
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252")
+
+
+def database_url(database: str, folder: Path) -> sa.URL:
+    """A SQLAlchemy URL, or a plain path to a SQLite file. Paths count from `folder`."""
+    try:
+        url = sa.make_url(database) if "://" in database else sa.URL.create("sqlite", database=database)
+    except (sa.exc.ArgumentError, ValueError):
+        raise InputError(
+            "The database is not a URL such as sqlite:///shots.db or postgresql://host/name."
+        ) from None
+    if url.get_backend_name() != "sqlite":
+        return url
+    if url.database in (None, "", ":memory:") or url.host:
+        raise InputError("A SQLite database needs a file, after three slashes, as in sqlite:///shots.db.")
+    return url.set(database=str(folder / Path(url.database or "").expanduser()))
+
+
+def _wording(error: ErrorDetails) -> str:
+    place = [str(part) for part in error["loc"] if isinstance(part, str)]
+    if place[:1] == ["adapter"]:
+        del place[1:2]  # the tag of the union
+    kind, context, given = error["type"], error.get("ctx", {}), error["input"]
+    if kind == "value_error":
+        cause = str(context["error"])
+        if cause.startswith("unknown key") and not place:
+            cause = cause.replace(". ", " at the top level. ", 1)
+        table = f"[{'.'.join(place)}]: " if place else ""
+        return table + cause + ("" if cause.endswith((".", "?", "}")) else ".")
+    if kind == "union_tag_invalid":
+        kinds = str(context["expected_tags"]).replace("'", "").split(", ")
+        return f"[adapter]: unknown kind {context['tag']!r}. {nearest(str(context['tag']), kinds)}"
+    *tables, key = place or [""]
+    where = f"[{'.'.join(tables)}] {key}" if tables else key
+    if kind == "missing":
+        return f"{where} is missing."
+    expected = (
+        "should be a table" if kind.startswith(("model_", "dict_")) else error["msg"].removeprefix("Input ")
+    )
+    return f"{where}: {expected}" + ("." if key == "database" else f", not {given!r:.60}.")

@@ -1,0 +1,93 @@
+"""Checks the values that people and machines hand in, before anything is stored."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from experiments_db.errors import ControlboWarning, InputError, listing, nearest
+from experiments_db.problem import RESERVED, Problem, Variable, as_number
+from experiments_db.records import Result
+
+
+def _known(names: Iterable[str], valid: Iterable[str], role: str) -> None:
+    for name in names:
+        if name not in valid:
+            raise InputError(f"{name!r} is not {role} of this campaign. {nearest(str(name), valid)}")
+
+
+def checked_number(name: str, value: object, advice: str = "") -> float:
+    number = as_number(value)
+    if not math.isfinite(number):
+        raise InputError(f"{name} must be a finite number, not {value!r:.60}.{advice}")
+    return number
+
+
+def checked_input(name: str, variable: Variable, value: object) -> Any:
+    """A choice in its declared spelling, or a number, which may lie outside the bounds."""
+    if (choice := variable.choice(value)) is not None:
+        return choice
+    if not variable.numeric:
+        raise InputError(
+            f"{name} cannot be {value!r:.60}. {nearest(str(value), map(str, variable.choices or ()))}"
+        )
+    return checked_number(name, value)
+
+
+def checked_context(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
+    _known(given, problem.context, "a context")
+    if missing := [name for name in problem.context if name not in given]:
+        raise InputError(
+            f"The context {listing(missing)} is missing. Give it as --context {missing[0]}=VALUE."
+        )
+    context = {name: checked_input(name, variable, given[name]) for name, variable in problem.context.items()}
+    for name, variable in problem.context.items():
+        if variable.numeric and not variable.bounds[0] <= context[name] <= variable.bounds[1]:
+            low, high = variable.bounds
+            message = f"The context {name} = {context[name]:g} is outside its bounds, {low:g} to {high:g}."
+            warnings.warn(message, ControlboWarning, stacklevel=2)
+    return context
+
+
+def checked_result(problem: Problem, told: Result) -> Result:
+    """A person's result. Any doubt refuses it, since they can tell it again."""
+    _known(told.outcomes, problem.outcomes, "an outcome")
+    _known(told.measured, problem.inputs, "a parameter or a context")
+    _known(told.at_least, problem.outcomes, "an outcome")
+    advice = " If the shot gave no result, record that with `fail`."
+    outcomes = {name: checked_number(name, value, advice) for name, value in told.outcomes.items()}
+    if missing := [name for name in dict.fromkeys((*problem.goals, *told.at_least)) if name not in outcomes]:
+        raise InputError(f"The outcome {listing(missing)} is missing. Give it as {missing[0]}=VALUE.{advice}")
+    if missing := [name for name in problem.wanted if name not in outcomes]:
+        warnings.warn(
+            f"No value for {listing(missing)}. `amend` can add it later.", ControlboWarning, stacklevel=2
+        )
+    measured = {
+        name: checked_input(name, problem.inputs[name], value) for name, value in told.measured.items()
+    }
+    return replace(told, outcomes=outcomes, measured=measured, at_least=sorted(set(told.at_least)))
+
+
+def salvaged_result(problem: Problem, given: Result) -> Result:
+    """A machine's result. It cannot be given again, so all that is usable is kept, declared or not."""
+    outcomes: dict[str, Any] = {}
+    for name, value in given.outcomes.items():
+        if name not in problem.outcomes and isinstance(value, str | int):
+            outcomes[f"{name}.recorded" if name in RESERVED or name in problem.inputs else name] = value
+        elif math.isfinite(as_number(value)):
+            outcomes[f"{name}.recorded" if name in RESERVED or name in problem.inputs else name] = as_number(
+                value
+            )
+    measured = {}
+    for name, value in given.measured.items():
+        try:
+            measured[name] = checked_input(name, problem.inputs.get(name, Variable(low=0, high=1)), value)
+        except InputError as error:
+            warnings.warn(f"A measured value was left out: {error}", ControlboWarning, stacklevel=2)
+    derived = {name for name, o in problem.outcomes.items() if o.event and o.event.signal in given.traces}
+    missing = [name for name in problem.goals if name not in outcomes and name not in derived]
+    failed = given.failed
+    if missing and failed is None:
+        failed = f"the machine gave no finite value of {listing(missing)}"
+    return Result(outcomes, measured, sorted(set(given.at_least) & outcomes.keys()), given.traces, failed)

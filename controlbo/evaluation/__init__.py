@@ -1,0 +1,1 @@
+"""Measures how campaigns and methods do."""

@@ -1,0 +1,50 @@
+"""A campaign that lives in memory, for replays and benchmarks. It runs the same loop as a stored one."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from adapters.protocols import Adapter, Setup
+from controlbo.loop import drive
+from controlbo.methods.protocols import Method
+from controlbo.planner import Planner
+from experiments_db.columns import usable
+from experiments_db.history import History
+from experiments_db.problem import AT_LEAST, MEASURED, RESERVED, Problem
+from experiments_db.records import Trial
+from experiments_db.store import Store
+
+_NAME = "rehearsal"
+
+
+class Rehearsal:
+    def __init__(
+        self, problem: Problem, method: Method, seed: int, warm_start: pd.DataFrame | None = None
+    ) -> None:
+        self._history = History(Store.in_memory(), problem)
+        self._warm_start = None
+        if warm_start is not None and len(warm_start):
+            names = {*RESERVED, *problem.names}
+            kept = [
+                name
+                for name in warm_start
+                if str(name).removesuffix(MEASURED).removesuffix(AT_LEAST) in names
+            ]
+            self._warm_start = usable(warm_start)[kept]
+        log = self._history.log(_NAME)
+        self._planner = Planner(problem, log, seed, lambda: method, self._evidence)
+        self._setup = Setup(problem, seed, Path(), log.all, lambda _: self.shots())
+
+    def shots(self) -> pd.DataFrame:
+        return self._history.frame([_NAME], own=_NAME)
+
+    def run(self, machine: Callable[[Setup], Adapter], shots: int) -> Iterator[Trial]:
+        return drive(self._planner, machine(self._setup), shots)
+
+    def close(self) -> None:
+        self._history.store.close()
+
+    def _evidence(self) -> pd.DataFrame:
+        own = self.shots()
+        return own if self._warm_start is None else pd.concat([self._warm_start, own], ignore_index=True)

@@ -1,0 +1,98 @@
+"""Compares methods on recorded shots, with the same contexts for each and paired intervals."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from adapters.replay import REPLAYED, Replay
+from controlbo.evaluation.rehearsal import Rehearsal
+from controlbo.evaluation.statistics import interval
+from controlbo.methods.protocols import Method
+from controlbo.progress import Progress
+from experiments_db.errors import InputError
+from experiments_db.problem import Outcome, Problem
+from experiments_db.records import Array, Result, Trial
+
+
+@dataclass(frozen=True)
+class Stage:
+    problem: Problem
+    dataset: str
+    pool: pd.DataFrame
+    warm_start: pd.DataFrame
+    methods: Mapping[str, Method]
+
+
+class _Scored(Replay):
+    """Notes the best outcome that was on offer at each pick."""
+
+    def __init__(self, *args: Any, bests: list[float], **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._bests = bests
+
+    def run(self, trial: Trial) -> Result:
+        goal = self._problem.goals[0]
+        sign = self._problem.outcomes[goal].sign
+        self._bests.append(sign * float((sign * self.on_offer(trial.context)[goal]).max()))
+        return super().run(trial)
+
+
+def replay_once(stage: Stage, method: str, seed: int, steps: int, chronological: bool) -> dict[str, Any]:
+    goal = stage.problem.goals[0]
+    bests: list[float] = []
+    machine = partial(_Scored, pool=stage.pool, periods=steps if chronological else None, bests=bests)
+    with closing(Rehearsal(stage.problem, stage.methods[method], seed, stage.warm_start)) as rehearsal:
+        trials = list(rehearsal.run(machine, steps))
+    outcomes = [trial.outcomes[goal] for trial in trials]
+    return {
+        "seed": seed,
+        "shots": [trial.outcomes[REPLAYED] for trial in trials],
+        "outcomes": outcomes,
+        "regrets": [abs(best - outcome) for best, outcome in zip(bests, outcomes, strict=True)],
+        "contexts": [trial.context for trial in trials],
+    }
+
+
+def compare(
+    stage: Stage, steps: int, seeds: Sequence[int], chronological: bool, progress: Progress
+) -> dict[str, Any]:
+    """Each method's runs and their summary, on the first goal. Differences are from the first method."""
+    if steps > len(stage.pool):
+        raise InputError(f"The pool has {len(stage.pool)} shots, which is too few for {steps} steps.")
+    goal = stage.problem.goals[0]
+    methods, first = {}, None
+    for name in stage.methods:
+        runs: list[dict[str, Any]] = []
+        for seed in seeds:
+            progress(f"Replaying {name}", len(runs), len(seeds))
+            runs.append(replay_once(stage, name, seed, steps, chronological))
+        progress(f"Replaying {name}", len(runs), len(seeds))
+        scores = _scores(runs, stage.problem.outcomes[goal])
+        summary: dict[str, Any] = {key: float(values.mean()) for key, values in scores.items()}
+        summary["intervals"] = {key: interval(values) for key, values in scores.items()}
+        if first:
+            gaps = {key: values - first[key] for key, values in scores.items()}
+            summary["paired"] = {
+                key: {"difference": float(gap.mean()), "interval": interval(gap)} for key, gap in gaps.items()
+            }
+        first = first or scores
+        methods[name] = summary | {"runs": runs}
+    head = {"dataset": stage.dataset, "pool": len(stage.pool), "objective": goal, "steps": steps}
+    return head | {"chronological": chronological, "paired_with": next(iter(methods)), "methods": methods}
+
+
+def _scores(runs: Sequence[Mapping[str, Any]], goal: Outcome) -> dict[str, Array]:
+    outcomes = np.array([run["outcomes"] for run in runs])
+    scores = {
+        "mean_outcome": outcomes.mean(axis=1),
+        "best_outcome": goal.sign * (goal.sign * outcomes).max(axis=1),
+        "cumulative_regret": np.array([sum(run["regrets"]) for run in runs]),
+    }
+    if goal.ceiling is not None and goal.goal == "maximize":
+        scores["success_rate"] = (outcomes >= goal.ceiling).mean(axis=1)
+    return scores

@@ -1,0 +1,119 @@
+"""Builds a campaign's methods, and gathers what they may learn from."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from adapters.replay import ReplaySettings, replay_pool
+from controlbo.config import Config
+from controlbo.methods.protocols import Method, Prior
+from controlbo.methods.settings import DYNAMICS_ARTIFACT, KINDS, MethodSettings
+from controlbo.progress import Progress
+from experiments_db.artifacts import artifact_details, artifact_hash
+from experiments_db.errors import InputError, listing, nearest
+from experiments_db.history import History
+from experiments_db.schema import to_json
+
+if TYPE_CHECKING:
+    from controlbo.evaluation.replay import Stage
+    from controlbo.methods.multiscale.learning import Learner
+
+
+class Workshop:
+    def __init__(self, config: Config, folder: Path, history: History, progress: Progress) -> None:
+        self._config, self._folder, self._history, self._progress = config, folder, history, progress
+        self._priors: dict[str | None, Prior] = {}  # by the hash of the stored model
+
+    def model_hash(self) -> str | None:
+        return (
+            artifact_hash(self._history.store, self._config.name, DYNAMICS_ARTIFACT)
+            if self._config.method.dynamics
+            else None
+        )
+
+    def settings(self) -> str:
+        """What each trial records of the settings that it was proposed under."""
+        return to_json(self._config.model_dump(exclude_none=True) | {"model": self.model_hash()})
+
+    def learner(self) -> "Learner":
+        from controlbo.methods.multiscale.learning import Learner
+
+        if self._config.method.dynamics is None:
+            raise InputError("There is nothing to train: the campaign file has no [method.dynamics] table.")
+        return Learner(self._history, self._config.name, self._config.method.dynamics)
+
+    def prior(self, settings: MethodSettings) -> Prior | None:
+        if not settings.needs_prior:
+            return None
+        if (key := self.model_hash()) not in self._priors:
+            from controlbo.methods.multiscale.user_prior import UserPrior
+
+            own = settings.prior and UserPrior(settings.prior, self._folder, self._config)
+            self._priors = {key: own or self.learner().prior(self._progress)}
+        return self._priors[key]
+
+    def method(self) -> Method:
+        return self._config.method.build(self._config, self.prior(self._config.method))
+
+    def evidence(self) -> pd.DataFrame:
+        """The warm start, and then the campaign's own shots."""
+        config = self._config
+        replayed = config.adapter.dataset if isinstance(config.adapter, ReplaySettings) else None
+        if replayed:
+            self._refuse_leak(replayed, [config.method])
+        return self._history.frame([*self._warm_start(replayed), config.name], own=config.name)
+
+    def stage(self, dataset: str | None, kinds: Sequence[str] | None) -> "Stage":
+        """All that a replay needs, so that its runs do not touch the database."""
+        from controlbo.evaluation.replay import Stage
+
+        config = self._config
+        dataset = dataset or (
+            config.adapter.dataset if isinstance(config.adapter, ReplaySettings) else "history"
+        )
+        kinds = kinds.split(",") if isinstance(kinds, str) else kinds
+        methods = {}
+        for kind in map(str.strip, kinds or (config.method.kind, "random")):
+            if kind not in KINDS:
+                raise InputError(f"There is no method {kind!r}. {nearest(kind, KINDS)}")
+            methods[kind] = config.method.model_copy(update={"kind": kind})
+            try:
+                methods[kind].check(config)
+            except ValueError as error:
+                raise InputError(f"Cannot replay: {error}.") from None
+        pool = replay_pool(self._history.frame([dataset]), config, dataset)
+        self._refuse_leak(dataset, list(methods.values()))
+        built = {kind: settings.build(config, self.prior(settings)) for kind, settings in methods.items()}
+        return Stage(config, dataset, pool, self._history.frame(self._warm_start(dataset)), built)
+
+    def _trained_on(self) -> dict[str, list[str]]:
+        """The datasets and the source files that the stored model learned from."""
+        details = artifact_details(self._history.store, self._config.name, DYNAMICS_ARTIFACT) or {}
+        return {"datasets": list(details.get("shots", ())), "sources": details.get("sources", [])}
+
+    def _warm_start(self, pool: str | None) -> list[str]:
+        method = self._config.method
+        names = method.warm_start
+        if names is None:
+            trained = (
+                (self._trained_on()["datasets"] or method.dynamics.train_on or []) if method.dynamics else []
+            )
+            names = [
+                n for n, d in self._history.datasets().items() if d.kind == "imported" and n not in trained
+            ]
+        if pool is None:
+            return names
+        # The same file under another dataset's name is still the pool.
+        files = self._history.source_hashes([pool])
+        return [name for name in names if name != pool and not files & self._history.source_hashes([name])]
+
+    def _refuse_leak(self, pool: str, methods: Sequence[MethodSettings]) -> None:
+        if kinds := [method.kind for method in methods if method.needs_prior and not method.prior]:
+            trained = self._trained_on()
+            if pool in trained["datasets"] or self._history.source_hashes([pool]) & set(trained["sources"]):
+                raise InputError(
+                    f"The dynamics model was trained on shots of the pool {pool!r}, so a replay of {listing(kinds)} "
+                    "would know the answers. Replay another dataset, or change train_on and train again."
+                )
