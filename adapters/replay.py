@@ -38,7 +38,7 @@ def replay_pool(shots: pd.DataFrame, problem: Problem, dataset: str) -> pd.DataF
             f"None of the {len(shots)} shots of the dataset {dataset!r} is inside the bounds and has the "
             f"objective: {losses}."
         )
-    kept = [name for name in pool if name.removesuffix(MEASURED).removesuffix(AT_LEAST) in problem.names]
+    kept = [name for name in pool.columns if name.removesuffix(MEASURED).removesuffix(AT_LEAST) in problem.names]
     return pool[["shot", *kept]].reset_index(drop=True)
 
 
@@ -89,14 +89,12 @@ class Replay:
         return value.item() if isinstance(value, np.generic) else value
 
     def _current(self) -> Array:
-        return np.asarray(self._period == len(self._setup.fired()) % (self._periods or 1))
+        return self._period == len(self._setup.fired()) % (self._periods or 1)
 
     def _rows(self, context: Mapping[str, Any]) -> Array:
         """The unused shots inside the context's window and `max_change`, or failing that the nearest ones."""
         fired = self._setup.fired()
-        free = self._current() & ~np.isin(
-            self._columns["shot"], [t.outcomes.get(REPLAYED, -1) for t in fired]
-        )
+        free = self._current() & ~np.isin(self._columns["shot"], [t.outcomes.get(REPLAYED, -1) for t in fired])
         for rule in self._problem.rules:
             total = sum(weight * self._columns[name] for name, weight in rule.weights.items())
             free &= total <= rule.bound + 1e-9 * abs(rule.bound)

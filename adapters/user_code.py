@@ -30,6 +30,4 @@ def load_object(reference: str, folder: Path) -> Any:
             module = importlib.import_module(name)
         return reduce(getattr, attribute.split("."), module)
     except Exception as error:
-        raise InputError(
-            f"Cannot load {reference!r} from {folder}: {type(error).__name__}: {error}"
-        ) from error
+        raise InputError(f"Cannot load {reference!r} from {folder}: {type(error).__name__}: {error}") from error

@@ -55,9 +55,7 @@ class Campaign:
         self._history = History(self._store, config)
         self._workshop = workshop = Workshop(config, self._folder, self._history, progress)
         self._log = self._history.log(config.name)
-        self._planner = Planner(
-            config, self._log, config.seed, workshop.method, workshop.evidence, workshop.settings
-        )
+        self._planner = Planner(config, self._log, config.seed, workshop.method, workshop.evidence, workshop.settings)
 
     @classmethod
     def open(cls, path: str | Path, *, progress: Progress = silently) -> Self:
@@ -77,16 +75,12 @@ class Campaign:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def import_files(
-        self, files: Iterable[str | Path] | str | Path, dataset: str = "history"
-    ) -> dict[str, Any]:
+    def import_files(self, files: Iterable[str | Path] | str | Path, dataset: str = "history") -> dict[str, Any]:
         """Stores recorded shots, all or none, and reports what the files held."""
         names = [files] if isinstance(files, str | Path) else list(files)
         return self._import([open_source(name, self._config) for name in names], dataset)
 
-    def collect(
-        self, shots: int = 4000, *, dataset: str | None = None, scenario: str = "archive"
-    ) -> dict[str, Any]:
+    def collect(self, shots: int = 4000, *, dataset: str | None = None, scenario: str = "archive") -> dict[str, Any]:
         """Stores simulated shots at random settings: the archive, or the campaign's own scenario."""
         if scenario not in ("archive", "campaign"):
             raise InputError(f"The scenario must be archive or campaign, not {scenario!r}.")
@@ -134,9 +128,7 @@ class Campaign:
         """The next shot. One that is already proposed for this context is given again, unless `new`."""
         return self.ask_many(1, context, new=new)[0]
 
-    def ask_many(
-        self, count: int, context: Mapping[str, Any] | None = None, *, new: bool = False
-    ) -> list[Trial]:
+    def ask_many(self, count: int, context: Mapping[str, Any] | None = None, *, new: bool = False) -> list[Trial]:
         """Tops the proposed trials of this context up to `count`, or with `new` makes `count` more."""
         if _count("count", count) > MAX_BATCH:
             raise InputError(f"count may be at most {MAX_BATCH}.")
@@ -188,9 +180,7 @@ class Campaign:
         checked, config = self._planner.context(context or {}), self._config
         situation = Situation(checked, memory=self._log.memory(len(self._log.all())))
         optimiser = config.method.optimiser(config, self._workshop.prior(config.method))
-        found = optimiser.best(
-            usable(self._workshop.evidence()), situation, np.random.default_rng(config.seed)
-        )
+        found = optimiser.best(usable(self._workshop.evidence()), situation, np.random.default_rng(config.seed))
         front = [Best(one.parameters, checked, one.prediction) for one in found]
         return Best(front[0].parameters, checked, front[0].prediction, front if len(config.goals) > 1 else [])
 
@@ -214,9 +204,7 @@ class Campaign:
 
     def _import(self, sources: Sequence[Source], dataset: str) -> dict[str, Any]:
         if dataset == self.name:
-            raise InputError(
-                f"The dataset {dataset!r} is for this campaign's own shots. Choose another --dataset."
-            )
+            raise InputError(f"The dataset {dataset!r} is for this campaign's own shots. Choose another --dataset.")
         dynamics = self._config.method.dynamics
         signals = dynamics.states + dynamics.actuators if dynamics else []
         return import_sources(self._store, self._config, sources, dataset, signals)

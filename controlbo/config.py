@@ -39,9 +39,7 @@ class Config(Problem):
         if not self.parameters:
             raise ValueError("[parameters] is empty. Declare one, as in: power = { low = 0, high = 3 }")
         if not self.goals:
-            raise ValueError(
-                'no outcome has a goal. Declare one under [outcomes], as in: gain = { goal = "maximize" }'
-            )
+            raise ValueError('no outcome has a goal. Declare one under [outcomes], as in: gain = { goal = "maximize" }')
         if len(self.inputs) > MAX_INPUTS:
             raise ValueError(f"there are more parameters and contexts than the limit of {MAX_INPUTS}")
         self.method.check(self)
@@ -53,9 +51,7 @@ def load_config(path: Path) -> Config:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise InputError(
-                f"{path}: a campaign file may have at most {MAX_BYTES:,} bytes. Is this a data file?"
-            )
+            raise InputError(f"{path}: a campaign file may have at most {MAX_BYTES:,} bytes. Is this a data file?")
         table = tomllib.loads(_decode(data))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. `controlbo init` writes a campaign file.") from None
@@ -83,9 +79,7 @@ def database_url(database: str, folder: Path) -> sa.URL:
     try:
         url = sa.make_url(database) if "://" in database else sa.URL.create("sqlite", database=database)
     except (sa.exc.ArgumentError, ValueError):
-        raise InputError(
-            "The database is not a URL such as sqlite:///shots.db or postgresql://host/name."
-        ) from None
+        raise InputError("The database is not a URL such as sqlite:///shots.db or postgresql://host/name.") from None
     if url.get_backend_name() != "sqlite":
         return url
     if url.database in (None, "", ":memory:") or url.host:
@@ -111,7 +105,5 @@ def _wording(error: ErrorDetails) -> str:
     where = f"[{'.'.join(tables)}] {key}" if tables else key
     if kind == "missing":
         return f"{where} is missing."
-    expected = (
-        "should be a table" if kind.startswith(("model_", "dict_")) else error["msg"].removeprefix("Input ")
-    )
+    expected = "should be a table" if kind.startswith(("model_", "dict_")) else error["msg"].removeprefix("Input ")
     return f"{where}: {expected}" + ("." if key == "database" else f", not {given!r:.60}.")

@@ -29,18 +29,14 @@ def checked_input(name: str, variable: Variable, value: object) -> Any:
     if (choice := variable.choice(value)) is not None:
         return choice
     if not variable.numeric:
-        raise InputError(
-            f"{name} cannot be {value!r:.60}. {nearest(str(value), map(str, variable.choices or ()))}"
-        )
+        raise InputError(f"{name} cannot be {value!r:.60}. {nearest(str(value), map(str, variable.choices or ()))}")
     return checked_number(name, value)
 
 
 def checked_context(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
     _known(given, problem.context, "a context")
     if missing := [name for name in problem.context if name not in given]:
-        raise InputError(
-            f"The context {listing(missing)} is missing. Give it as --context {missing[0]}=VALUE."
-        )
+        raise InputError(f"The context {listing(missing)} is missing. Give it as --context {missing[0]}=VALUE.")
     context = {name: checked_input(name, variable, given[name]) for name, variable in problem.context.items()}
     for name, variable in problem.context.items():
         if variable.numeric and not variable.bounds[0] <= context[name] <= variable.bounds[1]:
@@ -60,12 +56,8 @@ def checked_result(problem: Problem, told: Result) -> Result:
     if missing := [name for name in dict.fromkeys((*problem.goals, *told.at_least)) if name not in outcomes]:
         raise InputError(f"The outcome {listing(missing)} is missing. Give it as {missing[0]}=VALUE.{advice}")
     if missing := [name for name in problem.wanted if name not in outcomes]:
-        warnings.warn(
-            f"No value for {listing(missing)}. `amend` can add it later.", ControlboWarning, stacklevel=2
-        )
-    measured = {
-        name: checked_input(name, problem.inputs[name], value) for name, value in told.measured.items()
-    }
+        warnings.warn(f"No value for {listing(missing)}. `amend` can add it later.", ControlboWarning, stacklevel=2)
+    measured = {name: checked_input(name, problem.inputs[name], value) for name, value in told.measured.items()}
     return replace(told, outcomes=outcomes, measured=measured, at_least=sorted(set(told.at_least)))
 
 
@@ -76,9 +68,7 @@ def salvaged_result(problem: Problem, given: Result) -> Result:
         if name not in problem.outcomes and isinstance(value, str | int):
             outcomes[f"{name}.recorded" if name in RESERVED or name in problem.inputs else name] = value
         elif math.isfinite(as_number(value)):
-            outcomes[f"{name}.recorded" if name in RESERVED or name in problem.inputs else name] = as_number(
-                value
-            )
+            outcomes[f"{name}.recorded" if name in RESERVED or name in problem.inputs else name] = as_number(value)
     measured = {}
     for name, value in given.measured.items():
         try:

@@ -56,9 +56,7 @@ class Planner:
             if unless():
                 return None
             number = len(trials) + 1
-            previous = next(
-                (trial.parameters for trial in reversed(trials) if trial.state != "abandoned"), {}
-            )
+            previous = next((trial.parameters for trial in reversed(trials) if trial.state != "abandoned"), {})
             situation = Situation(context, previous, candidates, self.log.memory(number - 1))
             rng = np.random.default_rng([self.seed, 0, number])
             proposal = self.method().propose(usable(self.history()), situation, rng)
@@ -80,9 +78,7 @@ class Planner:
         ):
             return trial
         if trial.state == "running":
-            raise InputError(
-                f"Trial {number} may have been fired, so it cannot be abandoned. Use `tell` or `fail`."
-            )
+            raise InputError(f"Trial {number} may have been fired, so it cannot be abandoned. Use `tell` or `fail`.")
         if trial.state == "abandoned":
             raise InputError(f"Trial {number} was abandoned. If it ran after all, `import` its result.")
         values = ", ".join(f"{name}={value}" for name, value in trial.outcomes.items())

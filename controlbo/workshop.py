@@ -70,11 +70,9 @@ class Workshop:
         from controlbo.evaluation.replay import Stage
 
         config = self._config
-        dataset = dataset or (
-            config.adapter.dataset if isinstance(config.adapter, ReplaySettings) else "history"
-        )
+        dataset = dataset or (config.adapter.dataset if isinstance(config.adapter, ReplaySettings) else "history")
         kinds = kinds.split(",") if isinstance(kinds, str) else kinds
-        methods = {}
+        methods: dict[str, MethodSettings] = {}
         for kind in map(str.strip, kinds or (config.method.kind, "random")):
             if kind not in KINDS:
                 raise InputError(f"There is no method {kind!r}. {nearest(kind, KINDS)}")
@@ -97,12 +95,8 @@ class Workshop:
         method = self._config.method
         names = method.warm_start
         if names is None:
-            trained = (
-                (self._trained_on()["datasets"] or method.dynamics.train_on or []) if method.dynamics else []
-            )
-            names = [
-                n for n, d in self._history.datasets().items() if d.kind == "imported" and n not in trained
-            ]
+            trained = (self._trained_on()["datasets"] or method.dynamics.train_on or []) if method.dynamics else []
+            names = [n for n, d in self._history.datasets().items() if d.kind == "imported" and n not in trained]
         if pool is None:
             return names
         # The same file under another dataset's name is still the pool.

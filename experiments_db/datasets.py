@@ -43,13 +43,9 @@ def ensure_dataset(connection: sa.Connection, name: str, kind: Kind) -> int:
         return int(connection.execute(insert).scalar_one())
     if found.kind != kind:
         holds = "a campaign's own shots" if found.kind == "campaign" else "imported shots"
-        raise InputError(
-            f"The dataset {name!r} holds {holds}. Give the dataset or the campaign another name."
-        )
+        raise InputError(f"The dataset {name!r} holds {holds}. Give the dataset or the campaign another name.")
     return found.id
 
 
 def last_number(connection: sa.Connection, dataset_id: int) -> int:
-    return (
-        connection.scalar(sa.select(sa.func.max(shots.c.number)).where(shots.c.dataset_id == dataset_id)) or 0
-    )
+    return connection.scalar(sa.select(sa.func.max(shots.c.number)).where(shots.c.dataset_id == dataset_id)) or 0

@@ -74,9 +74,7 @@ class History:
                     starts[shot_id] = min(start, starts.get(shot_id, start))
             layouts = {tuple(names) for names in stored.values()}
             matched = {names: declared_headers(self.problem, names, signals) for names in layouts}
-            needed = {
-                header for match in matched.values() for name, header in match.items() if name in signals
-            }
+            needed = {header for match in matched.values() for name, header in match.items() if name in signals}
             for shot_id, own in read_traces(connection, list(stored), needed):
                 match = matched[tuple(stored[shot_id])]
                 picked = {name: own[match[name]] for name in signals if name in match}
@@ -90,9 +88,7 @@ class History:
             ids, columns = self._trial_columns(connection, dataset)
         else:
             # Imports only ever add sources, so the newest source tells whether anything changed.
-            stamp = connection.scalar(
-                sa.select(sa.func.max(sources.c.id)).where(sources.c.dataset_id == dataset.id)
-            )
+            stamp = connection.scalar(sa.select(sa.func.max(sources.c.id)).where(sources.c.dataset_id == dataset.id))
             if self._imported.get(dataset.id, (-1,))[0] != stamp:
                 self._imported[dataset.id] = (stamp, *self._imported_columns(connection, dataset))
             _, ids, columns = self._imported[dataset.id]
@@ -125,8 +121,8 @@ class History:
             places = ids.get_indexer(pd.Index(shot_ids))
             overlay(columns, len(ids), places, part)
             empty += [(places, name) for name in self.problem.recorded.missing if name in part]
-        for shot_ids, part in summarise_traces(connection, dataset.id, self.problem):
-            places = ids.get_indexer(pd.Index(shot_ids))
+        for members, part in summarise_traces(connection, dataset.id, self.problem):
+            places = ids.get_indexer(pd.Index(members))
             self._add_summary(columns, len(ids), places, self._renamed(part, match=False))
             empty += [(places, name) for name in self.problem.recorded.missing if name in part]
         for places, name in empty:
@@ -146,7 +142,7 @@ class History:
         """Fills gaps from traces. A value that was recorded outright keeps its own meaning."""
         for name in self.problem.outcomes:
             if name in columns and name + AT_LEAST in part:
-                part[name + AT_LEAST] = np.where(pd.isna(columns[name][places]), part[name + AT_LEAST], None)
+                part[name + AT_LEAST] = np.where(pd.isna(columns[name][places]), part[name + AT_LEAST], np.nan)
         overlay(columns, size, places, part)
 
     def _trial_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
@@ -174,7 +170,7 @@ class History:
 
 
 def _row(trial: Trial) -> dict[str, Any]:
-    row = {"shot": trial.id, "trial": trial.id, "state": trial.state}
+    row: dict[str, Any] = {"shot": trial.id, "trial": trial.id, "state": trial.state}
     row |= trial.parameters | trial.context | trial.outcomes
     for name, value in trial.measured.items():
         row[name + MEASURED] = value

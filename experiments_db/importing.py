@@ -99,10 +99,7 @@ class SourceWriter:
                 row.id
                 for row in self._connection.execute(query)
                 if row.sha256 == self._source.sha256
-                or (
-                    PurePath(row.name) == PurePath(self._source.name)
-                    and row.headers == to_json(batch.headers)
-                )
+                or (PurePath(row.name) == PurePath(self._source.name) and row.headers == to_json(batch.headers))
             ]
             cells = self._connection.scalars(sa.select(scalars.c.cells).where(scalars.c.source_id.in_(same)))
             self._earlier_rows = Counter(tuple(from_json(text)) for text in cells)
@@ -120,9 +117,7 @@ class SourceWriter:
         """By shot id, each source's name and its cells by header."""
         query = sa.select(scalars.c.shot_id, sources.c.name, sources.c.headers, scalars.c.cells).join(sources)
         stored: dict[int, list[tuple[str, dict[str, Any]]]] = {}
-        for shot_id, name, headers, cells in self._connection.execute(
-            query.where(scalars.c.shot_id.in_(shot_ids))
-        ):
+        for shot_id, name, headers, cells in self._connection.execute(query.where(scalars.c.shot_id.in_(shot_ids))):
             by_header = dict(zip(from_json(headers), from_json(cells), strict=True))
             stored.setdefault(shot_id, []).append((name, by_header))
         return stored
@@ -136,22 +131,16 @@ class SourceWriter:
     ) -> bool:
         fresh = dict(zip(headers, cells, strict=True))
         for source, old in stored:
-            same = (
-                {h: h for h in headers} if list(old) == list(headers) else match_headers(headers, list(old))
-            )
+            same = {h: h for h in headers} if list(old) == list(headers) else match_headers(headers, list(old))
             for header, cell in zip(headers, cells, strict=True):
                 if header not in same or (old[same[header]] is None and cell is not None):
                     continue
                 if cell is not None and cell != old[same[header]]:
-                    raise self._conflict(
-                        number, f"{header} is {cell!r}, but {source} gave {old[same[header]]!r}"
-                    )
+                    raise self._conflict(number, f"{header} is {cell!r}, but {source} gave {old[same[header]]!r}")
                 fresh.pop(header, None)
         return bool(fresh)
 
-    def _new_traces(
-        self, number: int, traces: Mapping[str, Trace], stored: dict[str, Trace]
-    ) -> dict[str, Trace]:
+    def _new_traces(self, number: int, traces: Mapping[str, Trace], stored: dict[str, Trace]) -> dict[str, Trace]:
         same = match_headers(traces, list(stored))
         for signal, old_name in same.items():
             new, old = traces[signal], stored[old_name]

@@ -50,9 +50,7 @@ class Variable(Settings):
                 raise ValueError("each choice must be a text, a number, true or false")
             if not self.choices or len(set(self.choices)) < len(self.choices):
                 raise ValueError("choices needs at least one entry, and no entry twice")
-            if not self.numeric and (
-                extra := sorted(self.model_fields_set & {"log", "max_change", "window"})
-            ):
+            if not self.numeric and (extra := sorted(self.model_fields_set & {"log", "max_change", "window"})):
                 raise ValueError(f"{extra[0]} needs numbers, and these choices are not two or more numbers")
         elif self.low is None or self.high is None:
             raise ValueError("give both low and high, or choices")

@@ -17,9 +17,7 @@ from experiments_db.traces import read_traces
 def signal_index(connection: sa.Connection, dataset_id: int, first_id: int = 0) -> Sequence[Any]:
     """Rows of shot id, signal, constant and start time, without the samples."""
     t = traces.c
-    query = sa.select(t.shot_id, t.signal, t.constant, clocks.c.start).select_from(
-        traces.join(clocks).join(shots)
-    )
+    query = sa.select(t.shot_id, t.signal, t.constant, clocks.c.start).select_from(traces.join(clocks).join(shots))
     query = query.where(shots.c.dataset_id == dataset_id, shots.c.id >= first_id)
     return connection.execute(query.order_by(t.shot_id, t.signal)).all()
 
@@ -37,19 +35,9 @@ def summarise_traces(
     for signals, members in groups.items():
         found = declared_headers(problem, signals)
         events = {n: o for n, o in problem.outcomes.items() if o.event and o.event.signal in found}
-        means = [
-            n
-            for n, header in found.items()
-            if n.removesuffix(MEASURED) in problem.inputs and header in varying
-        ]
-        shown = {
-            signal: signal for signal in signals if signal not in varying and signal not in found.values()
-        }
-        declared = {
-            n: h
-            for n, h in found.items()
-            if n.removesuffix(AT_LEAST) in problem.names or n.endswith(MEASURED)
-        }
+        means = [n for n, header in found.items() if n.removesuffix(MEASURED) in problem.inputs and header in varying]
+        shown = {signal: signal for signal in signals if signal not in varying and signal not in found.values()}
+        declared = {n: h for n, h in found.items() if n.removesuffix(AT_LEAST) in problem.names or n.endswith(MEASURED)}
         cells = {
             name: {i: from_json(own[signals.index(header)] or "null") for i, (_, own) in members.items()}
             for name, header in (shown | declared).items()

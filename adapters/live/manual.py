@@ -11,6 +11,4 @@ class ManualSettings(Settings):
     kind: Literal["manual"] = "manual"
 
     def build(self, setup: Setup) -> NoReturn:
-        raise InputError(
-            "This campaign has no machine to drive. Use `ask` and `tell`, or set [adapter] kind."
-        )
+        raise InputError("This campaign has no machine to drive. Use `ask` and `tell`, or set [adapter] kind.")

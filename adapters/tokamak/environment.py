@@ -11,7 +11,7 @@ from adapters.tokamak.plant import ACTUATORS, Plant, Plasma, Scenario
 from experiments_db.records import Array
 
 
-class TokamakEnv(gymnasium.Env[dict[str, Array], Array]):
+class TokamakEnv(gymnasium.Env[Any, Array]):
     """Steps last 20 ms. The reward is the time survived, and an episode ends at the onset of tearing.
 
     An action is (beta_n, ech_center, ech_width, ech_power), each scaled from its range to [-1, 1].
@@ -25,10 +25,7 @@ class TokamakEnv(gymnasium.Env[dict[str, Array], Array]):
         self._plasma = self._start(np.random.default_rng(0))
         self.action_space = gymnasium.spaces.Box(-1, 1, (len(ACTUATORS),), np.float32)
         self.observation_space = gymnasium.spaces.Dict(
-            {
-                name: gymnasium.spaces.Box(-1e3, 1e3, value.shape, np.float32)
-                for name, value in self._observe().items()
-            }
+            {name: gymnasium.spaces.Box(-1e3, 1e3, value.shape, np.float32) for name, value in self._observe().items()}
         )
 
     def reset(

@@ -65,9 +65,7 @@ class Tokamak:
         for first in range(0, count, 50 * _DAY):
             order = np.arange(first, min(first + 50 * _DAY, count))
             setting = {name: rng.uniform(*span, len(order)).round(4) for name, span in RANGES.items()}
-            scenario = Scenario.of_campaign(
-                self._plant.aim_error(order) * (not archive), np.zeros(len(order))
-            )
+            scenario = Scenario.of_campaign(self._plant.aim_error(order) * (not archive), np.zeros(len(order)))
             if archive:
                 other = order < count - REFERENCE_SHOTS
                 scenario.q95[other] = rng.uniform(3.5, 7, other.sum())
@@ -77,17 +75,14 @@ class Tokamak:
             results = self._fire_days(scenario, waves, rng)
             yield self._batch(order + 1, setting, [results[i] for i in range(len(order))])
 
-    def _fire_days(
-        self, scenario: Scenario, waves: dict[str, Array], rng: np.random.Generator
-    ) -> dict[int, Result]:
+    def _fire_days(self, scenario: Scenario, waves: dict[str, Array], rng: np.random.Generator) -> dict[int, Result]:
         """Where the wall matters, the k-th shots of all days run together, and the k+1-th after them."""
-        stride, results = _DAY if self._plant.wall else 1, {}
+        stride = _DAY if self._plant.wall else 1
+        results: dict[int, Result] = {}
         dirt = scenario.dirt
         for position in range(min(stride, len(dirt))):
             rows = np.arange(position, len(scenario.dirt), stride)
-            some = Scenario(
-                scenario.q95[rows], scenario.q0_base[rows], scenario.aim_error[rows], dirt[: len(rows)]
-            )
+            some = Scenario(scenario.q95[rows], scenario.q0_base[rows], scenario.aim_error[rows], dirt[: len(rows)])
             shots = fire(self._plant, some, {name: wave[rows] for name, wave in waves.items()}, rng)
             dirt = self._plant.dirt_after(some.dirt, shots.disrupted)
             results |= {int(row): self._result(shots, i) for i, row in enumerate(rows)}
@@ -110,9 +105,7 @@ class Tokamak:
         if not length:
             return Result(failed="the plasma failed to start")
         time = _TIME[:length]
-        result = Result(
-            traces={name: Trace(time, values[i, :length]) for name, values in shots.signals.items()}
-        )
+        result = Result(traces={name: Trace(time, values[i, :length]) for name, values in shots.signals.items()})
         outcomes = {}
         if self._plant.rotation or self._plant.wall or DISRUPTED in self._problem.outcomes:
             outcomes[DISRUPTED] = float(shots.disrupted[i])
@@ -140,9 +133,7 @@ def _waveforms(setting: dict[str, Array], rng: np.random.Generator) -> dict[str,
 
 
 def _check_names(problem: Problem) -> None:
-    inputs = [
-        name for name in problem.inputs if name in problem.parameters or not problem.context[name].since
-    ]
+    inputs = [name for name in problem.inputs if name in problem.parameters or not problem.context[name].since]
     outcomes = [name for name in problem.wanted if not problem.outcomes[name].event]
     for names, known in ((inputs, ACTUATORS), (outcomes, (TEARING, DISRUPTED))):
         for name in names:

@@ -23,14 +23,7 @@ MEGAJOULES_PER_BETA_N = 1.5e-6 * _PASCALS_PER_BETA_N * _VOLUME
 KEV_PER_BETA_N = _PASCALS_PER_BETA_N / (2 * _DENSITY * 1e19 * 1.602e-16)
 # IPB98(y,2) for deuterium, less its factor of power^-0.69.
 _CONFINEMENT = (
-    0.0562
-    * _H98
-    * _CURRENT**0.93
-    * _FIELD**0.15
-    * _DENSITY**0.41
-    * _R**1.97
-    * _KAPPA**0.78
-    * (_A / _R) ** 0.58
+    0.0562 * _H98 * _CURRENT**0.93 * _FIELD**0.15 * _DENSITY**0.41 * _R**1.97 * _KAPPA**0.78 * (_A / _R) ** 0.58
 ) * 2**0.19
 
 
@@ -41,22 +34,20 @@ def confinement_time(power: Array) -> Array:
 
 def power_for(beta_n: Array) -> Array:
     """The heating power in MW that holds `beta_n` without an island."""
-    return np.asarray((beta_n * MEGAJOULES_PER_BETA_N / _CONFINEMENT) ** (1 / 0.31))
+    return (beta_n * MEGAJOULES_PER_BETA_N / _CONFINEMENT) ** (1 / 0.31)
 
 
 def degradation(width: Array) -> Array:
     """The share of the pressure that an island leaves."""
-    return np.asarray(1 - np.minimum(width / 30, 0.5))
+    return 1 - np.minimum(width / 30, 0.5)
 
 
 def resonant_surface(q0: Array, q95: Array) -> Array:
     """rho at q = 2."""
-    return np.asarray((np.maximum(2 - q0, 0.02) / (q95 - q0)) ** 0.25)
+    return (np.maximum(2 - q0, 0.02) / (q95 - q0)) ** 0.25
 
 
-def grow_island(
-    width: Array, beta_n: Array, q0: Array, q95: Array, aim: Array, sigma: Array, power: Array
-) -> Array:
+def grow_island(width: Array, beta_n: Array, q0: Array, q95: Array, aim: Array, sigma: Array, power: Array) -> Array:
     """The island's width one step later, by the modified Rutherford equation."""
     rho = resonant_surface(q0, q95)
     radius = MINOR_RADIUS * rho
@@ -77,4 +68,4 @@ def brake_rotation(rotation: Array, natural: Array, width: Array) -> Array:
     """
     drag = 25 * (width / 9) ** 4 / (rotation**2 + 0.5**2)
     pace = STEP / 0.1
-    return np.asarray((rotation + pace * natural) / (1 + pace * (1 + drag)))
+    return (rotation + pace * natural) / (1 + pace * (1 + drag))

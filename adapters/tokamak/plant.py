@@ -28,11 +28,11 @@ class Plant(Settings):
     poor_data: bool = False  # dropouts, early ends and failures to start
 
     def aim_error(self, shot: Array) -> Array:
-        return np.asarray(self.offset + self.drift * 0.03 * np.sin(2 * np.pi * shot / 120))
+        return self.offset + self.drift * 0.03 * np.sin(2 * np.pi * shot / 120)
 
     def dirt_after(self, dirt: Array, disrupted: Array) -> Array:
         """The extra seed rate that a shot leaves to the next, as a share of the clean rate."""
-        return np.asarray(self.wall * (0.6 * dirt + 0.5 * disrupted))
+        return self.wall * (0.6 * dirt + 0.5 * disrupted)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Plasma:
 
     @property
     def q0(self) -> Array:
-        return np.asarray(self._q0_base + 0.3 * np.exp(-self.steps * STEP / 2))
+        return self._q0_base + 0.3 * np.exp(-self.steps * STEP / 2)
 
     @property
     def disrupted(self) -> Array:
@@ -80,7 +80,7 @@ class Plasma:
     def delivered(self, power: Array) -> Array:
         """The ECH power that arrives. Each gyrotron is asked for an equal share."""
         asked = np.minimum(power, physics.GYROTRONS * physics.GYROTRON_POWER)
-        return np.asarray(np.round(asked * self._working / physics.GYROTRONS, 12))
+        return np.round(asked * self._working / physics.GYROTRONS, 12)
 
     def advance(self, beta_n: Array, ech_center: Array, ech_width: Array, ech_power: Array) -> None:
         seeded = self._rng.random(self._shots) < self._seed_chance
@@ -131,9 +131,7 @@ class Plasma:
             true["q_profile"] = (q0[:, None] + (q95 - q0)[:, None] * RHO**4, 0.04)
             true["te_profile"] = (2 * physics.KEV_PER_BETA_N * self.beta[:, None] * parabola, 0.1)
             true["rotation_profile"] = (1.5 * self.rotation[:, None] * parabola, 0.3)
-        return {
-            name: value + self._rng.normal(0, noise, value.shape) for name, (value, noise) in true.items()
-        }
+        return {name: value + self._rng.normal(0, noise, value.shape) for name, (value, noise) in true.items()}
 
 
 @dataclass(frozen=True)

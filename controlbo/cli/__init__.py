@@ -30,9 +30,7 @@ def main() -> NoReturn:
         tell_user(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)
     except BrokenPipeError:
-        os.dup2(
-            os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno()
-        )  # or Python would complain again at exit
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain again at exit
     except OSError as error:
         tell_user(f"Error: {error}")
     sys.exit(1)

@@ -46,7 +46,7 @@ def history(
         shots = campaign.history(dataset)
     style = Format.json if as_json else style
     if style == Format.table:
-        say(table(list(shots), exports.plain_rows(shots), digits=6))
+        say(table(list(shots.columns), exports.plain_rows(shots), digits=6))
     elif style == Format.parquet and sys.stdout.isatty():
         raise InputError("Parquet is not for a terminal. Send it to a file.")
     else:

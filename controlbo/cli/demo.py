@@ -18,9 +18,7 @@ LIVE_SHOTS = 20
 
 @app.command()
 def demo(
-    folder: Annotated[
-        Path | None, typer.Argument(metavar="[DIR]", help="A new folder; by default demo.")
-    ] = None,
+    folder: Annotated[Path | None, typer.Argument(metavar="[DIR]", help="A new folder; by default demo.")] = None,
     archive: Annotated[
         int, typer.Option(min=50, help="Shots in the archive. Fewer are quicker, and teach less.")
     ] = 4000,

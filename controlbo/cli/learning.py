@@ -13,9 +13,7 @@ from controlbo.cli.terminal import report
 def collect(
     file: File,
     shots: Annotated[int, typer.Option(help="How many shots to simulate.")] = 4000,
-    scenario: Annotated[
-        str, typer.Option(help="archive (many scenarios) or campaign (today's).")
-    ] = "archive",
+    scenario: Annotated[str, typer.Option(help="archive (many scenarios) or campaign (today's).")] = "archive",
     dataset: Annotated[
         str | None, typer.Option(help="By default archive, or recorded for the campaign's scenario.")
     ] = None,
@@ -38,23 +36,17 @@ def train(file: File, as_json: Json = False) -> None:
 @app.command()
 def replay(
     file: File,
-    dataset: Annotated[
-        str | None, typer.Option(help="The pool of recorded shots; by default history.")
-    ] = None,
+    dataset: Annotated[str | None, typer.Option(help="The pool of recorded shots; by default history.")] = None,
     methods: Annotated[
         str | None, typer.Option(help="Such as gp,random; by default the file's method and random.")
     ] = None,
     steps: Annotated[int, typer.Option(help="Picks per run.")] = 20,
     seeds: Annotated[int, typer.Option(help="Runs per method, counted from the file's seed.")] = 10,
-    chronological: Annotated[
-        bool, typer.Option("--chronological", help="Move the pool through time.")
-    ] = False,
+    chronological: Annotated[bool, typer.Option("--chronological", help="Move the pool through time.")] = False,
     as_json: Json = False,
 ) -> None:
     """Compare methods on recorded shots."""
     with opened(file) as campaign:
         kinds = None if methods is None else methods.split(",")
-        result = campaign.replay(
-            kinds, dataset=dataset, steps=steps, seeds=seeds, chronological=chronological
-        )
+        result = campaign.replay(kinds, dataset=dataset, steps=steps, seeds=seeds, chronological=chronological)
     report(result, as_json, wording.comparison)

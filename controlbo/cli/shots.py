@@ -30,12 +30,9 @@ def ask(
     """Propose the next shot, with its prediction."""
     with opened(file) as campaign:
         trials = [
-            trial.to_json()
-            for trial in campaign.ask_many(1 if count is None else count, pairs(context), new=new)
+            trial.to_json() for trial in campaign.ask_many(1 if count is None else count, pairs(context), new=new)
         ]
-    report(
-        trials[0] if count is None else trials, as_json, lambda _: "\n\n".join(map(wording.proposal, trials))
-    )
+    report(trials[0] if count is None else trials, as_json, lambda _: "\n\n".join(map(wording.proposal, trials)))
 
 
 @app.command()
@@ -43,9 +40,7 @@ def tell(
     file: File,
     trial: TrialId,
     outcomes: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...", help="The outcomes.")],
-    measured: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="What an input really was.")
-    ] = None,
+    measured: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="What an input really was.")] = None,
     at_least: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="An outcome that is a lower bound.")
     ] = None,

@@ -15,11 +15,7 @@ _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 def _harmless(text: str) -> str:
     """Users' text must not steer the terminal, or fail in a narrow encoding."""
     encoding = sys.stdout.encoding or "utf-8"
-    return (
-        _CONTROL.sub(lambda match: repr(match[0])[1:-1], text)
-        .encode(encoding, "backslashreplace")
-        .decode(encoding)
-    )
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str = "") -> None:

@@ -16,9 +16,7 @@ def _span(value: float, ends: Any, style: str = "") -> str:
 def prediction(expected: Data) -> list[str]:
     lines = [expected["note"]] if "note" in expected else []
     if success := expected.get("success"):
-        lines.append(
-            f"Chance of success: {_span(success['chance'], (success['low'], success['high']), '.0%')}"
-        )
+        lines.append(f"Chance of success: {_span(success['chance'], (success['low'], success['high']), '.0%')}")
     for name, value in expected.get("outcomes", {}).items():
         lines.append(f"Expected {name}: {_span(value['mean'], (value['low'], value['high']))}")
     if "feasible" in expected:
@@ -27,15 +25,11 @@ def prediction(expected: Data) -> list[str]:
         lines.append(f"Chance of no result: {expected['failure']:.0%}")
     if model := expected.get("model"):
         chance = f", with success {model['chance']:.0%}" if "chance" in model else ""
-        lines.append(
-            f"The model alone expects {brief(model['expects'])}{chance}. Trust in it: {model['trust']:.0%}"
-        )
+        lines.append(f"The model alone expects {brief(model['expects'])}{chance}. Trust in it: {model['trust']:.0%}")
         lines.append(f"The machine acts as if shifted by: {assignments(model['shift'], 2)}")
     for near in expected.get("nearest", ()):
         gave = f"{'at least ' * near['at_least']}{brief(near['outcome'])}"
-        lines.append(
-            f"Nearby: shot {near['shot']} of {near['dataset']} gave {gave} (distance {near['distance']:.2f})"
-        )
+        lines.append(f"Nearby: shot {near['shot']} of {near['dataset']} gave {gave} (distance {near['distance']:.2f})")
     return lines
 
 
@@ -71,22 +65,18 @@ def status(standing: Data) -> str:
     lines = [
         f"Campaign {standing['name']}: method {standing['method']}, adapter {standing['adapter']}",
         f"Database: {standing['database']}",
-        "Shots: "
-        + (", ".join(f"{count:,} in {name}" for name, count in standing["datasets"].items()) or "none"),
-        "Trials: "
-        + (", ".join(f"{count} {state}" for state, count in standing["trials"].items() if count) or "none"),
+        "Shots: " + (", ".join(f"{count:,} in {name}" for name, count in standing["datasets"].items()) or "none"),
+        "Trials: " + (", ".join(f"{count} {state}" for state, count in standing["trials"].items() if count) or "none"),
     ]
     if standing["model"]:
         lines.append(f"Trained model: {standing['model'][:12]}")
     if standing["success_rate"] is not None:
         lines.append(f"Success rate: {standing['success_rate']:.0%}")
     if seen := standing["best_shot"]:
-        lines.append(
-            f"Best shot seen: trial {seen['trial']}, {assignments(seen['outcomes'], 6)} at {assignments(seen['parameters'])}"
-        )
+        gave, setting = assignments(seen["outcomes"], 6), assignments(seen["parameters"])
+        lines.append(f"Best shot seen: trial {seen['trial']}, {gave} at {setting}")
     lines += [
-        f"Trial {t['id']} is {t['state']}: {assignments(t['parameters'] | t['context'])}"
-        for t in standing["open"]
+        f"Trial {t['id']} is {t['state']}: {assignments(t['parameters'] | t['context'])}" for t in standing["open"]
     ]
     return "\n".join(lines)
 
@@ -108,14 +98,12 @@ def trained(report: Data) -> str:
         for name, s in figures["states"].items()
     ]
     lines = [
-        f"Trained on {report['shots']:,} shots with {report['events']:,} events, in steps of {brief(report['step'])} s.",
+        f"Used {report['shots']:,} shots with {report['events']:,} events, in steps of {brief(report['step'])} s.",
         f"Rollouts of the latest {figures['shots']:,} shots, which training never saw:",
         table(["state", "rms error", "if nothing changes", "inside the 90% interval"], rows, 3),
     ]
     if hazard := figures.get("hazard"):
-        thirds = ", ".join(
-            f"{third['predicted']:.0%} / {third['observed']:.0%}" for third in hazard["calibration"]
-        )
+        thirds = ", ".join(f"{third['predicted']:.0%} / {third['observed']:.0%}" for third in hazard["calibration"])
         lines.append(f"Hazard concordance: {brief(hazard['concordance'], 2) or 'unknown'} (0.5 is chance)")
         lines.append(f"Share without an event, predicted / observed, by thirds: {thirds}")
     return "\n".join(lines)
@@ -134,8 +122,7 @@ def comparison(result: Data) -> str:
     for name, method in result["methods"].items():
         gap = method.get("paired", {}).get("cumulative_regret")
         cells = [
-            _span(method[key], method["intervals"][key], ".0%" if key == "success_rate" else ".3g")
-            for key in keys
+            _span(method[key], method["intervals"][key], ".0%" if key == "success_rate" else ".3g") for key in keys
         ]
         rows.append([name, *cells, _span(gap["difference"], gap["interval"], "+.3g") if gap else ""])
     title = f"{result['objective']} over {result['steps']} picks from {result['pool']:,} shots of {result['dataset']}"

@@ -19,18 +19,12 @@ _NAME = "rehearsal"
 
 
 class Rehearsal:
-    def __init__(
-        self, problem: Problem, method: Method, seed: int, warm_start: pd.DataFrame | None = None
-    ) -> None:
+    def __init__(self, problem: Problem, method: Method, seed: int, warm_start: pd.DataFrame | None = None) -> None:
         self._history = History(Store.in_memory(), problem)
         self._warm_start = None
         if warm_start is not None and len(warm_start):
             names = {*RESERVED, *problem.names}
-            kept = [
-                name
-                for name in warm_start
-                if str(name).removesuffix(MEASURED).removesuffix(AT_LEAST) in names
-            ]
+            kept = [name for name in warm_start if str(name).removesuffix(MEASURED).removesuffix(AT_LEAST) in names]
             self._warm_start = usable(warm_start)[kept]
         log = self._history.log(_NAME)
         self._planner = Planner(problem, log, seed, lambda: method, self._evidence)

@@ -58,9 +58,7 @@ def replay_once(stage: Stage, method: str, seed: int, steps: int, chronological:
     }
 
 
-def compare(
-    stage: Stage, steps: int, seeds: Sequence[int], chronological: bool, progress: Progress
-) -> dict[str, Any]:
+def compare(stage: Stage, steps: int, seeds: Sequence[int], chronological: bool, progress: Progress) -> dict[str, Any]:
     """Each method's runs and their summary, on the first goal. Differences are from the first method."""
     if steps > len(stage.pool):
         raise InputError(f"The pool has {len(stage.pool)} shots, which is too few for {steps} steps.")

@@ -74,11 +74,9 @@ class Region:
             return np.round(values)
         if parameter.choices:
             choices = np.sort(np.array(parameter.choices, dtype=float))
-            return np.asarray(choices[np.searchsorted((choices[1:] + choices[:-1]) / 2, values)])
+            return choices[np.searchsorted((choices[1:] + choices[:-1]) / 2, values)]
         low, step = parameter.bounds[0], parameter.step or 0.0
-        return np.asarray(
-            np.round(low + np.round((values - low) / step) * step, max(map(_decimals, (low, step))))
-        )
+        return np.round(low + np.round((values - low) / step) * step, max(map(_decimals, (low, step))))
 
     def _snap(self, values: Array) -> Array:
         values = np.clip(values, self.low, self.high)
@@ -87,7 +85,7 @@ class Region:
         return values
 
     def _within_limits(self, values: Array) -> Array:
-        return np.asarray((values @ self._weights.T <= self._bounds + self._slack).all(axis=1))
+        return (values @ self._weights.T <= self._bounds + self._slack).all(axis=1)
 
     def _project(self, values: Array, movable: Array) -> Array:
         """Alternating projections onto the limits and the box."""
@@ -98,9 +96,7 @@ class Region:
                 direction = weights * movable * (self.high - self.low) ** 2
                 if direction.any():
                     excess = np.maximum(values @ weights - bound + slack / 2, 0)
-                    values = np.clip(
-                        values - np.outer(excess, direction / (direction @ weights)), self.low, self.high
-                    )
+                    values = np.clip(values - np.outer(excess, direction / (direction @ weights)), self.low, self.high)
         return values
 
     def legal(self, values: Array) -> Array:
@@ -111,7 +107,7 @@ class Region:
         if not self._smooth.all():
             values = self._snap(self._project(values, self._numeric))
         values = self._project(values, self._smooth)
-        return np.asarray(values[self._within_limits(values)])
+        return values[self._within_limits(values)]
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """From 1 to `count` allowed settings, uniform wherever the limits leave room for that."""
@@ -138,8 +134,8 @@ class Region:
 
     def _level(self, i: int, index: Array) -> Array:
         if self._numeric[i] and self._parameters[i].choices:
-            return np.asarray(np.array(self._ordered(i), dtype=float)[index.astype(int)])
-        return np.asarray(self.low[i] + index * (self._parameters[i].step or 1))
+            return np.array(self._ordered(i), dtype=float)[index.astype(int)]
+        return self.low[i] + index * (self._parameters[i].step or 1)
 
     def grid(self) -> Array | None:
         """Every allowed setting, where there are few."""
@@ -205,12 +201,7 @@ class Region:
             bounds=Bounds(0, upper),
             options={"time_limit": 10},
         )
-        found = (
-            self.legal((self.low + (belongs * np.array(columns)) @ answer.x)[None]) if answer.success else []
-        )
-        if not len(found):
-            rules = listing(map(repr, self._space.problem.limits))
-            raise InputError(
-                f"No setting meets the limits {rules} within the bounds, the steps and max_change."
-            )
-        return np.asarray(found)
+        if answer.success and len(found := self.legal((self.low + (belongs * np.array(columns)) @ answer.x)[None])):
+            return found
+        rules = listing(map(repr, self._space.problem.limits))
+        raise InputError(f"No setting meets the limits {rules} within the bounds, the steps and max_change.")

@@ -35,9 +35,7 @@ def maximise(
     leaders = np.argsort(-scores, kind="stable")[:8]
     for done in range(rounds):
         progress = done / max(rounds - 1, 1)
-        leaders = leaders[np.argsort(-scores[leaders], kind="stable")][
-            : max(1, round(8 * (1 - progress) ** 1.5))
-        ]
+        leaders = leaders[np.argsort(-scores[leaders], kind="stable")][: max(1, round(8 * (1 - progress) ** 1.5))]
         radius = 0.12 * 0.05**progress * 10 ** rng.uniform(-0.4, 0.3, effort.moves)
         moved = region.near(values[np.resize(leaders, effort.moves)], radius, rng)
         if not len(moved):

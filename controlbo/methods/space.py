@@ -39,16 +39,14 @@ class Space:
         k = values.shape[-1]
         if self._log[:k].any():
             # Zero and less have no logarithm. They count as half a range below the lower bound.
-            floor = np.where(
-                values > 0, values, np.exp(np.where(self._log, self._low - self._range / 2, 0))[:k]
-            )
+            floor = np.where(values > 0, values, np.exp(np.where(self._log, self._low - self._range / 2, 0))[:k])
             values = np.where(self._log[:k] & ~np.isnan(values), np.log(floor), values)
-        return np.asarray((values - self._low[:k]) / self._range[:k])
+        return (values - self._low[:k]) / self._range[:k]
 
     def from_unit(self, unit: Array) -> Array:
         k = unit.shape[-1]
         values = self._low[:k] + unit * self._range[:k]
-        return np.asarray(np.exp(values, out=values, where=self._log[:k]))
+        return np.exp(values, out=values, where=self._log[:k])
 
     def features(self, unit: Array) -> Array:
         """Two different choices are as far apart as the two ends of a range."""

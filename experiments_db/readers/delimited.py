@@ -34,9 +34,7 @@ def read_delimited(path: Path) -> Iterator[Chunk]:
             while some := list(islice(rows, ROWS_PER_CHUNK)):
                 for line, row in some:
                     if len(row) < len(headers) or any(cell.strip() for cell in row[len(headers) :]):
-                        raise InputError(
-                            f"line {line} has {len(row)} cells, and the header has {len(headers)}."
-                        )
+                        raise InputError(f"line {line} has {len(row)} cells, and the header has {len(headers)}.")
                 columns = [[_cell(row[i]) for _, row in some] for i in range(len(headers))]
                 yield Chunk(headers, [line for line, _ in some], columns)
     except (UnicodeDecodeError, csv.Error) as error:

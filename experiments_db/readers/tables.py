@@ -29,9 +29,7 @@ def table_batches(chunks: Iterator[Chunk], problem: Problem) -> Iterator[Batch]:
     first = next(chunks, None)
     if first is None:
         return
-    headers = [
-        h if (k := first.headers[:i].count(h)) == 0 else f"{h}.{k}" for i, h in enumerate(first.headers)
-    ]
+    headers = [h if (k := first.headers[:i].count(h)) == 0 else f"{h}.{k}" for i, h in enumerate(first.headers)]
     recorded = problem.recorded
     found = match_headers([recorded.shot, recorded.time], headers, strict=True)
     shot, time = found.get(recorded.shot), found.get(recorded.time)
@@ -50,9 +48,7 @@ def table_batches(chunks: Iterator[Chunk], problem: Problem) -> Iterator[Batch]:
     numbers = table.pop(shot) if shot else None
     if numbers is not None and len(set(numbers)) < len(numbers):
         if time is None:
-            raise InputError(
-                "a shot has several rows, but there is no time column. Name it in [recorded] time."
-            )
+            raise InputError("a shot has several rows, but there is no time column. Name it in [recorded] time.")
         seconds = as_column(table.pop(time)) / SECONDS[recorded.time_unit]
         signals = {header: as_column(cells) for header, cells in table.items()}
         order = np.lexsort((seconds, numbers))

@@ -23,7 +23,7 @@ def signed_moments(knowledge: Knowledge, outlook: Outlook) -> tuple[Array, Array
 
 def trusted(outlook: Outlook, known: Outlook) -> Array:
     """Which settings are not much likelier to fail than the safest known ones."""
-    return np.asarray(outlook.works >= RISK * known.works.max())
+    return outlook.works >= RISK * known.works.max()
 
 
 def weighed(utility: Utility, known: Outlook) -> Utility:
@@ -31,9 +31,7 @@ def weighed(utility: Utility, known: Outlook) -> Utility:
 
     def score(outlook: Outlook) -> Array:
         shortfall = np.maximum(RISK * known.works.max() - outlook.works, 0)
-        return np.asarray(
-            utility(outlook) + outlook.log_feasible + np.log(outlook.works + 1e-300) - 1e4 * shortfall
-        )
+        return utility(outlook) + outlook.log_feasible + np.log(outlook.works + 1e-300) - 1e4 * shortfall
 
     return score
 
@@ -64,13 +62,11 @@ def merit(knowledge: Knowledge, known: Outlook, optimism: float, rng: np.random.
         belief = outlook.beliefs[goals[0]]
         if len(goals) == 1 and (chances := knowledge.success(goals[0], belief)) is not None:
             chance = belief.average(chances)
-            doubt = np.sqrt(
-                belief.average((chances - chance) ** 2 + belief.variance * (chances * (1 - chances)) ** 2)
-            )
-            return np.asarray(np.log(np.maximum(chance + optimism * doubt, chance / 10) + 1e-300))
+            doubt = np.sqrt(belief.average((chances - chance) ** 2 + belief.variance * (chances * (1 - chances)) ** 2))
+            return np.log(np.maximum(chance + optimism * doubt, chance / 10) + 1e-300)
         mean, deviation = signed_moments(knowledge, outlook)
         height = (mean + optimism * deviation - floor) / span
         height = (height / emphasis).min(axis=1) / len(goals) + 0.01 * height.sum(axis=1)
-        return np.asarray(np.log(np.logaddexp(0, 10 * np.maximum(height, -50))))
+        return np.log(np.logaddexp(0, 10 * np.maximum(height, -50)))
 
     return utility

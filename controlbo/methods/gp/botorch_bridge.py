@@ -51,9 +51,7 @@ def log_hypervolume_improvement(known: Array) -> Gain:
     reference = front.min(axis=0) - np.maximum(0.2 * np.ptp(front, axis=0), 0.1)
     front = front[np.argsort(front[:, 0])][:: 1 + len(front) * goals**2 // (4 * FRONT)]
     cells = FastNondominatedPartitioning(torch.from_numpy(reference), torch.from_numpy(front))
-    with warnings.catch_warnings(
-        action="ignore"
-    ):  # it advises the sampled form, which needs a joint posterior
+    with warnings.catch_warnings(action="ignore"):  # it advises the sampled form, which needs a joint posterior
         function = ExpectedHypervolumeImprovement(_Marginals(goals), reference.tolist(), cells)
     return lambda mean, deviation: np.log(
         np.maximum(_evaluate(function, mean, deviation), 0) + 1e-12 * deviation.prod(axis=1) + 1e-300

@@ -26,9 +26,7 @@ def explain(knowledge: Knowledge, setting: Array) -> dict[str, Any]:
         low, high = scale.outcome(ends[:, None] + np.sqrt(noise) * _SPREAD).mean(axis=1)
         prediction["outcomes"][name] = _spanned("mean", mean, low, high)
         if name == problem.goals[0] and (chances := knowledge.success(name, belief)) is not None:
-            prediction["success"] = _spanned(
-                "chance", belief.average(chances)[0], *scale.success(ends, noise)
-            )
+            prediction["success"] = _spanned("chance", belief.average(chances)[0], *scale.success(ends, noise))
     if any(problem.outcomes[name].constrained for name in outlook.beliefs):
         prediction["feasible"] = float(np.exp(outlook.log_feasible[0]))
     if len(knowledge.failed):
@@ -46,7 +44,7 @@ def _spanned(label: str, centre: Any, low: Any, high: Any) -> dict[str, float]:
 def _interval(belief: Belief) -> Array:
     deviation = np.sqrt(belief.variance)
     grid = np.linspace((belief.mean - 3 * deviation).min(), (belief.mean + 3 * deviation).max(), 400)
-    return np.asarray(np.interp([0.025, 0.975], belief.average(ndtr((grid - belief.mean) / deviation)), grid))
+    return np.interp([0.025, 0.975], belief.average(ndtr((grid - belief.mean) / deviation)), grid)
 
 
 def _model_alone(knowledge: Knowledge, unit: Array) -> dict[str, Any]:
@@ -58,7 +56,7 @@ def _model_alone(knowledge: Knowledge, unit: Array) -> dict[str, Any]:
         alone["chance"] = float(np.exp(-forecast.hazard[0].sum()))
     shift = (space.from_unit(unit + hypotheses.weight @ hypotheses.shift) - space.from_unit(unit))[0]
     shifts = {name: float(shift[i]) for i, name in enumerate(space.problem.parameters) if space.numeric[i]}
-    return alone | {"trust": float(min(hypotheses.weight @ hypotheses.trust, 1)), "shift": shifts}
+    return alone | {"trust": min(float(hypotheses.weight @ hypotheses.trust), 1.0), "shift": shifts}
 
 
 def nearest_shots(knowledge: Knowledge, unit: Array) -> list[dict[str, Any]]:

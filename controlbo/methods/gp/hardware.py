@@ -46,20 +46,16 @@ class Delivery:
         share = np.divide(gaps, size, out=np.zeros_like(gaps), where=np.abs(size) > NEGLIGIBLE)
         usual_share = (gaps * size).sum(axis=0) / np.maximum((size * size).sum(axis=0), 1e-12)
         usual_gap = gaps.sum(axis=0) / np.maximum(known.sum(axis=0), 1)
-        scales = ((gaps - usual_share * size) ** 2).sum(axis=0) <= ((gaps - usual_gap * known) ** 2).sum(
-            axis=0
-        )
+        scales = ((gaps - usual_share * size) ** 2).sum(axis=0) <= ((gaps - usual_gap * known) ** 2).sum(axis=0)
         scales &= np.abs(share).max(axis=0) <= 1
         errors = np.where(known, np.where(scales, share, gaps), np.where(scales, usual_share, usual_gap))
         # The cases are equal groups of shots, along the direction in which the gaps differ most.
         direction = np.linalg.svd(gaps - gaps.mean(axis=0), full_matrices=False)[2][0]
         groups = np.array_split(np.argsort(gaps @ direction, kind="stable"), min(CASES, len(rows)))
-        cases, which = np.unique(
-            [errors[group].mean(axis=0).round(4) for group in groups], axis=0, return_inverse=True
-        )
+        cases, which = np.unique([errors[group].mean(axis=0).round(4) for group in groups], axis=0, return_inverse=True)
         weight = np.bincount(which.ravel(), [len(group) for group in groups]) / len(rows)
         return cls(1 + cases * scales, np.where(scales, -cases * zero, cases), weight)
 
     def of(self, unit: Array) -> Array:
         """(cases, m, inputs) for commands (m, inputs)."""
-        return np.asarray(self.gain[:, None] * unit + self.offset[:, None])
+        return self.gain[:, None] * unit + self.offset[:, None]

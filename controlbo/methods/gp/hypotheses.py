@@ -49,9 +49,7 @@ class Hypotheses:
         marks = (np.arange(count) + 0.5) / count if count > 1 else np.zeros(1)
         ranks, copies = np.unique(np.searchsorted(np.cumsum(chance[order]), marks), return_counts=True)
         rows = order[np.minimum(ranks, len(order) - 1)]
-        return Hypotheses(
-            self.shift[rows], self.trust[rows], self.variance[rows], self.noise[rows], copies / count
-        )
+        return Hypotheses(self.shift[rows], self.trust[rows], self.variance[rows], self.noise[rows], copies / count)
 
     def first(self) -> "Hypotheses":
         return Hypotheses(self.shift[:1], self.trust[:1], self.variance[:1], self.noise[:1], np.ones(1))

@@ -94,9 +94,7 @@ class _Sparse:
         among = self.basis.covariance(kernel, self.basis)[0]
         among.flat[:: len(inducing) + 1] *= 1 + 1e-8
         self._whiten = _inverse_factors(among[None])[0][0]
-        blocks = np.array_split(
-            np.arange(shots.mean.shape[1]), 1 + shots.mean.shape[1] // 500
-        )  # these fit a cache
+        blocks = np.array_split(np.arange(shots.mean.shape[1]), 1 + shots.mean.shape[1] // 500)  # these fit a cache
         self._loadings = np.concatenate(
             [shots.take(rows).covariance(kernel, self.basis)[0] @ self._whiten.T for rows in blocks]
         )  # (n, k)
@@ -139,7 +137,7 @@ class Inference:
         variance = np.where(vague, SILENT, np.zeros_like(prior))
         if start is not None:
             mean, variance = (np.broadcast_to(a, prior.shape) for a in (start.site_mean, start.site_variance))
-        correction, before = np.zeros(len(prior)), np.inf
+        correction, before = np.zeros(len(prior)), np.full_like(prior, np.inf)
         for sweep in range(sweeps):
             alpha, inverse_diagonal, log_determinant = self._solver.solve(mean - prior, noise + variance)
             error, spread = alpha / inverse_diagonal, 1 / inverse_diagonal
@@ -147,9 +145,7 @@ class Inference:
                 break
             cavity_mean, cavity = mean - error, np.maximum(spread - variance, noise)
             log_normaliser, tilted_mean, tilted = likelihood.tilted(cavity_mean, cavity)
-            correction = (vague * (log_normaliser + (np.log(2 * np.pi * spread) + error * alpha) / 2)).sum(
-                axis=1
-            )
+            correction = (vague * (log_normaliser + (np.log(2 * np.pi * spread) + error * alpha) / 2)).sum(axis=1)
             change, before = np.abs(cavity_mean - before) / np.sqrt(cavity), cavity_mean
             if sweep == sweeps - 1 or np.quantile(change.max(axis=1), 0.9) < 0.03:
                 break

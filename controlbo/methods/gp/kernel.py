@@ -33,7 +33,7 @@ def squared_distances(a: Array, b: Array) -> Array:
     squares = a @ (-2 * b.T)
     squares += (a * a).sum(axis=1)[:, None]
     squares += (b * b).sum(axis=1)
-    return np.asarray(np.maximum(squares, 0, out=squares))
+    return np.maximum(squares, 0, out=squares)
 
 
 @dataclass(frozen=True)
@@ -52,9 +52,7 @@ class Kernel:
         inputs = len(space.names)
         lengths = np.where(space.numeric, 0.3, 0.7) * math.sqrt(inputs)
         usual = np.log(np.append(lengths, [variance, noise, 0.02, 0.01, 100.0, 0.3]))
-        doubt = np.append(
-            np.full(inputs, 0.8), [0.8, 0.8, 1.5, 1.5, 1.0, 1.0] if latent else [1.5, 2.5, 2, 2, 1, 1]
-        )
+        doubt = np.append(np.full(inputs, 0.8), [0.8, 0.8, 1.5, 1.5, 1.0, 1.0] if latent else [1.5, 2.5, 2, 2, 1, 1])
         return cls(space, drifts, usual, usual, doubt)
 
     def scalar(self, name: str) -> float:
@@ -63,13 +61,11 @@ class Kernel:
 
     @property
     def lengths(self) -> Array:
-        return np.asarray(np.exp(self.logs[: len(self.space.names)]))
+        return np.exp(self.logs[: len(self.space.names)])
 
     @property
     def diagonal(self) -> float:
-        return (
-            1 + self.drifts * self.scalar("wander") + (not self.space.numeric.all()) * self.scalar("effects")
-        )
+        return 1 + self.drifts * self.scalar("wander") + (not self.space.numeric.all()) * self.scalar("effects")
 
     def remembered(self) -> dict[str, Any]:
         return {"inputs": self.space.names, "logs": self.logs.tolist()}
@@ -95,9 +91,7 @@ class Kernel:
         parts = {}
         if self.drifts:
             one_time = not gradient and (a.order == a.order[:1]).all()
-            apart = np.abs((a.order[:1] if one_time else a.order)[:, None] - b.order) / self.scalar(
-                "lifetime"
-            )
+            apart = np.abs((a.order[:1] if one_time else a.order)[:, None] - b.order) / self.scalar("lifetime")
             memory = np.exp(-np.minimum(apart, 200))
             drift, wander = self.scalar("drift"), self.scalar("wander")
             kept = 1 - drift + drift * memory
@@ -115,9 +109,7 @@ class Kernel:
             total = total + parts["effects"]
         return parts | {"all": total, "slope": slope}
 
-    def cost(
-        self, points: Points, residuals: Array, noise_factor: Array, extra: Array
-    ) -> tuple[float, Array]:
+    def cost(self, points: Points, residuals: Array, noise_factor: Array, extra: Array) -> tuple[float, Array]:
         """The negative log posterior of `logs`, less a constant, and its gradient.
 
         Each residual has the variance noise * noise_factor + extra around the function.
@@ -141,9 +133,7 @@ class Kernel:
         pull *= parts["slope"]
         x = points.features / self.lengths[self.space.owner]
         by_feature = 10 / 3 * variance * (pull.sum(axis=1) @ (x * x) - (x * (pull @ x)).sum(axis=0))
-        gradient = np.append(
-            np.bincount(self.space.owner, by_feature), [scalars.get(name, 0) for name in _SCALARS]
-        )
+        gradient = np.append(np.bincount(self.space.owner, by_feature), [scalars.get(name, 0) for name in _SCALARS])
         return float(cost), gradient / 2 + surprise / self.doubt
 
     def fitted(self, *data: Any, steps: int) -> tuple["Kernel", float]:

@@ -56,18 +56,14 @@ class Knowledge:
         for name, shots in self.shots.items():
             prior = self.prior if name == problem.goals[0] else None
             if len(shots.values) or prior:
-                reading = Reading.of_outcome(
-                    self.space, shots, name, prior, "censoring" in uses, "robustness" in uses
-                )
+                reading = Reading.of_outcome(self.space, shots, name, prior, "censoring" in uses, "robustness" in uses)
                 model = self.models[name] = Surrogate(self.space, shots, reading, "drift" in uses)
                 if prior and "trust" in uses:
                     model.weigh_hypotheses(rng)
                 model.fit(memory.get(name), rng, tune)
         fitted = dict(self.models)
         if len(self.failed) and (self._verdicts.values < 0).any():
-            self._failures = Surrogate(
-                self.space, self._verdicts, Reading.of_failures(self._verdicts), drifts=False
-            )
+            self._failures = Surrogate(self.space, self._verdicts, Reading.of_failures(self._verdicts), drifts=False)
             self._failures.fit(memory.get(_FAILURES), rng, tune)
             fitted[_FAILURES] = self._failures
         return {name: model.kernel.remembered() for name, model in fitted.items()}
@@ -119,6 +115,4 @@ class Knowledge:
             best = np.argsort(-self.space.problem.outcomes[name].sign * shots.values, kind="stable")
             rows += [shots.order[best[:count]], shots.order[::-1][:count]]
         unit = self.unit[list(dict.fromkeys(np.concatenate(rows).astype(int))), : self.space.size]
-        return self.space.from_unit(
-            np.where(self.space.numeric[: self.space.size], np.clip(unit, 0, 1), unit)
-        )
+        return self.space.from_unit(np.where(self.space.numeric[: self.space.size], np.clip(unit, 0, 1), unit))

@@ -41,7 +41,7 @@ class Normal:
 
     @property
     def exact(self) -> Array:
-        return np.asarray(self.side == 0)
+        return self.side == 0
 
     def take(self, rows: Any) -> Self:
         return replace(self, values=self.values[rows], side=self.side[rows])
@@ -61,13 +61,11 @@ class Normal:
         return np.asarray((value - self.centre) / self.scale)
 
     def outcome(self, latent: Array) -> Array:
-        return np.minimum(
-            self.centre + self.scale * latent, math.inf if self.ceiling is None else self.ceiling
-        )
+        return np.minimum(self.centre + self.scale * latent, math.inf if self.ceiling is None else self.ceiling)
 
     def success(self, mean: Array, variance: Array) -> Array:
         """The chance of reaching the ceiling."""
-        return np.asarray(ndtr((mean - self.latent(self.ceiling or 0.0)) / np.sqrt(variance)))
+        return ndtr((mean - self.latent(self.ceiling or 0.0)) / np.sqrt(variance))
 
 
 def _without_absurdities(values: Array) -> Array:
@@ -149,13 +147,13 @@ class Survival:
         return np.asarray(np.interp(value, self._mean_times(), _LOG_HAZARDS))
 
     def outcome(self, latent: Array) -> Array:
-        return np.asarray(np.interp(latent, _LOG_HAZARDS, self._mean_times()))
+        return np.interp(latent, _LOG_HAZARDS, self._mean_times())
 
     def success(self, mean: Array, variance: Array) -> Array:
         """The chance that no event comes within the horizon."""
         nodes = mean[..., None] + np.sqrt(variance)[..., None] * _NODES[2:-2:2]
         weights = _WEIGHTS[2:-2:2] / _WEIGHTS[2:-2:2].sum()
-        return np.asarray(np.exp(-np.exp(-np.maximum(nodes, -5))) @ weights)
+        return np.exp(-np.exp(-np.maximum(nodes, -5))) @ weights
 
 
 Likelihood = Normal | Survival
@@ -165,4 +163,4 @@ def mean_time(hazard: Array, horizon: float) -> Array:
     """The mean time to the event or the horizon, from the hazard (..., bins) in equal parts of the horizon."""
     hazard = np.maximum(hazard, 1e-12)
     alive = np.exp(hazard - np.cumsum(hazard, axis=-1))
-    return np.asarray((alive * -np.expm1(-hazard) / hazard).mean(axis=-1) * horizon)
+    return (alive * -np.expm1(-hazard) / hazard).mean(axis=-1) * horizon

@@ -24,7 +24,7 @@ class Noise:
         return cls(np.ones(shots), np.zeros(shots))
 
     def variance(self, level: float | Array) -> Array:
-        return np.asarray(np.reshape(level, (-1, 1)) * self.factor + self.extra)
+        return np.reshape(level, (-1, 1)) * self.factor + self.extra
 
     def revised(self, posterior: Posterior, points: Points, exact: Array, sign: float) -> "Noise":
         """Judges each shot by how well all the others predict it. `sign` says which way is better, or is 0."""
@@ -43,9 +43,7 @@ class Noise:
         extra = outlier * np.maximum(error**2 / 4 - expected * calm**2, 0)
         return Noise(self._local_factor(points, z, exact & ~outlier, posterior, expected), extra)
 
-    def _local_factor(
-        self, points: Points, z: Array, plain: Array, posterior: Posterior, expected: Array
-    ) -> Array:
+    def _local_factor(self, points: Points, z: Array, plain: Array, posterior: Posterior, expected: Array) -> Array:
         """Scales the noise by the squared errors nearby, shrunk towards no change."""
         rows = np.flatnonzero(plain)
         if len(rows) < 24:
@@ -57,4 +55,4 @@ class Noise:
         squares = squared_distances(points.features, points.features[rows])
         weights = np.exp(-np.minimum(squares / (2 * reach), 100)) * relevance
         factor = (weights @ (z[rows] ** 2 * self.factor[rows]) + 4) / (weights.sum(axis=1) + 4)
-        return np.asarray(factor / np.exp(np.log(factor[plain]).mean()))
+        return factor / np.exp(np.log(factor[plain]).mean())

@@ -72,9 +72,7 @@ class Reading:
             reading = cls(shots, scale, sign, variance=0.15 if prior else 2.0, noise=0.25, vague=True)
         else:
             # A prior's own range sets the scale until the shots outnumber it.
-            hint = (
-                np.empty(0) if overview is None else np.quantile(overview.value, np.linspace(0.05, 0.95, 10))
-            )
+            hint = np.empty(0) if overview is None else np.quantile(overview.value, np.linspace(0.05, 0.95, 10))
             normal = Normal.standardised(shots.values, at_least, ceiling, hint)
             reading = cls(shots, normal, sign, variance=0.25 if prior else 1.0, noise=0.02, robust=robust)
         if overview is None:
@@ -91,7 +89,7 @@ class Reading:
     def _latent(self, forecast: Forecast) -> Array:
         if isinstance(self.scale, Survival) and forecast.hazard is not None:
             # No model earns more certainty than one event in fifty shots.
-            return np.asarray(-np.log(forecast.hazard.sum(axis=-1) + 0.02))
+            return -np.log(forecast.hazard.sum(axis=-1) + 0.02)
         return self.scale.latent(forecast.value)
 
     def expectation(self, hypotheses: Hypotheses, unit: Array) -> tuple[Array, Array, Array | None]:
@@ -121,4 +119,4 @@ class Reading:
 
 def _shares(forecast: Forecast) -> Array:
     hazard = np.asarray(forecast.hazard) + 1e-9
-    return np.asarray(hazard / hazard.sum(axis=-1, keepdims=True))
+    return hazard / hazard.sum(axis=-1, keepdims=True)

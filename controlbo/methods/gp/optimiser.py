@@ -56,13 +56,9 @@ class Optimiser:
     def best(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         """The best setting. With several goals the Pareto set, led by its most balanced member."""
         knowledge = self._knowledge(history, situation)
-        lacking = [
-            name for name in self._problem.goals[bool(self._prior) :] if not len(knowledge.shots[name].values)
-        ]
+        lacking = [name for name in self._problem.goals[bool(self._prior) :] if not len(knowledge.shots[name].values)]
         if lacking:
-            raise InputError(
-                f"No shot has {listing(lacking)} and every input yet. Import or tell some first."
-            )
+            raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
         found = self._guarded(lambda tune: self._believed_best(knowledge, situation, rng, tune))
         if found is None:
             raise ControlboError("No model could be fitted to these shots. Look for junk in `history`.")
@@ -80,9 +76,7 @@ class Optimiser:
                 with one_thread(), np.errstate(all="ignore"):
                     return work(tune)
             except (np.linalg.LinAlgError, ArithmeticError) as error:
-                warnings.warn(
-                    f"The fit failed ({error}), so this answer {instead}.", ControlboWarning, stacklevel=2
-                )
+                warnings.warn(f"The fit failed ({error}), so this answer {instead}.", ControlboWarning, stacklevel=2)
         return None
 
     def _offered(self, situation: Situation, rng: np.random.Generator) -> Array | None:
@@ -96,7 +90,7 @@ class Optimiser:
         taken = self._space.features(np.concatenate([knowledge.pending, failed]))
         here = self._space.features(self._space.locate(values, knowledge.context))
         squares = squared_distances(here, taken)
-        return np.asarray((squares < APART**2).sum(axis=1) + 100 * (squares < 1e-12).sum(axis=1))
+        return (squares < APART**2).sum(axis=1) + 100 * (squares < 1e-12).sum(axis=1)
 
     def _exploring(
         self, knowledge: Knowledge, situation: Situation, region: Region, rng: np.random.Generator
@@ -106,14 +100,10 @@ class Optimiser:
         values = (region.sample(64, rng) if offered is None else offered)[:64]
         unit = self._space.locate(values, situation.context)
         ran = np.isfinite(knowledge.unit).all(axis=1) & (knowledge.history["state"] != "abandoned").to_numpy()
-        squares = squared_distances(
-            self._space.features(unit), self._space.features(knowledge.unit[ran][-500:])
-        )
+        squares = squared_distances(self._space.features(unit), self._space.features(knowledge.unit[ran][-500:]))
         # A pull towards the middle keeps the design out of the corners.
         off_centre = (((unit - 0.5) * self._space.numeric)[:, : self._space.size] ** 2).sum(axis=1)
-        crowding = (
-            np.exp(-squares * 6 / len(self._space.names)).sum(axis=1) + 0.6 * off_centre / self._space.size
-        )
+        crowding = np.exp(-squares * 6 / len(self._space.names)).sum(axis=1) + 0.6 * off_centre / self._space.size
         chosen = int(np.argmin(crowding + self._crowded(knowledge, values, knowledge.failed)))
         setting = values[chosen] if offered is not None else region.tidy(values[chosen])
         prediction = {
@@ -138,7 +128,7 @@ class Optimiser:
 
         def score(values: Array) -> Array:
             repeats = self._crowded(knowledge, values, knowledge.failed[-2:])
-            return np.asarray(weighed(ahead.outlook(values)) - 1e6 * repeats)
+            return weighed(ahead.outlook(values)) - 1e6 * repeats
 
         if (offered := self._offered(situation, rng)) is not None:
             setting = offered[np.argmax(score(offered))]
@@ -157,7 +147,7 @@ class Optimiser:
 
         def shortfall(outlook: Outlook) -> Array:
             unsure = np.maximum(math.log(0.9) - outlook.log_feasible, 0)
-            return np.asarray(unsure + ~acquisition.trusted(outlook, known))
+            return unsure + ~acquisition.trusted(outlook, known)
 
         winners = []
         for _ in range(1 if len(self._problem.goals) == 1 else 2 * FRONT_SIZE):
@@ -165,15 +155,13 @@ class Optimiser:
 
             def score(values: Array, merit: acquisition.Utility = merit) -> Array:
                 outlook = knowledge.outlook(values)
-                return np.asarray(merit(outlook) - 1e3 * shortfall(outlook))
+                return merit(outlook) - 1e3 * shortfall(outlook)
 
             starts = tried[np.argsort(-merit(known)[: len(tried)] + 1e3 * shortfall(known)[: len(tried)])[:8]]
             winners.append(region.tidy(maximise(score, region, starts, self._effort, rng)[0][0]))
         settings = np.unique(winners, axis=0)
         means = acquisition.signed_moments(knowledge, knowledge.outlook(settings))[0]
-        return [
-            Proposal(self._space.setting(one), explain(knowledge, one)) for one in settings[_front(means)]
-        ]
+        return [Proposal(self._space.setting(one), explain(knowledge, one)) for one in settings[_front(means)]]
 
 
 def _front(means: Array) -> Array:

@@ -34,7 +34,7 @@ class Belief:
     weight: Array  # (components,)
 
     def average(self, values: Array) -> Array:
-        return np.asarray(self.weight @ values)
+        return self.weight @ values
 
     def moments(self) -> tuple[Array, Array]:
         """The mean and the standard deviation of the whole mixture."""
@@ -101,9 +101,7 @@ class Surrogate:
         parts = []
         for start in range(0, max(len(unit), 1), block):
             at = self._ahead(unit[start : start + block])
-            parts.append(
-                self._posterior.predict(at) if self._posterior else (at.mean, at.variance(self.kernel))
-            )
+            parts.append(self._posterior.predict(at) if self._posterior else (at.mean, at.variance(self.kernel)))
         mean, variance = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
         if not np.isfinite(mean + variance).all():
             raise np.linalg.LinAlgError("the model's prediction is not finite")
@@ -124,9 +122,7 @@ class Surrogate:
 
     def _at_shots(self, hypotheses: Hypotheses, rows: Array) -> tuple[Process, Likelihood]:
         mean, doubt, shares = self.reading.expectation(hypotheses, self._shots.unit[rows])
-        return self._process(hypotheses, self._points.take(rows), mean, doubt), self.reading.likelihood(
-            rows, shares
-        )
+        return self._process(hypotheses, self._points.take(rows), mean, doubt), self.reading.likelihood(rows, shares)
 
     def _subset(self, size: int, rng: np.random.Generator, best: int) -> Array:
         """The latest shots, the `best` best ones, and a sample of the rest."""
@@ -150,9 +146,7 @@ class Surrogate:
         for turn in range(3 if cheap or warm is None else 2):
             process = self._process(self.hypotheses.first(), points, mean, doubt)
             inference = Inference(self.kernel, process)
-            posterior = inference.condition(
-                likelihood, noise.variance(self.kernel.scalar("noise")), posterior
-            )
+            posterior = inference.condition(likelihood, noise.variance(self.kernel.scalar("noise")), posterior)
             before = noise
             if self.reading.robust and (turn or warm):
                 noise = noise.revised(posterior, points, likelihood.exact, self.reading.sign)

@@ -43,8 +43,7 @@ def load_archive(history: History, dynamics: Dynamics, datasets: list[str]) -> A
     _check_signals(history, dynamics, datasets, shots)
     layout = _layout(history, dynamics, shots)
     gridded = {
-        row: layout.gridded(traces)
-        for row, traces in shot_traces(history, shots, dynamics.states, dynamics.actuators)
+        row: layout.gridded(traces) for row, traces in shot_traces(history, shots, dynamics.states, dynamics.actuators)
     }
     _require_enough(len(gridded), datasets)
     if len(gridded) < 0.8 * len(shots):
@@ -58,17 +57,13 @@ def load_archive(history: History, dynamics: Dynamics, datasets: list[str]) -> A
     censored = shots[goal + AT_LEAST].to_numpy(bool, na_value=True) if goal + AT_LEAST in shots else False
     happened = (lasted < layout.steps) & ~np.asarray(censored)
     # The dynamics are those of a shot that is still well, since a rollout assumes no event so far.
-    for own, end in zip(
-        signals, np.where(happened, np.maximum(lasted - layout.lead, 1), layout.steps), strict=True
-    ):
+    for own, end in zip(signals, np.where(happened, np.maximum(lasted - layout.lead, 1), layout.steps), strict=True):
         for name in own.keys() & dynamics.states:
             own[name][int(end) :] = np.nan
     scalings = {}
     for name in dynamics.states + dynamics.actuators:
         parts = [own[name] for own in signals[:: 1 + len(signals) // 2000] if name in own]
-        samples = np.concatenate(
-            [part for part in parts if part.shape == parts[0].shape] or [np.empty((0, 1))]
-        )
+        samples = np.concatenate([part for part in parts if part.shape == parts[0].shape] or [np.empty((0, 1))])
         if np.isnan(samples).all():
             raise InputError(f"The signal {name} has no usable samples in {listing(datasets)}.")
         scalings[name] = Scaling.fitted(samples[~np.isnan(samples).all(axis=1)])
@@ -89,9 +84,7 @@ def _check_signals(history: History, dynamics: Dynamics, datasets: list[str], sh
     wanted = dynamics.states + dynamics.actuators
     found = {name for signal in stored for name in declared_headers(history.problem, [signal], wanted)}
     for name in wanted:
-        if name not in found and not (
-            name in dynamics.actuators and name in shots and shots[name].notna().any()
-        ):
+        if name not in found and not (name in dynamics.actuators and name in shots and shots[name].notna().any()):
             raise InputError(
                 f"[method.dynamics]: there is no signal {name!r} in {listing(datasets)}. {nearest(name, stored)}"
             )
@@ -108,12 +101,8 @@ def _require_enough(count: int, datasets: list[str]) -> None:
 def _layout(history: History, dynamics: Dynamics, shots: pd.DataFrame) -> Layout:
     """The time grid, from a sample of the shots: the data's own step, unless that makes too many."""
     own_steps, ends = [], []
-    for _, traces in shot_traces(
-        history, shots.iloc[:: 1 + len(shots) // 500], dynamics.states, dynamics.actuators
-    ):
-        times = [
-            traces[name].time for name in dynamics.states if name in traces and len(traces[name].time) > 1
-        ]
+    for _, traces in shot_traces(history, shots.iloc[:: 1 + len(shots) // 500], dynamics.states, dynamics.actuators):
+        times = [traces[name].time for name in dynamics.states if name in traces and len(traces[name].time) > 1]
         if times:
             own_steps.append(min(float(np.median(np.diff(time))) for time in times))
             ends.append(max(time[-1] for time in times) + own_steps[-1])

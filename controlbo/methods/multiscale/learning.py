@@ -39,13 +39,10 @@ class Learner:
         archive = load_archive(history, dynamics, datasets)
         shots, sequences = archive.shots, archive.sequences
         size = max(1, round(HELD_OUT * len(sequences)))
-        earlier, later, latest = map(
-            sequences.take, (slice(-2 * size), slice(-2 * size, -size), slice(-size, None))
-        )
+        earlier, later, latest = map(sequences.take, (slice(-2 * size), slice(-2 * size, -size), slice(-size, None)))
         events = int(earlier.happened.sum())
         complete = np.flatnonzero(
-            ~np.isnan(sequences.states[:, 0]).any(axis=1)
-            & (shots.index >= shots.index[-DEFAULT_REFERENCES:][0])
+            ~np.isnan(sequences.states[:, 0]).any(axis=1) & (shots.index >= shots.index[-DEFAULT_REFERENCES:][0])
         )
         fallback = shots.iloc[complete if len(complete) else [-1]]
         details = {
@@ -53,8 +50,7 @@ class Learner:
             "shots": {str(name): own["shot"].tolist() for name, own in shots.groupby("dataset", sort=False)},
             "sources": sorted(history.source_hashes(datasets)),
             "reference": [
-                f"{dataset}:{shot}"
-                for dataset, shot in zip(fallback["dataset"], fallback["shot"], strict=True)
+                f"{dataset}:{shot}" for dataset, shot in zip(fallback["dataset"], fallback["shot"], strict=True)
             ],
             "events": events,
         }
@@ -69,9 +65,7 @@ class Learner:
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(seed)
             model = shot_model.ShotModel(archive.layout, dynamics.members, dynamics.width).to(device)
-            training.fit_dynamics(
-                model, earlier, later, dynamics.effort, np.random.default_rng(seed), progress
-            )
+            training.fit_dynamics(model, earlier, later, dynamics.effort, np.random.default_rng(seed), progress)
             if events:
                 training.fit_hazard(model, earlier, later, dynamics.effort, progress)
         details["validation"] = validation.validate(model, latest, hazard=bool(events))
@@ -95,28 +89,20 @@ class Learner:
         stored = load_artifact(self._history.store, self._campaign, DYNAMICS_ARTIFACT)
         if stored is None:
             raise InputError("The dynamics model is not trained yet. Run `controlbo train` first.")
-        if changed := [
-            key for key, value in self._purpose().items() if stored.details["purpose"][key] != value
-        ]:
+        if changed := [key for key, value in self._purpose().items() if stored.details["purpose"][key] != value]:
             raise InputError(
                 f"The model was trained with other settings for {listing(changed)}. Run `controlbo train` again."
             )
         if not stored.details["events"]:
-            raise InputError(
-                f'{self._no_events()} So the model has no hazard to offer. Use kind = "gp", or train on shots with events.'
-            )
+            raise InputError(f'{self._no_events()} Use kind = "gp", or train on shots with events.')
         if not self._steered():
-            raise InputError(
-                "[method.dynamics]: no actuator has the name of a parameter, so the model cannot steer."
-            )
+            raise InputError("[method.dynamics]: no actuator has the name of a parameter, so the model cannot steer.")
         layout = stored.details["layout"]
         horizon = self._outcome.ceiling or layout["step"] * layout["steps"] * self._outcome.per_second
         return RolloutMap(self._map(stored, progress), horizon)
 
     def _steered(self) -> bool:
-        return any(
-            p.numeric and name in self._dynamics.actuators for name, p in self._problem.parameters.items()
-        )
+        return any(p.numeric and name in self._dynamics.actuators for name, p in self._problem.parameters.items())
 
     def _purpose(self) -> dict[str, Any]:
         """The settings without which a stored model would answer another question."""
@@ -149,9 +135,7 @@ class Learner:
         rows = []
         for entry in dynamics.reference or details["reference"]:
             dataset, _, number = str(entry).rpartition(":")
-            fits = shots[
-                (shots["shot"].astype(str) == number) & ((shots["dataset"] == dataset) | (not dataset))
-            ]
+            fits = shots[(shots["shot"].astype(str) == number) & ((shots["dataset"] == dataset) | (not dataset))]
             if len(fits) > 1 and (trained := fits["dataset"].isin(list(details["shots"]))).any():
                 fits = fits[trained]
             if len(fits) != 1:
@@ -163,9 +147,7 @@ class Learner:
         chosen = shots.loc[list(dict.fromkeys(rows))]
         found = dict(shot_traces(self._history, chosen, dynamics.states, dynamics.actuators))
         if lacking := [number for row, number in enumerate(chosen["shot"]) if row not in found]:
-            raise InputError(
-                f"[method.dynamics] reference: shot {listing(lacking)} lacks an actuator or every state."
-            )
+            raise InputError(f"[method.dynamics] reference: shot {listing(lacking)} lacks an actuator or every state.")
         return [found[row] for row in range(len(chosen))]
 
 

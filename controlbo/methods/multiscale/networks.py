@@ -34,9 +34,7 @@ class Dynamics(nn.Module):
         inputs = torch.cat([anchor, seen, actuators], dim=2).transpose(0, 1).contiguous()
         hidden = self.memory(self.encoder(inputs))[0]
         change, log_variance = self.head(torch.cat([hidden, inputs], dim=2)).chunk(2, dim=2)
-        log_variance = (
-            functional.softplus(3 - functional.softplus(5 - 3 * log_variance) + 12) - 12
-        )  # within (-12, 3)
+        log_variance = functional.softplus(3 - functional.softplus(5 - 3 * log_variance) + 12) - 12  # within (-12, 3)
         return anchor + (change + self.shortcut(inputs)).transpose(0, 1), log_variance.transpose(0, 1)
 
     def roll_out(self, start: Tensor, actuators: Tensor) -> tuple[Tensor, Tensor]:

@@ -20,12 +20,8 @@ class RolloutMap:
 
     def forecast(self, unit: Array) -> Forecast:
         # Outside the bounds nothing was rolled out, so the edge stands for it.
-        inputs = (
-            (4 * np.clip(unit[..., self._inputs], 0, 1) - 2).reshape(-1, len(self._inputs)).astype(np.float32)
-        )
-        outputs = np.concatenate(
-            [self._apply(inputs[i : i + _BLOCK]) for i in range(0, len(inputs) or 1, _BLOCK)]
-        )
+        inputs = (4 * np.clip(unit[..., self._inputs], 0, 1) - 2).reshape(-1, len(self._inputs)).astype(np.float32)
+        outputs = np.concatenate([self._apply(inputs[i : i + _BLOCK]) for i in range(0, len(inputs) or 1, _BLOCK)])
         outputs = outputs.reshape(*unit.shape[:-1], outputs.shape[1]).astype(float)
         hazard = np.exp(np.minimum(outputs[..., :-1], 8))
         return Forecast(mean_time(hazard, self.horizon or 1.0), hazard, np.maximum(outputs[..., -1], 0))

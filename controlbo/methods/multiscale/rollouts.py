@@ -37,8 +37,7 @@ def roll_out(
     starts = torch.from_numpy(layout.features(gridded, layout.states)[:, 0]).to(device)
     borrowed = torch.from_numpy(layout.features(gridded, layout.actuators)).nan_to_num().to(device)
     scaled = {
-        name: torch.from_numpy(layout.scalings[name].apply(v[:, None])).to(device)
-        for name, v in settings.items()
+        name: torch.from_numpy(layout.scalings[name].apply(v[:, None])).to(device) for name, v in settings.items()
     }
     count, curves = len(next(iter(settings.values()))), []
     for first in range(0, count, BLOCK):
@@ -91,7 +90,5 @@ def map_rollouts(
         )
     with torch.no_grad():
         error = float(errors(torch.arange(checked))[:, BINS - 1].square().mean().sqrt())
-    weights = safetensors.numpy.save(
-        {name: tensor[0].numpy() for name, tensor in network.state_dict().items()}
-    )
+    weights = safetensors.numpy.save({name: tensor[0].numpy() for name, tensor in network.state_dict().items()})
     return Artifact(weights, {"inputs": held, "rollouts": count, "error": error})

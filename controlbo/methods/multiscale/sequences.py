@@ -60,7 +60,7 @@ def resample(trace: Trace, grid: Array, hold: bool) -> Array:
     if not hold:
         own_step = np.median(np.diff(trace.time)) if len(trace.time) > 1 else step
         resampled[(latest < 0) | (grid - time[latest] > max(1.5 * own_step, step))] = np.nan
-    return np.asarray(np.where(np.isfinite(resampled), resampled, np.nan))
+    return np.where(np.isfinite(resampled), resampled, np.nan)
 
 
 @dataclass(frozen=True)
@@ -120,8 +120,7 @@ class Layout:
     def gridded(self, traces: Mapping[str, Trace]) -> dict[str, Array]:
         grid = np.arange(self.steps) * self.step
         return {
-            name: resample(trace, grid, name in self.actuators).astype(np.float32)
-            for name, trace in traces.items()
+            name: resample(trace, grid, name in self.actuators).astype(np.float32) for name, trace in traces.items()
         }
 
     def features(self, shots: Sequence[Mapping[str, Array]], names: Sequence[str]) -> Array:
@@ -130,12 +129,8 @@ class Layout:
         for name in names:
             scaling = self.scalings[name]
             gap = np.full((self.steps, len(scaling.centre)), np.nan, np.float32)
-            if odd := [
-                shot[name].shape[1] for shot in shots if name in shot and shot[name].shape != gap.shape
-            ]:
-                raise InputError(
-                    f"The signal {name} has {gap.shape[1]} channels in some shots and {odd[0]} in others."
-                )
+            if odd := [shot[name].shape[1] for shot in shots if name in shot and shot[name].shape != gap.shape]:
+                raise InputError(f"The signal {name} has {gap.shape[1]} channels in some shots and {odd[0]} in others.")
             parts.append(np.stack([scaling.apply(shot.get(name, gap)) for shot in shots]))
         return np.concatenate(parts, axis=2)
 
@@ -152,4 +147,4 @@ def held(states: Array) -> Array:
     """Each gap filled with the last value before it, or with 0, the centre, where there is none."""
     steps = np.arange(states.shape[1], dtype=np.int32)[:, None]
     latest = np.maximum.accumulate(np.where(np.isnan(states), 0, steps), axis=1)
-    return np.asarray(np.nan_to_num(np.take_along_axis(states, latest, axis=1)))
+    return np.nan_to_num(np.take_along_axis(states, latest, axis=1))

@@ -46,9 +46,7 @@ class ShotModel(nn.Module):
         mean, deviation = member.roll_out(start, actuators)
         generator = torch.Generator().manual_seed(path // 2)
         # Half of the variance lasts for the whole shot and half is fresh noise. Paths come in mirrored pairs.
-        lasting, fresh = (
-            torch.randn(steps, mean.shape[2], generator=generator) for steps in (1, mean.shape[1])
-        )
+        lasting, fresh = (torch.randn(steps, mean.shape[2], generator=generator) for steps in (1, mean.shape[1]))
         states: Tensor = mean + deviation * ((lasting + fresh) * (-1) ** path * 0.5**0.5).to(mean.device)
         return states
 
@@ -59,9 +57,7 @@ class ShotModel(nn.Module):
         step = ((torch.arange(samples, device=states.device) + 0.5) * self.layout.steps / samples).long()
         earlier = (step - round(1.5 * self.layout.lead)).clamp(min=0)
         inputs = states[:, earlier], actuators[:, step], step.expand(len(states), -1)
-        rates = self.log_hazard(
-            *(x.flatten(0, 1).expand(HAZARD_MEMBERS, *[-1] * (x.ndim - 1)) for x in inputs)
-        ).exp()
+        rates = self.log_hazard(*(x.flatten(0, 1).expand(HAZARD_MEMBERS, *[-1] * (x.ndim - 1)) for x in inputs)).exp()
         return rates.reshape(HAZARD_MEMBERS, len(states), BINS, SAMPLES_PER_BIN).sum(dim=3) / samples
 
     def cumulative_hazard(self, paths: list[Tensor]) -> Tensor:

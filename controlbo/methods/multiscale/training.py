@@ -29,14 +29,10 @@ def descend(
     decay: float = 0.0,
 ) -> None:
     """AdamW with a cosine schedule and early stopping."""
-    optimiser = torch.optim.AdamW(
-        network.parameters(), rate, betas=(0.9, 0.99), weight_decay=decay, fused=True
-    )
+    optimiser = torch.optim.AdamW(network.parameters(), rate, betas=(0.9, 0.99), weight_decay=decay, fused=True)
     best, best_weights, waited = math.inf, None, 0
     for update in range(1, updates + 1):
-        optimiser.param_groups[0]["lr"] = rate * min(
-            update / 20, (1 + math.cos(math.pi * update / updates)) / 2
-        )
+        optimiser.param_groups[0]["lr"] = rate * min(update / 20, (1 + math.cos(math.pi * update / updates)) / 2)
         optimiser.zero_grad()
         loss().backward()
         nn.utils.clip_grad_norm_(network.parameters(), 1.0)
@@ -69,13 +65,9 @@ def fit_dynamics(
     weight = np.sqrt(lengths[by_length])
 
     def loss(member: nn.Module, shots: Sequences, steps: int, shown: Tensor) -> Tensor:
-        states, actuators = (
-            torch.from_numpy(x[:, :steps]).to(device) for x in (shots.states, shots.actuators)
-        )
+        states, actuators = (torch.from_numpy(x[:, :steps]).to(device) for x in (shots.states, shots.actuators))
         hidden = (torch.arange(steps) >= shown[:, None]).to(device)
-        mean, log_variance = member(
-            states.masked_fill(hidden[..., None], torch.nan)[:, :-1], actuators[:, :-1]
-        )
+        mean, log_variance = member(states.masked_fill(hidden[..., None], torch.nan)[:, :-1], actuators[:, :-1])
         known = ~states[:, 1:].isnan()
         terms = (states[:, 1:].nan_to_num() - mean) ** 2 * (-log_variance).exp() + log_variance
         # Plain likelihood gives up on what is hard to predict. A weight on the wide terms keeps it trying.
@@ -120,9 +112,7 @@ class _HazardLoss:
         draws = torch.rand(2, *rows.shape, samples + 1, generator=generator).to(self._device)
         lasted = self._lasted[rows].clamp(min=0.5)
         share = ((torch.arange(samples + 1, device=self._device) + draws[0]) / samples).clamp(max=1)
-        step = (
-            (share * lasted[..., None] - 1e-3).long().clamp(0, layout.steps - 1)
-        )  # the last is the shot's end
+        step = (share * lasted[..., None] - 1e-3).long().clamp(0, layout.steps - 1)  # the last is the shot's end
         # A lead that varies keeps the network from learning the diagnostics' noise at each event by heart.
         earlier = (step - (layout.lead * (1 + draws[1])).round().long()).clamp(min=0)
         inputs = self._states[rows[..., None], earlier], self._actuators[rows[..., None], step], step
@@ -130,18 +120,14 @@ class _HazardLoss:
         return logs[..., :-1].exp().mean(dim=2) * lasted / layout.steps - self._happened[rows] * logs[..., -1]
 
 
-def fit_hazard(
-    model: ShotModel, earlier: Sequences, later: Sequences, effort: float, progress: Progress
-) -> None:
+def fit_hazard(model: ShotModel, earlier: Sequences, later: Sequences, effort: float, progress: Progress) -> None:
     earlier, later = (shots.take(np.isfinite(shots.lasted)) for shots in (earlier, later))
     later = (later if len(later) else earlier).take(slice(-1000, None))
     training, checking = _HazardLoss(model, earlier), _HazardLoss(model, later)
     everyone = torch.arange(len(later)).expand(HAZARD_MEMBERS, -1)
     descend(
         model.hazard,
-        lambda: training(
-            torch.randint(len(earlier), (HAZARD_MEMBERS, 128)), 2, torch.default_generator
-        ).mean(),
+        lambda: training(torch.randint(len(earlier), (HAZARD_MEMBERS, 128)), 2, torch.default_generator).mean(),
         lambda: checking(everyone, 16, torch.Generator().manual_seed(0)).mean(),
         updates=max(round(effort * min(300 + len(earlier), 8000)), 1),
         report=partial(progress, "Hazard"),

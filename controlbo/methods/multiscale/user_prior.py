@@ -39,9 +39,7 @@ class UserPrior:
         try:
             expected = np.asarray(self._function(shots), dtype=float).reshape(len(values))
         except Exception as error:
-            raise InputError(
-                f"The prior {self._reference} failed: {type(error).__name__}: {error}. {needs}"
-            ) from error
+            raise InputError(f"The prior {self._reference} failed: {type(error).__name__}: {error}. {needs}") from error
         if not np.isfinite(expected).all():
             row = np.argmin(np.isfinite(expected))
             raise InputError(

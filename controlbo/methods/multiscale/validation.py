@@ -19,9 +19,9 @@ def validate(model: ShotModel, shots: Sequences, hazard: bool) -> dict[str, Any]
     device = next(model.parameters()).device
     start, actuators = (torch.from_numpy(x).to(device) for x in (shots.states[:, 0], shots.actuators))
     members: Any = model.dynamics
-    means, deviations = np.array(
-        [[x.cpu().numpy() for x in m.roll_out(start, actuators)] for m in members]
-    ).swapaxes(0, 1)
+    means, deviations = np.array([[x.cpu().numpy() for x in m.roll_out(start, actuators)] for m in members]).swapaxes(
+        0, 1
+    )
     error = np.abs(shots.states - means.mean(axis=0))[:, 1:]
     deviation = np.sqrt((deviations**2).mean(axis=0) + means.var(axis=0))[:, 1:]
     unchanged = (shots.states - held(shots.states[:, :1]))[:, 1:]
@@ -31,22 +31,16 @@ def validate(model: ShotModel, shots: Sequences, hazard: bool) -> dict[str, Any]
         if known.any():
             own, naive = (np.sqrt(np.mean(x[..., columns][known] ** 2)) for x in (error, unchanged))
             basis = model.layout.scalings[name].basis
-            size = np.sqrt(basis.shape[1] / len(basis)) / np.linalg.norm(
-                basis[:, 0]
-            )  # to the signal's own unit
+            size = np.sqrt(basis.shape[1] / len(basis)) / np.linalg.norm(basis[:, 0])  # to the signal's own unit
             figures["states"][name] = {
                 "error": float(own * size),
                 "error_if_nothing_changes": float(naive * size),
                 "coverage_90": float((error[..., columns] <= 1.645 * deviation[..., columns])[known].mean()),
             }
     if hazard and (timed := np.isfinite(shots.lasted)).any():
-        paths = [
-            model.binned_hazard(model.roll_out(start, actuators, path), actuators) for path in range(PATHS)
-        ]
+        paths = [model.binned_hazard(model.roll_out(start, actuators, path), actuators) for path in range(PATHS)]
         curves = model.cumulative_hazard(paths).clamp(min=1e-6).log().mean(dim=0).exp().cpu().numpy()[timed]
-        figures["hazard"] = _hazard_figures(
-            curves, shots.lasted[timed] / model.layout.steps, shots.happened[timed]
-        )
+        figures["hazard"] = _hazard_figures(curves, shots.lasted[timed] / model.layout.steps, shots.happened[timed])
     return figures
 
 

@@ -1,0 +1,180 @@
+"""Multi-scale BO against its baselines and its own ablations, on the simulated tokamak.
+
+python -m tests.benchmarks.multiscale --write
+"""
+
+import argparse
+import shutil
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import closing
+from functools import cache
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+
+from adapters.tokamak.machine import Tokamak
+from controlbo import Campaign
+from controlbo.evaluation.rehearsal import Rehearsal
+from controlbo.evaluation.replay import replay_once
+from experiments_db.records import Result
+from tests.benchmarks.publishing import estimate, publish, table
+from tests.kit import ROOT
+
+SHOTS = 20
+GOAL = "time_to_tearing"
+BASE = (ROOT / "controlbo" / "demo.toml").read_text()
+PLANTS = {
+    "base": BASE,
+    "hard": BASE.replace('"q95"]', '"q95", "rotation", "q_profile", "te_profile"]')
+    .replace("[context]\n", '[context]\nclean_shots = { low = 1, high = 6, since = "disrupted" }\n')
+    .replace("[method]\n", "[outcomes.disrupted]\n\n[method]\n")
+    + "".join(f"{s} = true\n" for s in ("beams", "waveforms", "rotation", "profiles", "wall", "drift", "poor_data")),
+}
+SCENARIOS = {  # the plant and its aim offset
+    "Offset 0": ("base", 0.0),
+    "Offset 0.06": ("base", 0.06),
+    "Offset 0.12": ("base", 0.12),
+    "Every misbehaviour": ("hard", 0.06),
+    "Interlock": ("base", 0.06),
+}
+BASELINES = ["paper", "model", "gp", "botorch", "random"]
+ABLATIONS = ["censoring", "trust", "drift", "hardware", "failures"]
+
+
+class Interlocked(Tokamak):
+    """The plant's own failures do not depend on the setting. These do: a narrow, strong beam trips the shot."""
+
+    def run(self, trial):
+        if trial.parameters["ech_power"] / trial.parameters["ech_width"] > 35:
+            return Result(failed="interlock")
+        return super().run(trial)
+
+
+def prepare(folder, plant, seed):
+    file = folder / f"{plant}-{seed}.toml"
+    if not file.exists():
+        file.write_text(PLANTS[plant].replace("seed = 0", f"seed = {seed}"))
+        with Campaign.open(file) as campaign:
+            campaign.collect(4000)
+            campaign.collect(2000, scenario="campaign")
+            campaign.train()
+    return file
+
+
+@cache
+def opened(file):
+    return Campaign.open(file)
+
+
+def live(file, scenario, method, seed):
+    """Whether each shot stayed stable to the end, and the chance that was predicted for it."""
+    config, workshop = opened(file)._config, opened(file)._workshop
+    change = {"without": [method.removeprefix("no ")]} if method.startswith("no ") else {"kind": method}
+    settings = config.method.model_copy(update=change)
+    plant = config.adapter.model_copy(update={"offset": SCENARIOS[scenario][1]})
+    machine = Interlocked if scenario == "Interlock" else Tokamak
+    with closing(Rehearsal(config, settings.build(config, workshop.prior(settings)), seed)) as rehearsal:
+        trials = list(rehearsal.run(lambda setup: machine(plant, setup), SHOTS))
+        stable = rehearsal.shots()[GOAL] >= 4
+    return stable.tolist(), [trial.prediction.get("success", {}).get("chance", np.nan) for trial in trials]
+
+
+@cache
+def staged(file):
+    return opened(file)._workshop.stage("recorded", ["multiscale", *BASELINES])
+
+
+def replayed(file, method, seed):
+    return sum(replay_once(staged(file), method, seed, SHOTS, chronological=False)["regrets"])
+
+
+def seconds_per_ask(file, folder):
+    """The median warm ask of each method, from the same 300 shots of the campaign's own."""
+    copy = folder / "timing.toml"
+    shutil.copy(file.with_suffix(".db"), copy.with_suffix(".db"))
+    text, seconds = file.read_text(), {}
+    for kind, shots in (("random", 297), ("multiscale", 3), ("gp", 0)):
+        copy.write_text(text.replace('kind = "multiscale"', f'kind = "{kind}"'))
+        with Campaign.open(copy) as campaign:
+            campaign.run(shots) if shots else None
+            times = []
+            for _ in range(8):
+                start = time.perf_counter()
+                trial = campaign.ask({"beta_n": 3.2})
+                times.append(time.perf_counter() - start)
+                campaign.abandon(trial.id)
+        seconds[kind] = np.median(times[1:])
+    return seconds
+
+
+def compared(runs, scenario, method, shots):
+    """Percent stable. For any other method than `multiscale`, its paired difference from that too."""
+    own, full = (100 * runs[scenario, name][:, 0, :shots].mean(axis=1) for name in (method, "multiscale"))
+    return estimate(own, ".0f") + ("" if method == "multiscale" else f" ({estimate(own - full, '+.0f')})")
+
+
+def calibration(runs, scenario):
+    stable, chance = runs[scenario, "multiscale"].transpose(1, 0, 2).reshape(2, -1)
+    thirds = np.array_split(np.argsort(chance), 3)
+    return [f"{100 * chance[rows].mean():.0f} / {100 * stable[rows].mean():.0f}" for rows in thirds]
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--seeds", type=int, default=48)
+    parser.add_argument("--first-seed", type=int, default=0, help="settings were chosen on seeds from 1000")
+    parser.add_argument("--archives", type=int, default=2, help="independent archives and models per plant")
+    parser.add_argument("--work", type=Path, help="keeps the trained models between runs")
+    parser.add_argument("--write", action="store_true", help="update docs/results.md")
+    args = parser.parse_args()
+    seeds = range(args.first_seed, args.first_seed + args.seeds)
+    main_scenarios, hard_scenarios = list(SCENARIOS)[:4], list(SCENARIOS)[2:]
+    cells = [(scenario, method) for scenario in main_scenarios for method in ("multiscale", *BASELINES)]
+    cells += [(scenario, f"no {name}") for scenario in hard_scenarios[:2] for name in ABLATIONS]
+    cells += [("Interlock", "multiscale"), ("Interlock", "no failures")]
+    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(2, get_context("spawn"), one_thread) as pool:
+        folder = args.work or Path(scratch)
+        folder.mkdir(exist_ok=True)
+        jobs = {p: [pool.submit(prepare, folder, p, seed) for seed in seeds[: args.archives]] for p in PLANTS}
+        files = {plant: [jobs[plant][i % args.archives].result() for i in range(len(seeds))] for plant in PLANTS}
+        runs = {}
+        for scenario, method in cells:
+            repeated = [scenario] * len(seeds), [method] * len(seeds)
+            runs[scenario, method] = np.array(list(pool.map(live, files[SCENARIOS[scenario][0]], *repeated, seeds)))
+        regrets = {
+            method: np.array(list(pool.map(replayed, files["base"], [method] * len(seeds), seeds)))
+            for method in ("multiscale", *BASELINES)
+        }
+        seconds = pool.submit(seconds_per_ask, files["base"][0], Path(scratch)).result()
+
+    for shots in (8, SHOTS):
+        rows = [[f"`{m}`", *(compared(runs, s, m, shots) for s in main_scenarios)] for m in ("multiscale", *BASELINES)]
+        publish(f"stable in {shots}", table([f"First {shots} shots", *main_scenarios], rows), args.write)
+    rows = [
+        [method, *(compared(runs, s, method, SHOTS) if (s, method) in runs else "" for s in hard_scenarios)]
+        for method in ("multiscale", *(f"no {name}" for name in ABLATIONS))
+    ]
+    publish("ablations", table([f"First {SHOTS} shots", *hard_scenarios], rows), args.write)
+    rows = [[scenario, *calibration(runs, scenario)] for scenario in main_scenarios]
+    publish("calibration", table(["Predicted / observed, %", "Lowest third", "Middle", "Highest"], rows), args.write)
+    rows = [
+        [f"`{m}`", estimate(own, ".1f"), estimate(own - regrets["multiscale"], "+.1f") if m in BASELINES else ""]
+        for m, own in regrets.items()
+    ]
+    publish("simulated replay", table(["Method", "Cumulative regret, s", "Paired difference"], rows), args.write)
+    ratio = seconds["multiscale"] / seconds["gp"]
+    sentence = f"A warm `ask` from 300 shots takes {seconds['multiscale']:.2f} s, {ratio:.1f} times as long as `gp`'s."
+    publish("multiscale speed", sentence, args.write)
+
+
+def one_thread():
+    import torch
+
+    torch.set_num_threads(1)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,30 @@
+"""Puts a benchmark's table into docs/results.md, between its markers."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from controlbo.evaluation.statistics import interval
+
+RESULTS = Path(__file__).parents[2] / "docs" / "results.md"
+
+
+def estimate(values, style=".3g"):
+    """A mean with the half-width of its 95% interval."""
+    low, high = interval(values)
+    return f"{np.mean(values):{style}} ± {(high - low) / 2:{style.lstrip('+')}}"
+
+
+def table(headers, rows):
+    lines = [headers, ["---"] * len(headers), *rows]
+    return "\n".join("| " + " | ".join(map(str, line)) + " |" for line in lines)
+
+
+def publish(name, text, write):
+    print(text, end="\n\n", flush=True)
+    if write:
+        block = re.compile(rf"(<!-- {name} -->\n).*?(<!-- end -->)", re.DOTALL)
+        page, found = block.subn(lambda match: f"{match[1]}{text}\n{match[2]}", RESULTS.read_text())
+        assert found == 1, f"{RESULTS} has no block {name!r}"
+        RESULTS.write_text(page)

@@ -1,0 +1,56 @@
+import os
+
+# The tests run in two processes, and more threads than cores would only slow them.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
+import shutil
+from pathlib import Path
+
+import pytest
+from filelock import FileLock
+from hypothesis import settings
+
+from controlbo import Campaign
+from tests.kit import ROOT, TOKAMAK, Lab
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch, capsysbinary):
+    monkeypatch.chdir(tmp_path)
+    with Lab(tmp_path, monkeypatch, capsysbinary) as made:
+        yield made
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    folder = Path(os.environ.get("CONTROLBO_DATA", ROOT.parent / "shared" / "data"))
+    if not folder.is_dir():
+        pytest.skip(f"no real data in {folder}; see docs/data.md")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def trained_folder(tmp_path_factory, worker_id):
+    """A small archive and its model, made once for all test processes."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base if worker_id == "master" else base.parent) / "trained"
+    with FileLock(folder.with_suffix(".lock")):
+        if not (folder / "done").exists():
+            folder.mkdir(exist_ok=True)
+            (folder / "campaign.toml").write_text(TOKAMAK)
+            with Campaign.open(folder / "campaign.toml") as campaign:
+                campaign.collect(1500)
+                campaign.collect(400, scenario="campaign")
+                campaign.train()
+            (folder / "done").touch()
+    return folder
+
+
+@pytest.fixture
+def trained(lab, trained_folder):
+    shutil.copytree(trained_folder, lab.folder, dirs_exist_ok=True)
+    return lab

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from tests.kit import CONTEXT, ROOT, SIMPLE
+
+rng = np.random.default_rng(0)
+X, C = rng.uniform(0, 10, (2, 300)).round(3)
+SHOTS = {"shot": 100 + np.arange(300), "x": X, "c": C, "y": -((X - C) ** 2)}
+WINDOWED = SIMPLE + CONTEXT.replace("10 }", "10, window = 0.5 }")
+
+
+def test_the_pool_is_inside_the_bounds_and_has_the_objective(lab):
+    lab.open(SIMPLE, "x,y\n0,1\n10,2\n11,9\n5,\n,4\n5,3\n")
+    result = lab.cli("replay", "--methods", "random", "--steps", 3, "--seeds", 2, "--json").json()
+    assert result["pool"] == 3
+    assert [sorted(run["shots"]) for run in result["methods"]["random"]["runs"]] == [[1, 2, 6]] * 2
+    assert (result["methods"]["random"]["mean_outcome"], result["methods"]["random"]["best_outcome"]) == (2, 3)
+    lab.refuses("replay", "--steps", 4, saying="too few")
+    lab.refuses("replay", "--methods", "gp,radnom", saying="'random'")
+    lab.refuses("replay", "--methods", "paper", saying="[method.dynamics]")
+
+
+@pytest.mark.parametrize("goal", ["maximize", "minimize"])
+def test_regret_is_against_the_unused_shots_in_the_window(lab, goal):
+    campaign = lab.open(WINDOWED.replace("maximize", goal), SHOTS)
+    result = campaign.replay(["random", "gp"], steps=12, seeds=3)
+    runs = {name: method["runs"] for name, method in result["methods"].items()}
+    assert [run["contexts"] for run in runs["gp"]] == [run["contexts"] for run in runs["random"]]
+    totals = {name: [] for name in runs}
+    for name in runs:
+        for run in runs[name]:
+            unused, regret = np.full(300, True), 0
+            for shot, outcome, context in zip(run["shots"], run["outcomes"], run["contexts"], strict=True):
+                offered = unused & (np.abs(C - context["c"]) <= 0.5 + 1e-9)
+                assert offered[shot - 100]
+                assert outcome == SHOTS["y"][shot - 100]
+                regret += abs((max if goal == "maximize" else min)(SHOTS["y"][offered]) - outcome)
+                unused[shot - 100] = False
+            totals[name].append(regret)
+    gp = result["methods"]["gp"]
+    assert gp["cumulative_regret"] == pytest.approx(np.mean(totals["gp"]))
+    expected = stats.ttest_rel(totals["gp"], totals["random"]).confidence_interval()
+    assert gp["paired"]["cumulative_regret"]["interval"] == pytest.approx(list(expected))
+    assert len(campaign.history()) == 300
+
+
+def test_a_replay_never_starts_from_the_pool_even_under_another_name(lab):
+    campaign = lab.open(WINDOWED, SHOTS)
+    cold = campaign.replay(["gp"], steps=3, seeds=2)
+    campaign.import_files(["shots.csv"], "copy")
+    assert lab.open(WINDOWED + '[method]\nwarm_start = ["history", "copy"]').replay(["gp"], steps=3, seeds=2) == cold
+    campaign.import_files([lab.write("other.csv", {"x": C, "c": X, "y": SHOTS["y"]})], "last_year")
+    warm = campaign.replay(["gp"], steps=3, seeds=2)
+    assert warm["methods"]["gp"]["cumulative_regret"] < cold["methods"]["gp"]["cumulative_regret"] / 5
+
+
+def test_the_chronological_pool_moves_through_time(lab):
+    result = lab.open(WINDOWED, SHOTS).replay(["random"], steps=10, seeds=3, chronological=True)
+    for run in result["methods"]["random"]["runs"]:
+        assert [(shot - 100) // 30 for shot in run["shots"]] == list(range(10))
+
+
+def test_the_replay_adapter_drives_a_stored_campaign_like_a_replay(lab):
+    campaign = lab.open(WINDOWED + '[adapter]\nkind = "replay"', SHOTS)
+    picks = [trial.outcomes["replayed_shot"] for trial in campaign.run(4) + lab.open().run(4)]
+    assert picks == campaign.replay(["gp"], steps=8, seeds=1)["methods"]["gp"]["runs"][0]["shots"]
+
+
+def test_the_golem_example_from_import_to_the_next_shot(lab, real_data):
+    lab.write("campaign.toml", (ROOT / "docs/examples/golem.toml").read_text())
+    assert lab.cli("import", real_data / "golem/close_shots.txt", "--json").json()["added"] == 8141
+    result = lab.cli("replay", "--methods", "random,gp", "--steps", 40, "--seeds", 5, "--json").json()
+    assert result["pool"] == 7134
+    assert result["methods"]["gp"]["mean_outcome"] > 1.1 * result["methods"]["random"]["mean_outcome"]
+    assert lab.cli("ask", "--json").json()["prediction"]["outcomes"]["plasma_life"]["mean"] > 0.0095

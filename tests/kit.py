@@ -1,0 +1,110 @@
+"""Campaign files and a scratch lab that the tests share."""
+
+import json
+import sys
+import warnings
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from controlbo import Campaign
+from controlbo.cli import main
+
+ROOT = Path(__file__).parent.parent
+COMMAND = [sys.executable, "-m", "controlbo"]
+
+SIMPLE = """
+[parameters]
+x = { low = 0, high = 10 }
+
+[outcomes]
+y = { goal = "maximize" }
+"""
+RANDOM = '[method]\nkind = "random"\n'
+CONTEXT = "[context]\nc = { low = 0, high = 10 }\n"
+TOKAMAK = (
+    (ROOT / "controlbo" / "demo.toml")
+    .read_text()
+    .replace("[method.dynamics]\n", "[method.dynamics]\nmembers = 2\nwidth = 32\neffort = 0.4\n")
+)
+
+
+@dataclass
+class Run:
+    status: int
+    raw: bytes
+    err: str
+
+    @property
+    def out(self):
+        return self.raw.decode()
+
+    def json(self):
+        assert self.status == 0, self.err
+        return json.loads(self.out, parse_constant=lambda word: pytest.fail(f"{word} is not strict JSON"))
+
+
+class Lab(ExitStack):
+    """A folder with a campaign in it, reached from Python or through the command line."""
+
+    def __init__(self, folder, monkeypatch, capture):
+        super().__init__()
+        self.folder, self._monkeypatch, self._capture = folder, monkeypatch, capture
+        self.file = folder / "campaign.toml"
+
+    def write(self, name, content):
+        if isinstance(content, dict):
+            content = pd.DataFrame(content).to_csv(index=False)
+        (self.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return self.folder / name
+
+    def edit(self, old, new):
+        assert old in self.file.read_text()
+        self.file.write_text(self.file.read_text().replace(old, new))
+
+    def open(self, text=None, shots=None, name="campaign.toml"):
+        """Opens the campaign, after writing its file and importing some shots if they are given."""
+        if text is not None:
+            self.write(name, text)
+        campaign = self.enter_context(Campaign.open(self.folder / name))
+        if shots is not None:
+            campaign.import_files([self.write("shots.csv", shots)])
+        return campaign
+
+    def command(self, *args):
+        self._capture.readouterr()
+        self._monkeypatch.setattr(sys, "argv", ["controlbo", *map(str, args)])
+        with pytest.raises(SystemExit) as stop, warnings.catch_warnings(action="default"):
+            warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
+            main()
+        out, err = self._capture.readouterr()
+        return Run(stop.value.code or 0, out, err.decode())
+
+    def cli(self, verb, *args):
+        return self.command(verb, self.file, *args)
+
+    def refuses(self, verb, *args, saying):
+        """The command exits 2 with a message that has all of `saying`, and changes no file."""
+        before = self._contents()
+        run = self.cli(verb, *args)
+        assert (run.status, run.out) == (2, ""), run.err
+        for words in [saying] if isinstance(saying, str) else saying:
+            assert words in run.err
+        assert self._contents() == before
+        return run
+
+    def _contents(self):
+        return {p.name: p.read_bytes() for p in self.folder.iterdir() if p.is_file() and p.suffix != ".lock"}
+
+
+def play(campaign, machine, shots, context=None):
+    """Asks and tells. `machine` gives the outcomes for a setting, or None for a shot that fails."""
+    trials = []
+    for _ in range(shots):
+        trial = campaign.ask(context() if context else None)
+        outcomes = machine(**trial.parameters, **trial.context)
+        trials.append(campaign.fail(trial.id, "trip") if outcomes is None else campaign.tell(trial.id, outcomes))
+    return trials
