@@ -11,6 +11,7 @@ from filelock import FileLock, Timeout
 
 from experiments_db import schema
 from experiments_db.errors import ControlboError, InputError, StoreError
+from experiments_db.extras import needs_extra
 
 BUSY_SECONDS = 30
 
@@ -108,11 +109,10 @@ class Store:
             raise InputError(f"{self.name}: the database must be SQLite or PostgreSQL.")
         url = self._url if "+" in self._url.drivername else self._url.set(drivername="postgresql+psycopg")
         try:
-            return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
-        except (ImportError, sa.exc.NoSuchModuleError):
-            raise InputError(
-                f"{self.name} needs a driver. In controlbo's checkout, run: pip install '.[postgres]'"
-            ) from None
+            with needs_extra("postgres", "PostgreSQL"):
+                return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
+        except sa.exc.NoSuchModuleError:
+            raise InputError(f"{self.name}: there is no such driver. Start the URL with postgresql://") from None
 
     @contextmanager
     def _transaction(self, write: bool, subject: str = "") -> Iterator[sa.Connection]:

@@ -5,14 +5,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
 import shutil
-from pathlib import Path
 
 import pytest
 from filelock import FileLock
 from hypothesis import settings
 
 from controlbo import Campaign
-from tests.kit import ROOT, TOKAMAK, Lab
+from tests.kit import DATA, TOKAMAK, Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -27,10 +26,9 @@ def lab(tmp_path, monkeypatch, capsysbinary):
 
 @pytest.fixture(scope="session")
 def real_data():
-    folder = Path(os.environ.get("CONTROLBO_DATA", ROOT.parent / "shared" / "data"))
-    if not folder.is_dir():
-        pytest.skip(f"no real data in {folder}; see docs/data.md")
-    return folder
+    if not DATA.is_dir():
+        pytest.skip(f"no real data in {DATA}; see docs/data.md")
+    return DATA
 
 
 @pytest.fixture(scope="session")

@@ -1,6 +1,7 @@
 """Campaign files and a scratch lab that the tests share."""
 
 import json
+import os
 import sys
 import warnings
 from contextlib import ExitStack
@@ -14,6 +15,7 @@ from controlbo import Campaign
 from controlbo.cli import main
 
 ROOT = Path(__file__).parent.parent
+DATA = Path(os.environ.get("CONTROLBO_DATA", ROOT.parent / "shared" / "data"))
 COMMAND = [sys.executable, "-m", "controlbo"]
 
 SIMPLE = """

@@ -1,6 +1,6 @@
 """What a method is asked, and what it answers."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -36,7 +36,7 @@ class Method(Protocol):
 class Forecast:
     """What a model of the machine expects of some shots, before it has seen the campaign."""
 
-    value: Array  # (...,) the objective, in its own unit
+    value: Callable[[], Array]  # (...,) the objective, in its own unit; most callers need only the hazard
     hazard: Array | None = None  # (..., bins) the hazard that builds up in equal parts of the horizon
     spread: Array | None = None  # (...,) the ensemble's standard deviation of the log total hazard
 

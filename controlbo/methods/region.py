@@ -70,6 +70,8 @@ class Region:
 
     def _snap_one(self, i: int, values: Array) -> Array:
         parameter = self._parameters[i]
+        if self._smooth[i]:
+            return values
         if not parameter.numeric:
             return np.round(values)
         if parameter.choices:

@@ -125,7 +125,9 @@ def calibration(runs, scenario):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, default=48)
-    parser.add_argument("--first-seed", type=int, default=0, help="settings were chosen on seeds from 1000")
+    parser.add_argument(
+        "--first-seed", type=int, default=100, help="settings were chosen on seed 0 and seeds from 1000"
+    )
     parser.add_argument("--archives", type=int, default=2, help="independent archives and models per plant")
     parser.add_argument("--work", type=Path, help="keeps the trained models between runs")
     parser.add_argument("--write", action="store_true", help="update docs/results.md")

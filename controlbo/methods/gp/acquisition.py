@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from controlbo.methods.gp.kernel import squared_distances
 from controlbo.methods.gp.knowledge import Knowledge, Outlook
 from experiments_db.records import Array
 
@@ -21,9 +22,17 @@ def signed_moments(knowledge: Knowledge, outlook: Outlook) -> tuple[Array, Array
     return np.stack(means, axis=1) * signs, np.stack(deviations, axis=1)
 
 
-def trusted(outlook: Outlook, known: Outlook) -> Array:
-    """Which settings are not much likelier to fail than the safest known ones."""
-    return outlook.works >= RISK * known.works.max()
+def dependable(knowledge: Knowledge, values: Array, outlook: Outlook, known: Outlook) -> Array:
+    """Which settings are about as sure to give a result as the safest known, or lie beside a shot that gave one."""
+    share = outlook.works / known.works.max()
+    space, shots = knowledge.space, knowledge.shots[knowledge.space.problem.goals[0]]
+    if not len(knowledge.failed) or not len(shots.unit):
+        return share >= 0.98
+    here = space.features(space.locate(values, knowledge.context))
+    worked, failed = (
+        squared_distances(here, space.features(unit[-500:])).min(axis=1) for unit in (shots.unit, knowledge.failed)
+    )
+    return (share >= 0.98) | ((share >= 0.5) & (100 * worked <= failed))
 
 
 def weighed(utility: Utility, known: Outlook) -> Utility:

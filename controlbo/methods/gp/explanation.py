@@ -24,7 +24,7 @@ def explain(knowledge: Knowledge, setting: Array) -> dict[str, Any]:
         mean = belief.average(scale.outcome(noisy).mean(axis=1))
         noise = belief.average(belief.noise)
         low, high = scale.outcome(ends[:, None] + np.sqrt(noise) * _SPREAD).mean(axis=1)
-        prediction["outcomes"][name] = _spanned("mean", mean, low, high)
+        prediction["outcomes"][name] = _spanned("mean", *np.minimum([mean, low, high], scale.outcome(np.array(np.inf))))
         if name == problem.goals[0] and (chances := knowledge.success(name, belief)) is not None:
             prediction["success"] = _spanned("chance", belief.average(chances)[0], *scale.success(ends, noise))
     if any(problem.outcomes[name].constrained for name in outlook.beliefs):
@@ -51,7 +51,7 @@ def _model_alone(knowledge: Knowledge, unit: Array) -> dict[str, Any]:
     space, goal = knowledge.space, knowledge.space.problem.goals[0]
     assert knowledge.prior
     forecast, hypotheses = knowledge.prior.forecast(unit), knowledge.models[goal].hypotheses
-    alone: dict[str, Any] = {"expects": float(forecast.value[0])}
+    alone: dict[str, Any] = {"expects": float(forecast.value()[0])}
     if forecast.hazard is not None and space.problem.outcomes[goal].ceiling is not None:
         alone["chance"] = float(np.exp(-forecast.hazard[0].sum()))
     shift = (space.from_unit(unit + hypotheses.weight @ hypotheses.shift) - space.from_unit(unit))[0]

@@ -10,7 +10,7 @@ from experiments_db.problem import MEASURED
 from experiments_db.records import Array
 
 LATEST = 60  # shots
-CASES = 4
+CASES = 3
 NEGLIGIBLE = 0.005  # of a range
 
 

@@ -33,7 +33,7 @@ class Hypotheses:
         """An even sample of the hyperprior. Only ordered parameters can be off."""
         movable = np.flatnonzero(space.numeric[: space.size])
         draws = np.clip(qmc.Sobol(len(movable) + 3, rng=rng).random(count), 1e-6, 1 - 1e-6)
-        chance = min(SHIFT_CHANCE, 1.5 / max(len(movable), 1))
+        chance = min(SHIFT_CHANCE, 2.5 / max(len(movable), 1))
         tails = draws[:, 3:] - 0.5
         tails = np.sign(tails) * np.maximum(np.abs(tails) - (1 - chance) / 2, 0) / chance
         shift = np.zeros((count, len(space.names)))
@@ -45,7 +45,8 @@ class Hypotheses:
     def thinned(self, log_evidence: Array, count: int) -> "Hypotheses":
         """At most `count` that stand for the posterior over all, the likeliest first."""
         chance = softmax(log_evidence)
-        order = np.argsort(-chance, kind="stable")
+        # Sorting by trust among equals makes the marks fall evenly across it.
+        order = np.lexsort((self.shift.sum(axis=1), self.trust, -chance))
         marks = (np.arange(count) + 0.5) / count if count > 1 else np.zeros(1)
         ranks, copies = np.unique(np.searchsorted(np.cumsum(chance[order]), marks), return_counts=True)
         rows = order[np.minimum(ranks, len(order) - 1)]

@@ -137,7 +137,7 @@ class Inference:
         variance = np.where(vague, SILENT, np.zeros_like(prior))
         if start is not None:
             mean, variance = (np.broadcast_to(a, prior.shape) for a in (start.site_mean, start.site_variance))
-        correction, before = np.zeros(len(prior)), np.full_like(prior, np.inf)
+        correction, before = np.zeros(len(prior)), np.full_like(prior, SILENT)
         for sweep in range(sweeps):
             alpha, inverse_diagonal, log_determinant = self._solver.solve(mean - prior, noise + variance)
             error, spread = alpha / inverse_diagonal, 1 / inverse_diagonal

@@ -12,6 +12,8 @@ from controlbo.methods.space import Space
 from experiments_db.problem import AT_LEAST
 from experiments_db.records import Array
 
+MODEL_ERROR = 0.15  # the usual variance of a trusted model's log hazard around the truth
+FRAILTY = 0.25  # and of one shot's log hazard around that of its setting
 FAILURES_FROM = 400  # the latest trials
 
 
@@ -69,10 +71,10 @@ class Reading:
             horizon = (prior.horizon if prior else ceiling) or float(shots.values.max(initial=0)) or 1.0
             shape = np.ones(1) if overview is None else _shares(overview).mean(axis=0)
             scale = Survival.of(shots.values, at_least, horizon, shape[None], shape, ceiling)
-            reading = cls(shots, scale, sign, variance=0.15 if prior else 2.0, noise=0.25, vague=True)
+            reading = cls(shots, scale, sign, variance=MODEL_ERROR if prior else 2.0, noise=FRAILTY, vague=True)
         else:
             # A prior's own range sets the scale until the shots outnumber it.
-            hint = np.empty(0) if overview is None else np.quantile(overview.value, np.linspace(0.05, 0.95, 10))
+            hint = np.empty(0) if overview is None else np.quantile(overview.value(), np.linspace(0.05, 0.95, 10))
             normal = Normal.standardised(shots.values, at_least, ceiling, hint)
             reading = cls(shots, normal, sign, variance=0.25 if prior else 1.0, noise=0.02, robust=robust)
         if overview is None:
@@ -90,7 +92,7 @@ class Reading:
         if isinstance(self.scale, Survival) and forecast.hazard is not None:
             # No model earns more certainty than one event in fifty shots.
             return -np.log(forecast.hazard.sum(axis=-1) + 0.02)
-        return self.scale.latent(forecast.value)
+        return self.scale.latent(forecast.value())
 
     def expectation(self, hypotheses: Hypotheses, unit: Array) -> tuple[Array, Array, Array | None]:
         """At (m, inputs): the prior mean (h, m), the variance that doubt in it adds, and its hazard's shares."""

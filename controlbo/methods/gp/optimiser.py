@@ -12,7 +12,7 @@ import pandas as pd
 from controlbo.methods.gp import acquisition
 from controlbo.methods.gp.explanation import explain, nearest_shots
 from controlbo.methods.gp.kernel import squared_distances
-from controlbo.methods.gp.knowledge import Knowledge, Outlook
+from controlbo.methods.gp.knowledge import Knowledge
 from controlbo.methods.protocols import Prior, Proposal, Situation
 from controlbo.methods.region import Region
 from controlbo.methods.search import Effort, maximise
@@ -41,7 +41,7 @@ class Optimiser:
         self._problem, self._preset, self._prior = problem, preset, prior
         self._space = Space(problem)
         # Each setting costs a forecast per hypothesis, and a prior is smooth enough for a coarser search.
-        self._effort = Effort(192, 4, 48) if prior else Effort(768, 8, 96)
+        self._effort = Effort(128, 3, 40) if prior else Effort(768, 8, 96)
 
     def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
         region = Region(self._space, situation.previous)
@@ -145,19 +145,16 @@ class Optimiser:
         tried = region.legal(knowledge.promising(100))
         known = knowledge.outlook(np.concatenate([tried, region.sample(64, rng)]))
 
-        def shortfall(outlook: Outlook) -> Array:
-            unsure = np.maximum(math.log(0.9) - outlook.log_feasible, 0)
-            return unsure + ~acquisition.trusted(outlook, known)
-
         winners = []
         for _ in range(1 if len(self._problem.goals) == 1 else 2 * FRONT_SIZE):
             merit = acquisition.merit(knowledge, known, CAUTION, rng)
 
             def score(values: Array, merit: acquisition.Utility = merit) -> Array:
                 outlook = knowledge.outlook(values)
-                return merit(outlook) - 1e3 * shortfall(outlook)
+                unsure = np.maximum(math.log(0.9) - outlook.log_feasible, 0)
+                return merit(outlook) - 1e3 * (unsure + ~acquisition.dependable(knowledge, values, outlook, known))
 
-            starts = tried[np.argsort(-merit(known)[: len(tried)] + 1e3 * shortfall(known)[: len(tried)])[:8]]
+            starts = tried[np.argsort(-score(tried))[:8]] if len(tried) else tried
             winners.append(region.tidy(maximise(score, region, starts, self._effort, rng)[0][0]))
         settings = np.unique(winners, axis=0)
         means = acquisition.signed_moments(knowledge, knowledge.outlook(settings))[0]

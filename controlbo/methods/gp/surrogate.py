@@ -21,7 +21,7 @@ INDUCING = 600
 FIT_ON = 300  # shots that the hyperparameters are fitted on
 JUDGE_ON = 48  # the latest shots, which weigh the hypotheses
 DRAWN = 256
-KEPT = 24
+KEPT = 20
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ class RolloutMap:
         outputs = np.concatenate([self._apply(inputs[i : i + _BLOCK]) for i in range(0, len(inputs) or 1, _BLOCK)])
         outputs = outputs.reshape(*unit.shape[:-1], outputs.shape[1]).astype(float)
         hazard = np.exp(np.minimum(outputs[..., :-1], 8))
-        return Forecast(mean_time(hazard, self.horizon or 1.0), hazard, np.maximum(outputs[..., -1], 0))
+        return Forecast(lambda: mean_time(hazard, self.horizon or 1.0), hazard, np.maximum(outputs[..., -1], 0))
 
     def _apply(self, x: Array) -> Array:
         for layer, (weight, bias) in enumerate(self._layers):

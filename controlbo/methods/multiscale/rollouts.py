@@ -79,7 +79,7 @@ def map_rollouts(
 
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        network = Perceptrons(1, [len(held), 48, 48, 48, BINS + 1])
+        network = Perceptrons(1, [len(held), 32, 32, 32, BINS + 1])
         descend(
             network,
             lambda: errors(torch.randint(checked, count, (256,))).square().mean(),

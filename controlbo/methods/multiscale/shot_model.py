@@ -26,7 +26,8 @@ class ShotModel(nn.Module):
         self.layout, self._shape = layout, {"members": members, "width": width}
         states, actuators = layout.width(layout.states), layout.width(layout.actuators)
         self.dynamics = nn.ModuleList(Dynamics(states, actuators, width) for _ in range(members))
-        self.hazard = Perceptrons(HAZARD_MEMBERS, [states + actuators + 2, width, width, width, 1])
+        narrow = max(width // 2, 32)  # a shot has many steps to learn from, but one event at most
+        self.hazard = Perceptrons(HAZARD_MEMBERS, [states + actuators + 2, narrow, narrow, narrow, 1])
 
     def log_hazard(self, earlier_states: Tensor, actuators: Tensor, step: Tensor) -> Tensor:
         """The log rate of events per horizon, (M, B), for inputs (M, B, ...).
@@ -35,8 +36,10 @@ class ShotModel(nn.Module):
         and a hazard that leaned on those would see no danger in a rollout, which has none.
         """
         early = (step / max(2 * self.layout.lead, 1)).clamp(max=1)
-        clock = torch.stack([2 * early - 1, 2 * step / self.layout.steps - 1], dim=-1)
-        logs: Tensor = self.hazard(torch.cat([earlier_states, actuators, clock], dim=-1))[..., 0]
+        # A faint clock and a little jitter keep the network from learning each event by heart.
+        clock = torch.stack([2 * early - 1, 0.6 * step / self.layout.steps - 0.3], dim=-1)
+        inputs = torch.cat([earlier_states, actuators, clock], dim=-1)
+        logs = self.hazard(inputs + 0.04 * torch.randn_like(inputs) if torch.is_grad_enabled() else inputs)[..., 0]
         return 7 - nn.functional.softplus(7 - 2 * logs)
 
     @torch.no_grad()

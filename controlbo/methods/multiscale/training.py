@@ -131,6 +131,6 @@ def fit_hazard(model: ShotModel, earlier: Sequences, later: Sequences, effort: f
         lambda: checking(everyone, 16, torch.Generator().manual_seed(0)).mean(),
         updates=max(round(effort * min(300 + len(earlier), 8000)), 1),
         report=partial(progress, "Hazard"),
-        rate=5e-3,
-        decay=0.1,
+        rate=1e-2,
+        decay=0.2,
     )

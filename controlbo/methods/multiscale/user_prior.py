@@ -28,7 +28,7 @@ class UserPrior:
         inside = np.where(space.numeric, np.clip(unit, 0, 1), np.maximum(unit, 0))
         values = space.from_unit(inside.reshape(-1, len(space.names)))
         if not len(values):
-            return Forecast(np.empty(unit.shape[:-1]))
+            return Forecast(lambda: np.empty(unit.shape[:-1]))
         shots = pd.DataFrame(
             {
                 name: column if variable.numeric else np.array(variable.choices, object)[column.astype(int)]
@@ -45,4 +45,4 @@ class UserPrior:
             raise InputError(
                 f"The prior {self._reference} gave {expected[row]} at {space.setting(values[row])}. {needs}"
             )
-        return Forecast(expected.reshape(unit.shape[:-1]))
+        return Forecast(lambda: expected.reshape(unit.shape[:-1]))

@@ -1,0 +1,62 @@
+import math
+
+import pytest
+from gest_api.vocs import VOCS, ContextualVariable
+from xopt import Evaluator, Xopt
+
+from controlbo.gest import Generator
+
+PLAIN = {"variables": {"x": [0, 1]}, "objectives": {"f": "MINIMIZE"}}
+
+
+def test_it_optimises_inside_a_real_xopt_loop(lab):
+    def evaluate(point):
+        if point["mass"] == 4:
+            raise RuntimeError("no breakdown")
+        return {"f": (point["x"] - point["aim"]) ** 2 + (point["mass"] == 1), "heat": point["x"]}
+
+    vocs = VOCS(
+        variables={"x": [0, 1], "mass": {1, 2, 4}},
+        constants={"aim": 0.8},
+        objectives={"f": "MINIMIZE"},
+        constraints={"heat": ["LESS_THAN", 0.6]},
+    )
+    loop = Xopt(generator=Generator(vocs, lab.file), evaluator=Evaluator(function=evaluate), strict=False)
+    loop.evaluate_data([{"x": 0.1, "mass": 1}, {"x": 0.1, "mass": 1}])
+    for _ in range(14):
+        loop.step()
+    campaign = lab.open()
+    assert campaign.best().parameters == {"x": pytest.approx(0.58, abs=0.025), "mass": 2}
+    status = campaign.status()
+    assert status["datasets"] == {"ingested": 2, "campaign": 14}
+    assert status["trials"]["failed"] == loop.data["xopt_error"].sum() > 0
+
+
+def test_suggest_gives_exactly_as_many_points_and_ingest_knows_its_ids(lab):
+    generator = Generator(VOCS(**PLAIN), lab.file)
+    points = generator.suggest(3) + generator.suggest(None)
+    assert [point["_id"] for point in points] == [1, 2, 3, 4]
+    with pytest.raises(ValueError, match="no trial 9"):
+        generator.ingest([points[0] | {"f": 1}, {"_id": 9, "x": 0.5, "f": 1}])
+    with pytest.raises(ValueError, match="at least 1"):
+        generator.suggest(-1)
+    Generator(VOCS(**PLAIN), lab.file).ingest([points[0] | {"f": 2, "x": 0.25}, points[1] | {"f": math.nan}])
+    history = lab.open().history()
+    assert (list(history["state"]), history["x.measured"][0]) == (["completed", "failed", "proposed", "proposed"], 0.25)
+
+
+def test_a_contextual_variable_is_what_it_last_was(lab):
+    generator = Generator(
+        VOCS(**PLAIN | {"variables": {"x": [0, 1], "c": ContextualVariable(domain=[0, 4])}}), lab.file
+    )
+    generator.ingest([generator.suggest(1)[0] | {"f": 1, "c": 3.5}])
+    assert "c" not in generator.suggest(1)[0]
+    assert list(lab.open().history()["c"]) == [2, 3.5]
+
+
+def test_what_it_cannot_do_is_a_value_error(lab):
+    with pytest.raises(ValueError, match="MINIMIZE or MAXIMIZE"):
+        Generator(VOCS(**PLAIN | {"objectives": {"f": "EXPLORE"}}), lab.file)
+    Generator(VOCS(**PLAIN), lab.file)
+    with pytest.raises(ValueError, match="other names"):
+        Generator(VOCS(**PLAIN | {"variables": {"z": [0, 1]}}), lab.file)

@@ -1,0 +1,189 @@
+import json
+import shlex
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from controlbo import ControlboWarning
+from controlbo.methods.multiscale.rollouts import roll_out
+from controlbo.methods.multiscale.sequences import resample
+from controlbo.methods.multiscale.shot_model import ShotModel
+from controlbo.methods.space import Space
+from controlbo.progress import silently
+from experiments_db.artifacts import load_artifact
+from experiments_db.records import Trace
+from tests.kit import ROOT, TOKAMAK
+
+# Nothing like the simulator: a reactor that fouls when it runs hot, logged in ms at uneven times, with gaps.
+REACTOR = """
+[parameters]
+heater = { low = 0, high = 100 }
+[outcomes.life]
+goal = "maximize"
+ceiling = 30
+event = { signal = "flow", below = 0.5 }
+[recorded]
+time_unit = "ms"
+columns = { temperature = "T (K)" }
+[method]
+kind = "multiscale"
+[method.dynamics]
+states = ["temperature"]
+actuators = ["heater", "feed"]
+members = 1
+width = 16
+effort = 0.4
+"""
+
+
+def reactor_log(shots, fouls=True):
+    rng, logs = np.random.default_rng(0), []
+    for shot in range(shots):
+        time = np.cumsum(rng.uniform(0.5, 1.5, rng.integers(22, 40)))
+        heater = rng.uniform(0, 100)
+        temperature = 300 + heater * -np.expm1(-(time - time[0]) / 3)
+        life = rng.exponential(1 / (0.002 + 0.25 * ((heater - 35) / 65) ** 2)) if fouls else np.inf
+        seen = np.where(rng.random(len(time)) < 0.1, np.nan, temperature + rng.normal(size=len(time)))
+        signals = {"T (K)": seen, "heater": heater, "feed": np.sin(time), "flow": 1.0 * (time - time[0] < life)}
+        logs.append(pd.DataFrame({"shot": shot, "time": 1000 * time, **signals}))
+    return pd.concat(logs).to_csv(index=False)
+
+
+def test_it_learns_any_machine_from_imported_traces(lab):
+    lab.open(REACTOR, reactor_log(300))
+    report = lab.cli("train", "--json").json()
+    figures = report["validation"]["states"]["temperature"]
+    assert figures["error"] < figures["error_if_nothing_changes"] / 4
+    assert 0.75 < figures["coverage_90"] <= 1
+    assert report["validation"]["hazard"]["concordance"] > 0.6
+    trial = lab.cli("ask", "--json").json()
+    assert 20 < trial["parameters"]["heater"] < 50
+    assert trial["prediction"]["nearest"] == []  # the archive is no warm start for the model that it trained
+
+
+def test_without_events_the_dynamics_are_fitted_and_ask_refuses(lab):
+    campaign = lab.open(REACTOR.replace("0.4", "0.05"), reactor_log(20, fouls=False))
+    with pytest.warns(ControlboWarning, match="no events"):
+        assert "hazard" not in campaign.train()["validation"]
+    lab.refuses("ask", saying="no events")
+
+
+def test_what_cannot_be_trained_says_why(lab):
+    lab.write("campaign.toml", REACTOR)
+    lab.refuses("ask", saying="controlbo train")
+    lab.refuses("train", saying="no traces")
+    campaign = lab.open(shots=reactor_log(4))
+    lab.refuses("train", saying=["Too little data", "4 shots"])
+    campaign.import_files([lab.write("more.csv", reactor_log(30))])
+    lab.edit('"feed"]', '"feeed"]')
+    lab.refuses("train", saying=["no signal 'feeed'", "'feed'"])
+    lab.edit('"feeed"]', '"feed"]\nreference = [77]')
+    lab.refuses("train", saying=["reference", "77"])
+    lab.edit('"feed"]', '"flow"]')
+    lab.refuses("train", saying="defines the event")
+
+
+def test_resampling_never_looks_ahead_and_marks_stale_samples_as_gaps():
+    trace = Trace(np.array([0.5, 1.5, 2.0, 3.0, 8.0]), np.array([1, 2, 3, np.nan, 5]))
+    gap = np.nan
+    np.testing.assert_array_equal(resample(trace, np.arange(9.0), hold=False)[:, 0], [gap, 1, 3, 3, *[gap] * 4, 5])
+    np.testing.assert_array_equal(resample(trace, np.arange(9.0), hold=True)[:, 0], [1, 1, 3, 3, 3, 3, 3, 3, 5])
+
+
+def test_profiles_and_poor_data_train(lab):
+    text = TOKAMAK.replace('"q0", "q95"', '"q_profile"').replace("0.4", "0.25").replace("members = 2", "members = 1")
+    campaign = lab.open(text + "profiles = true\npoor_data = true\nwaveforms = true\nwall = true")
+    campaign.collect(250)
+    figures = campaign.train()["validation"]["states"]
+    assert figures["beta"]["error"] < figures["beta"]["error_if_nothing_changes"] / 3
+    assert figures["q_profile"]["error"] < 0.25
+    assert len(campaign.run(2)) == 2
+
+
+def test_the_map_stands_for_the_rollouts(trained):
+    campaign = trained.open()
+    learner, space = campaign._workshop.learner(), Space(campaign._config)
+    stored = load_artifact(campaign._store, "tearing", "dynamics")
+    unit = np.random.default_rng(0).random((64, 4))
+    settings = dict(zip(space.names, space.from_unit(unit).T, strict=True))
+    curves, _ = roll_out(ShotModel.from_artifact(stored), learner._references(stored.details), settings, silently)
+    mapped = learner.prior(silently).forecast(unit).hazard.cumsum(axis=1)
+    np.testing.assert_allclose(np.exp(-mapped), np.exp(-curves), atol=0.03)
+
+
+def test_a_proposal_explains_itself(trained):
+    trained.open().run(4)
+    prediction = trained.cli("ask", "--context", "beta_n=3.2", "--json").json()["prediction"]
+    success, model = prediction["success"], prediction["model"]
+    assert 0 <= success["low"] < success["chance"] < success["high"] <= 1
+    assert 0 < model["chance"] < 1
+    assert 0 < model["expects"] <= 4
+    assert 0 <= model["trust"] <= 1
+    assert [near["dataset"] for near in prediction["nearest"]] == ["tearing"] * 3
+    assert "Chance of success" in trained.cli("ask", "--context", "beta_n=3.2").out
+
+
+def test_a_misleading_model_is_corrected(trained):
+    trained.edit("offset = 0.06", "offset = 0.12")
+    campaign = trained.open()
+    first = campaign.best({"beta_n": 3.2}).parameters["ech_center"]
+    campaign.run(30)
+    best = campaign.best({"beta_n": 3.2})
+    assert first > 0.53
+    assert best.parameters["ech_center"] == pytest.approx(0.46, abs=0.05)
+    assert best.prediction["model"]["shift"]["ech_center"] > 0.04
+
+
+def test_a_restart_changes_no_shot(trained, trained_folder):
+    for suffix in (".db", ".toml"):
+        trained.write(f"again{suffix}", (trained_folder / f"campaign{suffix}").read_bytes())
+    assert trained.open().run(6) == trained.open(name="again.toml").run(3) + trained.open(name="again.toml").run(3)
+
+
+def test_the_prior_beats_chance_in_a_replay(trained):
+    methods = trained.open().replay(["random", "multiscale", "paper", "model"], dataset="recorded", steps=8, seeds=4)
+    for name in ("multiscale", "paper", "model"):
+        assert methods["methods"][name]["paired"]["cumulative_regret"]["difference"] < 0
+
+
+def test_a_model_trained_on_the_pool_is_refused(trained):
+    trained.refuses("replay", "--dataset", "archive", saying="trained on shots of the pool")
+    trained.open().collect(50, dataset="copy")
+    trained.refuses("replay", "--dataset", "copy", saying="trained on shots of the pool")
+    assert trained.cli("replay", "--dataset", "archive", "--methods", "random", "--seeds", 1).status == 0
+
+
+def test_new_bounds_need_no_training_but_a_new_event_does(trained):
+    trained.edit("low = 0.2, high = 0.8", "low = 0.2, high = 0.45")
+    assert 0.4 < trained.open().ask({"beta_n": 3.2}).parameters["ech_center"] <= 0.45
+    trained.edit("above = 12.0", "above = 20.0")
+    trained.refuses("ask", "--context", "beta_n=3", saying=["event", "train"])
+
+
+def test_the_dynamics_run_on_the_real_mast_traces(lab, real_data):
+
+    text = (ROOT / "docs/examples/mast.toml").read_text() + "effort = 0.2\nmembers = 1"
+    lab.write("campaign.toml", text)
+    assert lab.cli("import", real_data / "mast/train.csv", "--json").json()["added"] == 5
+    figures = lab.cli("train", "--json").json()["validation"]["states"]["plasma_current"]
+    assert 0 < figures["error"] < figures["error_if_nothing_changes"]
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+def test_training_uses_the_gpu(lab):
+    assert lab.open(REACTOR, reactor_log(100)).train()["device"] == "cuda"
+
+
+def test_the_demo_leaves_a_campaign_whose_next_commands_work(lab, monkeypatch):
+    lab.write("demo.toml", TOKAMAK.replace("0.4", "0.1"))
+    monkeypatch.setattr("importlib.resources.files", lambda _: lab.folder)
+    run = lab.command("demo", "my demo", "--archive", 200, "--seeds", 1)
+    assert run.status == 0, run.err
+    assert "simulated" in run.out
+
+    for line in run.out.split("Try next:\n")[1].splitlines():
+        assert lab.command(*shlex.split(line)[1:]).status == 0, line
+    assert json.loads(lab.command("status", "my demo/campaign.toml", "--json").out)["trials"]["completed"] == 26
+    assert lab.command("demo", "my demo").status == 2
