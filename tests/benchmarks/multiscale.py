@@ -5,6 +5,7 @@ python -m tests.benchmarks.multiscale --write
 
 import argparse
 import shutil
+import sys
 import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
@@ -39,9 +40,15 @@ SCENARIOS = {  # the plant and its aim offset
     "Offset 0.12": ("base", 0.12),
     "Every misbehaviour": ("hard", 0.06),
     "Interlock": ("base", 0.06),
+    "Stale warm start": ("base", 0.12),
 }
 BASELINES = ["paper", "model", "gp", "botorch", "random"]
-ABLATIONS = ["censoring", "trust", "drift", "hardware", "failures"]
+ABLATIONS = {
+    "Offset 0.12": ["censoring", "trust"],
+    "Every misbehaviour": ["censoring", "trust", "drift", "hardware", "failures"],
+    "Interlock": ["failures"],
+    "Stale warm start": ["drift"],
+}
 
 
 class Interlocked(Tokamak):
@@ -69,6 +76,15 @@ def opened(file):
     return Campaign.open(file)
 
 
+def stale_shots(file, seed):
+    """Thirty shots that the model chose before the aim moved, as an import would give them."""
+    config, workshop = opened(file)._config, opened(file)._workshop
+    settings = config.method.model_copy(update={"kind": "model"})
+    with closing(Rehearsal(config, settings.build(config, workshop.prior(settings)), seed + 10**6)) as rehearsal:
+        list(rehearsal.run(config.adapter.model_copy(update={"offset": 0.0}).build, 30))
+        return rehearsal.shots().assign(dataset="last_year", state=None)
+
+
 def live(file, scenario, method, seed):
     """Whether each shot stayed stable to the end, and the chance that was predicted for it."""
     config, workshop = opened(file)._config, opened(file)._workshop
@@ -76,7 +92,8 @@ def live(file, scenario, method, seed):
     settings = config.method.model_copy(update=change)
     plant = config.adapter.model_copy(update={"offset": SCENARIOS[scenario][1]})
     machine = Interlocked if scenario == "Interlock" else Tokamak
-    with closing(Rehearsal(config, settings.build(config, workshop.prior(settings)), seed)) as rehearsal:
+    past = stale_shots(file, seed) if scenario == "Stale warm start" else None
+    with closing(Rehearsal(config, settings.build(config, workshop.prior(settings)), seed, past)) as rehearsal:
         trials = list(rehearsal.run(lambda setup: machine(plant, setup), SHOTS))
         stable = rehearsal.shots()[GOAL] >= 4
     return stable.tolist(), [trial.prediction.get("success", {}).get("chance", np.nan) for trial in trials]
@@ -92,7 +109,7 @@ def replayed(file, method, seed):
 
 
 def seconds_per_ask(file, folder):
-    """The median warm ask of each method, from the same 300 shots of the campaign's own."""
+    """The mean warm ask of each method, from the same 300 shots of the campaign's own."""
     copy = folder / "timing.toml"
     shutil.copy(file.with_suffix(".db"), copy.with_suffix(".db"))
     text, seconds = file.read_text(), {}
@@ -106,7 +123,7 @@ def seconds_per_ask(file, folder):
                 trial = campaign.ask({"beta_n": 3.2})
                 times.append(time.perf_counter() - start)
                 campaign.abandon(trial.id)
-        seconds[kind] = np.median(times[1:])
+        seconds[kind] = np.mean(times[1:])
     return seconds
 
 
@@ -124,20 +141,23 @@ def calibration(runs, scenario):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=48)
+    parser.add_argument("--seeds", type=int, default=40)
     parser.add_argument(
         "--first-seed", type=int, default=100, help="settings were chosen on seed 0 and seeds from 1000"
     )
     parser.add_argument("--archives", type=int, default=2, help="independent archives and models per plant")
+    parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--work", type=Path, help="keeps the trained models between runs")
     parser.add_argument("--write", action="store_true", help="update docs/results.md")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.seeds)
-    main_scenarios, hard_scenarios = list(SCENARIOS)[:4], list(SCENARIOS)[2:]
+    main_scenarios = list(SCENARIOS)[:4]
     cells = [(scenario, method) for scenario in main_scenarios for method in ("multiscale", *BASELINES)]
-    cells += [(scenario, f"no {name}") for scenario in hard_scenarios[:2] for name in ABLATIONS]
-    cells += [("Interlock", "multiscale"), ("Interlock", "no failures")]
-    with tempfile.TemporaryDirectory() as scratch, ProcessPoolExecutor(2, get_context("spawn"), one_thread) as pool:
+    cells += [(scenario, "multiscale") for scenario in ABLATIONS if scenario not in main_scenarios]
+    cells += [(scenario, f"no {name}") for scenario, names in ABLATIONS.items() for name in names]
+    cells.sort(key=lambda cell: cell[1] == "botorch")  # the slowest last
+    pool = ProcessPoolExecutor(args.workers, get_context("spawn"), one_thread)
+    with tempfile.TemporaryDirectory() as scratch, pool:
         folder = args.work or Path(scratch)
         folder.mkdir(exist_ok=True)
         jobs = {p: [pool.submit(prepare, folder, p, seed) for seed in seeds[: args.archives]] for p in PLANTS}
@@ -146,6 +166,7 @@ def main():
         for scenario, method in cells:
             repeated = [scenario] * len(seeds), [method] * len(seeds)
             runs[scenario, method] = np.array(list(pool.map(live, files[SCENARIOS[scenario][0]], *repeated, seeds)))
+            print(scenario, method, *(compared(runs, scenario, method, n) for n in (8, SHOTS)), file=sys.stderr)
         regrets = {
             method: np.array(list(pool.map(replayed, files["base"], [method] * len(seeds), seeds)))
             for method in ("multiscale", *BASELINES)
@@ -156,10 +177,10 @@ def main():
         rows = [[f"`{m}`", *(compared(runs, s, m, shots) for s in main_scenarios)] for m in ("multiscale", *BASELINES)]
         publish(f"stable in {shots}", table([f"First {shots} shots", *main_scenarios], rows), args.write)
     rows = [
-        [method, *(compared(runs, s, method, SHOTS) if (s, method) in runs else "" for s in hard_scenarios)]
-        for method in ("multiscale", *(f"no {name}" for name in ABLATIONS))
+        [method, *(compared(runs, s, method, SHOTS) if (s, method) in runs else "" for s in ABLATIONS)]
+        for method in ("multiscale", *(f"no {name}" for name in ABLATIONS["Every misbehaviour"]))
     ]
-    publish("ablations", table([f"First {SHOTS} shots", *hard_scenarios], rows), args.write)
+    publish("ablations", table([f"First {SHOTS} shots", *ABLATIONS], rows), args.write)
     rows = [[scenario, *calibration(runs, scenario)] for scenario in main_scenarios]
     publish("calibration", table(["Predicted / observed, %", "Lowest third", "Middle", "Highest"], rows), args.write)
     rows = [

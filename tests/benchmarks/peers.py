@@ -84,7 +84,7 @@ def quality(args):
 
 
 def turn(contestant, shots, seed):
-    """Seconds for the first ask, median seconds for a tell and the next ask after that, and peak GB."""
+    """Seconds for the first ask, mean seconds for a tell and the next ask after that, and peak GB."""
     task, rng = Task(Hartmann(4), noise=0.05, shots=shots), np.random.default_rng(seed)
     settings = pd.DataFrame(rng.random((shots, 4)), columns=task.names).to_dict("records")
     tool = CONTESTANTS[contestant](task.names, [], seed)
@@ -97,7 +97,7 @@ def turn(contestant, shots, seed):
         setting = tool.ask()
         times.append(time.perf_counter() - start)
         outcomes = task.measure(setting, rng)
-    return times[0], np.median(times[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return times[0], np.mean(times[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
 
 
 def speed(args):

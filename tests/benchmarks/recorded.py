@@ -59,9 +59,9 @@ def arylation(args):
 
 def mast(args):
     text = (ROOT / "docs/examples/mast.toml").read_text()
-    with imported(text, "mast/train.csv", args.first_seed) as campaign:
-        with warnings.catch_warnings(action="ignore", category=ControlboWarning):  # the file has no events
-            figures = campaign.train()["validation"]["states"]["plasma_current"]
+    no_events = warnings.catch_warnings(action="ignore", category=ControlboWarning)
+    with imported(text, "mast/train.csv", args.first_seed) as campaign, no_events:
+        figures = campaign.train()["validation"]["states"]["plasma_current"]
     return (
         f"The rollout misses the plasma current by {figures['error']:.0f} kA rms, against "
         f"{figures['error_if_nothing_changes']:.0f} kA if nothing changes. Its 90% interval holds "

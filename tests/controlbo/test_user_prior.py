@@ -6,9 +6,9 @@ from tests.kit import CONTEXT, SIMPLE, play
 OWN = SIMPLE + CONTEXT + '[method]\nkind = "multiscale"\nprior = "physics:gain"'
 
 
-def with_prior(lab, body):
+def with_prior(lab, body, more=""):
     lab.write("physics.py", f"import numpy as np\ndef gain(shots):\n    return {body}")
-    return lab.open(OWN)
+    return lab.open(OWN + more)
 
 
 def peak(x, at):
@@ -32,7 +32,7 @@ def test_a_shifted_model_costs_few_shots(lab):
 
 
 def test_a_wrong_model_loses_its_trust(lab):
-    campaign = with_prior(lab, "np.sin(3 * shots.x)")
+    campaign = with_prior(lab, "np.sin(3 * shots.x)", '\naim = "find_best"')
     trials = play(campaign, lambda x, c: {"y": 1 - ((x - 7) / 4) ** 2}, 16, lambda: {"c": 5})
     assert trials[0].prediction["model"]["trust"] > 0.7
     assert trials[-1].prediction["model"]["trust"] < 0.3

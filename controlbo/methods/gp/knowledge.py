@@ -45,6 +45,7 @@ class Knowledge:
         self.pending = self.unit[((state == OPEN[0]) | (state == OPEN[1])) & located]
         self.failed = self.unit[(state == "failed") & located] if "failures" in uses else self.unit[:0]
         self.shots = {name: Observations.of(name, history, self.unit) for name in space.problem.wanted}
+        self._campaign_start = int(np.argmax(np.append(state, "next") != ""))  # imported shots have no state
         self._verdicts = Observations.of_failures(state, self.unit)
         self._delivery = Delivery.learned(space, history) if "hardware" in uses else Delivery.exact(space)
         self.models: dict[str, Surrogate] = {}
@@ -59,7 +60,7 @@ class Knowledge:
                 reading = Reading.of_outcome(self.space, shots, name, prior, "censoring" in uses, "robustness" in uses)
                 model = self.models[name] = Surrogate(self.space, shots, reading, "drift" in uses)
                 if prior and "trust" in uses:
-                    model.weigh_hypotheses(rng)
+                    model.weigh_hypotheses(self._campaign_start, rng)
                 model.fit(memory.get(name), rng, tune)
         fitted = dict(self.models)
         if len(self.failed) and (self._verdicts.values < 0).any():

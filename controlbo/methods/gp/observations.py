@@ -12,8 +12,8 @@ from controlbo.methods.space import Space
 from experiments_db.problem import AT_LEAST
 from experiments_db.records import Array
 
-MODEL_ERROR = 0.15  # the usual variance of a trusted model's log hazard around the truth
-FRAILTY = 0.25  # and of one shot's log hazard around that of its setting
+MODEL_ERROR = 0.08  # the usual variance of a trusted model's log hazard around the truth
+FRAILTY = 0.08  # and of one shot's log hazard around that of its setting
 FAILURES_FROM = 400  # the latest trials
 
 
@@ -94,14 +94,13 @@ class Reading:
             return -np.log(forecast.hazard.sum(axis=-1) + 0.02)
         return self.scale.latent(forecast.value())
 
-    def expectation(self, hypotheses: Hypotheses, unit: Array) -> tuple[Array, Array, Array | None]:
+    def expectation(self, hypotheses: Hypotheses, unit: Array, order: Array) -> tuple[Array, Array, Array | None]:
         """At (m, inputs): the prior mean (h, m), the variance that doubt in it adds, and its hazard's shares."""
         if self.prior is None:
             return np.zeros((1, len(unit))), np.zeros((1, len(unit))), None
+        shift = hypotheses.shift[:, None] * (order >= hypotheses.onset[:, None])[..., None]
         # A shift does not lead outside the bounds, where a model may be undefined.
-        forecast = self.prior.forecast(
-            np.clip(unit + hypotheses.shift[:, None], np.minimum(unit, 0), np.maximum(unit, 1))
-        )
+        forecast = self.prior.forecast(np.clip(unit + shift, np.minimum(unit, 0), np.maximum(unit, 1)))
         trust = hypotheses.trust[:, None]
         mean = self.prior_mean + trust * (self._latent(forecast) - self.prior_mean)
         doubt = (1 - trust) ** 2 * self.prior_variance + np.zeros_like(mean)

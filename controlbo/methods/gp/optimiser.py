@@ -116,7 +116,7 @@ class Optimiser:
         self, knowledge: Knowledge, situation: Situation, region: Region, rng: np.random.Generator, tune: bool
     ) -> Proposal:
         memory = knowledge.fit(situation.memory, rng, tune)
-        tried = region.legal(knowledge.promising(16 if self._prior else 100))
+        tried = region.legal(knowledge.promising(16 if self._prior else 50))
         known = knowledge.outlook(np.concatenate([tried, region.sample(32, rng)]))
         if self._preset.aim == "find_best" and len(tried):
             pending = self._space.from_unit(knowledge.pending[:, : self._space.size])

@@ -56,10 +56,15 @@ class Surrogate:
         """Converts between latent values and outcomes."""
         return self.reading.scale
 
-    def weigh_hypotheses(self, rng: np.random.Generator) -> None:
+    def weigh_hypotheses(self, campaign_start: int, rng: np.random.Generator) -> None:
         """Finds out how far, and with what shift, the prior model can be trusted."""
         count = len(self._shots.order)
-        drawn = Hypotheses.drawn(self._space, DRAWN, rng)
+        # A machine may have been off all along, or since the campaign began, or since some recent shot.
+        onsets = np.zeros(20)
+        if self.kernel.drifts and count:
+            onsets[8:17] = campaign_start
+            onsets[17:] = rng.choice(self._shots.order[-JUDGE_ON:], 3)
+        drawn = Hypotheses.drawn(self._space, DRAWN, onsets, rng)
         evidence = np.zeros(DRAWN)
         if count:
             process, likelihood = self._at_shots(drawn, np.arange(count)[-JUDGE_ON:])
@@ -117,11 +122,11 @@ class Surrogate:
 
     def _ahead(self, unit: Array) -> Process:
         points = Points(self._space.features(unit), np.full(len(unit), self._shots.now))
-        mean, doubt, _ = self.reading.expectation(self.hypotheses, unit)
+        mean, doubt, _ = self.reading.expectation(self.hypotheses, unit, points.order)
         return self._process(self.hypotheses, points, mean, doubt)
 
     def _at_shots(self, hypotheses: Hypotheses, rows: Array) -> tuple[Process, Likelihood]:
-        mean, doubt, shares = self.reading.expectation(hypotheses, self._shots.unit[rows])
+        mean, doubt, shares = self.reading.expectation(hypotheses, self._shots.unit[rows], self._shots.order[rows])
         return self._process(hypotheses, self._points.take(rows), mean, doubt), self.reading.likelihood(rows, shares)
 
     def _subset(self, size: int, rng: np.random.Generator, best: int) -> Array:
@@ -137,13 +142,13 @@ class Surrogate:
         ones = np.ones_like(self.hypotheses.weight)
         self.hypotheses = replace(self.hypotheses, variance=ones, noise=ones)
         points = self._points.take(rows)
-        mean, doubt, shares = self.reading.expectation(self.hypotheses.first(), self._shots.unit[rows])
+        mean, doubt, shares = self.reading.expectation(self.hypotheses.first(), self._shots.unit[rows], points.order)
         likelihood = self.reading.likelihood(rows, shares)
         cold, warm = self.kernel, self.kernel.recalled(memory)
         self.kernel = warm or cold
         noise, posterior = Noise.even(len(rows)), None
         cheap = len(rows) <= 100
-        for turn in range(3 if cheap or warm is None else 2):
+        for turn in range(3):
             process = self._process(self.hypotheses.first(), points, mean, doubt)
             inference = Inference(self.kernel, process)
             posterior = inference.condition(likelihood, noise.variance(self.kernel.scalar("noise")), posterior)
@@ -151,7 +156,7 @@ class Surrogate:
             if self.reading.robust and (turn or warm):
                 noise = noise.revised(posterior, points, likelihood.exact, self.reading.sign)
             settled = np.allclose(noise.variance(1e-2), before.variance(1e-2), rtol=0.5)
-            if turn and settled and likelihood.exact.all():
+            if turn and ((settled and likelihood.exact.all()) or (warm and not cheap)):
                 break
             data = (
                 points,
@@ -160,6 +165,6 @@ class Surrogate:
                 noise.extra + posterior.site_variance[0],
             )
             starts = [self.kernel, cold] if cheap and warm and not turn else [self.kernel]
-            fits = [start.fitted(*data, steps=30 if cheap or start is cold else 6) for start in starts]
+            fits = [start.fitted(*data, steps=30 if cheap or start is cold else 4) for start in starts]
             self.kernel = min(fits, key=lambda fit: fit[1])[0]
         return noise
