@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/controlbo demo
 
 test: install
-	$(BIN)/pytest -n 2 --dist loadgroup
+	$(BIN)/pytest -n 2
 
 lint: install
 	$(BIN)/ruff check .

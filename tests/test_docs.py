@@ -1,0 +1,55 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import runpy
+import shlex
+
+import pytest
+
+from tests.kit import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def quick_start(lab):
+    lab.write("campaign.toml", blocks(PAGES[0], "toml")[0])
+    lab.write("shots.csv", "power,gas,gain\n1,H,1.1\n2,H,1.9\n3,H,1.5\n1,D,2.2\n2,D,3.8\n3,D,3.1\n")
+    return lab
+
+
+def test_the_readmes_commands(quick_start):
+    lines = [line for block in blocks(PAGES[0], "sh") for line in block.splitlines() if line.startswith("controlbo")]
+    runs = [quick_start.command(*shlex.split(line, comments=True)[1:]) for line in lines]
+    assert [run.status for run in runs] == [0] * len(runs)
+    assert "gas = D" in runs[-1].out
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+def test_the_python_examples(quick_start, page):
+    for block in blocks(page, "python"):
+        runpy.run_path(str(quick_start.write("example.py", block)))
+
+
+def test_the_example_prior_steers_the_readmes_campaign(quick_start):
+    quick_start.write("physics.py", blocks(ROOT / "docs/multiscale.md", "python")[0])
+    text = quick_start.file.read_text() + '[method]\nkind = "multiscale"\nprior = "physics:gain"'
+    assert quick_start.open(text).ask().parameters == {"power": pytest.approx(2, abs=0.5), "gas": "D"}
+
+
+def test_the_reference_campaign_file(lab):
+    assert len(lab.open(blocks(ROOT / "docs/campaign-file.md", "toml")[0]).ask({"beta_n": 3}).parameters) == 4
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links(page):
+    for path, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles]
