@@ -75,10 +75,12 @@ class Campaign:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def import_files(self, files: Iterable[str | Path] | str | Path, dataset: str = "history") -> dict[str, Any]:
+    def import_files(
+        self, files: Iterable[str | Path] | str | Path, dataset: str = "history", *, dry_run: bool = False
+    ) -> dict[str, Any]:
         """Stores recorded shots, all or none, and reports what the files held."""
         names = [files] if isinstance(files, str | Path) else list(files)
-        return self._import([open_source(name, self._config) for name in names], dataset)
+        return self._import([open_source(name, self._config) for name in names], dataset, dry_run)
 
     def collect(self, shots: int = 4000, *, dataset: str | None = None, scenario: str = "archive") -> dict[str, Any]:
         """Stores simulated shots at random settings: the archive, or the campaign's own scenario."""
@@ -202,12 +204,12 @@ class Campaign:
     def _setup(self) -> Setup:
         return Setup(self._config, self._config.seed, self._folder, self._log.all, self.history)
 
-    def _import(self, sources: Sequence[Source], dataset: str) -> dict[str, Any]:
+    def _import(self, sources: Sequence[Source], dataset: str, dry_run: bool = False) -> dict[str, Any]:
         if dataset == self.name:
             raise InputError(f"The dataset {dataset!r} is for this campaign's own shots. Choose another --dataset.")
         dynamics = self._config.method.dynamics
         signals = dynamics.states + dynamics.actuators if dynamics else []
-        return import_sources(self._store, self._config, sources, dataset, signals)
+        return import_sources(self._store, self._config, sources, dataset, signals, dry_run)
 
 
 def _count(name: str, value: int) -> int:

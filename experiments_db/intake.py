@@ -25,7 +25,12 @@ def _naming(source: Source) -> Iterator[None]:
 
 
 def import_sources(
-    store: Store, problem: Problem, sources: Sequence[Source], dataset: str, signals: Sequence[str] = ()
+    store: Store,
+    problem: Problem,
+    sources: Sequence[Source],
+    dataset: str,
+    signals: Sequence[str] = (),
+    dry_run: bool = False,
 ) -> dict[str, Any]:
     """Stores every source or none. `signals` are further names that the campaign uses."""
     if not sources:

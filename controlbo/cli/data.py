@@ -1,4 +1,4 @@
-"""The commands that bring recorded shots in, and take them out."""
+"""The commands that query, correct and copy stored shots."""
 
 import sys
 from enum import StrEnum
@@ -6,9 +6,8 @@ from typing import Annotated
 
 import typer
 
-from controlbo.cli import wording
 from controlbo.cli.app import File, Json, app, opened
-from controlbo.cli.terminal import report, say, table
+from controlbo.cli.terminal import say, table
 from experiments_db.errors import InputError
 
 
@@ -17,19 +16,6 @@ class Format(StrEnum):
     csv = "csv"
     json = "json"
     parquet = "parquet"
-
-
-@app.command("import")
-def import_files(
-    file: File,
-    data: Annotated[list[str], typer.Argument(metavar="DATA...", help="Files of recorded shots.")],
-    dataset: Annotated[str, typer.Option(help="The dataset to store them in.")] = "history",
-    as_json: Json = False,
-) -> None:
-    """Store recorded shots."""
-    with opened(file) as campaign:
-        result = campaign.import_files(data, dataset)
-    report(result, as_json, wording.imported)
 
 
 @app.command()

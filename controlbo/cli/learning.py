@@ -6,6 +6,7 @@ import typer
 
 from controlbo.cli import wording
 from controlbo.cli.app import File, Json, app, opened
+from controlbo.cli.importing import imported
 from controlbo.cli.terminal import report
 
 
@@ -22,7 +23,7 @@ def collect(
     """Fill the database from a simulated machine."""
     with opened(file) as campaign:
         result = campaign.collect(shots, dataset=dataset, scenario=scenario)
-    report(result, as_json, wording.imported)
+    report(result, as_json, imported)
 
 
 @app.command()

@@ -81,16 +81,6 @@ def status(standing: Data) -> str:
     return "\n".join(lines)
 
 
-def imported(report: Data) -> str:
-    parts = [f"{report['added']:,} new"]
-    parts += [
-        f"{report[key]:,} {label}"
-        for key, label in (("extended", "with new columns"), ("unchanged", "already there"))
-        if report[key]
-    ]
-    return f"Read {report['shots']:,} shots into {report['dataset']}: {', '.join(parts)}."
-
-
 def trained(report: Data) -> str:
     figures = report["validation"]
     rows = [
