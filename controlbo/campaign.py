@@ -1,33 +1,32 @@
 """`Campaign`: the Python face of a campaign file and its database."""
 
 import hashlib
+import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-import pandas as pd
 
 from adapters.protocols import Setup
 from adapters.tokamak.machine import Tokamak
-from controlbo.config import database_url, load_config
-from controlbo.entries import checked_result
+from controlbo.config import load_config
 from controlbo.evaluation.standing import standing
 from controlbo.loop import drive
 from controlbo.methods.protocols import Situation
 from controlbo.planner import Planner
 from controlbo.progress import Progress, silently
+from controlbo.safety import broken_rules, last_setting
 from controlbo.workshop import Workshop
 from experiments_db.columns import usable
-from experiments_db.errors import InputError
-from experiments_db.history import History
+from experiments_db.database import Database
+from experiments_db.entries import by_name, checked_result
+from experiments_db.errors import ControlboWarning, InputError, listing
 from experiments_db.importing import Source
-from experiments_db.intake import import_sources
-from experiments_db.readers import open_source
-from experiments_db.records import Result, Trial
-from experiments_db.store import Store
+from experiments_db.records import FIRED, Result, Trial
+from experiments_db.store import Store, database_url
 
 MAX_BATCH = 1000
 
@@ -42,17 +41,17 @@ class Best:
     pareto: list["Best"] = field(default_factory=list)
 
 
-class Campaign:
+class Campaign(Database):
     """Use `Campaign.open`. All state is in the database, so any number of these may be open at once."""
 
     def __init__(self, path: Path, progress: Progress) -> None:
         self._config = config = load_config(path)
         self._folder, self._progress = path.resolve().parent, progress
         try:
-            self._store = Store(database_url(config.database, self._folder))
+            store = Store(database_url(config.database, self._folder))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
-        self._history = History(self._store, config)
+        super().__init__(store, config, config.name)
         self._workshop = workshop = Workshop(config, self._folder, self._history, progress)
         self._log = self._history.log(config.name)
         self._planner = Planner(config, self._log, config.seed, workshop.method, workshop.evidence, workshop.settings)
@@ -65,22 +64,6 @@ class Campaign:
     @property
     def name(self) -> str:
         return self._config.name
-
-    def close(self) -> None:
-        self._store.close()
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self.close()
-
-    def import_files(
-        self, files: Iterable[str | Path] | str | Path, dataset: str = "history", *, dry_run: bool = False
-    ) -> dict[str, Any]:
-        """Stores recorded shots, all or none, and reports what the files held."""
-        names = [files] if isinstance(files, str | Path) else list(files)
-        return self._import([open_source(name, self._config) for name in names], dataset, dry_run)
 
     def collect(self, shots: int = 4000, *, dataset: str | None = None, scenario: str = "archive") -> dict[str, Any]:
         """Stores simulated shots at random settings: the archive, or the campaign's own scenario."""
@@ -135,11 +118,19 @@ class Campaign:
         if _count("count", count) > MAX_BATCH:
             raise InputError(f"count may be at most {MAX_BATCH}.")
         planner = self._planner
-        checked = planner.context(context or {})
+        checked = planner.context(context)
         if new:
             return [trial for _ in range(count) if (trial := planner.propose(checked))]
         while len(waiting := planner.waiting(checked)) < count:
             planner.propose(checked, unless=lambda: len(planner.waiting(checked)) >= count)
+        trials = self._log.all()
+        for trial in waiting[:count]:
+            previous = last_setting(trials[: trial.id - 1], (*FIRED, "proposed"))
+            if broken := broken_rules(self._config, trial.parameters, previous):
+                advice = f"Unless it has been fired, `abandon` trial {trial.id} and ask again."
+                warnings.warn(
+                    f"Trial {trial.id} breaks a rule: {listing(broken)}. {advice}", ControlboWarning, stacklevel=2
+                )
         return waiting[:count]
 
     def tell(
@@ -154,7 +145,7 @@ class Campaign:
         self._log.get(trial)
         bounds = [at_least] if isinstance(at_least, str) else at_least
         return self._planner.settle(
-            trial, "completed", checked_result(self._config, Result(outcomes, measured or {}, bounds))
+            trial, "completed", checked_result(self._config, Result(by_name(outcomes), by_name(measured), bounds))
         )
 
     def fail(self, trial: int, reason: str) -> Trial:
@@ -179,7 +170,7 @@ class Campaign:
 
     def best(self, context: Mapping[str, Any] | None = None) -> Best:
         """The setting that the model believes is best at this context, with its interval."""
-        checked, config = self._planner.context(context or {}), self._config
+        checked, config = self._planner.context(context), self._config
         situation = Situation(checked, memory=self._log.memory(len(self._log.all())))
         optimiser = config.method.optimiser(config, self._workshop.prior(config.method))
         found = optimiser.best(usable(self._workshop.evidence()), situation, np.random.default_rng(config.seed))
@@ -197,19 +188,12 @@ class Campaign:
             **standing(config, self._log.all(), shots[shots["dataset"] == self.name]),
         }
 
-    def history(self, dataset: str | None = None) -> pd.DataFrame:
-        """One row per shot, open trials included, of one dataset or of all."""
-        return self._history.frame(None if dataset is None else [dataset], own=self.name)
-
     def _setup(self) -> Setup:
         return Setup(self._config, self._config.seed, self._folder, self._log.all, self.history)
 
-    def _import(self, sources: Sequence[Source], dataset: str, dry_run: bool = False) -> dict[str, Any]:
-        if dataset == self.name:
-            raise InputError(f"The dataset {dataset!r} is for this campaign's own shots. Choose another --dataset.")
+    def _signals(self) -> list[str]:
         dynamics = self._config.method.dynamics
-        signals = dynamics.states + dynamics.actuators if dynamics else []
-        return import_sources(self._store, self._config, sources, dataset, signals, dry_run)
+        return dynamics.states + dynamics.actuators if dynamics else []
 
 
 def _count(name: str, value: int) -> int:

@@ -5,7 +5,6 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-import sqlalchemy as sa
 from pydantic import Field, ValidationError, field_validator, model_validator
 from pydantic_core import ErrorDetails
 
@@ -72,19 +71,6 @@ def _decode(data: bytes) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError:
         return data.decode("cp1252")
-
-
-def database_url(database: str, folder: Path) -> sa.URL:
-    """A SQLAlchemy URL, or a plain path to a SQLite file. Paths count from `folder`."""
-    try:
-        url = sa.make_url(database) if "://" in database else sa.URL.create("sqlite", database=database)
-    except (sa.exc.ArgumentError, ValueError):
-        raise InputError("The database is not a URL such as sqlite:///shots.db or postgresql://host/name.") from None
-    if url.get_backend_name() != "sqlite":
-        return url
-    if url.database in (None, "", ":memory:") or url.host:
-        raise InputError("A SQLite database needs a file, after three slashes, as in sqlite:///shots.db.")
-    return url.set(database=str(folder / Path(url.database or "").expanduser()))
 
 
 def _wording(error: ErrorDetails) -> str:

@@ -40,6 +40,17 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
             problem = campaign._config
         if set(problem.inputs) != set(vocs.variables) or not set(problem.wanted) <= set(vocs.output_names):
             raise ValueError(f"{self._file} declares other names than the VOCS. Edit it, or name another file.")
+        for name, declared in _tables(vocs)["parameters"].items():
+            own = problem.inputs[name]
+            if "low" in declared and not (
+                own.numeric and declared["low"] <= own.bounds[0] and own.bounds[1] <= declared["high"]
+            ):
+                raise ValueError(
+                    f"{self._file} lets {name} leave its domain in the VOCS. Edit it, or name another file."
+                )
+        goals = {name: own["goal"] for name, own in _tables(vocs)["outcomes"].items() if "goal" in own}
+        if goals != {name: problem.outcomes[name].goal for name in problem.goals}:
+            raise ValueError(f"{self._file} has other goals than the VOCS. Edit it, or name another file.")
 
     def _validate_vocs(self, vocs: gest.VOCS) -> None:
         if not vocs.objectives or any(isinstance(o, gest.ExploreObjective) for o in vocs.objectives.values()):
@@ -65,6 +76,9 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
         foreign = [point for point in results if math.isnan(as_number(point.get("_id")))]
         with self._campaign() as campaign:
             problem = campaign._config
+            for point in results:
+                if (lacking := set(problem.goals) - point.keys()) and not point.get("xopt_error"):
+                    raise ValueError(f"A result lacks {lacking.pop()!r}. Give NaN for a point that failed.")
             for trial, point in [(campaign._log.get(point["_id"]), point) for point in own]:
                 outcomes = {n: point[n] for n in problem.outcomes if math.isfinite(as_number(point.get(n)))}
                 if outcomes.keys() >= set(problem.goals):
@@ -96,7 +110,7 @@ def _cell(value: object) -> float | str | None:
     return value if isinstance(value, str) else None if math.isnan(as_number(value)) else as_number(value)
 
 
-def _campaign_file(vocs: gest.VOCS, seed: int) -> str:
+def _tables(vocs: gest.VOCS) -> dict[str, dict[str, Mapping[str, Any]]]:
     tables: dict[str, dict[str, Mapping[str, Any]]] = {"parameters": {}, "context": {}, "outcomes": {}}
     for name, variable in vocs.variables.items():
         if isinstance(variable, gest.DiscreteVariable):
@@ -114,7 +128,11 @@ def _campaign_file(vocs: gest.VOCS, seed: int) -> str:
         elif constraint is not None:
             outcome["at_most" if isinstance(constraint, gest.LessThanConstraint) else "at_least"] = constraint.value
         tables["outcomes"][name] = outcome
+    return tables
+
+
+def _campaign_file(vocs: gest.VOCS, seed: int) -> str:
     lines = [entry("seed", seed)]
-    for title, own in tables.items():
+    for title, own in _tables(vocs).items():
         lines += ["", f"[{title}]", *(entry(name, declaration) for name, declaration in own.items())]
     return "\n".join(lines) + "\n"

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from adapters.protocols import Adapter, Finite
-from controlbo.entries import salvaged_result
 from controlbo.planner import Planner
+from experiments_db.entries import salvaged_result
 from experiments_db.errors import InputError, listing
 from experiments_db.records import Result, Trial
 

@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from controlbo.entries import checked_context
 from controlbo.methods.protocols import Method, Situation
+from controlbo.safety import last_setting
 from experiments_db.columns import shots_since, usable
+from experiments_db.entries import by_name, checked_context
 from experiments_db.errors import InputError
 from experiments_db.problem import Problem
-from experiments_db.records import Origin, Result, State, Trial
+from experiments_db.records import FIRED, Origin, Result, State, Trial
 from experiments_db.trials import TrialLog
 
 
@@ -25,9 +26,9 @@ class Planner:
     history: Callable[[], pd.DataFrame]  # all that the method may learn from, the campaign's own shots last
     settings: Callable[[], str] = lambda: "{}"  # JSON, stored with each trial
 
-    def context(self, given: Mapping[str, Any]) -> dict[str, Any]:
+    def context(self, given: Mapping[str, Any] | None) -> dict[str, Any]:
         """The checked context, with the counts that the campaign keeps itself."""
-        counted = {}
+        given, counted = by_name(given), {}
         for name, variable in self.problem.context.items():
             if variable.since and name not in given:
                 history = self.history()
@@ -35,7 +36,7 @@ class Planner:
                     (history["dataset"] == self.log.campaign) & history["state"].isin(["completed", "failed"])
                 ]
                 counted[name] = shots_since(fired[variable.since].to_numpy(float), variable)[-1]
-        return checked_context(self.problem, counted | dict(given))
+        return checked_context(self.problem, counted | given)
 
     def waiting(self, context: Mapping[str, Any], driven: bool = False) -> list[Trial]:
         """The proposed trials with this context. A person's and the driver's are kept apart."""
@@ -56,7 +57,7 @@ class Planner:
             if unless():
                 return None
             number = len(trials) + 1
-            previous = next((trial.parameters for trial in reversed(trials) if trial.state != "abandoned"), {})
+            previous = last_setting(trials, FIRED if driven else (*FIRED, "proposed"))
             situation = Situation(context, previous, candidates, self.log.memory(number - 1))
             rng = np.random.default_rng([self.seed, 0, number])
             proposal = self.method().propose(usable(self.history()), situation, rng)
@@ -80,7 +81,7 @@ class Planner:
         if trial.state == "running":
             raise InputError(f"Trial {number} may have been fired, so it cannot be abandoned. Use `tell` or `fail`.")
         if trial.state == "abandoned":
-            raise InputError(f"Trial {number} was abandoned. If it ran after all, `import` its result.")
+            raise InputError(f"Trial {number} was abandoned. If it ran after all, give its result with `amend`.")
         values = ", ".join(f"{name}={value}" for name, value in trial.outcomes.items())
         raise InputError(
             f"Trial {number} is already {trial.state} ({values or trial.reason}). Correct it with `amend`."

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from experiments_db.errors import nearest
 
 MAX_LENGTH = 10_000
-MAX_NESTING = 50
+MAX_NESTING = 200
 
 _TOKEN = re.compile(
     r"""(?P<text>'[^']*'|"[^"]*")
@@ -34,7 +34,9 @@ def parse(text: str, names: Collection[str]) -> ast.expr:
     for token in _TOKEN.finditer(text):
         kind, word = token.lastgroup, token.group(token.lastgroup or 0)
         if kind == "other":
-            raise ValueError(f"{word!r} at position {token.start() + 1} has no meaning here")
+            raise ValueError(
+                f"{word!r} at position {token.start() + 1} has no meaning here. Put odd names in backticks"
+            )
         if kind == "word" and word not in names and word.lower() in _WORDS:
             parts.append(_WORDS[word.lower()])
         elif kind in ("word", "quoted"):

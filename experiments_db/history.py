@@ -83,6 +83,17 @@ class History:
                     {name: Trace(t.time - starts[shot_id], t.values) for name, t in picked.items()},
                 )
 
+    def stored_traces(self, dataset: str, number: int) -> dict[str, Trace]:
+        """Every trace of one shot under its stored name, with times that count from the first sample."""
+        with self.store.reading() as connection:
+            [found] = pick(all_datasets(connection), [dataset])
+            ids = connection.scalars(
+                sa.select(shots.c.id).where(shots.c.dataset_id == found.id, shots.c.number == number)
+            )
+            own = next((own for _, own in read_traces(connection, ids.all())), {})
+        start = min((trace.time[0] for trace in own.values()), default=0.0)
+        return {name: Trace(own[name].time - start, own[name].values) for name in sorted(own)}
+
     def _columns(self, connection: sa.Connection, dataset: Dataset) -> Columns:
         if dataset.kind == "campaign":
             ids, columns = self._trial_columns(connection, dataset)
@@ -99,6 +110,9 @@ class History:
             corrections.where(shots.c.dataset_id == dataset.id).order_by(amendments.c.id)
         ):
             change = {name: as_column([value]) for name, value in from_json(new).items()}
+            # A column that was amended under its header may have been given a declared name since.
+            renamed = declared_headers(self.problem, [name for name in change if name not in columns])
+            change |= {name: change.pop(header) for name, header in renamed.items()}
             overlay(columns, len(ids), np.flatnonzero(ids == shot_id), change, replace=True)
         return interpret(columns, self.problem)
 

@@ -11,6 +11,7 @@ State = Literal["proposed", "running", "completed", "failed", "abandoned"]
 Origin = Literal["measured", "simulated"]
 
 OPEN: tuple[State, ...] = ("proposed", "running")
+FIRED: tuple[State, ...] = ("running", "completed", "failed")  # or may have been
 
 
 @dataclass(frozen=True)

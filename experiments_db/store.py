@@ -1,6 +1,7 @@
 """Connections and transactions, with the settings that keep a result safe once it is acknowledged."""
 
 import hashlib
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -14,6 +15,26 @@ from experiments_db.errors import ControlboError, InputError, StoreError
 from experiments_db.extras import needs_extra
 
 BUSY_SECONDS = 30
+
+
+def database_url(database: str, folder: Path) -> sa.URL:
+    """A SQLAlchemy URL, or a plain path to a SQLite file, which counts from `folder`. No message repeats it."""
+    try:
+        is_url = "://" in database or re.match(r"\w{2,}[+\w]*:.*@", database)
+        url = (
+            sa.make_url(re.sub("^postgres:", "postgresql:", database))
+            if is_url
+            else sa.URL.create("sqlite", database=database)
+        )
+    except (sa.exc.ArgumentError, ValueError):
+        raise InputError("The database is not a URL such as sqlite:///shots.db or postgresql://host/name.") from None
+    if url.get_backend_name() != "sqlite":
+        if "@" in f"{url.host}{url.database}":
+            raise InputError("The database's URL has a second @. In a password, write it as %40.")
+        return url
+    if url.database in (None, "", ":memory:") or url.host or "\0" in (url.database or ""):
+        raise InputError("A SQLite database needs a file, after three slashes, as in sqlite:///shots.db.")
+    return url.set(database=str(folder / Path(url.database or "").expanduser()))
 
 
 class Store:

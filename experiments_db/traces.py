@@ -31,9 +31,13 @@ def write_traces(
             place = {"shot_id": shot_id, "signal": signal, "source_id": source_id, "clock": digest}
             rows.append(place | _encode(trace.values))
     if rows:
-        insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
-        connection.execute(insert(clocks).on_conflict_do_nothing(), list(new_clocks.values()))
+        add_clocks(connection, list(new_clocks.values()))
         connection.execute(traces.insert(), rows)
+
+
+def add_clocks(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
+    insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
+    connection.execute(insert(clocks).on_conflict_do_nothing(), rows)
 
 
 def read_traces(

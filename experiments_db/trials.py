@@ -58,7 +58,8 @@ class TrialLog:
         known = self.all()
         if isinstance(number, bool) or number not in range(1, len(known) + 1):
             have = f"Its trials are 1 to {len(known)}." if known else "It has none yet: `ask` makes one."
-            raise InputError(f"The campaign {self.campaign!r} has no trial {number!r}. {have}")
+            have = "Give the trial's id." if isinstance(number, Trial | str) else have
+            raise InputError(f"The campaign {self.campaign!r} has no trial {number!r:.24}. {have}")
         return known[int(number) - 1]
 
     def memory(self, number: int) -> dict[str, Any]:

@@ -11,16 +11,29 @@ from filelock import FileLock
 from hypothesis import settings
 
 from controlbo import Campaign
-from tests.kit import DATA, TOKAMAK, Lab
+from tests.kit import DATA, POSTGRES, TOKAMAK, Lab
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 
 
+def pytest_generate_tests(metafunc):
+    if metafunc.definition.get_closest_marker("both_databases"):
+        metafunc.parametrize("server", ["sqlite", "postgres"], indirect=True)
+
+
 @pytest.fixture
-def lab(tmp_path, monkeypatch, capsysbinary):
+def server(request):
+    default = "postgres" if request.node.get_closest_marker("postgres") else "sqlite"
+    if getattr(request, "param", default) == "sqlite":
+        return None
+    return POSTGRES or pytest.skip("set CONTROLBO_TEST_POSTGRES to the URL of a server, as .ci/run does")
+
+
+@pytest.fixture
+def lab(tmp_path, monkeypatch, capsysbinary, server):
     monkeypatch.chdir(tmp_path)
-    with Lab(tmp_path, monkeypatch, capsysbinary) as made:
+    with Lab(tmp_path, monkeypatch, capsysbinary, server) as made:
         yield made
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import uuid
 import warnings
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -10,12 +11,15 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import sqlalchemy as sa
 
 from controlbo import Campaign
 from controlbo.cli import main
+from experiments_db.schema import metadata
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("CONTROLBO_DATA", ROOT.parent / "shared" / "data"))
+POSTGRES = os.environ.get("CONTROLBO_TEST_POSTGRES")
 COMMAND = [sys.executable, "-m", "controlbo"]
 
 SIMPLE = """
@@ -52,16 +56,31 @@ class Run:
 class Lab(ExitStack):
     """A folder with a campaign in it, reached from Python or through the command line."""
 
-    def __init__(self, folder, monkeypatch, capture):
+    def __init__(self, folder, monkeypatch, capture, server=None):
+        """With the URL of a PostgreSQL `server`, each campaign file gets a database there."""
         super().__init__()
+        self._server, self._databases = server, {}
         self.folder, self._monkeypatch, self._capture = folder, monkeypatch, capture
         self.file = folder / "campaign.toml"
 
     def write(self, name, content):
         if isinstance(content, dict):
             content = pd.DataFrame(content).to_csv(index=False)
+        if self._server and name.endswith(".toml") and "database =" not in content:
+            content = f'database = "{self.database(name)}"\n{content}'
         (self.folder / name).write_bytes(content if isinstance(content, bytes) else content.encode())
         return self.folder / name
+
+    def database(self, name):
+        """The URL of a database that is made on first use."""
+        if not self._server:
+            return f"sqlite:///{(self.folder / name).with_suffix('.db')}"
+        if name not in self._databases:
+            own = f"test_{uuid.uuid4().hex}"
+            execute(self._server, f"CREATE DATABASE {own}")
+            self.callback(execute, self._server, f"DROP DATABASE {own} WITH (FORCE)")
+            self._databases[name] = sa.make_url(self._server).set(database=own).render_as_string(hide_password=False)
+        return self._databases[name]
 
     def edit(self, old, new):
         assert old in self.file.read_text()
@@ -99,7 +118,25 @@ class Lab(ExitStack):
         return run
 
     def _contents(self):
-        return {p.name: p.read_bytes() for p in self.folder.iterdir() if p.is_file() and p.suffix != ".lock"}
+        files = {p.name: p.read_bytes() for p in self.folder.iterdir() if p.is_file() and p.suffix != ".lock"}
+        return files, [dump(url) for url in self._databases.values()]
+
+
+def execute(url, statement):
+    with sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT").connect() as connection:
+        result = connection.exec_driver_sql(statement)
+        return result.all() if result.returns_rows else None
+
+
+def dump(url):
+    """Every row of a database, by table."""
+    with sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
+        tables = [table for table in metadata.sorted_tables if sa.inspect(connection).has_table(table.name)]
+        return {
+            table.name: rows
+            for table in tables
+            if (rows := set(connection.exec_driver_sql(f"SELECT * FROM {table.name}")))
+        }
 
 
 def play(campaign, machine, shots, context=None):

@@ -22,11 +22,12 @@ def quick_start(lab):
     return lab
 
 
-def test_the_readmes_commands(quick_start):
-    lines = [line for block in blocks(PAGES[0], "sh") for line in block.splitlines() if line.startswith("controlbo")]
-    runs = [quick_start.command(*shlex.split(line, comments=True)[1:]) for line in lines]
-    assert [run.status for run in runs] == [0] * len(runs)
-    assert "gas = D" in runs[-1].out
+def test_the_commands_of_the_readme_and_the_history_page(quick_start):
+    text = "".join(block for page in (PAGES[0], ROOT / "docs/history.md") for block in blocks(page, "sh"))
+    lines = [line for line in text.splitlines() if line.startswith("controlbo")]
+    runs = {line: quick_start.command(*shlex.split(line, comments=True)[1:]) for line in lines}
+    assert {line: run.err for line, run in runs.items() if run.status} == {}
+    assert "gas = D" in runs["controlbo best campaign.toml"].out
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)

@@ -2,12 +2,13 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from controlbo.cli.terminal import progress_bars
+from controlbo.cli.terminal import progress_bars, say
 from experiments_db.errors import InputError
 
 if TYPE_CHECKING:
@@ -20,6 +21,20 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"controlbo {metadata.version('controlbo')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    pass
+
 
 File = Annotated[Path, typer.Argument(metavar="FILE", help="The campaign file.")]
 Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]

@@ -9,8 +9,9 @@ Data = Mapping[str, Any]
 
 
 def _span(value: float, ends: Any, style: str = "") -> str:
-    show = (lambda x: format(x, style)) if style else brief
-    return show(value) + (f" ({show(ends[0])} to {show(ends[1])})" if ends else "")
+    digits = next((n for n in range(4, 15) if not ends or brief(ends[0], n) != brief(ends[1], n)), 4)
+    middle, *both = (format(x, style) if style else brief(x, digits) for x in (value, *(ends or ())))
+    return f"{middle} ({' to '.join(both)})" if both else middle
 
 
 def prediction(expected: Data) -> list[str]:
@@ -26,7 +27,8 @@ def prediction(expected: Data) -> list[str]:
     if model := expected.get("model"):
         chance = f", with success {model['chance']:.0%}" if "chance" in model else ""
         lines.append(f"The model alone expects {brief(model['expects'])}{chance}. Trust in it: {model['trust']:.0%}")
-        lines.append(f"The machine acts as if shifted by: {assignments(model['shift'], 2)}")
+        if expected["nearest"]:  # without shots, the shift is only the hyperprior's
+            lines.append(f"The machine acts as if shifted by: {assignments(model['shift'], 2)}")
     for near in expected.get("nearest", ()):
         gave = f"{'at least ' * near['at_least']}{brief(near['outcome'])}"
         lines.append(f"Nearby: shot {near['shot']} of {near['dataset']} gave {gave} (distance {near['distance']:.2f})")

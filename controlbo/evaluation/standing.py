@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from experiments_db.columns import usable
+from experiments_db.exports import records
 from experiments_db.problem import Problem
 from experiments_db.records import OPEN, State, Trial
 
@@ -15,6 +16,7 @@ def standing(problem: Problem, trials: Sequence[Trial], shots: pd.DataFrame) -> 
     """`shots` is the history of `trials`. The best shot is the best seen that met every constraint."""
     name = problem.goals[0]
     goal = problem.outcomes[name]
+    states = shots["state"].tolist()  # with amendments, unlike those of `trials`
     shots = usable(shots)
     shots = shots[np.isfinite(shots[name])]
     feasible = shots
@@ -30,12 +32,12 @@ def standing(problem: Problem, trials: Sequence[Trial], shots: pd.DataFrame) -> 
         row = feasible.iloc[int(np.argmax(goal.sign * feasible[name].to_numpy()))]
         best = {
             "trial": int(row["trial"]),
-            "parameters": trials[int(row["trial"]) - 1].parameters,
+            "parameters": records(feasible.loc[[row.name], list(problem.parameters)])[0],
             "outcomes": {key: float(row[key]) for key in problem.outcomes if pd.notna(row[key])},
         }
     counts = goal.ceiling is not None and goal.goal == "maximize" and len(shots)
     return {
-        "trials": {state: sum(trial.state == state for trial in trials) for state in get_args(State)},
+        "trials": {state: states.count(state) for state in get_args(State)},
         "open": [trial.to_json() | {"state": trial.state} for trial in trials if trial.state in OPEN],
         "best_shot": best,
         "success_rate": float((shots[name] >= goal.ceiling).mean()) if counts else None,

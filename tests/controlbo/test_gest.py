@@ -60,3 +60,9 @@ def test_what_it_cannot_do_is_a_value_error(lab):
     Generator(VOCS(**PLAIN), lab.file)
     with pytest.raises(ValueError, match="other names"):
         Generator(VOCS(**PLAIN | {"variables": {"z": [0, 1]}}), lab.file)
+    with pytest.raises(ValueError, match="leave its domain"):
+        Generator(VOCS(**PLAIN | {"variables": {"x": [5, 6]}}), lab.file)
+    with pytest.raises(ValueError, match="other goals"):
+        Generator(VOCS(**PLAIN | {"objectives": {"f": "MAXIMIZE"}}), lab.file)
+    with pytest.raises(ValueError, match="lacks 'f'"):
+        Generator(VOCS(**PLAIN), lab.file).ingest([{"x": 0.5, "F": 1}])

@@ -202,3 +202,37 @@ def test_a_fit_starts_from_the_hyperparameters_of_the_last_trial(lab, monkeypatc
     monkeypatch.setattr(Kernel, "fitted", lambda self, *a, **k: starts.append(self.logs) or fitted(self, *a, **k))
     lab.open().ask(new=True)
     assert starts[0].tolist() == campaign._log.memory(1)["y"]["logs"]
+
+
+def test_an_outcome_that_spans_decades_asks_for_a_log_scale_and_does_well_on_it(lab):
+    x, z = np.random.default_rng(0).uniform(0, 10, (2, 30))
+    text = PLANE.replace("maximize", "minimize")
+    with pytest.warns(ControlboWarning, match="log = true"):
+        lab.open(text, {"x": x, "z": z, "y": 10 ** (((x - 3) ** 2 + (z - 6) ** 2) / 8)}).best()
+    best = lab.open(text.replace('"minimize"', '"minimize", log = true')).best()
+    assert best.parameters == {"x": pytest.approx(3, abs=0.4), "z": pytest.approx(6, abs=0.4)}
+    assert best.prediction["outcomes"]["y"]["mean"] == pytest.approx(1, abs=0.3)
+
+
+def test_the_last_step_before_the_failures_is_tried(lab):
+    campaign = lab.open(SIMPLE.replace("high = 10", "high = 10, step = 1"))
+    trials = play(campaign, lambda x: None if x > 8.5 else {"y": x}, 20)
+    assert len({trial.parameters["x"] for trial in trials[:4]}) == 4
+    assert campaign.best().parameters == {"x": 8}
+
+
+def test_best_says_when_nothing_is_feasible(lab):
+    campaign = lab.open(SIMPLE + "heat = { at_most = -5 }", {"x": range(9), "y": range(9), "heat": range(9)})
+    with pytest.warns(ControlboWarning, match="constraints"):
+        assert "No setting is known" in campaign.best().prediction["note"]
+
+
+def test_a_new_parameter_warns_that_the_past_is_lost(lab):
+    lab.open(SIMPLE, {"x": range(9), "y": range(9)})
+    with pytest.warns(ControlboWarning, match="lack z"):
+        lab.open(PLANE).ask()
+
+
+def test_the_largest_numbers_stay_strict_json(lab):
+    lab.open(SIMPLE, "x,y\n1,1\n2,1\n3,1e308\n4,-1e308\n")
+    assert 0 <= lab.cli("best", "--json").json()["parameters"]["x"] <= 10

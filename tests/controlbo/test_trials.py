@@ -1,14 +1,14 @@
 import json
-import sqlite3
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 
 import pytest
 
 from controlbo import InputError
 from tests.kit import CONTEXT, RANDOM, SIMPLE
+
+pytestmark = pytest.mark.both_databases
 
 
 @pytest.fixture
@@ -116,8 +116,7 @@ def test_each_trial_records_the_settings_it_was_proposed_under(lab):
     lab.open(SIMPLE + RANDOM).ask()
     lab.edit("high = 10", "high = 5")
     lab.open().ask(new=True)
-    with closing(sqlite3.connect(lab.folder / "campaign.db")) as database:
-        stored = [json.loads(text) for (text,) in database.execute("SELECT settings FROM trials ORDER BY shot_id")]
+    stored = map(json.loads, lab.open().sql("SELECT settings FROM trials")["settings"])
     assert [settings["parameters"]["x"]["high"] for settings in stored] == [10, 5]
 
 
@@ -145,3 +144,17 @@ def test_adapterhub_beside_controlbo_is_one_clear_error(lab, asked, monkeypatch)
     run = lab.cli("status")
     assert run.status == 1
     assert "AdapterHub" in run.err
+
+
+def test_a_trial_that_breaks_a_rule_by_now_is_printed_with_a_warning(lab, asked):
+    lab.write("campaign.toml", f'limits = ["x >= {asked["parameters"]["x"] + 0.1}"]' + SIMPLE + CONTEXT + RANDOM)
+    run = lab.cli("ask", "--context", "c=1", "--json")
+    assert run.json() == asked
+    assert "breaks the limit" in run.err
+
+
+def test_python_slips_are_input_errors(lab, asked):
+    campaign = lab.open()
+    for slip in (lambda: campaign.ask(3), lambda: campaign.tell(1, 1.0), lambda: campaign.tell("1", {"y": 1})):
+        with pytest.raises(InputError):
+            slip()

@@ -1,21 +1,19 @@
-import sqlite3
+import resource
+import subprocess
 from contextlib import closing
 
+import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
 from experiments_db import migrations, schema
 from experiments_db.store import Store
-from tests.kit import RANDOM, SIMPLE
+from tests.kit import COMMAND, RANDOM, SIMPLE, execute
 
 
-def execute(path, statement):
-    with closing(sqlite3.connect(path)) as database, database:
-        return database.execute(statement).fetchall()
-
-
-def test_the_migrations_build_the_schema_that_the_code_uses(tmp_path):
-    with closing(Store(f"sqlite:///{tmp_path}/a.db")) as store, store.writing("test") as connection:
+@pytest.mark.both_databases
+def test_the_migrations_build_the_schema_that_the_code_uses(lab):
+    with closing(Store(lab.database("a"))) as store, store.writing("test") as connection:
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, schema.metadata) == []
         assert context.get_current_revision() == schema.REVISION == max(migrations.revisions())
@@ -34,10 +32,11 @@ def test_reading_creates_no_database(lab):
     assert not (lab.folder / "campaign.db").exists()
 
 
+@pytest.mark.both_databases
 def test_a_database_from_a_newer_release_is_refused_untouched(lab):
     lab.open(SIMPLE + RANDOM).ask()
-    execute("campaign.db", "UPDATE alembic_version SET version_num = '9999'")
-    lab.refuses("tell", 1, "y=1", saying=["campaign.db", "newer release"])
+    execute(lab.database("campaign.toml"), "UPDATE alembic_version SET version_num = '9999'")
+    lab.refuses("tell", 1, "y=1", saying="newer release")
 
 
 def test_a_file_that_is_no_database_is_refused_untouched(lab):
@@ -46,7 +45,42 @@ def test_a_file_that_is_no_database_is_refused_untouched(lab):
     lab.refuses("ask", saying=["campaign.db", "not a database"])
 
 
+@pytest.mark.both_databases
 def test_another_programs_database_is_refused_untouched(lab):
     lab.write("campaign.toml", SIMPLE + RANDOM)
-    execute("campaign.db", "CREATE TABLE studies (id)")
+    execute(lab.database("campaign.toml"), "CREATE TABLE trials (id integer)")
     lab.refuses("ask", saying="another program")
+
+
+@pytest.mark.both_databases
+def test_a_locked_database_says_so_and_the_result_can_be_told_later(lab, monkeypatch):
+    monkeypatch.setattr("experiments_db.store.BUSY_SECONDS", 0.2)
+    lab.open(SIMPLE + RANDOM).ask()
+    with closing(Store(lab.database("campaign.toml"))) as other, other.writing("campaign"):
+        run = lab.cli("tell", 1, "y=1")
+    assert run.status == 1
+    assert "locked" in run.err
+    assert lab.cli("tell", 1, "y=1").status == 0
+
+
+def test_a_full_disk_says_so_and_loses_nothing(lab):
+    campaign = lab.open(SIMPLE + RANDOM, "x,y\n1,2\n")
+    lab.write("big.csv", {"x": range(9000), "y": range(9000)})
+    room = (lab.folder / "campaign.db").stat().st_size + 8192
+    run = subprocess.run(
+        [*COMMAND, "import", "campaign.toml", "big.csv"],
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room)),
+        capture_output=True,
+        text=True,
+    )
+    assert (run.returncode, len(run.stderr.splitlines())) == (1, 1)
+    assert "disk is full" in run.stderr
+    assert list(campaign.history()["y"]) == [2]
+
+
+def test_a_damaged_file_says_so(lab):
+    lab.open(SIMPLE + RANDOM, "x,y\n1,2\n")
+    lab.write("campaign.db", (lab.folder / "campaign.db").read_bytes()[:9000])
+    run = lab.cli("history")
+    assert run.status == 1
+    assert "damaged" in run.err

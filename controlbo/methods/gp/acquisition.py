@@ -12,6 +12,7 @@ Utility = Callable[[Outlook], Array]
 
 OPTIMISM = 0.5  # standard deviations, where each shot should be good
 RISK = 0.75  # the lowest chance of a result that is accepted, as a share of the best known chance
+BOLD_RISK = 0.4
 
 
 def signed_moments(knowledge: Knowledge, outlook: Outlook) -> tuple[Array, Array]:
@@ -35,11 +36,11 @@ def dependable(knowledge: Knowledge, values: Array, outlook: Outlook, known: Out
     return (share >= 0.98) | ((share >= 0.5) & (100 * worked <= failed))
 
 
-def weighed(utility: Utility, known: Outlook) -> Utility:
+def weighed(utility: Utility, known: Outlook, risk: float) -> Utility:
     """Discounts a utility by the chance of breaking a constraint or of getting no result."""
 
     def score(outlook: Outlook) -> Array:
-        shortfall = np.maximum(RISK * known.works.max() - outlook.works, 0)
+        shortfall = np.maximum(risk * known.works.max() - outlook.works, 0)
         return utility(outlook) + outlook.log_feasible + np.log(outlook.works + 1e-300) - 1e4 * shortfall
 
     return score

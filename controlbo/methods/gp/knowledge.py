@@ -46,10 +46,22 @@ class Knowledge:
         self.failed = self.unit[(state == "failed") & located] if "failures" in uses else self.unit[:0]
         self.shots = {name: Observations.of(name, history, self.unit) for name in space.problem.wanted}
         self._campaign_start = int(np.argmax(np.append(state, "next") != ""))  # imported shots have no state
+        self._finished = (state == "completed") | (state == "")
         self._verdicts = Observations.of_failures(state, self.unit)
         self._delivery = Delivery.learned(space, history) if "hardware" in uses else Delivery.exact(space)
         self.models: dict[str, Surrogate] = {}
         self._failures: Surrogate | None = None
+
+    @property
+    def results_in_a_row(self) -> int:
+        return int(np.argmin(np.append(self._verdicts.values[::-1], -1) > 0))
+
+    def unusable(self) -> list[str]:
+        """The names that most finished shots lack, as after a renaming or a new parameter."""
+        done = self._finished
+        gaps = dict(zip(self.space.names, np.isnan(self.unit[done]).T, strict=True))
+        gaps |= {name: self.history[name].isna().to_numpy()[done] for name in self.space.problem.goals}
+        return [name for name, missing in gaps.items() if missing.sum() > max(0.8 * done.sum(), 2)]
 
     def fit(self, memory: Mapping[str, Any], rng: np.random.Generator, tune: bool) -> dict[str, Any]:
         """Models each outcome that has shots or a prior. Gives the hyperparameters to start the next fit from."""

@@ -14,6 +14,7 @@ from experiments_db.records import Array
 
 Moments = tuple[Array, Array, Array]  # log normaliser, mean and variance of a normal times a likelihood
 
+HUGE = 1e305  # keeps sums of predictions finite
 _NODES = np.linspace(-4.5, 4.5, 25)
 _WEIGHTS = np.exp(-(_NODES**2) / 2) / np.exp(-(_NODES**2) / 2).sum()
 _LOG_HAZARDS = np.linspace(-8, 12, 161)
@@ -28,16 +29,21 @@ class Normal:
     centre: float = 0.0
     scale: float = 1.0
     ceiling: float | None = None
+    floor: float | None = None  # on a log scale, what stands for zero and less
 
     @classmethod
-    def standardised(cls, values: Array, at_least: Array, ceiling: float | None, hint: Array) -> "Normal":
+    def standardised(cls, values: Array, at_least: Array, ceiling: float | None, hint: Array, log: bool) -> "Normal":
         """`hint` holds more values of the same kind, which help to set the scale."""
+        floor = None
+        if log:
+            floor = float(min((v for v in (*values, *hint) if v > 0), default=1.0)) / 10
+            values, hint = (np.log(np.maximum(v, floor)) for v in (values, hint))
         values = _without_absurdities(values)
         pooled = np.concatenate([values, hint])
         size = float(np.abs(pooled).max()) or 1.0
         centre, scale = size * float(np.mean(pooled / size)), size * float(np.std(pooled / size))
         scale = scale if scale > 1e-14 * size else size / 4
-        return cls((values - centre) / scale, at_least.astype(float), centre, scale, ceiling)
+        return cls(values / scale - centre / scale, at_least.astype(float), centre, scale, ceiling, floor)
 
     @property
     def exact(self) -> Array:
@@ -58,10 +64,15 @@ class Normal:
         )
 
     def latent(self, value: Array | float) -> Array:
+        if self.floor is not None:
+            value = np.log(np.where(np.asarray(value) > 0, value, self.floor))
         return np.asarray((value - self.centre) / self.scale)
 
     def outcome(self, latent: Array) -> Array:
-        return np.minimum(self.centre + self.scale * latent, math.inf if self.ceiling is None else self.ceiling)
+        value = self.centre + self.scale * latent
+        return np.clip(
+            value if self.floor is None else np.exp(value), -HUGE, HUGE if self.ceiling is None else self.ceiling
+        )
 
     def success(self, mean: Array, variance: Array) -> Array:
         """The chance of reaching the ceiling."""

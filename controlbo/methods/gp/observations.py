@@ -75,7 +75,7 @@ class Reading:
         else:
             # A prior's own range sets the scale until the shots outnumber it.
             hint = np.empty(0) if overview is None else np.quantile(overview.value(), np.linspace(0.05, 0.95, 10))
-            normal = Normal.standardised(shots.values, at_least, ceiling, hint)
+            normal = Normal.standardised(shots.values, at_least, ceiling, hint, outcome.log)
             reading = cls(shots, normal, sign, variance=0.25 if prior else 1.0, noise=0.02, robust=robust)
         if overview is None:
             return reading

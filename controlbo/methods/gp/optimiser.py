@@ -24,6 +24,7 @@ from experiments_db.records import Array
 
 APART = 0.03  # in ranges: how far a proposal keeps from pending and failed shots
 CAUTION = -0.5  # standard deviations: `best` prefers a setting that is known to be good
+PROBE_AFTER = 6  # results in a row at least, before `find_best` goes nearer to what failed
 FRONT_SIZE = 20
 T = TypeVar("T")
 
@@ -62,12 +63,33 @@ class Optimiser:
         found = self._guarded(lambda tune: self._believed_best(knowledge, situation, rng, tune))
         if found is None:
             raise ControlboError("No model could be fitted to these shots. Look for junk in `history`.")
+        if found[0].prediction.get("feasible", 1) < 0.5:
+            note = found[0].prediction["note"] = "No setting is known to meet the constraints yet."
+            warnings.warn(note, ControlboWarning, stacklevel=2)
+        for name in self._problem.goals:
+            seen = knowledge.shots[name].values
+            if (
+                len(seen)
+                and seen.min() > 0
+                and found[0].prediction["outcomes"][name]["low"] < -np.median(seen)
+                and seen.max() > 1e4 * seen.min()
+            ):
+                warnings.warn(
+                    f"{name} spans decades, and the model fits it poorly. Give it log = true.",
+                    ControlboWarning,
+                    stacklevel=2,
+                )
         return found
 
     def _knowledge(self, history: pd.DataFrame, situation: Situation) -> Knowledge:
         if not self._preset.learns:
             history = history[history["state"].isin(["proposed", "running"])]
-        return Knowledge(self._space, history, situation, self._prior, self._preset.uses)
+        knowledge = Knowledge(self._space, history, situation, self._prior, self._preset.uses)
+        if lost := knowledge.unusable():
+            warnings.warn(
+                f"Most past shots lack {listing(lost)}, so the model cannot use them.", ControlboWarning, stacklevel=2
+            )
+        return knowledge
 
     def _guarded(self, work: Callable[[bool], T]) -> T | None:
         """Tries with fitted hyperparameters, and then with the usual ones."""
@@ -104,6 +126,7 @@ class Optimiser:
         # A pull towards the middle keeps the design out of the corners.
         off_centre = (((unit - 0.5) * self._space.numeric)[:, : self._space.size] ** 2).sum(axis=1)
         crowding = np.exp(-squares * 6 / len(self._space.names)).sum(axis=1) + 0.6 * off_centre / self._space.size
+        crowding += 3 * np.exp(-squares / 0.02).sum(axis=1)
         chosen = int(np.argmin(crowding + self._crowded(knowledge, values, knowledge.failed)))
         setting = values[chosen] if offered is not None else region.tidy(values[chosen])
         prediction = {
@@ -123,7 +146,10 @@ class Optimiser:
             utility = acquisition.improvement(knowledge, knowledge.outlook(np.concatenate([tried, pending])))
         else:
             utility = acquisition.merit(knowledge, known, self._preset.optimism, rng)
-        weighed = acquisition.weighed(utility, known)
+        probing = self._preset.aim == "find_best" and knowledge.results_in_a_row >= max(
+            PROBE_AFTER, 3 * len(knowledge.failed)
+        )
+        weighed = acquisition.weighed(utility, known, acquisition.BOLD_RISK if probing else acquisition.RISK)
         ahead = knowledge.after_pending()
 
         def score(values: Array) -> Array:

@@ -81,13 +81,13 @@ def _check_signals(history: History, dynamics: Dynamics, datasets: list[str], sh
             f"There are no traces to train on in {listing(datasets) or 'the database'}. "
             "Import a file with a time column and several rows per shot, or run `collect`."
         )
-    wanted = dynamics.states + dynamics.actuators
+    goal = history.problem.goals[0]
+    event = history.problem.outcomes[goal].event
+    wanted = dynamics.states + dynamics.actuators + ([event.signal] if event and shots[goal].isna().all() else [])
     found = {name for signal in stored for name in declared_headers(history.problem, [signal], wanted)}
     for name in wanted:
         if name not in found and not (name in dynamics.actuators and name in shots and shots[name].notna().any()):
-            raise InputError(
-                f"[method.dynamics]: there is no signal {name!r} in {listing(datasets)}. {nearest(name, stored)}"
-            )
+            raise InputError(f"There is no signal {name!r} in {listing(datasets)}. {nearest(name, stored)}")
 
 
 def _require_enough(count: int, datasets: list[str]) -> None:

@@ -88,7 +88,7 @@ class Learner:
     def prior(self, progress: Progress) -> RolloutMap:
         stored = load_artifact(self._history.store, self._campaign, DYNAMICS_ARTIFACT)
         if stored is None:
-            raise InputError("The dynamics model is not trained yet. Run `controlbo train` first.")
+            raise InputError(f"The campaign {self._campaign!r} has an untrained model. Run `controlbo train` first.")
         if changed := [key for key, value in self._purpose().items() if stored.details["purpose"][key] != value]:
             raise InputError(
                 f"The model was trained with other settings for {listing(changed)}. Run `controlbo train` again."

@@ -11,10 +11,17 @@ from experiments_db.problem import RESERVED, Problem, Variable, as_number
 from experiments_db.records import Result
 
 
-def _known(names: Iterable[str], valid: Iterable[str], role: str) -> None:
+def require_known(names: Iterable[str], valid: Iterable[str], role: str) -> None:
     for name in names:
         if name not in valid:
             raise InputError(f"{name!r} is not {role} of this campaign. {nearest(str(name), valid)}")
+
+
+def by_name(values: Any) -> dict[str, Any]:
+    """A dict from any mapping or pandas Series, or from None."""
+    if values is not None and not hasattr(values, "items"):
+        raise InputError(f'Give values by name, as in {{"gain": 4.2}}, and not {values!r:.60}.')
+    return {} if values is None else dict(values.items())
 
 
 def checked_number(name: str, value: object, advice: str = "") -> float:
@@ -34,7 +41,7 @@ def checked_input(name: str, variable: Variable, value: object) -> Any:
 
 
 def checked_context(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
-    _known(given, problem.context, "a context")
+    require_known(given, problem.context, "a context")
     if missing := [name for name in problem.context if name not in given]:
         raise InputError(f"The context {listing(missing)} is missing. Give it as --context {missing[0]}=VALUE.")
     context = {name: checked_input(name, variable, given[name]) for name, variable in problem.context.items()}
@@ -48,9 +55,9 @@ def checked_context(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any
 
 def checked_result(problem: Problem, told: Result) -> Result:
     """A person's result. Any doubt refuses it, since they can tell it again."""
-    _known(told.outcomes, problem.outcomes, "an outcome")
-    _known(told.measured, problem.inputs, "a parameter or a context")
-    _known(told.at_least, problem.outcomes, "an outcome")
+    require_known(told.outcomes, problem.outcomes, "an outcome")
+    require_known(told.measured, problem.inputs, "a parameter or a context")
+    require_known(told.at_least, problem.outcomes, "an outcome")
     advice = " If the shot gave no result, record that with `fail`."
     outcomes = {name: checked_number(name, value, advice) for name, value in told.outcomes.items()}
     if missing := [name for name in dict.fromkeys((*problem.goals, *told.at_least)) if name not in outcomes]:
@@ -58,6 +65,16 @@ def checked_result(problem: Problem, told: Result) -> Result:
     if missing := [name for name in problem.wanted if name not in outcomes]:
         warnings.warn(f"No value for {listing(missing)}. `amend` can add it later.", ControlboWarning, stacklevel=2)
     measured = {name: checked_input(name, problem.inputs[name], value) for name, value in told.measured.items()}
+    for name, value in measured.items():
+        if (variable := problem.inputs[name]).numeric and abs(value - sum(variable.bounds) / 2) > 1.5 * (
+            variable.bounds[1] - variable.bounds[0]
+        ):
+            warnings.warn(f"The measured {name} = {value:g} is far outside its bounds.", ControlboWarning, stacklevel=2)
+    for name, value in outcomes.items():
+        if (outcome := problem.outcomes[name]).event and not 0 <= value <= 10 * (outcome.ceiling or math.inf):
+            warnings.warn(
+                f"{name} = {value:g} is an odd time to an event. Check its unit.", ControlboWarning, stacklevel=2
+            )
     return replace(told, outcomes=outcomes, measured=measured, at_least=sorted(set(told.at_least)))
 
 

@@ -1,0 +1,169 @@
+"""`Database`: imports, queries and corrections, with or without a campaign file."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, Self
+
+import pandas as pd
+
+from experiments_db import schema
+from experiments_db.amending import changes_to, store_amendment
+from experiments_db.copying import copy_store
+from experiments_db.entries import by_name
+from experiments_db.errors import InputError, listing
+from experiments_db.exports import records
+from experiments_db.filters import select
+from experiments_db.history import History
+from experiments_db.importing import Source
+from experiments_db.intake import import_sources
+from experiments_db.neighbours import nearest_shots
+from experiments_db.problem import Problem
+from experiments_db.readers import open_source
+from experiments_db.records import Trace
+from experiments_db.store import Store, database_url
+from experiments_db.views import RECORDS, read_records, run_query
+
+
+@dataclass(frozen=True)
+class Shot:
+    """One shot in full."""
+
+    values: dict[str, Any]  # its row of the history
+    origin: str  # measured | simulated
+    sources: list[dict[str, Any]]  # the files that it came from
+    amendments: list[dict[str, Any]]
+    prediction: dict[str, Any] | None  # of a trial
+    traces: dict[str, Trace]  # with times from the shot's first sample
+
+
+class Database:
+    """Use `Database.open`. Without a campaign's declarations, columns keep the headers of their files."""
+
+    def __init__(self, store: Store, problem: Problem, campaign: str | None = None) -> None:
+        self._store, self._problem, self._campaign = store, problem, campaign
+        self._history = History(store, problem)
+
+    @classmethod
+    def open(cls, path: str | Path) -> Self:
+        """Takes the path of a SQLite file, or a SQLAlchemy URL."""
+        return cls(Store(database_url(str(path), Path.cwd())), Problem())
+
+    def close(self) -> None:
+        self._store.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def import_files(
+        self,
+        files: Iterable[str | Path] | str | Path,
+        dataset: str = "history",
+        *,
+        dry_run: bool = False,
+        simulated: bool = False,
+    ) -> dict[str, Any]:
+        """Stores recorded shots, all or none, and reports what the files held."""
+        if isinstance(files, pd.DataFrame):
+            raise InputError("import_files takes paths. Save the table first, as with to_parquet.")
+        names = [files] if isinstance(files, str | Path) else list(files)
+        sources = [open_source(name, self._problem) for name in names]
+        return self._import(
+            [replace(s, origin="simulated") for s in sources] if simulated else sources, dataset, dry_run
+        )
+
+    def history(
+        self,
+        dataset: str | None = None,
+        *,
+        where: str | None = None,
+        columns: Sequence[str] | None = None,
+        sort: Sequence[str] | None = None,
+        limit: int | None = None,
+    ) -> pd.DataFrame:
+        """One row per shot, open trials included, of one dataset or of all."""
+        shots = self._history.frame(None if dataset is None else [dataset], own=self._campaign)
+        columns, sort = ([names] if isinstance(names, str) else names for names in (columns, sort))
+        return select(shots, self._problem, where, columns, sort, limit)
+
+    def shot(self, number: int, dataset: str | None = None) -> Shot:
+        """One shot with its traces. `dataset` is needed where several have this number."""
+        values = self._row(number, dataset)
+        dataset, number = values["dataset"], values["shot"]
+        this = schema.datasets.c.name == dataset, schema.shots.c.number == number
+        with self._store.reading() as connection:
+            found = {view: records(read_records(connection, view, *this).iloc[:, 2:]) for view in RECORDS}
+        for amendment in found["amendments"]:
+            amendment |= {key: schema.from_json(amendment[key]) for key in ("old", "new")}
+        simulated = any(row["origin"] == "simulated" for row in found["sources"] + found["trials"])
+        prediction = schema.from_json(found["trials"][0]["proposal"])["prediction"] if found["trials"] else None
+        traces = self._history.stored_traces(values["dataset"], number)
+        return Shot(
+            values, "simulated" if simulated else "measured", found["sources"], found["amendments"], prediction, traces
+        )
+
+    def nearest(
+        self, setting: Mapping[str, Any], count: int = 5, dataset: str | None = None, *, where: str | None = None
+    ) -> pd.DataFrame:
+        """The shots nearest to some values, with their distance in "shot.distance"."""
+        return nearest_shots(self.history(dataset, where=where), self._problem, setting, count)
+
+    def sql(self, query: str) -> pd.DataFrame:
+        """One SELECT, in SQLite's dialect, over the views `shots`, `sources`, `trials`, `amendments` and `signals`."""
+
+        def load(view: str) -> pd.DataFrame:
+            with self._store.reading() as connection:
+                return read_records(connection, view)
+
+        views = {view: partial(load, view) for view in RECORDS}
+        return run_query(query, {"shots": self.history, "history": self.history, **views})
+
+    def amend(
+        self,
+        shot: int,
+        values: Mapping[str, Any] | None = None,
+        *,
+        reason: str,
+        dataset: str | None = None,
+        measured: Mapping[str, Any] | None = None,
+        at_least: Sequence[str] = (),
+        exclude: bool | None = None,
+    ) -> dict[str, Any]:
+        """Corrects a shot, or hides it from models with `exclude`. None blanks a value. The old ones are kept."""
+        if not reason.strip():
+            raise InputError("An amendment needs a reason.")
+        row = self._row(shot, dataset)
+        bounds = [at_least] if isinstance(at_least, str) else at_least
+        old: dict[str, Any] = {}
+        if new := changes_to(row, self._problem, by_name(values), by_name(measured), bounds, exclude):
+            with self._store.writing(row["dataset"]) as connection:
+                old = store_amendment(connection, row, new, reason)
+        return {"dataset": row["dataset"], "shot": row["shot"], "old": old, "new": new, "reason": reason}
+
+    def copy_to(self, target: str | Path) -> dict[str, Any]:
+        """Copies every dataset, trial and model into another database, which must lack their names."""
+        with closing(Store(database_url(str(target), Path.cwd()))) as store:
+            return copy_store(self._store, store)
+
+    def _row(self, number: int, dataset: str | None) -> dict[str, Any]:
+        shots = self.history(dataset)
+        rows = records(shots[shots["shot"] == number])
+        if not rows:
+            raise InputError(f"There is no shot {number!r} in {dataset or 'the database'}.")
+        if len(rows) > 1:
+            raise InputError(f"Shot {number} is in {listing(row['dataset'] for row in rows)}. Name one with --dataset.")
+        return rows[0]
+
+    def _import(self, sources: Sequence[Source], dataset: str, dry_run: bool = False) -> dict[str, Any]:
+        if dataset == self._campaign:
+            raise InputError(f"The dataset {dataset!r} is for this campaign's own shots. Choose another --dataset.")
+        return import_sources(self._store, self._problem, sources, dataset, self._signals(), dry_run)
+
+    def _signals(self) -> list[str]:
+        """Names that count as declared in an import, beside the problem's own."""
+        return []
