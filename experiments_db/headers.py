@@ -8,7 +8,8 @@ from experiments_db.errors import InputError
 from experiments_db.problem import AT_LEAST, MEASURED, Problem
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
+    """A name without its case, spaces and underscores."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
@@ -22,11 +23,11 @@ def match_headers(sought: Iterable[str], headers: Sequence[str], strict: bool = 
     free: dict[str, list[str]] = {}
     for header in headers:
         if header not in found:
-            free.setdefault(_fold(header), []).append(header)
+            free.setdefault(fold(header), []).append(header)
     rest = [name for name in names if name not in found]
     for name in rest:
-        fits = free.get(_fold(name), [])
-        rivals = [other for other in rest if _fold(other) == _fold(name)]
+        fits = free.get(fold(name), [])
+        rivals = [other for other in rest if fold(other) == fold(name)]
         if len(fits) == 1 and len(rivals) == 1:
             found[name] = fits[0]
         elif fits and strict:

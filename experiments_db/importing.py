@@ -1,9 +1,9 @@
 """Stores recorded shots: all of them or none, and never over what is there."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from pathlib import PurePath
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import sqlalchemy as sa
 from experiments_db.datasets import ensure_dataset, last_number
 from experiments_db.errors import InputError
 from experiments_db.headers import match_headers
+from experiments_db.problem import as_number
 from experiments_db.records import Batch, Origin, Trace
 from experiments_db.schema import from_json, scalars, shots, sources, to_json
 from experiments_db.traces import read_traces, write_traces
@@ -25,6 +26,16 @@ class Source:
     batches: Iterable[Batch]  # of at most 10,000 shots each, because SQLite limits a statement's variables
     sha256: str = ""
     origin: Origin = "measured"
+    notes: list[str] = field(default_factory=list)  # what its reader skipped or assumed; complete once it is read
+
+
+@contextmanager
+def naming(source: str) -> Iterator[None]:
+    """Starts each complaint with the source that it is about."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{source}: {error}") from None
 
 
 @dataclass
@@ -39,7 +50,9 @@ class Counts:
 class SourceWriter:
     """Writes one source into a dataset, inside the caller's transaction."""
 
-    def __init__(self, connection: sa.Connection, dataset: str, source: Source) -> None:
+    def __init__(self, connection: sa.Connection, dataset: str, source: Source, declared: Collection[str] = ()) -> None:
+        self._declared = declared
+        self._matches: dict[tuple[tuple[str, ...], tuple[str, ...]], dict[str, str]] = {}
         self._connection = connection
         self._dataset = dataset
         self._dataset_id = ensure_dataset(connection, dataset, "imported")
@@ -79,6 +92,21 @@ class SourceWriter:
             self._connection.execute(scalars.insert(), values)
             write_traces(self._connection, signals, source_id)
 
+    def notes(self) -> list[str]:
+        if gone := self._earlier_rows and self._earlier_rows.total():
+            return [
+                f"Rows that an earlier import of this file stored are no longer in it: {gone:,}. They stay, and without "
+                "shot numbers a changed row counts as a new shot. `amend` excludes the old one."
+            ]
+        return []
+
+    def _same_names(self, new: Iterable[str], old: Iterable[str]) -> dict[str, str]:
+        """The stored name behind each new one. Two declared names stay apart, even if they differ only in case."""
+        if (key := (tuple(new), tuple(old))) not in self._matches:
+            pairs = match_headers(*key).items()
+            self._matches[key] = {a: b for a, b in pairs if a == b or not (a in self._declared and b in self._declared)}
+        return self._matches[key]
+
     def _ids(self, numbers: Sequence[int]) -> dict[int, int]:
         query = sa.select(shots.c.number, shots.c.id).where(shots.c.dataset_id == self._dataset_id)
         return dict(self._connection.execute(query.where(shots.c.number.in_(numbers))).all())
@@ -95,12 +123,11 @@ class SourceWriter:
         """Numbers rows as they arrive, less those that this file, or an earlier state of it, already gave."""
         if self._earlier_rows is None:
             query = sa.select(sources).where(sources.c.dataset_id == self._dataset_id)
-            same = [
-                row.id
-                for row in self._connection.execute(query)
-                if row.sha256 == self._source.sha256
-                or (PurePath(row.name) == PurePath(self._source.name) and row.headers == to_json(batch.headers))
-            ]
+            stored = self._connection.execute(query).all()
+            # A file that grew was stored in parts, under one name and several hashes.
+            copies = [row for row in stored if row.sha256 and row.sha256 == self._source.sha256]
+            files = {(row.name, row.headers) for row in copies} | {(self._source.name, to_json(batch.headers))}
+            same = [row.id for row in stored if (row.name, row.headers) in files]
             cells = self._connection.scalars(sa.select(scalars.c.cells).where(scalars.c.source_id.in_(same)))
             self._earlier_rows = Counter(tuple(from_json(text)) for text in cells)
         rows = []
@@ -131,17 +158,17 @@ class SourceWriter:
     ) -> bool:
         fresh = dict(zip(headers, cells, strict=True))
         for source, old in stored:
-            same = {h: h for h in headers} if list(old) == list(headers) else match_headers(headers, list(old))
+            same = self._same_names(headers, old)
             for header, cell in zip(headers, cells, strict=True):
                 if header not in same or (old[same[header]] is None and cell is not None):
                     continue
-                if cell is not None and cell != old[same[header]]:
+                if cell is not None and not _same_value(cell, old[same[header]]):
                     raise self._conflict(number, f"{header} is {cell!r}, but {source} gave {old[same[header]]!r}")
                 fresh.pop(header, None)
         return bool(fresh)
 
     def _new_traces(self, number: int, traces: Mapping[str, Trace], stored: dict[str, Trace]) -> dict[str, Trace]:
-        same = match_headers(traces, list(stored))
+        same = self._same_names(traces, stored)
         for signal, old_name in same.items():
             new, old = traces[signal], stored[old_name]
             numeric = "O" not in (new.values.dtype.kind, old.values.dtype.kind)
@@ -155,3 +182,8 @@ class SourceWriter:
             f"shot {number} conflicts with the dataset {self._dataset!r}: {difference}. Nothing was imported. "
             "Correct a stored shot with `amend`, or import into another --dataset."
         )
+
+
+def _same_value(new: object, old: object) -> bool:
+    """A choice such as "1" is stored as text, and was a number if it was imported before it was declared."""
+    return new == old or (isinstance(new, str) != isinstance(old, str) and as_number(new) == as_number(old))

@@ -1,27 +1,30 @@
 """Imports sources under a problem, and reports what they held."""
 
+import sqlite3
+import tempfile
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import asdict
-from itertools import chain
+from itertools import chain, groupby
+from pathlib import Path
 from typing import Any
 
+import sqlalchemy as sa
+
+from experiments_db.datasets import ensure_dataset
 from experiments_db.errors import ControlboWarning, InputError, listing
+from experiments_db.findings import Findings
 from experiments_db.headers import declared_headers
-from experiments_db.importing import Source, SourceWriter
+from experiments_db.importing import Source, SourceWriter, naming
 from experiments_db.problem import Problem
 from experiments_db.records import Batch
 from experiments_db.store import Store
 
+READ_AHEAD = 1_000_000  # values
 
-@contextmanager
-def _naming(source: Source) -> Iterator[None]:
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{source.name}: {error}") from None
+_Piece = tuple[int, Batch]  # with the place of its source
 
 
 def import_sources(
@@ -35,44 +38,113 @@ def import_sources(
     """Stores every source or none. `signals` are further names that the campaign uses."""
     if not sources:
         raise InputError("Name at least one file to import.")
-    # Starting on the first file before the transaction keeps most mistakes from creating a database.
-    streams = [_checked(source, problem, signals, found := set[str]()) for source in sources[:1]]
-    streams += [_checked(source, problem, signals, found) for source in sources[1:]]
-    with _naming(sources[0]):
-        streams[0] = chain([next(streams[0])], streams[0])
-    totals: Counter[str] = Counter()
-    with store.writing(dataset) as connection:
-        for source, batches in zip(sources, streams, strict=True):
-            writer = SourceWriter(connection, dataset, source)
-            with _naming(source):
-                for batch in batches:
-                    writer.write(batch)
-            totals.update(asdict(writer.counts))
-    derived = {n for n, o in problem.outcomes.items() if o.event and o.event.signal in found}
+    reading = _Reading(problem, sources, signals)
+    pieces = reading.pieces()
+    ahead = _read_ahead(pieces)
+    if store.path and not store.path.exists():
+        # Trying the start in memory keeps most refusals from creating a database. One file cannot conflict with itself.
+        with closing(Store.in_memory()) as scratch, scratch.writing(dataset) as connection:
+            ensure_dataset(connection, dataset, "imported")
+            _write(connection, dataset, problem, sources, ahead if len(sources) > 1 else ())
+    with _rehearsal(store, dataset) if dry_run else store.writing(dataset) as connection:
+        writers = _write(connection, dataset, problem, sources, chain(ahead, pieces))
+    totals, files = Counter[str](), []
+    for source, writer, contents in zip(sources, writers, reading.contents, strict=True):
+        counts = asdict(writer.counts)
+        totals.update(counts)
+        about = {"name": source.name, "origin": source.origin, "shots": sum(counts.values())}
+        files.append(
+            about | {k: list(names) for k, names in contents.items()} | {"notes": source.notes + writer.notes()}
+        )
+    derived = {n for n, o in problem.outcomes.items() if o.event and o.event.signal in reading.found}
     derived |= {name for name, context in problem.context.items() if context.since}
-    if absent := [name for name in problem.names if name not in found | derived]:
+    if absent := [name for name in problem.names if name not in reading.found | derived]:
         message = f"No column for {listing(absent)}. That is fine if another file has them."
         warnings.warn(message, ControlboWarning, stacklevel=3)
-    return {"dataset": dataset, "shots": totals.total(), **totals, "absent": absent}
+    summary = {"dataset": dataset, "shots": totals.total(), **totals, "absent": absent}
+    return summary | {"dry_run": dry_run, "files": files} | reading.findings.to_json()
 
 
-def _checked(source: Source, problem: Problem, signals: Sequence[str], found: set[str]) -> Iterator[Batch]:
-    """The source's batches. Adds the declared names that they hold to `found`."""
-    own: set[str] = set()
-    headers: list[str] | None = None
-    for batch in source.batches:
-        headers = list(dict.fromkeys(chain(batch.headers, *batch.traces)))
-        own |= declared_headers(problem, headers, signals, strict=True).keys()
-        if not own and problem.names:
-            raise _undeclared(problem, headers)
-        yield batch
-    if headers is None:
-        raise InputError("it holds no shots.")
-    found |= own
+class _Reading:
+    """Reads sources in turn, and keeps what they held."""
+
+    def __init__(self, problem: Problem, sources: Sequence[Source], signals: Sequence[str]) -> None:
+        self._problem, self._sources, self._signals = problem, sources, signals
+        self.findings = Findings(problem)
+        self.found: set[str] = set()
+        self.contents: list[dict[str, dict[str, None]]] = [{"columns": {}, "signals": {}} for _ in sources]
+
+    def pieces(self) -> Iterator[_Piece]:
+        for place, (source, contents) in enumerate(zip(self._sources, self.contents, strict=True)):
+            own: set[str] = set()
+            shots = 0
+            with naming(source.name):
+                for batch in source.batches:
+                    contents["columns"] |= dict.fromkeys(batch.headers)
+                    contents["signals"] |= dict.fromkeys(chain(*batch.traces))
+                    headers = list(contents["columns"] | contents["signals"])
+                    declared = declared_headers(self._problem, headers, self._signals, strict=True)
+                    own |= declared.keys()
+                    if (
+                        not batch.traces
+                    ):  # a table shows all its columns at once; an archive's later shots may have more
+                        self._require(own, headers)
+                    self.findings.add(batch, declared)
+                    shots += len(batch.numbers or batch.rows)
+                    yield place, batch
+                if not shots:
+                    raise InputError(" ".join(["it holds no shots.", *source.notes]))
+                self._require(own, headers)
+            self.found |= own
+
+    def _require(self, found: set[str], headers: Sequence[str]) -> None:
+        if self._problem.names and not found:
+            raise InputError(
+                f"it has none of the declared names ({listing(self._problem.names)}). Its columns are "
+                f"{listing(header[:60] for header in headers)}. Map names to headers in [recorded] columns."
+            )
 
 
-def _undeclared(problem: Problem, headers: Iterable[str]) -> InputError:
-    return InputError(
-        f"it has none of the declared names ({listing(problem.names)}). Its columns are {listing(headers)}. "
-        "Map names to headers in [recorded] columns."
-    )
+def _read_ahead(pieces: Iterator[_Piece]) -> list[_Piece]:
+    """The first batches, read before the database is locked."""
+    ahead, size = [], 0
+    for place, batch in pieces:
+        ahead.append((place, batch))
+        size += len(batch.rows) * len(batch.headers) + sum(t.values.size for own in batch.traces for t in own.values())
+        if size > READ_AHEAD:
+            break
+    return ahead
+
+
+def _write(
+    connection: sa.Connection, dataset: str, problem: Problem, sources: Sequence[Source], pieces: Iterable[_Piece]
+) -> list[SourceWriter]:
+    writers = []
+    for place, own in groupby(pieces, key=lambda piece: piece[0]):
+        writers.append(writer := SourceWriter(connection, dataset, sources[place], problem.names))
+        for _, batch in own:
+            with naming(sources[place].name):
+                writer.write(batch)
+    return writers
+
+
+@contextmanager
+def _rehearsal(store: Store, dataset: str) -> Iterator[sa.Connection]:
+    """A transaction that is thrown away. A SQLite file is copied for it, as a rollback need not restore every byte."""
+    if store.path is None:
+        with store.writing(dataset) as connection:
+            yield connection
+            connection.rollback()
+        return
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "copy.db")
+        if store.path.exists():
+            with store.reading() as connection, closing(sqlite3.connect(copy)) as target:
+                original: Any = connection.connection.driver_connection
+                original.backup(target)
+        with (
+            closing(Store(sa.URL.create("sqlite", database=str(copy)))) as scratch,
+            scratch.writing(dataset) as connection,
+        ):
+            yield connection
+            connection.rollback()

@@ -141,12 +141,15 @@ class Outcome(Settings):
     at_least: float | None = None
     ceiling: float | None = None
     event: Event | None = None
+    log: bool = False
     unit: str = ""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
         if self.at_least is not None and self.at_most is not None and self.at_least >= self.at_most:
             raise ValueError("at_least must be below at_most")
+        if self.log and any(edge is not None and edge <= 0 for edge in (self.at_most, self.at_least, self.ceiling)):
+            raise ValueError("log = true needs a ceiling and constraints above 0")
         if self.event and self.ceiling is not None and self.ceiling <= 0:
             raise ValueError("the ceiling of a time to an event must be above 0")
         return self
@@ -176,6 +179,15 @@ class Recorded(Settings):
     columns: dict[str, str] = {}
     missing: dict[str, Value] = {}
     censored: dict[str, str] = {}
+    # The rest says how files are spelled, and is needed only where a file leaves that open.
+    separator: str | None = Field(default=None, pattern=r'^[^"\r\n]$')
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    encoding: str | None = None
+    header_line: int | None = Field(default=None, ge=1)
+    sheet: str | None = None
+    empty: list[Value] = []  # further spellings of an empty cell
+    signals: dict[str, str] = {}  # MDSplus expressions, by the name to store them under
 
 
 class Problem(Settings):
@@ -226,7 +238,7 @@ class Problem(Settings):
             try:
                 rules += parse_limits(text, [n for n, p in self.parameters.items() if p.numeric])
             except ValueError as error:
-                raise ValueError(f"limits: {text[:80]!r}: {error}") from None
+                raise ValueError(f"limits, which take numeric parameters: {text[:80]!r}: {error}") from None
         return rules
 
     @cached_property

@@ -1,0 +1,82 @@
+"""Counts what is missing, out of bounds or implausible in the shots of an import."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from experiments_db.columns import as_column
+from experiments_db.problem import Problem, Variable, as_number
+from experiments_db.records import Array, Batch
+
+FILLERS = (-999, -999.25, -9999, -99999, -999999)  # what recorders write in place of nothing
+HUGE = 1e30  # above any density, and below NetCDF's own filler
+FAR = 100  # times the range of the middle 90% of a column
+FEWEST = 20  # values, for that range to mean something
+
+
+def implausible(values: Array, by_spread: bool = True) -> Array:
+    """Marks fillers, infinities and, with `by_spread`, values far from the rest."""
+    marks = (np.abs(values) >= HUGE) | np.isin(values, FILLERS)
+    rest = values[~marks & ~np.isnan(values)]
+    if by_spread and len(rest) >= FEWEST:
+        low, high = np.quantile(rest, [0.05, 0.95], method="nearest")
+        if high > low:
+            # Judging by size as well spares a column that is spread over decades.
+            reach = FAR * max(high - low, min(abs(low), abs(high)))
+            marks |= (values < low - reach) | (values > high + reach)
+    return marks
+
+
+class Findings:
+    """Counts are of shots."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._missing: Counter[str] = Counter()
+        self._outside: Counter[str] = Counter()
+        self._junk: dict[str, dict[str, Any]] = {}
+
+    def add(self, batch: Batch, declared: Mapping[str, str]) -> None:
+        """`declared` gives the header behind each name that the campaign uses."""
+        columns = dict(zip(batch.headers, map(as_column, zip(*batch.rows, strict=True)), strict=False))
+        for name, header in declared.items():
+            if header in columns:
+                gaps = pd.isna(columns[header])
+                self._missing[name] += int(gaps.sum())
+                if variable := self._problem.inputs.get(name):
+                    self._outside[name] += _outside(columns[header][~gaps], variable)
+            else:
+                self._missing[name] += sum(
+                    header not in own or pd.isna(own[header].values).all() for own in batch.traces
+                )
+        for header, column in columns.items():
+            if column.dtype != object and (marks := implausible(column)).any():
+                self._add_junk(header, int(marks.sum()), column[marks][0])
+        # A spike is what a signal is recorded for, so only fillers count in a trace.
+        for signal in dict.fromkeys(name for own in batch.traces for name in own):
+            parts = [own[signal].values.ravel() for own in batch.traces if signal in own]
+            parts = [part for part in parts if part.dtype.kind == "f"]
+            if parts and (marks := implausible(values := np.concatenate(parts), by_spread=False)).any():
+                shots = np.searchsorted(np.cumsum([len(part) for part in parts]), np.flatnonzero(marks), "right")
+                self._add_junk(signal, len(np.unique(shots)), values[marks][0])
+
+    def _add_junk(self, header: str, count: int, example: float) -> None:
+        # As text, because strict JSON has no infinity.
+        self._junk.setdefault(header, {"shots": 0, "example": f"{example:g}"})["shots"] += count
+
+    def to_json(self) -> dict[str, Any]:
+        counts = {"missing": self._missing, "out_of_bounds": self._outside}
+        return {key: {name: int(n) for name, n in found.items() if n} for key, found in counts.items()} | {
+            "junk": self._junk
+        }
+
+
+def _outside(cells: Array, variable: Variable) -> int:
+    if variable.choices is not None:
+        return sum(count for cell, count in Counter(cells.tolist()).items() if variable.choice(cell) is None)
+    values = np.array(list(map(as_number, cells))) if cells.dtype == object else cells
+    low, high = variable.bounds
+    return int(((values < low) | (values > high)).sum())
