@@ -24,7 +24,7 @@ def implausible(values: Array, by_spread: bool = True) -> Array:
     if by_spread and len(rest) >= FEWEST:
         low, high = np.quantile(rest, [0.05, 0.95], method="nearest")
         if high > low:
-            # Judging by size as well spares a column that is spread over decades.
+            # Its size counts too, or a setting that hardly ever changes would be junk whenever it did.
             reach = FAR * max(high - low, min(abs(low), abs(high)))
             marks |= (values < low - reach) | (values > high + reach)
     return marks
@@ -49,19 +49,18 @@ class Findings:
                 if variable := self._problem.inputs.get(name):
                     self._outside[name] += _outside(columns[header][~gaps], variable)
             else:
-                self._missing[name] += sum(
-                    header not in own or pd.isna(own[header].values).all() for own in batch.traces
-                )
+                filled = [own for own in batch.traces if header in own and not pd.isna(own[header].values).all()]
+                self._missing[name] += len(batch.traces) - len(filled)
         for header, column in columns.items():
             if column.dtype != object and (marks := implausible(column)).any():
-                self._add_junk(header, int(marks.sum()), column[marks][0])
+                self._add_junk(header, int(marks.sum()), max(column[marks], key=abs))
         # A spike is what a signal is recorded for, so only fillers count in a trace.
         for signal in dict.fromkeys(name for own in batch.traces for name in own):
             parts = [own[signal].values.ravel() for own in batch.traces if signal in own]
             parts = [part for part in parts if part.dtype.kind == "f"]
             if parts and (marks := implausible(values := np.concatenate(parts), by_spread=False)).any():
                 shots = np.searchsorted(np.cumsum([len(part) for part in parts]), np.flatnonzero(marks), "right")
-                self._add_junk(signal, len(np.unique(shots)), values[marks][0])
+                self._add_junk(signal, len(np.unique(shots)), max(values[marks], key=abs))
 
     def _add_junk(self, header: str, count: int, example: float) -> None:
         # As text, because strict JSON has no infinity.

@@ -95,8 +95,8 @@ class SourceWriter:
     def notes(self) -> list[str]:
         if gone := self._earlier_rows and self._earlier_rows.total():
             return [
-                f"Rows that an earlier import of this file stored are no longer in it: {gone:,}. They stay, and without "
-                "shot numbers a changed row counts as a new shot. `amend` excludes the old one."
+                f"Rows that an earlier import of this file stored are no longer in it: {gone:,}. They stay, and "
+                "without shot numbers a changed row counts as a new shot. `amend` excludes the old one."
             ]
         return []
 

@@ -5,20 +5,56 @@ from typing import Annotated, Any
 
 import typer
 
-from controlbo.cli.app import File, Json, app, opened
+from controlbo.cli.app import File, Json, app, opened, pairs
 from controlbo.cli.terminal import report
+from experiments_db.errors import InputError, listing
+
+_FILES_SHOWN = 10
+
+
+@app.command()
+def init(
+    file: File,
+    data: Annotated[str | None, typer.Option("--from", metavar="DATA", help="Recorded shots to draft it from.")] = None,
+    maximize: Annotated[str | None, typer.Option(metavar="NAME", help="The objective; by default a guess.")] = None,
+    minimize: Annotated[str | None, typer.Option(metavar="NAME", help="The objective, where less is better.")] = None,
+    parameters: Annotated[str | None, typer.Option(metavar="A,B", help="What is set; by default a guess.")] = None,
+    recorded: Annotated[
+        list[str] | None,
+        typer.Option(metavar="KEY=VALUE", help="A [recorded] setting that DATA needs. Repeat for each."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Write a commented campaign file, drafted from a data file if one is given."""
+    from controlbo.drafting import write_draft
+
+    if maximize is not None and minimize is not None:
+        raise InputError("Give --maximize or --minimize, not both. Further goals can be added to the file.")
+    goal, objective = ("minimize", minimize) if minimize is not None else ("maximize", maximize)
+    report(write_draft(file, data, objective, goal, parameters, pairs(recorded)), as_json, _drafted)
+
+
+def _drafted(draft: Mapping[str, Any]) -> str:
+    lines = [f"Wrote {draft['file']}: {draft['goal']} {draft['objective']} over {listing(draft['parameters'])}."]
+    return "\n".join(
+        [*lines, *(f"  {guess}" for guess in draft["guesses"]), f"Check the file, then run: {draft['next']}"]
+    )
 
 
 @app.command("import")
 def import_files(
     file: File,
-    data: Annotated[list[str], typer.Argument(metavar="DATA...", help="Files of recorded shots.")],
+    data: Annotated[
+        list[str], typer.Argument(metavar="DATA...", help="Files of recorded shots, or mdsplus://host/tree/shots.")
+    ],
     dataset: Annotated[str, typer.Option(help="The dataset to store them in.")] = "history",
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Report the same, and write nothing.")] = False,
+    simulated: Annotated[bool, typer.Option("--simulated", help="The shots were simulated, not measured.")] = False,
     as_json: Json = False,
 ) -> None:
     """Store recorded shots."""
     with opened(file) as campaign:
-        result = campaign.import_files(data, dataset)
+        result = campaign.import_files(data, dataset, dry_run=dry_run, **({"simulated": True} if simulated else {}))
     report(result, as_json, imported)
 
 
@@ -29,4 +65,21 @@ def imported(report: Mapping[str, Any]) -> str:
         for key, label in (("extended", "with new columns"), ("unchanged", "already there"))
         if report[key]
     ]
-    return f"Read {report['shots']:,} shots into {report['dataset']}: {', '.join(parts)}."
+    lines = [f"Read {_counted(report['shots'], 'shot')} into {report['dataset']}: {', '.join(parts)}."]
+    for place, file in enumerate(report["files"]):
+        if place < _FILES_SHOWN or file["notes"]:
+            held = [_counted(len(file[f"{noun}s"]), noun) for noun in ("column", "signal") if file[f"{noun}s"]]
+            lines.append(f"  {file['name']}: {', '.join([_counted(file['shots'], file['origin'] + ' shot'), *held])}.")
+            lines += [f"    {note}" for note in file["notes"]]
+    for key, label in (("missing", "Missing"), ("out_of_bounds", "Out of bounds, and kept")):
+        if report[key]:
+            lines.append(f"{label}: {listing(f'{name} in {_counted(n)}' for name, n in report[key].items())}.")
+    if junk := [f"{name} in {_counted(j['shots'])} (such as {j['example']})" for name, j in report["junk"].items()]:
+        lines.append(f"Looks like junk, and kept: {listing(junk)}.")
+    if report["dry_run"]:
+        lines.append("This was a dry run: nothing was written.")
+    return "\n".join(lines)
+
+
+def _counted(count: int, noun: str = "shot") -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

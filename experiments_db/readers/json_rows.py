@@ -1,6 +1,7 @@
 """Reads JSON Lines, or one JSON list, with an object for each row."""
 
 import json
+import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -13,11 +14,13 @@ from experiments_db.readers.text import text_lines
 
 Record = tuple[int, dict[str, Any]]
 
+_COMMENT = re.compile(r"^[ \t]*(#|//|```).*", re.MULTILINE)
+
 
 def read_json_lines(path: Path, encoding: str) -> Iterator[Chunk]:
     def records() -> Iterator[Record]:
         for line, text in enumerate(text_lines(path, encoding), 1):
-            if (text := text.strip().lstrip("\ufeff")) and not text.startswith(("#", "//", "```")):
+            if (text := text.strip().lstrip("\ufeff")) and not _COMMENT.match(text):
                 yield line, _flat(_parsed(text.removesuffix(","), line), f"line {line}")
 
     # Any line may bring a new key, so a first pass finds the columns.
@@ -26,7 +29,7 @@ def read_json_lines(path: Path, encoding: str) -> Iterator[Chunk]:
 
 def read_json_list(path: Path, encoding: str) -> Iterator[Chunk]:
     limits.within(path.stat().st_size, limits.UNPACKED_BYTES, "bytes in one JSON list. JSON Lines may be larger")
-    items = _parsed(path.read_text(encoding), 1)
+    items = _parsed(_COMMENT.sub("", path.read_text(encoding)), 1)
     records = [(row, _flat(item, f"row {row}")) for row, item in enumerate(items, 1)]
     return _chunks(_keys(iter(records)), iter(records), "row")
 

@@ -75,7 +75,9 @@ def _holds_units(opening: Sequence[Row]) -> bool:
     units, below = (_words(cells) for _, cells in opening[:2])
     over_numbers = [unit for unit, cell in zip(units, below, strict=False) if is_number(cell)]
     given = [unit for unit in over_numbers if unit.lower() not in GAPS]
-    return not any(map(is_number, units)) and 2 * sum(bool(_UNIT.fullmatch(unit)) for unit in given) > len(given)
+    dashes = not given and all(not unit.strip("-") or _UNIT.fullmatch(unit) for unit in units)
+    known = sum(bool(_UNIT.fullmatch(unit)) for unit in given)
+    return not any(map(is_number, units)) and (2 * known > len(given) or (dashes and "-" in over_numbers))
 
 
 def _check_time_unit(headers: Sequence[str], units: Row, problem: Problem, unit: str) -> None:
@@ -96,6 +98,8 @@ def laid_out(rows: Iterator[Row], problem: Problem, notes: list[str], unit: str)
     place = _header_place(opening, problem, unit)
     if titles := [line for line, cells in opening[:place] if not str(cells[0]).startswith("#")]:
         notes.append(f"Skipped above the header: {unit} {listing(titles)}.")
+    if margin := min(next(i for i, word in enumerate(_words(cells)) if word) for _, cells in opening[place:]):
+        opening[place:], rows = _past_margin(iter(opening[place:]), margin, unit), _past_margin(rows, margin, unit)
     header_cells, body = opening[place][1], opening[place + 1 :]
     names = _uncommented(_words(header_cells))
     widest = max((len(_words(cells)) for _, cells in body), default=0)
@@ -108,6 +112,15 @@ def laid_out(rows: Iterator[Row], problem: Problem, notes: list[str], unit: str)
     while some := list(islice(data, rows_per_chunk(len(headers)))):
         lines, cells = zip(*some, strict=True)
         yield Chunk(headers, lines, list(zip(*cells, strict=True)), unit)
+
+
+def _past_margin(rows: Iterator[Row], margin: int, unit: str) -> Iterator[Row]:
+    """Rows without the empty columns to the left of a table."""
+    for line, cells in rows:
+        if not (words := _words(cells[:margin])):
+            yield line, cells[margin:]
+        elif not words[0].startswith("#"):
+            raise InputError(f"{unit} {line} has a value in column {len(words)}, which has no header.")
 
 
 def _data_rows(rows: Iterator[Row], names: Sequence[str], unit: str) -> Iterator[Row]:

@@ -13,7 +13,7 @@ import pandas as pd
 from experiments_db.columns import as_column
 from experiments_db.errors import InputError, listing, nearest
 from experiments_db.headers import match_headers
-from experiments_db.problem import RESERVED, SECONDS, Problem
+from experiments_db.problem import RESERVED, SECONDS, Problem, as_number
 from experiments_db.readers.cells import CellReader
 from experiments_db.readers.chunks import Chunk
 from experiments_db.readers.spool import Spool, plain_cells
@@ -21,6 +21,7 @@ from experiments_db.records import Array, Batch, Trace
 from experiments_db.schema import from_json
 
 _INERT = re.compile(r"^'(?=\s*[=+@-]|[\t\r\n])")
+_DATE_HEADER = re.compile(r"(?<![a-z])(date|day)(?![a-z])", re.IGNORECASE)
 _NEVER_RAN = ("proposed", "running", "abandoned")
 
 
@@ -36,6 +37,7 @@ def table_batches(chunks: Iterator[Chunk], problem: Problem, notes: list[str]) -
     if shot is None and shot_name != "shot":
         raise InputError(f"it has no column {shot_name!r}, which [recorded] shot names. {nearest(shot_name, headers)}")
     chunks = map(CellReader(problem, headers, list(found.values())).read, chunks)
+    notes += _serial_dates(first)
     if shot is None:
         for chunk in chunks:
             rows = zip(*(plain_cells(np.asarray(column)) for column in chunk.columns), strict=True)
@@ -60,6 +62,15 @@ def table_batches(chunks: Iterator[Chunk], problem: Problem, notes: list[str]) -
         for numbers, lines, *rest in spool.by_shot():
             table = _Rows(numbers, lines, dict(zip(others, rest, strict=True)), first.unit)
             yield table.traces(time, SECONDS[recorded.time_unit]) if time and traced else table.scalars()
+
+
+def _serial_dates(chunk: Chunk) -> list[str]:
+    """A spreadsheet counts days from 1900. Only a header can hint that a number is such a count."""
+    return [
+        f"{header} looks like a spreadsheet's serial dates, and is stored as those numbers."
+        for header, cells in zip(chunk.headers, chunk.columns, strict=True)
+        if _DATE_HEADER.search(header) and 30_000 < as_number(cells[0]) < 60_000
+    ]
 
 
 def _unexported(chunk: Chunk) -> Chunk:
@@ -173,7 +184,7 @@ def _samples(column: Array) -> Array:
     cells = [int(cell) if isinstance(cell, bool) else cell for cell in column]
     if all(cell is None or (isinstance(cell, str) and cell.startswith("[")) for cell in cells) and any(cells):
         with suppress(ValueError, TypeError):
-            rows = [cell and from_json(cell) for cell in cells]
+            rows = [cell and from_json(str(cell)) for cell in cells]
             gap = [None] * max(len(row or ()) for row in rows)
             if gap:
                 return np.array([row or gap for row in rows], dtype=float).reshape(len(rows), -1)

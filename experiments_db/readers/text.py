@@ -2,7 +2,7 @@
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Generator
 from pathlib import Path
 
 from experiments_db.errors import InputError
@@ -60,7 +60,7 @@ def _is_utf8(path: Path) -> bool:
     return True
 
 
-def text_lines(path: Path, encoding: str) -> Iterator[str]:
+def text_lines(path: Path, encoding: str) -> Generator[str]:
     """Lines that end in a line feed, whatever the file ends them with."""
     number = 0
     with path.open(encoding=encoding, errors="surrogateescape") as file:
