@@ -101,7 +101,8 @@ class _Reading:
         if self._problem.names and not found:
             raise InputError(
                 f"it has none of the declared names ({listing(self._problem.names)}). Its columns are "
-                f"{listing(header[:60] for header in headers)}. Map names to headers in [recorded] columns."
+                f"{listing(header[:60] for header in headers) or 'only the shot number'}. "
+                "Map names to headers in [recorded] columns."
             )
 
 

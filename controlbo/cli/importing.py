@@ -54,7 +54,7 @@ def import_files(
 ) -> None:
     """Store recorded shots."""
     with opened(file) as campaign:
-        result = campaign.import_files(data, dataset, dry_run=dry_run, **({"simulated": True} if simulated else {}))
+        result = campaign.import_files(data, dataset, dry_run=dry_run, simulated=simulated)
     report(result, as_json, imported)
 
 

@@ -36,7 +36,10 @@ def read_json_list(path: Path, encoding: str) -> Iterator[Chunk]:
 
 def _parsed(text: str, line: int) -> Any:
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        parsed = json.loads(text, object_pairs_hook=_without_repeats)
+        if "\\ud" in text.lower():  # half of a surrogate pair parses, but cannot be stored
+            json.dumps(parsed, ensure_ascii=False).encode()
+        return parsed
     except json.JSONDecodeError as error:
         raise InputError(
             f"line {line + error.lineno - 1} is not valid JSON: {error.msg}. "

@@ -141,8 +141,9 @@ def _data_rows(rows: Iterator[Row], names: Sequence[str], unit: str) -> Iterator
             if sorted(folded) == sorted(header):
                 raise InputError(f"{unit} {line} repeats the header in another order. Save that part as its own file.")
         fits = len(words) <= width and (len(cells) >= width or unit != "line")
-        # A cell may start with # too, as #N/A does, but then it stands in a whole row with numbers.
-        if words[0].startswith("#") and not (fits and words[0][1:2] != " " and any(map(is_number, words[1:]))):
+        # A cell may start with # too, as #N/A does, but then it stands in a whole row.
+        is_cell = fits and (words[0].lower() in GAPS or (words[0][1:2] != " " and any(map(is_number, words[1:]))))
+        if words[0].startswith("#") and not is_cell:
             continue
         if not fits:
             raise InputError(

@@ -87,6 +87,7 @@ def test_an_unclear_file_names_the_setting_that_settles_it(lab, content, saying,
         ("shot,time,x\n1,0,1\n1,1,1\n1,,2\n", "line 4"),
         ('{"x": 1}\n{"x": 2', "line 2"),
         ('{"x": 1}\n{"x": [2]}', "line 2"),
+        ('{"x": 1, "note": "\\ud800"}', "line 1"),
         ("x,y,note\n1,2," + "a" * 100_001, "100,000"),
         ("x,y,note\n1,2," + "a" * 200_000, "100,000"),
         ("x," + ",".join(f"c{i}" for i in range(10_000)) + "\n" + "1," * 10_000 + "1", "10,000 columns"),
@@ -109,6 +110,10 @@ def test_numbers_are_exact_and_labels_stay_labels(lab):
         (0.1, 1.234e-12, 9007199254740993, "007", "1,2"),
         (0.30000000000000004, 4.5e19, None, "1_5", "3,4"),
     ]
+
+
+def test_a_row_of_spreadsheet_errors_is_no_comment(lab):
+    assert stored(lab, "x,y,note\n#N/A,#N/A,trip\n1,2,\n", "x", "note") == [(None, "trip"), (1, None)]
 
 
 def test_dates_and_truths(lab):
