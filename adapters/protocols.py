@@ -1,5 +1,8 @@
 """What a machine must offer, and what it is given."""
 
+import hashlib
+import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
+from experiments_db.errors import ControlboError
 from experiments_db.problem import Problem
 from experiments_db.records import Origin, Result, Trial
 
@@ -30,15 +34,42 @@ class Finite(Protocol):
         """One row of parameters for each shot on offer."""
 
 
+@runtime_checkable
+class Recoverable(Protocol):
+    def recover(self, trial: Trial) -> Result | None:
+        """The result of a shot that was under way when a driver stopped, if it can be had without firing."""
+
+
+class Unknown(ControlboError):
+    """The shot may or may not have been fired, so its trial stays running."""
+
+
 @dataclass(frozen=True)
 class Setup:
     """The campaign, as an adapter sees it. A simulator takes its state from here, so it survives a restart."""
 
     problem: Problem
+    name: str
     seed: int
     folder: Path
     trials: Callable[[], Sequence[Trial]]
     shots: Callable[[str], pd.DataFrame]  # the history of one dataset
+
+    @property
+    def observed(self) -> list[str]:
+        """The contexts that the machine must give. The campaign counts the others itself."""
+        return [name for name, context in self.problem.context.items() if not context.since]
+
+    def tag(self, trial: Trial) -> int:
+        """A number from 1 to 2^30 that tells a trial from those of other campaigns too."""
+        identity = json.dumps([self.name, trial.id, trial.parameters, trial.context], sort_keys=True)
+        return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4]) % 2**30 + 1
+
+    def scratch(self, trial: Trial, suffix: str) -> Path:
+        """A file for a shot under way, which lasts until its result is stored."""
+        folder = self.folder / (re.sub(r"[^\w-]", "_", self.name)[:100] + ".spool")
+        folder.mkdir(exist_ok=True)
+        return folder / f"{trial.id}-{self.tag(trial)}.{suffix}"
 
     def fired(self) -> list[Trial]:
         return [trial for trial in self.trials() if trial.state in ("completed", "failed")]

@@ -82,6 +82,9 @@ class Replay:
         bounds = [name for name in outcomes if self._cell(name + AT_LEAST, row)]
         return Result(outcomes | {REPLAYED: self._cell("shot", row)}, really, bounds)
 
+    def recover(self, trial: Trial) -> Result:
+        return self.run(trial)
+
     def _cell(self, name: str, row: int) -> Any:
         value = self._columns[name][row] if name in self._columns else None
         if pd.isna(value) or value in (np.inf, -np.inf):

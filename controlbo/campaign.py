@@ -4,6 +4,7 @@ import hashlib
 import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
@@ -14,16 +15,18 @@ from adapters.protocols import Setup
 from adapters.tokamak.machine import Tokamak
 from controlbo.config import load_config
 from controlbo.evaluation.standing import standing
-from controlbo.loop import drive
+from controlbo.loop import Confirm, Driver
 from controlbo.methods.protocols import Situation
 from controlbo.planner import Planner
 from controlbo.progress import Progress, silently
 from controlbo.safety import broken_rules, last_setting
+from controlbo.spool import Spool
+from controlbo.stopping import Stop
 from controlbo.workshop import Workshop
 from experiments_db.columns import usable
 from experiments_db.database import Database
 from experiments_db.entries import by_name, checked_result
-from experiments_db.errors import ControlboWarning, InputError, listing
+from experiments_db.errors import ControlboError, ControlboWarning, InputError, listing
 from experiments_db.importing import Source
 from experiments_db.records import FIRED, Result, Trial
 from experiments_db.store import Store, database_url
@@ -156,17 +159,48 @@ class Campaign(Database):
         """Records that the shot never ran."""
         return self._planner.settle(trial, "abandoned", Result())
 
-    def run(self, shots: int, *, on_shot: Callable[[Trial], None] = lambda trial: None) -> list[Trial]:
-        """Drives `shots` more shots through the adapter, and calls `on_shot` once each is stored."""
-        _count("shots", shots)
-        adapter = self._config.adapter.build(self._setup())
+    def run(
+        self,
+        shots: int,
+        *,
+        on_shot: Callable[[Trial], None] = lambda trial: None,
+        confirm: Confirm | None = None,
+        max_failures: int = 3,
+    ) -> list[Trial]:
+        """Recovers open shots, drives `shots` more through the adapter, and calls `on_shot` once each is stored.
+
+        `confirm` sees each proposal, and gives the parameters to fire, or None to skip it.
+        """
+        shots, max_failures = _count("shots", shots, least=0), _count("max_failures", max_failures)
         self._workshop.method()  # an untrained model is refused before anything is stored
-        finished = []
-        with self._store.sole_driver(self.name):
-            for trial in drive(self._planner, adapter, shots):
-                finished.append(trial)
-                on_shot(trial)
+        finished: list[Trial] = []
+        setup, stop = self._setup(), Stop()
+        with ExitStack() as stack:
+            stack.enter_context(self._store.sole_driver(self.name))
+            adapter = self._config.adapter.build(setup)
+            stack.callback(getattr(adapter, "close", lambda: None))
+            stack.enter_context(stop.listening())
+            spool = Spool(setup) if adapter.origin == "measured" else None
+            try:
+                for trial in Driver(self._planner, adapter, spool, confirm, max_failures, stop).drive(shots):
+                    finished.append(trial)
+                    on_shot(trial)
+            except InputError as error:
+                if finished:  # an InputError promises that nothing changed
+                    raise ControlboError(f"The run stopped after {len(finished)} shots. {error}") from error
+                raise
         return finished
+
+    def preview(self, context: Mapping[str, Any] | None = None) -> Trial:
+        """What `run` would propose next, without the machine and without storing it.
+
+        A context that is not given is taken from the last trial, or else from the middle of its range.
+        """
+        trials, setup = self._log.all(), self._setup()
+        declared = {name: self._config.context[name] for name in setup.observed}
+        assumed = {name: own.choices[0] if own.choices else sum(own.bounds) / 2 for name, own in declared.items()}
+        assumed |= {name: value for trial in trials[-1:] for name, value in trial.context.items() if name in declared}
+        return self._planner.draft(trials, self._planner.context(assumed | by_name(context)), None, driven=True)[0]
 
     def best(self, context: Mapping[str, Any] | None = None) -> Best:
         """The setting that the model believes is best at this context, with its interval."""
@@ -189,14 +223,14 @@ class Campaign(Database):
         }
 
     def _setup(self) -> Setup:
-        return Setup(self._config, self._config.seed, self._folder, self._log.all, self.history)
+        return Setup(self._config, self.name, self._config.seed, self._folder, self._log.all, self.history)
 
     def _signals(self) -> list[str]:
         dynamics = self._config.method.dynamics
         return dynamics.states + dynamics.actuators if dynamics else []
 
 
-def _count(name: str, value: int) -> int:
-    if not isinstance(value, int | np.integer) or value < 1:
-        raise InputError(f"{name} must be a whole number of at least 1, not {value!r}.")
+def _count(name: str, value: int, least: int = 1) -> int:
+    if not isinstance(value, int | np.integer) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
     return int(value)

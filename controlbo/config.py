@@ -3,22 +3,19 @@
 import codecs
 import tomllib
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Self
 
-from pydantic import Field, ValidationError, field_validator, model_validator
+from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
 from adapters.live.manual import ManualSettings
-from adapters.replay import ReplaySettings
-from adapters.tokamak.machine import TokamakSettings
+from adapters.settings import AdapterSettings
 from controlbo.methods.settings import MethodSettings
-from experiments_db.errors import InputError, nearest
+from experiments_db.errors import InputError
 from experiments_db.problem import Problem
 
 MAX_BYTES = 1_000_000
 MAX_INPUTS = 200
-
-AdapterSettings = Annotated[ManualSettings | TokamakSettings | ReplaySettings, Field(discriminator="kind")]
 
 
 class Config(Problem):
@@ -27,11 +24,6 @@ class Config(Problem):
     seed: int = Field(default=0, ge=0, lt=2**63)
     method: MethodSettings = MethodSettings()
     adapter: AdapterSettings = ManualSettings()
-
-    @field_validator("adapter", mode="before")
-    @classmethod
-    def _manual_by_default(cls, table: Any) -> Any:
-        return {"kind": "manual"} | table if isinstance(table, dict) else table
 
     @model_validator(mode="after")
     def _optimisable(self) -> Self:
@@ -84,12 +76,11 @@ def _wording(error: ErrorDetails) -> str:
             cause = cause.replace(". ", " at the top level. ", 1)
         table = f"[{'.'.join(place)}]: " if place else ""
         return table + cause + ("" if cause.endswith((".", "?", "}")) else ".")
-    if kind == "union_tag_invalid":
-        kinds = str(context["expected_tags"]).replace("'", "").split(", ")
-        return f"[adapter]: unknown kind {context['tag']!r}. {nearest(str(context['tag']), kinds)}"
     *tables, key = place or [""]
     where = f"[{'.'.join(tables)}] {key}" if tables else key
     if kind == "missing":
         return f"{where} is missing."
-    expected = "should be a table" if kind.startswith(("model_", "dict_")) else error["msg"].removeprefix("Input ")
+    expected = (
+        "should be a table" if kind.startswith(("model_", "dict_", "union_")) else error["msg"].removeprefix("Input ")
+    )
     return f"{where}: {expected}" + ("." if key == "database" else f", not {given!r:.60}.")

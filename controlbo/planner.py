@@ -1,20 +1,23 @@
 """Turns the stored history into stored trials, and records how they end."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from controlbo.methods.protocols import Method, Situation
-from controlbo.safety import last_setting
+from controlbo.safety import broken_rules, last_setting
 from experiments_db.columns import shots_since, usable
-from experiments_db.entries import by_name, checked_context
-from experiments_db.errors import InputError
+from experiments_db.entries import by_name, checked_context, checked_input, require_known
+from experiments_db.errors import InputError, listing
 from experiments_db.problem import Problem
 from experiments_db.records import FIRED, Origin, Result, State, Trial
 from experiments_db.trials import TrialLog
+
+SKIPPED = "skipped by the operator"
 
 
 @dataclass(frozen=True)
@@ -56,15 +59,41 @@ class Planner:
             trials = self.log.all()
             if unless():
                 return None
-            number = len(trials) + 1
-            previous = last_setting(trials, FIRED if driven else (*FIRED, "proposed"))
-            situation = Situation(context, previous, candidates, self.log.memory(number - 1))
-            rng = np.random.default_rng([self.seed, 0, number])
-            proposal = self.method().propose(usable(self.history()), situation, rng)
-            trial = Trial(
-                number, proposal.parameters, context, self.problem.wanted, proposal.prediction, _driven=driven
-            )
-            if self.log.add(trial, proposal.memory, self.settings(), origin):
+            trial, memory = self.draft(trials, context, candidates, driven)
+            if self.log.add(trial, memory, self.settings(), origin):
+                return trial
+
+    def draft(
+        self, trials: Sequence[Trial], context: dict[str, Any], candidates: pd.DataFrame | None, driven: bool
+    ) -> tuple[Trial, dict[str, Any]]:
+        """The trial that would follow `trials`, and what the method wants to remember. Nothing is stored."""
+        number, history = len(trials) + 1, usable(self.history())
+        if skipped := [trial.id for trial in takewhile(lambda trial: trial.reason == SKIPPED, reversed(trials))]:
+            # What the operator has just skipped counts as pending, so that something else comes next.
+            rows = (history["dataset"] == self.log.campaign) & history["shot"].isin(skipped)
+            history = history.assign(state=history["state"].mask(rows, "proposed"))
+        previous = last_setting(trials, FIRED if driven else (*FIRED, "proposed"))
+        situation = Situation(context, previous, candidates, self.log.memory(number - 1))
+        proposal = self.method().propose(history, situation, np.random.default_rng([self.seed, 0, number]))
+        trial = Trial(number, proposal.parameters, context, self.problem.wanted, proposal.prediction, _driven=driven)
+        return trial, proposal.memory
+
+    def allowed(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A person's setting for the next shot, if it keeps every rule."""
+        parameters = self.problem.parameters
+        require_known(given, parameters, "a parameter")
+        setting = {name: checked_input(name, parameters[name], value) for name, value in given.items()}
+        if broken := broken_rules(self.problem, setting, last_setting(self.log.all(), FIRED)):
+            raise InputError(f"That setting is not allowed: {listing(broken)}.")
+        return setting
+
+    def edited(self, original: Trial, given: Mapping[str, Any], origin: Origin) -> Trial:
+        """A new trial with the operator's setting. The prediction for the original would not hold for it."""
+        setting = self.allowed(original.parameters | by_name(given))
+        prediction = {"note": f"Edited by the operator from trial {original.id}.", "edited_from": original.id}
+        while True:
+            trial = replace(original, id=len(self.log.all()) + 1, parameters=setting, prediction=prediction)
+            if self.log.add(trial, self.log.memory(original.id), self.settings(), origin):
                 return trial
 
     def settle(self, number: int, state: State, result: Result) -> Trial:

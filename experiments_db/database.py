@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, Self
@@ -72,10 +72,8 @@ class Database:
         if isinstance(files, pd.DataFrame):
             raise InputError("import_files takes paths. Save the table first, as with to_parquet.")
         names = [files] if isinstance(files, str | Path) else list(files)
-        sources = [open_source(name, self._problem) for name in names]
-        return self._import(
-            [replace(s, origin="simulated") for s in sources] if simulated else sources, dataset, dry_run
-        )
+        sources = [open_source(name, self._problem, simulated=simulated) for name in names]
+        return self._import(sources, dataset, dry_run)
 
     def history(
         self,

@@ -95,6 +95,11 @@ class Lab(ExitStack):
             campaign.import_files([self.write("shots.csv", shots)])
         return campaign
 
+    def type(self, *lines):
+        """What the person at the terminal will answer."""
+        answers = self.write("answers.txt", "".join(f"{line}\n" for line in lines))
+        self._monkeypatch.setattr(sys, "stdin", self.enter_context(answers.open()))
+
     def command(self, *args):
         self._capture.readouterr()
         self._monkeypatch.setattr(sys, "argv", ["controlbo", *map(str, args)])

@@ -42,6 +42,14 @@ def test_the_example_prior_steers_the_readmes_campaign(quick_start):
     assert quick_start.open(text).ask().parameters == {"power": pytest.approx(2, abs=0.5), "gas": "D"}
 
 
+def test_the_page_on_driving_connects_a_machine(quick_start):
+    page = ROOT / "docs/live.md"
+    quick_start.write("rig.py", blocks(page, "python")[0])
+    campaign = quick_start.open(quick_start.file.read_text() + blocks(page, "toml")[0])
+    assert [quick_start.command(*line.split()[1:]).status for line in blocks(page, "sh")[0].splitlines()] == [0, 0]
+    assert list(campaign.history()["state"]) == ["completed"] * 5
+
+
 def test_the_reference_campaign_file(lab):
     assert len(lab.open(blocks(ROOT / "docs/campaign-file.md", "toml")[0]).ask({"beta_n": 3}).parameters) == 4
 

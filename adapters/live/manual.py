@@ -1,14 +1,78 @@
-"""A person as the machine."""
+"""A person as the machine: `run` prompts for each context and each result."""
 
-from typing import Literal, NoReturn
+import re
+import sys
+from functools import partial
+from typing import Any, Literal
 
-from adapters.protocols import Setup
-from experiments_db.errors import InputError
+from adapters.live.prompts import nobody_there, prompt
+from adapters.protocols import Setup, Unknown
+from experiments_db.entries import checked_input, checked_number, require_known
+from experiments_db.errors import ControlboError, InputError
 from experiments_db.problem import Settings
+from experiments_db.records import Origin, Result, Trial
+
+HELP = (
+    'Answer with a number, with ">=4" for a lower bound, or with "fail REASON". Add ", NAME=VALUE" for measured inputs.'
+)
 
 
 class ManualSettings(Settings):
     kind: Literal["manual"] = "manual"
 
-    def build(self, setup: Setup) -> NoReturn:
-        raise InputError("This campaign has no machine to drive. Use `ask` and `tell`, or set [adapter] kind.")
+    def build(self, setup: Setup) -> "Manual":
+        return Manual(setup)
+
+
+class Manual:
+    origin: Origin = "measured"
+
+    def __init__(self, setup: Setup) -> None:
+        self._setup, self._problem = setup, setup.problem
+
+    def observe(self) -> dict[str, Any]:
+        if nobody_there():
+            raise InputError(
+                "The manual adapter needs someone at the terminal. Use `ask` and `tell`, or set [adapter] kind."
+            )
+        try:
+            return {
+                name: prompt(f"Context {name}:", partial(checked_input, name, self._problem.context[name]))
+                for name in self._setup.observed
+            }
+        except EOFError:
+            raise ControlboError("The input ended, so nothing more was fired.") from None
+
+    def run(self, trial: Trial) -> Result:
+        settings = (
+            f"  {name} = {value} {self._problem.inputs[name].unit}".rstrip() for name, value in trial.parameters.items()
+        )
+        print(f"Trial {trial.id}. Take a shot with:", *settings, HELP, sep="\n", file=sys.stderr)
+        outcomes: dict[str, Any] = {}
+        measured: dict[str, Any] = {}
+        at_least: list[str] = []
+        for name in trial.wanted:
+            try:
+                answer = prompt(f"{name}:", partial(self._understand, name))
+            except EOFError:
+                raise Unknown(
+                    f"the input ended before {name} was given" + f", after {outcomes}" * bool(outcomes)
+                ) from None
+            outcomes |= answer.outcomes
+            measured |= answer.measured
+            at_least += answer.at_least
+            if answer.failed:
+                break
+        return Result(outcomes, measured, at_least, failed=answer.failed)
+
+    def _understand(self, name: str, line: str) -> Result:
+        if failure := re.fullmatch(r"fail(?:ed)?\b[:\s]*(.*)", line, re.IGNORECASE):
+            return Result(failed=failure[1] or "the operator said so")
+        value, *rest = line.split(",")
+        given = {key.strip(): text for key, _, text in (part.partition("=") for part in rest)}
+        if not all("=" in part for part in rest):
+            raise InputError(f"Write decimals with a point. {HELP}")
+        require_known(given, self._problem.inputs, "a parameter or a context")
+        measured = {key: checked_input(key, self._problem.inputs[key], text) for key, text in given.items()}
+        number = checked_number(name, value.removeprefix(">="), f" {HELP}")
+        return Result({name: number}, measured, [name] if value.startswith(">=") else [])

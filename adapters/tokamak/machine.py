@@ -59,6 +59,10 @@ class Tokamak:
         actuators = {name: np.array([setting[name]], dtype=float) for name in ACTUATORS}
         return self._result(fire(self._plant, scenario, actuators, self._setup.rng(2)), 0)
 
+    def recover(self, trial: Trial) -> Result:
+        """The seed decides a simulated shot, so its result can be worked out again."""
+        return self.run(trial)
+
     def record(self, count: int, archive: bool) -> Iterator[Batch]:
         """Shots at random settings: years of many scenarios before the aim moved, or today's campaign."""
         rng = np.random.default_rng([self._setup.seed, 3 if archive else 4])

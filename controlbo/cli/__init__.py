@@ -10,7 +10,7 @@ from experiments_db.errors import ControlboError, ControlboWarning, InputError
 
 
 def main() -> NoReturn:
-    from controlbo.cli import data, demo, importing, learning, shots  # noqa: F401  (they add their commands)
+    from controlbo.cli import data, demo, driving, importing, learning, shots  # noqa: F401  (they add their commands)
     from controlbo.cli.app import app
     from controlbo.cli.terminal import tell_user
 

@@ -1,22 +1,15 @@
 """The commands of the day's work: propose a shot, record it, and see where things stand."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated
 
 import typer
 
 from controlbo.cli import wording
 from controlbo.cli.app import Context, File, Json, app, opened, pairs
-from controlbo.cli.terminal import assignments, report, tell_user
-
-if TYPE_CHECKING:
-    from experiments_db.records import Trial
+from controlbo.cli.terminal import report
 
 TrialId = Annotated[int, typer.Argument(metavar="TRIAL", help="The id that `ask` printed.")]
-
-
-def _whole(trial: "Trial") -> dict[str, Any]:
-    return {key: value for key, value in asdict(trial).items() if not key.startswith("_")}
 
 
 @app.command()
@@ -49,7 +42,7 @@ def tell(
     """Record the result of a shot."""
     with opened(file) as campaign:
         told = campaign.tell(trial, pairs(outcomes), measured=pairs(measured), at_least=at_least or ())  # type: ignore[arg-type]
-    report(_whole(told), as_json, wording.ending)
+    report(wording.whole(told), as_json, wording.ending)
 
 
 @app.command()
@@ -61,30 +54,14 @@ def fail(
 ) -> None:
     """Record that a shot ran and gave no result."""
     with opened(file) as campaign:
-        report(_whole(campaign.fail(trial, reason)), as_json, wording.ending)
+        report(wording.whole(campaign.fail(trial, reason)), as_json, wording.ending)
 
 
 @app.command()
 def abandon(file: File, trial: TrialId, as_json: Json = False) -> None:
     """Record that a proposed shot never ran."""
     with opened(file) as campaign:
-        report(_whole(campaign.abandon(trial)), as_json, wording.ending)
-
-
-@app.command()
-def run(
-    file: File,
-    shots: Annotated[int, typer.Option(help="How many more shots to fire.")],
-    as_json: Json = False,
-) -> None:
-    """Drive shots through the adapter, resuming where it stopped."""
-
-    def log(trial: "Trial") -> None:
-        tell_user(f"{wording.ending(_whole(trial))} at {assignments(trial.parameters | trial.context)}")
-
-    with opened(file) as campaign:
-        trials = campaign.run(shots, on_shot=log)
-        report([_whole(trial) for trial in trials], as_json, lambda _: wording.status(campaign.status()))
+        report(wording.whole(campaign.abandon(trial)), as_json, wording.ending)
 
 
 @app.command()

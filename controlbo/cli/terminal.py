@@ -12,18 +12,18 @@ from controlbo.progress import Progress
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
-def _harmless(text: str) -> str:
+def harmless(text: str) -> str:
     """Users' text must not steer the terminal, or fail in a narrow encoding."""
     encoding = sys.stdout.encoding or "utf-8"
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text).encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str = "") -> None:
-    print(_harmless(text), flush=True)
+    print(harmless(text), flush=True)
 
 
 def tell_user(text: str) -> None:
-    print(_harmless(text), file=sys.stderr, flush=True)
+    print(harmless(text), file=sys.stderr, flush=True)
 
 
 def report(result: Any, as_json: bool, wording: Callable[[Any], str]) -> None:

@@ -8,6 +8,11 @@ from controlbo.cli.terminal import assignments, brief, table
 Data = Mapping[str, Any]
 
 
+def whole(trial: object) -> dict[str, Any]:
+    """A trial with its result, as JSON."""
+    return {key: value for key, value in vars(trial).items() if not key.startswith("_")}
+
+
 def _span(value: float, ends: Any, style: str = "") -> str:
     digits = next((n for n in range(4, 15) if not ends or brief(ends[0], n) != brief(ends[1], n)), 4)
     middle, *both = (format(x, style) if style else brief(x, digits) for x in (value, *(ends or ())))
@@ -35,27 +40,27 @@ def prediction(expected: Data) -> list[str]:
     return lines
 
 
-def _setting(title: str, result: Data) -> str:
+def setting(title: str, result: Data) -> str:
     context = f" at {assignments(result['context'])}" if result["context"] else ""
-    settings = [f"  {assignments({name: value})}" for name, value in result["parameters"].items()]
-    return "\n".join([f"{title}{context}:", *settings, *prediction(result["prediction"])])
+    values = [f"  {assignments({name: value})}" for name, value in result["parameters"].items()]
+    return "\n".join([f"{title}{context}:", *values, *prediction(result["prediction"])])
 
 
 def proposal(trial: Data) -> str:
     values = " ".join(f"{name}=VALUE" for name in trial["wanted"])
     title = f"Trial {trial['id']}"
-    return f"{_setting(title, trial)}\nAfter the shot: controlbo tell FILE {trial['id']} {values}"
+    return f"{setting(title, trial)}\nAfter the shot: controlbo tell FILE {trial['id']} {values}"
 
 
 def best(found: Data) -> str:
     if not found["pareto"]:
-        return _setting("Believed best", found)
+        return setting("Believed best", found)
     goals = found["prediction"]["outcomes"]
     rows = [
         [*one["parameters"].values(), *(one["prediction"]["outcomes"][name]["mean"] for name in goals)]
         for one in found["pareto"]
     ]
-    return f"{_setting('Most balanced', found)}\n\nThe Pareto set:\n{table([*found['parameters'], *goals], rows, 6)}"
+    return f"{setting('Most balanced', found)}\n\nThe Pareto set:\n{table([*found['parameters'], *goals], rows, 6)}"
 
 
 def ending(trial: Data) -> str:
@@ -72,15 +77,21 @@ def status(standing: Data) -> str:
     ]
     if standing["model"]:
         lines.append(f"Trained model: {standing['model'][:12]}")
-    if standing["success_rate"] is not None:
-        lines.append(f"Success rate: {standing['success_rate']:.0%}")
-    if seen := standing["best_shot"]:
-        gave, setting = assignments(seen["outcomes"], 6), assignments(seen["parameters"])
-        lines.append(f"Best shot seen: trial {seen['trial']}, {gave} at {setting}")
+    lines += achievements(standing)
     lines += [
         f"Trial {t['id']} is {t['state']}: {assignments(t['parameters'] | t['context'])}" for t in standing["open"]
     ]
     return "\n".join(lines)
+
+
+def achievements(standing: Data) -> list[str]:
+    lines = []
+    if standing["success_rate"] is not None:
+        lines.append(f"Success rate: {standing['success_rate']:.0%}")
+    if seen := standing["best_shot"]:
+        gave, where = assignments(seen["outcomes"], 6), assignments(seen["parameters"])
+        lines.append(f"Best shot seen: trial {seen['trial']}, {gave} at {where}")
+    return lines
 
 
 def trained(report: Data) -> str:

@@ -6,7 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from adapters.protocols import Adapter, Setup
-from controlbo.loop import drive
+from controlbo.loop import Driver
 from controlbo.methods.protocols import Method
 from controlbo.planner import Planner
 from experiments_db.columns import usable
@@ -28,13 +28,13 @@ class Rehearsal:
             self._warm_start = usable(warm_start)[kept]
         log = self._history.log(_NAME)
         self._planner = Planner(problem, log, seed, lambda: method, self._evidence)
-        self._setup = Setup(problem, seed, Path(), log.all, lambda _: self.shots())
+        self._setup = Setup(problem, _NAME, seed, Path(), log.all, lambda _: self.shots())
 
     def shots(self) -> pd.DataFrame:
         return self._history.frame([_NAME], own=_NAME)
 
     def run(self, machine: Callable[[Setup], Adapter], shots: int) -> Iterator[Trial]:
-        return drive(self._planner, machine(self._setup), shots)
+        return Driver(self._planner, machine(self._setup)).drive(shots)
 
     def close(self) -> None:
         self._history.store.close()

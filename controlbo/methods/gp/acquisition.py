@@ -23,27 +23,28 @@ def signed_moments(knowledge: Knowledge, outlook: Outlook) -> tuple[Array, Array
     return np.stack(means, axis=1) * signs, np.stack(deviations, axis=1)
 
 
-def dependable(knowledge: Knowledge, values: Array, outlook: Outlook, known: Outlook) -> Array:
-    """Which settings are about as sure to give a result as the safest known, or lie beside a shot that gave one."""
-    share = outlook.works / known.works.max()
+def _beside_a_result(knowledge: Knowledge, values: Array, margin: float) -> Array:
+    """Which settings are `margin` times nearer to a shot that gave a result than to any that failed."""
     space, shots = knowledge.space, knowledge.shots[knowledge.space.problem.goals[0]]
-    if not len(knowledge.failed) or not len(shots.unit):
-        return share >= 0.98
     here = space.features(space.locate(values, knowledge.context))
     worked, failed = (
-        squared_distances(here, space.features(unit[-500:])).min(axis=1) for unit in (shots.unit, knowledge.failed)
+        squared_distances(here, space.features(unit[-500:])).min(axis=1, initial=np.inf)
+        for unit in (shots.unit, knowledge.failed)
     )
-    return (share >= 0.98) | ((share >= 0.5) & (100 * worked <= failed))
+    return margin**2 * worked <= failed + 1e-12
 
 
-def weighed(utility: Utility, known: Outlook, risk: float) -> Utility:
-    """Discounts a utility by the chance of breaking a constraint or of getting no result."""
+def dependable(knowledge: Knowledge, values: Array, outlook: Outlook, known: Outlook) -> Array:
+    """Which settings are about as sure to give a result as the safest known, or have given one."""
+    share = outlook.works / known.works.max()
+    return (share >= 0.98) | ((share >= 0.5) & _beside_a_result(knowledge, values, margin=100))
 
-    def score(outlook: Outlook) -> Array:
-        shortfall = np.maximum(risk * known.works.max() - outlook.works, 0)
-        return utility(outlook) + outlook.log_feasible + np.log(outlook.works + 1e-300) - 1e4 * shortfall
 
-    return score
+def discount(knowledge: Knowledge, values: Array, outlook: Outlook, known: Outlook, probing: bool) -> Array:
+    """The log chance of meeting the constraints and of giving a result, less a penalty for too great a risk."""
+    risk = np.where(_beside_a_result(knowledge, values, margin=1), BOLD_RISK, RISK) if probing else RISK
+    shortfall = np.maximum(risk * known.works.max() - outlook.works, 0)
+    return outlook.log_feasible + np.log(outlook.works + 1e-300) - 1e4 * shortfall
 
 
 def improvement(knowledge: Knowledge, tried: Outlook) -> Utility:

@@ -146,20 +146,18 @@ class Optimiser:
             utility = acquisition.improvement(knowledge, knowledge.outlook(np.concatenate([tried, pending])))
         else:
             utility = acquisition.merit(knowledge, known, self._preset.optimism, rng)
-        probing = self._preset.aim == "find_best" and knowledge.results_in_a_row >= max(
-            PROBE_AFTER, 3 * len(knowledge.failed)
-        )
-        weighed = acquisition.weighed(utility, known, acquisition.BOLD_RISK if probing else acquisition.RISK)
+        calm = knowledge.results_in_a_row >= max(PROBE_AFTER, 3 * len(knowledge.failed))
+        probing = self._preset.aim == "find_best" and calm and len(knowledge.failed) > 0
         ahead = knowledge.after_pending()
 
         def score(values: Array) -> Array:
-            repeats = self._crowded(knowledge, values, knowledge.failed[-2:])
-            return weighed(ahead.outlook(values)) - 1e6 * repeats
+            outlook, repeats = ahead.outlook(values), self._crowded(knowledge, values, knowledge.failed[-2:])
+            return utility(outlook) + acquisition.discount(knowledge, values, outlook, known, probing) - 1e6 * repeats
 
         if (offered := self._offered(situation, rng)) is not None:
             setting = offered[np.argmax(score(offered))]
         else:
-            starts = tried[np.argsort(-weighed(known)[: len(tried)], kind="stable")[:8]]
+            starts = tried[np.argsort(-(utility(known) + known.log_feasible)[: len(tried)], kind="stable")[:8]]
             setting = region.tidy(maximise(score, region, starts, self._effort, rng)[0][0])
         return Proposal(self._space.setting(setting), explain(knowledge, setting), memory)
 

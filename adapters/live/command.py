@@ -1,0 +1,168 @@
+"""A user's program as the machine: JSON in and out, no shell, and a time limit that also ends its children."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import tempfile
+import time
+import warnings
+from contextlib import suppress
+from typing import IO, Any, Literal
+
+from pydantic import Field
+
+from adapters.protocols import Setup, Unknown
+from adapters.replies import from_reply, is_reply
+from experiments_db.errors import ControlboError, ControlboWarning, InputError
+from experiments_db.problem import Settings
+from experiments_db.records import Origin, Result, Trial
+
+MAX_OUTPUT = 500_000_000  # bytes
+GRACE = 2.0  # s from SIGTERM to SIGKILL
+
+
+class CommandSettings(Settings):
+    kind: Literal["command"] = "command"
+    run: list[str] = Field(min_length=1)
+    observe: list[str] | None = Field(default=None, min_length=1)
+    timeout: float = Field(default=3600, gt=0)  # s
+
+    def build(self, setup: Setup) -> "Command":
+        for program, *_ in filter(None, (self.run, self.observe)):
+            if not shutil.which(setup.folder / program if "/" in program else program):
+                raise InputError(f"[adapter]: there is no program {program!r}, or it is not executable.")
+        if setup.observed and not self.observe:
+            raise InputError("[adapter] needs `observe`, a program that prints the context as a JSON object.")
+        return Command(self, setup)
+
+
+class Command:
+    """The program writes straight to a file and has its own session, so its result outlives a killed driver."""
+
+    origin: Origin = "measured"
+
+    def __init__(self, settings: CommandSettings, setup: Setup) -> None:
+        self._settings, self._setup = settings, setup
+
+    def observe(self) -> dict[str, Any]:
+        if not self._settings.observe:
+            return {}
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            trouble = self._execute(self._settings.observe, b"", output, errors)
+            found = _objects(output)
+            if trouble or not found:
+                what = trouble[0] if trouble else f"printed no JSON object, but {_tail(output)!r}"
+                raise ControlboError(f"The observe program {what}, so nothing was fired. {_tail(errors)}".strip())
+        return found[-1]
+
+    def run(self, trial: Trial) -> Result:
+        import fcntl
+
+        paths = self._setup.scratch(trial, "out"), self._setup.scratch(trial, "err")
+        with paths[0].open("w+b") as output, paths[1].open("w+b") as errors:
+            fcntl.flock(output, fcntl.LOCK_EX)  # the program inherits the lock, which tells `recover` that it lives
+            trouble = self._execute(self._settings.run, json.dumps(trial.to_json()).encode() + b"\n", output, errors)
+            if result := _result(output):
+                if trouble:
+                    message = f"The program {trouble[0]}, but the result that it printed was kept."
+                    warnings.warn(message, ControlboWarning, stacklevel=2)
+                return result
+            what, ended_itself = trouble or (f"printed no result, but {_tail(output)!r}", True)
+            said = f": {words}" if (words := _tail(errors)) else ""
+        kept = [path.with_name(f"trial-{trial.id}{path.suffix}") for path in paths]
+        for path, copy in zip(paths, kept, strict=True):
+            if path.stat().st_size:
+                shutil.copyfile(path, copy)
+        if not ended_itself:
+            raise Unknown(f"the program {what}{said}")
+        return Result(failed=f"the program {what}{said}")
+
+    def recover(self, trial: Trial) -> Result | None:
+        import fcntl
+
+        path = self._setup.scratch(trial, "out")
+        if not path.exists():
+            return None
+        with path.open("rb") as output:
+            deadline = path.stat().st_mtime + self._settings.timeout
+            waiting = False
+            while (result := _result(output)) is None and time.time() < deadline:
+                try:
+                    fcntl.flock(output, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    return _result(output)
+                except BlockingIOError:
+                    if not waiting:
+                        message = f"The program of trial {trial.id} is still running. Waiting for its result."
+                        warnings.warn(message, ControlboWarning, stacklevel=2)
+                    waiting = True
+                    time.sleep(0.2)
+            return result
+
+    def _execute(
+        self, command: list[str], given: bytes, output: IO[bytes], errors: IO[bytes]
+    ) -> tuple[str, bool] | None:
+        """None if the program ended well. Otherwise what it did, and whether it ended by itself."""
+        with tempfile.TemporaryFile() as source:
+            source.write(given)
+            source.seek(0)
+            try:
+                process = subprocess.Popen(
+                    command, stdin=source, stdout=output, stderr=errors, cwd=self._setup.folder, start_new_session=True
+                )
+            except (OSError, ValueError) as error:
+                return f"could not start ({error})", True
+        deadline = time.monotonic() + self._settings.timeout
+        try:
+            while process.poll() is None:
+                if time.monotonic() > deadline:
+                    return f"ran past its timeout of {self._settings.timeout:g} s", False
+                if max(os.fstat(file.fileno()).st_size for file in (output, errors)) > MAX_OUTPUT:
+                    return f"printed more than the limit of {MAX_OUTPUT:,} bytes", False
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(0.1)
+        finally:
+            if process.poll() is None:
+                _end_group(process)
+        if process.returncode < 0:
+            return f"was ended by signal {-process.returncode}", False
+        return (f"exited with status {process.returncode}", True) if process.returncode else None
+
+
+def _end_group(process: "subprocess.Popen[bytes]") -> None:
+    try:
+        os.killpg(process.pid, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
+            process.wait(GRACE)
+    finally:
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def _objects(output: IO[bytes]) -> list[dict[str, Any]]:
+    """The JSON objects that start a line, so that a program may also print a log."""
+    output.seek(0)
+    if os.fstat(output.fileno()).st_size > MAX_OUTPUT:
+        return []
+    text, found = "\n" + output.read().decode("utf-8-sig", "replace").lstrip(), []
+    start = text.find("\n{")
+    while start >= 0:
+        try:
+            value, start = json.JSONDecoder().raw_decode(text, start + 1)
+            found.append(value)
+        except (ValueError, RecursionError):
+            start += 1
+        start = text.find("\n{", start)
+    return found
+
+
+def _result(output: IO[bytes]) -> Result | None:
+    replies = [value for value in _objects(output) if is_reply(value)]
+    return from_reply(replies[-1]) if replies else None
+
+
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(os.fstat(file.fileno()).st_size - 300, 0))
+    return " ".join(file.read().decode(errors="replace").replace("\0", " ").split())

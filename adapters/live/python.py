@@ -1,0 +1,85 @@
+"""A user's function or class as the machine, named in the campaign file or by another package's entry point."""
+
+from collections.abc import Mapping
+from copy import deepcopy
+from importlib import metadata
+from typing import Any, Literal
+
+from pydantic import Field
+
+from adapters.protocols import Setup, Unknown
+from adapters.replies import from_reply, is_reply
+from adapters.user_code import load_object
+from experiments_db.errors import ControlboError, InputError
+from experiments_db.problem import Settings
+from experiments_db.records import Origin, Result, Trial
+
+ENTRY_POINTS = "controlbo.adapters"
+
+
+def installed_kinds() -> dict[str, str]:
+    """The "module:attribute" behind each kind of adapter that other packages add."""
+    return {point.name: f"{point.module}:{point.attr}" for point in metadata.entry_points(group=ENTRY_POINTS)}
+
+
+class PythonSettings(Settings):
+    kind: Literal["python"] = "python"
+    target: str
+    options: dict[str, Any] = Field(default={}, exclude=True)  # not stored with trials: they may hold a password
+
+    def build(self, setup: Setup) -> "Python":
+        machine = load_object(self.target, setup.folder)
+        if isinstance(machine, type):
+            try:
+                machine = machine(**self.options)
+            except Exception as error:
+                raise InputError(f"[adapter]: {self.target} could not start: {_describe(error)}") from error
+        elif self.options:
+            raise InputError(f"[adapter]: options are for a class, and {self.target} is none.")
+        if not callable(getattr(machine, "run", machine)):
+            raise InputError(f"[adapter]: {self.target} must be a function, or have a method run(trial).")
+        if setup.observed and not hasattr(machine, "observe"):
+            raise InputError(f"[adapter]: {self.target} needs a method observe() that gives the context.")
+        return Python(machine)
+
+
+class Python:
+    origin: Origin = "measured"
+
+    def __init__(self, machine: Any) -> None:
+        self._machine = machine
+
+    def observe(self) -> Mapping[str, Any]:
+        try:
+            return dict(getattr(self._machine, "observe", dict)())
+        except Exception as error:
+            raise ControlboError(f"observe() failed, so nothing was fired: {_describe(error)}") from error
+
+    def run(self, trial: Trial) -> Result:
+        try:
+            return _result(getattr(self._machine, "run", self._machine)(deepcopy(trial)))
+        except (TimeoutError, ConnectionError, SystemExit) as error:
+            raise Unknown(_describe(error)) from error
+        except Exception as error:
+            return from_reply({"failed": _describe(error)})
+
+    def recover(self, trial: Trial) -> Result | None:
+        try:
+            found = self._machine.recover(deepcopy(trial)) if hasattr(self._machine, "recover") else None
+        except Exception as error:
+            raise Unknown(f"recover() failed: {_describe(error)}") from error
+        return None if found is None else _result(found)
+
+    def close(self) -> None:
+        if hasattr(self._machine, "close"):
+            self._machine.close()
+
+
+def _result(returned: object) -> Result:
+    if not isinstance(returned, Mapping):
+        return from_reply({"failed": f"run() gave {returned!r:.300}, and not a dict of outcomes"})
+    return from_reply(returned if is_reply(returned) else {"outcomes": returned})
+
+
+def _describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}"

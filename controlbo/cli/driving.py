@@ -1,0 +1,120 @@
+"""The `run` command: its live view, and the operator's say on each shot."""
+
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from controlbo.cli import wording
+from controlbo.cli.app import Context, File, Json, app, opened, pairs
+from controlbo.cli.terminal import assignments, harmless, report, table, tell_user
+from experiments_db.errors import ControlboError, InputError
+
+if TYPE_CHECKING:
+    from controlbo.campaign import Campaign
+    from experiments_db.records import Trial
+
+SHOWN = 10  # shots in the live view
+
+
+@app.command()
+def run(
+    file: File,
+    shots: Annotated[int, typer.Option(help="How many more shots to fire. 0 only recovers open ones.")],
+    confirm: Annotated[bool, typer.Option("--confirm", help="Accept, edit or skip each shot.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the next shot, and touch nothing.")] = False,
+    context: Context = None,
+    max_failures: Annotated[int, typer.Option(help="Stop at this many failed shots in a row.")] = 3,
+    as_json: Json = False,
+) -> None:
+    """Drive shots through the adapter, resuming where it stopped."""
+    if context and not dry_run:
+        raise InputError("--context is for --dry-run. In a real run, the adapter gives the context.")
+    with opened(file) as campaign:
+        if dry_run:
+            trial = campaign.preview(pairs(context)).to_json()
+            report(
+                [trial], as_json, lambda _: wording.setting("A dry run, which touched nothing. The next shot", trial)
+            )
+            return
+        prompts = confirm or campaign.status()["adapter"] == "manual"
+        try:
+            with _watching(campaign, shots, live=sys.stderr.isatty() and not prompts) as on_shot:
+                trials = campaign.run(
+                    shots,
+                    on_shot=on_shot,
+                    confirm=partial(_confirmed, campaign) if confirm else None,
+                    max_failures=max_failures,
+                )
+        except KeyboardInterrupt:
+            raise ControlboError("Stopped at once. A shot that was under way stays running: see `status`.") from None
+        report([wording.whole(trial) for trial in trials], as_json, lambda _: wording.status(campaign.status()))
+
+
+@contextmanager
+def _watching(campaign: "Campaign", shots: int, live: bool) -> Iterator[Callable[["Trial"], None]]:
+    from experiments_db.exports import plain_rows, records
+
+    problem = campaign._config
+
+    def log(trial: "Trial") -> None:
+        [row] = records(campaign.history(campaign.name).iloc[[trial.id - 1]])  # with the outcomes that traces give
+        outcomes = {name: row[name] for name in problem.outcomes if row[name] is not None}
+        ending = wording.ending(wording.whole(trial) | {"outcomes": outcomes}).rstrip(".")
+        tell_user(f"{ending}, at {assignments(trial.parameters | trial.context)}")
+
+    if not live:
+        yield log
+        return
+    from rich.console import Console
+    from rich.live import Live
+    from rich.text import Text
+
+    done: list[Trial] = []
+
+    def view() -> Text:
+        latest = campaign.history(campaign.name, columns=["trial", "state", *problem.names]).tail(SHOWN)
+        lines = [f"{campaign.name}: {len(done)} of {shots} shots. Ctrl-C stops after the present one.", ""]
+        lines += [table(list(latest.columns), plain_rows(latest)), "", *wording.achievements(campaign.status())]
+        return Text(harmless("\n".join(lines)))
+
+    with Live(view(), console=Console(stderr=True), auto_refresh=False, redirect_stdout=False) as screen:
+
+        def refresh(trial: "Trial") -> None:
+            done.append(trial)
+            if trial.state == "failed":
+                log(trial)
+            screen.update(view(), refresh=True)
+
+        yield refresh
+
+
+def _confirmed(campaign: "Campaign", trial: "Trial") -> Mapping[str, Any] | None:
+    from adapters.live.prompts import prompt
+    from controlbo.stopping import Stopped
+
+    setting, edited = trial.parameters, True
+
+    def understand(line: str) -> Mapping[str, Any] | None:
+        nonlocal edited
+        word, edited = line.lower(), "=" in line
+        if word in ("q", "quit"):
+            raise Stopped
+        if edited:
+            return campaign._planner.allowed({**setting, **pairs([part.strip() for part in line.split(",")])})
+        if word not in ("y", "yes", "a", "accept", "s", "skip", "n", "no"):
+            raise InputError("Answer y, s or q, or edit with NAME=VALUE, NAME=VALUE.")
+        return setting if word[0] in "ya" else None
+
+    tell_user(wording.setting(f"Trial {trial.id}", trial.to_json()))
+    while True:
+        try:
+            answer = prompt(harmless(f"Fire {assignments(setting)}? [y]es, [s]kip, [q]uit, or NAME=VALUE:"), understand)
+        except EOFError:
+            raise Stopped from None
+        if answer is None or not edited:
+            return answer
+        setting = dict(answer)

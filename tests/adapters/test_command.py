@@ -1,0 +1,89 @@
+import json
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.kit import CONTEXT, RANDOM, SIMPLE
+
+GOOD = """print(json.dumps({"outcomes": {"y": json.load(sys.stdin)["parameters"]["x"]}}))"""
+
+
+def program(lab, body, more="", *args):
+    lab.write("fire.py", f"import json, os, subprocess, sys, time\n{body}")
+    command = json.dumps([sys.executable, "fire.py", *args])
+    return lab.open(f'{SIMPLE}{RANDOM}[adapter]\nkind = "command"\nrun = {command}\n{more}')
+
+
+def test_the_program_reads_the_trial_in_the_campaigns_folder_without_a_shell(lab, monkeypatch):
+    monkeypatch.chdir("/")
+    body = """
+json.dump([json.load(sys.stdin), sys.argv[1:]], open("seen.json", "w"))
+print("warming up {")
+result = {"outcomes": {"y": 2, "operator": "night shift"}, "measured": {"x": 6.5}, "at_least": ["y"]}
+print(json.dumps(result | {"traces": {"time": [1, 2], "ip": [3, None], "bad": [1]}}, indent=2))
+print("done")
+"""
+    campaign = program(lab, body, "", "$(touch oops); *")
+    run = lab.cli("run", "--shots", 1, "--json")
+    [trial] = run.json()
+    asked = {key: trial[key] for key in ("id", "parameters", "context", "wanted", "prediction")}
+    assert json.loads((lab.folder / "seen.json").read_text()) == [asked, ["$(touch oops); *"]]
+    row = campaign.history().iloc[0]
+    assert (row["y"], row["y.at_least"], row["x.measured"], row["operator"]) == (2, True, 6.5, "night shift")
+    assert list(campaign.shot(1).traces) == ["ip"]
+    assert "without the trace bad" in run.err
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("""print('{"failed": "gyrotron trip"}')""", "gyrotron trip"),
+        ("sys.stdout.buffer.write(b'\\xff\\x00 y is 4')", "printed no result"),
+        ("""print('{"y": 4}')""", """printed no result, but '{"y": 4}'"""),
+        ("""print('{"outcomes": {"y": NaN}}')""", "no finite value of y"),
+        ("""print('{"outcomes": {"y": [1, 2]}}')""", "no finite value of y"),
+        ("sys.exit('no vacuum')", "exited with status 1: no vacuum"),
+    ],
+)
+def test_a_program_that_ends_without_a_result_has_failed(lab, body, reason):
+    campaign = program(lab, body)
+    [trial] = campaign.run(1)
+    assert (trial.state, reason in trial.reason) == ("failed", True), trial.reason
+    assert program(lab, GOOD).run(1)[0].state == "completed"
+
+
+def test_a_hung_program_is_ended_with_its_children_and_the_shot_is_unknown(lab):
+    child = "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(600)"
+    body = f"print(subprocess.Popen([sys.executable, '-c', {child!r}]).pid, file=open('child', 'w'), flush=True)"
+    campaign = program(lab, f"{body}\ntime.sleep(600)", "timeout = 2")
+    run = lab.cli("run", "--shots", 2)
+    assert (run.status, list(campaign.history()["state"])) == (1, ["running"])
+    assert "unknown: the program ran past its timeout" in run.err
+    stat, deadline = Path(f"/proc/{int(Path('child').read_text())}/stat"), time.monotonic() + 30
+    while stat.exists() and stat.read_text().split()[2] != "Z":
+        assert time.monotonic() < deadline
+    campaign = program(lab, GOOD)
+    assert lab.cli("run", "--shots", 1).status == 1
+    assert campaign.ask().id == 2
+    campaign.tell(1, {"y": 1})
+    assert [trial.id for trial in campaign.run(1)] == [3]
+
+
+def test_a_result_counts_even_if_the_program_then_crashes(lab):
+    program(lab, GOOD + "\nsys.exit(3)")
+    run = lab.cli("run", "--shots", 1, "--json")
+    assert run.json()[0]["state"] == "completed"
+    assert "status 3" in run.err
+
+
+def test_what_is_missing_is_found_before_any_trial(lab):
+    campaign = program(lab, "print('no')", CONTEXT)
+    campaign.ask({"c": 1})
+    lab.refuses("run", "--shots", 1, saying="needs `observe`")
+    lab.edit("run =", f'observe = ["{sys.executable}", "fire.py"]\nrun =')
+    assert "observe program printed no JSON object" in lab.cli("run", "--shots", 1).err
+    lab.edit(f'run = ["{sys.executable}"', 'run = ["./absent"')
+    lab.refuses("run", "--shots", 1, saying="no program './absent'")
+    assert len(campaign.history()) == 1
