@@ -4,6 +4,7 @@ python -m tests.benchmarks.multiscale --write
 """
 
 import argparse
+import json
 import shutil
 import sys
 import tempfile
@@ -11,6 +12,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import cache
+from itertools import repeat
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -129,6 +131,8 @@ def seconds_per_ask(file, folder):
 
 def compared(runs, scenario, method, shots):
     """Percent stable. For any other method than `multiscale`, its paired difference from that too."""
+    if (scenario, method) not in runs:
+        return ""
     own, full = (100 * runs[scenario, name][:, 0, :shots].mean(axis=1) for name in (method, "multiscale"))
     return estimate(own, ".0f") + ("" if method == "multiscale" else f" ({estimate(own - full, '+.0f')})")
 
@@ -147,7 +151,7 @@ def main():
     )
     parser.add_argument("--archives", type=int, default=2, help="independent archives and models per plant")
     parser.add_argument("--workers", type=int, default=2)
-    parser.add_argument("--work", type=Path, help="keeps the trained models between runs")
+    parser.add_argument("--work", type=Path, help="keeps models and results, so that a run can resume")
     parser.add_argument("--write", action="store_true", help="update docs/results.md")
     args = parser.parse_args()
     seeds = range(args.first_seed, args.first_seed + args.seeds)
@@ -155,29 +159,32 @@ def main():
     cells = [(scenario, method) for scenario in main_scenarios for method in ("multiscale", *BASELINES)]
     cells += [(scenario, "multiscale") for scenario in ABLATIONS if scenario not in main_scenarios]
     cells += [(scenario, f"no {name}") for scenario, names in ABLATIONS.items() for name in names]
-    cells.sort(key=lambda cell: cell[1] == "botorch")  # the slowest last
+    cells = [cell for cell in cells if cell[1] != "botorch" or cell[0] == "Every misbehaviour"]  # it is slow
     pool = ProcessPoolExecutor(args.workers, get_context("spawn"), one_thread)
     with tempfile.TemporaryDirectory() as scratch, pool:
         folder = args.work or Path(scratch)
         folder.mkdir(exist_ok=True)
         jobs = {p: [pool.submit(prepare, folder, p, seed) for seed in seeds[: args.archives]] for p in PLANTS}
         files = {plant: [jobs[plant][i % args.archives].result() for i in range(len(seeds))] for plant in PLANTS}
-        runs = {}
-        for scenario, method in cells:
-            repeated = [scenario] * len(seeds), [method] * len(seeds)
-            runs[scenario, method] = np.array(list(pool.map(live, files[SCENARIOS[scenario][0]], *repeated, seeds)))
-            print(scenario, method, *(compared(runs, scenario, method, n) for n in (8, SHOTS)), file=sys.stderr)
-        regrets = {
-            method: np.array(list(pool.map(replayed, files["base"], [method] * len(seeds), seeds)))
-            for method in ("multiscale", *BASELINES)
+
+        def over_seeds(work, plant, *cell):
+            saved = folder / f"{' '.join(cell)} {seeds[0]}-{seeds[-1]} of {args.archives}.json"
+            if not saved.exists():
+                print(*cell, file=sys.stderr, flush=True)
+                saved.write_text(json.dumps(list(pool.map(work, files[plant], *map(repeat, cell), seeds))))
+            return np.array(json.loads(saved.read_text()))
+
+        runs = {
+            (scenario, method): over_seeds(live, SCENARIOS[scenario][0], scenario, method) for scenario, method in cells
         }
+        regrets = {method: over_seeds(replayed, "base", method) for method in ("multiscale", *BASELINES)}
         seconds = pool.submit(seconds_per_ask, files["base"][0], Path(scratch)).result()
 
     for shots in (8, SHOTS):
         rows = [[f"`{m}`", *(compared(runs, s, m, shots) for s in main_scenarios)] for m in ("multiscale", *BASELINES)]
         publish(f"stable in {shots}", table([f"First {shots} shots", *main_scenarios], rows), args.write)
     rows = [
-        [method, *(compared(runs, s, method, SHOTS) if (s, method) in runs else "" for s in ABLATIONS)]
+        [method, *(compared(runs, s, method, SHOTS) for s in ABLATIONS)]
         for method in ("multiscale", *(f"no {name}" for name in ABLATIONS["Every misbehaviour"]))
     ]
     publish("ablations", table([f"First {SHOTS} shots", *ABLATIONS], rows), args.write)

@@ -90,7 +90,7 @@ def turn(contestant, shots, seed):
     tool = CONTESTANTS[contestant](task.names, [], seed)
     tool.preload(pd.DataFrame([setting | task.measure(setting, rng) for setting in settings]))
     times, outcomes = [], None
-    for _ in range(4):
+    for _ in range(3):
         start = time.perf_counter()
         if outcomes:
             tool.tell(outcomes)
@@ -101,10 +101,10 @@ def turn(contestant, shots, seed):
 
 
 def speed(args):
-    """Times vary little between seeds, so the two slow peers get a fifth as many."""
+    """Times vary little between seeds, so the two slow peers get a tenth as many."""
     sizes, seconds = (50, 300, 1000), {}
     for seed in range(args.seeds):
-        for contestant in CONTESTANTS if seed % 5 == 0 else ("controlbo", "Optuna"):
+        for contestant in CONTESTANTS if seed % 10 == 0 else ("controlbo", "Optuna"):
             for shots in sizes:
                 seconds.setdefault(contestant, {}).setdefault(shots, []).append(turn(contestant, shots, seed)[1])
     ours = {shots: np.mean(times) for shots, times in seconds["controlbo"].items()}

@@ -17,8 +17,6 @@ from controlbo.toml_text import entry
 from tests.benchmarks.publishing import estimate, publish, table
 from tests.kit import DATA, ROOT
 
-METHODS = ["gp", "botorch", "random"]
-
 
 @contextmanager
 def imported(text, data, seed):
@@ -30,9 +28,9 @@ def imported(text, data, seed):
             yield campaign
 
 
-def outcomes(campaign, args, **options):
+def outcomes(campaign, args, methods, **options):
     """(seeds, steps) by method."""
-    methods = campaign.replay(args.methods, seeds=args.seeds, **options)["methods"]
+    methods = campaign.replay(methods, seeds=args.seeds, **options)["methods"]
     return {name: np.array([run["outcomes"] for run in method["runs"]]) for name, method in methods.items()}
 
 
@@ -40,8 +38,15 @@ def golem(args):
     with imported(
         (ROOT / "docs/examples/golem.toml").read_text(), "golem/close_shots.txt", args.first_seed
     ) as campaign:
-        modes = [outcomes(campaign, args, steps=40, chronological=mode) for mode in (False, True)]
-    rows = [[f"`{name}`", *(estimate(1000 * runs[name].mean(axis=1), ".2f") for runs in modes)] for name in modes[0]]
+        whole = outcomes(campaign, args, ["gp", "botorch", "random"], steps=40)
+        moving = outcomes(campaign, args, ["gp", "random"], steps=40, chronological=True)
+    rows = [
+        [
+            f"`{name}`",
+            *(estimate(1000 * runs[name].mean(axis=1), ".2f") if name in runs else "" for runs in (whole, moving)),
+        ]
+        for name in whole
+    ]
     return table(["Mean plasma life over 40 picks, ms", "Whole pool", "Chronological"], rows)
 
 
@@ -50,7 +55,7 @@ def arylation(args):
     lines = [entry(name, {"choices": sorted(column.unique().tolist())}) for name, column in grid.items()]
     text = "\n".join(["[parameters]", *lines, "[outcomes]", 'yield = { goal = "maximize" }'])
     with imported(text, "arylation/experiment_index.csv", args.first_seed) as campaign:
-        runs = {f"`{name}`": yields for name, yields in outcomes(campaign, args, steps=50).items()}
+        runs = {f"`{name}`": yields for name, yields in outcomes(campaign, args, ["gp", "random"], steps=50).items()}
     people = pd.read_csv(DATA / "arylation/arylation_game_summary.csv")
     runs[f"{len(people)} people"] = people[[f"yield_{i}" for i in range(1, 51)]].fillna(0).to_numpy()
     rows = [[name, *(estimate(own[:, :n].max(axis=1), ".1f") for n in (20, 30, 50))] for name, own in runs.items()]
@@ -73,7 +78,6 @@ def main():
     parts = {part.__name__: part for part in (golem, arylation, mast)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--parts", nargs="+", choices=parts, default=list(parts))
-    parser.add_argument("--methods", nargs="+", default=METHODS)
     parser.add_argument("--seeds", type=int, default=30)
     parser.add_argument("--first-seed", type=int, default=100, help="settings were chosen on seeds from 1000")
     parser.add_argument("--write", action="store_true", help="update docs/results.md")
