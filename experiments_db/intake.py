@@ -85,10 +85,10 @@ class _Reading:
                     headers = list(contents["columns"] | contents["signals"])
                     declared = declared_headers(self._problem, headers, self._signals, strict=True)
                     own |= declared.keys()
-                    if (
-                        not batch.traces
-                    ):  # a table shows all its columns at once; an archive's later shots may have more
+                    # A table shows all its columns at once, but an archive's later shots may have more.
+                    if not batch.traces:
                         self._require(own, headers)
+                    self._check_time_unit(batch, declared)
                     self.findings.add(batch, declared)
                     shots += len(batch.numbers or batch.rows)
                     yield place, batch
@@ -96,6 +96,21 @@ class _Reading:
                     raise InputError(" ".join(["it holds no shots.", *source.notes]))
                 self._require(own, headers)
             self.found |= own
+
+    def _check_time_unit(self, batch: Batch, declared: dict[str, str]) -> None:
+        """Times are converted once, so milliseconds taken for seconds could not be put right later."""
+        if "time_unit" in self._problem.recorded.model_fields_set:
+            return
+        for name, outcome in self._problem.outcomes.items():
+            if outcome.event and outcome.ceiling and (signal := declared.get(outcome.event.signal)):
+                longest = max(
+                    (own[signal].time[-1] - own[signal].time[0] for own in batch.traces if signal in own), default=0
+                )
+                if longest * outcome.per_second > 100 * outcome.ceiling:
+                    raise InputError(
+                        f"its traces last {longest:g} s, but the ceiling of {name} is {outcome.ceiling:g}. "
+                        'Give [recorded] time_unit, as "ms", or as "s" if that is right.'
+                    )
 
     def _require(self, found: set[str], headers: Sequence[str]) -> None:
         if self._problem.names and not found:

@@ -123,3 +123,8 @@ def test_campaigns_on_one_database_share_datasets_but_not_names(lab):
     assert second.ask().id == 1
     with pytest.raises(InputError, match="own shots"):
         second.import_files(["shots.csv"], "first")
+
+
+def test_a_forgotten_time_unit_is_caught_before_it_is_stored(lab):
+    lab.write("campaign.toml", TIMED)
+    lab.refuses("import", lab.write("ms.csv", traces("0000099999", unit=1000)), saying=["ms.csv", "time_unit"])

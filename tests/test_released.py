@@ -1,0 +1,27 @@
+"""What a release stored opens, whole, in every later one. Each schema revision adds its files to released/."""
+
+import json
+import shutil
+
+import pytest
+
+from experiments_db.schema import REVISION
+from tests.kit import ROOT
+
+RELEASED = ROOT / "tests" / "released"
+
+
+@pytest.mark.parametrize("revision", sorted({REVISION, *(path.stem for path in RELEASED.iterdir())}))
+def test_a_released_database_goes_on(lab, revision):
+    for suffix in ("toml", "db"):
+        shutil.copy(RELEASED / f"{revision}.{suffix}", lab.folder / f"campaign.{suffix}")
+    stored = json.loads((RELEASED / f"{revision}.json").read_text())
+    assert lab.cli("history", "--json").json() == stored["history"]
+    assert lab.cli("ask", "--json").json() == stored["open"]
+    campaign = lab.open()
+    assert stored["last_temperature"] in campaign.shot(5).traces["T (K)"].values
+    assert campaign.shot(1, "reactor").amendments[0]["old"]["life"] == 12.5
+    campaign.tell(stored["open"]["id"], {"life": 20})
+    assert "model" in campaign.ask().prediction
+    lab.edit("high = 100", "high = 90")  # new rollouts, from the stored weights
+    assert "model" in lab.open().ask(new=True).prediction
