@@ -65,11 +65,14 @@ class Setup:
         identity = json.dumps([self.name, trial.id, trial.parameters, trial.context], sort_keys=True)
         return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4]) % 2**30 + 1
 
+    @property
+    def spool(self) -> Path:
+        """The folder for the files of shots under way. It exists only while there are any."""
+        return self.folder / (re.sub(r"[^\w-]", "_", self.name)[:100] + ".spool")
+
     def scratch(self, trial: Trial, suffix: str) -> Path:
         """A file for a shot under way, which lasts until its result is stored."""
-        folder = self.folder / (re.sub(r"[^\w-]", "_", self.name)[:100] + ".spool")
-        folder.mkdir(exist_ok=True)
-        return folder / f"{trial.id}-{self.tag(trial)}.{suffix}"
+        return self.spool / f"{trial.id}-{self.tag(trial)}.{suffix}"
 
     def fired(self) -> list[Trial]:
         return [trial for trial in self.trials() if trial.state in ("completed", "failed")]

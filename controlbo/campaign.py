@@ -153,7 +153,11 @@ class Campaign(Database):
 
     def fail(self, trial: int, reason: str) -> Trial:
         """Records that the shot ran and gave no result."""
-        return self._planner.settle(trial, "failed", Result(failed=str(reason)))
+        failed = self._planner.settle(trial, "failed", Result(failed=str(reason)))
+        if file := Spool(self._setup()).leftover(failed):
+            message = f"{file} holds output of trial {trial}. If that is its result, enter it with `amend`."
+            warnings.warn(message, ControlboWarning, stacklevel=2)
+        return failed
 
     def abandon(self, trial: int) -> Trial:
         """Records that the shot never ran."""

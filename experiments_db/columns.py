@@ -112,8 +112,10 @@ def arrange(parts: Sequence[Columns], problem: Problem) -> pd.DataFrame:
             table[name] = column.astype(np.int64)
         elif name == "trial":
             table[name] = pd.arrays.IntegerArray(np.nan_to_num(column).astype(np.int64), np.isnan(column))
-        elif name == EXCLUDED or (name.endswith(AT_LEAST) and name in order):
-            table[name] = pd.arrays.BooleanArray(column == 1, pd.isna(column) & (name != EXCLUDED))
+        elif name == EXCLUDED:
+            table[name] = pd.arrays.BooleanArray(column == 1, np.zeros(len(column), bool))
+        elif name.endswith(AT_LEAST) and name in order:
+            table[name] = pd.arrays.BooleanArray(column == 1, np.isnan(table[name.removesuffix(AT_LEAST)]))
         else:
             table[name] = column.astype(object) if name in ("dataset", "state") else column
     return pd.DataFrame(table, copy=False)

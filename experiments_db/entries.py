@@ -96,5 +96,7 @@ def salvaged_result(problem: Problem, given: Result) -> Result:
     missing = [name for name in problem.goals if name not in outcomes and name not in derived]
     failed = given.failed
     if missing and failed is None:
-        failed = f"the machine gave no finite value of {listing(missing)}"
+        failed = f"the machine gave no finite value of {listing(missing)}" + f", only {listing(outcomes)}" * bool(
+            outcomes
+        )
     return Result(outcomes, measured, sorted(set(given.at_least) & outcomes.keys()), given.traces, failed)

@@ -40,10 +40,11 @@ def select(
     """`sort` names columns, each with a leading minus for falling order. Gaps sort last."""
     shown = list(shots.columns)
     # These exist only once some shot has them, and a query should not depend on that.
-    implied = [name + MEASURED for name in problem.inputs] + [name + AT_LEAST for name in problem.outcomes]
     if where or columns or sort:
-        shots = shots.reindex(columns=list(dict.fromkeys([*shown, *implied, EXCLUDED])))
-        shots[EXCLUDED] = shots[EXCLUDED].fillna(0).astype("boolean")
+        unmarked = pd.Series(False, shots.index, "boolean")
+        implied: dict[str, Any] = {name + MEASURED: float("nan") for name in problem.inputs} | {EXCLUDED: unmarked}
+        implied |= {name + AT_LEAST: unmarked.mask(shots[name].isna()) for name in problem.outcomes}
+        shots = shots.assign(**{name: column for name, column in implied.items() if name not in shots})
     if where:
         try:
             shots = shots[_Filter(shots).condition(parse(where, list(shots.columns))).fillna(False)]

@@ -9,6 +9,7 @@ import tempfile
 import time
 import warnings
 from contextlib import suppress
+from pathlib import Path
 from typing import IO, Any, Literal
 
 from pydantic import Field
@@ -47,6 +48,8 @@ class Command:
         self._settings, self._setup = settings, setup
 
     def observe(self) -> dict[str, Any]:
+        for path in filter(_in_use, self._setup.spool.glob("*.out")):
+            raise ControlboError(f"The program of an earlier shot still writes to {path}, so nothing was fired.")
         if not self._settings.observe:
             return {}
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
@@ -60,16 +63,19 @@ class Command:
     def run(self, trial: Trial) -> Result:
         import fcntl
 
+        self._setup.spool.mkdir(exist_ok=True)
         paths = self._setup.scratch(trial, "out"), self._setup.scratch(trial, "err")
         with paths[0].open("w+b") as output, paths[1].open("w+b") as errors:
-            fcntl.flock(output, fcntl.LOCK_EX)  # the program inherits the lock, which tells `recover` that it lives
+            fcntl.flock(
+                output, fcntl.LOCK_EX
+            )  # the program inherits the lock, which shows a later driver that it lives
             trouble = self._execute(self._settings.run, json.dumps(trial.to_json()).encode() + b"\n", output, errors)
             if result := _result(output):
                 if trouble:
                     message = f"The program {trouble[0]}, but the result that it printed was kept."
                     warnings.warn(message, ControlboWarning, stacklevel=2)
                 return result
-            what, ended_itself = trouble or (f"printed no result, but {_tail(output)!r}", True)
+            what, ended_itself = trouble or (f'printed no {{"outcomes": ...}}, but {_tail(output)!r}', True)
             said = f": {words}" if (words := _tail(errors)) else ""
         kept = [path.with_name(f"trial-{trial.id}{path.suffix}") for path in paths]
         for path, copy in zip(paths, kept, strict=True):
@@ -80,25 +86,17 @@ class Command:
         return Result(failed=f"the program {what}{said}")
 
     def recover(self, trial: Trial) -> Result | None:
-        import fcntl
-
         path = self._setup.scratch(trial, "out")
         if not path.exists():
             return None
+        deadline = path.stat().st_mtime + self._settings.timeout
+        if _in_use(path):
+            message = f"The program of trial {trial.id} is still running. Waiting for its result."
+            warnings.warn(message, ControlboWarning, stacklevel=2)
+        while _in_use(path) and time.time() < deadline:
+            time.sleep(0.05)
         with path.open("rb") as output:
-            deadline = path.stat().st_mtime + self._settings.timeout
-            waiting = False
-            while (result := _result(output)) is None and time.time() < deadline:
-                try:
-                    fcntl.flock(output, fcntl.LOCK_SH | fcntl.LOCK_NB)
-                    return _result(output)
-                except BlockingIOError:
-                    if not waiting:
-                        message = f"The program of trial {trial.id} is still running. Waiting for its result."
-                        warnings.warn(message, ControlboWarning, stacklevel=2)
-                    waiting = True
-                    time.sleep(0.2)
-            return result
+            return _result(output)
 
     def _execute(
         self, command: list[str], given: bytes, output: IO[bytes], errors: IO[bytes]
@@ -128,6 +126,17 @@ class Command:
         if process.returncode < 0:
             return f"was ended by signal {-process.returncode}", False
         return (f"exited with status {process.returncode}", True) if process.returncode else None
+
+
+def _in_use(path: Path) -> bool:
+    import fcntl
+
+    with path.open("rb") as file:
+        try:
+            fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return True
+    return False
 
 
 def _end_group(process: "subprocess.Popen[bytes]") -> None:

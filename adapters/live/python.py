@@ -1,8 +1,11 @@
 """A user's function or class as the machine, named in the campaign file or by another package's entry point."""
 
+import subprocess
+import traceback
 from collections.abc import Mapping
 from copy import deepcopy
 from importlib import metadata
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import Field
@@ -58,9 +61,11 @@ class Python:
     def run(self, trial: Trial) -> Result:
         try:
             return _result(getattr(self._machine, "run", self._machine)(deepcopy(trial)))
-        except (TimeoutError, ConnectionError, SystemExit) as error:
+        except (TimeoutError, ConnectionError, SystemExit, subprocess.TimeoutExpired) as error:
             raise Unknown(_describe(error)) from error
         except Exception as error:
+            if isinstance(error, subprocess.CalledProcessError) and error.returncode < 0:  # such as a terminal's Ctrl-C
+                raise Unknown(_describe(error)) from error
             return from_reply({"failed": _describe(error)})
 
     def recover(self, trial: Trial) -> Result | None:
@@ -78,8 +83,13 @@ class Python:
 def _result(returned: object) -> Result:
     if not isinstance(returned, Mapping):
         return from_reply({"failed": f"run() gave {returned!r:.300}, and not a dict of outcomes"})
-    return from_reply(returned if is_reply(returned) else {"outcomes": returned})
+    if is_reply(returned):
+        return from_reply(returned)
+    outcomes = dict(returned)
+    parts = {key: outcomes.pop(key) for key in ("measured", "at_least", "traces") if key in outcomes}
+    return from_reply(parts | {"outcomes": outcomes})
 
 
 def _describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"
+    inner = traceback.extract_tb(error.__traceback__)[1:2]  # the first frame of the user's own
+    return f"{type(error).__name__}: {error}" + "".join(f" ({Path(f.filename).name}, line {f.lineno})" for f in inner)

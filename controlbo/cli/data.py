@@ -10,12 +10,13 @@ import typer
 
 from controlbo.cli import wording
 from controlbo.cli.app import File, Json, app, opened, pairs
-from controlbo.cli.terminal import assignments, brief, report, say, table
+from controlbo.cli.terminal import assignments, brief, report, say, table, tell_user
 from experiments_db.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
+    from controlbo.campaign import Campaign
     from experiments_db.database import Shot
 
 
@@ -33,10 +34,14 @@ Where = Annotated[str | None, typer.Option(help="A filter, such as \"beta_n > 3 
 Number = Annotated[int, typer.Argument(metavar="SHOT", help="The shot's number; for a trial, its id.")]
 
 
-def _emit(rows: "pd.DataFrame", style: Format | None, as_json: bool, output: Path | None) -> None:
+def _emit(campaign: "Campaign", rows: "pd.DataFrame", style: Format | None, as_json: bool, output: Path | None) -> None:
     from experiments_db import exports
 
+    if (path := campaign._store.path) and not path.exists():
+        tell_user(f"Warning: there is no database at {path} yet.")
     if output:
+        if output.exists() and str(output.resolve()) in set(campaign.sql("SELECT DISTINCT file FROM sources")["file"]):
+            raise InputError(f"{output} is a file that was imported, and will not be overwritten.")
         name = exports.export(rows, output, None if style in (None, Format.table) else style)
         report(
             {"file": str(output), "rows": len(rows)},
@@ -73,7 +78,7 @@ def history(
     """List shots, open trials included."""
     with opened(file) as campaign:
         shots = campaign.history(dataset, where=where, columns=_names(columns), sort=_names(sort), limit=limit)
-    _emit(shots, style, as_json, output)
+        _emit(campaign, shots, style, as_json, output)
 
 
 @app.command()
@@ -89,7 +94,7 @@ def nearest(
 ) -> None:
     """List the shots nearest to a setting."""
     with opened(file) as campaign:
-        _emit(campaign.nearest(pairs(setting), count, dataset, where=where), style, as_json, output)
+        _emit(campaign, campaign.nearest(pairs(setting), count, dataset, where=where), style, as_json, output)
 
 
 @app.command()
@@ -102,7 +107,7 @@ def sql(
 ) -> None:
     """Run read-only SQL."""
     with opened(file) as campaign:
-        _emit(campaign.sql(query), style, as_json, output)
+        _emit(campaign, campaign.sql(query), style, as_json, output)
 
 
 @app.command()

@@ -1,8 +1,9 @@
 """The `run` command: its live view, and the operator's say on each shot."""
 
+import os
 import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -42,7 +43,7 @@ def run(
             return
         prompts = confirm or campaign.status()["adapter"] == "manual"
         try:
-            with _watching(campaign, shots, live=sys.stderr.isatty() and not prompts) as on_shot:
+            with _watching(campaign, shots, live=sys.stderr.isatty() and not prompts) as on_shot, _chatter_aside():
                 trials = campaign.run(
                     shots,
                     on_shot=on_shot,
@@ -52,6 +53,19 @@ def run(
         except KeyboardInterrupt:
             raise ControlboError("Stopped at once. A shot that was under way stays running: see `status`.") from None
         report([wording.whole(trial) for trial in trials], as_json, lambda _: wording.status(campaign.status()))
+
+
+@contextmanager
+def _chatter_aside() -> Iterator[None]:
+    """What a user's code and its children print goes to standard error, so that the result stands alone."""
+    saved = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(saved, 1)
+        os.close(saved)
 
 
 @contextmanager

@@ -64,7 +64,10 @@ def best(found: Data) -> str:
 
 
 def ending(trial: Data) -> str:
-    said = trial["reason"] or assignments(trial["outcomes"], 6)
+    values = (
+        f"{name} {'>=' if name in trial['at_least'] else '='} {brief(y, 6)}" for name, y in trial["outcomes"].items()
+    )
+    said = trial["reason"] or ", ".join(values)
     return f"Trial {trial['id']} {trial['state']}" + (f": {said}" if said else ".")
 
 
@@ -81,6 +84,8 @@ def status(standing: Data) -> str:
     lines += [
         f"Trial {t['id']} is {t['state']}: {assignments(t['parameters'] | t['context'])}" for t in standing["open"]
     ]
+    if standing["trials"]["running"]:
+        lines.append("Unless a run is under way, `controlbo run FILE --shots 0` looks for the result.")
     return "\n".join(lines)
 
 

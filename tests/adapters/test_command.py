@@ -1,11 +1,12 @@
 import json
+import subprocess
 import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.kit import CONTEXT, RANDOM, SIMPLE
+from tests.kit import COMMAND, CONTEXT, RANDOM, SIMPLE
 
 GOOD = """print(json.dumps({"outcomes": {"y": json.load(sys.stdin)["parameters"]["x"]}}))"""
 
@@ -40,8 +41,8 @@ print("done")
     ("body", "reason"),
     [
         ("""print('{"failed": "gyrotron trip"}')""", "gyrotron trip"),
-        ("sys.stdout.buffer.write(b'\\xff\\x00 y is 4')", "printed no result"),
-        ("""print('{"y": 4}')""", """printed no result, but '{"y": 4}'"""),
+        ("sys.stdout.buffer.write(b'\\xff\\x00 y is 4')", "printed no {"),
+        ("""print('{"y": 4}')""", """printed no {"outcomes": ...}, but '{"y": 4}'"""),
         ("""print('{"outcomes": {"y": NaN}}')""", "no finite value of y"),
         ("""print('{"outcomes": {"y": [1, 2]}}')""", "no finite value of y"),
         ("sys.exit('no vacuum')", "exited with status 1: no vacuum"),
@@ -86,4 +87,19 @@ def test_what_is_missing_is_found_before_any_trial(lab):
     assert "observe program printed no JSON object" in lab.cli("run", "--shots", 1).err
     lab.edit(f'run = ["{sys.executable}"', 'run = ["./absent"')
     lab.refuses("run", "--shots", 1, saying="no program './absent'")
+    assert len(campaign.history()) == 1
+
+
+def test_no_shot_starts_while_a_dead_drivers_program_lives_and_its_output_is_not_forgotten(lab):
+    campaign = program(lab, "print('armed', flush=True)\nwhile os.path.exists('hold'): time.sleep(0.01)\n" + GOOD)
+    lab.write("hold", "")
+    lab.callback((lab.folder / "hold").unlink, missing_ok=True)
+    driver = subprocess.Popen([*COMMAND, "run", lab.file, "--shots", "1"])
+    while not any(path.stat().st_size for path in lab.folder.glob("*.spool/*.out")):
+        assert driver.poll() is None
+        time.sleep(0.02)
+    driver.kill()
+    driver.wait()
+    assert "holds output of trial 1" in lab.cli("fail", 1, "--reason", "the driver died").err
+    assert "earlier shot still writes" in lab.cli("run", "--shots", 1).err
     assert len(campaign.history()) == 1

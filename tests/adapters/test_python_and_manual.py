@@ -1,7 +1,10 @@
+import json
+import subprocess
+
 import pytest
 
 from controlbo import ControlboError
-from tests.kit import CONTEXT, RANDOM, SIMPLE
+from tests.kit import COMMAND, CONTEXT, RANDOM, SIMPLE
 
 
 def test_an_exception_is_a_failure_and_a_timeout_is_unknown(lab):
@@ -10,6 +13,7 @@ def test_an_exception_is_a_failure_and_a_timeout_is_unknown(lab):
     with pytest.raises(ControlboError, match="trial 2 is unknown: TimeoutError"):
         campaign.run(3)
     assert list(campaign.history()["state"]) == ["failed", "running"]
+    assert campaign.history()["state.reason"][0] == "ValueError: no answer (rig.py, line 2)"
     lab.write("rig.py", "class fire:\n    def run(self, trial): 1 / 0\n    def recover(self, trial): return {'y': 7}")
     assert campaign.run(0)[0].outcomes == {"y": 7}
 
@@ -42,3 +46,13 @@ def test_the_manual_adapter_needs_someone_there(lab):
     lab.open(SIMPLE + RANDOM).ask()
     lab.type()
     lab.refuses("run", "--shots", 1, saying="someone at the terminal")
+
+
+def test_a_flat_result_keeps_its_parts_and_chatter_stays_out_of_the_json(lab):
+    body = "os.system('echo child'); print('hi'); return {'y': 1, 'measured': {'x': 2}, 'at_least': ['y']}"
+    lab.write("rig.py", f"import os\ndef fire(trial):\n    {body}")
+    lab.write("campaign.toml", SIMPLE + RANDOM + '[adapter]\nkind = "python"\ntarget = "rig:fire"')
+    run = subprocess.run([*COMMAND, "run", lab.file, "--shots", "1", "--json"], capture_output=True, text=True)
+    [trial] = json.loads(run.stdout)
+    assert (trial["outcomes"], trial["measured"], trial["at_least"]) == ({"y": 1}, {"x": 2}, ["y"])
+    assert all(words in run.stderr for words in ("child", "hi", "y >= 1"))

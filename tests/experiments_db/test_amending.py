@@ -64,3 +64,10 @@ def test_what_cannot_be_amended(lab):
     ):
         lab.refuses("amend", *args, "--reason", "why", saying=saying)
     lab.refuses("amend", 2, "y=1", "--reason", " ", saying="reason")
+
+
+def test_a_value_is_exact_whether_or_not_another_dataset_has_lower_bounds(lab):
+    campaign = lab.open(SIMPLE + RANDOM, "x,y\n1,1\n2,\n")
+    assert list(campaign.history(where="not y.at_least")["x"]) == [1]
+    campaign.tell(campaign.ask().id, {"y": 2}, at_least=["y"])
+    assert list(campaign.history(where="not y.at_least")["x"]) == [1]

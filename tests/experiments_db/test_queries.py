@@ -106,6 +106,7 @@ def test_exports_hold_the_history_and_are_safe_in_a_spreadsheet(lab, campaign):
     for source in ("all.parquet", io.BytesIO(lab.cli("history", "--format", "parquet").raw)):
         pd.testing.assert_frame_equal(pd.read_parquet(source), campaign.history(), check_dtype=False)
     lab.refuses("history", "--format", "csv", "-o", "campaign.toml", saying="not be overwritten")
+    lab.refuses("history", "-o", "shots.csv", saying="was imported")
     lab.refuses("history", "-o", "absent/all.csv", saying="Cannot write")
 
 
