@@ -1,12 +1,11 @@
 """The JSON form of a result, which programs print and which is kept on disk until it is stored."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
-from experiments_db.errors import ControlboWarning
+from experiments_db.errors import warn
 from experiments_db.exports import plain_trace
 from experiments_db.records import Result, Trace
 
@@ -66,4 +65,4 @@ def _table(reply: Mapping[str, Any], key: str) -> dict[str, Any]:
 
 
 def _leave_out(part: str, why: str) -> None:
-    warnings.warn(f"The result was kept without {part}: {why}.", ControlboWarning, stacklevel=3)
+    warn(f"The result was kept without {part}: {why}.")

@@ -1,7 +1,6 @@
 """`Campaign`: the Python face of a campaign file and its database."""
 
 import hashlib
-import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -26,7 +25,7 @@ from controlbo.workshop import Workshop
 from experiments_db.columns import usable
 from experiments_db.database import Database
 from experiments_db.entries import by_name, checked_result
-from experiments_db.errors import ControlboError, ControlboWarning, InputError, listing
+from experiments_db.errors import ControlboError, InputError, listing, warn
 from experiments_db.importing import Source
 from experiments_db.records import FIRED, Result, Trial
 from experiments_db.store import Store, database_url
@@ -105,11 +104,7 @@ class Campaign(Database):
         stage = self._workshop.stage(dataset, methods)
         first = self._config.seed
         return compare(
-            stage,
-            _count("steps", steps),
-            range(first, first + _count("seeds", seeds)),
-            chronological,
-            self._progress,
+            stage, _count("steps", steps), range(first, first + _count("seeds", seeds)), chronological, self._progress
         )
 
     def ask(self, context: Mapping[str, Any] | None = None, *, new: bool = False) -> Trial:
@@ -131,9 +126,7 @@ class Campaign(Database):
             previous = last_setting(trials[: trial.id - 1], (*FIRED, "proposed"))
             if broken := broken_rules(self._config, trial.parameters, previous):
                 advice = f"Unless it has been fired, `abandon` trial {trial.id} and ask again."
-                warnings.warn(
-                    f"Trial {trial.id} breaks a rule: {listing(broken)}. {advice}", ControlboWarning, stacklevel=2
-                )
+                warn(f"Trial {trial.id} breaks a rule: {listing(broken)}. {advice}")
         return waiting[:count]
 
     def tell(
@@ -155,8 +148,7 @@ class Campaign(Database):
         """Records that the shot ran and gave no result."""
         failed = self._planner.settle(trial, "failed", Result(failed=str(reason)))
         if file := Spool(self._setup()).leftover(failed):
-            message = f"{file} holds output of trial {trial}. If that is its result, enter it with `amend`."
-            warnings.warn(message, ControlboWarning, stacklevel=2)
+            warn(f"{file} holds output of trial {trial}. If that is its result, enter it with `amend`.")
         return failed
 
     def abandon(self, trial: int) -> Trial:

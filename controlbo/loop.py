@@ -1,6 +1,5 @@
 """The one loop that every adapter meets: observe, propose, record, run, record."""
 
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +10,7 @@ from controlbo.safety import broken_rules, last_setting
 from controlbo.spool import Spool
 from controlbo.stopping import Stop, Stopped
 from experiments_db.entries import salvaged_result
-from experiments_db.errors import ControlboError, ControlboWarning, InputError, StoreError, listing
+from experiments_db.errors import ControlboError, InputError, StoreError, listing, warn
 from experiments_db.records import FIRED, Result, Trial
 
 Confirm = Callable[[Trial], Mapping[str, Any] | None]  # gives the setting to fire, or None to skip
@@ -123,7 +122,7 @@ class Driver:
                 message = (
                     f"Someone settled trial {trial.id} while it ran, so the machine's result was not stored. {kept}."
                 )
-                warnings.warn(message, ControlboWarning, stacklevel=2)
+                warn(message)
                 return self.planner.log.get(trial.id)
             if self.spool:
                 self.spool.clear(trial)

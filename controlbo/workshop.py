@@ -1,6 +1,5 @@
 """Builds a campaign's methods, and gathers what they may learn from."""
 
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from controlbo.methods.protocols import Method, Prior
 from controlbo.methods.settings import DYNAMICS_ARTIFACT, KINDS, MethodSettings
 from controlbo.progress import Progress
 from experiments_db.artifacts import artifact_details, artifact_hash
-from experiments_db.errors import ControlboWarning, InputError, listing, nearest
+from experiments_db.errors import InputError, listing, nearest, warn
 from experiments_db.history import History
 from experiments_db.schema import to_json
 
@@ -57,7 +56,7 @@ class Workshop:
 
     def method(self) -> Method:
         if self._config.method.prior and not self._config.method.needs_prior:
-            warnings.warn('[method] prior is used only with kind = "multiscale".', ControlboWarning, stacklevel=2)
+            warn('[method] prior is used only with kind = "multiscale".')
         return self._config.method.build(self._config, self.prior(self._config.method))
 
     def evidence(self) -> pd.DataFrame:

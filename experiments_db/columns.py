@@ -13,16 +13,7 @@ from experiments_db.records import Array
 Columns = dict[str, Array]
 
 EXCLUDED = "shot.excluded"
-_TRUTHS = {
-    "true": True,
-    "t": True,
-    "yes": True,
-    "y": True,
-    "false": False,
-    "f": False,
-    "no": False,
-    "n": False,
-}
+_TRUTHS = {"true": True, "t": True, "yes": True, "y": True, "false": False, "f": False, "no": False, "n": False}
 
 
 def as_column(cells: Sequence[Any]) -> Array:

@@ -1,12 +1,11 @@
 """Checks the values that people and machines hand in, before anything is stored."""
 
 import math
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from experiments_db.errors import ControlboWarning, InputError, listing, nearest
+from experiments_db.errors import InputError, listing, nearest, warn
 from experiments_db.problem import RESERVED, Problem, Variable, as_number
 from experiments_db.records import Result
 
@@ -48,8 +47,7 @@ def checked_context(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any
     for name, variable in problem.context.items():
         if variable.numeric and not variable.bounds[0] <= context[name] <= variable.bounds[1]:
             low, high = variable.bounds
-            message = f"The context {name} = {context[name]:g} is outside its bounds, {low:g} to {high:g}."
-            warnings.warn(message, ControlboWarning, stacklevel=2)
+            warn(f"The context {name} = {context[name]:g} is outside its bounds, {low:g} to {high:g}.")
     return context
 
 
@@ -63,18 +61,16 @@ def checked_result(problem: Problem, told: Result) -> Result:
     if missing := [name for name in dict.fromkeys((*problem.goals, *told.at_least)) if name not in outcomes]:
         raise InputError(f"The outcome {listing(missing)} is missing. Give it as {missing[0]}=VALUE.{advice}")
     if missing := [name for name in problem.wanted if name not in outcomes]:
-        warnings.warn(f"No value for {listing(missing)}. `amend` can add it later.", ControlboWarning, stacklevel=2)
+        warn(f"No value for {listing(missing)}. `amend` can add it later.")
     measured = {name: checked_input(name, problem.inputs[name], value) for name, value in told.measured.items()}
     for name, value in measured.items():
         if (variable := problem.inputs[name]).numeric and abs(value - sum(variable.bounds) / 2) > 1.5 * (
             variable.bounds[1] - variable.bounds[0]
         ):
-            warnings.warn(f"The measured {name} = {value:g} is far outside its bounds.", ControlboWarning, stacklevel=2)
+            warn(f"The measured {name} = {value:g} is far outside its bounds.")
     for name, value in outcomes.items():
         if (outcome := problem.outcomes[name]).event and not 0 <= value <= 10 * (outcome.ceiling or math.inf):
-            warnings.warn(
-                f"{name} = {value:g} is an odd time to an event. Check its unit.", ControlboWarning, stacklevel=2
-            )
+            warn(f"{name} = {value:g} is an odd time to an event. Check its unit.")
     return replace(told, outcomes=outcomes, measured=measured, at_least=sorted(set(told.at_least)))
 
 
@@ -91,7 +87,7 @@ def salvaged_result(problem: Problem, given: Result) -> Result:
         try:
             measured[name] = checked_input(name, problem.inputs.get(name, Variable(low=0, high=1)), value)
         except InputError as error:
-            warnings.warn(f"A measured value was left out: {error}", ControlboWarning, stacklevel=2)
+            warn(f"A measured value was left out: {error}")
     derived = {name for name, o in problem.outcomes.items() if o.event and o.event.signal in given.traces}
     missing = [name for name in problem.goals if name not in outcomes and name not in derived]
     failed = given.failed

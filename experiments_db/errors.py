@@ -1,6 +1,7 @@
 """The errors that users are meant to see, and the wording they share."""
 
 import difflib
+import warnings
 from collections.abc import Iterable
 
 
@@ -18,6 +19,10 @@ class StoreError(ControlboError):
 
 class ControlboWarning(UserWarning):
     """The work went on, but the user should know how."""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, ControlboWarning, stacklevel=2)
 
 
 def nearest(word: str, valid: Iterable[str]) -> str:

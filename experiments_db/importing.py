@@ -150,11 +150,7 @@ class SourceWriter:
         return stored
 
     def _adds_cells(
-        self,
-        number: int,
-        headers: Sequence[str],
-        cells: Sequence[Any],
-        stored: list[tuple[str, dict[str, Any]]],
+        self, number: int, headers: Sequence[str], cells: Sequence[Any], stored: list[tuple[str, dict[str, Any]]]
     ) -> bool:
         fresh = dict(zip(headers, cells, strict=True))
         for source, old in stored:

@@ -2,7 +2,6 @@
 
 import sqlite3
 import tempfile
-import warnings
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -14,7 +13,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from experiments_db.datasets import ensure_dataset
-from experiments_db.errors import ControlboWarning, InputError, listing
+from experiments_db.errors import InputError, listing, warn
 from experiments_db.findings import Findings
 from experiments_db.headers import declared_headers
 from experiments_db.importing import Source, SourceWriter, naming
@@ -59,8 +58,7 @@ def import_sources(
     derived = {n for n, o in problem.outcomes.items() if o.event and o.event.signal in reading.found}
     derived |= {name for name, context in problem.context.items() if context.since}
     if absent := [name for name in problem.names if name not in reading.found | derived]:
-        message = f"No column for {listing(absent)}. That is fine if another file has them."
-        warnings.warn(message, ControlboWarning, stacklevel=3)
+        warn(f"No column for {listing(absent)}. That is fine if another file has them.")
     summary = {"dataset": dataset, "shots": totals.total(), **totals, "absent": absent}
     return summary | {"dry_run": dry_run, "files": files} | reading.findings.to_json()
 

@@ -53,7 +53,4 @@ def summarise_traces(
                     value, bound = time_to_event(own[found[outcome.event.signal]], start, outcome)
                     cells[name][shot_id] = value
                     cells.setdefault(name + AT_LEAST, {})[shot_id] = bound
-        yield (
-            list(members),
-            {name: as_column([by_id.get(i) for i in members]) for name, by_id in cells.items()},
-        )
+        yield (list(members), {name: as_column([by_id.get(i) for i in members]) for name, by_id in cells.items()})

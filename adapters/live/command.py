@@ -7,7 +7,6 @@ import signal
 import subprocess
 import tempfile
 import time
-import warnings
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -16,7 +15,7 @@ from pydantic import Field
 
 from adapters.protocols import Setup, Unknown
 from adapters.replies import from_reply, is_reply
-from experiments_db.errors import ControlboError, ControlboWarning, InputError
+from experiments_db.errors import ControlboError, InputError, warn
 from experiments_db.problem import Settings
 from experiments_db.records import Origin, Result, Trial
 
@@ -72,8 +71,7 @@ class Command:
             trouble = self._execute(self._settings.run, json.dumps(trial.to_json()).encode() + b"\n", output, errors)
             if result := _result(output):
                 if trouble:
-                    message = f"The program {trouble[0]}, but the result that it printed was kept."
-                    warnings.warn(message, ControlboWarning, stacklevel=2)
+                    warn(f"The program {trouble[0]}, but the result that it printed was kept.")
                 return result
             what, ended_itself = trouble or (f'printed no {{"outcomes": ...}}, but {_tail(output)!r}', True)
             said = f": {words}" if (words := _tail(errors)) else ""
@@ -91,8 +89,7 @@ class Command:
             return None
         deadline = path.stat().st_mtime + self._settings.timeout
         if _in_use(path):
-            message = f"The program of trial {trial.id} is still running. Waiting for its result."
-            warnings.warn(message, ControlboWarning, stacklevel=2)
+            warn(f"The program of trial {trial.id} is still running. Waiting for its result.")
         while _in_use(path) and time.time() < deadline:
             time.sleep(0.05)
         with path.open("rb") as output:

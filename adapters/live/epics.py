@@ -1,6 +1,5 @@
 """A machine behind EPICS: set, read back, check the permit, trigger, wait, and read the result."""
 
-import warnings
 from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
@@ -9,7 +8,7 @@ from adapters.live.channels import ChannelError, Channels
 from adapters.protocols import Setup, Unknown
 from adapters.replies import from_reply
 from experiments_db.entries import require_known
-from experiments_db.errors import ControlboError, ControlboWarning, InputError
+from experiments_db.errors import ControlboError, InputError, warn
 from experiments_db.problem import Settings, as_number
 from experiments_db.records import Origin, Result, Trial
 
@@ -177,5 +176,5 @@ class Epics:
         except ChannelError as error:
             if not set(self._setup.problem.goals) <= reply["outcomes"].keys():
                 raise
-            warnings.warn(f"The result was kept without its traces: {error}.", ControlboWarning, stacklevel=2)
+            warn(f"The result was kept without its traces: {error}.")
         return from_reply(reply)

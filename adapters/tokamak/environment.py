@@ -39,13 +39,7 @@ class TokamakEnv(gymnasium.Env[Any, Array]):
         scaled = zip(ACTUATORS, action, strict=True)
         self._plasma.advance(*(np.interp([share], (-1, 1), RANGES[name]) for name, share in scaled))
         width = float(self._plasma.width[0])
-        return (
-            self._observe(),
-            STEP,
-            width > ONSET_WIDTH,
-            self._plasma.steps >= STEPS,
-            {"island_width": width},
-        )
+        return (self._observe(), STEP, width > ONSET_WIDTH, self._plasma.steps >= STEPS, {"island_width": width})
 
     def _start(self, rng: np.random.Generator) -> Plasma:
         return Plasma(self._plant, Scenario.of_campaign(np.array([self._plant.offset]), np.zeros(1)), rng)

@@ -47,10 +47,7 @@ def tell(
 
 @app.command()
 def fail(
-    file: File,
-    trial: TrialId,
-    reason: Annotated[str, typer.Option(help="What went wrong.")],
-    as_json: Json = False,
+    file: File, trial: TrialId, reason: Annotated[str, typer.Option(help="What went wrong.")], as_json: Json = False
 ) -> None:
     """Record that a shot ran and gave no result."""
     with opened(file) as campaign:

@@ -119,12 +119,7 @@ def trained(report: Data) -> str:
 
 def comparison(result: Data) -> str:
     first = result["methods"][result["paired_with"]]
-    labels = {
-        "success_rate": "success",
-        "mean_outcome": "mean",
-        "best_outcome": "best",
-        "cumulative_regret": "regret",
-    }
+    labels = {"success_rate": "success", "mean_outcome": "mean", "best_outcome": "best", "cumulative_regret": "regret"}
     keys = [key for key in labels if key in first and not (key == "best_outcome" and "success_rate" in first)]
     rows = []
     for name, method in result["methods"].items():

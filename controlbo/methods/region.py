@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import warnings
 from collections.abc import Mapping
 from decimal import Decimal
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from controlbo.methods.space import Space
-from experiments_db.errors import ControlboWarning, InputError, listing
+from experiments_db.errors import InputError, listing, warn
 from experiments_db.records import Array
 
 SMALL_GRID = 4096
@@ -53,17 +52,12 @@ class Region:
             origin, step = Decimal(repr(low)), Decimal(repr(parameter.step))
             first, last = ((Decimal(repr(end)) - origin) / step for end in reach)
             tiny = Decimal("1e-9")
-            reach = (
-                float(origin + math.ceil(first - tiny) * step),
-                float(origin + math.floor(last + tiny) * step),
-            )
+            reach = (float(origin + math.ceil(first - tiny) * step), float(origin + math.floor(last + tiny) * step))
         if reach[0] <= reach[1]:
             return reach
-        warnings.warn(
+        warn(
             f"{name} was {previous:g} in the last shot, and no allowed value is within max_change of that. "
-            "The proposal takes the nearest allowed value.",
-            ControlboWarning,
-            stacklevel=2,
+            "The proposal takes the nearest allowed value."
         )
         nearest = np.clip(previous, *self._ends(name, None))
         return (float(self._snap_one(list(self._space.problem.parameters).index(name), nearest)),) * 2

@@ -158,15 +158,7 @@ class Inference:
         fit = (alpha * (mean - prior)).sum(axis=1) + log_determinant + len(vague) * np.log(2 * np.pi)
         weights, root = self._solver.predictor()
         return Posterior(
-            self._kernel,
-            self._solver.basis,
-            weights,
-            root,
-            mean,
-            variance,
-            error,
-            spread,
-            correction - fit / 2,
+            self._kernel, self._solver.basis, weights, root, mean, variance, error, spread, correction - fit / 2
         )
 
 

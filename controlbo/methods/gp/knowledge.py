@@ -30,12 +30,7 @@ class Outlook:
 
 class Knowledge:
     def __init__(
-        self,
-        space: Space,
-        history: pd.DataFrame,
-        situation: Situation,
-        prior: Prior | None,
-        uses: frozenset[str],
+        self, space: Space, history: pd.DataFrame, situation: Situation, prior: Prior | None, uses: frozenset[str]
     ) -> None:
         self.space, self.history, self.context, self.prior = space, history, situation.context, prior
         self._uses = uses

@@ -57,11 +57,7 @@ class Normal:
         z = np.maximum(self.side * (mean - self.values) / deviation, -1e3)
         log_chance = log_ndtr(z)
         ratio = np.exp(-z * z / 2 - log_chance) / math.sqrt(2 * math.pi)
-        return (
-            log_chance,
-            mean + self.side * deviation * ratio,
-            variance * np.clip(1 - ratio * (z + ratio), 1e-6, 1),
-        )
+        return (log_chance, mean + self.side * deviation * ratio, variance * np.clip(1 - ratio * (z + ratio), 1e-6, 1))
 
     def latent(self, value: Array | float) -> Array:
         if self.floor is not None:
@@ -124,10 +120,7 @@ class Survival:
 
     def take(self, rows: Any) -> Self:
         return replace(
-            self,
-            happened=self.happened[rows],
-            exposure=self.exposure[..., rows],
-            log_rate=self.log_rate[..., rows],
+            self, happened=self.happened[rows], exposure=self.exposure[..., rows], log_rate=self.log_rate[..., rows]
         )
 
     def tilted(self, mean: Array, variance: Array) -> Moments:

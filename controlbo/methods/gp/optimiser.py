@@ -1,7 +1,6 @@
 """Chooses the next shot, and the best setting, from what the history says."""
 
 import math
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, TypeVar
@@ -18,7 +17,7 @@ from controlbo.methods.region import Region
 from controlbo.methods.search import Effort, maximise
 from controlbo.methods.space import Space
 from controlbo.methods.threads import one_thread
-from experiments_db.errors import ControlboError, ControlboWarning, InputError, listing
+from experiments_db.errors import ControlboError, InputError, listing, warn
 from experiments_db.problem import Problem
 from experiments_db.records import Array
 
@@ -65,20 +64,11 @@ class Optimiser:
             raise ControlboError("No model could be fitted to these shots. Look for junk in `history`.")
         if found[0].prediction.get("feasible", 1) < 0.5:
             note = found[0].prediction["note"] = "No setting is known to meet the constraints yet."
-            warnings.warn(note, ControlboWarning, stacklevel=2)
+            warn(note)
         for name in self._problem.goals:
-            seen = knowledge.shots[name].values
-            if (
-                len(seen)
-                and seen.min() > 0
-                and found[0].prediction["outcomes"][name]["low"] < -np.median(seen)
-                and seen.max() > 1e4 * seen.min()
-            ):
-                warnings.warn(
-                    f"{name} spans decades, and the model fits it poorly. Give it log = true.",
-                    ControlboWarning,
-                    stacklevel=2,
-                )
+            seen, low = knowledge.shots[name].values, found[0].prediction["outcomes"][name]["low"]
+            if len(seen) and 0 < 1e4 * seen.min() < seen.max() and low < -np.median(seen):
+                warn(f"{name} spans decades, and the model fits it poorly. Give it log = true.")
         return found
 
     def _knowledge(self, history: pd.DataFrame, situation: Situation) -> Knowledge:
@@ -86,9 +76,7 @@ class Optimiser:
             history = history[history["state"].isin(["proposed", "running"])]
         knowledge = Knowledge(self._space, history, situation, self._prior, self._preset.uses)
         if lost := knowledge.unusable():
-            warnings.warn(
-                f"Most past shots lack {listing(lost)}, so the model cannot use them.", ControlboWarning, stacklevel=2
-            )
+            warn(f"Most past shots lack {listing(lost)}, so the model cannot use them.")
         return knowledge
 
     def _guarded(self, work: Callable[[bool], T]) -> T | None:
@@ -98,7 +86,7 @@ class Optimiser:
                 with one_thread(), np.errstate(all="ignore"):
                     return work(tune)
             except (np.linalg.LinAlgError, ArithmeticError) as error:
-                warnings.warn(f"The fit failed ({error}), so this answer {instead}.", ControlboWarning, stacklevel=2)
+                warn(f"The fit failed ({error}), so this answer {instead}.")
         return None
 
     def _offered(self, situation: Situation, rng: np.random.Generator) -> Array | None:
@@ -129,10 +117,7 @@ class Optimiser:
         crowding += 3 * np.exp(-squares / 0.02).sum(axis=1)
         chosen = int(np.argmin(crowding + self._crowded(knowledge, values, knowledge.failed)))
         setting = values[chosen] if offered is not None else region.tidy(values[chosen])
-        prediction = {
-            "note": "Exploring: there is no model yet.",
-            "nearest": nearest_shots(knowledge, unit[[chosen]]),
-        }
+        prediction = {"note": "Exploring: there is no model yet.", "nearest": nearest_shots(knowledge, unit[[chosen]])}
         return Proposal(self._space.setting(setting), prediction)
 
     def _modelled(

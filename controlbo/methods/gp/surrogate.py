@@ -158,12 +158,7 @@ class Surrogate:
             settled = np.allclose(noise.variance(1e-2), before.variance(1e-2), rtol=0.5)
             if turn and ((settled and likelihood.exact.all()) or (warm and not cheap)):
                 break
-            data = (
-                points,
-                (posterior.site_mean - mean)[0],
-                noise.factor,
-                noise.extra + posterior.site_variance[0],
-            )
+            data = (points, (posterior.site_mean - mean)[0], noise.factor, noise.extra + posterior.site_variance[0])
             starts = [self.kernel, cold] if cheap and warm and not turn else [self.kernel]
             fits = [start.fitted(*data, steps=30 if cheap or start is cold else 4) for start in starts]
             self.kernel = min(fits, key=lambda fit: fit[1])[0]

@@ -1,7 +1,6 @@
 """Gathers the shots that a dynamics model learns from, and says clearly when they will not do."""
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 from controlbo.methods.multiscale.sequences import Layout, Scaling, Sequences, shot_traces
 from controlbo.methods.settings import Dynamics
 from experiments_db.columns import usable
-from experiments_db.errors import ControlboWarning, InputError, listing, nearest
+from experiments_db.errors import InputError, listing, nearest, warn
 from experiments_db.headers import declared_headers
 from experiments_db.history import History
 from experiments_db.problem import AT_LEAST, Problem
@@ -48,7 +47,7 @@ def load_archive(history: History, dynamics: Dynamics, datasets: list[str]) -> A
     _require_enough(len(gridded), datasets)
     if len(gridded) < 0.8 * len(shots):
         lacking = f"{len(shots) - len(gridded)} of {len(shots)} shots lack an actuator or every state"
-        warnings.warn(f"{lacking}, and are left out of training.", ControlboWarning, stacklevel=2)
+        warn(f"{lacking}, and are left out of training.")
     shots = shots.iloc[sorted(gridded)]
     signals = [gridded[row] for row in shots.index]
     goal, outcome = problem.goals[0], problem.outcomes[problem.goals[0]]
@@ -125,10 +124,5 @@ def _layout(history: History, dynamics: Dynamics, shots: pd.DataFrame) -> Layout
         )
     lead = LEAD * horizon if dynamics.lead is None else dynamics.lead
     return Layout(
-        dynamics.states,
-        dynamics.actuators,
-        horizon / steps,
-        steps,
-        math.ceil(lead * steps / horizon - 1e-6),
-        {},
+        dynamics.states, dynamics.actuators, horizon / steps, steps, math.ceil(lead * steps / horizon - 1e-6), {}
     )

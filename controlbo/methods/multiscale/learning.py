@@ -1,19 +1,18 @@
 """Trains a campaign's model of the shot, stores it, and turns it into a prior."""
 
 import hashlib
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from controlbo.methods.multiscale.archive import is_timed, load_archive
+from controlbo.methods.multiscale.archive import Archive, is_timed, load_archive
 from controlbo.methods.multiscale.rollout_map import RolloutMap
 from controlbo.methods.multiscale.sequences import shot_traces
 from controlbo.methods.settings import DYNAMICS_ARTIFACT, Dynamics
 from controlbo.methods.space import Space
 from controlbo.progress import Progress
 from experiments_db.artifacts import load_artifact, save_artifact
-from experiments_db.errors import ControlboWarning, InputError, listing
+from experiments_db.errors import InputError, listing, warn
 from experiments_db.history import History
 from experiments_db.records import Artifact, Trace
 from experiments_db.schema import to_json
@@ -41,17 +40,11 @@ class Learner:
         size = max(1, round(HELD_OUT * len(sequences)))
         earlier, later, latest = map(sequences.take, (slice(-2 * size), slice(-2 * size, -size), slice(-size, None)))
         events = int(earlier.happened.sum())
-        complete = np.flatnonzero(
-            ~np.isnan(sequences.states[:, 0]).any(axis=1) & (shots.index >= shots.index[-DEFAULT_REFERENCES:][0])
-        )
-        fallback = shots.iloc[complete if len(complete) else [-1]]
         details = {
             "purpose": self._purpose(),
             "shots": {str(name): own["shot"].tolist() for name, own in shots.groupby("dataset", sort=False)},
             "sources": sorted(history.source_hashes(datasets)),
-            "reference": [
-                f"{dataset}:{shot}" for dataset, shot in zip(fallback["dataset"], fallback["shot"], strict=True)
-            ],
+            "reference": _latest_whole_shots(archive),
             "events": events,
         }
         if events:
@@ -78,9 +71,9 @@ class Learner:
         }
         report |= {"step": archive.layout.step, "device": device.type, "validation": details["validation"]}
         if not events:
-            _warn(f"{self._no_events()} Only the dynamics were fitted, and a multi-scale `ask` will refuse.")
+            warn(f"{self._no_events()} Only the dynamics were fitted, and a multi-scale `ask` will refuse.")
         elif events < FEW_EVENTS:
-            _warn(f"The hazard was fitted on only {events} events, so expect little of it.")
+            warn(f"The hazard was fitted on only {events} events, so expect little of it.")
         if events and self._steered():
             report["map_error"] = self._map(stored, progress, model).details["error"]
         return report
@@ -151,5 +144,10 @@ class Learner:
         return [found[row] for row in range(len(chosen))]
 
 
-def _warn(message: str) -> None:
-    warnings.warn(message, ControlboWarning, stacklevel=3)
+def _latest_whole_shots(archive: Archive) -> list[str]:
+    """The default references: those of the latest shots whose start state is known, or else the very last."""
+    names = [
+        f"{dataset}:{shot}" for dataset, shot in archive.shots[["dataset", "shot"]].to_numpy()[-DEFAULT_REFERENCES:]
+    ]
+    starts = archive.sequences.states[-DEFAULT_REFERENCES:, 0]
+    return [name for name, start in zip(names, starts, strict=True) if not np.isnan(start).any()] or names[-1:]

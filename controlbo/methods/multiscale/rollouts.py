@@ -23,10 +23,7 @@ HIGHEST_HAZARD = 100.0
 
 
 def roll_out(
-    model: ShotModel,
-    references: Sequence[Mapping[str, Trace]],
-    settings: Mapping[str, Array],
-    progress: Progress,
+    model: ShotModel, references: Sequence[Mapping[str, Trace]], settings: Mapping[str, Array], progress: Progress
 ) -> tuple[Array, Array]:
     """For m values of some actuators: the cumulative hazard (m, BINS), and the spread (m,) of its log at the end.
 
@@ -55,11 +52,7 @@ def roll_out(
 
 
 def map_rollouts(
-    model: ShotModel,
-    references: Sequence[Mapping[str, Trace]],
-    space: Space,
-    effort: float,
-    progress: Progress,
+    model: ShotModel, references: Sequence[Mapping[str, Trace]], space: Space, effort: float, progress: Progress
 ) -> Artifact:
     """Weighing hypotheses asks the prior thousands of times per shot, far more than rollouts could answer."""
     held = [i for i, name in enumerate(space.names) if name in model.layout.actuators and space.numeric[i]]

@@ -52,12 +52,7 @@ def descend(
 
 
 def fit_dynamics(
-    model: ShotModel,
-    earlier: Sequences,
-    later: Sequences,
-    effort: float,
-    rng: np.random.Generator,
-    progress: Progress,
+    model: ShotModel, earlier: Sequences, later: Sequences, effort: float, rng: np.random.Generator, progress: Progress
 ) -> None:
     device = next(model.parameters()).device
     lengths = (~np.isnan(earlier.states).all(axis=2) * np.arange(1, model.layout.steps + 1)).max(axis=1)

@@ -26,9 +26,7 @@ def _log(name: str, *columns: Any) -> None:
 def upgrade() -> None:
     _log("datasets", _required("name", unique=True), _required("kind"))
     _log(
-        "sources",
-        _link("dataset_id", "datasets", index=True),
-        *map(_required, ("name", "sha256", "origin", "headers")),
+        "sources", _link("dataset_id", "datasets", index=True), *map(_required, ("name", "sha256", "origin", "headers"))
     )
     op.create_table(
         "shots",
@@ -70,8 +68,4 @@ def upgrade() -> None:
         _required("changed_at", sa.DateTime),
     )
     _log("amendments", _link("shot_id", "shots", index=True), *map(_required, ("new", "old", "reason")))
-    _log(
-        "artifacts",
-        *map(_required, ("campaign", "kind", "sha256", "details")),
-        _required("weights", sa.LargeBinary),
-    )
+    _log("artifacts", *map(_required, ("campaign", "kind", "sha256", "details")), _required("weights", sa.LargeBinary))
