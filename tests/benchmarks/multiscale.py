@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
 from functools import cache
-from itertools import repeat
+from itertools import cycle, repeat
 from multiprocessing import get_context
 from pathlib import Path
 
@@ -137,8 +137,8 @@ def compared(runs, scenario, method, shots):
     return estimate(own, ".0f") + ("" if method == "multiscale" else f" ({estimate(own - full, '+.0f')})")
 
 
-def calibration(runs, scenario):
-    stable, chance = runs[scenario, "multiscale"].transpose(1, 0, 2).reshape(2, -1)
+def calibration(runs, *scenarios):
+    stable, chance = np.vstack([runs[s, "multiscale"] for s in scenarios]).transpose(1, 0, 2).reshape(2, -1)
     thirds = np.array_split(np.argsort(chance), 3)
     return [f"{100 * chance[rows].mean():.0f} / {100 * stable[rows].mean():.0f}" for rows in thirds]
 
@@ -167,17 +167,19 @@ def main():
         jobs = {p: [pool.submit(prepare, folder, p, seed) for seed in seeds[: args.archives]] for p in PLANTS}
         files = {plant: [jobs[plant][i % args.archives].result() for i in range(len(seeds))] for plant in PLANTS}
 
-        def over_seeds(work, plant, *cell):
+        def over_seeds(work, plant, *cell, seeds=seeds):
             saved = folder / f"{' '.join(cell)} {seeds[0]}-{seeds[-1]} of {args.archives}.json"
             if not saved.exists():
                 print(*cell, file=sys.stderr, flush=True)
-                saved.write_text(json.dumps(list(pool.map(work, files[plant], *map(repeat, cell), seeds))))
+                saved.write_text(json.dumps(list(pool.map(work, cycle(files[plant]), *map(repeat, cell), seeds))))
             return np.array(json.loads(saved.read_text()))
 
         runs = {
             (scenario, method): over_seeds(live, SCENARIOS[scenario][0], scenario, method) for scenario, method in cells
         }
         regrets = {method: over_seeds(replayed, "base", method) for method in ("multiscale", *BASELINES)}
+        further = range(seeds.stop, seeds.stop + 3 * len(seeds))  # `paper` is too close to tell on the first seeds
+        gap = np.subtract(*(over_seeds(replayed, "base", m, seeds=further) for m in ("paper", "multiscale")))
         seconds = pool.submit(seconds_per_ask, files["base"][0], Path(scratch)).result()
 
     for shots in (8, SHOTS):
@@ -189,12 +191,15 @@ def main():
     ]
     publish("ablations", table([f"First {SHOTS} shots", *ABLATIONS], rows), args.write)
     rows = [[scenario, *calibration(runs, scenario)] for scenario in main_scenarios]
+    rows.append(["All four together", *calibration(runs, *main_scenarios)])
     publish("calibration", table(["Predicted / observed, %", "Lowest third", "Middle", "Highest"], rows), args.write)
     rows = [
         [f"`{m}`", estimate(own, ".1f"), estimate(own - regrets["multiscale"], "+.1f") if m in BASELINES else ""]
         for m, own in regrets.items()
     ]
-    publish("simulated replay", table(["Method", "Cumulative regret, s", "Paired difference"], rows), args.write)
+    text = table(["Method", "Cumulative regret, s", "Paired difference"], rows)
+    text += f"\n\nOn {len(gap)} further seeds, the paired difference of `paper` is {estimate(gap, '+.1f')}."
+    publish("simulated replay", text, args.write)
     ratio = seconds["multiscale"] / seconds["gp"]
     sentence = f"A warm `ask` from 300 shots takes {seconds['multiscale']:.2f} s, {ratio:.1f} times as long as `gp`'s."
     publish("multiscale speed", sentence, args.write)
