@@ -62,7 +62,7 @@ class Store:
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
         """A transaction that sees one state of the database."""
-        if self.path and not self._current and not self.path.exists():
+        if self._unborn():
             empty = Store.in_memory()
             try:
                 with empty.reading() as connection:
@@ -84,7 +84,8 @@ class Store:
         """Holds the right to fire a campaign's shots. The lock dies with its process."""
         taken = InputError(f"Another `controlbo run` is driving the campaign {campaign!r}. Stop it first.")
         key = _lock_key(f"driver {campaign}")
-        self._make_current()
+        if not self._unborn() or not (self.path and self.path.parent.is_dir()):
+            self._make_current()
         if self.path:
             path = self.path.resolve()
             lock = FileLock(path.with_name(f".{path.name}.{key:x}.lock"))
@@ -109,6 +110,9 @@ class Store:
             finally:
                 connection.invalidate()  # ends the session, and its lock with it
                 connection.close()
+
+    def _unborn(self) -> bool:
+        return bool(self.path and not self._current and not self.path.exists())
 
     def _sqlite_engine(self) -> sa.Engine:
         engine = sa.create_engine(

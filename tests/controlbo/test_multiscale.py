@@ -14,7 +14,7 @@ from controlbo.methods.space import Space
 from controlbo.progress import silently
 from experiments_db.artifacts import load_artifact
 from experiments_db.records import Trace
-from tests.kit import ROOT, TOKAMAK
+from tests.kit import ROOT, TOKAMAK, play
 
 # Nothing like the simulator: a reactor that fouls when it runs hot, logged in ms at uneven times, with gaps.
 REACTOR = """
@@ -38,13 +38,17 @@ effort = 0.4
 """
 
 
+def time_to_foul(heater, rng):
+    return rng.exponential(1 / (0.002 + 0.25 * ((heater - 35) / 65) ** 2))
+
+
 def reactor_log(shots, fouls=True):
     rng, logs = np.random.default_rng(0), []
     for shot in range(shots):
         time = np.cumsum(rng.uniform(0.5, 1.5, rng.integers(22, 40)))
         heater = rng.uniform(0, 100)
         temperature = 300 + heater * -np.expm1(-(time - time[0]) / 3)
-        life = rng.exponential(1 / (0.002 + 0.25 * ((heater - 35) / 65) ** 2)) if fouls else np.inf
+        life = time_to_foul(heater, rng) if fouls else np.inf
         seen = np.where(rng.random(len(time)) < 0.1, np.nan, temperature + rng.normal(size=len(time)))
         signals = {"T (K)": seen, "heater": heater, "feed": np.sin(time), "flow": 1.0 * (time - time[0] < life)}
         logs.append(pd.DataFrame({"shot": shot, "time": 1000 * time, **signals}))
@@ -125,15 +129,24 @@ def test_a_proposal_explains_itself(trained):
     assert "Chance of success" in trained.cli("ask", "--context", "beta_n=3.2").out
 
 
-def test_a_misleading_model_is_corrected(trained):
-    trained.edit("offset = 0.06", "offset = 0.12")
-    campaign = trained.open()
-    first = campaign.best({"beta_n": 3.2}).parameters["ech_center"]
-    campaign.run(30)
-    best = campaign.best({"beta_n": 3.2})
-    assert first > 0.53
-    assert best.parameters["ech_center"] == pytest.approx(0.46, abs=0.05)
-    assert best.prediction["model"]["shift"]["ech_center"] > 0.04
+def test_a_misleading_model_is_corrected(lab):
+    """Since the archive, the heater has lost 30, so the best command has moved from 35 to 65."""
+    campaign = lab.open(REACTOR, reactor_log(300))
+    campaign.train()
+    assert campaign.best().parameters["heater"] < 50
+    found = []
+    for seed in range(5):
+        lab.write(f"{seed}.db", (lab.folder / "campaign.db").read_bytes())
+        campaign, rng = (
+            lab.open(f'name = "campaign"\nseed = {seed}{REACTOR}', name=f"{seed}.toml"),
+            np.random.default_rng(seed),
+        )
+        play(campaign, lambda heater, rng=rng: {"life": min(time_to_foul(heater - 30, rng), 30)}, 20)
+        best = campaign.best()
+        found.append((best.parameters["heater"], best.prediction["model"]["shift"]["heater"]))
+    heater, shift = np.median(found, axis=0)
+    assert 50 < heater < 80
+    assert shift < -15
 
 
 def test_a_restart_changes_no_shot(trained, trained_folder):
