@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from adapters.protocols import Setup
-from experiments_db.columns import usable
+from experiments_db.columns import declared_columns, usable
 from experiments_db.errors import InputError, listing
 from experiments_db.problem import AT_LEAST, MEASURED, Problem, Settings
 from experiments_db.records import Array, Origin, Result, Trial
@@ -38,8 +38,7 @@ def replay_pool(shots: pd.DataFrame, problem: Problem, dataset: str) -> pd.DataF
             f"None of the {len(shots)} shots of the dataset {dataset!r} is inside the bounds and has the "
             f"objective: {losses}."
         )
-    kept = [name for name in pool.columns if name.removesuffix(MEASURED).removesuffix(AT_LEAST) in problem.names]
-    return pool[["shot", *kept]].reset_index(drop=True)
+    return pool[["shot", *declared_columns(pool, problem)]].reset_index(drop=True)
 
 
 class Replay:

@@ -41,10 +41,10 @@ class Planner:
                 counted[name] = shots_since(fired[variable.since].to_numpy(float), variable)[-1]
         return checked_context(self.problem, counted | given)
 
-    def waiting(self, context: Mapping[str, Any], driven: bool = False) -> list[Trial]:
-        """The proposed trials with this context. A person's and the driver's are kept apart."""
+    def waiting(self, context: Mapping[str, Any]) -> list[Trial]:
+        """The proposed trials with this context that a person asked for. The driver's are never handed out."""
         trials = self.log.all()
-        return [t for t in trials if t.state == "proposed" and t._driven == driven and t.context == context]
+        return [t for t in trials if t.state == "proposed" and not t._driven and t.context == context]
 
     def propose(
         self,

@@ -115,3 +115,8 @@ def arrange(parts: Sequence[Columns], problem: Problem) -> pd.DataFrame:
 def usable(frame: pd.DataFrame) -> pd.DataFrame:
     """The shots that models may learn from: all but the excluded ones."""
     return frame[~frame[EXCLUDED]] if EXCLUDED in frame else frame
+
+
+def declared_columns(frame: pd.DataFrame, problem: Problem) -> list[str]:
+    """The columns of declared names, with their measured values and their marks of lower bounds."""
+    return [name for name in frame.columns if name.removesuffix(MEASURED).removesuffix(AT_LEAST) in problem.names]

@@ -78,10 +78,11 @@ def salvaged_result(problem: Problem, given: Result) -> Result:
     """A machine's result. It cannot be given again, so all that is usable is kept, declared or not."""
     outcomes: dict[str, Any] = {}
     for name, value in given.outcomes.items():
+        key = f"{name}.recorded" if name in RESERVED or name in problem.inputs else name
         if name not in problem.outcomes and isinstance(value, str | int):
-            outcomes[f"{name}.recorded" if name in RESERVED or name in problem.inputs else name] = value
+            outcomes[key] = value
         elif math.isfinite(as_number(value)):
-            outcomes[f"{name}.recorded" if name in RESERVED or name in problem.inputs else name] = as_number(value)
+            outcomes[key] = as_number(value)
     measured = {}
     for name, value in given.measured.items():
         try:
@@ -92,7 +93,6 @@ def salvaged_result(problem: Problem, given: Result) -> Result:
     missing = [name for name in problem.goals if name not in outcomes and name not in derived]
     failed = given.failed
     if missing and failed is None:
-        failed = f"the machine gave no finite value of {listing(missing)}" + f", only {listing(outcomes)}" * bool(
-            outcomes
-        )
+        others = f", only {listing(outcomes)}" if outcomes else ""
+        failed = f"the machine gave no finite value of {listing(missing)}{others}"
     return Result(outcomes, measured, sorted(set(given.at_least) & outcomes.keys()), given.traces, failed)

@@ -9,9 +9,9 @@ from adapters.protocols import Adapter, Setup
 from controlbo.loop import Driver
 from controlbo.methods.protocols import Method
 from controlbo.planner import Planner
-from experiments_db.columns import usable
+from experiments_db.columns import declared_columns, usable
 from experiments_db.history import History
-from experiments_db.problem import AT_LEAST, MEASURED, RESERVED, Problem
+from experiments_db.problem import RESERVED, Problem
 from experiments_db.records import Trial
 from experiments_db.store import Store
 
@@ -23,9 +23,7 @@ class Rehearsal:
         self._history = History(Store.in_memory(), problem)
         self._warm_start = None
         if warm_start is not None and len(warm_start):
-            names = {*RESERVED, *problem.names}
-            kept = [name for name in warm_start if str(name).removesuffix(MEASURED).removesuffix(AT_LEAST) in names]
-            self._warm_start = usable(warm_start)[kept]
+            self._warm_start = usable(warm_start)[[*RESERVED, *declared_columns(warm_start, problem)]]
         log = self._history.log(_NAME)
         self._planner = Planner(problem, log, seed, lambda: method, self._evidence)
         self._setup = Setup(problem, _NAME, seed, Path(), log.all, lambda _: self.shots())

@@ -37,7 +37,7 @@ class Knowledge:
         self.unit = space.delivered(history)
         state = history["state"].to_numpy(object, na_value="")
         located = np.isfinite(self.unit).all(axis=1)
-        self.pending = self.unit[((state == OPEN[0]) | (state == OPEN[1])) & located]
+        self.pending = self.unit[np.isin(state, OPEN) & located]
         self.failed = self.unit[(state == "failed") & located] if "failures" in uses else self.unit[:0]
         self.shots = {name: Observations.of(name, history, self.unit) for name in space.problem.wanted}
         self._campaign_start = int(np.argmax(np.append(state, "next") != ""))  # imported shots have no state

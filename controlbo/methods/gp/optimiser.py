@@ -19,7 +19,7 @@ from controlbo.methods.space import Space
 from controlbo.methods.threads import one_thread
 from experiments_db.errors import ControlboError, InputError, listing, warn
 from experiments_db.problem import Problem
-from experiments_db.records import Array
+from experiments_db.records import OPEN, Array
 
 APART = 0.03  # in ranges: how far a proposal keeps from pending and failed shots
 CAUTION = -0.5  # standard deviations: `best` prefers a setting that is known to be good
@@ -73,7 +73,7 @@ class Optimiser:
 
     def _knowledge(self, history: pd.DataFrame, situation: Situation) -> Knowledge:
         if not self._preset.learns:
-            history = history[history["state"].isin(["proposed", "running"])]
+            history = history[history["state"].isin(OPEN)]
         knowledge = Knowledge(self._space, history, situation, self._prior, self._preset.uses)
         if lost := knowledge.unusable():
             warn(f"Most past shots lack {listing(lost)}, so the model cannot use them.")
