@@ -1,0 +1,1 @@
+"""Q-Mamba: a policy for an evolutionary algorithm, learned from recorded episodes."""
