@@ -21,13 +21,18 @@ class ReplaySettings(Settings):
     dataset: str = "history"
 
     def build(self, setup: Setup) -> "Replay":
-        return Replay(setup, replay_pool(setup.shots(self.dataset), setup.problem, self.dataset))
+        from adapters.bilevel.table import Table
+
+        pool = replay_pool(setup.shots(self.dataset), setup.problem, self.dataset)
+        return (Table if setup.problem.bilevel else Replay)(setup, pool)
 
 
 def replay_pool(shots: pd.DataFrame, problem: Problem, dataset: str) -> pd.DataFrame:
-    """The shots that are inside the bounds and have the objective."""
+    """The shots that are inside the bounds and have the objective, or in a bilevel problem any goal or constraint."""
     shots = usable(shots)
     passes = {goal: np.isfinite(shots[goal]) for goal in problem.goals}
+    if problem.bilevel:
+        passes = {"a lack of outcomes": np.isfinite(shots[problem.wanted]).any(axis=1)}
     for name, variable in problem.inputs.items():
         column = shots[name]
         passes[name] = column.isin(variable.choices) if variable.choices else column.between(*variable.bounds)
@@ -66,12 +71,20 @@ class Replay:
         return self._pool.iloc[self._rows(context)]
 
     def run(self, trial: Trial) -> Result:
+        if not len(rows := self._matching(trial)):
+            return Result(failed="no unused recorded shot has this setting")
+        return self._reveal(self._setup.rng(2).choice(rows))
+
+    def recover(self, trial: Trial) -> Result:
+        return self.run(trial)
+
+    def _matching(self, trial: Trial) -> Array:
         rows = self._rows(trial.context)
         for name, value in trial.parameters.items():
             rows = rows[self._columns[name][rows] == value]
-        if not len(rows):
-            return Result(failed="no unused recorded shot has this setting")
-        row = self._setup.rng(2).choice(rows)
+        return rows
+
+    def _reveal(self, row: int) -> Result:
         outcomes = {name: self._cell(name, row) for name in self._problem.outcomes}
         outcomes = {name: value for name, value in outcomes.items() if value is not None}
         really = {name: self._cell(name, row) for name in self._problem.context}
@@ -80,9 +93,6 @@ class Replay:
                 really[name] = value
         bounds = [name for name in outcomes if self._cell(name + AT_LEAST, row)]
         return Result(outcomes | {REPLAYED: self._cell("shot", row)}, really, bounds)
-
-    def recover(self, trial: Trial) -> Result:
-        return self.run(trial)
 
     def _cell(self, name: str, row: int) -> Any:
         value = self._columns[name][row] if name in self._columns else None
@@ -93,9 +103,13 @@ class Replay:
     def _current(self) -> Array:
         return self._period == len(self._setup.fired()) % (self._periods or 1)
 
+    def _binding(self) -> list[Trial]:
+        """The trials that have used up their shots, and that `max_change` counts from."""
+        return self._setup.fired()
+
     def _rows(self, context: Mapping[str, Any]) -> Array:
         """The unused shots inside the context's window and `max_change`, or failing that the nearest ones."""
-        fired = self._setup.fired()
+        fired = self._binding()
         free = self._current() & ~np.isin(self._columns["shot"], [t.outcomes.get(REPLAYED, -1) for t in fired])
         for rule in self._problem.rules:
             total = sum(weight * self._columns[name] for name, weight in rule.weights.items())

@@ -4,6 +4,7 @@ from typing import Annotated, Any, get_args
 
 from pydantic import BeforeValidator, Field
 
+from adapters.bilevel.machine import BilevelSettings
 from adapters.live.command import CommandSettings
 from adapters.live.epics import EpicsSettings
 from adapters.live.manual import ManualSettings
@@ -14,7 +15,14 @@ from adapters.torax import ToraxSettings
 from experiments_db.errors import nearest
 
 _BuiltIn = (
-    ManualSettings | CommandSettings | PythonSettings | EpicsSettings | TokamakSettings | ToraxSettings | ReplaySettings
+    ManualSettings
+    | CommandSettings
+    | PythonSettings
+    | EpicsSettings
+    | TokamakSettings
+    | ToraxSettings
+    | ReplaySettings
+    | BilevelSettings
 )
 _KINDS = [settings.model_fields["kind"].default for settings in get_args(_BuiltIn)]
 

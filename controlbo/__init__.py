@@ -6,13 +6,13 @@ Only the names in `__all__` are public; the submodules are private.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from experiments_db.errors import ControlboError, ControlboWarning, InputError, StoreError
+from experiments_db.errors import ControlboError, ControlboWarning, Infeasible, InputError, StoreError
 
 if TYPE_CHECKING:
     from controlbo.campaign import Best, Campaign
     from experiments_db.records import Trial
 
-__all__ = ["Best", "Campaign", "ControlboError", "ControlboWarning", "InputError", "StoreError", "Trial"]
+__all__ = ["Best", "Campaign", "ControlboError", "ControlboWarning", "Infeasible", "InputError", "StoreError", "Trial"]
 
 _HOMES = {"Best": "controlbo.campaign", "Campaign": "controlbo.campaign", "Trial": "experiments_db.records"}
 

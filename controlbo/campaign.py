@@ -138,11 +138,9 @@ class Campaign(Database):
         at_least: Sequence[str] = (),
     ) -> Trial:
         """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds."""
-        self._log.get(trial)
-        bounds = [at_least] if isinstance(at_least, str) else at_least
-        return self._planner.settle(
-            trial, "completed", checked_result(self._config, Result(by_name(outcomes), by_name(measured), bounds))
-        )
+        asked = self._log.get(trial)
+        told = Result(by_name(outcomes), by_name(measured), [at_least] if isinstance(at_least, str) else at_least)
+        return self._planner.settle(trial, "completed", checked_result(self._config, asked, told))
 
     def fail(self, trial: int, reason: str) -> Trial:
         """Records that the shot ran and gave no result."""
@@ -205,7 +203,8 @@ class Campaign(Database):
         optimiser = config.method.optimiser(config, self._workshop.prior(config.method))
         found = optimiser.best(usable(self._workshop.evidence()), situation, np.random.default_rng(config.seed))
         front = [Best(one.parameters, checked, one.prediction) for one in found]
-        return Best(front[0].parameters, checked, front[0].prediction, front if len(config.goals) > 1 else [])
+        several = len(config.goals) > 1 and not config.bilevel
+        return Best(front[0].parameters, checked, front[0].prediction, front if several else [])
 
     def status(self) -> dict[str, Any]:
         """Where the campaign stands."""

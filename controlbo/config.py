@@ -3,7 +3,7 @@
 import codecs
 import tomllib
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 from pydantic import Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
@@ -24,6 +24,15 @@ class Config(Problem):
     seed: int = Field(default=0, ge=0, lt=2**63)
     method: MethodSettings = MethodSettings()
     adapter: AdapterSettings = ManualSettings()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _levels_mean_bilbo(cls, table: Any) -> Any:
+        parameters, method = table.get("parameters"), table.get("method", {})
+        declared = parameters.values() if isinstance(parameters, dict) else ()
+        if isinstance(method, dict) and any(isinstance(one, dict) and "level" in one for one in declared):
+            return table | {"method": {"kind": "bilbo"} | method}
+        return table
 
     @model_validator(mode="after")
     def _optimisable(self) -> Self:

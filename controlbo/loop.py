@@ -108,7 +108,7 @@ class Driver:
 
     def _record(self, trial: Trial, given: Result) -> Trial:
         with self.stop.during("recording"):
-            result = salvaged_result(self.planner.problem, given)
+            result = salvaged_result(self.planner.problem, trial, given)
             file = self.spool.keep(trial, result) if self.spool else None
             kept = f"It is kept in {file}" if file else f"It was {result.failed or dict(result.outcomes)}"
             try:

@@ -14,7 +14,7 @@ from experiments_db.columns import shots_since, usable
 from experiments_db.entries import by_name, checked_context, checked_input, require_known
 from experiments_db.errors import InputError, listing
 from experiments_db.problem import Problem
-from experiments_db.records import FIRED, Origin, Result, State, Trial
+from experiments_db.records import FIRED, OPEN, Origin, Result, State, Trial
 from experiments_db.trials import TrialLog
 
 SKIPPED = "skipped by the operator"
@@ -73,9 +73,11 @@ class Planner:
             rows = (history["dataset"] == self.log.campaign) & history["shot"].isin(skipped)
             history = history.assign(state=history["state"].mask(rows, "proposed"))
         previous = last_setting(trials, FIRED if driven else (*FIRED, "proposed"))
-        situation = Situation(context, previous, candidates, self.log.memory(number - 1))
+        awaited = [name for trial in trials if trial.state in OPEN for name in trial.wanted]
+        situation = Situation(context, previous, candidates, self.log.memory(number - 1), awaited)
         proposal = self.method().propose(history, situation, np.random.default_rng([self.seed, 0, number]))
-        trial = Trial(number, proposal.parameters, context, self.problem.wanted, proposal.prediction, _driven=driven)
+        wanted = proposal.wanted or self.problem.wanted
+        trial = Trial(number, proposal.parameters, context, wanted, proposal.prediction, _driven=driven)
         return trial, proposal.memory
 
     def allowed(self, given: Mapping[str, Any]) -> dict[str, Any]:

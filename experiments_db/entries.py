@@ -7,7 +7,7 @@ from typing import Any
 
 from experiments_db.errors import InputError, listing, nearest, warn
 from experiments_db.problem import RESERVED, Problem, Variable, as_number
-from experiments_db.records import Result
+from experiments_db.records import Result, Trial
 
 
 def require_known(names: Iterable[str], valid: Iterable[str], role: str) -> None:
@@ -51,16 +51,17 @@ def checked_context(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any
     return context
 
 
-def checked_result(problem: Problem, told: Result) -> Result:
+def checked_result(problem: Problem, trial: Trial, told: Result) -> Result:
     """A person's result. Any doubt refuses it, since they can tell it again."""
     require_known(told.outcomes, problem.outcomes, "an outcome")
     require_known(told.measured, problem.inputs, "a parameter or a context")
     require_known(told.at_least, problem.outcomes, "an outcome")
     advice = " If the shot gave no result, record that with `fail`."
     outcomes = {name: checked_number(name, value, advice) for name, value in told.outcomes.items()}
-    if missing := [name for name in dict.fromkeys((*problem.goals, *told.at_least)) if name not in outcomes]:
+    required = dict.fromkeys((*problem.required(trial.wanted), *told.at_least))
+    if missing := [name for name in required if name not in outcomes]:
         raise InputError(f"The outcome {listing(missing)} is missing. Give it as {missing[0]}=VALUE.{advice}")
-    if missing := [name for name in problem.wanted if name not in outcomes]:
+    if not problem.bilevel and (missing := [name for name in problem.wanted if name not in outcomes]):
         warn(f"No value for {listing(missing)}. `amend` can add it later.")
     measured = {name: checked_input(name, problem.inputs[name], value) for name, value in told.measured.items()}
     for name, value in measured.items():
@@ -74,7 +75,7 @@ def checked_result(problem: Problem, told: Result) -> Result:
     return replace(told, outcomes=outcomes, measured=measured, at_least=sorted(set(told.at_least)))
 
 
-def salvaged_result(problem: Problem, given: Result) -> Result:
+def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
     """A machine's result. It cannot be given again, so all that is usable is kept, declared or not."""
     outcomes: dict[str, Any] = {}
     for name, value in given.outcomes.items():
@@ -90,7 +91,7 @@ def salvaged_result(problem: Problem, given: Result) -> Result:
         except InputError as error:
             warn(f"A measured value was left out: {error}")
     derived = {name for name, o in problem.outcomes.items() if o.event and o.event.signal in given.traces}
-    missing = [name for name in problem.goals if name not in outcomes and name not in derived]
+    missing = [name for name in problem.required(trial.wanted) if name not in outcomes and name not in derived]
     failed = given.failed
     if missing and failed is None:
         others = f", only {listing(outcomes)}" if outcomes else ""

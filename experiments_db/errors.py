@@ -17,6 +17,14 @@ class StoreError(ControlboError):
     """The database could not do its work: it is locked, full or out of reach."""
 
 
+class Infeasible(ControlboError):
+    """The shots show that no setting meets the outcomes named in `constraints`."""
+
+    def __init__(self, message: str, constraints: Iterable[str] = ()) -> None:
+        super().__init__(message)
+        self.constraints = list(constraints)
+
+
 class ControlboWarning(UserWarning):
     """The work went on, but the user should know how."""
 

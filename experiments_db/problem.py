@@ -3,11 +3,11 @@
 import math
 from functools import cached_property
 from numbers import Real
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from experiments_db.errors import nearest
+from experiments_db.errors import listing, nearest
 from experiments_db.expressions import Limit, parse_limits
 
 RESERVED = ("shot", "dataset", "trial", "state")
@@ -16,6 +16,7 @@ AT_LEAST = ".at_least"
 SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "h": 1 / 3600}  # units per second
 
 Value = float | str
+Level = Literal["upper", "lower"]
 
 
 class Settings(BaseModel):
@@ -95,6 +96,7 @@ class Parameter(Variable):
 
     step: float | None = Field(default=None, gt=0)
     max_change: float | None = Field(default=None, gt=0)
+    level: Level | None = None
 
     @model_validator(mode="after")
     def _step_fits(self) -> Self:
@@ -143,6 +145,8 @@ class Outcome(Settings):
     event: Event | None = None
     log: bool = False
     unit: str = ""
+    level: Level | None = None
+    cost: float | None = Field(default=None, gt=0)  # of one query, in a bilevel campaign; 1 unless given
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:
@@ -162,6 +166,11 @@ class Outcome(Settings):
     @property
     def constrained(self) -> bool:
         return self.at_most is not None or self.at_least is not None
+
+    @property
+    def edges(self) -> list[tuple[int, float]]:
+        """Pairs of side and bound. The constraint holds where side * (value - bound) >= 0 for each."""
+        return [(side, bound) for side, bound in ((1, self.at_least), (-1, self.at_most)) if bound is not None]
 
     @property
     def per_second(self) -> float:
@@ -228,7 +237,41 @@ class Problem(Settings):
             if isinstance(value, str) and name in self.numeric_names:
                 raise ValueError(f"[recorded] missing: {name} needs a number, not {value!r}")
         self.rules  # noqa: B018  (parses the limits)
+        if self.bilevel:
+            self.check_levels()
+        elif priced := [name for name, outcome in self.outcomes.items() if outcome.cost]:
+            raise ValueError(f"[outcomes.{priced[0]}]: cost is for bilevel campaigns, and nothing here has a level")
         return self
+
+    def check_levels(self) -> None:
+        """Raises ValueError unless this is a whole bilevel problem."""
+        for table, names in (("parameters", list(self.parameters)), ("outcomes", self.wanted)):
+            if lacking := [name for name in names if not getattr(self, table)[name].level]:
+                raise ValueError(
+                    f'[{table}]: in a bilevel campaign, give level = "upper" or "lower" to {listing(lacking)}'
+                )
+        for level in get_args(Level):
+            if not any(parameter.level == level for parameter in self.parameters.values()):
+                raise ValueError(f'[parameters]: a bilevel campaign needs a parameter with level = "{level}"')
+            if len(goals := [name for name in self.goals if self.outcomes[name].level == level]) != 1:
+                raise ValueError(
+                    f'[outcomes]: a bilevel campaign needs exactly one goal with level = "{level}", '
+                    f"and this has {listing(goals) or 'none'}"
+                )
+
+    @cached_property
+    def bilevel(self) -> bool:
+        return any(p.level for p in self.parameters.values()) or any(o.level for o in self.outcomes.values())
+
+    def goal_of(self, level: Level) -> str:
+        return next(name for name in self.goals if self.outcomes[name].level == level)
+
+    def constraints_of(self, level: Level) -> list[str]:
+        return [name for name, outcome in self.outcomes.items() if outcome.constrained and outcome.level == level]
+
+    def required(self, wanted: list[str]) -> list[str]:
+        """The outcomes without which a trial that wants `wanted` has no result."""
+        return [name for name in wanted if name in self.outcomes] if self.bilevel else self.goals
 
     @cached_property
     def rules(self) -> list[Limit]:

@@ -54,7 +54,7 @@ class Plasma:
 
     def __init__(self, plant: Plant, scenario: Scenario, rng: np.random.Generator) -> None:
         self._plant, self._scenario, self._rng = plant, scenario, rng
-        self._shots = shots = len(scenario.q95)
+        self._shots = shots = len(scenario.dirt)
         self._q0_base = scenario.q0_base + rng.normal(0, 0.05, shots)
         self._aim_error = scenario.aim_error + rng.normal(0, 0.015, shots)
         self._working = rng.binomial(physics.GYROTRONS, physics.GYROTRON_RELIABILITY, shots)

@@ -1,18 +1,19 @@
 """The `controlbo` command: runs it, and turns errors into one message and an exit status."""
 
+import json
 import os
 import sys
 import warnings
 from typing import Any, NoReturn
 
 from controlbo import _check_installation
-from experiments_db.errors import ControlboError, ControlboWarning, InputError
+from experiments_db.errors import ControlboError, ControlboWarning, Infeasible, InputError
 
 
 def main() -> NoReturn:
     from controlbo.cli import data, demo, driving, importing, learning, shots  # noqa: F401  (they add their commands)
     from controlbo.cli.app import app
-    from controlbo.cli.terminal import tell_user
+    from controlbo.cli.terminal import say, tell_user
 
     usual = warnings.showwarning
 
@@ -26,6 +27,11 @@ def main() -> NoReturn:
     try:
         _check_installation()
         app(prog_name="controlbo")
+    except Infeasible as finding:
+        if "--json" in sys.argv:
+            say(json.dumps({"infeasible": True, "constraints": finding.constraints, "message": str(finding)}))
+        tell_user(str(finding))
+        sys.exit(3)
     except ControlboError as error:
         tell_user(f"Error: {error}")
         sys.exit(2 if isinstance(error, InputError) else 1)

@@ -1,6 +1,6 @@
 """What a method is asked, and what it answers."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -18,6 +18,7 @@ class Situation:
     previous: Mapping[str, Any] = field(default_factory=dict)  # the setting that `max_change` counts from
     candidates: pd.DataFrame | None = None  # the only settings on offer
     memory: Mapping[str, Any] = field(default_factory=dict)  # as stored with the last trial
+    awaited: Sequence[str] = ()  # the outcomes that open trials want
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,7 @@ class Proposal:
     parameters: dict[str, Any]
     prediction: dict[str, Any] = field(default_factory=dict)
     memory: dict[str, Any] = field(default_factory=dict)
+    wanted: list[str] | None = None  # by default every goal and constraint
 
 
 class Method(Protocol):

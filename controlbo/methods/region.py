@@ -74,19 +74,19 @@ class Region:
         low, step = parameter.bounds[0], parameter.step or 0.0
         return np.round(low + np.round((values - low) / step) * step, max(map(_decimals, (low, step))))
 
-    def _snap(self, values: Array) -> Array:
+    def snap(self, values: Array) -> Array:
         values = np.clip(values, self.low, self.high)
         for i in np.flatnonzero(~self._smooth):
             values[:, i] = np.clip(self._snap_one(int(i), values[:, i]), self.low[i], self.high[i])
         return values
 
-    def _within_limits(self, values: Array) -> Array:
+    def within_limits(self, values: Array) -> Array:
         return (values @ self._weights.T <= self._bounds + self._slack).all(axis=1)
 
     def _project(self, values: Array, movable: Array) -> Array:
         """Alternating projections onto the limits and the box."""
         for _ in range(25):
-            if self._within_limits(values).all():
+            if self.within_limits(values).all():
                 break
             for weights, bound, slack in zip(self._weights, self._bounds, self._slack, strict=True):
                 direction = weights * movable * (self.high - self.low) ** 2
@@ -97,13 +97,13 @@ class Region:
 
     def legal(self, values: Array) -> Array:
         """Each setting moved to an allowed one nearby. Those for which none was found are dropped."""
-        values = self._snap(values)
+        values = self.snap(values)
         if not len(self._bounds):
             return values
         if not self._smooth.all():
-            values = self._snap(self._project(values, self._numeric))
+            values = self.snap(self._project(values, self._numeric))
         values = self._project(values, self._smooth)
-        return values[self._within_limits(values)]
+        return values[self.within_limits(values)]
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
         """From 1 to `count` allowed settings, uniform wherever the limits leave room for that."""
@@ -113,8 +113,8 @@ class Region:
         for i, parameter in enumerate(self._parameters):
             if parameter.choices or (parameter.step and not parameter.log):
                 values[:, i] = self._level(i, np.floor(share[:, i] * self._levels(i)))
-        values = self._snap(values)
-        inside = self._within_limits(values)
+        values = self.snap(values)
+        inside = self.within_limits(values)
         found = np.concatenate([values[inside], self.legal(values[~inside][:count])])[:count]
         return found if len(found) else self._any_setting()
 
@@ -133,18 +133,22 @@ class Region:
             return np.array(self._ordered(i), dtype=float)[index.astype(int)]
         return self.low[i] + index * (self._parameters[i].step or 1)
 
-    def grid(self) -> Array | None:
+    def grid(self, most: int = SMALL_GRID) -> Array | None:
         """Every allowed setting, where there are few."""
         counts = [self._levels(i) for i in range(len(self.low))]
-        if math.prod(counts) > SMALL_GRID:
+        if math.prod(counts) > most:
             return None
         axes = [self._level(i, np.arange(count)) for i, count in enumerate(counts)]
-        values = self._snap(np.array(list(itertools.product(*axes))))
-        inside = values[self._within_limits(values)]
+        values = self.snap(np.array(list(itertools.product(*axes))))
+        inside = values[self.within_limits(values)]
         return inside if len(inside) else self._any_setting()
 
     def near(self, centres: Array, radius: Array, rng: np.random.Generator) -> Array:
-        """An allowed neighbour of each centre. Some move along a few axes only, which suits many dimensions."""
+        """An allowed neighbour of each centre, less those for which none was found."""
+        return self.legal(self.wander(centres, radius, rng))
+
+    def wander(self, centres: Array, radius: Array, rng: np.random.Generator) -> Array:
+        """A random move from each centre. Some are along a few axes only, which suits many dimensions."""
         moves = rng.random(centres.shape) < rng.choice([1.0, 0.4], (len(centres), 1))
         moves[np.arange(len(centres)), rng.integers(centres.shape[1], size=len(centres))] = True
         unit = self._space.to_unit(centres) + moves * radius[:, None] * rng.normal(size=centres.shape)
@@ -156,7 +160,7 @@ class Region:
             else:
                 other = self._level(int(i), rng.integers(int(self._levels(int(i))), size=len(centres)))
                 values[:, i] = np.where(jump, other, centres[:, i])
-        return self.legal(values)
+        return values
 
     def tidy(self, setting: Array) -> Array:
         """One setting with no more digits than a machine could use, unless that would break a rule."""

@@ -2,17 +2,19 @@
 
 from typing import TYPE_CHECKING, Literal, Self, get_args
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
-from experiments_db.problem import Problem, Settings
+from experiments_db.problem import Problem, Settings, as_number
 
 if TYPE_CHECKING:
+    from controlbo.methods.bilbo.optimiser import Bilbo
     from controlbo.methods.gp.optimiser import Optimiser
     from controlbo.methods.protocols import Method, Prior
 
-Kind = Literal["gp", "multiscale", "random", "paper", "model", "botorch"]
+Kind = Literal["gp", "multiscale", "bilbo", "random", "paper", "model", "botorch", "trustedrand", "nested"]
 Extension = Literal["censoring", "trust", "drift", "hardware", "failures", "robustness"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
+BILEVEL_KINDS = ("bilbo", "trustedrand", "nested")
 DYNAMICS_ARTIFACT = "dynamics"
 
 
@@ -44,6 +46,14 @@ class MethodSettings(Settings):
     without: list[Extension] = []
     prior: str | None = None
     dynamics: Dynamics | None = None
+    confidence: float | Literal["theory"] = 2.0  # BILBO's bounds, in standard deviations
+
+    @field_validator("confidence", mode="before")
+    @classmethod
+    def _usable_confidence(cls, value: object) -> object:
+        if value != "theory" and not (type(value) in (int, float) and 0 < as_number(value) <= 100):
+            raise ValueError(f'give a number above 0 and at most 100, or "theory", and not {value!r:.60}')
+        return value
 
     @property
     def needs_prior(self) -> bool:
@@ -51,6 +61,10 @@ class MethodSettings(Settings):
 
     def check(self, problem: Problem) -> None:
         """Raises ValueError where the method cannot work on this problem."""
+        if self.kind in BILEVEL_KINDS:
+            problem.check_levels()
+        elif problem.bilevel and self.kind != "random":
+            raise ValueError(f'the method {self.kind!r} knows no levels. Set kind = "bilbo" under [method]')
         if self.needs_prior and not (self.dynamics or self.prior):
             raise ValueError(f"the method {self.kind!r} needs a [method.dynamics] table, or [method] prior")
         if self.needs_prior and len(problem.goals) > 1:
@@ -67,14 +81,23 @@ class MethodSettings(Settings):
                 )
 
     def build(self, problem: Problem, prior: "Prior | None") -> "Method":
+        if problem.bilevel and self.kind != "bilbo":
+            from controlbo.methods.bilbo import baselines
+
+            chosen = {"trustedrand": baselines.TrustedRand, "nested": baselines.Nested, "random": baselines.Random}
+            return chosen[self.kind](problem, self.confidence)
         if self.kind in ("random", "botorch"):
             from controlbo.methods.baselines import Random, StockBoTorch
 
             return Random(problem) if self.kind == "random" else StockBoTorch(problem)
         return self.optimiser(problem, prior)
 
-    def optimiser(self, problem: Problem, prior: "Prior | None") -> "Optimiser":
-        """The model behind `best`. The baselines without one of their own borrow that of `gp`."""
+    def optimiser(self, problem: Problem, prior: "Prior | None") -> "Optimiser | Bilbo":
+        """The model behind `best`. The baselines without one of their own borrow that of `gp`, or of `bilbo`."""
+        if problem.bilevel:
+            from controlbo.methods.bilbo.optimiser import Bilbo
+
+            return Bilbo(problem, self.confidence)
         from controlbo.methods.baselines import UCB_BETA
         from controlbo.methods.gp.optimiser import Optimiser, Preset
 

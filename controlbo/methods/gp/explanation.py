@@ -13,8 +13,11 @@ NEAREST = 3
 _SPREAD = ndtri((np.arange(64) + 0.5) / 64)
 
 
-def explain(knowledge: Knowledge, setting: Array) -> dict[str, Any]:
-    """The `prediction` of a trial. Intervals hold 95% of the belief about a value's average over many shots."""
+def explain(knowledge: Knowledge, setting: Array, about: str | None = None) -> dict[str, Any]:
+    """The `prediction` of a trial, with the nearest shots that gave `about`, or else the first goal.
+
+    Intervals hold 95% of the belief about a value's average over many shots.
+    """
     problem = knowledge.space.problem
     outlook = knowledge.outlook(setting[None])
     prediction: dict[str, Any] = {"outcomes": {}}
@@ -34,7 +37,7 @@ def explain(knowledge: Knowledge, setting: Array) -> dict[str, Any]:
     unit = knowledge.space.locate(setting[None], knowledge.context)
     if knowledge.prior:
         prediction["model"] = _model_alone(knowledge, unit)
-    return prediction | {"nearest": nearest_shots(knowledge, unit)}
+    return prediction | {"nearest": nearest_shots(knowledge, unit, about)}
 
 
 def _spanned(label: str, centre: Any, low: Any, high: Any) -> dict[str, float]:
@@ -59,9 +62,9 @@ def _model_alone(knowledge: Knowledge, unit: Array) -> dict[str, Any]:
     return alone | {"trust": min(float(hypotheses.weight @ hypotheses.trust), 1.0), "shift": shifts}
 
 
-def nearest_shots(knowledge: Knowledge, unit: Array) -> list[dict[str, Any]]:
+def nearest_shots(knowledge: Knowledge, unit: Array, about: str | None = None) -> list[dict[str, Any]]:
     space, history = knowledge.space, knowledge.history
-    shots = knowledge.shots[space.problem.goals[0]]
+    shots = knowledge.shots[about or space.problem.goals[0]]
     distances = np.linalg.norm(space.features(shots.unit) - space.features(unit), axis=1)
     closest = len(distances) - 1 - np.argsort(distances[::-1], kind="stable")[:NEAREST]
     datasets, numbers = history["dataset"].array, history["shot"].to_numpy()

@@ -1,9 +1,9 @@
 """All that the history says about the next shot: a model per outcome, the hardware's gaps, and the failures."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from copy import copy
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -14,9 +14,23 @@ from controlbo.methods.gp.observations import Observations, Reading
 from controlbo.methods.gp.surrogate import Belief, Surrogate
 from controlbo.methods.protocols import Prior, Situation
 from controlbo.methods.space import Space
+from controlbo.methods.threads import one_thread
+from experiments_db.errors import listing, warn
 from experiments_db.records import OPEN, Array
 
 _FAILURES = "state"  # a reserved name, so no outcome has it
+T = TypeVar("T")
+
+
+def guarded(work: Callable[[bool], T]) -> T | None:
+    """Tries `work(tune)` on one thread with fitted hyperparameters, and then with the usual ones."""
+    for tune, instead in ((True, "uses default hyperparameters"), (False, "is not based on a model")):
+        try:
+            with one_thread(), np.errstate(all="ignore"):
+                return work(tune)
+        except (np.linalg.LinAlgError, ArithmeticError) as error:
+            warn(f"The fit failed ({error}), so this answer {instead}.")
+    return None
 
 
 @dataclass(frozen=True)
@@ -46,19 +60,24 @@ class Knowledge:
         self._delivery = Delivery.learned(space, history) if "hardware" in uses else Delivery.exact(space)
         self.models: dict[str, Surrogate] = {}
         self._failures: Surrogate | None = None
+        self._warn_of_gaps()
 
     @property
     def results_in_a_row(self) -> int:
         return int(np.argmin(np.append(self._verdicts.values[::-1], -1) > 0))
 
-    def unusable(self) -> list[str]:
-        """The names that most finished shots lack, as after a renaming or a new parameter."""
+    def _warn_of_gaps(self) -> None:
+        """Most finished shots may lack a name, as after a renaming or a new parameter."""
         done = self._finished
         gaps = dict(zip(self.space.names, np.isnan(self.unit[done]).T, strict=True))
-        gaps |= {name: self.history[name].isna().to_numpy()[done] for name in self.space.problem.goals}
-        return [name for name, missing in gaps.items() if missing.sum() > max(0.8 * done.sum(), 2)]
+        if not self.space.problem.bilevel:  # there a shot need not give every goal
+            gaps |= {name: self.history[name].isna().to_numpy()[done] for name in self.space.problem.goals}
+        if lost := [name for name, missing in gaps.items() if missing.sum() > max(0.8 * done.sum(), 2)]:
+            warn(f"Most past shots lack {listing(lost)}, so the model cannot use them.")
 
-    def fit(self, memory: Mapping[str, Any], rng: np.random.Generator, tune: bool) -> dict[str, Any]:
+    def fit(
+        self, memory: Mapping[str, Any], rng: np.random.Generator, tune: bool, patience: float = 0.0
+    ) -> dict[str, Any]:
         """Models each outcome that has shots or a prior. Gives the hyperparameters to start the next fit from."""
         problem, uses = self.space.problem, self._uses
         for name, shots in self.shots.items():
@@ -68,13 +87,13 @@ class Knowledge:
                 model = self.models[name] = Surrogate(self.space, shots, reading, "drift" in uses)
                 if prior and "trust" in uses:
                     model.weigh_hypotheses(self._campaign_start, rng)
-                model.fit(memory.get(name), rng, tune)
+                model.fit(memory.get(name), rng, tune, patience)
         fitted = dict(self.models)
         if len(self.failed) and (self._verdicts.values < 0).any():
             self._failures = Surrogate(self.space, self._verdicts, Reading.of_failures(self._verdicts), drifts=False)
-            self._failures.fit(memory.get(_FAILURES), rng, tune)
+            self._failures.fit(memory.get(_FAILURES), rng, tune, patience)
             fitted[_FAILURES] = self._failures
-        return {name: model.kernel.remembered() for name, model in fitted.items()}
+        return {name: model.remembered() for name, model in fitted.items()}
 
     def after_pending(self) -> "Knowledge":
         """Pending shots will tell what is there, and failed ones have shown that asking tells nothing."""
@@ -97,16 +116,17 @@ class Knowledge:
                 np.repeat(raw.noise, cases, axis=0),
                 np.outer(raw.weight, self._delivery.weight).ravel(),
             )
-            outcome = self.space.problem.outcomes[name]
-            for side, bound in ((1, outcome.at_least), (-1, outcome.at_most)):
-                if bound is not None:
-                    z = side * (belief.mean - model.scale.latent(bound)) / np.sqrt(belief.variance)
-                    log_feasible += logsumexp(log_ndtr(z), b=belief.weight[:, None], axis=0)
-        works = np.ones(count)
-        if self._failures:
-            verdict = self._failures.predict(commanded)
-            works = self._failures.scale.success(verdict.mean, verdict.variance + verdict.noise)[0]
-        return Outlook(beliefs, log_feasible, works)
+            for side, bound in self.space.problem.outcomes[name].edges:
+                z = side * (belief.mean - model.scale.latent(bound)) / np.sqrt(belief.variance)
+                log_feasible += logsumexp(log_ndtr(z), b=belief.weight[:, None], axis=0)
+        return Outlook(beliefs, log_feasible, self.works(commanded))
+
+    def works(self, unit: Array) -> Array:
+        """The chance that a shot at each of `unit` gives a result."""
+        if not self._failures:
+            return np.ones(len(unit))
+        verdict = self._failures.predict(unit)
+        return self._failures.scale.success(verdict.mean, verdict.variance + verdict.noise)[0]
 
     def success(self, name: str, belief: Belief) -> Array | None:
         """The chance of reaching the outcome's ceiling, under each component, where that is the goal."""

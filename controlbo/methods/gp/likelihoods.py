@@ -32,13 +32,15 @@ class Normal:
     floor: float | None = None  # on a log scale, what stands for zero and less
 
     @classmethod
-    def standardised(cls, values: Array, at_least: Array, ceiling: float | None, hint: Array, log: bool) -> "Normal":
-        """`hint` holds more values of the same kind, which help to set the scale."""
+    def standardised(
+        cls, values: Array, at_least: Array, ceiling: float | None, hint: Array, log: bool, absurd: float = 1e3
+    ) -> "Normal":
+        """`hint` holds more values of the same kind, which help to set the scale. `absurd` is in usual spreads."""
         floor = None
         if log:
             floor = float(min((v for v in (*values, *hint) if v > 0), default=1.0)) / 10
             values, hint = (np.log(np.maximum(v, floor)) for v in (values, hint))
-        values = _without_absurdities(values)
+        values = _without_absurdities(values, absurd)
         pooled = np.concatenate([values, hint])
         size = float(np.abs(pooled).max()) or 1.0
         centre, scale = size * float(np.mean(pooled / size)), size * float(np.std(pooled / size))
@@ -75,7 +77,7 @@ class Normal:
         return ndtr((mean - self.latent(self.ceiling or 0.0)) / np.sqrt(variance))
 
 
-def _without_absurdities(values: Array) -> Array:
+def _without_absurdities(values: Array, absurd: float) -> Array:
     """Pulls in junk such as 1e35, which would flatten all other shots. Milder outliers are the noise model's."""
     if len(values) < 5:
         return values
@@ -84,7 +86,7 @@ def _without_absurdities(values: Array) -> Array:
     if (distances > 0).sum() < 3:
         return values
     usual = np.quantile(distances[distances > 0], 0.8, method="lower")
-    return np.where(distances > 1e3 * usual, middle + np.sign(values - middle) * 5 * usual, values)
+    return np.where(distances > absurd * usual, middle + np.sign(values - middle) * 5 * usual, values)
 
 
 @dataclass(frozen=True)

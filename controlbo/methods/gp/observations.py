@@ -75,12 +75,20 @@ class Reading:
         else:
             # A prior's own range sets the scale until the shots outnumber it.
             hint = np.empty(0) if overview is None else np.quantile(overview.value(), np.linspace(0.05, 0.95, 10))
-            normal = Normal.standardised(shots.values, at_least, ceiling, hint, outcome.log)
+            # Bilevel queries crowd around one optimum, so that sound values elsewhere lie very many spreads away.
+            absurd = 1e12 if space.problem.bilevel else 1e3
+            normal = Normal.standardised(shots.values, at_least, ceiling, hint, outcome.log, absurd)
             reading = cls(shots, normal, sign, variance=0.25 if prior else 1.0, noise=0.02, robust=robust)
         if overview is None:
             return reading
         latent = reading._latent(overview)
         return replace(reading, prior=prior, prior_mean=latent.mean(), prior_variance=latent.var())
+
+    @classmethod
+    def of_values(cls, shots: Observations) -> "Reading":
+        """Plain values of something that is no declared outcome."""
+        normal = Normal.standardised(shots.values, shots.at_least, None, np.empty(0), log=False)
+        return cls(shots, normal, sign=1.0, variance=1.0, noise=0.02)
 
     @classmethod
     def of_failures(cls, shots: Observations) -> "Reading":

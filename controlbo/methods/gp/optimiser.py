@@ -1,9 +1,8 @@
 """Chooses the next shot, and the best setting, from what the history says."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -11,12 +10,11 @@ import pandas as pd
 from controlbo.methods.gp import acquisition
 from controlbo.methods.gp.explanation import explain, nearest_shots
 from controlbo.methods.gp.kernel import squared_distances
-from controlbo.methods.gp.knowledge import Knowledge
+from controlbo.methods.gp.knowledge import Knowledge, guarded
 from controlbo.methods.protocols import Prior, Proposal, Situation
 from controlbo.methods.region import Region
 from controlbo.methods.search import Effort, maximise
 from controlbo.methods.space import Space
-from controlbo.methods.threads import one_thread
 from experiments_db.errors import ControlboError, InputError, listing, warn
 from experiments_db.problem import Problem
 from experiments_db.records import OPEN, Array
@@ -25,7 +23,6 @@ APART = 0.03  # in ranges: how far a proposal keeps from pending and failed shot
 CAUTION = -0.5  # standard deviations: `best` prefers a setting that is known to be good
 PROBE_AFTER = 6  # results in a row at least, before `find_best` goes nearer to what failed
 FRONT_SIZE = 20
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -48,7 +45,7 @@ class Optimiser:
         knowledge = self._knowledge(history, situation)
         needed = 3 if self._preset.aim == "every_shot" else int(np.clip(self._space.size + 2, 4, 10))
         if self._prior or min(len(knowledge.shots[goal].values) for goal in self._problem.goals) >= needed:
-            proposal = self._guarded(lambda tune: self._modelled(knowledge, situation, region, rng, tune))
+            proposal = guarded(lambda tune: self._modelled(knowledge, situation, region, rng, tune))
             if proposal is not None:
                 return proposal
         return self._exploring(knowledge, situation, region, rng)
@@ -59,7 +56,7 @@ class Optimiser:
         lacking = [name for name in self._problem.goals[bool(self._prior) :] if not len(knowledge.shots[name].values)]
         if lacking:
             raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
-        found = self._guarded(lambda tune: self._believed_best(knowledge, situation, rng, tune))
+        found = guarded(lambda tune: self._believed_best(knowledge, situation, rng, tune))
         if found is None:
             raise ControlboError("No model could be fitted to these shots. Look for junk in `history`.")
         if found[0].prediction.get("feasible", 1) < 0.5:
@@ -74,20 +71,7 @@ class Optimiser:
     def _knowledge(self, history: pd.DataFrame, situation: Situation) -> Knowledge:
         if not self._preset.learns:
             history = history[history["state"].isin(OPEN)]
-        knowledge = Knowledge(self._space, history, situation, self._prior, self._preset.uses)
-        if lost := knowledge.unusable():
-            warn(f"Most past shots lack {listing(lost)}, so the model cannot use them.")
-        return knowledge
-
-    def _guarded(self, work: Callable[[bool], T]) -> T | None:
-        """Tries with fitted hyperparameters, and then with the usual ones."""
-        for tune, instead in ((True, "uses default hyperparameters"), (False, "is not based on a model")):
-            try:
-                with one_thread(), np.errstate(all="ignore"):
-                    return work(tune)
-            except (np.linalg.LinAlgError, ArithmeticError) as error:
-                warn(f"The fit failed ({error}), so this answer {instead}.")
-        return None
+        return Knowledge(self._space, history, situation, self._prior, self._preset.uses)
 
     def _offered(self, situation: Situation, rng: np.random.Generator) -> Array | None:
         if situation.candidates is None:

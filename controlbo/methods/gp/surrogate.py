@@ -50,6 +50,7 @@ class Surrogate:
         self.hypotheses = Hypotheses.at_face_value(space)
         self.kernel = Kernel.default(space, drifts, reading.variance, reading.noise, reading.vague)
         self._posterior: Posterior | None = None
+        self._tuned_at = 0  # shots
 
     @property
     def scale(self) -> Likelihood:
@@ -73,15 +74,23 @@ class Surrogate:
         affordable = int(np.clip(KEPT * (100 / max(count, 1)) ** 1.5, 1, KEPT)) if count <= EXACT_UP_TO else 1
         self.hypotheses = drawn.thinned(evidence, affordable)
 
-    def fit(self, memory: Mapping[str, Any] | None, rng: np.random.Generator, tune: bool = True) -> None:
-        """Conditions on the shots. `memory` holds the last fit's hyperparameters."""
+    def remembered(self) -> dict[str, Any]:
+        return self.kernel.remembered() | {"tuned_at": self._tuned_at}
+
+    def fit(
+        self, memory: Mapping[str, Any] | None, rng: np.random.Generator, tune: bool = True, patience: float = 0.0
+    ) -> None:
+        """Conditions on the shots. The hyperparameters in `memory` stay until the shots have grown by `patience`."""
         count = len(self._shots.order)
         if not count:
             return
         noise = Noise.even(count)
         tuned_on = self._subset(FIT_ON, rng, best=0)
-        if tune and count >= (3 if len(self.hypotheses.weight) == 1 else JUDGE_ON // 2):
-            noise = self._tune(tuned_on, memory)
+        last = (memory or {}).get("tuned_at", 0)
+        if tune and last <= count < last * (1 + patience) and (kept := self.kernel.recalled(memory)):
+            self.kernel, self._tuned_at = kept, last
+        elif tune and count >= (3 if len(self.hypotheses.weight) == 1 else JUDGE_ON // 2):
+            noise, self._tuned_at = self._tune(tuned_on, memory), count
         process, likelihood = self._at_shots(self.hypotheses, np.arange(count))
         inducing = self._subset(INDUCING, rng, best=INDUCING // 6) if count > EXACT_UP_TO else None
         inference = Inference(self.kernel, process, inducing)

@@ -1,0 +1,1 @@
+"""Simulated bilevel problems, and a recorded table as one."""

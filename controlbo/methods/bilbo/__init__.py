@@ -1,0 +1,1 @@
+"""BILBO: bilevel Bayesian optimisation, in which each query measures one function."""

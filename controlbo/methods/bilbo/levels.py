@@ -1,0 +1,97 @@
+"""Makes candidate settings for both levels: an exact grid while that is small, and otherwise fresh ones each time."""
+
+import numpy as np
+import pandas as pd
+
+from controlbo.methods.bilbo.sets import Candidates, Sets, best_in_group
+from controlbo.methods.gp.knowledge import Knowledge
+from controlbo.methods.region import Region
+from controlbo.methods.space import Space
+from experiments_db.expressions import parse_limits
+from experiments_db.problem import Level, Problem
+from experiments_db.records import Array
+
+WHOLE_GRID = 20_000  # settings
+LEADER_GRID = 48  # a level with no more values than this is taken whole, whatever the other is
+FOLLOWER_GRID = 512
+FRESH_X = 12  # drawn anywhere
+NEAR_X = 7  # per anchor
+FRESH_Z = 64
+NEAR_Z = 12
+
+
+def _region(problem: Problem, level: Level) -> Region:
+    """One level's parameters, under the limits that name no others."""
+    own = {name: parameter for name, parameter in problem.parameters.items() if parameter.level == level}
+    numeric = [name for name, parameter in problem.parameters.items() if parameter.numeric]
+    limits = [
+        text for text in problem.limits if all(r.weights.keys() <= own.keys() for r in parse_limits(text, numeric))
+    ]
+    return Region(Space(Problem.model_construct(parameters=own, limits=limits)), {})
+
+
+class Levels:
+    """Arrays are in the `values` coordinates of `Space`. x and z hold one level's columns."""
+
+    def __init__(self, space: Space) -> None:
+        self.names = list(space.problem.parameters)
+        self.upper = np.array([parameter.level == "upper" for parameter in space.problem.parameters.values()])
+        self.whole = Region(space, {})
+        self.leader, self.follower = _region(space.problem, "upper"), _region(space.problem, "lower")
+        self._x_grid, self._z_grid = self.leader.grid(WHOLE_GRID), self.follower.grid(WHOLE_GRID)
+        if self._x_grid is None or self._z_grid is None or len(self._x_grid) * len(self._z_grid) > WHOLE_GRID:
+            self._x_grid, self._z_grid = self.leader.grid(LEADER_GRID), self.follower.grid(FOLLOWER_GRID)
+        self.size = None if self._x_grid is None or self._z_grid is None else len(self._x_grid) * len(self._z_grid)
+        self.exact = self.size is not None
+
+    def join(self, x: Array, z: Array) -> Array:
+        values = np.empty((len(x), len(self.upper)))
+        values[:, self.upper], values[:, ~self.upper] = x, z
+        return values
+
+    def groups(self, values: Array) -> Array:
+        table = pd.DataFrame(values[:, self.upper])
+        return table.groupby(list(table.columns), sort=False).ngroup().to_numpy()
+
+    def survey(self, knowledge: Knowledge, anchors: Array, width: float, rng: np.random.Generator) -> Sets:
+        """The trusted sets over some x, each with many z. `anchors` are settings to look around."""
+        x, z = self._x_grid, self._z_grid
+        if x is None:
+            x = _around(self.leader, anchors[:, self.upper], NEAR_X, FRESH_X, rng)
+        if z is None:
+            z = _around(self.follower, anchors[:, ~self.upper], NEAR_Z, FRESH_Z, rng)
+        values = self.join(np.repeat(x, len(z), axis=0), np.tile(z, (len(x), 1)))
+        group = np.repeat(np.arange(len(x)), len(z))
+        inside = self.whole.within_limits(values)
+        values, group = values[inside], group[inside]
+        if len(values) < FRESH_Z and not (self.exact and len(values)):  # limits that span the levels leave little room
+            values = np.concatenate([values, self.whole.sample(FRESH_Z, rng)])
+            group = self.groups(values)
+        sets = Sets(knowledge, Candidates.judged(knowledge, values, group), width)
+        if self._z_grid is None:
+            for radius in np.geomspace(0.1, 0.004, 2 + min(z.shape[1], 6)):
+                sets = self._refined(sets, radius, rng)
+        return sets
+
+    def _refined(self, sets: Sets, radius: float, rng: np.random.Generator) -> Sets:
+        """Adds z near each x's hoped reply, its expected reply, and the reply that the leader would like."""
+        known = sets.candidates
+        favoured = best_in_group(known.group, sets.preference())
+        centres = [(sets.hoped_reply, 6), (sets.replies(0.0, sets.width), 6), (favoured, 3)]
+        rows = np.concatenate([np.repeat(np.unique(rows), copies) for rows, copies in centres])
+        z = known.values[rows][:, ~self.upper]
+        z = self.follower.snap(self.follower.wander(z, radius * rng.lognormal(0, 0.5, len(z)), rng))
+        values = self.join(known.values[rows][:, self.upper], z)
+        inside = self.whole.within_limits(values)
+        if not inside.any():
+            return sets
+        more = Candidates.judged(sets.knowledge, values[inside], known.group[rows][inside])
+        return Sets(sets.knowledge, known.plus(more), sets.width)
+
+
+def _around(region: Region, anchors: Array, near: int, fresh: int, rng: np.random.Generator) -> Array:
+    parts = [region.sample(fresh, rng)]
+    if len(anchors):
+        centres = np.repeat(anchors, near, axis=0)
+        parts += [anchors, region.near(centres, np.exp(rng.uniform(np.log(0.003), np.log(0.2), len(centres))), rng)]
+    return np.unique(np.concatenate(parts), axis=0)

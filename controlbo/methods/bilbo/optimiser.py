@@ -1,0 +1,162 @@
+"""Chooses the next query of a bilevel campaign, and the leader's best choice with the follower's reply."""
+
+import math
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from controlbo.methods.bilbo import feasibility
+from controlbo.methods.bilbo.levels import Levels
+from controlbo.methods.bilbo.queries import Query, Round
+from controlbo.methods.bilbo.sets import Candidates, Sets
+from controlbo.methods.gp.explanation import explain
+from controlbo.methods.gp.kernel import squared_distances
+from controlbo.methods.gp.knowledge import Knowledge, guarded
+from controlbo.methods.protocols import Proposal, Situation
+from controlbo.methods.region import Region
+from controlbo.methods.space import Space
+from experiments_db.errors import ControlboError, InputError, listing, warn
+from experiments_db.problem import Problem
+from experiments_db.records import Array
+
+PATIENCE = 0.1  # hyperparameters are fitted again once an outcome's shots have grown by this share
+RISK = 0.05  # the delta of the theory's bounds
+NOMINAL_GRID = 10_000  # settings, which those bounds count where there is no grid
+CHECK_EVERY = 3  # queries, once the best setting is known to within the noise
+POLISH = 12  # surveys behind `best`, where there is no grid
+_USES = frozenset({"censoring", "failures"})
+
+
+class Bilbo:
+    def __init__(self, problem: Problem, confidence: float | Literal["theory"]) -> None:
+        self._problem, self._confidence = problem, confidence
+        self._space = Space(problem)
+        self._levels = Levels(self._space)
+        self._size = self._levels.size or NOMINAL_GRID
+
+    def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
+        knowledge = Knowledge(self._space, history, situation, None, _USES)
+        needed = int(np.clip(self._space.size + 1, 3, 12))
+        short = [name for name, shots in knowledge.shots.items() if len(shots.values) < needed]
+        if situation.candidates is not None:
+            short = [
+                name for name in short if situation.candidates[name].any() or not len(knowledge.shots[name].values)
+            ]
+        if not short and (proposal := guarded(lambda tune: self._modelled(knowledge, situation, rng, tune))):
+            return proposal
+        query = self._exploring(knowledge, situation, short or self._problem.wanted, rng)
+        return Proposal(self._reachable(query.setting, situation, rng), {"note": query.note}, wanted=[query.outcome])
+
+    def best(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
+        sets = self.settled_sets(history, situation, rng)
+        feasibility.declare_if_settled(sets, situation.memory)
+        setting = self._recommended(sets, situation)
+        prediction = explain(sets.knowledge, setting) | {"levels": self._by_level(setting)}
+        if not sets.recommendation()[1]:
+            prediction["note"] = "No setting is known yet at which the follower's reply meets the constraints."
+            warn(prediction["note"])
+        return [Proposal(self._space.setting(setting), prediction)]
+
+    def settled_sets(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Sets:
+        """The trusted sets, after a longer search around the recommendation than a query gets."""
+        knowledge = Knowledge(self._space, history, situation, None, _USES)
+        if lacking := [name for name, shots in knowledge.shots.items() if not len(shots.values)]:
+            raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
+
+        def polished(tune: bool) -> Sets:
+            knowledge.fit(situation.memory.get("kernels", {}), rng, tune, PATIENCE)
+            sets = self._survey(knowledge, situation, self._anchors(knowledge, situation), rng)
+            for _ in range(0 if self._levels.exact or situation.candidates is not None else POLISH):
+                sets = self._survey(knowledge, situation, sets.candidates.values[[sets.recommendation()[0]] * 2], rng)
+            return sets
+
+        if (sets := guarded(polished)) is None:
+            raise ControlboError("No model could be fitted to these shots. Look for junk in `history`.")
+        return sets
+
+    def _modelled(self, knowledge: Knowledge, situation: Situation, rng: np.random.Generator, tune: bool) -> Proposal:
+        kernels = knowledge.fit(situation.memory.get("kernels", {}), rng, tune, PATIENCE)
+        sets = self._survey(knowledge, situation, self._anchors(knowledge, situation), rng)
+        recommended = self._space.setting(self._recommended(sets, situation))
+        query = self._query(Round(self._levels, sets, situation, rng))
+        query = query or self._exploring(knowledge, situation, self._problem.wanted, rng)
+        setting = self._reachable(query.setting, situation, rng)
+        prediction = explain(knowledge, self._values(setting)[0], query.outcome)
+        prediction |= {"note": query.note, "recommendation": recommended}
+        memory = {"kernels": kernels, "recommended": recommended, "state": query.state}
+        return Proposal(setting, prediction, memory | feasibility.counted(sets, situation.memory), [query.outcome])
+
+    def _query(self, now: Round) -> Query | None:
+        if now.sets.room.max() < 0:
+            return feasibility.search(now)
+        ahead = now.ahead()
+        rows = np.argsort(-ahead.preference(), kind="stable")[:300]
+        if len(now.sets.knowledge.history) % CHECK_EVERY == 0 and ahead.settled(int(rows[0])):
+            shots = now.sets.knowledge.shots
+            name = min(shots, key=lambda name: len(shots[name].values) * (self._problem.outcomes[name].cost or 1))
+            remote = ((name, int(row)) for row in np.argsort(-now.remoteness(name), kind="stable"))
+            if query := now.first_open(remote, "Measure {} far from earlier shots, as a check on its model."):
+                return query
+        ranked = (query for row in rows for query in ahead.queries(int(row)))
+        return now.first_open(ranked, "Measure {}: it is most in doubt.")
+
+    def _recommended(self, sets: Sets, situation: Situation) -> Array:
+        setting = sets.candidates.values[sets.recommendation()[0]]
+        return self._levels.whole.tidy(setting) if situation.candidates is None else setting
+
+    def _exploring(
+        self, knowledge: Knowledge, situation: Situation, names: list[str], rng: np.random.Generator
+    ) -> Query:
+        """The least measured of `names`, away from where it was measured."""
+        offered = situation.candidates
+        if offered is not None and not (names := [name for name in names if offered[name].any()]):
+            raise InputError("The recorded table has no more values to reveal.")
+        name = min(names, key=lambda name: len(knowledge.shots[name].values) + list(situation.awaited).count(name))
+        if offered is None:
+            values = Region(self._space, situation.previous).sample(8, rng)
+        else:
+            values = rng.permutation(self._values(offered[offered[name]]))[:8]
+        taken = np.concatenate([knowledge.shots[name].unit[-500:], knowledge.pending, knowledge.failed])
+        here = self._space.features(self._space.locate(values, situation.context))
+        gaps = squared_distances(here, self._space.features(taken)).min(axis=1, initial=np.inf)
+        return Query(name, values[np.argmax(gaps)], f"Exploring: measure {name}.")
+
+    def _survey(self, knowledge: Knowledge, situation: Situation, anchors: Array, rng: np.random.Generator) -> Sets:
+        if situation.candidates is None:
+            return self._levels.survey(knowledge, anchors, self._width(knowledge), rng)
+        values = self._values(situation.candidates)
+        return Sets(
+            knowledge, Candidates.judged(knowledge, values, self._levels.groups(values)), self._width(knowledge)
+        )
+
+    def _anchors(self, knowledge: Knowledge, situation: Situation) -> Array:
+        """The last recommendation and the last query."""
+        last = self._space.values(knowledge.history.tail(1), k=self._space.size)
+        values = np.concatenate([self._values(situation.memory.get("recommended") or {"": None}), last])
+        return self._levels.whole.legal(values[np.isfinite(values).all(axis=1)])
+
+    def _width(self, knowledge: Knowledge) -> float:
+        if self._confidence != "theory":
+            return self._confidence
+        rounds = len(knowledge.history) + 1
+        return math.sqrt(2 * math.log(len(knowledge.shots) * self._size * (rounds * math.pi) ** 2 / (6 * RISK)))
+
+    def _reachable(self, setting: Array, situation: Situation, rng: np.random.Generator) -> dict[str, Any]:
+        """The setting, or as near to it as `max_change` allows."""
+        if situation.candidates is not None:
+            return self._space.setting(setting)
+        region = Region(self._space, situation.previous)
+        near = region.legal(setting[None])
+        return self._space.setting(region.tidy((near if len(near) else region.sample(1, rng))[0]))
+
+    def _values(self, settings: Any) -> Array:
+        table = settings if isinstance(settings, pd.DataFrame) else {name: [one] for name, one in settings.items()}
+        return self._space.values(table, k=self._space.size)
+
+    def _by_level(self, setting: Array) -> dict[str, dict[str, Any]]:
+        named, parameters = self._space.setting(setting), self._problem.parameters
+        return {
+            level: {name: value for name, value in named.items() if parameters[name].level == level}
+            for level in ("upper", "lower")
+        }

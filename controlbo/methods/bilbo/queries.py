@@ -1,0 +1,98 @@
+"""One round of a bilevel method: which queries may be asked in it."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from controlbo.methods.bilbo.levels import Levels
+from controlbo.methods.bilbo.sets import Candidates, Sets
+from controlbo.methods.gp.kernel import squared_distances
+from controlbo.methods.protocols import Situation
+from experiments_db.records import Array
+
+APART = 0.01  # in ranges: how far a query keeps from pending and failed ones, off a grid
+
+
+@dataclass(frozen=True)
+class Query:
+    outcome: str
+    setting: Array
+    note: str
+    state: dict[str, Any] = field(default_factory=dict)  # what the method wants back in the next round
+
+
+@dataclass(frozen=True)
+class Round:
+    """Where the situation offers candidates, the rows of `sets` are theirs."""
+
+    levels: Levels
+    sets: Sets
+    situation: Situation
+    rng: np.random.Generator
+
+    @property
+    def state(self) -> Mapping[str, Any]:
+        """What the last query left, unless the parameters have changed since."""
+        memory = self.situation.memory
+        return memory.get("state", {}) if list(memory.get("recommended", ())) == self.levels.names else {}
+
+    def ahead(self) -> Sets:
+        """The sets once the pending queries have come out as expected."""
+        knowledge, known = self.sets.knowledge, self.sets.candidates
+        if not len(knowledge.pending) + len(knowledge.failed):
+            return self.sets
+        later = knowledge.after_pending()
+        return Sets(later, Candidates.judged(later, known.values, known.group), self.sets.width)
+
+    def first_open(self, ranked: Iterable[tuple[str, int]], note: str) -> Query | None:
+        """The first pair of outcome and row that can be answered, is not under way, and is not likely to fail."""
+        offered = self.situation.candidates
+        for name, row in ranked:
+            if self._free[row] and (offered is None or offered[name].iat[row]):
+                return Query(name, self.sets.candidates.values[row], note.format(name))
+        return None
+
+    def remoteness(self, name: str) -> Array:
+        """How far each candidate is from where an outcome was measured. Unlike a model's doubt, this cannot be wrong."""
+        knowledge, space = self.sets.knowledge, self.sets.knowledge.space
+        here = space.locate(self.sets.candidates.values, knowledge.context)
+        seen = np.concatenate([knowledge.shots[name].unit[-500:], knowledge.pending])
+        gaps = squared_distances(space.features(here), space.features(seen)).min(axis=1)
+        # A setting on the edge has less unknown ground around it.
+        rim = np.minimum(here, 1 - here)[:, np.flatnonzero(space.numeric[: space.size])]
+        return np.minimum(np.sqrt(gaps), 0.05 + 3 * rim.mean(axis=1) if rim.size else np.inf)
+
+    def series(self, names: Sequence[str], setting: Array, state: Mapping[str, Any]) -> Query | None:
+        """Starts to measure several outcomes at one setting. `resumed` gives the others."""
+        offered = self.situation.candidates
+        there = (self.sets.candidates.values == setting).all(axis=1)
+        names = [name for name in names if name in self.sets.candidates.mean]
+        if not (left := [name for name in names if offered is None or offered[name][there].any()]):
+            return None
+        return Query(left[0], setting, f"Measure {left[0]}.", {**state, "left": left[1:], "at": setting.tolist()})
+
+    def resumed(self) -> Query | None:
+        state = self.state
+        return self.series(state["left"], np.array(state["at"]), state) if state.get("left") else None
+
+    def nearest(self, setting: Array) -> Array:
+        """The allowed setting nearest to this one."""
+        if self.situation.candidates is None and len(legal := self.levels.whole.legal(setting[None])):
+            return self.levels.whole.tidy(legal[0])
+        values, space = self.sets.candidates.values, self.sets.knowledge.space
+        gaps = (space.to_unit(values) - space.to_unit(setting)) ** 2
+        return values[np.argmin(gaps @ np.where(self.levels.upper, 1e3, 1))]
+
+    @cached_property
+    def _free(self) -> Array:
+        knowledge, values = self.sets.knowledge, self.sets.candidates.values
+        if not len(taken := np.concatenate([knowledge.pending, knowledge.failed[-2:]])):
+            return np.ones(len(values), bool)
+        space = knowledge.space
+        unit = space.locate(values, knowledge.context)
+        gaps = squared_distances(space.features(unit), space.features(taken)).min(axis=1)
+        works = knowledge.works(unit)
+        return (gaps > (1e-12 if self.levels.exact else APART**2)) & (works >= 0.75 * works.max())

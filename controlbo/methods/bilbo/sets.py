@@ -1,0 +1,136 @@
+"""BILBO's trusted sets over some candidate settings, and the query and the recommendation that follow from them.
+
+The leader sets x and the follower z. Values are latent, with goals signed so that higher is better.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from controlbo.methods.gp.knowledge import Knowledge
+from experiments_db.records import Array
+
+
+@dataclass(frozen=True)
+class Candidates:
+    """m settings, and what the models believe of each."""
+
+    values: Array  # (m, parameters)
+    group: Array  # (m,) settings with the same x share a number
+    mean: dict[str, Array]  # (m,) by outcome
+    deviation: dict[str, Array]
+
+    @classmethod
+    def judged(cls, knowledge: Knowledge, values: Array, group: Array) -> "Candidates":
+        unit = knowledge.space.locate(values, knowledge.context)
+        beliefs = {name: model.predict(unit) for name, model in knowledge.models.items()}
+        mean = {name: belief.mean[0] for name, belief in beliefs.items()}
+        return cls(values, group, mean, {name: np.sqrt(belief.variance[0]) for name, belief in beliefs.items()})
+
+    def plus(self, other: "Candidates") -> "Candidates":
+        return Candidates(
+            np.concatenate([self.values, other.values]),
+            np.append(self.group, other.group),
+            {name: np.append(own, other.mean[name]) for name, own in self.mean.items()},
+            {name: np.append(own, other.deviation[name]) for name, own in self.deviation.items()},
+        )
+
+
+def best_in_group(group: Array, score: Array) -> Array:
+    """For each setting, the row with the highest score among those of its group."""
+    top = np.full(group.max() + 1, -np.inf)
+    np.maximum.at(top, group, score)
+    rows = np.flatnonzero(score == top[group])[::-1]
+    winner = np.zeros(len(top), int)
+    winner[group[rows]] = rows
+    return winner[group]
+
+
+class Sets:
+    """Bounds lie `width` standard deviations from the mean."""
+
+    def __init__(self, knowledge: Knowledge, candidates: Candidates, width: float) -> None:
+        self.knowledge, self.candidates, self.width = knowledge, candidates, width
+        self._problem = problem = knowledge.space.problem
+        self.leader, self.follower = problem.goal_of("upper"), problem.goal_of("lower")
+        self._lower = problem.constraints_of("lower")
+        self.constraints = problem.constraints_of("upper") + self._lower
+
+    def bound(self, goal: str, width: float) -> Array:
+        return self._problem.outcomes[goal].sign * self.candidates.mean[goal] + width * self.candidates.deviation[goal]
+
+    def margin(self, names: list[str], width: float) -> Array:
+        """The least room that any of these constraints leaves. They hold where it is not negative."""
+        room = np.full(len(self.candidates.group), np.inf)
+        for name in names:
+            mean, allowance = self.candidates.mean[name], width * self.candidates.deviation[name]
+            for side, edge in self._problem.outcomes[name].edges:
+                room = np.minimum(room, side * (mean - self.knowledge.models[name].scale.latent(edge)) + allowance)
+        return room
+
+    def replies(self, hope: float, leniency: float) -> Array:
+        """For each setting, the row of the follower's best reply to its x, or else of the least infeasible one."""
+        room = self.margin(self._lower, leniency)
+        return best_in_group(self.candidates.group, np.where(room >= 0, self.bound(self.follower, hope), room - 1e6))
+
+    @cached_property
+    def hoped_reply(self) -> Array:
+        return self.replies(self.width, self.width)
+
+    @cached_property
+    def room(self) -> Array:
+        """Not negative where every constraint may hold."""
+        return self.margin(self.constraints, self.width)
+
+    @cached_property
+    def rational(self) -> Array:
+        """Where z may be the follower's best reply."""
+        return (self.margin(self._lower, self.width) >= 0) & (self.bound(self.follower, self.width) >= self._to_beat())
+
+    def _to_beat(self) -> Array:
+        """Only a reply that is surely feasible rules others out. One that merely may be could hide the true one."""
+        sure = self.margin(self._lower, -self.width) >= 0
+        return np.where(sure, self.bound(self.follower, -self.width), -np.inf)[self.replies(self.width, -self.width)]
+
+    def preference(self) -> Array:
+        """The leader's upper bound, with settings outside the trusted sets ranked below all that are inside."""
+        return np.where(self.room >= 0, self.bound(self.leader, self.width) - 1e4 * ~self.rational, self.room - 1e6)
+
+    def queries(self, row: int) -> list[tuple[str, int]]:
+        """The outcomes and rows whose measurement would settle most about the setting in `row`, for their cost."""
+        deviation, reply, outcomes = self.candidates.deviation, int(self.hoped_reply[row]), self._problem.outcomes
+        doubts = {(name, row): deviation[name][row] for name in self._problem.wanted}
+        for name in self.constraints:
+            if not outcomes[name].goal and self.margin([name], -2 * self.width)[row] >= 0:
+                doubts[name, row] = 0.0  # it holds beyond doubt, so its exact value does not matter
+        if reply != row:
+            own = deviation[self.follower]
+            doubts[self.follower, _reassigned(own, row, reply)] = doubts.pop((self.follower, row)) + own[reply]
+            for name in self._lower:
+                if self.margin([name], -self.width)[reply] < 0:
+                    doubts.setdefault((name, reply), deviation[name][reply])
+        return sorted(doubts, key=lambda query: -doubts[query] / np.sqrt(outcomes[query[0]].cost or 1))
+
+    def settled(self, row: int) -> bool:
+        """Whether what is most in doubt about a setting is known better than one more shot could tell it."""
+        name, where = self.queries(row)[0]
+        return bool(self.candidates.deviation[name][where] ** 2 < self.knowledge.models[name].kernel.scalar("noise"))
+
+    def recommendation(self) -> tuple[int, bool]:
+        """The follower's expected reply that is best for the leader, less its doubts, and whether it seems feasible."""
+        deviation = self.candidates.deviation
+        worth = self.bound(self.leader, -1.0) - deviation[self.follower]
+        worth += np.minimum(self.margin(self.constraints, -self.width), 0)
+        # A grid's optimum often lies exactly on a constraint, where the mean falls on either side by chance.
+        stepped = all(parameter.step or parameter.choices for parameter in self._problem.parameters.values())
+        for leniency in (self.width,) if stepped else (0.0, self.width):
+            rows, room = np.unique(self.replies(0.0, leniency)), self.margin(self.constraints, leniency)
+            if len(allowed := rows[room[rows] >= 0]):
+                return int(allowed[np.argmax(worth[allowed])]), True
+        return int(rows[np.argmax(room[rows])]), False
+
+
+def _reassigned(deviation: Array, row: int, reply: int) -> int:
+    """The follower's goal is measured at its hoped reply, unless it is less known at the setting itself."""
+    return reply if deviation[reply] >= deviation[row] else row
