@@ -2,7 +2,7 @@
 
 import math
 from copy import deepcopy
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -18,6 +18,7 @@ OUTCOMES = ("Q_fusion", "q_min", "beta_N", "q95", "H98")
 
 class ToraxSettings(Settings):
     kind: Literal["torax"] = "torax"
+    simulator: ClassVar[bool] = True
 
     def build(self, setup: Setup) -> "Torax":
         problem = setup.problem

@@ -1,5 +1,6 @@
 """Loads an object that a campaign file names as "module:attribute"."""
 
+import hashlib
 import importlib
 import importlib.util
 import re
@@ -31,3 +32,12 @@ def load_object(reference: str, folder: Path) -> Any:
         return reduce(getattr, attribute.split("."), module)
     except Exception as error:
         raise InputError(f"Cannot load {reference!r} from {folder}: {type(error).__name__}: {error}") from error
+
+
+def source_digest(reference: str, folder: Path) -> str | None:
+    """Of the file that `load_object` has loaded for `reference`, where there is one."""
+    name = reference.split(":")[0]
+    path = folder / f"{name}.py"
+    if not path.is_file():
+        path = Path(getattr(sys.modules.get(name), "__file__", None) or path)
+    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None

@@ -13,6 +13,9 @@ import numpy as np
 from adapters.protocols import Setup
 from adapters.tokamak.machine import Tokamak
 from controlbo.config import load_config
+from controlbo.evaluation.fanout import Workers
+from controlbo.evaluation.fingerprint import digest
+from controlbo.evaluation.ledger import Ledger
 from controlbo.evaluation.standing import standing
 from controlbo.loop import Confirm, Driver
 from controlbo.methods.protocols import Situation
@@ -97,15 +100,29 @@ class Campaign(Database):
         steps: int = 20,
         seeds: int = 10,
         chronological: bool = False,
+        workers: int = 1,
+        scheduler: str | None = None,
     ) -> dict[str, Any]:
-        """Compares methods on recorded shots. No trial is stored."""
+        """Compares methods on recorded shots. No trial is stored, but each run is, so the same call resumes."""
         from controlbo.evaluation.replay import compare
 
-        stage = self._workshop.stage(dataset, methods)
-        first = self._config.seed
-        return compare(
-            stage, _count("steps", steps), range(first, first + _count("seeds", seeds)), chronological, self._progress
-        )
+        steps, numbers, ledger = _count("steps", steps), self._seeds(seeds), self._ledger(workers, scheduler)
+        return compare(self._workshop.stage(dataset, methods), steps, numbers, chronological, ledger)
+
+    def simulate(
+        self,
+        methods: Sequence[str] | None = None,
+        *,
+        shots: int = 20,
+        seeds: int = 10,
+        workers: int = 1,
+        scheduler: str | None = None,
+    ) -> dict[str, Any]:
+        """Compares methods in campaigns on the file's adapter, which must be a built-in simulator. It resumes too."""
+        from controlbo.evaluation.simulation import simulate
+
+        shots, numbers, ledger = _count("shots", shots), self._seeds(seeds), self._ledger(workers, scheduler)
+        return simulate(self._workshop.bench(methods), shots, numbers, ledger)
 
     def ask(self, context: Mapping[str, Any] | None = None, *, new: bool = False) -> Trial:
         """The next shot. One that is already proposed for this context is given again, unless `new`."""
@@ -216,6 +233,13 @@ class Campaign(Database):
             "model": self._workshop.model_hash(),
             **standing(config, self._log.all(), shots[shots["dataset"] == self.name]),
         }
+
+    def _seeds(self, count: int) -> range:
+        return range(self._config.seed, self._config.seed + _count("seeds", count))
+
+    def _ledger(self, workers: int, scheduler: str | None) -> Ledger:
+        settings = digest(self._workshop.settings())
+        return Ledger(self._store, self.name, settings, Workers(workers, scheduler), self._progress)
 
     def _setup(self) -> Setup:
         return Setup(self._config, self.name, self._config.seed, self._folder, self._log.all, self.history)

@@ -45,6 +45,15 @@ class Config(Problem):
         self.method.check(self)
         return self
 
+    @property
+    def simulated(self) -> bool:
+        """Whether the adapter is a built-in simulator. Its settings say so with the class-level flag `simulator`."""
+        return getattr(type(self.adapter), "simulator", False)
+
+    def portable(self) -> Self:
+        """A copy for workers, without the way to the database or to a real machine. Either may hold a password."""
+        return self.model_copy(update={"database": "", "adapter": self.adapter if self.simulated else ManualSettings()})
+
 
 def load_config(path: Path) -> Config:
     try:

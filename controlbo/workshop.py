@@ -1,6 +1,6 @@
 """Builds a campaign's methods, and gathers what they may learn from."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,16 +8,20 @@ import pandas as pd
 
 from adapters.replay import ReplaySettings, replay_pool
 from controlbo.config import Config
+from controlbo.evaluation.fingerprint import digest, prior_digest, shots_digest
 from controlbo.methods.protocols import Method, Prior
 from controlbo.methods.settings import DYNAMICS_ARTIFACT, KINDS, MethodSettings
 from controlbo.progress import Progress
 from experiments_db.artifacts import artifact_details, artifact_hash
+from experiments_db.columns import declared_columns, usable
 from experiments_db.errors import InputError, listing, nearest, warn
 from experiments_db.history import History
+from experiments_db.problem import RESERVED
 from experiments_db.schema import to_json
 
 if TYPE_CHECKING:
     from controlbo.evaluation.replay import Stage
+    from controlbo.evaluation.simulation import Bench
     from controlbo.methods.multiscale.learning import Learner
 
 
@@ -50,7 +54,7 @@ class Workshop:
         if (key := self.model_hash()) not in self._priors:
             from controlbo.methods.multiscale.user_prior import UserPrior
 
-            own = settings.prior and UserPrior(settings.prior, self._folder, self._config)
+            own = settings.prior and UserPrior(settings.prior, self._folder, self._config.portable())
             self._priors = {key: own or self.learner().prior(self._progress)}
         return self._priors[key]
 
@@ -73,6 +77,31 @@ class Workshop:
 
         config = self._config
         dataset = dataset or (config.adapter.dataset if isinstance(config.adapter, ReplaySettings) else "history")
+        methods = self._contenders(kinds, "replay")
+        pool = replay_pool(self._history.frame([dataset]), config, dataset)
+        self._refuse_leak(dataset, list(methods.values()))
+        warm_start = self._seen(self._warm_start(dataset))
+        built, fingerprints = self._built(methods, shots_digest(pool), shots_digest(warm_start))
+        return Stage(config.portable(), dataset, pool, warm_start, built, fingerprints)
+
+    def bench(self, kinds: Sequence[str] | None) -> "Bench":
+        """All that simulated campaigns need. They start from the warm start, without the campaign's own shots."""
+        from controlbo.evaluation.simulation import Bench, require_simulator
+
+        config = self._config
+        require_simulator(config)
+        methods = self._contenders(kinds, "simulate")
+        warm_start = self._seen([name for name in self._warm_start(None) if name != config.name])
+        built, fingerprints = self._built(methods, config.adapter.model_dump(), shots_digest(warm_start))
+        return Bench(config.portable(), warm_start, built, fingerprints)
+
+    def _seen(self, datasets: list[str]) -> pd.DataFrame:
+        """What a method can see of some datasets. Workers are sent no more."""
+        shots = usable(self._history.frame(datasets))
+        return shots[[*RESERVED, *declared_columns(shots, self._config)]]
+
+    def _contenders(self, kinds: Sequence[str] | None, verb: str) -> dict[str, MethodSettings]:
+        config = self._config
         kinds = kinds.split(",") if isinstance(kinds, str) else kinds
         methods: dict[str, MethodSettings] = {}
         for kind in map(str.strip, kinds or (config.method.kind, "random")):
@@ -82,11 +111,19 @@ class Workshop:
             try:
                 methods[kind].check(config)
             except ValueError as error:
-                raise InputError(f"Cannot replay: {error}.") from None
-        pool = replay_pool(self._history.frame([dataset]), config, dataset)
-        self._refuse_leak(dataset, list(methods.values()))
-        built = {kind: settings.build(config, self.prior(settings)) for kind, settings in methods.items()}
-        return Stage(config, dataset, pool, self._history.frame(self._warm_start(dataset)), built)
+                raise InputError(f"Cannot {verb}: {error}.") from None
+        return methods
+
+    def _built(self, methods: Mapping[str, MethodSettings], *data: object) -> tuple[dict[str, Method], dict[str, str]]:
+        """Each method, and a fingerprint of all that decides its runs on `data`."""
+        config, built, fingerprints = self._config.portable(), {}, {}
+        problem = config.model_dump(exclude={"name", "seed", "method", "adapter"})
+        for kind, settings in methods.items():
+            prior = self.prior(settings)
+            built[kind] = settings.build(config, prior)
+            model = prior and (self.model_hash(), prior_digest(prior, config))
+            fingerprints[kind] = digest(problem, settings.model_dump(), model, *data)
+        return built, fingerprints
 
     def _trained_on(self) -> dict[str, list[str]]:
         """The datasets and the source files that the stored model learned from."""

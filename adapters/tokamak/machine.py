@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -24,6 +24,7 @@ _TIME = np.round(np.arange(STEPS) * STEP, 2)
 
 class TokamakSettings(Plant):
     kind: Literal["tokamak"] = "tokamak"
+    simulator: ClassVar[bool] = True
 
     def build(self, setup: Setup) -> "Tokamak":
         return Tokamak(self, setup)

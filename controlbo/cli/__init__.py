@@ -11,7 +11,8 @@ from experiments_db.errors import ControlboError, ControlboWarning, Infeasible, 
 
 
 def main() -> NoReturn:
-    from controlbo.cli import data, demo, driving, importing, learning, shots  # noqa: F401  (they add their commands)
+    # These add their commands.
+    from controlbo.cli import data, demo, driving, importing, learning, shots, simulating  # noqa: F401
     from controlbo.cli.app import app
     from controlbo.cli.terminal import say, tell_user
 

@@ -41,6 +41,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 Context = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A context of the shot. Repeat for each.")
 ]
+Processes = Annotated[int, typer.Option("--workers", help="How many processes on this machine share the work.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers share it, as tcp://node:8786.")
+]
 
 
 @contextmanager

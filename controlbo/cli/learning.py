@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from controlbo.cli import wording
-from controlbo.cli.app import File, Json, app, opened
+from controlbo.cli.app import File, Json, Processes, Scheduler, app, opened
 from controlbo.cli.importing import imported
 from controlbo.cli.terminal import report
 
@@ -44,10 +44,19 @@ def replay(
     steps: Annotated[int, typer.Option(help="Picks per run.")] = 20,
     seeds: Annotated[int, typer.Option(help="Runs per method, counted from the file's seed.")] = 10,
     chronological: Annotated[bool, typer.Option("--chronological", help="Move the pool through time.")] = False,
+    workers: Processes = 1,
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Compare methods on recorded shots."""
     with opened(file) as campaign:
-        kinds = None if methods is None else methods.split(",")
-        result = campaign.replay(kinds, dataset=dataset, steps=steps, seeds=seeds, chronological=chronological)
+        result = campaign.replay(
+            None if methods is None else methods.split(","),
+            dataset=dataset,
+            steps=steps,
+            seeds=seeds,
+            chronological=chronological,
+            workers=workers,
+            scheduler=scheduler,
+        )
     report(result, as_json, wording.comparison)

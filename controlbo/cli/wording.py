@@ -117,6 +117,23 @@ def trained(report: Data) -> str:
     return "\n".join(lines)
 
 
+def simulation(result: Data) -> str:
+    def cell(value: float | None, ends: Any, key: str, sign: str = "") -> str:
+        return "none" if value is None else _span(value, ends, sign + (".0%" if key.endswith("_rate") else ".3g"))
+
+    first = result["methods"][result["paired_with"]]
+    labels = {"success_rate": "success", "mean_outcome": "mean", "best_outcome": "best", "feasible_rate": "feasible"}
+    keys = [key for key in labels if key in first and not (key == "best_outcome" and "success_rate" in first)]
+    rows = []
+    for name, method in result["methods"].items():
+        gap = method.get("paired", {}).get(keys[0])
+        cells = [cell(method[key], method["intervals"][key], key) for key in keys]
+        rows.append([name, *cells, cell(gap["difference"], gap["interval"], keys[0], "+") if gap else ""])
+    title = f"{result['objective']} over {result['shots']} simulated shots of the adapter {result['adapter']}"
+    headers = ["method", *(labels[key] for key in keys), f"{labels[keys[0]]} less that of {result['paired_with']}"]
+    return f"{title}; {len(first['runs'])} seeds, 95% intervals:\n{table(headers, rows)}"
+
+
 def comparison(result: Data) -> str:
     first = result["methods"][result["paired_with"]]
     labels = {"success_rate": "success", "mean_outcome": "mean", "best_outcome": "best", "cumulative_regret": "regret"}

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from adapters.replay import REPLAYED, Replay
+from controlbo.evaluation.ledger import REPLAY_ARTIFACT, Ledger
 from controlbo.evaluation.rehearsal import Rehearsal
-from controlbo.evaluation.statistics import interval
+from controlbo.evaluation.statistics import paired_summaries
 from controlbo.methods.protocols import Method
-from controlbo.progress import Progress
 from experiments_db.errors import InputError
 from experiments_db.problem import Outcome, Problem
 from experiments_db.records import Array, Result, Trial
@@ -26,6 +26,7 @@ class Stage:
     pool: pd.DataFrame
     warm_start: pd.DataFrame
     methods: Mapping[str, Method]
+    fingerprints: Mapping[str, str]  # by method: of all the above that decides its runs
 
 
 class _Scored(Replay):
@@ -58,30 +59,20 @@ def replay_once(stage: Stage, method: str, seed: int, steps: int, chronological:
     }
 
 
-def compare(stage: Stage, steps: int, seeds: Sequence[int], chronological: bool, progress: Progress) -> dict[str, Any]:
+def _replay_task(stage: Stage, task: tuple[Any, ...]) -> dict[str, Any]:
+    return replay_once(stage, *task)
+
+
+def compare(stage: Stage, steps: int, seeds: Sequence[int], chronological: bool, ledger: Ledger) -> dict[str, Any]:
     """Each method's runs and their summary, on the first goal. Differences are from the first method."""
     if steps > len(stage.pool):
         raise InputError(f"The pool has {len(stage.pool)} shots, which is too few for {steps} steps.")
     goal = stage.problem.goals[0]
-    methods, first = {}, None
-    for name in stage.methods:
-        runs: list[dict[str, Any]] = []
-        for seed in seeds:
-            progress(f"Replaying {name}", len(runs), len(seeds))
-            runs.append(replay_once(stage, name, seed, steps, chronological))
-        progress(f"Replaying {name}", len(runs), len(seeds))
-        scores = _scores(runs, stage.problem.outcomes[goal])
-        summary: dict[str, Any] = {key: float(values.mean()) for key, values in scores.items()}
-        summary["intervals"] = {key: interval(values) for key, values in scores.items()}
-        if first:
-            gaps = {key: values - first[key] for key, values in scores.items()}
-            summary["paired"] = {
-                key: {"difference": float(gap.mean()), "interval": interval(gap)} for key, gap in gaps.items()
-            }
-        first = first or scores
-        methods[name] = summary | {"runs": runs}
+    runs = ledger.runs("Replaying", _replay_task, stage, stage.fingerprints, seeds, steps, bool(chronological))
+    methods = paired_summaries(runs, partial(_scores, goal=stage.problem.outcomes[goal]))
     head = {"dataset": stage.dataset, "pool": len(stage.pool), "objective": goal, "steps": steps}
-    return head | {"chronological": chronological, "paired_with": next(iter(methods)), "methods": methods}
+    result = head | {"chronological": bool(chronological), "paired_with": next(iter(methods)), "methods": methods}
+    return ledger.conclude(REPLAY_ARTIFACT, result)
 
 
 def _scores(runs: Sequence[Mapping[str, Any]], goal: Outcome) -> dict[str, Array]:

@@ -9,7 +9,17 @@ import pandas as pd
 from experiments_db.columns import usable
 from experiments_db.exports import records
 from experiments_db.problem import Problem
-from experiments_db.records import OPEN, State, Trial
+from experiments_db.records import OPEN, Array, State, Trial
+
+
+def meets_constraints(problem: Problem, shots: pd.DataFrame) -> Array:
+    """Whether each shot is known to have met every constraint."""
+    met = np.ones(len(shots), bool)
+    for name, outcome in problem.outcomes.items():
+        if outcome.constrained:
+            low = -np.inf if outcome.at_least is None else outcome.at_least
+            met &= shots[name].between(low, np.inf if outcome.at_most is None else outcome.at_most).to_numpy()
+    return met
 
 
 def standing(problem: Problem, trials: Sequence[Trial], shots: pd.DataFrame) -> dict[str, Any]:
@@ -19,14 +29,7 @@ def standing(problem: Problem, trials: Sequence[Trial], shots: pd.DataFrame) -> 
     states = shots["state"].tolist()  # with amendments, unlike those of `trials`
     shots = usable(shots)
     shots = shots[np.isfinite(shots[name])]
-    feasible = shots
-    for other, outcome in problem.outcomes.items():
-        if outcome.constrained:
-            ends = (
-                -np.inf if outcome.at_least is None else outcome.at_least,
-                np.inf if outcome.at_most is None else outcome.at_most,
-            )
-            feasible = feasible[feasible[other].between(*ends)]
+    feasible = shots[meets_constraints(problem, shots)]
     best = None
     if len(feasible):
         row = feasible.iloc[int(np.argmax(goal.sign * feasible[name].to_numpy()))]

@@ -1,14 +1,15 @@
 """A user's own physics model as the prior."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from adapters.user_code import load_object
+from adapters.user_code import load_object, source_digest
 from controlbo.methods.protocols import Forecast
 from controlbo.methods.space import Space
-from experiments_db.errors import InputError
+from experiments_db.errors import ControlboError, InputError
 from experiments_db.problem import Problem
 from experiments_db.records import Array
 
@@ -20,7 +21,12 @@ class UserPrior:
 
     def __init__(self, reference: str, folder: Path, problem: Problem) -> None:
         self._reference, self._space = reference, Space(problem)
-        self._function = load_object(reference, folder)
+        self._folder, self._function = folder, load_object(reference, folder)
+        self.source = source_digest(reference, folder)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A worker loads the function for itself, since its module has no name that could be imported."""
+        return _reloaded, (self._reference, self._folder, self._space.problem, self.source)
 
     def forecast(self, unit: Array) -> Forecast:
         space = self._space
@@ -46,3 +52,13 @@ class UserPrior:
                 f"The prior {self._reference} gave {expected[row]} at {space.setting(values[row])}. {needs}"
             )
         return Forecast(lambda: expected.reshape(unit.shape[:-1]))
+
+
+def _reloaded(reference: str, folder: Path, problem: Problem, source: str | None) -> UserPrior:
+    try:
+        prior = UserPrior(reference, folder, problem)
+    except InputError as error:
+        raise ControlboError(f"A worker needs the prior's file at the same path. {error}") from None
+    if prior.source != source:
+        raise ControlboError(f"The prior {reference} has changed since the campaign was opened. Open it again.")
+    return prior
