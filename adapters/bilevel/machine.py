@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field, field_validator
@@ -29,6 +29,7 @@ class Truth:
 
 class BilevelSettings(Settings):
     kind: Literal["bilevel"] = "bilevel"
+    simulator: ClassVar[bool] = True
     problem: str
     noise: float = Field(default=0.01, ge=0)  # a standard deviation
 

@@ -11,7 +11,7 @@ from scipy.optimize import linprog
 
 from experiments_db.records import Array
 
-# The columns of the programme: rivals at buses 0, 0, 1 and 2, load that is shed at bus 2, and power that is spilt there.
+# The columns of the programme: rivals at buses 0, 0, 1 and 2, and then shed load and spilt power at bus 2.
 PRICES = np.array([18.0, 33.0, 47.0, 82.0, 300.0, 0.0])  # per MWh
 CAPACITIES = np.array([160.0, 120.0, 110.0, 90.0, np.inf, np.inf])  # MW
 INJECTS = np.array([[1, 1, 0, 0, 0, 0], [0, 0, 1, 0, 0, 0], [0, 0, 0, 1, 1, -1]])  # (buses, columns)

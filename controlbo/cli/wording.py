@@ -34,6 +34,8 @@ def prediction(expected: Data) -> list[str]:
         lines.append(f"The model alone expects {brief(model['expects'])}{chance}. Trust in it: {model['trust']:.0%}")
         if expected["nearest"]:  # without shots, the shift is only the hyperprior's
             lines.append(f"The machine acts as if shifted by: {assignments(model['shift'], 2)}")
+    if "recommendation" in expected:
+        lines.append(f"Believed best so far: {assignments(expected['recommendation'])}")
     for near in expected.get("nearest", ()):
         gave = f"{'at least ' * near['at_least']}{brief(near['outcome'])}"
         lines.append(f"Nearby: shot {near['shot']} of {near['dataset']} gave {gave} (distance {near['distance']:.2f})")
@@ -53,6 +55,13 @@ def proposal(trial: Data) -> str:
 
 
 def best(found: Data) -> str:
+    if levels := found["prediction"].get("levels"):
+        context = f" at {assignments(found['context'])}" if found["context"] else ""
+        choices = [
+            f"  The leader sets {assignments(levels['upper'])}",
+            f"  The follower replies {assignments(levels['lower'])}",
+        ]
+        return "\n".join([f"Believed best{context}:", *choices, *prediction(found["prediction"])])
     if not found["pareto"]:
         return setting("Believed best", found)
     goals = found["prediction"]["outcomes"]
@@ -93,6 +102,9 @@ def achievements(standing: Data) -> list[str]:
     lines = []
     if standing["success_rate"] is not None:
         lines.append(f"Success rate: {standing['success_rate']:.0%}")
+    if "queries" in standing:
+        asked = ", ".join(f"{count} of {name}" for name, count in standing["queries"].items())
+        lines.append(f"Queries: {asked}, at a cost of {standing['cost']:g}")
     if seen := standing["best_shot"]:
         gave, where = assignments(seen["outcomes"], 6), assignments(seen["parameters"])
         lines.append(f"Best shot seen: trial {seen['trial']}, {gave} at {where}")
@@ -117,7 +129,23 @@ def trained(report: Data) -> str:
     return "\n".join(lines)
 
 
+def _regrets(result: Data, title: str) -> str:
+    rows = []
+    for name, method in result["methods"].items():
+        gap = method.get("paired", {}).get("regret")
+        mean = _span(method["regret"], method["intervals"]["regret"], ".3g")
+        rows.append(
+            [name, method["median_regret"], mean, _span(gap["difference"], gap["interval"], "+.3g") if gap else ""]
+        )
+    headers = ["method", "median", "mean", f"mean less that of {result['paired_with']}"]
+    title = f"Regret after {title}; {len(method['runs'])} seeds, 95% intervals:"
+    return f"{title}\n{table(headers, rows, 3)}\nThe optimum: {assignments(result['optimum'], 6)}"
+
+
 def simulation(result: Data) -> str:
+    if "optimum" in result:
+        return _regrets(result, f"{result['shots']} simulated queries")
+
     def cell(value: float | None, ends: Any, key: str, sign: str = "") -> str:
         return "none" if value is None else _span(value, ends, sign + (".0%" if key.endswith("_rate") else ".3g"))
 
@@ -135,6 +163,8 @@ def simulation(result: Data) -> str:
 
 
 def comparison(result: Data) -> str:
+    if "optimum" in result:
+        return _regrets(result, f"{result['steps']} queries of {result['pool']:,} shots of {result['dataset']}")
     first = result["methods"][result["paired_with"]]
     labels = {"success_rate": "success", "mean_outcome": "mean", "best_outcome": "best", "cumulative_regret": "regret"}
     keys = [key for key in labels if key in first and not (key == "best_outcome" and "success_rate" in first)]

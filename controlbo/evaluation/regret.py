@@ -3,6 +3,7 @@
 Regret is the leader's gap, plus the follower's gap, plus the violations, each at least 0 and in its outcome's unit.
 """
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -30,12 +31,15 @@ def _violation(problem: Problem, names: list[str], values: Values) -> Array:
     return total
 
 
-class _Judge:
+class Judge(ABC):
     optimum: dict[str, Any]  # its setting and its outcomes
 
     def __init__(self, problem: Problem) -> None:
         self._problem = problem
         self._leader, self._follower = problem.goal_of("upper"), problem.goal_of("lower")
+
+    @abstractmethod
+    def regrets(self, settings: Settings) -> list[float]: ...
 
     def _worth(self, values: Values) -> Array:
         """To the follower."""
@@ -50,7 +54,7 @@ class _Judge:
         return (np.maximum(leader, 0) + np.maximum(follower, 0) + broken).tolist()
 
 
-class TableJudge(_Judge):
+class TableJudge(Judge):
     """Against the table's own optimum, by brute force. Where the follower is indifferent, the leader chooses."""
 
     def __init__(self, problem: Problem, table: pd.DataFrame) -> None:
@@ -77,7 +81,7 @@ class TableJudge(_Judge):
         return self._regret(rows, rows["state"].to_numpy())
 
 
-class FunctionJudge(_Judge):
+class FunctionJudge(Judge):
     """Against the known optimum. The follower's best reply to each x is searched for."""
 
     def __init__(self, problem: Problem, truth: Truth) -> None:
@@ -94,7 +98,7 @@ class FunctionJudge(_Judge):
         self.optimum = known | {name: float(value[0]) for name, value in self._evaluate(spot).items()}
 
     def _evaluate(self, values: Array) -> dict[str, Array]:
-        return evaluate(self._space, self._truth, values)
+        return _evaluated(self._space, self._truth, values)
 
     def regrets(self, settings: Settings) -> list[float]:
         levels, rng = self._levels, np.random.default_rng(0)
@@ -113,14 +117,16 @@ class FunctionJudge(_Judge):
         return self._regret(self._evaluate(values[back]), worth[back])
 
 
-def evaluate(space: Space, truth: Truth, values: Array) -> dict[str, Array]:
+def _evaluated(space: Space, truth: Truth, values: Array) -> dict[str, Array]:
     return truth.evaluate({name: np.clip(values[:, i], *truth.domain[name]) for i, name in enumerate(space.names)})
 
 
-def judge_of(problem: Problem, truth: Truth) -> TableJudge | FunctionJudge:
+def judge_of(problem: Problem, truth: Truth) -> Judge:
     """A grid is scored against its own optimum."""
     space = Space(problem)
     whole = Levels(space).whole
     if (grid := whole.grid(LARGEST_GRID)) is None:
         return FunctionJudge(problem, truth)
-    return TableJudge(problem, pd.DataFrame(dict(zip(space.names, grid.T, strict=True)) | evaluate(space, truth, grid)))
+    return TableJudge(
+        problem, pd.DataFrame(dict(zip(space.names, grid.T, strict=True)) | _evaluated(space, truth, grid))
+    )

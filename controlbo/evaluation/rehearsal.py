@@ -7,7 +7,7 @@ import pandas as pd
 
 from adapters.protocols import Adapter, Setup
 from controlbo.loop import Driver
-from controlbo.methods.protocols import Method
+from controlbo.methods.protocols import Method, Situation
 from controlbo.planner import Planner
 from experiments_db.columns import declared_columns, usable
 from experiments_db.history import History
@@ -26,13 +26,18 @@ class Rehearsal:
             self._warm_start = usable(warm_start)[[*RESERVED, *declared_columns(warm_start, problem)]]
         log = self._history.log(_NAME)
         self._planner = Planner(problem, log, seed, lambda: method, self._evidence)
-        self._setup = Setup(problem, _NAME, seed, Path(), log.all, lambda _: self.shots())
+        self.setup = Setup(problem, _NAME, seed, Path(), log.all, lambda _: self.shots())
 
     def shots(self) -> pd.DataFrame:
         return self._history.frame([_NAME], own=_NAME)
 
     def run(self, machine: Callable[[Setup], Adapter], shots: int) -> Iterator[Trial]:
-        return Driver(self._planner, machine(self._setup)).drive(shots)
+        return Driver(self._planner, machine(self.setup)).drive(shots)
+
+    def outlook(self, candidates: pd.DataFrame | None) -> tuple[pd.DataFrame, Situation]:
+        """What a method would be asked next, where there is no context."""
+        log = self._planner.log
+        return self._evidence(), Situation({}, candidates=candidates, memory=log.memory(len(log.all())))
 
     def close(self) -> None:
         self._history.store.close()

@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from adapters.bilevel.table import Table
 from adapters.replay import REPLAYED, Replay
+from controlbo.evaluation.bilevel import Contest
 from controlbo.evaluation.ledger import REPLAY_ARTIFACT, Ledger
+from controlbo.evaluation.regret import TableJudge
 from controlbo.evaluation.rehearsal import Rehearsal
 from controlbo.evaluation.statistics import paired_summaries
 from controlbo.methods.protocols import Method
@@ -65,6 +68,8 @@ def _replay_task(stage: Stage, task: tuple[Any, ...]) -> dict[str, Any]:
 
 def compare(stage: Stage, steps: int, seeds: Sequence[int], chronological: bool, ledger: Ledger) -> dict[str, Any]:
     """Each method's runs and their summary, on the first goal. Differences are from the first method."""
+    if stage.problem.bilevel:
+        return ledger.conclude(REPLAY_ARTIFACT, _compare_bilevel(stage, steps, seeds, chronological, ledger))
     if steps > len(stage.pool):
         raise InputError(f"The pool has {len(stage.pool)} shots, which is too few for {steps} steps.")
     goal = stage.problem.goals[0]
@@ -73,6 +78,20 @@ def compare(stage: Stage, steps: int, seeds: Sequence[int], chronological: bool,
     head = {"dataset": stage.dataset, "pool": len(stage.pool), "objective": goal, "steps": steps}
     result = head | {"chronological": bool(chronological), "paired_with": next(iter(methods)), "methods": methods}
     return ledger.conclude(REPLAY_ARTIFACT, result)
+
+
+def _compare_bilevel(
+    stage: Stage, steps: int, seeds: Sequence[int], chronological: bool, ledger: Ledger
+) -> dict[str, Any]:
+    problem, pool = stage.problem, stage.pool
+    if chronological or problem.context:
+        raise InputError("A bilevel replay scores against one optimum, so it takes no context and no --chronological.")
+    if steps > (values := int(pool[problem.wanted].notna().sum().sum())):
+        raise InputError(f"The pool has {values} values, which is too few for {steps} steps.")
+    machine, judge = partial(Table, pool=pool), TableJudge(problem, pool)
+    contest = Contest(problem, machine, judge, stage.warm_start, stage.methods, stage.fingerprints)
+    head = {"dataset": stage.dataset, "pool": len(pool), "steps": steps, "chronological": False}
+    return head | contest.held(steps, seeds, ledger, "Replaying")
 
 
 def _scores(runs: Sequence[Mapping[str, Any]], goal: Outcome) -> dict[str, Array]:

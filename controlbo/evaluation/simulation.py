@@ -9,8 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from adapters.bilevel.machine import BilevelSettings
 from controlbo.config import Config
+from controlbo.evaluation.bilevel import Contest
 from controlbo.evaluation.ledger import SIMULATION_ARTIFACT, Ledger, Run
+from controlbo.evaluation.regret import judge_of
 from controlbo.evaluation.rehearsal import Rehearsal
 from controlbo.evaluation.standing import meets_constraints
 from controlbo.evaluation.statistics import paired_summaries
@@ -57,9 +60,15 @@ def simulate_once(bench: Bench, task: tuple[Any, ...]) -> Run:
 def simulate(bench: Bench, shots: int, seeds: Sequence[int], ledger: Ledger) -> dict[str, Any]:
     """Each method's runs and their summary, on the first goal. Differences are from the first method."""
     config, goal = bench.config, bench.config.goals[0]
+    head = {"simulated": True, "adapter": config.adapter.kind, "objective": goal, "shots": shots}
+    if config.bilevel:
+        if not isinstance(config.adapter, BilevelSettings):
+            raise InputError('A bilevel campaign is simulated with kind = "bilevel" under [adapter].')
+        judge = judge_of(config, config.adapter.truth(config))
+        contest = Contest(config, config.adapter.build, judge, bench.warm_start, bench.methods, bench.fingerprints)
+        return ledger.conclude(SIMULATION_ARTIFACT, head | contest.held(shots, seeds, ledger, "Simulating"))
     runs = ledger.runs("Simulating", simulate_once, bench, bench.fingerprints, seeds, shots)
     methods = paired_summaries(runs, partial(_scores, goal=config.outcomes[goal]))
-    head = {"simulated": True, "adapter": config.adapter.kind, "objective": goal, "shots": shots}
     return ledger.conclude(SIMULATION_ARTIFACT, head | {"paired_with": next(iter(methods)), "methods": methods})
 
 

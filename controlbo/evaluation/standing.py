@@ -9,7 +9,7 @@ import pandas as pd
 from experiments_db.columns import usable
 from experiments_db.exports import records
 from experiments_db.problem import Problem
-from experiments_db.records import OPEN, Array, State, Trial
+from experiments_db.records import FIRED, OPEN, Array, State, Trial
 
 
 def meets_constraints(problem: Problem, shots: pd.DataFrame) -> Array:
@@ -27,11 +27,12 @@ def standing(problem: Problem, trials: Sequence[Trial], shots: pd.DataFrame) -> 
     name = problem.goals[0]
     goal = problem.outcomes[name]
     states = shots["state"].tolist()  # with amendments, unlike those of `trials`
+    spent = _spent(problem, trials) if problem.bilevel else {}
     shots = usable(shots)
     shots = shots[np.isfinite(shots[name])]
     feasible = shots[meets_constraints(problem, shots)]
     best = None
-    if len(feasible):
+    if len(feasible) and not problem.bilevel:  # there a good shot need not be the follower's reply
         row = feasible.iloc[int(np.argmax(goal.sign * feasible[name].to_numpy()))]
         best = {
             "trial": int(row["trial"]),
@@ -44,4 +45,10 @@ def standing(problem: Problem, trials: Sequence[Trial], shots: pd.DataFrame) -> 
         "open": [trial.to_json() | {"state": trial.state} for trial in trials if trial.state in OPEN],
         "best_shot": best,
         "success_rate": float((shots[name] >= goal.ceiling).mean()) if counts else None,
-    }
+    } | spent
+
+
+def _spent(problem: Problem, trials: Sequence[Trial]) -> dict[str, Any]:
+    asked = [name for trial in trials if trial.state in FIRED for name in trial.wanted]
+    queries = {name: asked.count(name) for name in problem.wanted}
+    return {"queries": queries, "cost": sum(n * (problem.outcomes[name].cost or 1) for name, n in queries.items())}

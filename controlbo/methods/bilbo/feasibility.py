@@ -62,7 +62,7 @@ def _finding(problem: Problem, names: list[str]) -> Infeasible:
 
 
 def search(now: Round) -> Query | None:
-    """Measures the least measured constraint to blame, in turns where it is least known and where it is most hopeful."""
+    """Measures a constraint that is to blame where it is least known, or in every other turn where there is hope."""
     sets, shots = now.ahead(), now.sets.knowledge.shots
     declare_if_settled(now.sets, now.situation.memory)
     names = sorted(blamed(now.sets), key=lambda name: len(shots[name].values))

@@ -1,5 +1,7 @@
 """Makes candidate settings for both levels: an exact grid while that is small, and otherwise fresh ones each time."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -43,6 +45,7 @@ class Levels:
             self._x_grid, self._z_grid = self.leader.grid(LEADER_GRID), self.follower.grid(FOLLOWER_GRID)
         self.size = None if self._x_grid is None or self._z_grid is None else len(self._x_grid) * len(self._z_grid)
         self.exact = self.size is not None
+        self._kept: dict[str, Any] = {}
 
     def join(self, x: Array, z: Array) -> Array:
         values = np.empty((len(x), len(self.upper)))
@@ -67,7 +70,7 @@ class Levels:
         if len(values) < FRESH_Z and not (self.exact and len(values)):  # limits that span the levels leave little room
             values = np.concatenate([values, self.whole.sample(FRESH_Z, rng)])
             group = self.groups(values)
-        sets = Sets(knowledge, Candidates.judged(knowledge, values, group), width)
+        sets = Sets(knowledge, Candidates.judged(knowledge, values, group, self._kept if self.exact else None), width)
         if self._z_grid is None:
             for radius in np.geomspace(0.1, 0.004, 2 + min(z.shape[1], 6)):
                 sets = self._refined(sets, radius, rng)

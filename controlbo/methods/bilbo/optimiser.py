@@ -58,6 +58,10 @@ class Bilbo:
             warn(prediction["note"])
         return [Proposal(self._space.setting(setting), prediction)]
 
+    def recommendation(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> dict[str, Any]:
+        """The setting that `best` gives, even where the problem seems infeasible."""
+        return self._space.setting(self._recommended(self.settled_sets(history, situation, rng), situation))
+
     def settled_sets(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Sets:
         """The trusted sets, after a longer search around the recommendation than a query gets."""
         knowledge = Knowledge(self._space, history, situation, None, _USES)

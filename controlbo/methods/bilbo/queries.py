@@ -56,7 +56,7 @@ class Round:
         return None
 
     def remoteness(self, name: str) -> Array:
-        """How far each candidate is from where an outcome was measured. Unlike a model's doubt, this cannot be wrong."""
+        """How far each candidate is from where an outcome was measured. A model's own doubt may be too small."""
         knowledge, space = self.sets.knowledge, self.sets.knowledge.space
         here = space.locate(self.sets.candidates.values, knowledge.context)
         seen = np.concatenate([knowledge.shots[name].unit[-500:], knowledge.pending])
@@ -67,16 +67,22 @@ class Round:
 
     def series(self, names: Sequence[str], setting: Array, state: Mapping[str, Any]) -> Query | None:
         """Starts to measure several outcomes at one setting. `resumed` gives the others."""
+        knowledge = self.sets.knowledge
+        if (knowledge.pending == knowledge.space.locate(setting[None], knowledge.context)).all(axis=1).any():
+            return None
+        return self._next_of(names, setting, state)
+
+    def resumed(self) -> Query | None:
+        state = self.state
+        return self._next_of(state["left"], np.array(state["at"]), state) if state.get("left") else None
+
+    def _next_of(self, names: Sequence[str], setting: Array, state: Mapping[str, Any]) -> Query | None:
         offered = self.situation.candidates
         there = (self.sets.candidates.values == setting).all(axis=1)
         names = [name for name in names if name in self.sets.candidates.mean]
         if not (left := [name for name in names if offered is None or offered[name][there].any()]):
             return None
         return Query(left[0], setting, f"Measure {left[0]}.", {**state, "left": left[1:], "at": setting.tolist()})
-
-    def resumed(self) -> Query | None:
-        state = self.state
-        return self.series(state["left"], np.array(state["at"]), state) if state.get("left") else None
 
     def nearest(self, setting: Array) -> Array:
         """The allowed setting nearest to this one."""

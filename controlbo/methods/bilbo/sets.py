@@ -5,6 +5,7 @@ The leader sets x and the follower z. Values are latent, with goals signed so th
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -22,9 +23,17 @@ class Candidates:
     deviation: dict[str, Array]
 
     @classmethod
-    def judged(cls, knowledge: Knowledge, values: Array, group: Array) -> "Candidates":
-        unit = knowledge.space.locate(values, knowledge.context)
-        beliefs = {name: model.predict(unit) for name, model in knowledge.models.items()}
+    def judged(
+        cls, knowledge: Knowledge, values: Array, group: Array, kept: dict[str, Any] | None = None
+    ) -> "Candidates":
+        """A query changes one model only, so on a grid the others' beliefs can be `kept` from the last call."""
+        unit, beliefs = knowledge.space.locate(values, knowledge.context), {}
+        for name, model in knowledge.models.items():
+            key = None if kept is None else (model.signature(), unit.tobytes())
+            old_key, belief = (kept or {}).get(name, ((), None))
+            beliefs[name] = belief if old_key == key else model.predict(unit)
+            if kept is not None:
+                kept[name] = key, beliefs[name]
         mean = {name: belief.mean[0] for name, belief in beliefs.items()}
         return cls(values, group, mean, {name: np.sqrt(belief.variance[0]) for name, belief in beliefs.items()})
 

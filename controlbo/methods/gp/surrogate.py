@@ -74,6 +74,17 @@ class Surrogate:
         affordable = int(np.clip(KEPT * (100 / max(count, 1)) ** 1.5, 1, KEPT)) if count <= EXACT_UP_TO else 1
         self.hypotheses = drawn.thinned(evidence, affordable)
 
+    def signature(self) -> bytes:
+        """Equal for two fits without a prior model or drift only if they predict the same."""
+        assert self._posterior
+        parts = (
+            self.kernel.logs,
+            self._posterior.basis.points.features,
+            self._posterior.weights,
+            self._posterior.site_variance,
+        )
+        return b"".join(part.tobytes() for part in parts)
+
     def remembered(self) -> dict[str, Any]:
         return self.kernel.remembered() | {"tuned_at": self._tuned_at}
 

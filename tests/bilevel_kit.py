@@ -1,4 +1,6 @@
-"""The campaign files of the bilevel benchmarks."""
+"""Bilevel campaign files that the tests and the benchmarks share."""
+
+import numpy as np
 
 from tests.kit import ROOT
 
@@ -47,3 +49,31 @@ PROBLEMS = {
     "Electricity market": ((ROOT / "docs/examples/market.toml").read_text(), 150),
     "Tokamak scenario": ((ROOT / "docs/examples/scenario.toml").read_text(), 150),
 }
+
+SQUARE = """
+[parameters]
+x = { low = 0, high = 1, level = "upper" }
+z = { low = 0, high = 1, level = "lower" }
+[outcomes]
+F = { goal = "maximize", level = "upper" }
+f = { goal = "maximize", level = "lower" }
+"""
+
+
+def answer(campaign, functions, queries, seed=0, noise=0.01):
+    """Asks, and tells the one wanted outcome. `functions` holds one per outcome."""
+    rng, trials = np.random.default_rng(seed), []
+    for _ in range(queries):
+        trial = campaign.ask()
+        [name] = trial.wanted
+        trials.append(campaign.tell(trial.id, {name: functions[name](**trial.parameters) + noise * rng.normal()}))
+    return trials
+
+
+def peak(height, width):
+    """A constraint G >= 0 that can be met, near (0.8, 0.3), only if `height` is above 0."""
+    return {
+        "F": lambda x, z: -((x - 0.4) ** 2) - z,
+        "f": lambda x, z: -((z - 0.3) ** 2),
+        "G": lambda x, z: height - 1 + np.exp(-((x - 0.8) ** 2 + (z - 0.3) ** 2) / width**2),
+    }
