@@ -52,10 +52,11 @@ class Bilbo:
         sets = self.settled_sets(history, situation, rng)
         feasibility.declare_if_settled(sets, situation.memory)
         setting = self._recommended(sets, situation)
-        prediction = explain(sets.knowledge, setting) | {"levels": self._by_level(setting)}
+        prediction = explain(sets.knowledge, setting)
+        prediction["levels"] = self._by_level(setting)
         if not sets.recommendation()[1]:
-            prediction["note"] = "No setting is known yet at which the follower's reply meets the constraints."
-            warn(prediction["note"])
+            note = prediction["note"] = "No setting is known yet at which the follower's reply meets the constraints."
+            warn(note)
         return [Proposal(self._space.setting(setting), prediction)]
 
     def recommendation(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> dict[str, Any]:
