@@ -1,0 +1,1 @@
+"""Evolutionary algorithms as machines, whose hyperparameters a policy sets in each generation."""

@@ -1,0 +1,66 @@
+"""Plays batches of episodes under a policy, and gives them as shots with traces."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from adapters.evolution.actions import Policy
+from adapters.evolution.search import Objective, Search
+from experiments_db.records import Array, Result, Trace
+
+FLOOR = 1e-8  # errors below this count as this
+BEST = "best"  # the signal that holds the best value so far
+
+
+@dataclass(frozen=True)
+class Target:
+    """One function to minimise."""
+
+    objective: Objective
+    label: dict[str, Any]  # the columns that say which it is
+    optimum: float | None = None
+
+
+def log_errors(best: Array, optimum: Array | float) -> Array:
+    return np.log10(np.clip(best - optimum, FLOOR, 1e300))
+
+
+@dataclass(frozen=True)
+class Episodes:
+    """e episodes of T generations."""
+
+    search: Search
+    targets: Sequence[Target]
+    states: Array  # (e, T + 1, features): before each generation, and at the end
+    bins: Array  # (e, T, hyperparameters)
+    best: Array  # (e, T + 1)
+
+    @classmethod
+    def played(cls, search: Search, targets: Sequence[Target], policy: Policy, rng: np.random.Generator) -> "Episodes":
+        policy.reset(len(targets), rng)
+        states, bins, best = [search.state], [], [search.best]
+        while search.generation < search.generations:
+            bins.append(policy.step(search.state))
+            search.step(bins[-1])
+            states.append(search.state)
+            best.append(search.best)
+        return cls(search, targets, *(np.stack(steps, axis=1) for steps in (states, bins, best)))
+
+    def results(self) -> list[Result]:
+        """A row of a trace holds a state, the setting that was chosen in it, and the best value before that acted."""
+        time, results = np.arange(self.best.shape[1], dtype=float), []
+        acting = time[:-1]
+        for target, states, bins, best in zip(self.targets, self.states, self.bins, self.best, strict=True):
+            traces = {name: Trace(time, column) for name, column in zip(self.search.features, states.T, strict=True)}
+            traces |= {name: Trace(acting, values) for name, values in self.search.actions.values(bins).items()}
+            traces[BEST] = Trace(time, np.where(np.isfinite(best), best, np.nan))
+            outcomes = target.label | {"evaluations": self.search.evaluations}
+            if np.isfinite(best[-1]):
+                outcomes["lowest"] = float(best[-1])
+            if target.optimum is not None and np.isfinite(best[0]):
+                first, last = np.maximum(best[[0, -1]] - target.optimum, FLOOR)
+                outcomes |= {"optimum": target.optimum, "log_error": float(np.log10(last)), "return": float(1 - last / first)}
+            results.append(Result(outcomes, traces=traces))
+        return results
