@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -33,6 +33,11 @@ from experiments_db.importing import Source
 from experiments_db.records import FIRED, Result, Trial
 from experiments_db.store import Store, database_url
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from controlbo.report.material import Material
+
 MAX_BATCH = 1000
 
 
@@ -51,7 +56,7 @@ class Campaign(Database):
 
     def __init__(self, path: Path, progress: Progress) -> None:
         self._config = config = load_config(path)
-        self._folder, self._progress = path.resolve().parent, progress
+        self._file, self._folder, self._progress = path.resolve(), path.resolve().parent, progress
         try:
             store = Store(database_url(config.database, self._folder))
         except InputError as error:
@@ -233,6 +238,24 @@ class Campaign(Database):
             "model": self._workshop.model_hash(),
             **standing(config, self._log.all(), shots[shots["dataset"] == self.name]),
         }
+
+    def report(self, path: str | Path = "report.html", context: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """Writes one HTML page that works offline. A context that is not given is chosen, and the page says so."""
+        from controlbo.report.page import destination, write_report
+
+        target = destination(path, [self._file, self._store.path])
+        return write_report(self._material(context), target)
+
+    def figures(self, context: Mapping[str, Any] | None = None) -> dict[str, "Figure"]:
+        """The report's matplotlib figures, by name."""
+        from controlbo.report.views import figures
+
+        return figures(self._material(context))
+
+    def _material(self, context: Mapping[str, Any] | None) -> "Material":
+        from controlbo.report.material import Material
+
+        return Material(self._config, self._history, self._workshop, self._planner, context, self._progress)
 
     def _seeds(self, count: int) -> range:
         return range(self._config.seed, self._config.seed + _count("seeds", count))

@@ -36,6 +36,13 @@ def artifact_details(store: Store, campaign: str, kind: str) -> dict[str, Any] |
     return None if found is None else dict(from_json(found))
 
 
+def latest_details(store: Store, campaign: str, kind: str, count: int) -> list[dict[str, Any]]:
+    """Newest first."""
+    with store.reading() as connection:
+        found = connection.scalars(_newest(campaign, kind).with_only_columns(artifacts.c.details).limit(count))
+        return [dict(from_json(text)) for text in found]
+
+
 def load_artifact(store: Store, campaign: str, kind: str) -> Artifact | None:
     query = _newest(campaign, kind).add_columns(artifacts.c.weights, artifacts.c.details)
     with store.reading() as connection:

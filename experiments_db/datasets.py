@@ -7,7 +7,7 @@ from typing import Literal
 import sqlalchemy as sa
 
 from experiments_db.errors import InputError, nearest
-from experiments_db.schema import datasets, shots
+from experiments_db.schema import datasets, shots, sources, trials
 
 Kind = Literal["imported", "campaign"]
 
@@ -24,6 +24,13 @@ def all_datasets(connection: sa.Connection) -> dict[str, Dataset]:
     query = sa.select(datasets.c.id, datasets.c.name, datasets.c.kind)
     rows = connection.execute(query.order_by(datasets.c.kind.desc(), datasets.c.id))
     return {row.name: Dataset(*row) for row in rows}
+
+
+def simulated_datasets(connection: sa.Connection) -> set[str]:
+    """The names of those that hold any simulated shot."""
+    imported = sa.select(datasets.c.name).join(sources).where(sources.c.origin == "simulated")
+    driven = sa.select(datasets.c.name).select_from(datasets.join(shots).join(trials))
+    return set(connection.scalars(sa.union(imported, driven.where(trials.c.origin == "simulated"))))
 
 
 def pick(known: dict[str, Dataset], names: Sequence[str] | None) -> list[Dataset]:

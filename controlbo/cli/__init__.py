@@ -12,7 +12,7 @@ from experiments_db.errors import ControlboError, ControlboWarning, Infeasible, 
 
 def main() -> NoReturn:
     # These add their commands.
-    from controlbo.cli import data, demo, driving, importing, learning, shots, simulating  # noqa: F401
+    from controlbo.cli import data, demo, driving, importing, learning, reporting, shots, simulating  # noqa: F401
     from controlbo.cli.app import app
     from controlbo.cli.terminal import say, tell_user
 

@@ -45,6 +45,8 @@ def demo(
         campaign.run(LIVE_SHOTS)
         result["status"] = campaign.status()
         result["recorded_success_rate"] = float((campaign.history("recorded")["time_to_tearing"] >= 4).mean())
+        campaign.report(folder / "report.html")
+        result["report"] = str(folder / "report.html")
     report(result, as_json, _story)
 
 
@@ -62,6 +64,9 @@ All figures are simulated, on a test bed that does not predict any real tokamak.
 3. A live campaign, after the machine's aim has moved
 {result["status"]["success_rate"]:.0%} of {LIVE_SHOTS} shots stayed stable, \
 against {result["recorded_success_rate"]:.0%} at random settings.
+
+4. The report
+Open {result["report"]} in a browser.
 
 Try next:
   controlbo ask {file} --context beta_n=3.3

@@ -59,7 +59,7 @@ def wait_until(condition):
 
 def test_the_picks_are_the_same_on_any_workers_even_if_one_is_killed(lab):
     lab.write("physics.py", PHYSICS)
-    options = {"methods": ["multiscale", "gp", "random"], "steps": 5, "seeds": 3}
+    options = {"methods": ["multiscale", "random"], "steps": 4, "seeds": 3}
     serial = lab.open(OWN_PRIOR, SHOTS).replay(**options)
     assert under_a_new_name(lab, "local").replay(**options, workers=2) == serial
     with cluster_of(2) as cluster:

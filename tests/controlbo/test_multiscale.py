@@ -195,6 +195,8 @@ def test_the_demo_leaves_a_campaign_whose_next_commands_work(lab, monkeypatch):
     run = lab.command("demo", "my demo", "--archive", 200, "--seeds", 1)
     assert run.status == 0, run.err
     assert "simulated" in run.out
+    assert "my demo/report.html" in run.out
+    assert 'id="regret">' in (lab.folder / "my demo/report.html").read_text()
 
     for line in run.out.split("Try next:\n")[1].splitlines():
         assert lab.command(*shlex.split(line)[1:]).status == 0, line

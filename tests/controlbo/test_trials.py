@@ -131,7 +131,7 @@ for args in (["--help"], ["tell", file, "1", "y=1"], ["history", file], ["status
         main()
     except SystemExit as stop:
         assert not stop.code
-    assert "torch" not in sys.modules, args
+    assert not {"torch", "matplotlib", "dask", "distributed"} & set(sys.modules), args
 """
     lab.edit(RANDOM, '[method]\nkind = "multiscale"\n[method.dynamics]\nstates = ["s"]\nactuators = ["x"]')
     subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)

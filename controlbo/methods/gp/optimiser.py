@@ -52,6 +52,12 @@ class Optimiser:
 
     def best(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         """The best setting. With several goals the Pareto set, led by its most balanced member."""
+        return self.examined(history, situation, rng)[1]
+
+    def examined(
+        self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator
+    ) -> tuple[Knowledge, list[Proposal]]:
+        """What `best` gives, with the fitted models behind it."""
         knowledge = self._knowledge(history, situation)
         lacking = [name for name in self._problem.goals[bool(self._prior) :] if not len(knowledge.shots[name].values)]
         if lacking:
@@ -66,7 +72,13 @@ class Optimiser:
             seen, low = knowledge.shots[name].values, found[0].prediction["outcomes"][name]["low"]
             if len(seen) and 0 < 1e4 * seen.min() < seen.max() and low < -np.median(seen):
                 warn(f"{name} spans decades, and the model fits it poorly. Give it log = true.")
-        return found
+        return knowledge, found
+
+    def fitted(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Knowledge:
+        knowledge = self._knowledge(history, situation)
+        if self._guarded(lambda tune: knowledge.fit(situation.memory, rng, tune)) is None:
+            raise ControlboError("No model could be fitted to these shots. Look for junk in `history`.")
+        return knowledge
 
     def _knowledge(self, history: pd.DataFrame, situation: Situation) -> Knowledge:
         if not self._preset.learns:

@@ -78,7 +78,8 @@ class Learner:
             report["map_error"] = self._map(stored, progress, model).details["error"]
         return report
 
-    def prior(self, progress: Progress) -> RolloutMap:
+    def prior(self, progress: Progress, keep: bool = True) -> RolloutMap:
+        """Without `keep`, rollouts that had to be made anew are not stored."""
         stored = load_artifact(self._history.store, self._campaign, DYNAMICS_ARTIFACT)
         if stored is None:
             raise InputError(f"The campaign {self._campaign!r} has an untrained model. Run `controlbo train` first.")
@@ -92,7 +93,7 @@ class Learner:
             raise InputError("[method.dynamics]: no actuator has the name of a parameter, so the model cannot steer.")
         layout = stored.details["layout"]
         horizon = self._outcome.ceiling or layout["step"] * layout["steps"] * self._outcome.per_second
-        return RolloutMap(self._map(stored, progress), horizon)
+        return RolloutMap(self._map(stored, progress, keep=keep), horizon)
 
     def _steered(self) -> bool:
         return any(p.numeric and name in self._dynamics.actuators for name, p in self._problem.parameters.items())
@@ -108,7 +109,9 @@ class Learner:
             return f"The archive has no events of {goal} to learn from."
         return f"There are no events to learn from, since {goal} is not a time to maximize with an event or a ceiling."
 
-    def _map(self, stored: Artifact, progress: Progress, model: "ShotModel | None" = None) -> Artifact:
+    def _map(
+        self, stored: Artifact, progress: Progress, model: "ShotModel | None" = None, keep: bool = True
+    ) -> Artifact:
         """The rollouts for today's bounds and reference shots. They are made once, and stored."""
         box = [(name, v.numeric and v.bounds, v.log) for name, v in self._problem.inputs.items()]
         key = to_json([stored.sha256, box, self._dynamics.reference])
@@ -121,7 +124,7 @@ class Learner:
         references = self._references(stored.details)
         model = model or ShotModel.from_artifact(stored)
         made = map_rollouts(model, references, Space(self._problem), self._dynamics.effort, progress)
-        return save_artifact(self._history.store, self._campaign, kind, made)
+        return save_artifact(self._history.store, self._campaign, kind, made) if keep else made
 
     def _references(self, details: dict[str, Any]) -> list[dict[str, Trace]]:
         dynamics, shots = self._dynamics, self._history.frame()

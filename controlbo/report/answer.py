@@ -1,0 +1,181 @@
+"""The top of the report: the best setting, how sure the model is, and how the campaign compares with history."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import binomtest
+
+from controlbo.evaluation.standing import meets_constraints
+from controlbo.report.material import Material
+from controlbo.report.parts import Table, Unavailable, counted, enough_digits, spanned, with_unit, written
+from experiments_db.columns import usable
+from experiments_db.problem import Problem
+
+MAX_DATASETS = 12
+
+
+@dataclass(frozen=True)
+class Fact:
+    name: str
+    value: str
+    detail: str = ""
+
+
+@dataclass
+class Answer:
+    title: str
+    lead: str
+    setting: list[Fact] = field(default_factory=list)
+    confidence: list[Fact] = field(default_factory=list)
+    record: list[Fact] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    best: dict[str, Any] | None = None  # as `best --json` has it, without the Pareto set
+
+
+def answer(material: Material) -> Answer:
+    try:
+        found = _believed(material) if material.has_gp else _seen(material, "")
+    except Unavailable as why:
+        found = _seen(material, str(why))
+    found.record = _record(material)
+    if rows := _by_dataset(material):
+        goal = material.config.goals[0]
+        headers = ["Dataset", "Origin", "Shots", "Compared", f"Median {goal}", f"Best {goal}"]
+        headers += ["Success (95% interval)"] * (len(rows[0]) > len(headers))
+        title = "By dataset. Recorded shots are compared only where they lie inside today's bounds"
+        found.tables.append(Table(title, headers, rows))
+    return found
+
+
+def _believed(material: Material) -> Answer:
+    config, portrait = material.config, material.portrait
+    best, several = portrait.best[0], len(config.goals) > 1
+    shots = len(portrait.knowledge.shots[config.goals[0]].values)
+    grounds = [counted(shots, "shot")] * bool(shots) + ["the prior model"] * bool(material.prior)
+    lead = f"What the model believes, from {' and '.join(grounds)}. {_context(material)}"
+    found = Answer("Most balanced setting" if several else "Best setting", lead, _setting(config, best.parameters))
+    found.best = {"parameters": best.parameters, "context": material.context, "prediction": best.prediction}
+    said = best.prediction
+    if success := said.get("success"):
+        ends = f"95% interval: {_chance(success['low'])} to {_chance(success['high'])}"
+        found.confidence.append(Fact("Chance of success", _chance(success["chance"]), ends))
+    for name, one in said["outcomes"].items():
+        digits = enough_digits([one["low"], one["high"]])
+        ends = f"95% interval of the mean: {written(one['low'], digits)} to {written(one['high'], digits)}"
+        found.confidence.append(
+            Fact(f"Expected {name}", with_unit(one["mean"], config.outcomes[name].unit, digits), ends)
+        )
+    chances = {"feasible": "Chance that the constraints hold", "failure": "Chance of no result"}
+    found.confidence += [Fact(name, _chance(said[key])) for key, name in chances.items() if key in said]
+    if model := said.get("model"):
+        alone = with_unit(model["expects"], config.outcomes[config.goals[0]].unit, 3)
+        found.confidence.append(Fact("Trust in the prior model", f"{model['trust']:.0%}", f"Alone, it expects {alone}"))
+    return found
+
+
+def _chance(share: float) -> str:
+    """A model is never certain."""
+    return ">99%" if share > 0.99 else "<1%" if share < 0.01 else f"{share:.0%}"
+
+
+def _seen(material: Material, why: str) -> Answer:
+    """Without a model, the best shot so far."""
+    config, goal = material.config, material.config.goals[0]
+    for shots in (_scored(config, material.own), _comparable(config, material.imported)):
+        if len(shots := shots[meets_constraints(config, shots)]):
+            row = shots.iloc[int(np.argmax(config.outcomes[goal].sign * shots[goal].to_numpy()))]
+            gave = with_unit(float(row[goal]), config.outcomes[goal].unit)
+            lead = f"Shot {row['shot']} of {row['dataset']} gave {goal} = {gave}. It is one shot, not a forecast. {why}"
+            return Answer("Best shot seen", lead, _setting(config, {name: row[name] for name in config.inputs}))
+    steps = "`controlbo import` stores past shots, and `controlbo ask` proposes the next."
+    return Answer("No best setting yet", f"{why if len(material.shots) else 'There are no shots yet.'} {steps}")
+
+
+def _setting(problem: Problem, values: Mapping[str, Any]) -> list[Fact]:
+    return [Fact(name, with_unit(value, problem.inputs[name].unit, 15)) for name, value in values.items()]
+
+
+def _context(material: Material) -> str:
+    parts = []
+    for name, value in material.context.items():
+        why = f" ({material.assumed[name]})" if name in material.assumed else ""
+        parts.append(f"{name} = {with_unit(value, material.config.context[name].unit, 6)}{why}")
+    advice = " Choose another with `--context`." if material.assumed else ""
+    return f"The context is {', '.join(parts)}.{advice}" if parts else ""
+
+
+def _scored(problem: Problem, shots: pd.DataFrame) -> pd.DataFrame:
+    shots = usable(shots)
+    return shots[np.isfinite(shots[problem.goals[0]])]
+
+
+def _comparable(problem: Problem, shots: pd.DataFrame) -> pd.DataFrame:
+    shots = _scored(problem, shots)
+    inside = np.ones(len(shots), bool)
+    for name, own in problem.inputs.items():
+        column = shots[name]
+        inside &= (
+            column.isna() | (column.isin(own.choices) if own.choices else column.between(*own.bounds))
+        ).to_numpy()
+    return shots[inside]
+
+
+def _successes(problem: Problem, shots: pd.DataFrame) -> tuple[int, str] | None:
+    """How many shots succeeded, and what that means, where the campaign file gives it a meaning."""
+    name, goal = problem.goals[0], problem.outcomes[problem.goals[0]]
+    if goal.ceiling is not None and goal.goal == "maximize":
+        return int((shots[name] >= goal.ceiling).sum()), f"reached {with_unit(goal.ceiling, goal.unit)}"
+    if any(outcome.constrained for outcome in problem.outcomes.values()):
+        return int(meets_constraints(problem, shots).sum()), "met the constraints"
+    return None
+
+
+def _interval(count: int, total: int) -> list[float]:
+    return list(binomtest(count, total).proportion_ci(method="wilson"))
+
+
+def _record(material: Material) -> list[Fact]:
+    config, name = material.config, material.config.goals[0]
+    goal = config.outcomes[name]
+    own, past = _scored(config, material.own), _comparable(config, material.imported)
+    facts = []
+    for who, shots in (("this campaign", own), ("history", past)):
+        if not len(shots):
+            facts.append(
+                Fact(who.capitalize(), "none yet", f"No shot {'inside the bounds ' * (shots is past)}has {name}")
+            )
+        elif success := _successes(config, shots):
+            count, meaning = success
+            low, high = _interval(count, len(shots))
+            detail = f"{count:,} of {counted(len(shots), 'shot')} {meaning}; 95% interval: {low:.0%} to {high:.0%}"
+            facts.append(Fact(f"Success rate, {who}", f"{count / len(shots):.0%}", detail))
+        else:
+            median = with_unit(float(shots[name].median()), goal.unit)
+            facts.append(Fact(f"Median {name}, {who}", median, f"Of {counted(len(shots), 'shot')}"))
+    if len(own) and len(past) and not _successes(config, own):
+        count = int((goal.sign * own[name] > goal.sign * past[name].median()).sum())
+        detail = f"{count:,} of {counted(len(own), 'shot')} beat the median of history"
+        facts.insert(0, Fact("Success rate", f"{count / len(own):.0%}", detail))
+    if failed := int((usable(material.own)["state"] == "failed").sum()):
+        facts.append(Fact("Failed shots", f"{failed:,}", "They gave no result, and are not counted in the rates"))
+    return facts if len(material.shots) else []
+
+
+def _by_dataset(material: Material) -> list[list[object]]:
+    config, name = material.config, material.config.goals[0]
+    goal, rows = config.outcomes[name], []
+    groups = [(config.name, material.own)] * bool(len(material.own))
+    groups += [(str(dataset), shots) for dataset, shots in material.imported.groupby("dataset", sort=False)]
+    for dataset, stored in groups[:MAX_DATASETS]:
+        shots = _scored(config, stored) if dataset == config.name else _comparable(config, stored)
+        origin = "simulated" if dataset in material.simulated else "measured"
+        ends = shots[name].median(), goal.sign * (goal.sign * shots[name][meets_constraints(config, shots)]).max()
+        row: list[object] = [dataset, origin, f"{len(stored):,}", f"{len(shots):,}"]
+        row += [with_unit(float(value), goal.unit) if np.isfinite(value) else "" for value in ends]
+        if success := _successes(config, shots):
+            row.append(spanned(success[0] / len(shots), _interval(success[0], len(shots)), True) if len(shots) else "")
+        rows.append(row)
+    return rows

@@ -1,0 +1,151 @@
+"""The views that hold models to what really happened."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from matplotlib.lines import Line2D
+
+from controlbo.methods.protocols import Situation
+from controlbo.methods.settings import DYNAMICS_ARTIFACT
+from controlbo.report import drawing
+from controlbo.report.drawing import BLUE, GREEN, GREY, PURPLE, canvas, dots, label, pinned, scale
+from controlbo.report.material import Material
+from controlbo.report.parts import Chart, Section, Table, Unavailable, counted, some_of, with_unit, written
+from controlbo.report.shots import flags
+from experiments_db.artifacts import load_artifact
+from experiments_db.columns import usable
+from experiments_db.problem import AT_LEAST
+from experiments_db.records import Array
+
+ENOUGH = 5  # stored predictions, and also shots to hold back
+HELD_BACK = 0.2
+MAX_HELD_BACK = 500
+MAX_CHARTS = 6
+ROLLOUTS = 3
+
+
+@dataclass(frozen=True)
+class _Forecasts:
+    shots: pd.DataFrame
+    means: dict[str, Array]  # by outcome; NaN where there was none
+    how: str
+
+
+def predicted_and_observed(material: Material) -> Section | None:
+    goal = material.config.goals[0]
+    forecasts = _stored(material)
+    known = int(np.isfinite(forecasts.means[goal] + forecasts.shots[goal]).sum())
+    if known < ENOUGH and material.has_gp:
+        forecasts = _held_back(material) or forecasts
+    names = [name for name, mean in forecasts.means.items() if np.isfinite(mean + forecasts.shots[name]).any()]
+    if not names and not material.has_gp:
+        return None
+    if not names:
+        raise Unavailable(f"This needs a finished trial with a prediction, or {2 * ENOUGH} shots with {goal}.")
+    charts = [_scatter(material, forecasts, name) for name in names[:MAX_CHARTS]]
+    caption = f"{forecasts.how} A prediction is the mean of many shots, so single shots scatter around the line."
+    return Section(caption + some_of(MAX_CHARTS, len(names), "outcomes"), charts, _calibration(material))
+
+
+def _stored(material: Material) -> _Forecasts:
+    shots = usable(material.own)
+    shots = shots[shots["shot"] <= len(material.trials)]
+    said = [material.trials[number - 1].prediction.get("outcomes", {}) for number in shots["shot"]]
+    means = {name: np.array([one.get(name, {}).get("mean") for one in said], float) for name in material.config.wanted}
+    return _Forecasts(shots, means, "Each prediction was stored before its shot was fired.")
+
+
+def _held_back(material: Material) -> _Forecasts | None:
+    from controlbo.methods.gp.portrait import foreseen
+
+    knowledge = material.portrait.knowledge
+    rows = knowledge.shots[material.config.goals[0]].order.astype(int)
+    if len(rows) < 2 * ENOUGH:
+        return None
+    rows = rows[-int(np.clip(HELD_BACK * len(rows), ENOUGH, MAX_HELD_BACK)) :]
+    rng = np.random.default_rng(material.config.seed)
+    earlier = material.optimiser.fitted(knowledge.history.iloc[: rows[0]], Situation(material.context), rng)
+    how = f"The latest {len(rows):,} shots, as predicted by a model that was fitted on the earlier ones."
+    return _Forecasts(knowledge.history.iloc[rows], dict(foreseen(earlier, knowledge.unit[rows])), how)
+
+
+def _scatter(material: Material, forecasts: _Forecasts, name: str) -> Chart:
+    outcome, mean = material.config.outcomes[name], forecasts.means[name]
+    known = np.isfinite(mean + forecasts.shots[name].to_numpy(float))
+    shots, mean = forecasts.shots[known], mean[known]
+    seen, bound = shots[name].to_numpy(float), flags(shots, name + AT_LEAST)
+    miss = with_unit(float(np.median(np.abs(seen - mean))), outcome.unit, 2)
+    figure, axes = canvas(material.origin(shots["dataset"].unique()), f"Median miss {miss}")
+    (x, junk_x), (y, junk_y) = pinned(mean, outcome.log), pinned(seen, outcome.log)
+    junk = junk_x | junk_y
+    dots(axes, x[~bound & ~junk], y[~bound & ~junk], "result", len(x), color=BLUE)
+    dots(axes, x[bound & ~junk], y[bound & ~junk], "lower bound", len(x), color=GREEN, marker="^")
+    dots(axes, x[junk], y[junk], "off the scale", color=PURPLE, marker="*", markersize=9)
+    ends = [min(x.min(), y.min()), max(x.max(), y.max())]
+    axes.plot(ends, ends, color=GREY, linewidth=1, linestyle="--", label="as predicted", zorder=1)
+    scale(axes, "x", name, outcome, "predicted ")
+    scale(axes, "y", name, outcome, "observed ")
+    drawing.legend(figure)
+    alt = f"Observed against predicted {name} in {counted(len(x), 'shot')}, with a median miss of {miss}."
+    return Chart(figure, alt, name)
+
+
+def _calibration(material: Material) -> list[Table]:
+    name = material.config.goals[0]
+    ceiling, shots = material.config.outcomes[name].ceiling, _stored(material).shots
+    said = [material.trials[number - 1].prediction.get("success", {}).get("chance") for number in shots["shot"]]
+    chance, seen = np.array(said, float), shots[name].to_numpy(float)
+    rows = np.flatnonzero(np.isfinite(chance + seen))
+    if ceiling is None or len(rows) < ENOUGH:
+        return []
+    groups = np.array_split(rows[np.argsort(chance[rows])], min(len(rows) // ENOUGH, 3))
+    table = [
+        [f"{len(some):,}", f"{chance[some].mean():.0%}", f"{(seen[some] >= ceiling).mean():.0%}"] for some in groups
+    ]
+    return [Table("Success, from the least to the most promising trials", ["Trials", "Predicted", "Observed"], table)]
+
+
+def rollouts(material: Material) -> Section | None:
+    config = material.config
+    if config.method.dynamics is None:
+        return None
+    stored = load_artifact(material.history.store, config.name, DYNAMICS_ARTIFACT)
+    if stored is None:
+        raise Unavailable("The dynamics model is not trained yet. Run `controlbo train`.")
+    from controlbo.methods.multiscale.hindsight import hindsight
+
+    shots, goal = hindsight(material.history, stored, ROLLOUTS), config.goals[0]
+    if not shots:
+        raise Unavailable("Every shot that training held back has been excluded since.")
+    states, charts = list(dict.fromkeys(name for one in shots for name in one.states)), []
+    for name in states[:MAX_CHARTS]:
+        figure, axes = canvas(material.origin(one.shot["dataset"] for one in shots))
+        courses = [(i, one, one.states[name]) for i, one in enumerate(shots) if name in one.states]
+        for i, one, course in courses:
+            style = drawing.series(i)
+            # A rollout assumes that no event has come, so it says nothing of what follows one.
+            end = one.shot[goal] / config.outcomes[goal].per_second if stored.details["events"] else np.nan
+            rows = ~(one.time > max(end, one.time[1]))
+            time, mean, reach = one.time[rows], course.mean[rows], 1.645 * course.deviation[rows]
+            axes.fill_between(time, mean - reach, mean + reach, color=style["color"], alpha=0.16, linewidth=0)
+            axes.plot(time, mean, color=style["color"], linewidth=1.5)
+            step = 1 + len(one.time) // 50
+            dots(axes, time[::step], course.recorded[rows][::step], f"shot {one.shot['shot']}", markersize=3.5, **style)
+        axes.add_line(Line2D([], [], color=GREY, label="rollout"))
+        unit = material.unit(name) or "as recorded"
+        axes.set(xlabel="time (s)", ylabel=label(name, unit, "mean " * (courses[0][2].channels > 1)))
+        drawing.legend(figure)
+        charts.append(Chart(figure, f"Rollouts of {name} beside its traces in {counted(len(courses), 'shot')}.", name))
+    figures = stored.details["validation"]
+    table = [
+        [name, written(own["error"], 3), written(own["error_if_nothing_changes"], 3), f"{own['coverage_90']:.0%}"]
+        for name, own in figures["states"].items()
+    ]
+    caption = (
+        "Markers are recorded traces of shots that training never saw. Each line is the model's rollout, with its 90% "
+        "band, from the shot's first sample and its actuators alone. Both end at the shot's event."
+    )
+    headers = ["State", "RMS error", "If nothing changes", "Inside the 90% band"]
+    summary = Table(f"Over all {counted(figures['shots'], 'shot')} that training held back", headers, table)
+    return Section(caption + some_of(MAX_CHARTS, len(states), "states"), charts, [summary])

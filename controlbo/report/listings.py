@@ -1,0 +1,93 @@
+"""The views that are tables: the latest shots, the corrections, and what the campaign declares."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from controlbo.report.material import Material
+from controlbo.report.parts import Section, Table, some_of, written
+from experiments_db.columns import EXCLUDED, declared_columns
+from experiments_db.history import REASON
+from experiments_db.problem import AT_LEAST, MEASURED, RESERVED, Outcome, Variable
+from experiments_db.schema import from_json
+from experiments_db.views import read_records
+
+MAX_ROWS = 20
+MAX_INPUTS = 10
+MAX_TEXTS = 3
+
+
+def latest_shots(material: Material) -> Section | None:
+    config, own = material.config, bool(len(material.own))
+    shots = material.own if own else material.imported
+    if shots.empty:
+        return None
+    latest = shots.iloc[::-1][:MAX_ROWS]
+    names = [*list(config.outcomes)[:MAX_INPUTS], *list(config.inputs)[:MAX_INPUTS]]
+    known = {*RESERVED, REASON, *declared_columns(latest, config)}
+    texts = [name for name in latest if name not in known and any(isinstance(cell, str) for cell in latest[name])]
+    rows = []
+    for shot in latest.to_dict("records"):
+        trial = material.trials[shot["shot"] - 1] if own and shot["shot"] <= len(material.trials) else None
+        notes = ["excluded" * (shot.get(EXCLUDED) is True), shot.get(REASON), trial and trial.prediction.get("note")]
+        notes += [f"{name}: {written(shot[name])}" for name in texts[:MAX_TEXTS] if written(shot[name])]
+        cells = [_cell(shot, name) for name in names]
+        rows.append(
+            [shot["shot"], shot["state" if own else "dataset"], *cells, "; ".join(filter(None, map(written, notes)))]
+        )
+    headers = [*(("Trial", "State") if own else ("Shot", "Dataset")), *map(material.heading, names), "Notes"]
+    if not any(row[-1] for row in rows):
+        headers, rows = headers[:-1], [row[:-1] for row in rows]
+    caption = "The latest comes first. A measured value stands in brackets. `controlbo history` gives everything."
+    caption += some_of(MAX_ROWS, len(shots), "shots") + some_of(len(names), len(config.names), "columns")
+    return Section(caption, tables=[Table(material.origin(latest["dataset"]).capitalize(), headers, rows)])
+
+
+def _cell(shot: Mapping[Any, Any], name: str) -> str:
+    value, measured = written(shot[name], 6), written(shot.get(name + MEASURED), 6)
+    return (
+        "≥ " * (shot.get(name + AT_LEAST) is True) + value + (f" ({measured})" if measured not in ("", value) else "")
+    )
+
+
+def corrections(material: Material) -> Section | None:
+    with material.history.store.reading() as connection:
+        amendments = read_records(connection, "amendments")
+    amendments = amendments[amendments["dataset"].isin([material.config.name, *material.imported["dataset"].unique()])]
+    if amendments.empty:
+        return None
+    rows = []
+    for one in amendments.iloc[::-1][:MAX_ROWS].to_dict("records"):
+        old, changes = from_json(one["old"]), []
+        for name, new in from_json(one["new"]).items():
+            change = f"{name}: {written(old.get(name), 6) or 'empty'} → {written(new, 6) or 'empty'}"
+            changes.append(change if name != EXCLUDED else "excluded" if new else "included again")
+        rows.append([one["dataset"], one["shot"], "; ".join(changes), one["reason"], one["created_at"][:10]])
+    caption = "Models and figures use the corrected values." + some_of(MAX_ROWS, len(amendments), "corrections")
+    return Section(caption, tables=[Table("", ["Dataset", "Shot", "Change", "Reason", "Date"], rows)])
+
+
+def declarations(material: Material) -> Section:
+    config = material.config
+    rows = [[name, "outcome", _aim(own), own.unit] for name, own in config.outcomes.items()]
+    rows += [
+        [name, "parameter" if name in config.parameters else "context", _range(own), own.unit]
+        for name, own in config.inputs.items()
+    ]
+    rows += [["", "limit", text, ""] for text in config.limits]
+    return Section("As the campaign file has it today.", tables=[Table("", ["Name", "Role", "Declared", "Unit"], rows)])
+
+
+def _range(variable: Variable) -> str:
+    if variable.choices:
+        return ", ".join(written(choice, 15) for choice in variable.choices)
+    parts = [" to ".join(written(end, 15) for end in variable.bounds), "log scale" * variable.log]
+    for key, words in (("step", "in steps of {}"), ("max_change", "by at most {} a shot")):
+        if value := getattr(variable, key, None):
+            parts.append(words.format(written(value, 15)))
+    return ", ".join(filter(None, parts))
+
+
+def _aim(outcome: Outcome) -> str:
+    levels = {"ceiling": outcome.ceiling, "at least": outcome.at_least, "at most": outcome.at_most}
+    parts = [outcome.goal, *(f"{words} {written(level, 15)}" for words, level in levels.items() if level is not None)]
+    return ", ".join(filter(None, parts)) or "kept only"

@@ -1,0 +1,125 @@
+"""Fills the page's template, and writes it to a file."""
+
+import os
+import re
+import uuid
+import warnings
+from collections.abc import Iterable
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from controlbo.report.answer import Answer, answer
+from controlbo.report.drawing import house_style, pictures
+from controlbo.report.material import Material
+from controlbo.report.parts import Section, written
+from controlbo.report.views import View, excuse, sections
+from experiments_db.errors import ControlboWarning, InputError, warn
+
+MAX_TEXT = 600  # characters in a cell
+_DOCTYPE = b"<!doctype html"
+_CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
+
+
+def destination(path: str | Path, precious: Iterable[Path | None]) -> Path:
+    """Where the page may go. It never replaces one of the `precious` files, or any other that is not a page."""
+    try:
+        target = Path(path).expanduser().resolve()
+        for own in filter(None, precious):
+            if target in (own.resolve(), Path(f"{own.resolve()}-journal")) or (
+                target.exists() and own.exists() and target.samefile(own)
+            ):
+                raise InputError(f"{path} is the campaign's own file or database. Name another file for the report.")
+        if not target.parent.is_dir():
+            raise InputError(f"Cannot write {path}: its folder does not exist.")
+        if target.exists() and not target.is_file():
+            raise InputError(f"{path} is not a plain file. Name a file for the report, such as report.html.")
+        if target.exists() and target.suffix.lower() not in (".html", ".htm"):
+            with target.open("rb") as file:
+                if file.read(len(_DOCTYPE)).lower() not in (b"", _DOCTYPE):
+                    raise InputError(f"{path} exists and is not a web page. Name another file for the report.")
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise InputError(f"Cannot write {path}: {getattr(error, 'strerror', None) or error}.") from None
+    return target
+
+
+def write_report(material: Material, target: Path) -> dict[str, Any]:
+    with warnings.catch_warnings(record=True) as caught, house_style():
+        warnings.simplefilter("always", ControlboWarning)
+        try:
+            top = answer(material)
+        except Exception as error:
+            top = Answer("No best setting", excuse(error))
+        parts = [_drawn(view, section) for view, section in sections(material)]
+    notes = list(dict.fromkeys(str(one.message) for one in caught if issubclass(one.category, ControlboWarning)))
+    for note in notes:
+        warn(note)
+    simulated = [
+        name for name in (material.config.name, *material.imported["dataset"].unique()) if name in material.simulated
+    ]
+    page = _template().render(
+        name=material.config.name,
+        method=material.config.method.kind,
+        adapter=material.config.adapter.kind,
+        simulated=simulated,
+        notes=notes,
+        answer=top,
+        parts=parts,
+        version=metadata.version("controlbo"),
+        moment=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
+    )
+    size = _write(target, _CONTROL.sub("\ufffd", page).encode())
+    return {
+        "file": str(target),
+        "bytes": size,
+        "context": material.context,
+        "assumed": material.assumed,
+        "best": top.best,
+        "simulated": simulated,
+        "views": [part["view"].name for part in parts if "section" in part],
+        "unavailable": {part["view"].name: part["why"] for part in parts if "why" in part},
+    }
+
+
+def _drawn(view: View, section: Section | str) -> dict[str, Any]:
+    if isinstance(section, str):
+        return {"view": view, "why": section}
+    try:
+        images = [(chart.alt, *pictures(chart.figure)) for chart in section.charts]
+    except Exception as error:
+        return {"view": view, "why": excuse(error)}
+    return {"view": view, "section": section, "images": images}
+
+
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("controlbo.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["cell"] = lambda value: (text := written(value))[:MAX_TEXT] + "…" * (len(text) > MAX_TEXT)
+    # Every second piece is a command. A user's own backticks are left alone.
+    environment.filters["pieces"] = lambda text: re.split(r"`(controlbo [a-z]+|--context)`", text)
+    return environment.get_template("page.html")
+
+
+def _write(target: Path, data: bytes) -> int:
+    """All or nothing, so that a reader never sees half a page."""
+    draft = target.with_name(f".report-{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+    return len(data)
