@@ -123,13 +123,14 @@ def _comparable(problem: Problem, shots: pd.DataFrame) -> pd.DataFrame:
     return shots[inside]
 
 
-def _successes(problem: Problem, shots: pd.DataFrame) -> tuple[int, str] | None:
-    """How many shots succeeded, and what that means, where the campaign file gives it a meaning."""
+def _successes(problem: Problem, shots: pd.DataFrame) -> tuple[int, int, str] | None:
+    """How many shots succeeded, of how many that can be judged, and what that means. None if it has no meaning."""
     name, goal = problem.goals[0], problem.outcomes[problem.goals[0]]
     if goal.ceiling is not None and goal.goal == "maximize":
-        return int((shots[name] >= goal.ceiling).sum()), f"reached {with_unit(goal.ceiling, goal.unit)}"
-    if any(outcome.constrained for outcome in problem.outcomes.values()):
-        return int(meets_constraints(problem, shots).sum()), "met the constraints"
+        return int((shots[name] >= goal.ceiling).sum()), len(shots), f"reached {with_unit(goal.ceiling, goal.unit)}"
+    if constraints := [name for name, outcome in problem.outcomes.items() if outcome.constrained]:
+        judged = int(shots[constraints].notna().all(axis=1).sum())
+        return int(meets_constraints(problem, shots).sum()), judged, "met the constraints"
     return None
 
 
@@ -147,11 +148,11 @@ def _record(material: Material) -> list[Fact]:
             facts.append(
                 Fact(who.capitalize(), "none yet", f"No shot {'inside the bounds ' * (shots is past)}has {name}")
             )
-        elif success := _successes(config, shots):
-            count, meaning = success
-            low, high = _interval(count, len(shots))
-            detail = f"{count:,} of {counted(len(shots), 'shot')} {meaning}; 95% interval: {low:.0%} to {high:.0%}"
-            facts.append(Fact(f"Success rate, {who}", f"{count / len(shots):.0%}", detail))
+        elif (success := _successes(config, shots)) and success[1]:
+            count, total, meaning = success
+            low, high = _interval(count, total)
+            detail = f"{count:,} of {counted(total, 'shot')} {meaning}; 95% interval: {low:.0%} to {high:.0%}"
+            facts.append(Fact(f"Success rate, {who}", f"{count / total:.0%}", detail))
         else:
             median = with_unit(float(shots[name].median()), goal.unit)
             facts.append(Fact(f"Median {name}, {who}", median, f"Of {counted(len(shots), 'shot')}"))
@@ -176,6 +177,7 @@ def _by_dataset(material: Material) -> list[list[object]]:
         row: list[object] = [dataset, origin, f"{len(stored):,}", f"{len(shots):,}"]
         row += [with_unit(float(value), goal.unit) if np.isfinite(value) else "" for value in ends]
         if success := _successes(config, shots):
-            row.append(spanned(success[0] / len(shots), _interval(success[0], len(shots)), True) if len(shots) else "")
+            count, total, _ = success
+            row.append(spanned(count / total, _interval(count, total), percent=True) if total else "")
         rows.append(row)
     return rows

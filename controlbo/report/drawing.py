@@ -31,6 +31,7 @@ SMALL = (4.0, 3.2)  # inches
 WIDE = (10.0, 3.3)
 VECTOR_UP_TO = 600  # points in a series; more are drawn as pixels, which keeps the page small
 JUNK_BEYOND = 30  # usual distances from the median
+TOO_LARGE = 1e300  # for matplotlib to lay out an axis
 MAX_TICKS = 12
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _STYLE = {
@@ -71,7 +72,9 @@ def series(index: int) -> dict[str, Any]:
 def short(text: object, width: int = 30) -> str:
     """A user's text on one line. matplotlib drops a legend's entry that starts with _, so that gets a prefix."""
     line = " ".join(_NOT_XML.sub(" ", str(text)).split())
-    line = line if len(line) <= width else line[: width - 1] + "…"
+    line = (
+        line if len(line) <= width else f"{line[: width // 2]}…{line[width // 2 + 1 - width :]}"
+    )  # names differ at either end
     return "\u200b" * line.startswith("_") + line
 
 
@@ -162,7 +165,7 @@ def thresholds(axes: Axes, outcome: Outcome) -> None:
 
 def pinned(values: Array, log: bool) -> tuple[Array, Array]:
     """The values with junk moved to the edge of the rest, and where that was. One 1e35 would flatten a figure."""
-    known = np.isfinite(values)
+    known = np.abs(values) < TOO_LARGE
     log = log and bool((values > 0).any())
     sane = known & (values > 0) if log else known.copy()
     if sane.sum() >= 5:
@@ -171,7 +174,7 @@ def pinned(values: Array, log: bool) -> tuple[Array, Array]:
         if (distance > 0).sum() >= 3:
             sane[sane] = distance <= JUNK_BEYOND * np.quantile(distance[distance > 0], 0.8, method="lower")
     if not sane.any():
-        return np.full(len(values), np.nan), known
+        return np.full(len(values), np.nan), sane
     return np.clip(values, values[sane].min(), values[sane].max()), ~np.isnan(values) & ~sane
 
 

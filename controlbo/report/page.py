@@ -91,7 +91,8 @@ def _drawn(view: View, section: Section | str) -> dict[str, Any]:
         images = [(chart.alt, *pictures(chart.figure)) for chart in section.charts]
     except Exception as error:
         return {"view": view, "why": excuse(error)}
-    return {"view": view, "section": section, "images": images}
+    lone = len(images) == 1 and not images[0][2] and all(len(table.headers) <= 4 for table in section.tables)
+    return {"view": view, "section": section, "images": images, "lone": lone}
 
 
 def _template() -> jinja2.Template:

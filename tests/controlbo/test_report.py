@@ -218,6 +218,12 @@ def test_the_context_is_chosen_and_an_older_replay_is_marked(lab, monkeypatch):
     assert "changed since" in page
 
 
+def test_a_shot_without_its_constraint_is_not_counted_against_history(lab, monkeypatch):
+    monkeypatch.setattr(views, "VIEWS", [])
+    lab.open(SIMPLE + "heat = { at_most = 5 }", "x,y,heat\n1,1,1\n2,2,9\n3,3,\n4,4,2\n11,5,1\n").report()
+    assert "2 of 3 shots met the constraints" in (lab.folder / "report.html").read_text()
+
+
 def test_a_view_that_breaks_costs_one_line(lab, monkeypatch):
     monkeypatch.setattr(views, "VIEWS", [views.View("odd", "Odd", lambda material: 1 / 0), *views.VIEWS])
     with pytest.warns(ControlboWarning, match="ZeroDivisionError"):
