@@ -2,11 +2,13 @@
 
 import os
 import re
-from collections.abc import Callable, Generator, Iterable, Sequence
+import signal
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, wait
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from multiprocessing import resource_tracker
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -81,7 +83,9 @@ def _on_processes(count: int, parcel: Parcel, tasks: Sequence[Task]) -> Generato
     try:
         while not finished:
             # A backlog would make loky print a traceback when it is stopped.
-            futures |= {pool.submit(work_on_adopted, task): task for task in islice(waiting, count - len(futures))}
+            with _ctrl_c_held():
+                for task in islice(waiting, count - len(futures)):
+                    futures[pool.submit(work_on_adopted, task)] = task
             finished = not futures
             for future in wait(futures, return_when=FIRST_COMPLETED).done:
                 yield futures.pop(future), future.result()
@@ -91,3 +95,17 @@ def _on_processes(count: int, parcel: Parcel, tasks: Sequence[Task]) -> Generato
         ) from None
     finally:
         pool.shutdown(kill_workers=not finished)
+
+
+@contextmanager
+def _ctrl_c_held() -> Iterator[None]:
+    """A process that starts in here inherits the hold, and so prints no traceback if Ctrl-C meets it while it loads."""
+    if os.name != "posix":
+        yield
+        return
+    resource_tracker.ensure_running()  # its start would lift the hold
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
