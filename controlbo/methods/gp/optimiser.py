@@ -76,7 +76,7 @@ class Optimiser:
 
     def fitted(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Knowledge:
         knowledge = self._knowledge(history, situation)
-        if self._guarded(lambda tune: knowledge.fit(situation.memory, rng, tune)) is None:
+        if guarded(lambda tune: knowledge.fit(situation.memory, rng, tune)) is None:
             raise ControlboError("No model could be fitted to these shots. Look for junk in `history`.")
         return knowledge
 
