@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint policy
 
 install: .venv/installed
 
@@ -16,6 +16,14 @@ demo: install
 
 test: install
 	$(BIN)/pytest -n 2
+
+# Rebuilds the policy behind controlbo.minimize. It resumes from build/everyday.db, so delete that to start afresh.
+policy: install
+	mkdir -p build
+	cp docs/examples/everyday.toml build/
+	$(BIN)/controlbo collect build/everyday.toml --shots 12000 --workers 2
+	$(BIN)/controlbo train build/everyday.toml
+	$(BIN)/python -c 'import controlbo; controlbo.Campaign.open("build/everyday.toml").policy().save("controlbo/methods/qmamba/everyday.safetensors")'
 
 lint: install
 	$(BIN)/ruff check .

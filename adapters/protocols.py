@@ -11,6 +11,7 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
+from adapters.evolution.actions import Policy
 from experiments_db.errors import ControlboError
 from experiments_db.problem import Problem
 from experiments_db.records import Origin, Result, Trial
@@ -54,6 +55,7 @@ class Setup:
     folder: Path
     trials: Callable[[], Sequence[Trial]]
     shots: Callable[[str], pd.DataFrame]  # the history of one dataset
+    policy: Callable[[str], Policy | None] | None = None  # gives the campaign's policy, if it has this hash
 
     @property
     def observed(self) -> list[str]:

@@ -5,6 +5,7 @@ from typing import Annotated, Any, get_args
 from pydantic import BeforeValidator, Field
 
 from adapters.bilevel.machine import BilevelSettings
+from adapters.evolution.machine import EvolutionSettings
 from adapters.live.command import CommandSettings
 from adapters.live.epics import EpicsSettings
 from adapters.live.manual import ManualSettings
@@ -23,6 +24,7 @@ _BuiltIn = (
     | ToraxSettings
     | ReplaySettings
     | BilevelSettings
+    | EvolutionSettings
 )
 _KINDS = [settings.model_fields["kind"].default for settings in get_args(_BuiltIn)]
 

@@ -10,11 +10,30 @@ from experiments_db.errors import ControlboError, ControlboWarning, Infeasible, 
 
 if TYPE_CHECKING:
     from controlbo.campaign import Best, Campaign
+    from controlbo.methods.qmamba.minimizing import minimize
+    from controlbo.methods.qmamba.policy import Policy
     from experiments_db.records import Trial
 
-__all__ = ["Best", "Campaign", "ControlboError", "ControlboWarning", "Infeasible", "InputError", "StoreError", "Trial"]
+__all__ = [
+    "Best",
+    "Campaign",
+    "ControlboError",
+    "ControlboWarning",
+    "Infeasible",
+    "InputError",
+    "Policy",
+    "StoreError",
+    "Trial",
+    "minimize",
+]
 
-_HOMES = {"Best": "controlbo.campaign", "Campaign": "controlbo.campaign", "Trial": "experiments_db.records"}
+_HOMES = {
+    "Best": "controlbo.campaign",
+    "Campaign": "controlbo.campaign",
+    "Policy": "controlbo.methods.qmamba.policy",
+    "Trial": "experiments_db.records",
+    "minimize": "controlbo.methods.qmamba.minimizing",
+}
 
 
 def __getattr__(name: str) -> Any:

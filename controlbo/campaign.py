@@ -1,6 +1,5 @@
 """`Campaign`: the Python face of a campaign file and its database."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
@@ -11,7 +10,6 @@ from typing import TYPE_CHECKING, Any, Self
 import numpy as np
 
 from adapters.protocols import Setup
-from adapters.tokamak.machine import Tokamak
 from controlbo.config import load_config
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.fingerprint import digest
@@ -27,15 +25,15 @@ from controlbo.stopping import Stop
 from controlbo.workshop import Workshop
 from experiments_db.columns import usable
 from experiments_db.database import Database
-from experiments_db.entries import by_name, checked_result
+from experiments_db.entries import by_name, checked_count, checked_result
 from experiments_db.errors import ControlboError, InputError, listing, warn
-from experiments_db.importing import Source
 from experiments_db.records import FIRED, Result, Trial
 from experiments_db.store import Store, database_url
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+    from controlbo.methods.qmamba.policy import Policy
     from controlbo.report.material import Material
 
 MAX_BATCH = 1000
@@ -75,27 +73,46 @@ class Campaign(Database):
     def name(self) -> str:
         return self._config.name
 
-    def collect(self, shots: int = 4000, *, dataset: str | None = None, scenario: str = "archive") -> dict[str, Any]:
-        """Stores simulated shots at random settings: the archive, or the campaign's own scenario."""
+    def collect(
+        self,
+        shots: int = 4000,
+        *,
+        dataset: str | None = None,
+        scenario: str = "archive",
+        workers: int = 1,
+        scheduler: str | None = None,
+    ) -> dict[str, Any]:
+        """Stores simulated shots: the tokamak's archive or its campaign's scenario, or episodes for a policy."""
+        from controlbo.evaluation.collecting import collect_episodes, tokamak_source
+
         if scenario not in ("archive", "campaign"):
             raise InputError(f"The scenario must be archive or campaign, not {scenario!r}.")
-        config = self._config
-        machine = config.adapter.build(self._setup()) if config.adapter.kind == "tokamak" else None
-        if not isinstance(machine, Tokamak):
-            raise InputError('`collect` needs a simulated machine: set kind = "tokamak" under [adapter].')
-        label = f"simulated tokamak, {scenario}, seed {config.seed}"
-
-        def batches() -> Any:
-            for batch in machine.record(_count("shots", shots), scenario == "archive"):
-                yield batch
-                self._progress("Collecting", (batch.numbers or [0])[-1], shots)
-
-        source = Source(label, batches(), hashlib.sha256(label.encode()).hexdigest(), "simulated")
+        config, shots, spread = self._config, checked_count("shots", shots), Workers(workers, scheduler)
+        if config.episodic:
+            name = dataset or "episodes"
+            return collect_episodes(
+                self._workshop.studio(), shots, name, spread, lambda source: self._import([source], name)
+            )
+        if config.adapter.kind != "tokamak":
+            raise InputError(
+                '`collect` needs a simulated machine: set kind = "tokamak" or "evolution" under [adapter].'
+            )
+        if spread != Workers():
+            warn("The tokamak's shots are simulated together in this process, so the workers are not used.")
+        source = tokamak_source(config.adapter.build(self._setup()), shots, scenario, config.seed, self._progress)
         return self._import([source], dataset or ("archive" if scenario == "archive" else "recorded"))
 
     def train(self) -> dict[str, Any]:
-        """Fits the dynamics model and the hazard, stores them, and reports their held-out figures."""
+        """Fits the dynamics model and the hazard, or the policy, stores that, and reports its held-out figures."""
+        if self._config.episodic:
+            return self._workshop.studio().train()
         return self._workshop.learner().train(self._config.seed, self._progress)
+
+    def policy(self) -> "Policy":
+        """The trained policy of a Q-Mamba campaign."""
+        from controlbo.methods.qmamba.policy import Policy
+
+        return Policy(self._workshop.studio().stored().weights)
 
     def replay(
         self,
@@ -111,7 +128,8 @@ class Campaign(Database):
         """Compares methods on recorded shots. No trial is stored, but each run is, so the same call resumes."""
         from controlbo.evaluation.replay import compare
 
-        steps, numbers, ledger = _count("steps", steps), self._seeds(seeds), self._ledger(workers, scheduler)
+        self._require_settings("replay")
+        steps, numbers, ledger = checked_count("steps", steps), self._seeds(seeds), self._ledger(workers, scheduler)
         return compare(self._workshop.stage(dataset, methods), steps, numbers, chronological, ledger)
 
     def simulate(
@@ -126,7 +144,11 @@ class Campaign(Database):
         """Compares methods in campaigns on the file's adapter, which must be a built-in simulator. It resumes too."""
         from controlbo.evaluation.simulation import simulate
 
-        shots, numbers, ledger = _count("shots", shots), self._seeds(seeds), self._ledger(workers, scheduler)
+        shots, numbers, ledger = checked_count("shots", shots), self._seeds(seeds), self._ledger(workers, scheduler)
+        if self._config.episodic:
+            from controlbo.evaluation.policies import compare
+
+            return compare(self._workshop.studio(), methods, shots, numbers, ledger)
         return simulate(self._workshop.bench(methods), shots, numbers, ledger)
 
     def ask(self, context: Mapping[str, Any] | None = None, *, new: bool = False) -> Trial:
@@ -135,8 +157,9 @@ class Campaign(Database):
 
     def ask_many(self, count: int, context: Mapping[str, Any] | None = None, *, new: bool = False) -> list[Trial]:
         """Tops the proposed trials of this context up to `count`, or with `new` makes `count` more."""
-        if _count("count", count) > MAX_BATCH:
+        if checked_count("count", count) > MAX_BATCH:
             raise InputError(f"count may be at most {MAX_BATCH}.")
+        self._require_settings("ask")
         planner = self._planner
         checked = planner.context(context)
         if new:
@@ -187,7 +210,7 @@ class Campaign(Database):
 
         `confirm` sees each proposal, and gives the parameters to fire, or None to skip it.
         """
-        shots, max_failures = _count("shots", shots, least=0), _count("max_failures", max_failures)
+        shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
         self._workshop.method()  # an untrained model is refused before anything is stored
         finished: list[Trial] = []
         setup, stop = self._setup(), Stop()
@@ -220,10 +243,11 @@ class Campaign(Database):
 
     def best(self, context: Mapping[str, Any] | None = None) -> Best:
         """The setting that the model believes is best at this context, with its interval."""
+        self._require_settings("best")
         checked, config = self._planner.context(context), self._config
         situation = Situation(checked, memory=self._log.memory(len(self._log.all())))
-        optimiser = config.method.optimiser(config, self._workshop.prior(config.method))
-        found = optimiser.best(usable(self._workshop.evidence()), situation, np.random.default_rng(config.seed))
+        adviser = config.method.adviser(config, self._workshop.prior(config.method))
+        found = adviser.best(usable(self._workshop.evidence()), situation, np.random.default_rng(config.seed))
         front = [Best(one.parameters, checked, one.prediction) for one in found]
         several = len(config.goals) > 1 and not config.bilevel
         return Best(front[0].parameters, checked, front[0].prediction, front if several else [])
@@ -257,22 +281,27 @@ class Campaign(Database):
 
         return Material(self._config, self._history, self._workshop, self._planner, context, self._progress)
 
+    def _require_settings(self, verb: str) -> None:
+        if self._config.episodic:
+            raise InputError(
+                f"`{verb}` is about settings, and a qmamba campaign learns a policy. "
+                "`run` plays episodes with it, and `simulate` compares it with others."
+            )
+
     def _seeds(self, count: int) -> range:
-        return range(self._config.seed, self._config.seed + _count("seeds", count))
+        return range(self._config.seed, self._config.seed + checked_count("seeds", count))
 
     def _ledger(self, workers: int, scheduler: str | None) -> Ledger:
         settings = digest(self._workshop.settings())
         return Ledger(self._store, self.name, settings, Workers(workers, scheduler), self._progress)
 
     def _setup(self) -> Setup:
-        return Setup(self._config, self.name, self._config.seed, self._folder, self._log.all, self.history)
+        config = self._config
+        policy = self._workshop.studio().steering if config.episodic else None
+        return Setup(config, self.name, config.seed, self._folder, self._log.all, self.history, policy)
 
     def _signals(self) -> list[str]:
+        if self._config.episodic:
+            return self._workshop.studio().signals
         dynamics = self._config.method.dynamics
         return dynamics.states + dynamics.actuators if dynamics else []
-
-
-def _count(name: str, value: int, least: int = 1) -> int:
-    if not isinstance(value, int | np.integer) or value < least:
-        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
-    return int(value)

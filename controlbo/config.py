@@ -34,8 +34,40 @@ class Config(Problem):
             return table | {"method": {"kind": "bilbo"} | method}
         return table
 
+    @model_validator(mode="before")
+    @classmethod
+    def _episodes_have_a_goal(cls, table: Any) -> Any:
+        adapter, method = table.get("adapter"), table.get("method", {})
+        if not isinstance(adapter, dict) or adapter.get("kind") != "evolution" or not isinstance(method, dict):
+            return table
+        goal = "lowest" if "function" in adapter and "optimum" not in adapter else "log_error"
+        return {"outcomes": {goal: {"goal": "minimize"}}} | table | {"method": {"kind": "qmamba"} | method}
+
+    @property
+    def episodic(self) -> bool:
+        """Whether a shot is an episode of an evolutionary algorithm."""
+        return self.method.kind == "qmamba"
+
+    def _check_episodic(self) -> None:
+        policy = self.method.policy
+        if self.adapter.kind == "evolution" and not self.episodic:
+            raise ValueError('the evolution adapter needs kind = "qmamba" under [method]')
+        if self.adapter.kind not in ("evolution", "manual"):
+            raise ValueError("the method 'qmamba' needs kind = \"evolution\" under [adapter], or no adapter")
+        if self.adapter.kind == "evolution" and (policy.states or policy.actions):
+            raise ValueError("[method.policy]: the evolution adapter has its own states and actions")
+        if self.adapter.kind != "evolution" and not (policy.states and policy.actions):
+            raise ValueError(
+                "the method 'qmamba' needs kind = \"evolution\" under [adapter], "
+                "or else the states and actions of your own episodes under [method.policy]"
+            )
+        self.method.check(self)
+
     @model_validator(mode="after")
     def _optimisable(self) -> Self:
+        if self.episodic or self.adapter.kind == "evolution":
+            self._check_episodic()
+            return self
         if not self.parameters:
             raise ValueError("[parameters] is empty. Declare one, as in: power = { low = 0, high = 3 }")
         if not self.goals:

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from adapters.evolution.machine import Course
 from adapters.replay import ReplaySettings, replay_pool
 from controlbo.config import Config
 from controlbo.evaluation.fingerprint import digest, prior_digest, shots_digest
 from controlbo.methods.protocols import Method, Prior
-from controlbo.methods.settings import DYNAMICS_ARTIFACT, KINDS, MethodSettings
+from controlbo.methods.settings import DYNAMICS_ARTIFACT, KINDS, POLICY_ARTIFACT, MethodSettings
 from controlbo.progress import Progress
 from experiments_db.artifacts import artifact_details, artifact_hash
 from experiments_db.columns import declared_columns, usable
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     from controlbo.evaluation.replay import Stage
     from controlbo.evaluation.simulation import Bench
     from controlbo.methods.multiscale.learning import Learner
+    from controlbo.methods.qmamba.studio import Studio
 
 
 class Workshop:
@@ -31,10 +33,10 @@ class Workshop:
         self._priors: dict[str | None, Prior] = {}  # by the hash of the stored model
 
     def model_hash(self) -> str | None:
+        config = self._config
+        kind = POLICY_ARTIFACT if config.episodic else DYNAMICS_ARTIFACT
         return (
-            artifact_hash(self._history.store, self._config.name, DYNAMICS_ARTIFACT)
-            if self._config.method.dynamics
-            else None
+            artifact_hash(self._history.store, config.name, kind) if config.episodic or config.method.dynamics else None
         )
 
     def settings(self) -> str:
@@ -48,6 +50,15 @@ class Workshop:
             raise InputError("There is nothing to train: the campaign file has no [method.dynamics] table.")
         return Learner(self._history, self._config.name, self._config.method.dynamics)
 
+    def studio(self) -> "Studio":
+        from controlbo.methods.qmamba.studio import Studio
+
+        config = self._config
+        if not config.episodic:
+            raise InputError('Only a campaign with kind = "qmamba" has a policy.')
+        course = Course(config.adapter, self._folder) if config.adapter.kind == "evolution" else None
+        return Studio(self._history, config.name, config.seed, config.method.policy, course, self._progress)
+
     def prior(self, settings: MethodSettings) -> Prior | None:
         if not settings.needs_prior:
             return None
@@ -59,6 +70,8 @@ class Workshop:
         return self._priors[key]
 
     def method(self) -> Method:
+        if self._config.episodic:
+            return self.studio().dispatcher()
         if self._config.method.prior and not self._config.method.needs_prior:
             warn('[method] prior is used only with kind = "multiscale".')
         return self._config.method.build(self._config, self.prior(self._config.method))
@@ -66,6 +79,8 @@ class Workshop:
     def evidence(self) -> pd.DataFrame:
         """The warm start, and then the campaign's own shots."""
         config = self._config
+        if config.episodic:  # episodes inform a policy through `train` alone
+            return self._history.frame([config.name], own=config.name)
         replayed = config.adapter.dataset if isinstance(config.adapter, ReplaySettings) else None
         if replayed:
             self._refuse_leak(replayed, [config.method])

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from numbers import Integral
 from typing import Any
 
 from experiments_db.errors import InputError, listing, nearest, warn
@@ -21,6 +22,12 @@ def by_name(values: Any) -> dict[str, Any]:
     if values is not None and not hasattr(values, "items"):
         raise InputError(f'Give values by name, as in {{"gain": 4.2}}, and not {values!r:.60}.')
     return {} if values is None else dict(values.items())
+
+
+def checked_count(name: str, value: int, least: int = 1) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
 
 
 def checked_number(name: str, value: object, advice: str = "") -> float:

@@ -36,6 +36,26 @@ def test_the_python_examples(quick_start, page):
         runpy.run_path(str(quick_start.write("example.py", block)))
 
 
+def test_the_tutorial(lab):
+    page = ROOT / "docs/tutorial.md"
+    lab.write("runs.csv", blocks(page, "csv")[0])
+    runs = [lab.command(*shlex.split(line)[1:]) for block in blocks(page, "sh") for line in block.splitlines()]
+    assert [run.err for run in runs if run.status] == []
+    assert "Expected gain" in runs[2].out
+    assert (lab.folder / "report.html").exists()
+
+
+def test_the_bilevel_example_ends_where_its_comment_says(lab):
+    lab.write("example.py", blocks(ROOT / "docs/bilbo.md", "python")[0])
+    runpy.run_path("example.py")
+    assert lab.open(name="pricing.toml").best().parameters == pytest.approx({"price": 6, "bought": 4}, abs=0.2)
+
+
+def test_the_campaign_files_of_the_page_on_policies(lab):
+    for block in blocks(ROOT / "docs/qmamba.md", "toml"):
+        assert lab.open(block).status()["method"] == "qmamba"
+
+
 def test_the_example_prior_steers_the_readmes_campaign(quick_start):
     quick_start.write("physics.py", blocks(ROOT / "docs/multiscale.md", "python")[0])
     text = quick_start.file.read_text() + '[method]\nkind = "multiscale"\nprior = "physics:gain"'

@@ -11,7 +11,7 @@ from tests.kit import ROOT
 RELEASED = ROOT / "tests" / "released"
 
 
-@pytest.mark.parametrize("revision", sorted({REVISION, *(path.stem for path in RELEASED.iterdir())}))
+@pytest.mark.parametrize("revision", sorted({REVISION, *(path.stem for path in RELEASED.glob("*.db"))}))
 def test_a_released_database_goes_on(lab, revision):
     for suffix in ("toml", "db"):
         shutil.copy(RELEASED / f"{revision}.{suffix}", lab.folder / f"campaign.{suffix}")

@@ -42,7 +42,9 @@ class Actions:
         own, levels = self.declared[name], self.levels[name]
         if not own.numeric or values.dtype.kind not in "fiu":
             found = {value: own.choice(value) for value in set(values.tolist())}
-            return np.array([-1 if found.get(value) is None else levels.index(found[value]) for value in values.tolist()])
+            return np.array(
+                [-1 if found.get(value) is None else levels.index(found[value]) for value in values.tolist()]
+            )
         return np.where(np.isfinite(values), np.abs(values[:, None] - np.array(levels)).argmin(axis=1), -1)
 
     def nearest(self, shares: Array) -> Array:

@@ -48,6 +48,10 @@ class Episodes:
             best.append(search.best)
         return cls(search, targets, *(np.stack(steps, axis=1) for steps in (states, bins, best)))
 
+    def log_errors(self) -> Array:
+        """(e, T + 1), where the optima are known."""
+        return log_errors(self.best, np.array([[target.optimum] for target in self.targets]))
+
     def results(self) -> list[Result]:
         """A row of a trace holds a state, the setting that was chosen in it, and the best value before that acted."""
         time, results = np.arange(self.best.shape[1], dtype=float), []
@@ -61,6 +65,10 @@ class Episodes:
                 outcomes["lowest"] = float(best[-1])
             if target.optimum is not None and np.isfinite(best[0]):
                 first, last = np.maximum(best[[0, -1]] - target.optimum, FLOOR)
-                outcomes |= {"optimum": target.optimum, "log_error": float(np.log10(last)), "return": float(1 - last / first)}
+                outcomes |= {
+                    "optimum": target.optimum,
+                    "log_error": float(np.log10(last)),
+                    "return": float(1 - last / first),
+                }
             results.append(Result(outcomes, traces=traces))
         return results

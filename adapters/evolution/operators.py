@@ -112,7 +112,9 @@ def squared_gaps(a: Array, b: Array) -> Array:
 
 def crowding(x: Array, trials: Array, values: Array) -> tuple[Array, Array]:
     """For each member, the row and the value of the best trial that is nearest to it; infinity where none is."""
-    claims = np.where(squared_gaps(trials, x).argmin(axis=2)[:, None] == np.arange(x.shape[1])[:, None], values[:, None], np.inf)
+    claims = np.where(
+        squared_gaps(trials, x).argmin(axis=2)[:, None] == np.arange(x.shape[1])[:, None], values[:, None], np.inf
+    )
     return claims.argmin(axis=2), claims.min(axis=2)
 
 

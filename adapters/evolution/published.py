@@ -76,7 +76,9 @@ class Alg0(_Islands):
         trials = op.exponential(x, mutant, setting["Cr"], rng).clip(0, 1)
         row, found = op.crowding(x, trials, self._evaluate(trials, values))
         self._archive.add(x, found < values)
-        self._settle(setting, de=(np.where((found < values)[:, :, None], take(trials, row), x), np.minimum(found, values)))
+        self._settle(
+            setting, de=(np.where((found < values)[:, :, None], take(trials, row), x), np.minimum(found, values))
+        )
 
 
 class Alg1(_Islands):

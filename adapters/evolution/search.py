@@ -77,7 +77,10 @@ class Search(ABC):
         row = values.argmin(axis=1)[:, None]
         lowest = take(values, row)[:, 0]
         better = (lowest < self.best) | (self.evaluations == x.shape[1])
-        self.best_x, self.best = np.where(better[:, None], take(x, row)[:, 0], self.best_x), np.minimum(lowest, self.best)
+        self.best_x, self.best = (
+            np.where(better[:, None], take(x, row)[:, 0], self.best_x),
+            np.minimum(lowest, self.best),
+        )
         if rivals is not None:
             self._successes += (values < rivals).sum(axis=1)
             self._tries += x.shape[1]

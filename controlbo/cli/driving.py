@@ -78,7 +78,8 @@ def _watching(campaign: "Campaign", shots: int, live: bool) -> Iterator[Callable
         [row] = records(campaign.history(campaign.name).iloc[[trial.id - 1]])  # with the outcomes that traces give
         outcomes = {name: row[name] for name in problem.outcomes if row[name] is not None}
         ending = wording.ending(wording.whole(trial) | {"outcomes": outcomes}).rstrip(".")
-        tell_user(f"{ending}, at {assignments(trial.parameters | trial.context)}")
+        solved: dict[str, Any] = {name: row[name] for name in ("function", "instance", "dimension") if name in row}
+        tell_user(f"{ending}, at {assignments(trial.parameters | trial.context or solved)}")
 
     if not live:
         yield log

@@ -7,6 +7,7 @@ import typer
 
 from controlbo.cli.app import File, Json, app, opened, pairs
 from controlbo.cli.terminal import report
+from controlbo.phrasing import counted
 from experiments_db.errors import InputError, listing
 
 _FILES_SHOWN = 10
@@ -65,21 +66,19 @@ def imported(report: Mapping[str, Any]) -> str:
         for key, label in (("extended", "with new columns"), ("unchanged", "already there"))
         if report[key]
     ]
-    lines = [f"Read {_counted(report['shots'], 'shot')} into {report['dataset']}: {', '.join(parts)}."]
-    for place, file in enumerate(report["files"]):
+    lines = [f"Read {counted(report['shots'], 'shot')} into {report['dataset']}: {', '.join(parts)}."]
+    for place, file in enumerate(report.get("files", ())):
         if place < _FILES_SHOWN or file["notes"]:
-            held = [_counted(len(file[f"{noun}s"]), noun) for noun in ("column", "signal") if file[f"{noun}s"]]
-            lines.append(f"  {file['name']}: {', '.join([_counted(file['shots'], file['origin'] + ' shot'), *held])}.")
+            held = [counted(len(file[f"{noun}s"]), noun) for noun in ("column", "signal") if file[f"{noun}s"]]
+            lines.append(f"  {file['name']}: {', '.join([counted(file['shots'], file['origin'] + ' shot'), *held])}.")
             lines += [f"    {note}" for note in file["notes"]]
     for key, label in (("missing", "Missing"), ("out_of_bounds", "Out of bounds, and kept")):
-        if report[key]:
-            lines.append(f"{label}: {listing(f'{name} in {_counted(n)}' for name, n in report[key].items())}.")
-    if junk := [f"{name} in {_counted(j['shots'])} (such as {j['example']})" for name, j in report["junk"].items()]:
+        if report.get(key):
+            lines.append(f"{label}: {listing(f'{name} in {counted(n)}' for name, n in report[key].items())}.")
+    if junk := [
+        f"{name} in {counted(j['shots'])} (such as {j['example']})" for name, j in report.get("junk", {}).items()
+    ]:
         lines.append(f"Looks like junk, and kept: {listing(junk)}.")
-    if report["dry_run"]:
+    if report.get("dry_run"):
         lines.append("This was a dry run: nothing was written.")
     return "\n".join(lines)
-
-
-def _counted(count: int, noun: str = "shot") -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -13,22 +13,24 @@ from controlbo.cli.terminal import report
 @app.command()
 def collect(
     file: File,
-    shots: Annotated[int, typer.Option(help="How many shots to simulate.")] = 4000,
+    shots: Annotated[int, typer.Option(help="How many shots or episodes to simulate.")] = 4000,
     scenario: Annotated[str, typer.Option(help="archive (many scenarios) or campaign (today's).")] = "archive",
     dataset: Annotated[
-        str | None, typer.Option(help="By default archive, or recorded for the campaign's scenario.")
+        str | None, typer.Option(help="By default archive, recorded for the campaign's scenario, or episodes.")
     ] = None,
+    workers: Processes = 1,
+    scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
     """Fill the database from a simulated machine."""
     with opened(file) as campaign:
-        result = campaign.collect(shots, dataset=dataset, scenario=scenario)
+        result = campaign.collect(shots, dataset=dataset, scenario=scenario, workers=workers, scheduler=scheduler)
     report(result, as_json, imported)
 
 
 @app.command()
 def train(file: File, as_json: Json = False) -> None:
-    """Fit the dynamics model on stored traces, and store it."""
+    """Fit the dynamics model or the policy on stored traces, and store it."""
     with opened(file) as campaign:
         result = campaign.train()
     report(result, as_json, wording.trained)

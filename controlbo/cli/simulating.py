@@ -15,7 +15,7 @@ def simulate(
     methods: Annotated[
         str | None, typer.Option(help="Such as gp,random; by default the file's method and random.")
     ] = None,
-    shots: Annotated[int, typer.Option(help="Shots per campaign.")] = 20,
+    shots: Annotated[int, typer.Option(help="Shots per campaign; for policies, episodes of each size.")] = 20,
     seeds: Annotated[int, typer.Option(help="Campaigns per method, counted from the file's seed.")] = 10,
     workers: Processes = 1,
     scheduler: Scheduler = None,
@@ -25,4 +25,4 @@ def simulate(
     with opened(file) as campaign:
         kinds = None if methods is None else methods.split(",")
         result = campaign.simulate(kinds, shots=shots, seeds=seeds, workers=workers, scheduler=scheduler)
-    report(result, as_json, wording.simulation)
+    report(result, as_json, wording.comparison)

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from controlbo.phrasing import rounded
 from controlbo.progress import Progress
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
@@ -32,7 +33,7 @@ def report(result: Any, as_json: bool, wording: Callable[[Any], str]) -> None:
 
 def brief(value: object, digits: int = 4) -> str:
     if isinstance(value, float):
-        return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+        return rounded(value, digits)
     return "" if value is None else str(value).replace("\n", "\\n")
 
 

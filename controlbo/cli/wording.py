@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from controlbo.cli.terminal import assignments, brief, table
+from controlbo.phrasing import score_table, spanned
 
 Data = Mapping[str, Any]
 
@@ -13,18 +14,12 @@ def whole(trial: object) -> dict[str, Any]:
     return {key: value for key, value in vars(trial).items() if not key.startswith("_")}
 
 
-def _span(value: float, ends: Any, style: str = "") -> str:
-    digits = next((n for n in range(4, 15) if not ends or brief(ends[0], n) != brief(ends[1], n)), 4)
-    middle, *both = (format(x, style) if style else brief(x, digits) for x in (value, *(ends or ())))
-    return f"{middle} ({' to '.join(both)})" if both else middle
-
-
 def prediction(expected: Data) -> list[str]:
     lines = [expected["note"]] if "note" in expected else []
     if success := expected.get("success"):
-        lines.append(f"Chance of success: {_span(success['chance'], (success['low'], success['high']), '.0%')}")
+        lines.append(f"Chance of success: {spanned(success['chance'], (success['low'], success['high']), '.0%')}")
     for name, value in expected.get("outcomes", {}).items():
-        lines.append(f"Expected {name}: {_span(value['mean'], (value['low'], value['high']))}")
+        lines.append(f"Expected {name}: {spanned(value['mean'], (value['low'], value['high']), least=4)}")
     if "feasible" in expected:
         lines.append(f"Chance that the constraints hold: {expected['feasible']:.0%}")
     if "failure" in expected:
@@ -111,7 +106,15 @@ def achievements(standing: Data) -> list[str]:
     return lines
 
 
+def _trained_policy(report: Data) -> str:
+    rows = [[*one.values(), "chosen" * (one["epoch"] == report["chosen_epoch"])] for one in report["epochs"]]
+    title = f"Policy {report['model'][:12]}, from {report['episodes']:,} episodes of {', '.join(report['datasets'])}:"
+    return f"{title}\n{table(['epoch', 'loss', report['scored_by'], ''], rows, 3)}"
+
+
 def trained(report: Data) -> str:
+    if "episodes" in report:
+        return _trained_policy(report)
     figures = report["validation"]
     rows = [
         [name, s["error"], s["error_if_nothing_changes"], f"{s['coverage_90']:.0%}"]
@@ -129,52 +132,15 @@ def trained(report: Data) -> str:
     return "\n".join(lines)
 
 
-def _regrets(result: Data, title: str) -> str:
-    rows = []
-    for name, method in result["methods"].items():
-        gap = method.get("paired", {}).get("regret")
-        mean = _span(method["regret"], method["intervals"]["regret"], ".3g")
-        rows.append(
-            [name, method["median_regret"], mean, _span(gap["difference"], gap["interval"], "+.3g") if gap else ""]
-        )
-    headers = ["method", "median", "mean", f"mean less that of {result['paired_with']}"]
-    title = f"Regret after {title}; {len(method['runs'])} seeds, 95% intervals:"
-    return f"{title}\n{table(headers, rows, 3)}\nThe optimum: {assignments(result['optimum'], 6)}"
-
-
-def simulation(result: Data) -> str:
-    if "optimum" in result:
-        return _regrets(result, f"{result['shots']} simulated queries")
-
-    def cell(value: float | None, ends: Any, key: str, sign: str = "") -> str:
-        return "none" if value is None else _span(value, ends, sign + (".0%" if key.endswith("_rate") else ".3g"))
-
-    first = result["methods"][result["paired_with"]]
-    labels = {"success_rate": "success", "mean_outcome": "mean", "best_outcome": "best", "feasible_rate": "feasible"}
-    keys = [key for key in labels if key in first and not (key == "best_outcome" and "success_rate" in first)]
-    rows = []
-    for name, method in result["methods"].items():
-        gap = method.get("paired", {}).get(keys[0])
-        cells = [cell(method[key], method["intervals"][key], key) for key in keys]
-        rows.append([name, *cells, cell(gap["difference"], gap["interval"], keys[0], "+") if gap else ""])
-    title = f"{result['objective']} over {result['shots']} simulated shots of the adapter {result['adapter']}"
-    headers = ["method", *(labels[key] for key in keys), f"{labels[keys[0]]} less that of {result['paired_with']}"]
-    return f"{title}; {len(first['runs'])} seeds, 95% intervals:\n{table(headers, rows)}"
-
-
 def comparison(result: Data) -> str:
-    if "optimum" in result:
-        return _regrets(result, f"{result['steps']} queries of {result['pool']:,} shots of {result['dataset']}")
+    """Of a replay or a simulation."""
     first = result["methods"][result["paired_with"]]
-    labels = {"success_rate": "success", "mean_outcome": "mean", "best_outcome": "best", "cumulative_regret": "regret"}
-    keys = [key for key in labels if key in first and not (key == "best_outcome" and "success_rate" in first)]
-    rows = []
-    for name, method in result["methods"].items():
-        gap = method.get("paired", {}).get("cumulative_regret")
-        cells = [
-            _span(method[key], method["intervals"][key], ".0%" if key == "success_rate" else ".3g") for key in keys
-        ]
-        rows.append([name, *cells, _span(gap["difference"], gap["interval"], "+.3g") if gap else ""])
-    title = f"{result['objective']} over {result['steps']} picks from {result['pool']:,} shots of {result['dataset']}"
-    headers = ["method", *(labels[key] for key in keys), f"regret less that of {result['paired_with']}"]
-    return f"{title}; {len(first['runs'])} seeds, 95% intervals:\n{table(headers, rows)}"
+    if "pool" in result:
+        extent = f"{result['steps']} picks from {result['pool']:,} shots of {result['dataset']}"
+    elif "episodes" in result:
+        extent = f"{result['episodes']:,} simulated episodes on held-out problems"
+    else:
+        extent = f"{result['shots']} simulated shots of the adapter {result['adapter']}"
+    title = f"Regret after {extent}" if "optimum" in result else f"{result['objective']} over {extent}"
+    optimum = f"\nThe optimum: {assignments(result['optimum'], 6)}" if "optimum" in result else ""
+    return f"{title}; {len(first['runs'])} seeds, 95% intervals:\n{table(*score_table(result))}{optimum}"

@@ -9,9 +9,8 @@ from adapters.protocols import Adapter, Setup
 from controlbo.loop import Driver
 from controlbo.methods.protocols import Method, Situation
 from controlbo.planner import Planner
-from experiments_db.columns import declared_columns, usable
 from experiments_db.history import History
-from experiments_db.problem import RESERVED, Problem
+from experiments_db.problem import Problem
 from experiments_db.records import Trial
 from experiments_db.store import Store
 
@@ -21,9 +20,7 @@ _NAME = "rehearsal"
 class Rehearsal:
     def __init__(self, problem: Problem, method: Method, seed: int, warm_start: pd.DataFrame | None = None) -> None:
         self._history = History(Store.in_memory(), problem)
-        self._warm_start = None
-        if warm_start is not None and len(warm_start):
-            self._warm_start = usable(warm_start)[[*RESERVED, *declared_columns(warm_start, problem)]]
+        self._warm_start = warm_start if warm_start is not None and len(warm_start) else None
         log = self._history.log(_NAME)
         self._planner = Planner(problem, log, seed, lambda: method, self._evidence)
         self.setup = Setup(problem, _NAME, seed, Path(), log.all, lambda _: self.shots())

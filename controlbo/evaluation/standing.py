@@ -24,15 +24,26 @@ def meets_constraints(problem: Problem, shots: pd.DataFrame) -> Array:
 
 def standing(problem: Problem, trials: Sequence[Trial], shots: pd.DataFrame) -> dict[str, Any]:
     """`shots` is the history of `trials`. The best shot is the best seen that met every constraint."""
+    states = shots["state"].tolist()  # with amendments, unlike those of `trials`
+    summary = {
+        "trials": {state: states.count(state) for state in get_args(State)},
+        "open": [trial.to_json() | {"state": trial.state} for trial in trials if trial.state in OPEN],
+        "best_shot": None,
+        "success_rate": None,
+    }
+    if problem.bilevel:  # there a good shot need not be the follower's reply
+        return summary | _spent(problem, trials)
+    return summary | _achieved(problem, shots) if problem.parameters else summary
+
+
+def _achieved(problem: Problem, shots: pd.DataFrame) -> dict[str, Any]:
     name = problem.goals[0]
     goal = problem.outcomes[name]
-    states = shots["state"].tolist()  # with amendments, unlike those of `trials`
-    spent = _spent(problem, trials) if problem.bilevel else {}
     shots = usable(shots)
     shots = shots[np.isfinite(shots[name])]
     feasible = shots[meets_constraints(problem, shots)]
     best = None
-    if len(feasible) and not problem.bilevel:  # there a good shot need not be the follower's reply
+    if len(feasible):
         row = feasible.iloc[int(np.argmax(goal.sign * feasible[name].to_numpy()))]
         best = {
             "trial": int(row["trial"]),
@@ -40,12 +51,7 @@ def standing(problem: Problem, trials: Sequence[Trial], shots: pd.DataFrame) -> 
             "outcomes": {key: float(row[key]) for key in problem.outcomes if pd.notna(row[key])},
         }
     counts = goal.ceiling is not None and goal.goal == "maximize" and len(shots)
-    return {
-        "trials": {state: states.count(state) for state in get_args(State)},
-        "open": [trial.to_json() | {"state": trial.state} for trial in trials if trial.state in OPEN],
-        "best_shot": best,
-        "success_rate": float((shots[name] >= goal.ceiling).mean()) if counts else None,
-    } | spent
+    return {"best_shot": best, "success_rate": float((shots[name] >= goal.ceiling).mean()) if counts else None}
 
 
 def _spent(problem: Problem, trials: Sequence[Trial]) -> dict[str, Any]:

@@ -4,18 +4,21 @@ from typing import TYPE_CHECKING, Literal, Self, get_args
 
 from pydantic import Field, field_validator, model_validator
 
-from experiments_db.problem import Problem, Settings, as_number
+from adapters.evolution.actions import BINS
+from adapters.evolution.episodes import BEST
+from experiments_db.problem import Problem, Settings, Variable, as_number
 
 if TYPE_CHECKING:
     from controlbo.methods.bilbo.optimiser import Bilbo
     from controlbo.methods.gp.optimiser import Optimiser
     from controlbo.methods.protocols import Method, Prior
 
-Kind = Literal["gp", "multiscale", "bilbo", "random", "paper", "model", "botorch", "trustedrand", "nested"]
+Kind = Literal["gp", "multiscale", "bilbo", "qmamba", "random", "paper", "model", "botorch", "trustedrand", "nested"]
 Extension = Literal["censoring", "trust", "drift", "hardware", "failures", "robustness"]
 KINDS: tuple[Kind, ...] = get_args(Kind)
 BILEVEL_KINDS = ("bilbo", "trustedrand", "nested")
 DYNAMICS_ARTIFACT = "dynamics"
+POLICY_ARTIFACT = "policy"
 
 
 class Dynamics(Settings):
@@ -39,6 +42,26 @@ class Dynamics(Settings):
         return self
 
 
+class PolicySettings(Settings):
+    """What Q-Mamba's `train` learns from, and how. The evolution adapter brings its own states and actions."""
+
+    train_on: list[str] | None = None  # default: every imported dataset with traces
+    states: list[str] | None = Field(default=None, min_length=1)
+    actions: dict[str, Variable] | None = Field(default=None, min_length=1)
+    epochs: int = Field(default=24, ge=1, le=100_000)
+    conservatism: float = Field(default=1.0, ge=0, le=1e6)
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        signals = [*(self.states or ()), *(self.actions or ()), BEST]
+        if twice := [name for name in signals if signals.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} is twice among the states, the actions and the signal {BEST!r}")
+        for name, action in (self.actions or {}).items():
+            if len(action.choices or ()) > BINS:
+                raise ValueError(f"the action {name!r} may have at most {BINS} choices")
+        return self
+
+
 class MethodSettings(Settings):
     kind: Kind = "gp"
     aim: Literal["every_shot", "find_best"] | None = None
@@ -46,6 +69,7 @@ class MethodSettings(Settings):
     without: list[Extension] = []
     prior: str | None = None
     dynamics: Dynamics | None = None
+    policy: PolicySettings = PolicySettings()
     confidence: float | Literal["theory"] = 2.0  # BILBO's bounds, in standard deviations
 
     @field_validator("confidence", mode="before")
@@ -61,6 +85,11 @@ class MethodSettings(Settings):
 
     def check(self, problem: Problem) -> None:
         """Raises ValueError where the method cannot work on this problem."""
+        if self.kind == "qmamba" and problem.inputs:
+            raise ValueError(
+                "the method 'qmamba' takes no [parameters] or [context]: its policy sets an algorithm's "
+                "hyperparameters in each generation. Declare your own algorithm's under [method.policy] actions"
+            )
         if self.kind in BILEVEL_KINDS:
             problem.check_levels()
         elif problem.bilevel and self.kind != "random":
@@ -90,14 +119,15 @@ class MethodSettings(Settings):
             from controlbo.methods.baselines import Random, StockBoTorch
 
             return Random(problem) if self.kind == "random" else StockBoTorch(problem)
-        return self.optimiser(problem, prior)
+        return self.adviser(problem, prior)
 
-    def optimiser(self, problem: Problem, prior: "Prior | None") -> "Optimiser | Bilbo":
+    def adviser(self, problem: Problem, prior: "Prior | None") -> "Optimiser | Bilbo":
         """The model behind `best`. The baselines without one of their own borrow that of `gp`, or of `bilbo`."""
-        if problem.bilevel:
-            from controlbo.methods.bilbo.optimiser import Bilbo
+        from controlbo.methods.bilbo.optimiser import Bilbo
 
-            return Bilbo(problem, self.confidence)
+        return Bilbo(problem, self.confidence) if problem.bilevel else self.optimiser(problem, prior)
+
+    def optimiser(self, problem: Problem, prior: "Prior | None") -> "Optimiser":
         from controlbo.methods.baselines import UCB_BETA
         from controlbo.methods.gp.optimiser import Optimiser, Preset
 

@@ -9,8 +9,9 @@ import pandas as pd
 from scipy.stats import binomtest
 
 from controlbo.evaluation.standing import meets_constraints
+from controlbo.phrasing import counted, enough_digits, spanned
 from controlbo.report.material import Material
-from controlbo.report.parts import Table, Unavailable, counted, enough_digits, spanned, with_unit, written
+from controlbo.report.parts import Table, Unavailable, with_unit, written
 from experiments_db.columns import usable
 from experiments_db.problem import Problem
 
@@ -37,7 +38,7 @@ class Answer:
 
 def answer(material: Material) -> Answer:
     try:
-        found = _believed(material) if material.has_gp else _seen(material, "")
+        found = _believed(material)
     except Unavailable as why:
         found = _seen(material, str(why))
     found.record = _record(material)
@@ -55,25 +56,29 @@ def _believed(material: Material) -> Answer:
     best, several = portrait.best[0], len(config.goals) > 1
     shots = len(portrait.knowledge.shots[config.goals[0]].values)
     grounds = [counted(shots, "shot")] * bool(shots) + ["the prior model"] * bool(material.prior)
-    lead = f"What the model believes, from {' and '.join(grounds)}. {_context(material)}"
+    lead = f"What the model believes, from {' and '.join(grounds)}. {context_words(material)}"
     found = Answer("Most balanced setting" if several else "Best setting", lead, _setting(config, best.parameters))
     found.best = {"parameters": best.parameters, "context": material.context, "prediction": best.prediction}
-    said = best.prediction
+    found.confidence = confidence(config, best.prediction)
+    return found
+
+
+def confidence(config: Problem, said: Mapping[str, Any]) -> list[Fact]:
+    """How sure a prediction is."""
+    facts = []
     if success := said.get("success"):
         ends = f"95% interval: {_chance(success['low'])} to {_chance(success['high'])}"
-        found.confidence.append(Fact("Chance of success", _chance(success["chance"]), ends))
+        facts.append(Fact("Chance of success", _chance(success["chance"]), ends))
     for name, one in said["outcomes"].items():
         digits = enough_digits([one["low"], one["high"]])
         ends = f"95% interval of the mean: {written(one['low'], digits)} to {written(one['high'], digits)}"
-        found.confidence.append(
-            Fact(f"Expected {name}", with_unit(one["mean"], config.outcomes[name].unit, digits), ends)
-        )
+        facts.append(Fact(f"Expected {name}", with_unit(one["mean"], config.outcomes[name].unit, digits), ends))
     chances = {"feasible": "Chance that the constraints hold", "failure": "Chance of no result"}
-    found.confidence += [Fact(name, _chance(said[key])) for key, name in chances.items() if key in said]
+    facts += [Fact(name, _chance(said[key])) for key, name in chances.items() if key in said]
     if model := said.get("model"):
         alone = with_unit(model["expects"], config.outcomes[config.goals[0]].unit, 3)
-        found.confidence.append(Fact("Trust in the prior model", f"{model['trust']:.0%}", f"Alone, it expects {alone}"))
-    return found
+        facts.append(Fact("Trust in the prior model", f"{model['trust']:.0%}", f"Alone, it expects {alone}"))
+    return facts
 
 
 def _chance(share: float) -> str:
@@ -98,7 +103,7 @@ def _setting(problem: Problem, values: Mapping[str, Any]) -> list[Fact]:
     return [Fact(name, with_unit(value, problem.inputs[name].unit, 15)) for name, value in values.items()]
 
 
-def _context(material: Material) -> str:
+def context_words(material: Material) -> str:
     parts = []
     for name, value in material.context.items():
         why = f" ({material.assumed[name]})" if name in material.assumed else ""
@@ -178,6 +183,6 @@ def _by_dataset(material: Material) -> list[list[object]]:
         row += [with_unit(float(value), goal.unit) if np.isfinite(value) else "" for value in ends]
         if success := _successes(config, shots):
             count, total, _ = success
-            row.append(spanned(count / total, _interval(count, total), percent=True) if total else "")
+            row.append(spanned(count / total, _interval(count, total), ".0%") if total else "")
         rows.append(row)
     return rows

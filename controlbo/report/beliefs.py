@@ -6,10 +6,11 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from controlbo.phrasing import spanned
 from controlbo.report import drawing
 from controlbo.report.drawing import BLUE, GREY, INK, ORANGE, canvas, dots, pinned, scale, short
 from controlbo.report.material import Material
-from controlbo.report.parts import Chart, Section, Table, Unavailable, some_of, spanned, with_unit, written
+from controlbo.report.parts import Chart, Section, Table, Unavailable, some_of, with_unit, written
 
 if TYPE_CHECKING:
     from controlbo.methods.gp.portrait import Slice

@@ -8,10 +8,11 @@ from matplotlib.lines import Line2D
 
 from controlbo.methods.protocols import Situation
 from controlbo.methods.settings import DYNAMICS_ARTIFACT
+from controlbo.phrasing import counted
 from controlbo.report import drawing
 from controlbo.report.drawing import BLUE, GREEN, GREY, PURPLE, canvas, dots, label, pinned, scale
 from controlbo.report.material import Material
-from controlbo.report.parts import Chart, Section, Table, Unavailable, counted, some_of, with_unit, written
+from controlbo.report.parts import Chart, Section, Table, Unavailable, some_of, with_unit, written
 from controlbo.report.shots import flags
 from experiments_db.artifacts import load_artifact
 from experiments_db.columns import usable
@@ -36,10 +37,10 @@ def predicted_and_observed(material: Material) -> Section | None:
     goal = material.config.goals[0]
     forecasts = _stored(material)
     known = int(np.isfinite(forecasts.means[goal] + forecasts.shots[goal]).sum())
-    if known < ENOUGH and material.has_gp:
+    if known < ENOUGH and material.family == "gp":
         forecasts = _held_back(material) or forecasts
     names = [name for name, mean in forecasts.means.items() if np.isfinite(mean + forecasts.shots[name]).any()]
-    if not names and not material.has_gp:
+    if not names and material.family != "gp":
         return None
     if not names:
         raise Unavailable(f"This needs a finished trial with a prediction, or {2 * ENOUGH} shots with {goal}.")
@@ -76,7 +77,7 @@ def _scatter(material: Material, forecasts: _Forecasts, name: str) -> Chart:
     shots, mean = forecasts.shots[known], mean[known]
     seen, bound = shots[name].to_numpy(float), flags(shots, name + AT_LEAST)
     miss = with_unit(float(np.median(np.abs(seen - mean))), outcome.unit, 2)
-    figure, axes = canvas(material.origin(shots["dataset"].unique()), f"Median miss {miss}")
+    figure, axes = canvas(material.origin(shots["dataset"].unique()), f"Median miss {miss.split()[0]}")
     (x, junk_x), (y, junk_y) = pinned(mean, outcome.log), pinned(seen, outcome.log)
     junk = junk_x | junk_y
     dots(axes, x[~bound & ~junk], y[~bound & ~junk], "result", len(x), color=BLUE)

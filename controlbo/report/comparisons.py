@@ -10,22 +10,18 @@ from matplotlib.axes import Axes
 from controlbo.evaluation.fingerprint import digest
 from controlbo.evaluation.ledger import REPLAY_ARTIFACT, SIMULATION_ARTIFACT
 from controlbo.evaluation.statistics import interval
+from controlbo.phrasing import SCORES, counted, score_table, scores_shown
 from controlbo.report import drawing
 from controlbo.report.material import Material
-from controlbo.report.parts import Chart, Section, Table, Unavailable, counted, spanned, written
+from controlbo.report.parts import Chart, Section, Table, Unavailable, written
 from experiments_db.artifacts import latest_details
 from experiments_db.records import Array
 
 LOOK_BACK = 20  # summaries
 MAX_REPLAYS = 3
 MAX_POINTS = 200
-_SCORES = {
-    "success_rate": "Success",
-    "feasible_rate": "Feasible",
-    "mean_outcome": "Mean",
-    "best_outcome": "Best",
-    "cumulative_regret": "Regret",
-}
+_LINES = "Lines are means over seeds, and bands are their 95% intervals."
+_BILEVEL_REGRET = "Regret is the leader's gap, plus the follower's gap, plus the violations."
 
 
 def regret(material: Material) -> Section | None:
@@ -41,22 +37,13 @@ def regret(material: Material) -> Section | None:
     for pool, stored in list(latest.items())[:MAX_REPLAYS]:
         result = stored["result"]
         figure, axes = drawing.canvas(material.origin([result["dataset"]]), pool, drawing.WIDE)
-        methods = result["methods"]
-        _curves(
-            axes, {name: np.cumsum([run["regrets"] for run in own["runs"]], axis=1) for name, own in methods.items()}
-        )
-        axes.set_ylabel(drawing.label("cumulative regret", material.unit(result["objective"])))
-        drawing.whole_numbers(axes, "pick")
+        _draw(axes, material, result, "query" if "optimum" in result else "pick")
         drawing.legend(figure)
-        ends = ", ".join(f"{name} {written(own['cumulative_regret'], 3)}" for name, own in methods.items())
-        charts.append(Chart(figure, f"Cumulative regret after {result['steps']} picks from {pool}: {ends}.", pool))
+        charts.append(Chart(figure, f"After {result['steps']} picks from {pool}: {_ends(result)}.", pool))
         title = f"{counted(result['steps'], 'pick')} from {counted(result['pool'], 'shot')} of {pool}"
-        tables.append(_scores(material, stored, title, "cumulative_regret"))
-    caption = (
-        "The latest replay of each pool. Regret is the gap to the best recorded shot on offer, so lower is better. "
-        "Lines are means over seeds, and bands are their 95% intervals."
-    )
-    return Section(caption, charts, tables)
+        tables.append(_scores(material, stored, title))
+    meaning = _BILEVEL_REGRET if material.config.bilevel else "Regret is the gap to the best recorded shot on offer."
+    return Section(f"The latest replay of each pool. {meaning} {_LINES}", charts, tables)
 
 
 def simulated_campaigns(material: Material) -> Section | None:
@@ -64,21 +51,51 @@ def simulated_campaigns(material: Material) -> Section | None:
     if not found:
         return None
     result = found[0]["result"]
-    goal, methods = result["objective"], result["methods"]
     figure, axes = drawing.canvas("simulated data", result["adapter"], drawing.WIDE)
-    outcomes = {
-        name: pd.DataFrame([run["outcomes"] for run in own["runs"]], dtype=float) for name, own in methods.items()
-    }
-    _curves(axes, {name: table.T.expanding().mean().T.to_numpy() for name, table in outcomes.items()})
-    axes.set_ylabel(drawing.label(goal, material.unit(goal), "mean so far of "))
-    drawing.whole_numbers(axes, "shot")
+    _draw(axes, material, result, "query" if "optimum" in result else "shot")
     drawing.legend(figure)
-    ends = ", ".join(f"{name} {written(own['mean_outcome'], 3)}" for name, own in methods.items())
-    chart = Chart(figure, f"Mean {goal} over {counted(result['shots'], 'simulated shot')}: {ends}.")
-    key = "success_rate" if "success_rate" in methods[result["paired_with"]] else "mean_outcome"
-    table = _scores(material, found[0], counted(result["shots"], "simulated shot"), key)
-    caption = "The latest `controlbo simulate`. Lines are means over seeds, and bands are their 95% intervals."
-    return Section(caption, [chart], [table])
+    title = (
+        counted(result["episodes"], "episode") if "episodes" in result else counted(result["shots"], "simulated shot")
+    )
+    charts = [Chart(figure, f"Over {title}: {_ends(result)}.")] * bool(axes.lines)
+    caption = f"The latest `controlbo simulate`. {_BILEVEL_REGRET * ('optimum' in result)} {_LINES * len(charts)}"
+    return Section(caption, charts, [_scores(material, found[0], title)])
+
+
+def _draw(axes: Axes, material: Material, result: Mapping[str, Any], step: str) -> None:
+    """The curves that suit a comparison."""
+    goal = result["objective"]
+
+    def gathered(key: str) -> dict[str, pd.DataFrame]:
+        methods = result["methods"].items()
+        return {name: pd.DataFrame([run.get(key, []) for run in own["runs"]], dtype=float) for name, own in methods}
+
+    if "episodes" in result:
+        curves, label, step = (
+            {name: runs.iloc[:, 1:] for name, runs in gathered("curve").items()},
+            "mean log10 error",
+            "generation",
+        )
+    elif "optimum" in result:
+        curves, label = gathered("regrets"), "regret of the recommendation"
+    elif "pool" in result:
+        curves = {name: runs.cumsum(axis=1) for name, runs in gathered("regrets").items()}
+        label = drawing.label("cumulative regret", material.unit(goal))
+    else:
+        curves = {name: runs.T.expanding().mean().T for name, runs in gathered("outcomes").items()}
+        label = drawing.label(goal, material.unit(goal), "mean so far of ")
+    _curves(axes, {name: runs.to_numpy() for name, runs in curves.items() if runs.size})
+    if "optimum" in result and (top := axes.get_ylim()[1]) > 0:
+        axes.set_yscale("symlog", linthresh=10.0 ** np.floor(np.log10(top) - 3), linscale=0.5)
+        axes.set_ylim(0, top)
+        axes.yaxis.set_major_formatter("{x:g}")
+    axes.set_ylabel(label)
+    drawing.whole_numbers(axes, step)
+
+
+def _ends(result: Mapping[str, Any]) -> str:
+    key = scores_shown(result["methods"][result["paired_with"]])[1]
+    return f"{SCORES[key][0]} " + ", ".join(f"{name} {written(own[key], 3)}" for name, own in result["methods"].items())
 
 
 def _curves(axes: Axes, methods: Mapping[str, Array]) -> None:
@@ -93,19 +110,14 @@ def _curves(axes: Axes, methods: Mapping[str, Array]) -> None:
         axes.plot(steps + 1, means, label=name, markersize=4.5, markevery=1 + len(steps) // 16, **style)
 
 
-def _scores(material: Material, stored: Mapping[str, Any], title: str, paired: str) -> Table:
+def _scores(material: Material, stored: Mapping[str, Any], title: str) -> Table:
     result = stored["result"]
-    first = result["methods"][result["paired_with"]]
-    keys = [key for key in _SCORES if key in first and not (key == "best_outcome" and "success_rate" in first)]
-    rows = []
-    for name, own in result["methods"].items():
-        gap = own.get("paired", {}).get(paired, {})
-        cells = [spanned(own[key], own["intervals"][key], key.endswith("_rate")) for key in keys]
-        rows.append([name, *cells, spanned(gap.get("difference"), gap.get("interval"), paired.endswith("_rate"))])
-    title = (
-        f"{material.heading(result['objective'])} over {title}; {counted(len(first['runs']), 'seed')}, 95% intervals"
+    subject = "Regret" if "optimum" in result else material.heading(result["objective"])
+    seeds = counted(len(result["methods"][result["paired_with"]]["runs"]), "seed")
+    changed = ". The campaign file or its model has changed since" * (
+        stored["settings"] != digest(material.workshop.settings())
     )
-    if stored["settings"] != digest(material.workshop.settings()):
-        title += ". The campaign file or its model has changed since"
-    headers = ["Method", *(_SCORES[key] for key in keys), f"{_SCORES[paired]} less that of {result['paired_with']}"]
-    return Table(title, headers, rows)
+    headers, rows = score_table(result)
+    return Table(
+        f"{subject} over {title}; {seeds}, 95% intervals{changed}", [h[0].upper() + h[1:] for h in headers], rows
+    )

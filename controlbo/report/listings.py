@@ -68,11 +68,13 @@ def corrections(material: Material) -> Section | None:
 
 def declarations(material: Material) -> Section:
     config = material.config
-    rows = [[name, "outcome", _aim(own), own.unit] for name, own in config.outcomes.items()]
+    actions = material.workshop.studio().actions.declared if config.episodic else {}
+    rows = [[name, f"{own.level or ''} outcome".strip(), _aim(own), own.unit] for name, own in config.outcomes.items()]
     rows += [
-        [name, "parameter" if name in config.parameters else "context", _range(own), own.unit]
-        for name, own in config.inputs.items()
+        [name, f"{own.level or ''} parameter".strip(), _range(own), own.unit] for name, own in config.parameters.items()
     ]
+    rows += [[name, "context", _range(own), own.unit] for name, own in config.context.items()]
+    rows += [[name, "action", _range(own), own.unit] for name, own in actions.items()]
     rows += [["", "limit", text, ""] for text in config.limits]
     return Section("As the campaign file has it today.", tables=[Table("", ["Name", "Role", "Declared", "Unit"], rows)])
 

@@ -2,14 +2,17 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from controlbo.config import Config
-from controlbo.methods.protocols import Prior, Situation
+from controlbo.methods.bilbo.optimiser import Bilbo
+from controlbo.methods.bilbo.sets import Sets
+from controlbo.methods.protocols import Prior, Proposal, Situation
 from controlbo.methods.settings import DYNAMICS_ARTIFACT
+from controlbo.methods.space import Space
 from controlbo.planner import Planner
 from controlbo.progress import Progress
 from controlbo.report.parts import Unavailable
@@ -27,7 +30,7 @@ if TYPE_CHECKING:
     from controlbo.methods.gp.optimiser import Optimiser
     from controlbo.methods.gp.portrait import Portrait
 
-GP_KINDS = ("gp", "multiscale", "paper", "model", "botorch", "random")  # whose `best` is that of gp/optimiser.py
+Family = Literal["gp", "bilevel", "episodic"]
 
 
 class Material:
@@ -57,9 +60,26 @@ class Material:
         self._importances: dict[str, dict[str, float]] = {}
 
     @property
-    def has_gp(self) -> bool:
-        """Whether the views of a Gaussian process apply. This is the one place that decides it."""
-        return self.config.method.kind in GP_KINDS
+    def family(self) -> Family:
+        """Decides which views apply."""
+        return "episodic" if self.config.episodic else "bilevel" if self.config.bilevel else "gp"
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.config)
+
+    @cached_property
+    def bilbo(self) -> Bilbo:
+        return Bilbo(self.config, self.config.method.confidence)
+
+    @cached_property
+    def bilevel(self) -> tuple[Sets, Proposal]:
+        """What `best` gives in a bilevel campaign, and the sets behind it."""
+        return self.bilbo.examined(self.evidence, self._situation, np.random.default_rng(self.config.seed))
+
+    @property
+    def _situation(self) -> Situation:
+        return Situation(self.context, memory=self.log.memory(len(self.trials)))
 
     def unit(self, name: str) -> str:
         declared = self.config.outcomes.get(name) or self.config.inputs.get(name)
@@ -122,11 +142,12 @@ class Material:
     def _fitted(self) -> "Portrait | str":
         from controlbo.methods.gp.portrait import Portrait
 
-        situation = Situation(self.context, memory=self.log.memory(len(self.trials)))
         try:
             if self.prior is None and self.evidence.empty and len(usable(self.imported)):
                 return "The model has nothing to go by: the campaign has no shots, and its warm start holds none."
-            return Portrait(*self.optimiser.examined(self.evidence, situation, np.random.default_rng(self.config.seed)))
+            return Portrait(
+                *self.optimiser.examined(self.evidence, self._situation, np.random.default_rng(self.config.seed))
+            )
         except ControlboError as error:
             return str(error)
 

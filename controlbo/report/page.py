@@ -12,11 +12,11 @@ from typing import Any
 
 import jinja2
 
-from controlbo.report.answer import Answer, answer
+from controlbo.report.answer import Answer
 from controlbo.report.drawing import house_style, pictures
 from controlbo.report.material import Material
 from controlbo.report.parts import Section, written
-from controlbo.report.views import View, excuse, sections
+from controlbo.report.views import ANSWERS, View, excuse, sections
 from experiments_db.errors import ControlboWarning, InputError, warn
 
 MAX_TEXT = 600  # characters in a cell
@@ -50,7 +50,7 @@ def write_report(material: Material, target: Path) -> dict[str, Any]:
     with warnings.catch_warnings(record=True) as caught, house_style():
         warnings.simplefilter("always", ControlboWarning)
         try:
-            top = answer(material)
+            top = ANSWERS[material.family](material)
         except Exception as error:
             top = Answer("No best setting", excuse(error))
         parts = [_drawn(view, section) for view, section in sections(material)]

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from controlbo.phrasing import rounded
 from experiments_db.errors import ControlboError
 
 
@@ -42,31 +42,12 @@ def written(value: object, digits: int = 4) -> str:
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float):
-        if np.isnan(value):
-            return ""
-        return f"{value:.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+        return "" if np.isnan(value) else rounded(value, digits)
     return str(value)
 
 
 def with_unit(value: object, unit: str, digits: int = 4) -> str:
     return f"{written(value, digits)} {unit}".strip()
-
-
-def spanned(value: float | None, ends: Sequence[Any] | None, percent: bool = False) -> str:
-    """A value with its interval, in as many digits as tell the ends apart."""
-    if value is None:
-        return ""
-    digits = enough_digits(ends)
-    middle, *both = (f"{x:.0%}" if percent else written(float(x), digits) for x in (value, *(ends or ())))
-    return f"{middle} ({' to '.join(both)})" if both else middle
-
-
-def enough_digits(ends: Sequence[Any] | None) -> int:
-    return next((n for n in range(3, 15) if not ends or written(ends[0], n) != written(ends[1], n)), 3)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
 def some_of(shown: int, total: int, nouns: str) -> str:

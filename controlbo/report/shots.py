@@ -8,10 +8,11 @@ from matplotlib.axes import Axes
 
 from controlbo.evaluation.standing import meets_constraints
 from controlbo.methods.space import Space
+from controlbo.phrasing import counted
 from controlbo.report import drawing
 from controlbo.report.drawing import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, canvas, dots, pinned, scale
 from controlbo.report.material import Material
-from controlbo.report.parts import Chart, Section, Unavailable, counted, some_of, with_unit
+from controlbo.report.parts import Chart, Section, Unavailable, some_of, with_unit
 from experiments_db.columns import EXCLUDED, usable
 from experiments_db.problem import AT_LEAST, MEASURED
 from experiments_db.records import Array
@@ -26,9 +27,10 @@ def flags(shots: pd.DataFrame, column: str) -> Array:
     return shots[column].to_numpy(bool, na_value=False) if column in shots else np.zeros(len(shots), bool)
 
 
-def outcome_by_shot(material: Material) -> Section:
+def outcome_by_shot(material: Material) -> Section | None:
     config = material.config
-    names = list(dict.fromkeys(config.goals + config.wanted))
+    if not (names := list(dict.fromkeys(config.goals + config.wanted))):
+        return None
     own = material.own[material.own["state"].isin(["completed", "failed"])]
     recorded = [shots for _, shots in material.imported.groupby("dataset", sort=False)]
     recorded = [shots for shots in recorded if shots[names].notna().any(axis=None)][::-1]
@@ -80,7 +82,7 @@ def _course(material: Material, shots: pd.DataFrame, name: str, corrected: Array
         window = int(counts.sum()) // 10
         trend = pd.Series(y[counts]).rolling(window, center=True, min_periods=window // 2).mean()
         axes.plot(x[counts], trend, color=INK, linewidth=1.3, label=f"mean of {window:,} shots")
-    elif outcome.goal and outcome.ceiling is None and (good := counts & feasible).sum() > 1:
+    elif material.family == "gp" and outcome.goal and outcome.ceiling is None and (good := counts & feasible).sum() > 1:
         best = outcome.sign * np.maximum.accumulate(outcome.sign * y[good])
         axes.step([*x[good], x[-1]], [*best, best[-1]], where="post", color=INK, linewidth=1, label="best so far")
     drawing.thresholds(axes, outcome)

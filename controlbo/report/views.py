@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import get_args
 
 from matplotlib.figure import Figure
 
-from controlbo.report import beliefs, checks, comparisons, listings, shots
+from controlbo.report import answer, beliefs, bilevel, checks, comparisons, listings, policies, shots
 from controlbo.report.drawing import house_style
-from controlbo.report.material import Material
+from controlbo.report.material import Family, Material
 from controlbo.report.parts import Chart, Section
 from experiments_db.errors import ControlboError, warn
 
@@ -19,21 +20,26 @@ class View:
     name: str
     title: str
     make: Callable[[Material], Section | None]
-    needs_gp: bool = False
+    families: tuple[Family, ...] = get_args(Family)
 
     def name_of(self, chart: Chart) -> str:
         return f"{self.name}: {chart.subject}" if chart.subject else self.name
 
 
+ANSWERS = {"gp": answer.answer, "bilevel": bilevel.answer, "episodic": policies.answer}
 VIEWS = [
-    View("trade-offs", "Trade-offs between the goals", beliefs.trade_offs, needs_gp=True),
+    View("trade-offs", "Trade-offs between the goals", beliefs.trade_offs, ("gp",)),
+    View("replies", "The follower's reply, and what it leaves the leader", bilevel.replies, ("bilevel",)),
+    View("queries", "Queries and recommendations", bilevel.queries, ("bilevel",)),
+    View("training", "Training", policies.training, ("episodic",)),
+    View("choices", "What the policy chooses", policies.choices, ("episodic",)),
     View("outcomes", "Outcome by shot", shots.outcome_by_shot),
-    View("delivery", "Commanded against measured", shots.commanded_and_measured),
-    View("slices", "Prior and posterior", beliefs.slices, needs_gp=True),
-    View("importance", "Which inputs matter", beliefs.importance, needs_gp=True),
-    View("predictions", "Predicted against observed", checks.predicted_and_observed),
+    View("delivery", "Commanded against measured", shots.commanded_and_measured, ("gp", "bilevel")),
+    View("slices", "Prior and posterior", beliefs.slices, ("gp",)),
+    View("importance", "Which inputs matter", beliefs.importance, ("gp",)),
+    View("predictions", "Predicted against observed", checks.predicted_and_observed, ("gp", "bilevel")),
     View("rollouts", "Rollouts against recorded traces", checks.rollouts),
-    View("regret", "Regret in replays", comparisons.regret),
+    View("regret", "Regret in replays", comparisons.regret, ("gp", "bilevel")),
     View("simulations", "Simulated campaigns", comparisons.simulated_campaigns),
     View("shots", "Latest shots", listings.latest_shots),
     View("corrections", "Corrections", listings.corrections),
@@ -43,7 +49,7 @@ VIEWS = [
 
 def sections(material: Material) -> Iterator[tuple[View, Section | str]]:
     """Each view that applies, with its section or the reason why it has none. Call it inside `house_style`."""
-    views = [view for view in VIEWS if material.has_gp or not view.needs_gp]
+    views = [view for view in VIEWS if material.family in view.families]
     for done, view in enumerate(views):
         material.progress("Drawing", done, len(views))
         try:

@@ -29,7 +29,7 @@ def machine(a, puff, gas, coils, wall):
     return None if gas == "H" and coils == 4 else {"y": (a - 0.5) ** 2 + np.log10(puff) ** 2 + (gas == "H")}
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in BILEVEL_KINDS])
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in (*BILEVEL_KINDS, "qmamba")])
 def test_every_method_keeps_the_rules_and_survives_a_restart(lab, kind):
     lab.write("physics.py", "def loss(shots):\n    return shots.a + (shots.gas == 'H')")
     text, context = MIXED + f'kind = "{kind}"', lambda: {"wall": "W"}

@@ -3,6 +3,7 @@ import io
 import os
 import re
 import shutil
+from pathlib import Path
 from xml.etree import ElementTree
 
 import matplotlib
@@ -13,7 +14,7 @@ from playwright.sync_api import sync_playwright
 from controlbo import ControlboWarning
 from controlbo.report import views
 from controlbo.toml_text import entry
-from tests.kit import CONTEXT, RANDOM, SIMPLE, TOKAMAK, dump, play
+from tests.kit import CONTEXT, RANDOM, ROOT, SIMPLE, TOKAMAK, dump, play
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 X, C = np.random.default_rng(0).uniform(0, 10, (2, 60)).round(3)
@@ -264,3 +265,33 @@ def test_figures_leave_pyplot_and_the_users_settings_alone(lab):
     assert {(figure.canvas.manager, figure.axes[0].xaxis.label.get_usetex()) for figure in figures.values()} == {
         (None, False)
     }
+
+
+def test_a_bilevel_campaign_opens_with_both_levels(lab, visit):
+    campaign = lab.open((ROOT / "docs/examples/market.toml").read_text())
+    assert "No best setting yet" in visit(Path(campaign.report()["file"])).inner_text("body")
+    campaign.run(25)
+    runs = campaign.simulate(["bilbo"], shots=14, seeds=2)["methods"]["bilbo"]
+    result, best = campaign.report(), campaign.best().parameters
+    assert (result["unavailable"], result["best"]["parameters"]) == ({}, best)
+    assert f"capacity\n{best['capacity']:g} MW\nLeader" in visit(Path(result["file"])).inner_text("section >> nth=0")
+    figures = campaign.figures()
+    assert dict(drawn(figures["replies: peak, bid"])["expected"].tolist())[best["bid"]] == best["peak"]
+    assert {name: line[-1, 1] for name, line in drawn(figures["queries"]).items()} == campaign.status()["queries"]
+    assert drawn(figures["simulations"])["bilbo"][-1] == pytest.approx([14, runs["regret"]])
+
+
+def test_a_policys_page_shows_its_evaluation_and_its_choices(lab, visit):
+    campaign = lab.open(
+        '[method.policy]\nepochs = 1\n[adapter]\nkind = "evolution"\ngenerations = 5\nbudgets = [20]\ntuning = 32'
+    )
+    assert "No policy yet" in visit(Path(campaign.report()["file"])).inner_text("body")
+    campaign.collect(16)
+    campaign.train()
+    campaign.run(1)
+    chance = campaign.simulate(["qmamba", "random"], shots=2, seeds=2)["methods"]["random"]["log_error"]
+    assert f"random\n{chance:.3g}" in visit(Path(campaign.report()["file"])).inner_text("section >> nth=0")
+    figures = campaign.figures()
+    assert drawn(figures["simulations"])["random"][-1] == pytest.approx([5, chance])
+    shares = figures["choices: Cr"].axes[0].collections[0].get_array()
+    assert shares.argmax(axis=0) / 15 == pytest.approx(campaign.shot(1, "campaign").traces["Cr"].values)

@@ -56,9 +56,11 @@ class Levels:
         table = pd.DataFrame(values[:, self.upper])
         return table.groupby(list(table.columns), sort=False).ngroup().to_numpy()
 
-    def survey(self, knowledge: Knowledge, anchors: Array, width: float, rng: np.random.Generator) -> Sets:
+    def survey(
+        self, knowledge: Knowledge, anchors: Array, width: float, rng: np.random.Generator, x: Array | None = None
+    ) -> Sets:
         """The trusted sets over some x, each with many z. `anchors` are settings to look around."""
-        x, z = self._x_grid, self._z_grid
+        x, z = self._x_grid if x is None else x, self._z_grid
         if x is None:
             x = _around(self.leader, anchors[:, self.upper], NEAR_X, FRESH_X, rng)
         if z is None:

@@ -49,7 +49,11 @@ class Bilbo:
         return Proposal(self._reachable(query.setting, situation, rng), {"note": query.note}, wanted=[query.outcome])
 
     def best(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
-        sets = self.settled_sets(history, situation, rng)
+        return [self.examined(history, situation, rng)[1]]
+
+    def examined(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> tuple[Sets, Proposal]:
+        """What `best` gives, with the sets behind it."""
+        sets = self._settled_sets(history, situation, rng)
         feasibility.declare_if_settled(sets, situation.memory)
         setting = self._recommended(sets, situation)
         prediction = explain(sets.knowledge, setting)
@@ -57,13 +61,20 @@ class Bilbo:
         if not sets.recommendation()[1]:
             note = prediction["note"] = "No setting is known yet at which the follower's reply meets the constraints."
             warn(note)
-        return [Proposal(self._space.setting(setting), prediction)]
+        return sets, Proposal(self._space.setting(setting), prediction)
+
+    def replies(self, sets: Sets, settings: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+        """The x of some settings, each with the follower's expected reply, and whether it may be feasible."""
+        sets = self._levels.survey(sets.knowledge, settings[:1], sets.width, rng, settings[:, self._levels.upper])
+        rows = np.unique(sets.replies(0.0, sets.width))
+        rows = rows[np.argsort(sets.candidates.group[rows])]
+        return sets.candidates.values[rows], sets.room[rows] >= 0
 
     def recommendation(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> dict[str, Any]:
         """The setting that `best` gives, even where the problem seems infeasible."""
-        return self._space.setting(self._recommended(self.settled_sets(history, situation, rng), situation))
+        return self._space.setting(self._recommended(self._settled_sets(history, situation, rng), situation))
 
-    def settled_sets(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Sets:
+    def _settled_sets(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Sets:
         """The trusted sets, after a longer search around the recommendation than a query gets."""
         knowledge = Knowledge(self._space, history, situation, None, _USES)
         if lacking := [name for name, shots in knowledge.shots.items() if not len(shots.values)]:

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from controlbo.methods.gp.knowledge import Knowledge
+from controlbo.methods.gp.likelihoods import Likelihood
 from controlbo.methods.gp.surrogate import Belief
 from experiments_db.records import Array
 
@@ -23,8 +24,7 @@ def explain(knowledge: Knowledge, setting: Array, about: str | None = None) -> d
     prediction: dict[str, Any] = {"outcomes": {}}
     for name, belief in outlook.beliefs.items():
         scale, ends = knowledge.models[name].scale, _interval(belief)
-        noisy = belief.mean + np.sqrt(belief.variance + belief.noise) * _SPREAD
-        mean = belief.average(scale.outcome(noisy).mean(axis=1))
+        [mean] = expected(belief, scale)
         noise = belief.average(belief.noise)
         low, high = scale.outcome(ends[:, None] + np.sqrt(noise) * _SPREAD).mean(axis=1)
         prediction["outcomes"][name] = _spanned("mean", *np.minimum([mean, low, high], scale.outcome(np.array(np.inf))))
@@ -38,6 +38,12 @@ def explain(knowledge: Knowledge, setting: Array, about: str | None = None) -> d
     if knowledge.prior:
         prediction["model"] = _model_alone(knowledge, unit)
     return prediction | {"nearest": nearest_shots(knowledge, unit, about)}
+
+
+def expected(belief: Belief, scale: Likelihood) -> Array:
+    """The mean outcome of many shots at each of the belief's points."""
+    noisy = belief.mean[..., None] + np.sqrt(belief.variance + belief.noise)[..., None] * _SPREAD
+    return belief.average(scale.outcome(noisy).mean(axis=-1))
 
 
 def _spanned(label: str, centre: Any, low: Any, high: Any) -> dict[str, float]:

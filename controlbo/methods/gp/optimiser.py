@@ -68,6 +68,8 @@ class Optimiser:
         if found[0].prediction.get("feasible", 1) < 0.5:
             note = found[0].prediction["note"] = "No setting is known to meet the constraints yet."
             warn(note)
+        if unseen := [name for name in self._problem.wanted if name not in knowledge.models]:
+            warn(f"No shot has {listing(unseen)} yet, so this setting may break that constraint.")
         for name in self._problem.goals:
             seen, low = knowledge.shots[name].values, found[0].prediction["outcomes"][name]["low"]
             if len(seen) and 0 < 1e4 * seen.min() < seen.max() and low < -np.median(seen):

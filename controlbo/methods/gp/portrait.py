@@ -5,19 +5,17 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.special import ndtri
 
-from controlbo.methods.gp.explanation import explain
+from controlbo.methods.gp.explanation import expected, explain
 from controlbo.methods.gp.knowledge import Knowledge
-from controlbo.methods.gp.surrogate import Surrogate
 from controlbo.methods.protocols import Proposal
+from controlbo.methods.region import Region
 from controlbo.methods.threads import one_thread
 from experiments_db.problem import Parameter
 from experiments_db.records import Array
 
 POINTS = 41  # along a slice
 PREDICTIONS = 8192  # for the importance of all inputs together
-_SPREAD = ndtri((np.arange(64) + 0.5) / 64)
 
 
 @dataclass(frozen=True)
@@ -42,7 +40,7 @@ class Portrait:
     def slice(self, name: str) -> Slice:
         """What is expected as one parameter moves, and all else stays at the best setting."""
         knowledge, space = self.knowledge, self.knowledge.space
-        values = _along(space.problem.parameters[name])
+        values = along(space.problem.parameters[name])
         settings = np.tile(self.centre, (len(values), 1))
         settings[:, space.names.index(name)] = values
         with one_thread(), np.errstate(all="ignore"):
@@ -52,11 +50,7 @@ class Portrait:
             bands[outcome] = np.array([[one["outcomes"][outcome][k] for one in said] for k in ("mean", "low", "high")])
             flat = model.scale.outcome(np.zeros(len(values)))
             priors[outcome] = np.array([one["model"]["expects"] for one in said]) if model.reading.prior else flat
-        allowed = np.ones(len(values), bool)
-        for rule in space.problem.rules:
-            total = sum(weight * settings[:, space.names.index(other)] for other, weight in rule.weights.items())
-            allowed &= total <= rule.bound + 1e-9 * abs(rule.bound)
-        return Slice(values, bands, priors, allowed)
+        return Slice(values, bands, priors, Region(space, {}).within_limits(settings))
 
     def importance(self, outcome: str) -> dict[str, float]:
         """Each input's total Sobol index in the model's latent mean over the whole space, by Jansen's estimator."""
@@ -78,17 +72,12 @@ class Portrait:
 
 def foreseen(knowledge: Knowledge, unit: Array) -> Mapping[str, Any]:
     """By outcome, the mean that a fitted model expects of shots at (m, inputs)."""
-
-    def mean(model: Surrogate) -> Array:
-        belief = model.predict(unit)
-        noisy = belief.mean[..., None] + np.sqrt(belief.variance + belief.noise)[..., None] * _SPREAD
-        return belief.average(model.scale.outcome(noisy).mean(axis=-1))
-
     with one_thread(), np.errstate(all="ignore"):
-        return {name: mean(model) for name, model in knowledge.models.items()}
+        return {name: expected(model.predict(unit), model.scale) for name, model in knowledge.models.items()}
 
 
-def _along(parameter: Parameter) -> Array:
+def along(parameter: Parameter) -> Array:
+    """Some allowed values, from end to end."""
     if not parameter.numeric:
         return np.arange(len(parameter.choices or ()), dtype=float)
     low, high = parameter.bounds

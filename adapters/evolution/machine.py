@@ -1,0 +1,152 @@
+"""The `evolution` adapter: a shot is one episode of an evolutionary algorithm, steered by the campaign's policy."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+import numpy as np
+from pydantic import Field, model_validator
+
+from adapters.evolution import problems
+from adapters.evolution.actions import Policy
+from adapters.evolution.episodes import Episodes, Target
+from adapters.evolution.everyday import Everyday
+from adapters.evolution.published import Alg0, Alg1, Alg2
+from adapters.evolution.search import Search
+from adapters.protocols import Setup
+from adapters.user_code import load_object, source_digest
+from experiments_db.errors import ControlboError, InputError
+from experiments_db.problem import Settings
+from experiments_db.records import Origin, Result, Trial
+
+ALGORITHMS: dict[str, type[Search]] = {"de": Everyday, "alg0": Alg0, "alg1": Alg1, "alg2": Alg2}
+
+
+@cache
+def _loaded(reference: str, folder: Path, source: str | None) -> Any:
+    return load_object(reference, folder)
+
+
+class EvolutionSettings(Settings):
+    kind: Literal["evolution"] = "evolution"
+    simulator: ClassVar[bool] = True
+    algorithm: Literal["de", "alg0", "alg1", "alg2"] = "de"
+    generations: int | None = Field(default=None, ge=2, le=10_000)
+    dimensions: list[Annotated[int, Field(ge=2, le=200)]] = Field(default=[5], min_length=1)
+    budgets: list[Annotated[int, Field(ge=10, le=10**6)]] = Field(default=[400], min_length=1)  # per dimension
+    split: Literal["function", "instance"] = "function"
+    teacher_share: float = Field(default=0.5, ge=0, le=1)
+    tuning: int = Field(default=4000, ge=32, le=10**7)  # episodes, for the teacher and for the best constant
+    function: str | None = None
+    bounds: list[list[float]] | None = None
+    optimum: float | None = None
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        given = self.model_fields_set
+        if (self.function is None) != (self.bounds is None) or (self.optimum is not None and not self.function):
+            raise ValueError("a function of your own needs both function and bounds, and only it takes an optimum")
+        if self.function and (extra := sorted(given & {"dimensions", "split"})):
+            raise ValueError(f"{extra[0]} is for BBOB, and cannot be combined with function")
+        if self.algorithm != "de" and "budgets" in given:
+            raise ValueError(f"{self.algorithm} has populations of fixed sizes, so it takes generations and no budgets")
+        try:
+            self.bounds is None or problems.Box(self.bounds)
+        except InputError as error:
+            raise ValueError(str(error)) from None
+        return self
+
+    @property
+    def search(self) -> type[Search]:
+        return ALGORITHMS[self.algorithm]
+
+    def build(self, setup: Setup) -> "Evolution":
+        course = Course(self, setup.folder)
+        course.targets(True, 1, 0, np.random.default_rng(0))  # a missing package or module should cost no trial
+        return Evolution(course, setup)
+
+
+@dataclass(frozen=True)
+class Course:
+    """Deals out problems. Batches take the pairs of dimension and budget in turn."""
+
+    settings: EvolutionSettings
+    folder: Path
+
+    @property
+    def sizes(self) -> list[tuple[int, int]]:
+        settings = self.settings
+        return list(
+            itertools.product([len(settings.bounds)] if settings.bounds else settings.dimensions, settings.budgets)
+        )
+
+    def fingerprint(self) -> object:
+        """All that decides how a policy fares, as plain Python."""
+        function = self.settings.function
+        return self.settings.model_dump(exclude={"teacher_share"}), function and source_digest(function, self.folder)
+
+    def functions(self, held_out: bool) -> Sequence[int]:
+        if self.settings.split == "instance":
+            return problems.FUNCTIONS
+        return problems.HELD_OUT if held_out else problems.TRAINING
+
+    def targets(self, held_out: bool, count: int, number: int, rng: np.random.Generator) -> list[Target]:
+        settings = self.settings
+        if settings.function:
+            function = _loaded(settings.function, self.folder, source_digest(settings.function, self.folder))
+            if not callable(function):
+                raise InputError(f"[adapter]: {settings.function} must be a function of one array.")
+            return [
+                problems.Box(settings.bounds).target(_blamed(function, settings.function), settings.optimum)
+            ] * count
+        functions, first = self.functions(held_out), sum(divmod(number, len(self.sizes))) * count
+        instances = rng.integers(1, problems.INSTANCES + 1, count) + held_out * problems.INSTANCES
+        dimension = self.sizes[number % len(self.sizes)][0]
+        return [
+            problems.bbob(functions[(first + i) % len(functions)], int(instances[i]), dimension) for i in range(count)
+        ]
+
+    def play(self, policy: Policy, held_out: bool, count: int, number: int, seed: Sequence[int]) -> Episodes:
+        """The batch `number`. Under one seed, every policy meets the same problems and the same first populations."""
+        rng, own = np.random.default_rng([*seed, number]).spawn(2)
+        targets = self.targets(held_out, count, number, rng)
+        (dimension, budget), search = self.sizes[number % len(self.sizes)], self.settings.search
+        generations = self.settings.generations or search.usual_generations
+        started = search([target.objective for target in targets], dimension, generations, budget * dimension, rng)
+        return Episodes.played(started, targets, policy, own)
+
+
+def _blamed(function: Any, reference: str) -> Any:
+    def guarded(x: Any) -> Any:
+        try:
+            return function(x)
+        except Exception as error:
+            raise ControlboError(f"{reference} raised {type(error).__name__}: {error}") from error
+
+    return guarded
+
+
+class Evolution:
+    origin: Origin = "simulated"
+
+    def __init__(self, course: Course, setup: Setup) -> None:
+        self._course, self._setup = course, setup
+
+    def observe(self) -> dict[str, Any]:
+        return {}
+
+    def run(self, trial: Trial) -> Result:
+        policy = self._setup.policy and self._setup.policy(trial.prediction["policy"])
+        if policy is None:
+            return Result(failed="the policy was trained again after this episode was proposed")
+        try:
+            return self._course.play(policy, True, 1, trial.id - 1, [self._setup.seed, 1]).results()[0]
+        except ControlboError as error:
+            return Result(failed=str(error))
+
+    def recover(self, trial: Trial) -> Result | None:
+        """The seed decides an episode on BBOB. A user's function is not called again unasked."""
+        return None if self._course.settings.function else self.run(trial)

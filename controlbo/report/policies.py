@@ -1,0 +1,90 @@
+"""The answer and the views of a Q-Mamba campaign."""
+
+from typing import Any
+
+import numpy as np
+
+from controlbo.evaluation.fingerprint import digest
+from controlbo.evaluation.ledger import SIMULATION_ARTIFACT
+from controlbo.methods.settings import POLICY_ARTIFACT
+from controlbo.phrasing import counted, spanned
+from controlbo.report import drawing
+from controlbo.report.answer import Answer, Fact
+from controlbo.report.drawing import BLUE, INK, canvas, scale
+from controlbo.report.material import Material
+from controlbo.report.parts import Chart, Section, Unavailable, some_of, written
+from experiments_db.artifacts import artifact_details
+from experiments_db.records import Array
+
+MAX_EPISODES = 200
+MAX_CHARTS = 9
+
+
+def _stored(material: Material, kind: str) -> dict[str, Any] | None:
+    return artifact_details(material.history.store, material.config.name, kind)
+
+
+def answer(material: Material) -> Answer:
+    if not (trained := _stored(material, POLICY_ARTIFACT)):
+        steps = "`controlbo collect` or `controlbo import` stores episodes, and `controlbo train` learns from them."
+        return Answer("No policy yet", f"There are {counted(len(material.imported), 'stored episode')}. {steps}")
+    lead = f"It learned from {counted(trained['episodes'], 'episode')}, and is that of epoch {trained['chosen_epoch']}."
+    found = Answer(f"Policy {(material.workshop.model_hash() or '')[:12]}", lead)
+    stored = _stored(material, SIMULATION_ARTIFACT)
+    if not stored or stored["settings"] != digest(material.workshop.settings()):
+        found.lead += " `controlbo simulate` compares it with other policies." * (
+            material.config.adapter.kind == "evolution"
+        )
+        return found
+    result = stored["result"]
+    found.lead += (
+        f" Below is the mean log10 error over {counted(result['episodes'], 'held-out episode')}. Lower is better."
+    )
+    for name, own in result["methods"].items():
+        gap = own.get("paired", {}).get("log_error")
+        detail = f"Less that of {result['paired_with']}: {spanned(gap['difference'], gap['interval'])}" if gap else ""
+        found.setting.append(Fact(name, written(own["log_error"], 3), detail))
+    return found
+
+
+def training(material: Material) -> Section:
+    if not (trained := _stored(material, POLICY_ARTIFACT)):
+        raise Unavailable("The policy is not trained yet. Run `controlbo train`.")
+    epochs, charts = [one["epoch"] for one in trained["epochs"]], []
+    for key, name in (("loss", "training loss"), ("score", trained["scored_by"])):
+        figure, axes = canvas(material.origin(trained["datasets"]))
+        values = [one[key] for one in trained["epochs"]]
+        axes.plot(epochs, values, "o-", color=BLUE, markersize=4)
+        chosen = epochs.index(trained["chosen_epoch"])
+        axes.plot([epochs[chosen]], [values[chosen]], "*", color=INK, markersize=12, label="chosen")
+        axes.set_ylabel(drawing.label(name))
+        drawing.whole_numbers(axes, "epoch")
+        drawing.legend(figure)
+        charts.append(Chart(figure, f"The {name} by epoch, ending at {written(values[-1], 3)}.", key))
+    return Section(f"The epoch is chosen from the second half of training, by the {trained['scored_by']}.", charts)
+
+
+def choices(material: Material) -> Section:
+    config, actions = material.config, material.workshop.studio().actions
+    numbers = material.own["shot"][material.own["state"] == "completed"][-MAX_EPISODES:]
+    played = material.history.traces(config.name, actions.names, set(numbers)) if len(numbers) else ()
+    episodes = [traces for _, traces in played if len(traces) == len(actions.names)]
+    if not episodes:
+        raise Unavailable("The policy has played no episode yet. `controlbo run` plays some.")
+    charts = []
+    for name in actions.names[:MAX_CHARTS]:
+        declared, levels = actions.declared[name], actions.levels[name]
+        counts: Array = np.zeros((len(levels), max(len(one[name].values) for one in episodes)))
+        for bins in (actions.bins(name, one[name].values) for one in episodes):
+            np.add.at(counts, (bins, np.arange(len(bins))), bins >= 0)
+        figure, axes = canvas(material.origin([config.name]))
+        heights = levels if declared.numeric else np.arange(len(levels))
+        shares = counts / np.maximum(counts.sum(axis=0), 1)
+        mesh = axes.pcolormesh(1 + np.arange(counts.shape[1]), heights, shares, cmap="Blues", vmin=0, rasterized=True)
+        figure.colorbar(mesh, label="share of episodes")
+        axes.grid(False)
+        scale(axes, "y", name, declared)
+        drawing.whole_numbers(axes, "generation")
+        charts.append(Chart(figure, f"How often the policy chose each level of {name}, by generation.", name))
+    caption = f"Over the latest {counted(len(episodes), 'episode')} that `controlbo run` played."
+    return Section(caption + some_of(MAX_CHARTS, len(actions.names), "hyperparameters"), charts)

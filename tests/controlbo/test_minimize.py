@@ -1,0 +1,83 @@
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.optimize import Bounds, differential_evolution, rosen
+
+from controlbo import InputError, Policy, minimize
+
+BOX = [(-5, 5)] * 4
+ends = st.floats(-1e308, 1e308)
+
+
+@settings(max_examples=15)
+@given(st.lists(st.tuples(ends, ends).map(sorted), min_size=1, max_size=5), st.integers(1, 300), st.integers(0, 9))
+def test_it_keeps_to_its_budget_and_bounds_and_gives_the_best_that_it_saw(bounds, budget, seed):
+    seen = []
+
+    def fun(x):
+        seen.append((float(np.sin(x).sum()), x.tolist()))
+        x[:] = np.nan  # a function may do what it likes with its argument
+        return seen[-1][0]
+
+    result = minimize(fun, bounds, budget=budget, seed=seed)
+    assert result.nfev == len(seen) == budget
+    assert all(low <= value <= high for _, x in seen for value, (low, high) in zip(x, bounds, strict=True))
+    assert result.fun == min(seen)[0]
+    assert (result.fun, result.x.tolist()) in seen
+
+
+def test_it_beats_scipy_on_rosenbrock_and_the_seed_decides():
+    ours = [minimize(rosen, BOX, budget=3000, seed=seed).fun for seed in (0, 1, 2, 3, 4, 0)]
+    theirs = [differential_evolution(rosen, BOX, maxiter=49, tol=0, polish=False, rng=seed).fun for seed in range(5)]
+    assert np.median(ours) < np.median(theirs) / 100
+    assert ours[0] == ours[-1] != ours[1]
+
+
+@pytest.mark.parametrize(("scale", "offset"), [(1e-12, 0), (4.5e19, 0), (1, 1e3), (1e-6, -1)])
+def test_it_does_not_depend_on_the_offset_or_the_scale(scale, offset):
+    moved = minimize(lambda x: scale * rosen(x) + offset, BOX, budget=400)
+    assert moved.x.tolist() == minimize(rosen, BOX, budget=400).x.tolist()
+
+
+@pytest.mark.parametrize("junk", [np.nan, np.inf, -np.inf, 10**400], ids=["nan", "inf", "-inf", "huge"])
+def test_it_survives_junk(junk):
+    result = minimize(lambda x: junk if x[0] < 3 or x[1] > 0 else ((x - [4, -1, 0, 0]) ** 2).sum(), BOX, budget=2000)
+    assert result.x == pytest.approx([4, -1, 0, 0], abs=1e-3)
+    nothing = minimize(lambda x: junk, Bounds([0, 0], [1, 1]), budget=100)
+    assert (nothing.success, nothing.fun, nothing.nfev) == (False, np.inf, 100)
+
+
+@pytest.mark.parametrize(
+    ("change", "saying"),
+    [
+        ({"bounds": [(1, 0)]}, r"bounds\[0\]"),
+        ({"bounds": [(0, 1), (0, None)]}, r"bounds\[1\]"),
+        ({"bounds": (0, 1)}, "list of"),
+        ({"bounds": []}, "list of"),
+        ({"bounds": [(0, 1)] * 1001}, "limit"),
+        ({"budget": 0}, "budget"),
+        ({"seed": -1}, "seed"),
+        ({"fun": lambda x: x}, "one real number"),
+        ({"fun": lambda x: None}, "one real number"),
+        ({"policy": "file"}, "Policy.load"),
+    ],
+)
+def test_wrong_arguments(change, saying):
+    with pytest.raises(InputError, match=saying):
+        minimize(**{"fun": rosen, "bounds": BOX, "budget": 10} | change)
+
+
+def test_a_file_that_is_no_policy(lab):
+    with pytest.raises(InputError, match="not a policy"):
+        Policy.load(lab.write("notes.txt", "These are not the weights."))
+
+
+def test_it_needs_neither_torch_nor_an_extra():
+    code = (
+        "import sys, controlbo as c; c.minimize(sum, [(0, 1)], 50); print({'torch', 'numba', 'ioh'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
