@@ -1,6 +1,7 @@
 """Reads a campaign file, and words its mistakes."""
 
 import codecs
+import re
 import tomllib
 from pathlib import Path
 from typing import Any, Self
@@ -88,16 +89,20 @@ class Config(Problem):
 
 
 def load_config(path: Path) -> Config:
+    text = ""
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise InputError(f"{path}: a campaign file may have at most {MAX_BYTES:,} bytes. Is this a data file?")
-        table = tomllib.loads(_decode(data))
+        text = re.sub("\r\n?", "\n", _decode(data))
+        table = tomllib.loads(text)
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. `controlbo init` writes a campaign file.") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from None
+        pasted = re.search("[\u00a0\u201c\u201d]", text)
+        hint = " It holds no-break spaces or curly quotes, as pasted text often does: type them anew." * bool(pasted)
+        raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
     default_database = str(path.resolve().with_name(f"{path.stem}.db"))
     try:
         return Config.model_validate({"name": path.stem, "database": default_database} | table)

@@ -45,8 +45,9 @@ def changes_to(
             )
     if exclude is not None and exclude != bool(shot.get(EXCLUDED)):
         new[EXCLUDED] = exclude
-    if shot["state"] in ("failed", "abandoned") and new.keys() & set(problem.goals):
-        if missing := [name for name in problem.goals if new.get(name, shot[name]) is None]:
+    needed = problem.required([name for name in problem.wanted if name in new])
+    if shot["state"] in ("failed", "abandoned") and new.keys() & set(needed):
+        if missing := [name for name in needed if new.get(name, shot[name]) is None]:
             raise InputError(f"To complete a trial that is {shot['state']}, give {listing(missing)} too.")
         new["state"] = "completed"
     return {name: value for name, value in new.items() if value != shot.get(name)}

@@ -24,10 +24,11 @@ def quick_start(lab):
 
 def test_the_commands_of_the_readme_and_the_history_page(quick_start):
     text = "".join(block for page in (PAGES[0], ROOT / "docs/history.md") for block in blocks(page, "sh"))
-    lines = [line for line in text.splitlines() if line.startswith("controlbo")]
+    lines = [line.split("#")[0].strip() for line in text.splitlines() if line.startswith("controlbo")]
+    quick_start.cli("import", "shots.csv")
     runs = {line: quick_start.command(*shlex.split(line, comments=True)[1:]) for line in lines}
     assert {line: run.err for line, run in runs.items() if run.status} == {}
-    assert "gas = D" in runs["controlbo best campaign.toml"].out
+    assert "gas = D" in runs["controlbo ask rig.toml"].out
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)

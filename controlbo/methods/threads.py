@@ -15,12 +15,12 @@ def _controller() -> ThreadpoolController:
 
 
 @contextmanager
-def one_thread() -> Iterator[None]:
+def one_thread(torch_threads: int = 1) -> Iterator[None]:
     torch = sys.modules.get("torch")
     before = torch.get_num_threads() if torch else 1
     try:
         if torch:
-            torch.set_num_threads(1)
+            torch.set_num_threads(torch_threads)
         with _controller().limit(limits=1, user_api="blas"):
             yield
     finally:

@@ -116,6 +116,8 @@ def test_tell_needs_the_wanted_outcome_and_keeps_any_others(lab):
     lab.refuses("tell", trial.id, "f=1", saying="F is missing")
     campaign.tell(trial.id, {"F": 1, "f": 2})
     assert campaign.history()[["F", "f"]].to_numpy().tolist() == [[1, 2]]
+    late = campaign.fail(campaign.ask().id, "lost the file")
+    assert campaign.amend(late.id, {late.wanted[0]: 3}, reason="found it")["new"]["state"] == "completed"
 
 
 def test_recorded_shots_that_lack_outcomes_warm_start_it(lab):

@@ -18,6 +18,7 @@ from experiments_db.problem import Variable, as_number
 from experiments_db.records import Array
 
 FORMAT = 1
+MAX_BYTES = 10**8  # of a file
 BITS = 5
 # A bin in bits. The last row, which the bin -1 picks, is all ones and starts a generation.
 CODES = (np.array([*range(BINS), 2**BITS - 1])[:, None] >> np.arange(BITS) & 1).astype(np.float32)
@@ -104,11 +105,15 @@ class Policy:
     @classmethod
     def load(cls, path: str | Path) -> Self:
         try:
-            return cls(Path(path).read_bytes())
+            with Path(path).open("rb") as file:
+                policy = cls(file.read(MAX_BYTES))
+            policy.step(dict.fromkeys(policy._steering.features, 0.0))  # shows that the weights are whole
         except OSError as error:
             raise InputError(f"{path}: {error.strerror}.") from None
-        except (safetensors.SafetensorError, KeyError, ValueError, TypeError):
+        except (safetensors.SafetensorError, KeyError, ValueError, TypeError, IndexError):
             raise InputError(f"{path} is not a policy that `Policy.save` wrote.") from None
+        policy.reset()
+        return policy
 
     def save(self, path: str | Path) -> None:
         """As safetensors."""

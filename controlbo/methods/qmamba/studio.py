@@ -17,6 +17,7 @@ from controlbo.methods.qmamba.corpus import load_corpus
 from controlbo.methods.qmamba.policy import Steering
 from controlbo.methods.qmamba.tuning import rule_of, tuned
 from controlbo.methods.settings import POLICY_ARTIFACT, PolicySettings
+from controlbo.methods.threads import one_thread
 from controlbo.progress import Progress
 from experiments_db.artifacts import artifact_details, load_artifact, save_artifact
 from experiments_db.errors import InputError, nearest
@@ -130,9 +131,11 @@ class Studio:
         by, score = self._scoring(trainer.held_back_loss)
         for epoch in range(first + 1, epochs + 1):
             self.progress(doing, epoch - 1, epochs)
-            loss = trainer.epoch(epoch - 1, epochs)
+            with one_thread(self.settings.threads):
+                loss = trainer.epoch(epoch - 1, epochs)
             if epoch * MILESTONES // epochs > (epoch - 1) * MILESTONES // epochs:
-                scores.append({"epoch": epoch, "loss": loss, "score": score(trainer.steering())})
+                with one_thread():
+                    scores.append({"epoch": epoch, "loss": loss, "score": score(trainer.steering())})
                 if _choice(scores, epochs) == epoch:
                     chosen = trainer.steering().to_bytes()
                 state = Artifact(trainer.checkpoint(chosen), {"scores": scores})
