@@ -179,6 +179,12 @@ def _from_data(found: Survey, objective: str | None, goal: str, names: Sequence[
             f"or of at most {guessing.MOST_CHOICES} different words."
         )
     guesses.append("Bounds and choices are what the recorded shots span, less outliers. They are not safe limits.")
+    for header in headers:
+        words = [str(choice) for choice in tables[header].get("choices", ())]
+        if twins := [word for word in words if sum(word.casefold() == other.casefold() for other in words) > 1]:
+            guesses.append(
+                f"In {header}, {listing(twins)} differ only in case. If they are one, correct the data first."
+            )
     guesses += [f"The file was read with {entry(key, value)}." for key, value in found.recorded.items()]
     others = [header for header in tables if header not in (*headers, objective)][:_OTHERS_SHOWN]
     draft = _Draft({h: tables[h] for h in headers}, objective, {"goal": goal}, guesses, dict(found.recorded))

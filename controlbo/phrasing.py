@@ -60,3 +60,8 @@ def score_table(result: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
         f"{SCORES[paired][0]} less that of {result['paired_with']}",
     ]
     return headers, rows
+
+
+def seeds_behind(result: Mapping[str, Any]) -> str:
+    seeds = len(result["methods"][result["paired_with"]]["runs"])
+    return counted(seeds, "seed") + ", 95% intervals" * (seeds > 1)

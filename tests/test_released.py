@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 
+from controlbo import Policy
 from experiments_db.schema import REVISION
 from tests.kit import ROOT
 
@@ -25,3 +26,9 @@ def test_a_released_database_goes_on(lab, revision):
     assert "model" in campaign.ask().prediction
     lab.edit("high = 100", "high = 90")  # new rollouts, from the stored weights
     assert "model" in lab.open().ask(new=True).prediction
+
+
+def test_a_released_policy_acts_as_it_did():
+    stored = json.loads((RELEASED / "policy-1.json").read_text())
+    policy = Policy.load(RELEASED / "policy-1.safetensors")
+    assert [policy.step(state) for state in stored["states"]] == stored["actions"]

@@ -36,12 +36,14 @@ class EvolutionEnv(gymnasium.Env[Array, Array]):
     ) -> None:
         if algorithm not in ALGORITHMS:
             raise InputError(f"There is no algorithm {algorithm!r}. {nearest(algorithm, ALGORITHMS)}")
+        if budget is not None and algorithm != "de":
+            raise InputError(f"{algorithm} has populations of fixed sizes, so it takes generations and no budget.")
         if callable(function):
             self._target = problems.Box(bounds).target(function, optimum)
         elif function in problems.FUNCTIONS and dimension >= 2:
             self._target = problems.bbob(function, instance, dimension)
         else:
-            raise InputError("BBOB has the functions 1 to 24, in 2 or more dimensions.")
+            raise InputError("function must be a callable, or one of BBOB's 1 to 24 in 2 or more dimensions.")
         self._kind, dimension = ALGORITHMS[algorithm], self._target.label["dimension"]
         self._size = (dimension, generations or self._kind.usual_generations, budget or 400 * dimension)
         self.features, self.levels = self._kind.features, self._kind.actions.levels
@@ -54,6 +56,8 @@ class EvolutionEnv(gymnasium.Env[Array, Array]):
         return self._search.state[0], self._info()
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        if not hasattr(self, "_search"):
+            raise gymnasium.error.ResetNeeded("Call reset before step.")
         search, optimum = self._search, self._target.optimum
         if not self.action_space.contains(np.asarray(action)) or search.generation == search.generations:
             raise InputError(f"An action must lie in {self.action_space}, and come before the episode's end.")

@@ -8,6 +8,7 @@ import numpy as np
 
 from adapters.evolution.actions import Policy
 from adapters.evolution.search import Objective, Search
+from experiments_db.errors import InputError
 from experiments_db.records import Array, Result, Trace
 
 FLOOR = 1e-8  # errors below this count as this
@@ -46,6 +47,11 @@ class Episodes:
             search.step(bins[-1])
             states.append(search.state)
             best.append(search.best)
+        for target, first, last in zip(targets, best[0], best[-1], strict=True):
+            if target.optimum is not None and target.optimum - last > FLOOR + 1e-6 * min(first - last, abs(last)):
+                raise InputError(
+                    f"The function gave {last:.10g}, which is below its declared optimum of {target.optimum:g}."
+                )
         return cls(search, targets, *(np.stack(steps, axis=1) for steps in (states, bins, best)))
 
     def log_errors(self) -> Array:

@@ -25,7 +25,11 @@ def ask(
         trials = [
             trial.to_json() for trial in campaign.ask_many(1 if count is None else count, pairs(context), new=new)
         ]
-    report(trials[0] if count is None else trials, as_json, lambda _: "\n\n".join(map(wording.proposal, trials)))
+    report(
+        trials[0] if count is None else trials,
+        as_json,
+        lambda _: "\n\n".join(wording.proposal(one, file) for one in trials),
+    )
 
 
 @app.command()

@@ -1,10 +1,12 @@
 """Results in words, for people. `--json` prints the same results for programs."""
 
+import shlex
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any
 
 from controlbo.cli.terminal import assignments, brief, table
-from controlbo.phrasing import score_table, spanned
+from controlbo.phrasing import score_table, seeds_behind, spanned
 
 Data = Mapping[str, Any]
 
@@ -33,6 +35,7 @@ def prediction(expected: Data) -> list[str]:
         lines.append(f"Believed best so far: {assignments(expected['recommendation'])}")
     for near in expected.get("nearest", ()):
         gave = f"{'at least ' * near['at_least']}{brief(near['outcome'])}"
+        gave = f"{expected['nearest_of']} = {gave}" if "nearest_of" in expected else gave
         lines.append(f"Nearby: shot {near['shot']} of {near['dataset']} gave {gave} (distance {near['distance']:.2f})")
     return lines
 
@@ -43,10 +46,10 @@ def setting(title: str, result: Data) -> str:
     return "\n".join([f"{title}{context}:", *values, *prediction(result["prediction"])])
 
 
-def proposal(trial: Data) -> str:
-    values = " ".join(f"{name}=VALUE" for name in trial["wanted"])
+def proposal(trial: Data, file: Path) -> str:
+    values = shlex.join(f"`{name}`=VALUE" if "=" in name else f"{name}=VALUE" for name in trial["wanted"])
     title = f"Trial {trial['id']}"
-    return f"{setting(title, trial)}\nAfter the shot: controlbo tell FILE {trial['id']} {values}"
+    return f"{setting(title, trial)}\nAfter the shot: controlbo tell {shlex.quote(str(file))} {trial['id']} {values}"
 
 
 def best(found: Data) -> str:
@@ -85,9 +88,11 @@ def status(standing: Data) -> str:
     if standing["model"]:
         lines.append(f"Trained model: {standing['model'][:12]}")
     lines += achievements(standing)
-    lines += [
-        f"Trial {t['id']} is {t['state']}: {assignments(t['parameters'] | t['context'])}" for t in standing["open"]
-    ]
+    for trial in standing["open"]:
+        wants = f", to measure {', '.join(trial['wanted'])}" * ("queries" in standing)
+        lines.append(
+            f"Trial {trial['id']} is {trial['state']}: {assignments(trial['parameters'] | trial['context'])}{wants}"
+        )
     if standing["trials"]["running"]:
         lines.append("Unless a run is under way, `controlbo run FILE --shots 0` looks for the result.")
     return "\n".join(lines)
@@ -108,7 +113,8 @@ def achievements(standing: Data) -> list[str]:
 
 def _trained_policy(report: Data) -> str:
     rows = [[*one.values(), "chosen" * (one["epoch"] == report["chosen_epoch"])] for one in report["epochs"]]
-    title = f"Policy {report['model'][:12]}, from {report['episodes']:,} episodes of {', '.join(report['datasets'])}:"
+    datasets = ", ".join(report["datasets"])
+    title = f"Policy {report['model'][:12]}, from {report['episodes']:,} episodes (datasets: {datasets}):"
     return f"{title}\n{table(['epoch', 'loss', report['scored_by'], ''], rows, 3)}"
 
 
@@ -134,13 +140,13 @@ def trained(report: Data) -> str:
 
 def comparison(result: Data) -> str:
     """Of a replay or a simulation."""
-    first = result["methods"][result["paired_with"]]
+    caveat = f"\n{result['note']}" if "note" in result else ""
     if "pool" in result:
         extent = f"{result['steps']} picks from {result['pool']:,} shots of {result['dataset']}"
     elif "episodes" in result:
-        extent = f"{result['episodes']:,} simulated episodes on held-out problems"
+        extent = f"{result['episodes']:,} simulated episodes that training never saw"
     else:
         extent = f"{result['shots']} simulated shots of the adapter {result['adapter']}"
     title = f"Regret after {extent}" if "optimum" in result else f"{result['objective']} over {extent}"
     optimum = f"\nThe optimum: {assignments(result['optimum'], 6)}" if "optimum" in result else ""
-    return f"{title}; {len(first['runs'])} seeds, 95% intervals:\n{table(*score_table(result))}{optimum}"
+    return f"{title}; {seeds_behind(result)}:\n{table(*score_table(result))}{optimum}{caveat}"

@@ -68,7 +68,10 @@ def collect_episodes(
     recipe, present = digest(course.fingerprint(), course.settings.teacher_share, studio.seed), set()
     if dataset in history.datasets():
         if history.source_hashes([dataset]) != {recipe}:
-            raise InputError(f"The dataset {dataset!r} was not collected under these settings. Name another --dataset.")
+            raise InputError(
+                f"The dataset {dataset!r} was collected under another [adapter] table, seed or function. Name another "
+                "--dataset, and list under [method.policy] train_on those that training should use."
+            )
         present = set(history.frame([dataset])["shot"])
     sizes = {first // BATCH: min(BATCH, count - first) for first in range(0, count, BATCH)}
     tasks = [(number, kept) for number, kept in sizes.items() if number * BATCH + kept not in present]

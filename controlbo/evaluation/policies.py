@@ -57,6 +57,8 @@ def compare(
     methods = paired_summaries(runs, partial(_scores, lowest=lowest))
     head = {"simulated": True, "adapter": "evolution", "objective": "log_error", "shots": count}
     episodes = {"episodes": count * len(course.sizes) * len(seeds), "paired_with": next(iter(methods))}
+    if course.settings.function and course.settings.optimum is None:
+        head["note"] = f"No optimum is declared, so errors count from {lowest:.10g}, the lowest value of these runs."
     return ledger.conclude(SIMULATION_ARTIFACT, head | episodes | {"methods": methods})
 
 

@@ -94,7 +94,9 @@ class MethodSettings(Settings):
         if self.kind in BILEVEL_KINDS:
             problem.check_levels()
         elif problem.bilevel and self.kind != "random":
-            raise ValueError(f'the method {self.kind!r} knows no levels. Set kind = "bilbo" under [method]')
+            raise ValueError(
+                f'the method {self.kind!r} knows no levels. A bilevel campaign takes "bilbo", or its baselines'
+            )
         if self.needs_prior and not (self.dynamics or self.prior):
             raise ValueError(f"the method {self.kind!r} needs a [method.dynamics] table, or [method] prior")
         if self.needs_prior and len(problem.goals) > 1:

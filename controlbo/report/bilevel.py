@@ -40,8 +40,11 @@ def answer(material: Material) -> Answer:
     return found
 
 
-def replies(material: Material) -> Section:
-    config, (sets, best) = material.config, material.bilevel
+def replies(material: Material) -> Section | None:
+    try:
+        config, (sets, best) = material.config, material.bilevel
+    except Infeasible:
+        return None  # the top of the page says so
     space, goal = sets.knowledge.space, sets.leader
     leaders, followers = (list(best.prediction["levels"][level]) for level in ("upper", "lower"))
     centre = space.values({name: [value] for name, value in best.parameters.items()}, k=space.size)[0]

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from controlbo.evaluation.fingerprint import digest
 from controlbo.evaluation.ledger import REPLAY_ARTIFACT, SIMULATION_ARTIFACT
 from controlbo.evaluation.statistics import interval
-from controlbo.phrasing import SCORES, counted, score_table, scores_shown
+from controlbo.phrasing import SCORES, counted, score_table, scores_shown, seeds_behind
 from controlbo.report import drawing
 from controlbo.report.material import Material
 from controlbo.report.parts import Chart, Section, Table, Unavailable, written
@@ -59,6 +59,7 @@ def simulated_campaigns(material: Material) -> Section | None:
     )
     charts = [Chart(figure, f"Over {title}: {_ends(result)}.")] * bool(axes.lines)
     caption = f"The latest `controlbo simulate`. {_BILEVEL_REGRET * ('optimum' in result)} {_LINES * len(charts)}"
+    caption += f" {result.get('note', '')}"
     return Section(caption, charts, [_scores(material, found[0], title)])
 
 
@@ -113,11 +114,10 @@ def _curves(axes: Axes, methods: Mapping[str, Array]) -> None:
 def _scores(material: Material, stored: Mapping[str, Any], title: str) -> Table:
     result = stored["result"]
     subject = "Regret" if "optimum" in result else material.heading(result["objective"])
-    seeds = counted(len(result["methods"][result["paired_with"]]["runs"]), "seed")
     changed = ". The campaign file or its model has changed since" * (
         stored["settings"] != digest(material.workshop.settings())
     )
     headers, rows = score_table(result)
     return Table(
-        f"{subject} over {title}; {seeds}, 95% intervals{changed}", [h[0].upper() + h[1:] for h in headers], rows
+        f"{subject} over {title}; {seeds_behind(result)}{changed}", [h[0].upper() + h[1:] for h in headers], rows
     )

@@ -1,8 +1,6 @@
 """Fills the page's template, and writes it to a file."""
 
-import os
 import re
-import uuid
 import warnings
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -12,6 +10,7 @@ from typing import Any
 
 import jinja2
 
+from controlbo.files import write_whole
 from controlbo.report.answer import Answer
 from controlbo.report.drawing import house_style, pictures
 from controlbo.report.material import Material
@@ -71,7 +70,7 @@ def write_report(material: Material, target: Path) -> dict[str, Any]:
         version=metadata.version("controlbo"),
         moment=f"{datetime.now(UTC):%Y-%m-%d %H:%M} UTC",
     )
-    size = _write(target, _CONTROL.sub("\ufffd", page).encode())
+    size = write_whole(target, _CONTROL.sub("\ufffd", page).encode())
     return {
         "file": str(target),
         "bytes": size,
@@ -107,20 +106,3 @@ def _template() -> jinja2.Template:
     # Every second piece is a command. A user's own backticks are left alone.
     environment.filters["pieces"] = lambda text: re.split(r"`(controlbo [a-z]+|--context)`", text)
     return environment.get_template("page.html")
-
-
-def _write(target: Path, data: bytes) -> int:
-    """All or nothing, so that a reader never sees half a page."""
-    draft = target.with_name(f".report-{uuid.uuid4().hex}.part")
-    try:
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(target)
-    except OSError as error:
-        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
-    finally:
-        if draft.exists():
-            draft.unlink()
-    return len(data)

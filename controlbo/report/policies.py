@@ -42,7 +42,7 @@ def answer(material: Material) -> Answer:
     )
     for name, own in result["methods"].items():
         gap = own.get("paired", {}).get("log_error")
-        detail = f"Less that of {result['paired_with']}: {spanned(gap['difference'], gap['interval'])}" if gap else ""
+        detail = f"{spanned(gap['difference'], gap['interval'], '+.2f')} against {result['paired_with']}" if gap else ""
         found.setting.append(Fact(name, written(own["log_error"], 3), detail))
     return found
 

@@ -77,6 +77,8 @@ def _course(material: Material, shots: pd.DataFrame, name: str, corrected: Array
     ):
         dots(axes, x[rows], y[rows], kind, marker=marker, color=colour, markersize=size, **hollow)
     failed = (shots["state"] == "failed").to_numpy(bool, na_value=False)
+    if own and config.bilevel:  # a query fails only for the outcome that it wanted
+        failed = failed & np.array([name in material.trials[number - 1].wanted for number in x])
     _failures(axes, x[failed], len(x))
     if counts.sum() >= TREND_FROM:
         window = int(counts.sum()) // 10

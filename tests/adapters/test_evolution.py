@@ -20,9 +20,9 @@ def slope(x):
 
 def played(algorithm, action, function=slope, generations=6):
     """Every point that an episode evaluates, with its states and rewards."""
-    points = []
+    points, budget = [], 200 if algorithm == "de" else None
     env = EvolutionEnv(
-        algorithm, lambda x: points.append(x) or function(x), bounds=BOX, generations=generations, budget=200
+        algorithm, lambda x: points.append(x) or function(x), bounds=BOX, generations=generations, budget=budget
     )
     states, rewards = [env.reset(seed=1)[0]], []
     for _ in range(generations):

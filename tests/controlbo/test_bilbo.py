@@ -150,6 +150,17 @@ def test_it_moves_away_from_settings_that_fail(lab):
     assert campaign.best().parameters["x"] == pytest.approx(0.45, abs=0.06)
 
 
+def test_a_chance_failure_at_the_optimum_does_not_hide_it(lab):
+    table = grid_table().query("x in (0, 0.2, 0.8, 1)")
+    campaign = lab.open(STEPPED, table.to_csv(index=False))
+    functions = CHASE | {"F": lambda x, z: -((x - 0.8) ** 2) - (z - 0.2) ** 2}
+    while (trial := campaign.ask()).parameters != {"x": 0.5, "z": 0.5}:
+        assert answer(campaign, functions, 1)[0].id < 30
+    campaign.fail(trial.id, "someone opened the door")
+    assert trial.parameters in [later.parameters for later in answer(campaign, functions, 30, noise=0.001)]
+    assert campaign.best().parameters == trial.parameters
+
+
 @pytest.mark.parametrize("kind", [*BILEVEL_KINDS, "random"])
 def test_every_bilevel_method_keeps_the_rules_and_survives_a_restart(lab, kind):
     def play(campaign, queries):
@@ -219,7 +230,7 @@ def test_a_replay_can_use_up_its_table(lab, kind):
         (SQUARE.replace('"maximize", level = "lower"', '"maximize", level = "upper"'), ["exactly one goal", "F, f"]),
         (SQUARE.replace('goal = "maximize", level = "lower"', 'level = "lower"'), ["exactly one goal", "none"]),
         (SQUARE + "G = { at_least = 0 }", ["[outcomes]", "G"]),
-        (SQUARE + '[method]\nkind = "gp"', 'kind = "bilbo"'),
+        (SQUARE + '[method]\nkind = "gp"', 'takes "bilbo"'),
         (SQUARE + "[method]\nconfidence = 0", '"theory"'),
         (SIMPLE + '[method]\nkind = "bilbo"', "level"),
         (SIMPLE.replace("goal", "cost = 2, goal"), "cost is for bilevel"),

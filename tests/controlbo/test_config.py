@@ -34,6 +34,7 @@ def with_x(declaration):
         (SIMPLE + "[recorded]\nmissing = { yy = 0 }", ["[recorded] missing", "'y'"]),
         ('database = "sqlite://"\n' + SIMPLE, ["needs a file"]),
         (SIMPLE + "oops", ["not valid TOML"]),
+        (SIMPLE.replace("x =", "x\u00a0="), ["line 3", "no-break spaces"]),
         (SIMPLE + "#" * 1_000_000, ["at most"]),
     ],
     ids=lambda value: value[-1] if isinstance(value, list) else "",

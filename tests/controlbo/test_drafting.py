@@ -96,3 +96,8 @@ def test_real_files(lab, real_data, name, objective):
     assert lab.cli("import", real_data / name, "--json").json()["absent"] == []
     lab.edit('kind = "gp"', 'kind = "random"')  # the fit is tested elsewhere
     assert lab.cli("ask", "--json").json()["parameters"].keys() == result["parameters"].keys()
+
+
+def test_choices_that_differ_only_in_case_get_a_note(lab):
+    data = lab.write("shots.csv", {"gas": ["Ar", "ar", "N2"] * 2, "gain": range(6)})
+    assert "Ar, ar differ only in case" in lab.cli("init", "--from", data).out

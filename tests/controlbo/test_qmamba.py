@@ -1,6 +1,7 @@
 """Q-Mamba campaigns: collecting, training, running and comparing."""
 
 import shutil
+import sys
 
 import numpy as np
 import pandas as pd
@@ -144,7 +145,9 @@ def test_it_learns_from_a_users_own_log_what_no_episode_did_throughout(lab, know
     assert all(0.001 <= one["step"] <= 1 for one in chosen)
     assert "training" in campaign.report()["views"]
     with pytest.raises(InputError, match="lacks ruggedness"):
-        policy.step({})
+        policy.step([0.3])
+    with pytest.raises(InputError, match="exists and is not a policy"):
+        policy.save("campaign.db")
     with pytest.raises(InputError, match='algorithm = "de"'):
         controlbo.minimize(sum, [(0, 1)], 10, policy=policy)
     lab.refuses("run", "--shots", 1, saying="Campaign.policy")
@@ -159,6 +162,15 @@ def test_a_log_with_a_wrong_action_or_without_a_signal_is_named(lab):
     lab.refuses("train", saying="lack the signals slope")
 
 
+@pytest.mark.parametrize(
+    ("change", "saying"),
+    [({"step": 2.0}, "outside 0.001 to 1"), ({"best": 7.0}, "never falls"), ({"optimum": 5.5}, "below its optimum")],
+)
+def test_a_log_that_cannot_be_right_is_refused(lab, change, saying):
+    lab.open(OWN, logged().assign(**change).to_csv(index=False))
+    lab.refuses("train", saying=saying)
+
+
 def test_a_users_own_function(lab):
     lab.write("costs.py", "def cost(x):\n    return 1e-12 * ((x - 7) ** 2).sum()\n\ndef broken(x):\n    return 1 / 0")
     campaign = lab.open(SMALL.replace("dimensions = [2, 3]", 'function = "costs:cost"\nbounds = [[0, 10], [5, 9]]'))
@@ -168,6 +180,8 @@ def test_a_users_own_function(lab):
     assert campaign.simulate(["qmamba", "random"], shots=2, seeds=2)["methods"]["random"]["log_error"] < -12
     assert campaign.report()["unavailable"] == {}
     assert controlbo.minimize(sum, [(0, 1)], 10, policy=campaign.policy()).nfev == 10
+    lab.edit("tuning = 64", "optimum = 1")
+    lab.refuses("simulate", "--methods", "random", saying="below its declared optimum")
     lab.edit("costs:cost", "costs:broken")
     assert "costs:broken raised ZeroDivisionError" in lab.open().run(1)[0].reason
 
@@ -200,3 +214,9 @@ def test_the_published_algorithms_train_and_run(lab, algorithm):
 def test_a_file_that_makes_no_sense_is_refused(lab, text, saying):
     lab.write("campaign.toml", text)
     lab.refuses("collect", saying=saying)
+
+
+def test_a_missing_extra_gives_its_install_command(lab, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ioh", None)
+    lab.write("campaign.toml", SMALL)
+    lab.refuses("collect", saying="pip install '.[evolution]'")

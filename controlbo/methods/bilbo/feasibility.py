@@ -63,7 +63,7 @@ def _finding(problem: Problem, names: list[str]) -> Infeasible:
 
 def search(now: Round) -> Query | None:
     """Measures a constraint that is to blame where it is least known, or in every other turn where there is hope."""
-    sets, shots = now.ahead(), now.sets.knowledge.shots
+    sets, shots = now.ahead, now.sets.knowledge.shots
     declare_if_settled(now.sets, now.situation.memory)
     names = sorted(blamed(now.sets), key=lambda name: len(shots[name].values))
     hopeful = len(shots[names[0]].values) % 2 and _promising(now.sets, names)

@@ -56,11 +56,11 @@ class Bilbo:
         sets = self._settled_sets(history, situation, rng)
         feasibility.declare_if_settled(sets, situation.memory)
         setting = self._recommended(sets, situation)
-        prediction = explain(sets.knowledge, setting)
+        prediction = explain(sets.knowledge, setting, sets.leader)
         prediction["levels"] = self._by_level(setting)
         if not sets.recommendation()[1]:
-            note = prediction["note"] = "No setting is known yet at which the follower's reply meets the constraints."
-            warn(note)
+            prediction["note"] = "This is the least infeasible setting that the follower would reply with."
+            warn("No setting is known yet at which the follower's reply meets the constraints.")
         return sets, Proposal(self._space.setting(setting), prediction)
 
     def replies(self, sets: Sets, settings: Array, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -106,7 +106,7 @@ class Bilbo:
     def _query(self, now: Round) -> Query | None:
         if now.sets.room.max() < 0:
             return feasibility.search(now)
-        ahead = now.ahead()
+        ahead = now.ahead
         rows = np.argsort(-ahead.preference(), kind="stable")[:300]
         if len(now.sets.knowledge.history) % CHECK_EVERY == 0 and ahead.settled(int(rows[0])):
             shots = now.sets.knowledge.shots

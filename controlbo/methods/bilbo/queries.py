@@ -1,7 +1,7 @@
 """One round of a bilevel method: which queries may be asked in it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from controlbo.methods.protocols import Situation
 from experiments_db.records import Array
 
 APART = 0.01  # in ranges: how far a query keeps from pending and failed ones, off a grid
+FORGIVE_AFTER = 6  # results in a row, for each failure so far
 
 
 @dataclass(frozen=True)
@@ -39,13 +40,22 @@ class Round:
         memory = self.situation.memory
         return memory.get("state", {}) if list(memory.get("recommended", ())) == self.levels.names else {}
 
+    @cached_property
     def ahead(self) -> Sets:
         """The sets once the pending queries have come out as expected."""
         knowledge, known = self.sets.knowledge, self.sets.candidates
-        if not len(knowledge.pending) + len(knowledge.failed):
-            return self.sets
-        later = knowledge.after_pending()
-        return Sets(later, Candidates.judged(later, known.values, known.group), self.sets.width)
+        if len(knowledge.pending):
+            knowledge = knowledge.after_pending(failed=0)
+            known = Candidates.judged(knowledge, known.values, known.group)
+        if self._forgiving:
+            known = replace(known, works=np.ones_like(known.works))
+        return self.sets if known is self.sets.candidates else Sets(knowledge, known, self.sets.width)
+
+    @property
+    def _forgiving(self) -> bool:
+        """A failure may have been chance, so after a long run of results its setting may be tried again."""
+        knowledge = self.sets.knowledge
+        return 0 < len(knowledge.failed) <= knowledge.results_in_a_row / FORGIVE_AFTER
 
     def first_open(self, ranked: Iterable[tuple[str, int]], note: str) -> Query | None:
         """The first pair of outcome and row that can be answered, is not under way, and is not likely to fail."""
@@ -79,7 +89,7 @@ class Round:
     def _next_of(self, names: Sequence[str], setting: Array, state: Mapping[str, Any]) -> Query | None:
         offered = self.situation.candidates
         there = (self.sets.candidates.values == setting).all(axis=1)
-        names = [name for name in names if name in self.sets.candidates.mean]
+        names = [name for name in dict.fromkeys(names) if name in self.sets.candidates.mean]
         if not (left := [name for name in names if offered is None or offered[name][there].any()]):
             return None
         return Query(left[0], setting, f"Measure {left[0]}.", {**state, "left": left[1:], "at": setting.tolist()})
@@ -94,11 +104,10 @@ class Round:
 
     @cached_property
     def _free(self) -> Array:
-        knowledge, values = self.sets.knowledge, self.sets.candidates.values
-        if not len(taken := np.concatenate([knowledge.pending, knowledge.failed[-2:]])):
-            return np.ones(len(values), bool)
-        space = knowledge.space
-        unit = space.locate(values, knowledge.context)
+        knowledge, space = self.sets.knowledge, self.sets.knowledge.space
+        taken = knowledge.pending if self._forgiving else np.concatenate([knowledge.pending, knowledge.failed[-2:]])
+        if not len(taken):
+            return ~self.ahead.failing
+        unit = space.locate(self.sets.candidates.values, knowledge.context)
         gaps = squared_distances(space.features(unit), space.features(taken)).min(axis=1)
-        works = knowledge.works(unit)
-        return (gaps > (1e-12 if self.levels.exact else APART**2)) & (works >= 0.75 * works.max())
+        return (gaps > (1e-12 if self.levels.exact else APART**2)) & ~self.ahead.failing

@@ -21,6 +21,7 @@ class Candidates:
     group: Array  # (m,) settings with the same x share a number
     mean: dict[str, Array]  # (m,) by outcome
     deviation: dict[str, Array]
+    works: Array  # (m,) the chance that a shot gives a result
 
     @classmethod
     def judged(
@@ -35,7 +36,8 @@ class Candidates:
             if kept is not None:
                 kept[name] = key, beliefs[name]
         mean = {name: belief.mean[0] for name, belief in beliefs.items()}
-        return cls(values, group, mean, {name: np.sqrt(belief.variance[0]) for name, belief in beliefs.items()})
+        deviation = {name: np.sqrt(belief.variance[0]) for name, belief in beliefs.items()}
+        return cls(values, group, mean, deviation, knowledge.works(unit))
 
     def plus(self, other: "Candidates") -> "Candidates":
         return Candidates(
@@ -43,6 +45,7 @@ class Candidates:
             np.append(self.group, other.group),
             {name: np.append(own, other.mean[name]) for name, own in self.mean.items()},
             {name: np.append(own, other.deviation[name]) for name, own in self.deviation.items()},
+            np.append(self.works, other.works),
         )
 
 
@@ -64,6 +67,8 @@ class Sets:
         self._problem = problem = knowledge.space.problem
         self.leader, self.follower = problem.goal_of("upper"), problem.goal_of("lower")
         self._lower = problem.constraints_of("lower")
+        # A setting that gives no result can be neither measured nor used, so it is nobody's choice.
+        self.failing = candidates.works < candidates.works.max() / 2
         self.constraints = problem.constraints_of("upper") + self._lower
 
     def bound(self, goal: str, width: float) -> Array:
@@ -80,7 +85,7 @@ class Sets:
 
     def replies(self, hope: float, leniency: float) -> Array:
         """For each setting, the row of the follower's best reply to its x, or else of the least infeasible one."""
-        room = self.margin(self._lower, leniency)
+        room = np.where(self.failing, -1e6, self.margin(self._lower, leniency))
         return best_in_group(self.candidates.group, np.where(room >= 0, self.bound(self.follower, hope), room - 1e6))
 
     @cached_property
@@ -95,7 +100,8 @@ class Sets:
     @cached_property
     def rational(self) -> Array:
         """Where z may be the follower's best reply."""
-        return (self.margin(self._lower, self.width) >= 0) & (self.bound(self.follower, self.width) >= self._to_beat())
+        allowed = (self.margin(self._lower, self.width) >= 0) & ~self.failing
+        return allowed & (self.bound(self.follower, self.width) >= self._to_beat())
 
     def _to_beat(self) -> Array:
         """Only a reply that is surely feasible rules others out. One that merely may be could hide the true one."""
@@ -131,6 +137,7 @@ class Sets:
         deviation = self.candidates.deviation
         worth = self.bound(self.leader, -1.0) - deviation[self.follower]
         worth += np.minimum(self.margin(self.constraints, -self.width), 0)
+        worth -= 1e4 * self.failing
         # A grid's optimum often lies exactly on a constraint, where the mean falls on either side by chance.
         stepped = all(parameter.step or parameter.choices for parameter in self._problem.parameters.values())
         for leniency in (self.width,) if stepped else (0.0, self.width):

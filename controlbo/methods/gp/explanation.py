@@ -37,6 +37,8 @@ def explain(knowledge: Knowledge, setting: Array, about: str | None = None) -> d
     unit = knowledge.space.locate(setting[None], knowledge.context)
     if knowledge.prior:
         prediction["model"] = _model_alone(knowledge, unit)
+    if about:
+        prediction["nearest_of"] = about
     return prediction | {"nearest": nearest_shots(knowledge, unit, about)}
 
 

@@ -95,9 +95,9 @@ class Knowledge:
             fitted[_FAILURES] = self._failures
         return {name: model.remembered() for name, model in fitted.items()}
 
-    def after_pending(self) -> "Knowledge":
-        """Pending shots will tell what is there, and failed ones have shown that asking tells nothing."""
-        ahead, unit = copy(self), np.concatenate([self.failed[-100:], self.pending[-200:]])
+    def after_pending(self, failed: int = 100) -> "Knowledge":
+        """Pending shots will tell what is there, and the last `failed` failures show that asking tells nothing."""
+        ahead, unit = copy(self), np.concatenate([self.failed[::-1][:failed][::-1], self.pending[-200:]])
         ahead.models = {name: model.expecting(unit) for name, model in self.models.items()}
         return ahead
 

@@ -52,11 +52,16 @@ def load_corpus(history: History, datasets: Sequence[str], features: Sequence[st
         found = f"Of {len(shots)} shots in {listing(datasets)}, {len(shots) - len(episodes)} {why}. " * (
             len(shots) > len(episodes)
         )
-        raise InputError(f"Training needs at least {FEWEST} episodes. {found}`collect` or `import` some.")
+        advice = "Map their headers under [recorded] columns." if lacking else "`collect` or `import` some."
+        raise InputError(f"Training needs at least {FEWEST} episodes. {found}{advice}")
     if left_out := len(shots) - len(episodes):
         warn(f"{left_out:,} of {len(shots):,} shots are left out: they {why}.")
     states, bins, bests = zip(*episodes.values(), strict=True)
     rewards = _rewards(shots.loc[list(episodes)], bests)
+    if not any(own.any() for own in rewards):
+        raise InputError(
+            f"{BEST!r} never falls in any episode. It must be the lowest value so far: negate what you maximise."
+        )
     real = np.arange(max(map(len, bins))) < np.array([len(own) for own in bins])[:, None]
 
     def padded(parts: Sequence[Array], kind: type) -> Array:
@@ -88,6 +93,13 @@ def _episode(
     for step, i in np.argwhere(bins < 0)[:1]:
         given = settings[i].tolist()[step]
         raise InputError(f"{which}: at {time[step]:g}, {actions.names[i]} is {given!r}, which is none of its values.")
+    for name, own in zip(actions.names, settings, strict=True):
+        if not (declared := actions.declared[name]).choices:
+            low, high = declared.bounds
+            if len(outside := own[np.abs(own - (low + high) / 2) > (high - low) * 0.501]):
+                raise InputError(
+                    f"{which}: {name} is {outside[0]:g}, which is outside {low:g} to {high:g}. Widen that range."
+                )
     states = np.stack([column(name)[:-1] for name in features], axis=1)
     return np.where(np.isfinite(states), states, np.nan), bins, np.where(np.isnan(best), np.nanmax(best), best)
 
@@ -98,6 +110,10 @@ def _rewards(shots: pd.DataFrame, bests: Sequence[Array]) -> list[Array]:
     by_problem = ends.groupby([shots[name] for name in IDENTITY if name in shots] or np.zeros(len(ends)), dropna=False)
     lowest, start = by_problem["last"].transform("min"), by_problem["first"].transform("median")
     known = pd.to_numeric(shots.get("optimum", pd.Series(np.nan, shots.index)), errors="coerce")
+    if (below := known - ends["last"] > FLOOR + 1e-6 * (ends["first"] - ends["last"])).any():
+        raise InputError(
+            f"Episode {shots['shot'][below].iloc[0]} went below its optimum, so that value cannot be right."
+        )
     floors = np.where(known.notna(), FLOOR, np.maximum(FLOOR * (start - lowest), 1e-300))
     return [
         -np.diff(np.log10(np.clip(best - optimum, floor, 1e300)))

@@ -37,6 +37,7 @@ def minimize(
     if not callable(fun):
         raise InputError(f"fun must be a function of one array, and not {fun!r:.60}.")
     box = Box(bounds)
+    budget = int(budget) if isinstance(budget, float) and budget.is_integer() else budget  # as in 1e4
     budget = checked_count("budget", USUAL_BUDGET * box.dimension if budget is None else budget)
     if policy is not None and not isinstance(policy, Policy):
         raise InputError("policy must come from `Campaign.policy` or `Policy.load`.")

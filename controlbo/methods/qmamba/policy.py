@@ -12,7 +12,7 @@ import safetensors.numpy
 from scipy.special import expit
 
 from adapters.evolution.actions import BINS, Actions
-from experiments_db.entries import by_name
+from controlbo.files import write_whole
 from experiments_db.errors import InputError, listing
 from experiments_db.problem import Variable, as_number
 from experiments_db.records import Array
@@ -116,17 +116,22 @@ class Policy:
         return policy
 
     def save(self, path: str | Path) -> None:
-        """As safetensors."""
-        Path(path).write_bytes(self._data)
+        """As safetensors. It replaces an earlier policy, and no other file."""
+        if Path(path).is_file() and Path(path).stat().st_size:
+            try:
+                self.load(path)
+            except InputError:
+                raise InputError(f"{path} exists and is not a policy. Name another file.") from None
+        write_whole(Path(path), self._data)
 
     def reset(self) -> None:
         """Starts a run."""
         self._steering.reset(1)
 
     def step(self, state: Mapping[str, float]) -> dict[str, Any]:
-        """The hyperparameters for the next generation, from the states that the policy was trained on."""
-        steering, state = self._steering, by_name(state)
-        if lacking := [name for name in steering.features if name not in state]:
-            raise InputError(f"The state lacks {listing(lacking)}.")
+        """The hyperparameters for the next generation, from the states that the policy was trained on. NaN is a gap."""
+        steering = self._steering
+        if lacking := [name for name in steering.features if name not in getattr(state, "keys", tuple)()]:
+            raise InputError(f"The state must be a dict by name, and lacks {listing(lacking)}.")
         bins = steering.step(np.array([[as_number(state[name]) for name in steering.features]]))[0]
         return {name: levels[i] for (name, levels), i in zip(steering.actions.levels.items(), bins, strict=True)}

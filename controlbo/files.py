@@ -1,0 +1,23 @@
+"""Writes files that a reader never sees half of."""
+
+import os
+import uuid
+from pathlib import Path
+
+from experiments_db.errors import InputError
+
+
+def write_whole(target: Path, data: bytes) -> int:
+    draft = target.with_name(f".controlbo-{uuid.uuid4().hex}.part")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    except OSError as error:
+        raise InputError(f"Cannot write {target}: {error.strerror}.") from None
+    finally:
+        if draft.exists():
+            draft.unlink()
+    return len(data)
