@@ -134,4 +134,6 @@ class Policy:
         if lacking := [name for name in steering.features if name not in getattr(state, "keys", tuple)()]:
             raise InputError(f"The state must be a dict by name, and lacks {listing(lacking)}.")
         bins = steering.step(np.array([[as_number(state[name]) for name in steering.features]]))[0]
-        return {name: levels[i] for (name, levels), i in zip(steering.actions.levels.items(), bins, strict=True)}
+        chosen = {name: levels[i] for (name, levels), i in zip(steering.actions.levels.items(), bins, strict=True)}
+        exact = {name for name, own in steering.actions.declared.items() if own.choices}
+        return {name: value if name in exact else float(f"{value:.15g}") for name, value in chosen.items()}
