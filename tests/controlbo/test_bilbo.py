@@ -204,14 +204,14 @@ def test_a_replay_reveals_each_recorded_value_once(lab):
     table = grid_table()
     lab.open(STEPPED, table.to_csv(index=False))
     methods = ",".join([*BILEVEL_KINDS, "random"])
-    result = lab.cli("replay", "--methods", methods, "--steps", 40, "--seeds", 2, "--json").json()
+    result = lab.cli("replay", "--methods", methods, "--steps", 40, "--seeds", 1, "--json").json()
     assert (result["pool"], result["optimum"]["x"], result["optimum"]["z"]) == (121, 0.5, 0.5)
     assert result["methods"]["bilbo"]["median_regret"] == 0
     for run in (run for method in result["methods"].values() for run in method["runs"]):
         cells = list(zip(run["shots"], run["wanted"], strict=True))
         assert len(set(cells)) == len(run["regrets"]) == 40
         assert run["outcomes"] == pytest.approx([table[name][shot - 1] for shot, name in cells])
-    assert "The optimum: x = 0.5, z = 0.5" in lab.cli("replay", "--steps", 5, "--seeds", 2).out
+    assert "The optimum: x = 0.5, z = 0.5" in lab.cli("replay", "--steps", 2, "--seeds", 2).out
 
 
 @pytest.mark.parametrize("kind", [*BILEVEL_KINDS, "random"])

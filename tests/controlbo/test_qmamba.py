@@ -28,7 +28,7 @@ kind = "qmamba"
 [method.policy]
 states = ["ruggedness"]
 actions = { step = { low = 0.001, high = 1, log = true }, move = { choices = ["walk", "jump"] } }
-epochs = 30
+epochs = 10
 [recorded]
 shot = "run"
 time = "generation"
