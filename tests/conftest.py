@@ -1,9 +1,10 @@
 import os
 
-# The tests run in two processes, and more threads than cores would only slow them.
+# The tests run in several processes, and more threads would only slow them.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import gc
 import shutil
 
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import settings
 from controlbo import Campaign
 from tests.kit import DATA, POSTGRES, TOKAMAK, Lab
 
+gc.set_threshold(100_000, 20, 20)  # with torch loaded, frequent collections take a good share of the time
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
 

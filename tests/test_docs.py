@@ -9,6 +9,7 @@ import pytest
 from tests.kit import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BILBO = ROOT / "docs/bilbo.md"  # its example has a test of its own
 
 
 def blocks(page, language):
@@ -31,7 +32,7 @@ def test_the_commands_of_the_readme_and_the_history_page(quick_start):
     assert "gas = D" in runs["controlbo ask rig.toml"].out
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p != BILBO], ids=lambda page: page.name)
 def test_the_python_examples(quick_start, page):
     for block in blocks(page, "python"):
         runpy.run_path(str(quick_start.write("example.py", block)))
@@ -47,7 +48,7 @@ def test_the_tutorial(lab):
 
 
 def test_the_bilevel_example_ends_where_its_comment_says(lab):
-    lab.write("example.py", blocks(ROOT / "docs/bilbo.md", "python")[0])
+    lab.write("example.py", blocks(BILBO, "python")[0])
     runpy.run_path("example.py")
     assert lab.open(name="pricing.toml").best().parameters == pytest.approx({"price": 6, "bought": 4}, abs=0.2)
 
