@@ -15,7 +15,7 @@ demo: install
 	$(BIN)/controlbo demo
 
 test: install
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal
 
 # Rebuilds the policy behind controlbo.minimize. It resumes from build/everyday.db, so delete that to start afresh.
 policy: install
