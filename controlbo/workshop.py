@@ -150,7 +150,7 @@ class Workshop:
         names = method.warm_start
         if names is None:
             trained = (self._trained_on()["datasets"] or method.dynamics.train_on or []) if method.dynamics else []
-            names = [n for n, d in self._history.datasets().items() if d.kind == "imported" and n not in trained]
+            names = [name for name in self._history.imported() if name not in trained]
         if pool is None:
             return names
         # The same file under another dataset's name is still the pool.

@@ -38,6 +38,11 @@ class History:
         with self.store.reading() as connection:
             return all_datasets(connection)
 
+    def imported(self, traced: bool = False) -> list[str]:
+        """The names of the imported datasets, oldest first. With `traced`, only those that hold traces."""
+        names = [name for name, dataset in self.datasets().items() if dataset.kind == "imported"]
+        return [name for name in names if self.signals(name)] if traced else names
+
     def frame(self, datasets: Sequence[str] | None = None, own: str | None = None) -> pd.DataFrame:
         """One row per shot of these datasets, or of all. The campaign `own` comes last, and may be empty."""
         with self.store.reading() as connection:

@@ -48,8 +48,7 @@ class Material:
         self.trials = self.log.all()
         self.shots = history.frame(own=config.name)  # of every dataset, with the excluded ones
         self.own = self.shots[self.shots["dataset"] == config.name]
-        names = [name for name, dataset in history.datasets().items() if dataset.kind == "imported"]
-        self.imported = self.shots[self.shots["dataset"].isin(names)]
+        self.imported = self.shots[self.shots["dataset"].isin(history.imported())]
         with history.store.reading() as connection:
             self.simulated = simulated_datasets(connection)
         given = by_name(context)

@@ -12,11 +12,11 @@ from controlbo.methods.bilbo.queries import Query, Round
 from controlbo.methods.bilbo.sets import Candidates, Sets
 from controlbo.methods.gp.explanation import explain
 from controlbo.methods.gp.kernel import squared_distances
-from controlbo.methods.gp.knowledge import Knowledge, guarded
+from controlbo.methods.gp.knowledge import Knowledge, guarded, insisted
 from controlbo.methods.protocols import Proposal, Situation
 from controlbo.methods.region import Region
 from controlbo.methods.space import Space
-from experiments_db.errors import ControlboError, InputError, listing, warn
+from experiments_db.errors import InputError, listing, warn
 from experiments_db.problem import Problem
 from experiments_db.records import Array
 
@@ -87,9 +87,7 @@ class Bilbo:
                 sets = self._survey(knowledge, situation, sets.candidates.values[[sets.recommendation()[0]] * 2], rng)
             return sets
 
-        if (sets := guarded(polished)) is None:
-            raise ControlboError("No model could be fitted to these shots. Look for junk in `history`.")
-        return sets
+        return insisted(polished)
 
     def _modelled(self, knowledge: Knowledge, situation: Situation, rng: np.random.Generator, tune: bool) -> Proposal:
         kernels = knowledge.fit(situation.memory.get("kernels", {}), rng, tune, PATIENCE)

@@ -45,7 +45,7 @@ class Round:
         """The sets once the pending queries have come out as expected."""
         knowledge, known = self.sets.knowledge, self.sets.candidates
         if len(knowledge.pending):
-            knowledge = knowledge.after_pending(failed=0)
+            knowledge = knowledge.after_pending(failures=False)
             known = Candidates.judged(knowledge, known.values, known.group)
         if self._forgiving:
             known = replace(known, works=np.ones_like(known.works))

@@ -15,7 +15,7 @@ from controlbo.methods.gp.surrogate import Belief, Surrogate
 from controlbo.methods.protocols import Prior, Situation
 from controlbo.methods.space import Space
 from controlbo.methods.threads import one_thread
-from experiments_db.errors import listing, warn
+from experiments_db.errors import ControlboError, listing, warn
 from experiments_db.records import OPEN, Array
 
 _FAILURES = "state"  # a reserved name, so no outcome has it
@@ -31,6 +31,13 @@ def guarded(work: Callable[[bool], T]) -> T | None:
         except (np.linalg.LinAlgError, ArithmeticError) as error:
             warn(f"The fit failed ({error}), so this answer {instead}.")
     return None
+
+
+def insisted(work: Callable[[bool], T]) -> T:
+    """Like `guarded`, for an answer that is worth nothing without a model."""
+    if (result := guarded(work)) is None:
+        raise ControlboError("No model could be fitted to these shots. Look for junk in `history`.")
+    return result
 
 
 @dataclass(frozen=True)
@@ -95,9 +102,10 @@ class Knowledge:
             fitted[_FAILURES] = self._failures
         return {name: model.remembered() for name, model in fitted.items()}
 
-    def after_pending(self, failed: int = 100) -> "Knowledge":
-        """Pending shots will tell what is there, and the last `failed` failures show that asking tells nothing."""
-        ahead, unit = copy(self), np.concatenate([self.failed[::-1][:failed][::-1], self.pending[-200:]])
+    def after_pending(self, failures: bool = True) -> "Knowledge":
+        """Pending shots will tell what is there, and with `failures`, failed ones show that asking tells nothing."""
+        failed = self.failed[-100:] if failures else self.failed[:0]
+        ahead, unit = copy(self), np.concatenate([failed, self.pending[-200:]])
         ahead.models = {name: model.expecting(unit) for name, model in self.models.items()}
         return ahead
 

@@ -10,12 +10,12 @@ import pandas as pd
 from controlbo.methods.gp import acquisition
 from controlbo.methods.gp.explanation import explain, nearest_shots
 from controlbo.methods.gp.kernel import squared_distances
-from controlbo.methods.gp.knowledge import Knowledge, guarded
+from controlbo.methods.gp.knowledge import Knowledge, guarded, insisted
 from controlbo.methods.protocols import Prior, Proposal, Situation
 from controlbo.methods.region import Region
 from controlbo.methods.search import Effort, maximise
 from controlbo.methods.space import Space
-from experiments_db.errors import ControlboError, InputError, listing, warn
+from experiments_db.errors import InputError, listing, warn
 from experiments_db.problem import Problem
 from experiments_db.records import OPEN, Array
 
@@ -62,9 +62,7 @@ class Optimiser:
         lacking = [name for name in self._problem.goals[bool(self._prior) :] if not len(knowledge.shots[name].values)]
         if lacking:
             raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
-        found = guarded(lambda tune: self._believed_best(knowledge, situation, rng, tune))
-        if found is None:
-            raise ControlboError("No model could be fitted to these shots. Look for junk in `history`.")
+        found = insisted(lambda tune: self._believed_best(knowledge, situation, rng, tune))
         if found[0].prediction.get("feasible", 1) < 0.5:
             note = found[0].prediction["note"] = "No setting is known to meet the constraints yet."
             warn(note)
@@ -78,8 +76,7 @@ class Optimiser:
 
     def fitted(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Knowledge:
         knowledge = self._knowledge(history, situation)
-        if guarded(lambda tune: knowledge.fit(situation.memory, rng, tune)) is None:
-            raise ControlboError("No model could be fitted to these shots. Look for junk in `history`.")
+        insisted(lambda tune: knowledge.fit(situation.memory, rng, tune))
         return knowledge
 
     def _knowledge(self, history: pd.DataFrame, situation: Situation) -> Knowledge:

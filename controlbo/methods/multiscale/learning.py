@@ -33,8 +33,7 @@ class Learner:
 
     def train(self, seed: int, progress: Progress) -> dict[str, Any]:
         dynamics, history = self._dynamics, self._history
-        imported = [name for name, dataset in history.datasets().items() if dataset.kind == "imported"]
-        datasets = dynamics.train_on or [name for name in imported if history.signals(name)]
+        datasets = dynamics.train_on or history.imported(traced=True)
         archive = load_archive(history, dynamics, datasets)
         shots, sequences = archive.shots, archive.sequences
         size = max(1, round(HELD_OUT * len(sequences)))

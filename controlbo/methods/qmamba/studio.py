@@ -112,8 +112,7 @@ class Studio:
 
     def _trained(self, kind: str, conservatism: float | None) -> Artifact:
         store, epochs = self.history.store, self.settings.epochs
-        imported = [name for name, dataset in self.history.datasets().items() if dataset.kind == "imported"]
-        datasets = self.settings.train_on or [name for name in imported if self.history.signals(name)]
+        datasets = self.settings.train_on or self.history.imported(traced=True)
         corpus = load_corpus(self.history, datasets, self.features, self.actions)
         course = self.course.fingerprint() if self.course else None
         recipe = digest(corpus.digest(), self.features, self.actions.levels, conservatism, epochs, self.seed, course)
