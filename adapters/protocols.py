@@ -17,14 +17,21 @@ from experiments_db.problem import Problem
 from experiments_db.records import Origin, Result, Trial
 
 
+@dataclass(frozen=True)
+class NotFired:
+    """The machine is known not to have taken the shot, as when its permit dropped before the trigger."""
+
+    reason: str
+
+
 class Adapter(Protocol):
     origin: Origin
 
     def observe(self) -> Mapping[str, Any]:
         """The context of the next shot."""
 
-    def run(self, trial: Trial) -> Result:
-        """Fires one shot."""
+    def run(self, trial: Trial) -> Result | NotFired:
+        """Fires one shot. Raises `Unknown` if it cannot tell whether the shot was fired."""
 
 
 @runtime_checkable

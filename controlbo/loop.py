@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from adapters.protocols import Adapter, Finite, Recoverable, Unknown
+from adapters.protocols import Adapter, Finite, NotFired, Recoverable, Unknown
 from controlbo.planner import SKIPPED, Planner
 from controlbo.safety import broken_rules, last_setting
 from controlbo.spool import Spool
@@ -106,7 +106,9 @@ class Driver:
         except Unknown as error:
             raise _unsettled(trial, str(error)) from error
 
-    def _record(self, trial: Trial, given: Result) -> Trial:
+    def _record(self, trial: Trial, given: Result | NotFired) -> Trial:
+        if isinstance(given, NotFired):
+            given = Result(failed=f"not fired: {given.reason}")
         with self.stop.during("recording"):
             result = salvaged_result(self.planner.problem, trial, given)
             file = self.spool.keep(trial, result) if self.spool else None

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import sqlalchemy as sa
 
@@ -56,3 +56,9 @@ def ensure_dataset(connection: sa.Connection, name: str, kind: Kind) -> int:
 
 def last_number(connection: sa.Connection, dataset_id: int) -> int:
     return connection.scalar(sa.select(sa.func.max(shots.c.number)).where(shots.c.dataset_id == dataset_id)) or 0
+
+
+def numbered_shots(connection: sa.Connection, dataset_id: int) -> Sequence[Any]:
+    """Pairs of id and number, by number."""
+    query = sa.select(shots.c.id, shots.c.number).where(shots.c.dataset_id == dataset_id)
+    return connection.execute(query.order_by(shots.c.number)).all()

@@ -8,14 +8,14 @@ import pandas as pd
 import sqlalchemy as sa
 
 from experiments_db.columns import Columns, arrange, as_column, interpret, overlay
-from experiments_db.datasets import Dataset, all_datasets, pick
+from experiments_db.datasets import Dataset, all_datasets, numbered_shots, pick
 from experiments_db.headers import declared_headers
 from experiments_db.problem import AT_LEAST, MEASURED, RESERVED, Problem
 from experiments_db.records import Array, Trace, Trial
 from experiments_db.schema import amendments, from_json, scalars, shots, sources
+from experiments_db.shot_traces import declared_traces, stored_traces
 from experiments_db.store import Store
 from experiments_db.summaries import signal_index, summarise_traces
-from experiments_db.traces import read_traces
 from experiments_db.trials import TrialLog
 
 REASON = "state.reason"
@@ -67,37 +67,12 @@ class History:
     def traces(
         self, dataset: str, signals: Sequence[str], numbers: Container[int] | None = None
     ) -> Iterator[tuple[int, dict[str, Trace]]]:
-        """By shot number, the traces of `signals`, with times that count from the shot's first sample."""
-        with self.store.reading() as connection:
-            [found] = pick(all_datasets(connection), [dataset])
-            number_of = dict(_shots(connection, found.id))
-            stored: dict[int, list[str]] = {}
-            starts: dict[int, float] = {}
-            for shot_id, signal, _, start in signal_index(connection, found.id):
-                if numbers is None or number_of[shot_id] in numbers:
-                    stored.setdefault(shot_id, []).append(signal)
-                    starts[shot_id] = min(start, starts.get(shot_id, start))
-            layouts = {tuple(names) for names in stored.values()}
-            matched = {names: declared_headers(self.problem, names, signals) for names in layouts}
-            needed = {header for match in matched.values() for name, header in match.items() if name in signals}
-            for shot_id, own in read_traces(connection, list(stored), needed):
-                match = matched[tuple(stored[shot_id])]
-                picked = {name: own[match[name]] for name in signals if name in match}
-                yield (
-                    number_of[shot_id],
-                    {name: Trace(t.time - starts[shot_id], t.values) for name, t in picked.items()},
-                )
+        """By shot number, the traces of the declared `signals`, on the shot's clock."""
+        return declared_traces(self.store, self.problem, dataset, signals, numbers)
 
     def stored_traces(self, dataset: str, number: int) -> dict[str, Trace]:
-        """Every trace of one shot under its stored name, with times that count from the first sample."""
-        with self.store.reading() as connection:
-            [found] = pick(all_datasets(connection), [dataset])
-            ids = connection.scalars(
-                sa.select(shots.c.id).where(shots.c.dataset_id == found.id, shots.c.number == number)
-            )
-            own = next((own for _, own in read_traces(connection, ids.all())), {})
-        start = min((trace.time[0] for trace in own.values()), default=0.0)
-        return {name: Trace(own[name].time - start, own[name].values) for name in sorted(own)}
+        """Every trace of one shot under its stored name, on the shot's clock."""
+        return stored_traces(self.store, self.problem, dataset, number)
 
     def _columns(self, connection: sa.Connection, dataset: Dataset) -> Columns:
         if dataset.kind == "campaign":
@@ -122,7 +97,7 @@ class History:
         return interpret(columns, self.problem)
 
     def _imported_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
-        pairs = _shots(connection, dataset.id)
+        pairs = numbered_shots(connection, dataset.id)
         ids = pd.Index([shot_id for shot_id, _ in pairs])
         columns: Columns = {"shot": np.array([number for _, number in pairs], dtype=np.int64)}
         empty: list[tuple[Array, str]] = []
@@ -198,9 +173,3 @@ def _row(trial: Trial) -> dict[str, Any]:
     if trial.reason is not None:
         row[REASON] = trial.reason
     return row
-
-
-def _shots(connection: sa.Connection, dataset_id: int) -> Sequence[Any]:
-    """Pairs of id and number, by number."""
-    query = sa.select(shots.c.id, shots.c.number).where(shots.c.dataset_id == dataset_id)
-    return connection.execute(query.order_by(shots.c.number)).all()
