@@ -1,6 +1,6 @@
 """Connections and transactions, with the settings that keep a result safe once it is acknowledged."""
 
-import hashlib
+import os
 import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 import sqlalchemy as sa
-from filelock import FileLock, Timeout
 
 from experiments_db import schema
+from experiments_db.claims import AdvisoryLock, Claim, Lock, LockFile, NoLock, lock_key
 from experiments_db.errors import ControlboError, InputError, StoreError
 from experiments_db.extras import needs_extra
 
@@ -48,6 +48,7 @@ class Store:
         self.name = str(self.path or self._url.set(query={}).render_as_string(hide_password=True))
         self._engine = self._sqlite_engine() if self._sqlite else self._server_engine()
         self._current = False
+        self._file: os.stat_result | None = None  # the SQLite file that the connections are on
         if self._sqlite and not on_disk:
             schema.metadata.create_all(self._engine)
             self._current = True
@@ -58,6 +59,8 @@ class Store:
 
     def close(self) -> None:
         self._engine.dispose()
+        if self.path:
+            self._file, self._current = None, False
 
     @contextmanager
     def reading(self) -> Iterator[sa.Connection]:
@@ -80,36 +83,40 @@ class Store:
         return self._transaction(write=True, subject=subject)
 
     @contextmanager
-    def sole_driver(self, campaign: str) -> Iterator[None]:
-        """Holds the right to fire a campaign's shots. The lock dies with its process."""
-        taken = InputError(f"Another `controlbo run` is driving the campaign {campaign!r}. Stop it first.")
-        key = _lock_key(f"driver {campaign}")
+    def sole_driver(self, campaign: str) -> Iterator[Claim]:
+        """Holds the right to fire a campaign's shots. Check the claim in each transaction that starts one."""
         if not self._unborn() or not (self.path and self.path.parent.is_dir()):
             self._make_current()
-        if self.path:
-            path = self.path.resolve()
-            lock = FileLock(path.with_name(f".{path.name}.{key:x}.lock"))
-            try:
-                lock.acquire(timeout=0)
-            except Timeout:
-                raise taken from None
-            try:
-                yield
-            finally:
-                lock.release()
-        elif self._sqlite:
-            yield
-        else:
+        claim = Claim(campaign, self._lock(lock_key(f"driver {campaign}")), self)
+        try:
             with self._plain_errors():
-                connection = self._engine.connect().execution_options(isolation_level="AUTOCOMMIT")
-            try:
-                with self._plain_errors():
-                    if not connection.scalar(sa.select(sa.func.pg_try_advisory_lock(key))):
-                        raise taken
-                yield
-            finally:
-                connection.invalidate()  # ends the session, and its lock with it
-                connection.close()
+                claim.acquire()
+            if not self._unborn():
+                with self.writing(campaign) as connection:  # waits for a former driver that has passed its check
+                    claim.note_earlier_shots(connection)
+            yield claim
+        finally:
+            claim.release()
+
+    def require_same_file(self) -> None:
+        """An open connection follows its file into deletion, where whatever it writes is lost."""
+        if self.path is None:
+            return
+        try:
+            found = self.path.stat()
+        except OSError:
+            found = None
+        self._file = self._file or found
+        if self._file and not (found and os.path.samestat(found, self._file)):
+            raise StoreError(
+                f"{self.name} was deleted, moved or replaced while it was open. Put the right file there, and open "
+                "the campaign again."
+            )
+
+    def _lock(self, key: int) -> Lock:
+        if self.path:
+            return LockFile(self.path, key)
+        return NoLock() if self._sqlite else AdvisoryLock(self._engine, key)
 
     def _unborn(self) -> bool:
         return bool(self.path and not self._current and not self.path.exists())
@@ -141,17 +148,19 @@ class Store:
 
     @contextmanager
     def _transaction(self, write: bool, subject: str = "") -> Iterator[sa.Connection]:
+        self.require_same_file()  # before connecting, which would make an empty one
         with self._plain_errors(), self._engine.connect() as connection:
             if self._sqlite:
                 # A read that turns into a write can fail at once, whatever the busy timeout.
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
             elif write:
                 connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{BUSY_SECONDS}s'")
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(_lock_key(subject))))
+                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(lock_key(subject))))
             else:
                 connection.execution_options(isolation_level="REPEATABLE READ")
             yield connection
             connection.commit()
+        self.require_same_file()
 
     def _make_current(self) -> None:
         if self._current:
@@ -185,6 +194,7 @@ class Store:
         try:
             yield
         except sa.exc.DBAPIError as error:
+            self.require_same_file()
             raise self._explain(error.orig) from None
         except UnicodeEncodeError as error:
             raise InputError(f"{error.object[:60]!a} is not valid text.") from None
@@ -204,7 +214,3 @@ class Store:
             for secret in (self._url.password, self._url.query.get("password")):
                 why = why.replace(secret, "***") if isinstance(secret, str) and secret else why
         return StoreError(f"{self.name}: {why}. Nothing stored earlier was changed.")
-
-
-def _lock_key(subject: str) -> int:
-    return int.from_bytes(hashlib.sha256(subject.encode(errors="replace")).digest()[:7])
