@@ -8,6 +8,7 @@ from scipy.special import ndtr, ndtri
 from controlbo.methods.gp.knowledge import Knowledge
 from controlbo.methods.gp.likelihoods import Likelihood
 from controlbo.methods.gp.surrogate import Belief
+from experiments_db.errors import listing
 from experiments_db.records import Array
 
 NEAREST = 3
@@ -30,7 +31,9 @@ def explain(knowledge: Knowledge, setting: Array, about: str | None = None) -> d
         prediction["outcomes"][name] = _spanned("mean", *np.minimum([mean, low, high], scale.outcome(np.array(np.inf))))
         if name == problem.goals[0] and (chances := knowledge.success(name, belief)) is not None:
             prediction["success"] = _spanned("chance", belief.average(chances)[0], *scale.success(ends, noise))
-    if any(problem.outcomes[name].constrained for name in outlook.beliefs):
+    if unmeasured := knowledge.unmeasured:
+        prediction["note"] = unmeasured_note(unmeasured)
+    elif any(problem.outcomes[name].constrained for name in outlook.beliefs):
         prediction["feasible"] = float(np.exp(outlook.log_feasible[0]))
     if len(knowledge.failed):
         prediction["failure"] = float(1 - outlook.works[0])
@@ -40,6 +43,10 @@ def explain(knowledge: Knowledge, setting: Array, about: str | None = None) -> d
     if about:
         prediction["nearest_of"] = about
     return prediction | {"nearest": nearest_shots(knowledge, unit, about)}
+
+
+def unmeasured_note(names: list[str]) -> str:
+    return f"No shot has {listing(names)} yet, so this setting may break that constraint."
 
 
 def expected(belief: Belief, scale: Likelihood) -> Array:

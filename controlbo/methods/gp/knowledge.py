@@ -40,6 +40,15 @@ def insisted(work: Callable[[bool], T]) -> T:
     return result
 
 
+def _log_chance_inside(margins: Array) -> Array:
+    """Of a normal value, whose mean is `margins` (bounds, ...) standard deviations inside each of one or two bounds."""
+    log_chance = log_ndtr(margins.min(axis=0))
+    if len(margins) == 1:
+        return log_chance
+    # Phi(nearer) - Phi(-further), in a form that keeps its precision far out in either tail.
+    return log_chance + np.log(np.maximum(-np.expm1(log_ndtr(-margins.max(axis=0)) - log_chance), 1e-300))
+
+
 @dataclass(frozen=True)
 class Outlook:
     """What is expected of m settings."""
@@ -81,6 +90,12 @@ class Knowledge:
             gaps |= {name: self.history[name].isna().to_numpy()[done] for name in self.space.problem.goals}
         if lost := [name for name, missing in gaps.items() if missing.sum() > max(0.8 * done.sum(), 2)]:
             warn(f"Most past shots lack {listing(lost)}, so the model cannot use them.")
+
+    @property
+    def unmeasured(self) -> list[str]:
+        """The constraints that no shot has given a value of."""
+        outcomes = self.space.problem.outcomes
+        return [name for name, shots in self.shots.items() if outcomes[name].constrained and not len(shots.values)]
 
     def fit(
         self, memory: Mapping[str, Any], rng: np.random.Generator, tune: bool, patience: float = 0.0
@@ -124,9 +139,10 @@ class Knowledge:
                 np.repeat(raw.noise, cases, axis=0),
                 np.outer(raw.weight, self._delivery.weight).ravel(),
             )
-            for side, bound in self.space.problem.outcomes[name].edges:
-                z = side * (belief.mean - model.scale.latent(bound)) / np.sqrt(belief.variance)
-                log_feasible += logsumexp(log_ndtr(z), b=belief.weight[:, None], axis=0)
+            if edges := self.space.problem.outcomes[name].edges:
+                margins = [side * (belief.mean - model.scale.latent(bound)) for side, bound in edges]
+                inside = _log_chance_inside(np.array(margins) / np.sqrt(belief.variance))
+                log_feasible += logsumexp(inside, b=belief.weight[:, None], axis=0)
         return Outlook(beliefs, log_feasible, self.works(commanded))
 
     def works(self, unit: Array) -> Array:

@@ -4,6 +4,7 @@ A likelihood sees the latent value plus the kernel's noise. Arrays are (hypothes
 """
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -33,14 +34,24 @@ class Normal:
 
     @classmethod
     def standardised(
-        cls, values: Array, at_least: Array, ceiling: float | None, hint: Array, log: bool, absurd: float = 1e3
+        cls,
+        values: Array,
+        at_least: Array,
+        ceiling: float | None,
+        hint: Array,
+        log: bool,
+        absurd: float = 1e3,
+        bounds: Sequence[float] = (),
     ) -> "Normal":
-        """`hint` holds more values of the same kind, which help to set the scale. `absurd` is in usual spreads."""
-        floor = None
+        """`hint` holds more values of the same kind, which help to set the scale. `absurd` is in usual spreads.
+
+        No value is moved across one of the `bounds`.
+        """
+        floor, edges = None, np.array(bounds, float)
         if log:
-            floor = float(min((v for v in (*values, *hint) if v > 0), default=1.0)) / 10
-            values, hint = (np.log(np.maximum(v, floor)) for v in (values, hint))
-        values = _without_absurdities(values, absurd)
+            floor = float(min((v for v in (*values, *hint, *edges) if v > 0), default=1.0)) / 10
+            values, hint, edges = (np.log(np.maximum(v, floor)) for v in (values, hint, edges))
+        values = _without_absurdities(values, absurd, edges)
         pooled = np.concatenate([values, hint])
         size = float(np.abs(pooled).max()) or 1.0
         centre, scale = size * float(np.mean(pooled / size)), size * float(np.std(pooled / size))
@@ -77,7 +88,7 @@ class Normal:
         return ndtr((mean - self.latent(self.ceiling or 0.0)) / np.sqrt(variance))
 
 
-def _without_absurdities(values: Array, absurd: float) -> Array:
+def _without_absurdities(values: Array, absurd: float, bounds: Array) -> Array:
     """Pulls in junk such as 1e35, which would flatten all other shots. Milder outliers are the noise model's."""
     if len(values) < 5:
         return values
@@ -86,6 +97,8 @@ def _without_absurdities(values: Array, absurd: float) -> Array:
     if (distances > 0).sum() < 3:
         return values
     usual = np.quantile(distances[distances > 0], 0.8, method="lower")
+    for bound in bounds:
+        usual = np.where((values > bound) == (middle > bound), usual, np.maximum(usual, abs(bound - middle)))
     return np.where(distances > absurd * usual, middle + np.sign(values - middle) * 5 * usual, values)
 
 

@@ -1,5 +1,6 @@
 """The shots that inform one outcome, and how to read them against a prior model."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -57,6 +58,7 @@ class Reading:
     prior: Prior | None = None
     prior_mean: float = 0.0  # latent, over the whole space
     prior_variance: float = 0.0
+    edges: Sequence[tuple[int, float]] = ()  # of its constraint
 
     @classmethod
     def of_outcome(
@@ -65,7 +67,7 @@ class Reading:
         outcome = space.problem.outcomes[name]
         at_least, ceiling = (shots.at_least, outcome.ceiling) if censoring else (shots.at_least & False, None)
         overview = prior.forecast(space.spread_over(256)) if prior else None
-        sign = outcome.sign if outcome.goal else 0.0
+        sign = outcome.sign if outcome.goal else float(sum(side for side, _ in outcome.edges))
         timed = prior.horizon is not None if prior else bool(outcome.event) and space.problem.goals == [name]
         if censoring and timed:
             horizon = (prior.horizon if prior else ceiling) or float(shots.values.max(initial=0)) or 1.0
@@ -77,8 +79,9 @@ class Reading:
             hint = np.empty(0) if overview is None else np.quantile(overview.value(), np.linspace(0.05, 0.95, 10))
             # Bilevel queries crowd around one optimum, so that sound values elsewhere lie very many spreads away.
             absurd = 1e12 if space.problem.bilevel else 1e3
-            normal = Normal.standardised(shots.values, at_least, ceiling, hint, outcome.log, absurd)
-            reading = cls(shots, normal, sign, variance=0.25 if prior else 1.0, noise=0.02, robust=robust)
+            bounds = [bound for _, bound in outcome.edges]
+            normal = Normal.standardised(shots.values, at_least, ceiling, hint, outcome.log, absurd, bounds)
+            reading = cls(shots, normal, sign, 0.25 if prior else 1.0, noise=0.02, robust=robust, edges=outcome.edges)
         if overview is None:
             return reading
         latent = reading._latent(overview)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from controlbo.methods.gp import acquisition
-from controlbo.methods.gp.explanation import explain, nearest_shots
+from controlbo.methods.gp.explanation import explain, nearest_shots, unmeasured_note
 from controlbo.methods.gp.kernel import squared_distances
 from controlbo.methods.gp.knowledge import Knowledge, guarded, insisted
 from controlbo.methods.protocols import Prior, Proposal, Situation
@@ -23,6 +23,8 @@ APART = 0.03  # in ranges: how far a proposal keeps from pending and failed shot
 CAUTION = -0.5  # standard deviations: `best` prefers a setting that is known to be good
 PROBE_AFTER = 6  # results in a row at least, before `find_best` goes nearer to what failed
 FRONT_SIZE = 20
+LIKELY_FEASIBLE = 0.9  # the chance of meeting the constraints that `best` asks for
+ROUNDING = 0.002  # of that chance, which rounding the setting may cost
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,8 @@ class Optimiser:
     def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
         region = Region(self._space, situation.previous)
         knowledge = self._knowledge(history, situation)
+        if knowledge.unmeasured and (self._prior or any(len(shots.values) for shots in knowledge.shots.values())):
+            warn(unmeasured_note(knowledge.unmeasured))
         needed = 3 if self._preset.aim == "every_shot" else int(np.clip(self._space.size + 2, 4, 10))
         if self._prior or min(len(knowledge.shots[goal].values) for goal in self._problem.goals) >= needed:
             proposal = guarded(lambda tune: self._modelled(knowledge, situation, region, rng, tune))
@@ -63,11 +67,12 @@ class Optimiser:
         if lacking:
             raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
         found = insisted(lambda tune: self._believed_best(knowledge, situation, rng, tune))
-        if found[0].prediction.get("feasible", 1) < 0.5:
-            note = found[0].prediction["note"] = "No setting is known to meet the constraints yet."
-            warn(note)
-        if unseen := [name for name in self._problem.wanted if name not in knowledge.models]:
-            warn(f"No shot has {listing(unseen)} yet, so this setting may break that constraint.")
+        for prediction in (one.prediction for one in found):
+            if (chance := prediction.get("feasible", 1)) < LIKELY_FEASIBLE:
+                likeliest = f"The likeliest has a chance of {math.floor(100 * chance)}%."
+                prediction["note"] = f"No setting is known to meet the constraints yet. {likeliest}"
+        if "note" in found[0].prediction:
+            warn(found[0].prediction["note"])
         for name in self._problem.goals:
             seen, low = knowledge.shots[name].values, found[0].prediction["outcomes"][name]["low"]
             if len(seen) and 0 < 1e4 * seen.min() < seen.max() and low < -np.median(seen):
@@ -155,7 +160,7 @@ class Optimiser:
 
             def score(values: Array, merit: acquisition.Utility = merit) -> Array:
                 outlook = knowledge.outlook(values)
-                unsure = np.maximum(math.log(0.9) - outlook.log_feasible, 0)
+                unsure = np.maximum(math.log(LIKELY_FEASIBLE + ROUNDING) - outlook.log_feasible, 0)
                 return merit(outlook) - 1e3 * (unsure + ~acquisition.dependable(knowledge, values, outlook, known))
 
             starts = tried[np.argsort(-score(tried))[:8]] if len(tried) else tried

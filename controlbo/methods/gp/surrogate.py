@@ -10,9 +10,10 @@ import numpy as np
 from controlbo.methods.gp.hypotheses import Hypotheses
 from controlbo.methods.gp.inference import Inference, Posterior, Process, with_fantasies
 from controlbo.methods.gp.kernel import Kernel, Points
-from controlbo.methods.gp.likelihoods import Likelihood
+from controlbo.methods.gp.likelihoods import Likelihood, Normal
 from controlbo.methods.gp.noise import Noise
 from controlbo.methods.gp.observations import Observations, Reading
+from controlbo.methods.gp.violations import Violations
 from controlbo.methods.space import Space
 from experiments_db.records import Array
 
@@ -51,6 +52,7 @@ class Surrogate:
         self.kernel = Kernel.default(space, drifts, reading.variance, reading.noise, reading.vague)
         self._posterior: Posterior | None = None
         self._tuned_at = 0  # shots
+        self._violations: list[Violations] = []
 
     @property
     def scale(self) -> Likelihood:
@@ -111,6 +113,18 @@ class Surrogate:
                 self._posterior = inference.condition(likelihood, noise.variance(self._noise), sweeps=6)
                 noise = noise.revised(self._posterior, self._points, likelihood.exact, self.reading.sign)
         self._posterior = inference.condition(likelihood, noise.variance(self._noise), self._posterior)
+        if isinstance(likelihood, Normal):
+            found = (
+                Violations.overruled(
+                    self._points.features,
+                    likelihood,
+                    side,
+                    float(likelihood.latent(bound)),
+                    lambda rows: self.predict(self._shots.unit[rows]).moments()[0],
+                )
+                for side, bound in self.reading.edges
+            )
+            self._violations = list(filter(None, found))
 
     def expecting(self, unit: Array) -> "Surrogate":
         """Takes shots at `unit` as good as done, so that no other is spent on learning the same."""
@@ -130,6 +144,9 @@ class Surrogate:
         mean, variance = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
         if not np.isfinite(mean + variance).all():
             raise np.linalg.LinAlgError("the model's prediction is not finite")
+        for violations in self._violations:
+            shift, spread = violations.correction(self._space.features(unit))
+            mean, variance = mean + shift, variance + spread
         return Belief(mean, variance, self._noise[:, None], self.hypotheses.weight)
 
     @property

@@ -1,0 +1,98 @@
+"""What was measured of a constraint outranks what the model would rather believe."""
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from controlbo import ControlboWarning
+from tests.kit import SIMPLE, play
+
+LOSS = SIMPLE + "loss = { at_most = 10 }\n"
+
+
+def predicted_at(lab, outcomes, x):
+    """The prediction of a campaign that can choose nothing but `x`, from the shots of campaign.toml."""
+    text = f'database = "campaign.db"\n[parameters]\nx = {{ low = 0, high = 10 }}\n{outcomes}'
+    return lab.open(f'limits = ["{x} <= x <= {x}"]\n{text}', name=f"at {x}.toml").ask().prediction
+
+
+def outcomes_of(text):
+    return text[text.index("[outcomes]") :]
+
+
+@pytest.mark.parametrize("high", [100, 1e35])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_values_far_past_a_bound_are_not_pulled_back_across_it(lab, high, sign):
+    x = np.linspace(0, 10, 40)
+    loss = np.where(x > 8.8, high, 1 + 0.01 * np.random.default_rng(0).normal(size=40))
+    text = LOSS if sign > 0 else SIMPLE + "loss = { at_least = -10 }\n"
+    campaign = lab.open(text, {"x": x, "y": x, "loss": sign * loss})
+    assert 8 < campaign.best().parameters["x"] < x[x > 8.8].min()
+    trials = play(campaign, lambda x: {"y": x, "loss": sign * (high if x > 8.8 else 1)}, 5)
+    assert max(trial.parameters["x"] for trial in trials) < x[x > 8.8].min()
+
+
+def test_the_few_shots_that_meet_a_far_bound_are_not_pulled_back_either(lab):
+    x = np.linspace(0, 10, 40)
+    current = np.where(x > 8.8, 100, 1 + 0.01 * np.random.default_rng(0).normal(size=40))
+    best = lab.open(SIMPLE + "current = { at_least = 50 }", {"x": x, "y": -x, "current": current}).best()
+    assert best.parameters["x"] > 8.8
+    assert best.prediction["feasible"] >= 0.9
+
+
+def test_a_zero_on_a_log_scale_stays_below_a_small_bound(lab):
+    x = np.linspace(0, 10, 21)
+    text = SIMPLE + "current = { at_least = 0.001, log = true }"
+    assert lab.open(text, {"x": x, "y": x, "current": (x < 7.2) * (1 + x)}).best().parameters["x"] < 7.5
+
+
+@pytest.mark.parametrize("shots", [7, 21, 101])
+def test_a_violation_stands_until_repeats_refute_it(lab, shots):
+    x = np.linspace(0, 10, shots)
+    loss = np.where(x == 5, 30, 1 + 0.05 * np.random.default_rng(0).normal(size=shots))
+    campaign = lab.open(LOSS, {"x": x, "y": -((x - 5) ** 2), "loss": loss})
+    assert campaign.best().parameters["x"] != pytest.approx(5, abs=2 / shots)
+    chances = []
+    for repeat in range(3):
+        probe = predicted_at(lab, outcomes_of(LOSS), 5)
+        chances.append(probe["feasible"])
+        lab.open(name="at 5.toml").abandon(repeat + 1)
+        campaign.import_files([lab.write(f"{repeat}.csv", {"x": [5], "y": [0], "loss": [1 + repeat / 100]})])
+    assert max(chances[:2]) < 0.5 < chances[2]
+
+
+def test_a_narrow_band_has_the_chance_that_lies_between_its_bounds(lab):
+    rng = np.random.default_rng(0)
+    text = SIMPLE + "offset = { at_least = -0.001, at_most = 0.001 }"
+    said = lab.open(text, {"x": range(10), "y": range(10), "offset": rng.normal(size=10)}).ask().prediction
+    offset = said["outcomes"]["offset"]
+    belief = stats.norm(offset["mean"], (offset["high"] - offset["low"]) / 3.92)
+    assert said["feasible"] == pytest.approx(belief.cdf(0.001) - belief.cdf(-0.001), rel=0.02)
+
+
+def test_a_lower_bound_does_not_show_that_an_upper_limit_held(lab):
+    campaign = lab.open(SIMPLE + "heat = { at_most = 9 }")
+    for _ in range(6):
+        trial = campaign.ask()
+        campaign.tell(trial.id, {"y": trial.parameters["x"], "heat": 5}, at_least=["heat"])
+    with pytest.warns(ControlboWarning, match="No setting is known to meet"):
+        assert campaign.best().prediction["feasible"] == pytest.approx(0.5, abs=0.2)
+
+
+def test_ask_warns_of_a_constraint_without_data_and_claims_no_chance(lab):
+    campaign = lab.open(LOSS + "heat = { at_most = 9 }", {"x": range(9), "y": range(9), "loss": [1] * 9})
+    for answer in (campaign.ask, campaign.best):
+        with pytest.warns(ControlboWarning, match="No shot has heat yet"):
+            prediction = answer().prediction
+        assert "heat" in prediction["note"]
+        assert "feasible" not in prediction
+
+
+@pytest.mark.filterwarnings("ignore::controlbo.ControlboWarning")
+def test_best_has_a_note_exactly_when_it_is_under_90_percent_feasible(lab):
+    shots = {"x": np.linspace(0, 10, 12), "y": range(12), "loss": np.tile([-1, 1], 6)}
+    lab.open(SIMPLE, shots)
+    said = [lab.open(SIMPLE + f"loss = {{ at_most = {bound} }}").best().prediction for bound in (0.1, 0.2, 0.6, 2)]
+    assert any(0.5 < one["feasible"] < 0.9 for one in said)
+    assert [("note" in one) for one in said] == [one["feasible"] < 0.9 for one in said]
+    assert "note" not in said[-1]
