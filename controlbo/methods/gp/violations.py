@@ -1,6 +1,6 @@
 """Keeps a broken constraint on record where the GP would smooth it away as noise, junk or drift.
 
-Near such a shot the outcome is a mixture: with weight w it is off by the shot's residual r, and otherwise as the GP says.
+Near such a shot the outcome is a mixture: with weight w it is off by the shot's residual r, and else as the GP says.
 
     w = chance * max(0, 1 - (distance to the shot / distance to the nearest shot that met the bound)^2)
     mean += w r        variance += w (1 - w) r^2
