@@ -152,9 +152,12 @@ class AdvisoryLock:
         "SELECT count(*) FROM pg_locks WHERE locktype = 'advisory' AND granted AND objsubid = 1 "
         "AND (classid::bigint << 32 | objid::bigint) IN (:key, :token) GROUP BY pid"
     )
-    _NO_TIME_LIMITS = (
-        "SELECT set_config(name, '0', true) FROM pg_settings "
-        "WHERE name IN ('idle_in_transaction_session_timeout', 'transaction_timeout')"
+    # No time limit ends the transaction. TCP's probes do, two minutes after the driver's computer has vanished.
+    _WHILE_THE_DRIVER_LIVES = (
+        "SELECT set_config(name, wanted, true) FROM pg_settings JOIN (VALUES "
+        "('idle_in_transaction_session_timeout', '0'), ('transaction_timeout', '0'), "
+        "('tcp_keepalives_idle', '60'), ('tcp_keepalives_interval', '10'), ('tcp_keepalives_count', '6')"
+        ") AS own (name, wanted) USING (name)"
     )
 
     def __init__(self, engine: sa.Engine, key: int) -> None:
@@ -164,10 +167,11 @@ class AdvisoryLock:
 
     def acquire(self) -> bool:
         connection = self._open.enter_context(self._engine.connect())
+        connection.exec_driver_sql(self._WHILE_THE_DRIVER_LIVES)
         if not connection.scalar(sa.select(sa.func.pg_try_advisory_xact_lock(self._key))):
             return False
-        connection.execute(sa.select(sa.func.pg_advisory_xact_lock(self._token)))
-        connection.exec_driver_sql(self._NO_TIME_LIMITS)
+        # Last, and without parameters: a statement with some keeps its snapshot, which would hold up VACUUM.
+        connection.exec_driver_sql(f"SELECT pg_advisory_xact_lock({self._token:d})")
         return True
 
     def held(self, connection: sa.Connection) -> bool:

@@ -1,7 +1,6 @@
 """Connections and transactions, with the settings that keep a result safe once it is acknowledged."""
 
 import os
-import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -9,32 +8,18 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from experiments_db import schema
+from experiments_db import postgres, schema
+from experiments_db.addresses import database_url, public_name, without_passwords
 from experiments_db.claims import AdvisoryLock, Claim, Lock, LockFile, NoLock, lock_key
 from experiments_db.errors import ControlboError, InputError, StoreError
-from experiments_db.extras import needs_extra
+
+__all__ = ["Store", "database_url"]
 
 BUSY_SECONDS = 30
-
-
-def database_url(database: str, folder: Path) -> sa.URL:
-    """A SQLAlchemy URL, or a plain path to a SQLite file, which counts from `folder`. No message repeats it."""
-    try:
-        is_url = "://" in database or re.match(r"\w{2,}[+\w]*:.*@", database)
-        url = (
-            sa.make_url(re.sub("^postgres:", "postgresql:", database))
-            if is_url
-            else sa.URL.create("sqlite", database=database)
-        )
-    except (sa.exc.ArgumentError, ValueError):
-        raise InputError("The database is not a URL such as sqlite:///shots.db or postgresql://host/name.") from None
-    if url.get_backend_name() != "sqlite":
-        if "@" in f"{url.host}{url.database}":
-            raise InputError("The database's URL has a second @. In a password, write it as %40.")
-        return url
-    if url.database in (None, "", ":memory:") or url.host or "\0" in (url.database or ""):
-        raise InputError("A SQLite database needs a file, after three slashes, as in sqlite:///shots.db.")
-    return url.set(database=str(folder / Path(url.database or "").expanduser()))
+RESTORE = (
+    "Restore it from a copy. The next `run` then brings the trials up to date from the campaign's journal, "
+    "which lies beside the campaign file"
+)
 
 
 class Store:
@@ -45,8 +30,8 @@ class Store:
         self._sqlite = self._url.get_backend_name() == "sqlite"
         on_disk = self._sqlite and self._url.database not in (None, "", ":memory:")
         self.path = Path(self._url.database or "") if on_disk else None
-        self.name = str(self.path or self._url.set(query={}).render_as_string(hide_password=True))
-        self._engine = self._sqlite_engine() if self._sqlite else self._server_engine()
+        self.name = str(self.path or public_name(self._url))
+        self._engine = self._sqlite_engine() if self._sqlite else postgres.create_engine(self._url)
         self._current = False
         self._file: os.stat_result | None = None  # the SQLite file that the connections are on
         if self._sqlite and not on_disk:
@@ -132,19 +117,11 @@ class Store:
         def configure(connection: Any, _: object) -> None:
             # The journal mode stays the default one, because WAL fails on network file systems.
             connection.execute("PRAGMA foreign_keys = ON")
-            connection.execute("PRAGMA synchronous = FULL")
+            # Deleting that journal is the commit, and only EXTRA syncs the deletion.
+            connection.execute("PRAGMA synchronous = EXTRA")
+            connection.execute("PRAGMA fullfsync = ON")  # macOS's plain fsync leaves data in the drive's cache
 
         return engine
-
-    def _server_engine(self) -> sa.Engine:
-        if self._url.get_backend_name() != "postgresql":
-            raise InputError(f"{self.name}: the database must be SQLite or PostgreSQL.")
-        url = self._url if "+" in self._url.drivername else self._url.set(drivername="postgresql+psycopg")
-        try:
-            with needs_extra("postgres", "PostgreSQL"):
-                return sa.create_engine(url, pool_pre_ping=True, connect_args={"connect_timeout": 10})
-        except sa.exc.NoSuchModuleError:
-            raise InputError(f"{self.name}: there is no such driver. Start the URL with postgresql://") from None
 
     @contextmanager
     def _transaction(self, write: bool, subject: str = "") -> Iterator[sa.Connection]:
@@ -154,10 +131,9 @@ class Store:
                 # A read that turns into a write can fail at once, whatever the busy timeout.
                 connection.exec_driver_sql("BEGIN IMMEDIATE" if write else "BEGIN")
             elif write:
-                connection.exec_driver_sql(f"SET LOCAL lock_timeout = '{BUSY_SECONDS}s'")
-                connection.execute(sa.select(sa.func.pg_advisory_xact_lock(lock_key(subject))))
+                postgres.begin_writing(connection, lock_key(subject), BUSY_SECONDS)
             else:
-                connection.execution_options(isolation_level="REPEATABLE READ")
+                postgres.begin_reading(connection)
             yield connection
             connection.commit()
         self.require_same_file()
@@ -178,6 +154,8 @@ class Store:
                     "program wrote it. It was left untouched. Upgrade controlbo to open it."
                 )
             with self._transaction(write=True, subject="the schema") as connection:
+                if revision is None and not self._sqlite:
+                    postgres.require_any_text(connection, self.name)
                 migrations.upgrade(connection)
         self._current = True
 
@@ -201,16 +179,19 @@ class Store:
 
     def _explain(self, cause: BaseException | None) -> ControlboError:
         code = str(getattr(cause, "sqlite_errorname", None) or getattr(cause, "sqlstate", ""))
+        said = without_passwords((str(cause).strip().splitlines() or ["unknown error"])[0], self._url)
         if code == "SQLITE_NOTADB":
-            return InputError(f"{self.name} is not a database. It was left untouched.")
+            return InputError(f"{self.name} is not a database. It was left untouched. Was it one? {RESTORE}.")
         if code.startswith(("SQLITE_BUSY", "SQLITE_LOCKED", "55P03")):
             why = f"another program has kept it locked for {BUSY_SECONDS} s. Try again when that has finished"
         elif code in ("SQLITE_FULL", "SQLITE_IOERR_WRITE", "53100"):
             why = "the disk is full or cannot be written. Free some space and try again"
-        elif code.startswith("SQLITE_CORRUPT"):
-            why = "the file is damaged. Restore it from a copy"
+        elif code.startswith(("SQLITE_CORRUPT", "XX001", "XX002")) or said.startswith("Could not decode to UTF-8"):
+            why = f"the database is damaged. {RESTORE}"
+        elif code == "22P05":
+            why = f"{said}. Make a database with `{postgres.NEW_DATABASE}`, and move there with `controlbo copy`"
+        elif "query_wait_timeout" in said:
+            why = "PgBouncer had no connection free. Raise its pool_size: a `run` needs up to three"
         else:
-            why = (str(cause).strip().splitlines() or ["unknown error"])[0]
-            for secret in (self._url.password, self._url.query.get("password")):
-                why = why.replace(secret, "***") if isinstance(secret, str) and secret else why
+            why = said
         return StoreError(f"{self.name}: {why}. Nothing stored earlier was changed.")

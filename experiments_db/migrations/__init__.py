@@ -1,11 +1,14 @@
 """Brings a database up to this release's schema, through Alembic."""
 
+import threading
 from pathlib import Path
 
 import sqlalchemy as sa
 from alembic import command
 from alembic.config import Config
 from alembic.script import ScriptDirectory
+
+_ALEMBIC = threading.Lock()  # it keeps the connection that it is migrating in a global
 
 
 def _config() -> Config:
@@ -23,4 +26,5 @@ def upgrade(connection: sa.Connection) -> None:
     """Runs inside the caller's transaction, so a failed upgrade leaves nothing behind."""
     config = _config()
     config.attributes["connection"] = connection
-    command.upgrade(config, "head")
+    with _ALEMBIC:
+        command.upgrade(config, "head")

@@ -21,8 +21,9 @@ def test_the_migrations_build_the_schema_that_the_code_uses(lab):
 
 def test_sqlite_is_set_up_to_keep_what_it_acknowledged(tmp_path):
     with closing(Store(f"sqlite:///{tmp_path}/a.db")) as store, store.writing("test") as connection:
-        names = ("foreign_keys", "synchronous", "journal_mode", "busy_timeout")
-        assert [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in names] == [1, 2, "delete", 30_000]
+        names = ("foreign_keys", "synchronous", "fullfsync", "journal_mode", "busy_timeout")
+        found = [connection.exec_driver_sql(f"PRAGMA {name}").scalar() for name in names]
+    assert found == [1, 3, 1, "delete", 30_000]  # 3 is EXTRA
 
 
 def test_reading_creates_no_database(lab):
@@ -78,9 +79,18 @@ def test_a_full_disk_says_so_and_loses_nothing(lab):
     assert list(campaign.history()["y"]) == [2]
 
 
-def test_a_damaged_file_says_so(lab):
+@pytest.mark.parametrize(
+    ("damage", "status", "saying"),
+    [
+        (lambda data: data[:9000], 1, "damaged"),
+        (lambda data: data.replace(b'["x","y"]', b'["\xff","y"]'), 1, "damaged"),
+        (lambda data: bytes(100) + data[100:], 2, "not a database"),
+    ],
+    ids=["cut short", "a wrong byte", "no header"],
+)
+def test_a_damaged_file_says_how_to_go_on(lab, damage, status, saying):
     lab.open(SIMPLE + RANDOM, "x,y\n1,2\n")
-    lab.write("campaign.db", (lab.folder / "campaign.db").read_bytes()[:9000])
+    lab.write("campaign.db", damage((lab.folder / "campaign.db").read_bytes()))
     run = lab.cli("history")
-    assert run.status == 1
-    assert "damaged" in run.err
+    assert run.status == status
+    assert all(words in run.err for words in (saying, "from a copy", "journal")), run.err
