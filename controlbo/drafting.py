@@ -122,7 +122,7 @@ def write_draft(
 
 def _setting(key: str, text: str) -> Any:
     """A value as TOML would read it. Plain words need no quotes."""
-    if key in ("header_line", "early_window") or text.startswith(("[", "{", '"')):
+    if key in ("header_line", "early_window", "start") or text.startswith(("[", "{", '"')):
         with suppress(tomllib.TOMLDecodeError):
             return tomllib.loads(f"value = {text}")["value"]
     return text

@@ -1,4 +1,4 @@
-"""Counts what is missing, out of bounds or implausible in the shots of an import."""
+"""Finds what is missing, out of bounds, implausible or assumed in the shots of an import."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from experiments_db.clock import shot_zero
 from experiments_db.columns import as_column
 from experiments_db.problem import Problem, Variable, as_number
 from experiments_db.records import Array, Batch
+from experiments_db.signals import first_value_time
 
 FILLERS = (-999, -999.25, -9999, -99999, -999999)  # what recorders write in place of nothing
 HUGE = 1e30  # above any density, and below NetCDF's own filler
@@ -71,6 +73,39 @@ class Findings:
         return {key: {name: int(n) for name, n in found.items() if n} for key, found in counts.items()} | {
             "junk": self._junk
         }
+
+
+class Starts:
+    """When the shots of one file start, and the signals of their inputs."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._shots: list[tuple[float, dict[str, float]]] = []
+
+    def add(self, batch: Batch, declared: Mapping[str, str]) -> None:
+        inputs = {name: header for name, header in declared.items() if name in self._problem.inputs}
+        for own in filter(None, batch.traces):
+            values = {name: first_value_time(own[header]) for name, header in inputs.items() if header in own}
+            self._shots.append((min(trace.time[0] for trace in own.values()), values))
+
+    def notes(self) -> list[str]:
+        recorded, notes = self._problem.recorded, []
+        file_first = min((first for first, _ in self._shots), default=0.0)
+        zeros = [shot_zero(recorded, first, file_first) for first, _ in self._shots]
+        if recorded.start is None and any(zeros):
+            notes.append(
+                f"Its traces start as late as {max(zeros):g} s, not at 0. Times count from each shot's first sample, "
+                "unless another file has an earlier one. Set [recorded] start = 0 to keep the file's own zero."
+            )
+        late: dict[str, float] = {}
+        for zero, (_, values) in zip(zeros, self._shots, strict=True):
+            for name, time in values.items():
+                if time - zero >= late.get(name, recorded.early_window * (1 - 1e-9)):
+                    late[name] = time - zero
+        return notes + [
+            f"{name} starts after early_window, up to {delay:g} s into a shot, so its first samples serve."
+            for name, delay in late.items()
+        ]
 
 
 def _outside(cells: Array, variable: Variable) -> int:

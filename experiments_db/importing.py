@@ -92,6 +92,11 @@ class SourceWriter:
             self._connection.execute(scalars.insert(), values)
             write_traces(self._connection, signals, source_id)
 
+    @property
+    def source_ids(self) -> list[int]:
+        """The rows of `sources` that it has written."""
+        return list(self._source_ids.values())
+
     def notes(self) -> list[str]:
         if gone := self._earlier_rows and self._earlier_rows.total():
             return [

@@ -12,9 +12,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from experiments_db.clock import first_samples, shot_zeros
 from experiments_db.datasets import ensure_dataset
 from experiments_db.errors import InputError, listing, warn
-from experiments_db.findings import Findings
+from experiments_db.findings import Findings, Starts
 from experiments_db.headers import declared_headers
 from experiments_db.importing import Source, SourceWriter, naming
 from experiments_db.problem import Problem
@@ -47,6 +48,11 @@ def import_sources(
             _write(connection, dataset, problem, sources, ahead if len(sources) > 1 else ())
     with _rehearsal(store, dataset) if dry_run else store.writing(dataset) as connection:
         writers = _write(connection, dataset, problem, sources, chain(ahead, pieces))
+        firsts: Sequence[Any] = ()
+        for source, writer, contents in zip(sources, writers, reading.contents, strict=True):
+            if writer.counts.extended and contents["signals"]:
+                firsts = firsts or first_samples(connection, ensure_dataset(connection, dataset, "imported"))
+                source.notes.extend(_moved_zeros(problem, firsts, writer.source_ids))
     totals, files = Counter[str](), []
     for source, writer, contents in zip(sources, writers, reading.contents, strict=True):
         counts = asdict(writer.counts)
@@ -75,7 +81,7 @@ class _Reading:
     def pieces(self) -> Iterator[_Piece]:
         for place, (source, contents) in enumerate(zip(self._sources, self.contents, strict=True)):
             own: set[str] = set()
-            shots = 0
+            shots, starts = 0, Starts(self._problem)
             with naming(source.name):
                 for batch in source.batches:
                     contents["columns"] |= dict.fromkeys(batch.headers)
@@ -88,12 +94,14 @@ class _Reading:
                         self._require(own, headers)
                     self._check_time_unit(batch, declared)
                     self.findings.add(batch, declared)
+                    starts.add(batch, declared)
                     shots += len(batch.numbers or batch.rows)
                     yield place, batch
                 if not shots:
                     raise InputError(" ".join(["it holds no shots.", *source.notes]))
                 self._require(own, headers)
             self.found |= own
+            source.notes.extend(starts.notes())
 
     def _check_time_unit(self, batch: Batch, declared: dict[str, str]) -> None:
         """Times are converted once, so milliseconds taken for seconds could not be put right later."""
@@ -140,6 +148,19 @@ def _write(
             with naming(sources[place].name):
                 writer.write(batch)
     return writers
+
+
+def _moved_zeros(problem: Problem, firsts: Sequence[Any], own: Sequence[int]) -> list[str]:
+    """A note if a file gave stored shots an earlier signal, and so another zero."""
+    before, after = (
+        shot_zeros(problem.recorded, [row for row in firsts if row.source_id <= last])
+        for last in (min(own) - 1, max(own))
+    )
+    if moved := sorted(number for number, zero in before.items() if after[number] != zero):
+        return [
+            f"Its signals move the zero, and so the event times, of shot {listing(moved)}. [recorded] start pins it."
+        ]
+    return []
 
 
 @contextmanager

@@ -184,6 +184,7 @@ class Recorded(Settings):
     shot: str = "shot"
     time: str = "time"
     time_unit: Literal["s", "ms", "us", "ns", "min", "h"] = "s"
+    start: float | Literal["first_sample"] | None = None  # s: the shot's zero on the file's clock
     early_window: float = Field(default=0.1, gt=0)  # s
     columns: dict[str, str] = {}
     missing: dict[str, Value] = {}
@@ -197,6 +198,15 @@ class Recorded(Settings):
     sheet: str | None = None
     empty: list[Value] = []  # further spellings of an empty cell
     signals: dict[str, str] = {}  # MDSplus expressions, by the name to store them under
+
+    @field_validator("start", mode="before")
+    @classmethod
+    def _seconds_or_first_sample(cls, start: Any) -> Any:
+        if start not in (None, "first_sample") and (
+            isinstance(start, str | bool) or not math.isfinite(as_number(start))
+        ):
+            raise ValueError(f'give a number of seconds, or "first_sample", not {start!r:.60}')
+        return start
 
 
 class Problem(Settings):

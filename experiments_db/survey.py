@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
+from experiments_db.clock import shot_zero
 from experiments_db.columns import Columns, as_column
 from experiments_db.errors import InputError
 from experiments_db.headers import fold
@@ -41,18 +42,20 @@ def survey(name: str, stated: Mapping[str, Any]) -> Survey:
     source = open_source(name, problem)
     cells: dict[str, list[Any]] = {}
     samples: dict[str, list[Array]] = {}
-    size = 0
+    size, file_first = 0, np.inf
     with naming(source.name):
         for batch in source.batches:
             found.shots += len(batch.numbers or batch.rows)
             size += len(batch.rows) * len(batch.headers)
             for header, column in zip(batch.headers, zip(*batch.rows, strict=True), strict=False):
                 cells.setdefault(header, []).extend(column)
-            for traces in filter(None, batch.traces):
-                start = min(trace.time[0] for trace in traces.values())
+            traced = [(min(trace.time[0] for trace in own.values()), own) for own in batch.traces if own]
+            file_first = min([file_first, *(first for first, _ in traced)])
+            for first, traces in traced:
+                zero = shot_zero(problem.recorded, first, file_first)
                 for signal, trace in traces.items():
                     size += trace.values.size
-                    cells.setdefault(signal, []).append(_summary(trace, start, problem.recorded.early_window))
+                    cells.setdefault(signal, []).append(_summary(trace, zero, problem.recorded.early_window))
                     samples.setdefault(signal, []).append(trace.values)
             if size > MOST_VALUES:
                 break
@@ -97,8 +100,8 @@ def _counters(name: str, problem: Problem) -> dict[str, Any]:
     return settings
 
 
-def _summary(trace: Trace, start: float, window: float) -> Any:
+def _summary(trace: Trace, zero: float, window: float) -> Any:
     if trace.values.dtype == object:
         kinds = set(trace.values.tolist()) - {None}
         return kinds.pop() if len(kinds) == 1 else None
-    return early_mean(trace, start, window)
+    return early_mean(trace, zero, window)

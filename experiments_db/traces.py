@@ -1,7 +1,7 @@
 """Stores and loads traces as plain arrays."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -13,6 +13,7 @@ from experiments_db.records import Array, Trace
 from experiments_db.schema import clocks, from_json, to_json, traces
 
 SHOTS_PER_QUERY = 500
+BYTES_PER_READ = 32 * 2**20  # a fraction of a second, for which a SQLite writer must wait
 
 
 def write_traces(
@@ -56,6 +57,20 @@ def read_traces(
         times = {digest: np.frombuffer(seconds, "<f8") for digest, seconds in found}
         for shot_id, own in groupby(rows, key=lambda row: row[0]):
             yield shot_id, {row[1]: Trace(times[row[2]], _decode(*row[3:])) for row in own}
+
+
+def short_reads(index: Iterable[Any], signals: Container[str]) -> Iterator[list[int]]:
+    """From rows of `signal_index`, the ids of the shots with any of `signals`, in groups that are quick to read."""
+    shot_ids: list[int] = []
+    size = 0
+    for shot_id, rows in groupby((row for row in index if row.signal in signals), key=lambda row: row.shot_id):
+        shot_ids.append(shot_id)
+        size += sum(row.size for row in rows)
+        if size >= BYTES_PER_READ or len(shot_ids) == SHOTS_PER_QUERY:
+            yield shot_ids
+            shot_ids, size = [], 0
+    if shot_ids:
+        yield shot_ids
 
 
 def _encode(values: Array) -> dict[str, Any]:

@@ -9,15 +9,13 @@ import numpy as np
 from experiments_db.errors import InputError, listing
 from experiments_db.extras import needs_extra
 from experiments_db.headers import match_headers
-from experiments_db.problem import SECONDS, Problem
+from experiments_db.problem import Problem
 from experiments_db.readers import limits
 from experiments_db.readers.chunks import Chunk, distinct_headers, rows_per_chunk
-from experiments_db.readers.shots import Shot, in_seconds, number_in_name, shot_batches
+from experiments_db.readers.shots import Shot, number_in_name, shot_batches
 from experiments_db.readers.tables import table_batches
+from experiments_db.readers.time_axis import Axis, in_seconds, time_unit
 from experiments_db.records import Array, Batch, Trace
-
-_UNITS = {"seconds": "s", "milliseconds": "ms", "microseconds": "us", "nanoseconds": "ns", "minutes": "min"}
-_UNITS |= {"hours": "h"} | {unit: unit for unit in SECONDS}
 
 
 def read_netcdf(path: Path, classic: bool, problem: Problem, notes: list[str]) -> Iterator[Batch]:
@@ -39,7 +37,7 @@ def read_netcdf(path: Path, classic: bool, problem: Problem, notes: list[str]) -
         shot_name, time_name = found.get(recorded.shot, ""), found.get(recorded.time, "")
         shot, time = variables.get(shot_name), variables.get(time_name)
         if time is not None and "time_unit" not in recorded.model_fields_set:
-            unit = _UNITS.get(str(time.attrs.get("units", "s")).partition(" ")[0] or "s")
+            unit = time_unit(str(time.attrs.get("units", "s")).strip().partition(" ")[0] or "s")
             if unit is None:
                 raise InputError(f"{time_name} is in {time.attrs['units']!r}. State its unit in [recorded] time_unit.")
             problem = problem.model_copy(update={"recorded": recorded.model_copy(update={"time_unit": unit})})
@@ -84,7 +82,7 @@ def _shot(number: int | Array, variables: dict[str, Any], shot_name: str, time_n
     limits.within(sum(v.size for v in variables.values()), limits.SHOT_VALUES, "values in one shot")
     shot, time = Shot(int(number)), variables.get(time_name)
     dimension = time.dims[0] if time is not None and time.ndim else None
-    seconds = np.empty(0) if time is None else in_seconds(time.values, problem.recorded, "s")
+    seconds = np.empty(0) if time is None else in_seconds(Axis(time.values), problem.recorded, "s")
     for name, variable in variables.items():
         if name == shot_name or (name == time_name and dimension):
             continue

@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from experiments_db.errors import InputError
-from experiments_db.problem import SECONDS, Problem, Recorded
+from experiments_db.errors import InputError, listing
+from experiments_db.problem import Problem
 from experiments_db.readers import limits
 from experiments_db.readers.cells import CellReader
 from experiments_db.readers.chunks import MOST_CELLS, MOST_ROWS, Chunk
 from experiments_db.readers.spool import plain_cells
 from experiments_db.records import Array, Batch, Trace
+
+ABSENT_POINT = "taken as missing, since one placeholder value is how an absent point comes."
+BY_VALUES = "no axis has a unit of time, so time was told from the other axes by its values."
 
 
 @dataclass
@@ -27,15 +30,17 @@ class Shot:
         if values.size:
             self.scalars[name] = values.item() if values.size == 1 else values.tolist()
 
-    def add_trace(self, name: str, seconds: Array, values: Array, time_last: bool = False) -> None:
-        """Puts time first and in order. `time_last` settles which axis is time where both would fit."""
+    def add_trace(self, name: str, seconds: Array, values: Array, axis: int = 0) -> bool:
+        """Puts time first and in order. Where several axes of `values` would fit, `axis` is time, and this is true."""
         if not values.size or not seconds.size:
-            return
+            return False
         values, place = np.atleast_1d(values), f"shot {self.number}: {name}"
         if values.dtype.kind not in "biuf":
             raise InputError(f"{place} does not hold real numbers.")
-        if values.shape[-1] == len(seconds) and (time_last or len(values) != len(seconds)):
-            values = values.T
+        fits = [i for i, length in enumerate(values.shape) if length == len(seconds)]
+        if fits:
+            axis = axis if axis in fits else fits[0]
+            values = values.T if axis == values.ndim - 1 else np.moveaxis(values, axis, 0)
         if len(values) != len(seconds):
             raise InputError(f"{place} has the shape {values.shape}, but there are {len(seconds)} times.")
         values = values.astype(float).reshape(len(seconds), -1)
@@ -43,6 +48,7 @@ class Shot:
             seconds, values = _in_order(seconds, values, place)
         if len(seconds):
             self.traces[name] = Trace(seconds, values[:, 0] if values.shape[1] == 1 else values)
+        return len(fits) > 1 and len(seconds) > 1
 
 
 def _in_order(seconds: Array, values: Array, place: str) -> tuple[Array, Array]:
@@ -56,12 +62,25 @@ def _in_order(seconds: Array, values: Array, place: str) -> tuple[Array, Array]:
     return distinct, values[firsts]
 
 
-def in_seconds(times: Array, recorded: Recorded, usual_unit: str) -> Array:
-    """`usual_unit` is the format's own, which holds unless the campaign states one."""
-    if times.dtype.kind not in "iuf":
-        raise InputError("its times are not numbers.")
-    unit = recorded.time_unit if "time_unit" in recorded.model_fields_set else usual_unit
-    return times.astype(float).ravel() / SECONDS[unit]
+def is_placeholder(values: Array) -> bool:
+    """Whether this is what PTDATA gives for a point that it lacks: an array of one 0. A scalar is no array."""
+    return values.ndim > 0 and values.size == 1 and values.dtype.kind in "iuf" and values.item() == 0
+
+
+class SignalNotes:
+    """Gathers what was skipped or assumed in each shot into one note per remark."""
+
+    def __init__(self) -> None:
+        self._places: dict[str, dict[str, list[int]]] = {}
+
+    def add(self, remark: str, name: str, shot: int) -> None:
+        self._places.setdefault(remark, {}).setdefault(name, []).append(shot)
+
+    def lines(self) -> list[str]:
+        return [
+            f"{listing(f'{name} (shot {listing(shots, 3)})' for name, shots in places.items())}: {remark}"
+            for remark, places in self._places.items()
+        ]
 
 
 def number_in_name(path: Path) -> int:

@@ -1,5 +1,8 @@
 import json
 import shlex
+import shutil
+import sqlite3
+from contextlib import closing
 
 import numpy as np
 import pandas as pd
@@ -87,6 +90,45 @@ def test_what_cannot_be_trained_says_why(lab):
     lab.refuses("train", saying=["reference", "77"])
     lab.edit('"feed"]', '"flow"]')
     lab.refuses("train", saying="defines the event")
+
+
+def test_training_counts_from_the_shots_zero_and_starts_from_a_late_states_first_sample(lab):
+    time = np.arange(-10, 30)
+    shots = [
+        {"shot": n, "time": 1000 * time, "T (K)": np.where(time < 2, np.nan, 300 + 50 * n), "heater": n, "feed": time}
+        | {"flow": 1.0 * (time < 25)}
+        for n in range(8)
+    ]
+    campaign = lab.open(REACTOR.replace("0.4", "0.01"), pd.concat(map(pd.DataFrame, shots)).to_csv(index=False))
+    with pytest.warns(ControlboWarning, match="only 6 events"):
+        report = campaign.train()
+    assert report["events"] == 8  # each at 25 s, which is inside the ceiling
+    assert report["validation"]["states"]["temperature"]["error_if_nothing_changes"] == 0
+    assert lab.cli("ask").status == 0
+    lab.edit("[recorded]", "[recorded]\nstart = 0")  # the same zero
+    assert lab.cli("ask", "--new").status == 0
+    lab.edit("start = 0", "start = 1")
+    lab.refuses("ask", "--new", saying=["other times", "controlbo train"])
+
+
+@pytest.mark.parametrize("change", ["start", "earlier signal", "clock below zero", "later signal"])
+def test_a_released_model_asks_for_training_only_if_its_times_moved(lab, change):
+    for suffix in ("toml", "db"):
+        shutil.copy(ROOT / f"tests/released/0001.{suffix}", lab.folder / f"campaign.{suffix}")
+    if change == "start":
+        lab.edit("[recorded]", "[recorded]\nstart = 0")
+    elif change == "clock below zero":  # which leaves the times from each first sample, on which it was trained
+        with closing(sqlite3.connect("campaign.db")) as database, database:
+            database.create_function("earlier", 1, lambda seconds: (np.frombuffer(seconds) - 5).tobytes())
+            database.execute("UPDATE clocks SET start = start - 5, seconds = earlier(seconds)")
+    else:
+        first = 100 if change == "earlier signal" else 5000
+        more = lab.write("more.csv", {"shot": 3, "time": [first, 9000], "heater.measured": None})
+        assert lab.cli("import", more, "--json").json()["extended"] == 1
+    if change == "later signal":
+        assert "model" in lab.cli("ask", "--new", "--json").json()["prediction"]
+    else:
+        lab.refuses("ask", "--new", saying=["other times", "controlbo train"])
 
 
 def test_resampling_never_looks_ahead_and_marks_stale_samples_as_gaps():

@@ -1,5 +1,6 @@
 """Each format gives the same shots, and a damaged or oversized file gives a message."""
 
+import gc
 import zipfile
 from datetime import datetime
 
@@ -111,10 +112,13 @@ def test_traces_in_each_format_rise_in_seconds(lab, kind):
 
 
 @pytest.mark.parametrize("kind", ["excel", "parquet", "json", "archive", "long netcdf", "classic netcdf", "matlab"])
+@pytest.mark.filterwarnings("ignore:Cannot close a netcdf_file")
 def test_a_file_that_is_cut_short(lab, kind):
     (TABLES | TRACES)[kind](path := lab.folder / "174042.dat")
     lab.write("campaign.toml", SIMPLE)
     lab.refuses("import", lab.write(path.name, path.read_bytes()[: path.stat().st_size * 3 // 4]), saying=path.name)
+    if kind == "classic netcdf":
+        gc.collect()  # SciPy warns when a half-opened file is collected, which must not happen in a later test
 
 
 def test_a_long_file_in_any_order(lab):

@@ -88,8 +88,8 @@ def test_the_same_shot_with_other_values_is_a_conflict(lab):
 
 
 @pytest.mark.parametrize(("unit", "factor"), [("s", 1), ("ms", 1000)])
-def test_an_event_starts_with_its_hold_and_counts_from_the_first_sample(lab, unit, factor):
-    shots = traces("0099099900", "0990099009", "9990000000", start=-0.3, unit=factor)
+def test_an_event_starts_with_its_hold(lab, unit, factor):
+    shots = traces("0099099900", "0990099009", "9990000000", start=0.3, unit=factor)
     history = lab.open(TIMED + f'time_unit = "{unit}"', shots).history()
     assert list(history["y"]) == [0.5, 1.0, 0.0]
     assert list(history["y.at_least"]) == [False, True, False]

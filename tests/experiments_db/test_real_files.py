@@ -46,27 +46,28 @@ def test_tables(real_data, imported, name, separator, shot, count):
     )
 
 
-def assert_traces(history, expected):
+def assert_traces(history, expected, zero):
     signals = [name for name in expected if name not in ("shot", "time")]
     stored = dict(history.traces("real", signals))
     assert set(stored) == set(expected["shot"])
     for shot, rows in expected.sort_values("time").groupby("shot"):
         for name in signals:
-            np.testing.assert_array_equal(stored[shot][name].time, rows["time"] - rows["time"].min())
+            np.testing.assert_array_equal(stored[shot][name].time, rows["time"] - zero)
             np.testing.assert_array_equal(stored[shot][name].values, rows[name])
 
 
 def test_mast(real_data, imported):
     path = real_data / "mast/train.csv"
     expected = pd.read_csv(path).rename(columns={"shot_index": "shot"})
-    assert_traces(imported(path, shot="shot_index"), expected)
+    assert_traces(imported(path, shot="shot_index"), expected, zero=0)  # its clock starts at about -0.06 s
 
 
 @pytest.mark.parametrize("shot", [1101201019, 1101201020])
 def test_cmod(real_data, imported, shot):
     path = real_data / f"cmod/{shot}.mat"
     cells = io.loadmat(path, squeeze_me=True)
-    assert_traces(imported(path), pd.DataFrame(cells["values"].astype(float), columns=cells["fields"]))
+    expected = pd.DataFrame(cells["values"].astype(float), columns=cells["fields"])
+    assert_traces(imported(path), expected, zero=np.float32(0.06))
 
 
 def test_the_manuals_declaration_censors_the_cmod_shot_that_did_not_disrupt(real_data, lab):
@@ -77,3 +78,5 @@ def test_the_manuals_declaration_censors_the_cmod_shot_that_did_not_disrupt(real
     assert history["lifetime.at_least"].tolist() == [False, True]
     assert history["lifetime"][0] == pytest.approx(1.0595, abs=1e-3)
     assert history["lifetime"][1] >= 1.5
+    lab.edit("[recorded]", "[recorded]\nstart = 0")
+    assert lab.open().history()["lifetime"][0] == pytest.approx(1.1195, abs=1e-3)  # the countdown's 1.0595 s at 0.06 s

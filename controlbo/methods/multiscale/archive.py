@@ -13,12 +13,14 @@ from experiments_db.errors import InputError, listing, nearest, warn
 from experiments_db.headers import declared_headers
 from experiments_db.history import History
 from experiments_db.problem import AT_LEAST, Problem
+from experiments_db.records import Trace
 
 MIN_SHOTS = 5
 MIN_STEPS = 4
 MAX_STEPS = 200  # over the horizon, unless `step` is set
 STEP_LIMIT = 5000
 LEAD = 0.04  # of the horizon, unless `lead` is set
+START = 0.1  # of the horizon: a first sample that is later says little about the start state
 
 
 @dataclass(frozen=True)
@@ -99,12 +101,13 @@ def _require_enough(count: int, datasets: list[str]) -> None:
 
 def _layout(history: History, dynamics: Dynamics, shots: pd.DataFrame) -> Layout:
     """The time grid, from a sample of the shots: the data's own step, unless that makes too many."""
-    own_steps, ends = [], []
+    own_steps, ends, late = [], [], []
     for _, traces in shot_traces(history, shots.iloc[:: 1 + len(shots) // 500], dynamics.states, dynamics.actuators):
         times = [traces[name].time for name in dynamics.states if name in traces and len(traces[name].time) > 1]
         if times:
             own_steps.append(min(float(np.median(np.diff(time))) for time in times))
             ends.append(max(time[-1] for time in times) + own_steps[-1])
+            late.append(any(_starts_late(traces[name]) for name in dynamics.states if name in traces))
     _require_enough(len(ends), list(shots["dataset"].unique()))
     name = history.problem.goals[0]
     outcome = history.problem.outcomes[name]
@@ -113,16 +116,21 @@ def _layout(history: History, dynamics: Dynamics, shots: pd.DataFrame) -> Layout
         if not 0 < outcome.ceiling / outcome.per_second <= 20 * horizon:
             raise InputError(
                 f"The ceiling of {name} is {outcome.ceiling / outcome.per_second:g} s, but the traces last only "
-                f"{horizon:g} s. Check the outcome's unit and [recorded] time_unit."
+                f"{horizon:g} s. Check the outcome's unit, and [recorded] time_unit and start."
             )
         horizon = outcome.ceiling / outcome.per_second
     steps = round(horizon / (dynamics.step or max(float(np.median(own_steps)), horizon / MAX_STEPS)))
     if not MIN_STEPS <= steps <= STEP_LIMIT:
         raise InputError(
             f"A shot of {horizon:g} s would have {steps} steps, and needs {MIN_STEPS} to {STEP_LIMIT}. "
-            "Check [recorded] time_unit, or set [method.dynamics] step."
+            "Check [recorded] time_unit and start, or set [method.dynamics] step."
         )
     lead = LEAD * horizon if dynamics.lead is None else dynamics.lead
-    return Layout(
-        dynamics.states, dynamics.actuators, horizon / steps, steps, math.ceil(lead * steps / horizon - 1e-6), {}
-    )
+    lead_steps = math.ceil(lead * steps / horizon - 1e-6)
+    # A diagnostic that starts late as a rule, as EFIT does, would leave every rollout without its start state.
+    start_steps = math.ceil(START * steps) if np.mean(late) > 0.5 else 0
+    return Layout(dynamics.states, dynamics.actuators, horizon / steps, steps, lead_steps, {}, start_steps)
+
+
+def _starts_late(trace: Trace) -> bool:
+    return not np.isfinite(trace.values[trace.time <= 0]).any()

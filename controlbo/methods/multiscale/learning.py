@@ -14,8 +14,10 @@ from controlbo.progress import Progress
 from experiments_db.artifacts import load_artifact, save_artifact
 from experiments_db.errors import InputError, listing, warn
 from experiments_db.history import History
+from experiments_db.problem import Recorded
 from experiments_db.records import Artifact, Trace
 from experiments_db.schema import to_json
+from experiments_db.shot_traces import stored_zeros
 
 if TYPE_CHECKING:
     from controlbo.methods.multiscale.shot_model import ShotModel
@@ -36,12 +38,14 @@ class Learner:
         datasets = dynamics.train_on or history.imported(traced=True)
         archive = load_archive(history, dynamics, datasets)
         shots, sequences = archive.shots, archive.sequences
+        numbers = {str(name): own["shot"].tolist() for name, own in shots.groupby("dataset", sort=False)}
         size = max(1, round(HELD_OUT * len(sequences)))
         earlier, later, latest = map(sequences.take, (slice(-2 * size), slice(-2 * size, -size), slice(-size, None)))
         events = int(earlier.happened.sum())
         details = {
             "purpose": self._purpose(),
-            "shots": {str(name): own["shot"].tolist() for name, own in shots.groupby("dataset", sort=False)},
+            "shots": numbers,
+            "zeros": self._zeros_digest(numbers, self._problem.recorded),
             "sources": sorted(history.source_hashes(datasets)),
             "reference": _latest_whole_shots(archive),
             "events": events,
@@ -86,6 +90,7 @@ class Learner:
             raise InputError(
                 f"The model was trained with other settings for {listing(changed)}. Run `controlbo train` again."
             )
+        self.check_clock(stored.details)
         if not stored.details["events"]:
             raise InputError(f'{self._no_events()} Use kind = "gp", or train on shots with events.')
         if not self._steered():
@@ -93,6 +98,25 @@ class Learner:
         layout = stored.details["layout"]
         horizon = self._outcome.ceiling or layout["step"] * layout["steps"] * self._outcome.per_second
         return RolloutMap(self._map(stored, progress, keep=keep), horizon)
+
+    def check_clock(self, details: dict[str, Any]) -> None:
+        """Refuses a stored model if the zero of a shot that it learned from has moved since."""
+        # A model that does not record its zeros counted from the first sample in the files of its day.
+        trained = details.get("zeros") or self._zeros_digest(
+            details["shots"], Recorded(start="first_sample"), set(details["sources"])
+        )
+        if trained != self._zeros_digest(details["shots"], self._problem.recorded):
+            raise InputError(
+                "The model was trained on other times: the zero of its shots has moved, with [recorded] start, its "
+                "default, or a signal that was imported since. Run `controlbo train` again."
+            )
+
+    def _zeros_digest(self, numbers: dict[str, list[int]], recorded: Recorded, files: set[str] | None = None) -> str:
+        digest = hashlib.sha256()
+        for dataset, own in sorted(numbers.items()):
+            zeros = stored_zeros(self._history.store, recorded, dataset, files)
+            digest.update(to_json([zeros.get(number) or 0.0 for number in own]).encode())  # -0.0 is 0.0
+        return digest.hexdigest()
 
     def _steered(self) -> bool:
         return any(p.numeric and name in self._dynamics.actuators for name, p in self._problem.parameters.items())
@@ -113,7 +137,9 @@ class Learner:
     ) -> Artifact:
         """The rollouts for today's bounds and reference shots. They are made once, and stored."""
         box = [(name, v.numeric and v.bounds, v.log) for name, v in self._problem.inputs.items()]
-        key = to_json([stored.sha256, box, self._dynamics.reference])
+        # A named reference need not be a training shot, so its zero can move while the model stays valid.
+        clock = [self._problem.recorded.start] if self._dynamics.reference else []
+        key = to_json([stored.sha256, box, self._dynamics.reference, *clock])
         kind = f"rollouts {hashlib.sha256(key.encode()).hexdigest()[:24]}"
         if found := load_artifact(self._history.store, self._campaign, kind):
             return found

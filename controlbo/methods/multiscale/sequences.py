@@ -116,12 +116,16 @@ class Layout:
     steps: int
     lead: int  # steps
     scalings: dict[str, Scaling]
+    start_steps: int = 0  # a state that is first seen within these lends that value to the start state
 
     def gridded(self, traces: Mapping[str, Trace]) -> dict[str, Array]:
         grid = np.arange(self.steps) * self.step
-        return {
+        gridded = {
             name: resample(trace, grid, name in self.actuators).astype(np.float32) for name, trace in traces.items()
         }
+        for values in gridded.values() if self.start_steps else ():
+            values[0] = values[np.argmax(~np.isnan(values[: self.start_steps + 1]).all(axis=1))]
+        return gridded
 
     def features(self, shots: Sequence[Mapping[str, Array]], names: Sequence[str]) -> Array:
         """(N, T, features) from gridded shots. A signal that a shot lacks is one long gap."""
