@@ -1,7 +1,13 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# More arguments for pytest, as in: make test PYTEST_ARGS=--random-order-bucket=global
+PYTEST_ARGS ?=
+# Where `make newest` and `make oldest` put uv and their environments.
+SCRATCH ?= build
+UV := $(SCRATCH)/uv/bin/uv
+EXTRAS := cluster,epics,evolution,gest,mdsplus,netcdf,postgres
 
-.PHONY: install demo test lint policy
+.PHONY: install demo test lint policy newest oldest
 
 install: .venv/installed
 
@@ -15,7 +21,7 @@ demo: install
 	$(BIN)/controlbo demo
 
 test: install
-	$(BIN)/pytest -n 2 --dist worksteal
+	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
 
 # Rebuilds the policy behind controlbo.minimize. It resumes from build/everyday.db, so delete that to start afresh.
 policy: install
@@ -30,3 +36,22 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# The two ends of the ranges in pyproject.toml, with nothing pinned. Each downloads a CUDA build of PyTorch, about 3 GB.
+# The oldest releases need PYTHON to be 3.11. TORAX holds other packages back, so it has an environment of its own.
+newest: INSTALL = $(UV) pip install --resolution highest
+oldest: INSTALL = $(UV) pip install --resolution lowest-direct
+newest oldest: $(UV)
+	rm -rf build/lib  # or setuptools would install modules that have since been deleted
+	$(UV) venv --quiet --clear --python $(PYTHON) $(SCRATCH)/$@
+	$(INSTALL) --python $(SCRATCH)/$@ --reinstall-package controlbo .
+	$(SCRATCH)/$@/bin/python -I tests/installed.py core
+	$(INSTALL) --python $(SCRATCH)/$@ '.[$(EXTRAS)]'
+	$(SCRATCH)/$@/bin/python -I tests/installed.py $(EXTRAS)
+	$(UV) venv --quiet --clear --python $(PYTHON) $(SCRATCH)/$@-torax
+	$(INSTALL) --python $(SCRATCH)/$@-torax '.[torax]'
+	$(SCRATCH)/$@-torax/bin/python -I tests/installed.py torax
+
+$(UV):
+	$(PYTHON) -m venv $(SCRATCH)/uv
+	$(SCRATCH)/uv/bin/pip install --quiet uv
