@@ -1,18 +1,26 @@
 """A machine behind EPICS: set, read back, check the permit, trigger, wait, and read the result."""
 
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from itertools import pairwise
 from typing import Any, Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
-from adapters.live.channels import ChannelError, Channels
-from adapters.protocols import Setup, Unknown
+from adapters.live.channels import ChannelError, Channels, Unusable, insist, wait_for
+from adapters.live.epics_trigger import ActsOn, Counter, Trigger
+from adapters.live.epics_values import decode, encode
+from adapters.protocols import NotFired, Setup, Unknown
 from adapters.replies import from_reply
 from experiments_db.entries import require_known
 from experiments_db.errors import ControlboError, InputError, warn
 from experiments_db.problem import Settings, as_number
-from experiments_db.records import Origin, Result, Trial
+from experiments_db.records import Array, Origin, Result, Trial
 
 DEFAULT_TOLERANCE = 1e-3  # of a parameter's range, or of its value on a log scale
+ROUNDING = 1e-6  # relative: a little more than a float of 32 bits loses
 
 
 class Setpoint(Settings):
@@ -22,7 +30,7 @@ class Setpoint(Settings):
 
 
 class EpicsSettings(Settings):
-    """All texts but `prefix` name process variables."""
+    """All texts but `prefix` and `trigger_on` name process variables."""
 
     kind: Literal["epics"] = "epics"
     prefix: str = ""
@@ -30,6 +38,7 @@ class EpicsSettings(Settings):
     context: dict[str, str] = {}
     permit: str | None = None
     trigger: str
+    trigger_on: ActsOn | None = None  # what fires it; by default this is found out
     counter: str  # rises by one once a shot's results are ready
     fault: str | None = None  # other than 0 or empty after a shot without a result
     outcomes: dict[str, str] = {}
@@ -77,7 +86,8 @@ class Epics:
         names += [
             name for table in (s.context, s.outcomes, s.measured, s.at_least, s.traces) for name in table.values()
         ]
-        self._channels = Channels(s.prefix, filter(None, names), s.settle)
+        self._channels = Channels(s.prefix, filter(None, names), s.settle, s.trigger)
+        self._trigger = Trigger(self._channels, s.trigger, s.trigger_on, s.settle, s.timeout)
 
     def close(self) -> None:
         self._channels.close()
@@ -85,96 +95,194 @@ class Epics:
     def observe(self) -> dict[str, Any]:
         try:
             self._channels.connect()
-            if not self._channels.wait_for(self._permitted, self._pv.settle):
-                raise ControlboError(f"The permit {self._pv.permit} is off, so nothing was fired.")
+            insist(lambda: self._require_permit("is off"), self._pv.settle)
             return {name: self._input(name, pv) for name, pv in self._pv.context.items()}
         except ChannelError as error:
-            raise ControlboError(f"Nothing was fired: {error}.") from error
+            raise ControlboError(f"The run stopped: {error}, so nothing was fired.") from error
 
-    def run(self, trial: Trial) -> Result:
-        pv, channels, stage = self._pv, self._channels, "before the trigger"
+    def run(self, trial: Trial) -> Result | NotFired:
+        channels, trigger, may_have_fired = self._channels, self._trigger, False
         try:
-            if refusal := self._arm(trial):
-                return Result(failed=f"not fired: {refusal}")
-            before = channels.read(pv.counter)
-            if not self._permitted():
-                return Result(failed=f"not fired: the permit {pv.permit} dropped")
-            stage = "after the trigger"
-            channels.send_once(pv.trigger, 1)
-            if not channels.wait_for(lambda: channels.read(pv.counter) != before, pv.timeout):
-                raise Unknown(f"{pv.counter} did not rise within the timeout of {pv.timeout:g} s")
-            result = self._result()
-            if (after := channels.read(pv.counter)) != before + 1 or (pv.tag and not self._finished(trial)):
-                raise Unknown(f"the IOC restarted or someone else fired: {pv.counter} went from {before} to {after}")
-            return result
+            channels.connect()
+            connections = channels.connections()
+            self._write_setting(trial)
+            ready = trigger.prepare()
+            held, counter = self._last_checks(trial, connections)
+            may_have_fired = True
+            if not ready and not trigger.try_zero(counter, self._require_permit):
+                may_have_fired = False
+                held, counter = self._last_checks(trial, connections)
+                may_have_fired = ready = True
+            if ready:
+                trigger.fire()
+            counter.wait(self._pv.timeout)
+            result = self._result(trial)
+            counter.require_one_shot()
+            if self._pv.finished_tag and not self._finished(trial):
+                raise Unknown(f"the IOC restarted or someone else fired: {self._pv.finished_tag} is not this trial's")
         except ChannelError as error:
-            raise Unknown(f"{stage}, controlbo {error}") from error
+            if may_have_fired:
+                raise Unknown(f"after the trigger, {error}") from error
+            return NotFired(str(error))
+        trigger.release()
+        return replace(result, measured={**held, **result.measured})
 
     def recover(self, trial: Trial) -> Result | None:
         if not self._pv.tag:
             return None
         try:
             self._channels.connect()
-            if self._channels.read(self._pv.tag) == self._setup.tag(trial):
-                self._channels.wait_for(lambda: self._finished(trial), self._pv.settle)
-            result = self._result() if self._finished(trial) else None
+            if self._holds_tag(self._pv.tag, trial):
+                wait_for(lambda: self._holds_tag(self._pv.finished_tag or "", trial), self._pv.settle)
+            result = self._result(trial) if self._finished(trial) else None
             return result if self._finished(trial) else None
         except ChannelError as error:
-            raise Unknown(f"controlbo {error}") from error
+            raise Unknown(str(error)) from error
+
+    def _holds_tag(self, pv: str, trial: Trial) -> bool:
+        return as_number(self._channels.read(pv).value) == self._setup.tag(trial)
 
     def _finished(self, trial: Trial) -> bool:
-        return bool(self._channels.read(self._pv.finished_tag or "") == self._setup.tag(trial))
+        reading = self._channels.read(self._pv.finished_tag or "")
+        return as_number(reading.value) == self._setup.tag(trial) and bool(reading.valid())
 
-    def _permitted(self) -> bool:
-        return self._pv.permit is None or as_number(self._channels.read(self._pv.permit)) == 1
+    def _require_permit(self, otherwise: str = "dropped") -> None:
+        if not self._pv.permit:
+            return
+        reading = self._channels.read(self._pv.permit)
+        try:
+            permitted = as_number(reading.valid().enabled().value) == 1
+        except Unusable as error:
+            raise Unusable(f"the permit {error}") from error
+        if not permitted:
+            raise Unusable(f"the permit {self._pv.permit} {otherwise}")
 
     def _input(self, name: str, pv: str) -> Any:
-        choices = self._setup.problem.inputs[name].choices
-        return self._channels.read(pv, text=any(isinstance(choice, str) for choice in choices or ()))
+        return decode(self._channels.read(pv).valid(), self._setup.problem.inputs[name])
 
-    def _arm(self, trial: Trial) -> str | None:
-        """Writes the setting, and says why the machine did not take it. A clamped write reports success."""
-        if not self._permitted():
-            return f"the permit {self._pv.permit} dropped"
-        for name, value in trial.parameters.items():
-            self._channels.write(self._pv.setpoints[name].write, value)
-        if self._pv.tag:
-            self._channels.write(self._pv.tag, self._setup.tag(trial))
-        misses: list[str] = []
-
-        def arrived() -> bool:
-            misses[:] = filter(None, (self._miss(name, value) for name, value in trial.parameters.items()))
-            return not misses
-
-        return None if self._channels.wait_for(arrived, self._pv.settle) else misses[0]
-
-    def _miss(self, name: str, wanted: Any) -> str | None:
-        setpoint, parameter = self._pv.setpoints[name], self._setup.problem.parameters[name]
-        actual = self._input(name, setpoint.readback or setpoint.write)
-        if parameter.numeric:
-            usual = DEFAULT_TOLERANCE * (wanted if parameter.log else parameter.bounds[1] - parameter.bounds[0])
-            near = abs(as_number(actual) - wanted) <= (usual if setpoint.tolerance is None else setpoint.tolerance)
-        else:
-            near = parameter.choice(actual) == wanted
-        return None if near else f"{name} was set to {wanted!r}, but reads back {actual!r}"
-
-    def _result(self) -> Result:
+    def _write_setting(self, trial: Trial) -> None:
+        """Nothing is written until all that can be known beforehand is in order."""
         pv, channels = self._pv, self._channels
-        if pv.fault and (fault := channels.read(pv.fault)) not in (0, ""):
-            return from_reply({"failed": f"{pv.fault} is {channels.read(pv.fault, text=True) or fault}"})
-        reply: dict[str, Any] = {
-            "outcomes": {name: channels.read(own) for name, own in pv.outcomes.items()},
-            "measured": {name: self._input(name, own) for name, own in pv.measured.items()},
-            "at_least": [name for name, own in pv.at_least.items() if channels.read(own)],
+        self._require_permit()
+        for name in filter(None, (pv.trigger, pv.tag, *(setpoint.write for setpoint in pv.setpoints.values()))):
+            channels.require_writable(name)
+        writes = {}
+        for name, wanted in trial.parameters.items():
+            target = channels.read(pv.setpoints[name].write)
+            value = writes[pv.setpoints[name].write] = encode(wanted, target, self._setup.problem.parameters[name])
+            if target.type != "ENUM" and not self._near(name, value, wanted):
+                raise Unusable(f"{target.name} takes whole numbers, and not {wanted!r}. Give {name} a whole `step`")
+        if pv.tag:
+            tag = self._setup.tag(trial)
+            writes[pv.tag] = str(tag) if channels.read(pv.tag).holds_text else tag
+        for name, value in writes.items():
+            channels.write(name, value)
+
+    def _last_checks(self, trial: Trial, connections: Mapping[str, object]) -> tuple[dict[str, float], Counter]:
+        """Raises unless the trigger may be sent now. Gives the setpoints that the IOC altered, and the count."""
+        pv, channels = self._pv, self._channels
+        insist(lambda: self._require_readbacks(trial), pv.settle)
+        altered = self._altered(trial)
+        if pv.tag and not self._holds_tag(pv.tag, trial):
+            raise Unusable(f"{pv.tag} does not hold the tag {self._setup.tag(trial)}. It needs an integer of 32 bits")
+        channels.require_writable(pv.trigger)
+        counter = Counter(channels, pv.counter)
+        self._require_permit()
+        for name, connection in channels.connections().items():
+            if connection is not connections[name]:
+                raise ChannelError(f"the connection to {name} broke while the shot was being set up")
+        return altered, counter
+
+    def _require_readbacks(self, trial: Trial) -> None:
+        """A write that was clamped, or never reached the hardware, reports success all the same."""
+        for name, wanted in trial.parameters.items():
+            setpoint = self._pv.setpoints[name]
+            reading = self._channels.read(setpoint.readback or setpoint.write)
+            its_own = setpoint.readback in (None, setpoint.write)
+            # What was just written is defined, though a write to a field such as HOPR need not process the record.
+            if not (its_own and reading.enabled().undefined):
+                reading.valid()
+            if not self._near(name, actual := decode(reading, self._setup.problem.parameters[name]), wanted):
+                raise Unusable(f"{name} was set to {wanted!r}, but reads back {actual!r}")
+
+    def _altered(self, trial: Trial) -> dict[str, float]:
+        """The setpoints that were rounded or clamped, though by less than their tolerance."""
+        altered = {}
+        for name, wanted in trial.parameters.items():
+            if (parameter := self._setup.problem.parameters[name]).numeric:
+                held = as_number(decode(self._channels.read(self._pv.setpoints[name].write), parameter))
+                if self._near(name, held, wanted) and not math.isclose(held, wanted, rel_tol=ROUNDING):
+                    altered[name] = held
+        return altered
+
+    def _near(self, name: str, actual: Any, wanted: Any) -> bool:
+        parameter, tolerance = self._setup.problem.parameters[name], self._pv.setpoints[name].tolerance
+        if not parameter.numeric:
+            return bool(parameter.choice(actual) == wanted)
+        if tolerance is None:
+            tolerance = DEFAULT_TOLERANCE * (wanted if parameter.log else parameter.bounds[1] - parameter.bounds[0])
+            gaps = [high - low for low, high in pairwise(sorted(parameter.choices or ()))]
+            tolerance = min([tolerance, *(gap / 2 for gap in gaps)])  # another choice never passes for this one
+        return bool(abs(as_number(actual) - wanted) <= tolerance)
+
+    def _result(self, trial: Trial) -> Result:
+        pv, channels, problem = self._pv, self._channels, self._setup.problem
+        failures = []
+        if pv.fault:
+            fault = channels.read(pv.fault)
+            if fault.raised:
+                return from_reply({"failed": f"{pv.fault} is {fault.text or fault.value}"})
+            if fault.invalid and not fault.undefined:  # many IOCs write it only when there is a fault
+                failures.append(f"a fault cannot be ruled out, because {fault.name} is INVALID ({fault.status})")
+        needed = problem.required(trial.wanted)
+        events = {name: o.event.signal for name in needed if (o := problem.outcomes[name]).event}
+
+        def gather(table: Mapping[str, str], what: str, read: Callable[[str, str], Any], vital: list[str]) -> Any:
+            """All that can be read. Without one of the `vital` names, the shot has no result."""
+            values = {}
+            for name, own in table.items():
+                try:
+                    values[name] = read(name, own)
+                except ChannelError as error:
+                    if name in vital and not isinstance(error, Unusable):
+                        raise  # the value may yet be there, for `recover` or for a person to fetch
+                    warn(f"Trial {trial.id} was kept without {what} {name}: {error}.")
+                    if name in vital:
+                        failures.append(f"{what} {name} is missing: {error}")
+            return values
+
+        # A time to an event can come from its own process variable or from a trace, and either will do.
+        untraced = [name for name in needed if events.get(name) not in pv.traces]
+        outcomes = gather(pv.outcomes, "the outcome", self._outcome, untraced)
+        signals = [signal for name, signal in events.items() if name not in outcomes]
+        reply = {
+            "outcomes": outcomes,
+            "measured": gather(pv.measured, "the measured", self._input, []),
+            "at_least": [name for name in pv.at_least if name in outcomes and self._is_lower_bound(name)],
+            "traces": gather(pv.traces, "the trace", lambda _, own: self._trace(own), signals),
         }
+        return from_reply(reply | {"failed": "; ".join(failures)})
+
+    def _outcome(self, name: str, pv: str) -> Any:
+        reading = self._channels.read(pv).valid()
+        value = decode(reading)
+        if name in self._setup.problem.outcomes and not math.isfinite(as_number(value)):
+            raise Unusable(f"{reading.name} reads {value!r}, which is no finite number")
+        return value
+
+    def _is_lower_bound(self, name: str) -> bool:
         try:
-            time: Any = channels.read_array(pv.time) if pv.time else []
-            # A waveform may be longer than the samples that it holds.
-            reply["traces"] = {
-                name: {"time": time, "values": channels.read_array(own)[: len(time)]} for name, own in pv.traces.items()
-            }
+            return self._channels.read(self._pv.at_least[name]).valid().raised
         except ChannelError as error:
-            if not set(self._setup.problem.goals) <= reply["outcomes"].keys():
-                raise
-            warn(f"The result was kept without its traces: {error}.")
-        return from_reply(reply)
+            warn(f"{name} was kept as a lower bound, which it is in either case: {error}.")
+            return True
+
+    def _trace(self, pv: str) -> dict[str, Array]:
+        time = self._waveform(self._pv.time or "")
+        return {"time": time, "values": self._waveform(pv)[: len(time)]}  # it may be longer than its samples
+
+    def _waveform(self, pv: str) -> Array:
+        reading = self._channels.read(pv).valid()
+        if reading.type == "STRING" or not len(reading.data):
+            raise Unusable(f"{reading.name} holds no numbers")
+        return np.array(reading.data, dtype=float)

@@ -1,72 +1,69 @@
 import os
 import shutil
-import socket
-import subprocess
 import sys
-import time
+from contextlib import contextmanager
 
 import pytest
 
+from tests.adapters.iocs import PATIENCE, Rig, example_ioc, soft_ioc
 from tests.kit import ROOT
 
 EXAMPLES = ROOT / "docs" / "examples"
+RIGS = 120  # in the shared softIoc, which cannot load more once it runs: at least one per test
 
 
-class Ioc:
-    """The example IOC in a process of its own, and a client beside the adapter's."""
+@contextmanager
+def serving(server):
+    """Gives a client of this IOC, and ends both. Meanwhile each client in this process searches only there."""
+    from caproto.threading.client import Context
 
-    def __init__(self):
-        from caproto.threading.client import Context
-
-        self._client = Context(timeout=60)
-        self.start()
-
-    def start(self):
-        command = [sys.executable, EXAMPLES / "ioc.py", "--interfaces", "127.0.0.1"]
-        self.process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
-        assert any("startup complete" in line for line in self.process.stdout)
-
-    def kill(self):
-        self.process.kill()
-        self.process.wait()
-
-    def close(self):
-        self._client.disconnect(wait=False)
-        self.kill()
-
-    def __getitem__(self, name):
-        return self._client.get_pvs(f"SIM:{name}")[0].read().data[0]
-
-    def __setitem__(self, name, value):
-        self._client.get_pvs(f"SIM:{name}")[0].write([value], wait=True)
-
-    def wait_until(self, name, value):
-        deadline = time.monotonic() + 60
-        while self[name] != value:
-            assert time.monotonic() < deadline
-            time.sleep(0.01)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("EPICS_")]:
+            patch.delenv(name)
+        for name, value in server.variables.items():
+            patch.setenv(name, value)
+        patch.setattr("caproto.client.common.MAX_RETRY_SEARCHES_INTERVAL", 0.1)  # s, to find a restarted IOC soon
+        client = Context(timeout=PATIENCE)
+        try:
+            yield client
+        finally:
+            client.disconnect(wait=False)
+            server.kill()
 
 
-@pytest.fixture
-def loopback_only(monkeypatch):
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    for name in [name for name in os.environ if name.startswith("EPICS_")]:
-        monkeypatch.delenv(name)
-    for name in ("CA_AUTO_ADDR_LIST", "CAS_AUTO_BEACON_ADDR_LIST"):
-        monkeypatch.setenv(f"EPICS_{name}", "NO")
-    for name in ("CA_ADDR_LIST", "CAS_INTF_ADDR_LIST", "CAS_BEACON_ADDR_LIST"):
-        monkeypatch.setenv(f"EPICS_{name}", "127.0.0.1")
-    for name in ("CA_SERVER_PORT", "CAS_SERVER_PORT"):
-        monkeypatch.setenv(f"EPICS_{name}", str(port))
+@pytest.fixture(scope="session")
+def start_soft_ioc(tmp_path_factory):
+    if not (shutil.which("softIoc") and shutil.which("cc")):
+        pytest.skip("needs softIoc from epics-base, and cc, on the PATH, as .ci/run has them")
+    return lambda prefixes: soft_ioc(tmp_path_factory.mktemp("ioc"), prefixes)
+
+
+@pytest.fixture(scope="session")
+def shared_ioc(start_soft_ioc):
+    prefixes = [f"R{number}:" for number in range(RIGS)]
+    with serving(server := start_soft_ioc(prefixes)) as client:
+        yield server, [Rig(client, prefix) for prefix in prefixes]
 
 
 @pytest.fixture
-def ioc(loopback_only):
-    server = Ioc()
-    yield server
-    server.close()
+def rig(shared_ioc):
+    """An unused copy of rig.template."""
+    _, unused = shared_ioc
+    return unused.pop()
+
+
+@pytest.fixture
+def own_ioc(start_soft_ioc):
+    """A softIoc that the test may kill, and its one rig."""
+    with serving(server := start_soft_ioc(["OWN:"])) as client:
+        yield server, Rig(client, "OWN:")
+
+
+@pytest.fixture
+def ioc(tmp_path_factory):
+    """The manual's example, which needs no softIoc."""
+    with serving(example_ioc(tmp_path_factory.mktemp("ioc"))) as client:
+        yield Rig(client, "SIM:")
 
 
 @pytest.fixture
