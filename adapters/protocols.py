@@ -14,7 +14,7 @@ import pandas as pd
 from adapters.evolution.actions import Policy
 from experiments_db.errors import ControlboError
 from experiments_db.problem import Problem
-from experiments_db.records import Origin, Result, Trial
+from experiments_db.records import NOT_FIRED, Origin, Result, Trial
 
 
 @dataclass(frozen=True)
@@ -22,6 +22,9 @@ class NotFired:
     """The machine is known not to have taken the shot, as when its permit dropped before the trigger."""
 
     reason: str
+
+    def as_result(self) -> Result:
+        return Result(failed=f"{NOT_FIRED}: {self.reason}")
 
 
 class Adapter(Protocol):
@@ -46,6 +49,12 @@ class Finite(Protocol):
 class Recoverable(Protocol):
     def recover(self, trial: Trial) -> Result | None:
         """The result of a shot that was under way when a driver stopped, if it can be had without firing."""
+
+
+@runtime_checkable
+class Closable(Protocol):
+    def close(self) -> None:
+        """Lets go of the machine when the run ends."""
 
 
 class Unknown(ControlboError):
@@ -84,7 +93,7 @@ class Setup:
         return self.spool / f"{trial.id}-{self.tag(trial)}.{suffix}"
 
     def fired(self) -> list[Trial]:
-        return [trial for trial in self.trials() if trial.state in ("completed", "failed")]
+        return [trial for trial in self.trials() if trial.fired and trial.state != "running"]
 
     def rng(self, stream: int) -> np.random.Generator:
         """Randomness for the next shot. It is the same whatever settings the earlier shots had."""

@@ -1,4 +1,4 @@
-"""The JSON form of a result, which programs print and which is kept on disk until it is stored."""
+"""The JSON form of a result, which programs print."""
 
 from collections.abc import Mapping
 from typing import Any

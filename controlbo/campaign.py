@@ -3,31 +3,35 @@
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from adapters.protocols import Setup
-from controlbo.config import load_config
+from adapters.protocols import Closable, Setup
+from controlbo.config import Config, load_config
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.fingerprint import digest
 from controlbo.evaluation.ledger import Ledger
 from controlbo.evaluation.standing import standing
-from controlbo.loop import Confirm, Driver
+from controlbo.loop import Driver
 from controlbo.methods.protocols import Situation
+from controlbo.openings import warn_of_blind_start, warn_of_renaming
 from controlbo.planner import Planner
 from controlbo.progress import Progress, silently
 from controlbo.safety import broken_rules, last_setting
 from controlbo.spool import Spool
-from controlbo.stopping import Stop
+from controlbo.stopping import Confirm, TerminalOperator
 from controlbo.workshop import Workshop
 from experiments_db.columns import usable
 from experiments_db.database import Database
 from experiments_db.entries import by_name, checked_count, checked_result
 from experiments_db.errors import ControlboError, InputError, listing, warn
-from experiments_db.records import FIRED, Result, Trial
+from experiments_db.history import History
+from experiments_db.journal import Journal
+from experiments_db.records import Result, Trial
 from experiments_db.store import Store, database_url
 
 if TYPE_CHECKING:
@@ -53,16 +57,15 @@ class Campaign(Database):
     """Use `Campaign.open`. All state is in the database, so any number of these may be open at once."""
 
     def __init__(self, path: Path, progress: Progress) -> None:
-        self._config = config = load_config(path)
+        config, self._path = load_config(path), path.absolute()
         self._file, self._folder, self._progress = path.resolve(), path.resolve().parent, progress
         try:
             store = Store(database_url(config.database, self._folder))
         except InputError as error:
             raise InputError(f"{path}: {error}") from None
         super().__init__(store, config, config.name)
-        self._workshop = workshop = Workshop(config, self._folder, self._history, progress)
-        self._log = self._history.log(config.name)
-        self._planner = Planner(config, self._log, config.seed, workshop.method, workshop.evidence, workshop.settings)
+        self._journal = Journal.beside(self._file, config.name)
+        self._adopt(config)
 
     @classmethod
     def open(cls, path: str | Path, *, progress: Progress = silently) -> Self:
@@ -160,19 +163,21 @@ class Campaign(Database):
         if checked_count("count", count) > MAX_BATCH:
             raise InputError(f"count may be at most {MAX_BATCH}.")
         self._require_settings("ask")
+        self._log.catch_up()
         planner = self._planner
         checked = planner.context(context)
+        self._warn_before_proposing(planned=True)
         if new:
             return [trial for _ in range(count) if (trial := planner.propose(checked))]
         while len(waiting := planner.waiting(checked)) < count:
             planner.propose(checked, unless=lambda: len(planner.waiting(checked)) >= count)
         trials = self._log.all()
         for trial in waiting[:count]:
-            previous = last_setting(trials[: trial.id - 1], (*FIRED, "proposed"))
+            previous = last_setting([t for t in trials if t.id < trial.id or t.fired], planned=True)
             if broken := broken_rules(self._config, trial.parameters, previous):
                 advice = f"Unless it has been fired, `abandon` trial {trial.id} and ask again."
                 warn(f"Trial {trial.id} breaks a rule: {listing(broken)}. {advice}")
-        return waiting[:count]
+        return deepcopy(waiting[:count])
 
     def tell(
         self,
@@ -183,20 +188,20 @@ class Campaign(Database):
         at_least: Sequence[str] = (),
     ) -> Trial:
         """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds."""
-        asked = self._log.get(trial)
+        asked = self._trial(trial)
         told = Result(by_name(outcomes), by_name(measured), [at_least] if isinstance(at_least, str) else at_least)
-        return self._planner.settle(trial, "completed", checked_result(self._config, asked, told))
+        return self._planner.settle(asked, "completed", checked_result(self._config, asked, told))
 
     def fail(self, trial: int, reason: str) -> Trial:
         """Records that the shot ran and gave no result."""
-        failed = self._planner.settle(trial, "failed", Result(failed=str(reason)))
+        failed = self._planner.settle(self._trial(trial), "failed", Result(failed=str(reason)))
         if file := Spool(self._setup()).leftover(failed):
             warn(f"{file} holds output of trial {trial}. If that is its result, enter it with `amend`.")
         return failed
 
     def abandon(self, trial: int) -> Trial:
         """Records that the shot never ran."""
-        return self._planner.settle(trial, "abandoned", Result())
+        return self._planner.settle(self._trial(trial), "abandoned", Result())
 
     def run(
         self,
@@ -211,30 +216,38 @@ class Campaign(Database):
         `confirm` sees each proposal, and gives the parameters to fire, or None to skip it.
         """
         shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
+        self._reread(driving=False)
         self._workshop.method()  # an untrained model is refused before anything is stored
         finished: list[Trial] = []
-        setup, stop = self._setup(), Stop()
+
+        def hear(trial: Trial) -> None:
+            finished.append(trial)
+            on_shot(trial)
+
+        setup, operator = self._setup(), TerminalOperator(confirm, hear)
         with ExitStack() as stack:
-            stack.enter_context(self._store.sole_driver(self.name))
+            claim = stack.enter_context(self._store.sole_driver(self.name))
             adapter = self._config.adapter.build(setup)
-            stack.callback(getattr(adapter, "close", lambda: None))
-            stack.enter_context(stop.listening())
+            if isinstance(adapter, Closable):
+                stack.callback(adapter.close)
+            if shots:
+                self._warn_before_proposing(planned=False)
+            stack.enter_context(operator.listening())
             spool = Spool(setup) if adapter.origin == "measured" else None
             try:
-                for trial in Driver(self._planner, adapter, spool, confirm, max_failures, stop).drive(shots):
-                    finished.append(trial)
-                    on_shot(trial)
+                return list(Driver(self._reread, adapter, operator, claim.check, spool, max_failures).drive(shots))
             except InputError as error:
                 if finished:  # an InputError promises that nothing changed
                     raise ControlboError(f"The run stopped after {len(finished)} shots. {error}") from error
                 raise
-        return finished
 
     def preview(self, context: Mapping[str, Any] | None = None) -> Trial:
         """What `run` would propose next, without the machine and without storing it.
 
         A context that is not given is taken from the last trial, or else from the middle of its range.
         """
+        self._catch_up()
+        self._warn_before_proposing(planned=False)
         trials, setup = self._log.all(), self._setup()
         declared = {name: self._config.context[name] for name in setup.observed}
         assumed = {name: own.choices[0] if own.choices else sum(own.bounds) / 2 for name, own in declared.items()}
@@ -244,6 +257,7 @@ class Campaign(Database):
     def best(self, context: Mapping[str, Any] | None = None) -> Best:
         """The setting that the model believes is best at this context, with its interval."""
         self._require_settings("best")
+        self._catch_up()
         checked, config = self._planner.context(context), self._config
         situation = Situation(checked, memory=self._log.memory(len(self._log.all())))
         adviser = config.method.adviser(config, self._workshop.prior(config.method))
@@ -254,6 +268,7 @@ class Campaign(Database):
 
     def status(self) -> dict[str, Any]:
         """Where the campaign stands."""
+        self._catch_up()
         config, shots = self._config, self._history.frame(own=self.name)
         summary = {"name": self.name, "database": self._store.name, "method": config.method.kind}
         summary |= {"adapter": config.adapter.kind}
@@ -267,7 +282,7 @@ class Campaign(Database):
         """Writes one HTML page that works offline. A context that is not given is chosen, and the page says so."""
         from controlbo.report.page import destination, write_report
 
-        target = destination(path, [self._file, self._store.path])
+        target = destination(path, [self._file, self._store.path, self._journal.path])
         return write_report(self._material(context), target)
 
     def figures(self, context: Mapping[str, Any] | None = None) -> dict[str, "Figure"]:
@@ -279,7 +294,52 @@ class Campaign(Database):
     def _material(self, context: Mapping[str, Any] | None) -> "Material":
         from controlbo.report.material import Material
 
+        self._catch_up()
         return Material(self._config, self._history, self._workshop, self._planner, context, self._progress)
+
+    def _adopt(self, config: Config) -> None:
+        # A simulator's shots cost nothing, so deleting its database is a fresh start.
+        real = not (config.simulated or config.adapter.kind == "replay") or self._journal.path.exists()
+        history = History(self._store, config)
+        log = history.log(config.name, self._journal if real else None)
+        workshop = Workshop(config, self._folder, history, self._progress)
+        self._config = self._problem = config
+        self._history, self._log, self._workshop = history, log, workshop
+        self._planner = Planner(config, log, config.seed, workshop.method, workshop.evidence, workshop.settings)
+
+    def _reread(self, driving: bool = True) -> Planner:
+        """The planner for the campaign file as it is now. What an adapter was built from cannot change under it."""
+        old, refusal = self._config, ControlboError if driving else InputError
+        try:
+            new = load_config(self._path)
+        except InputError as error:
+            raise refusal(f"No shot is fired without the campaign file's rules. {error}") from None
+        changed = [key for key in ("name", "database") if getattr(new, key) != getattr(old, key)]
+        if not changed and repr(new) == repr(old):  # unlike ==, this takes a NaN for itself
+            return self._planner
+        if driving:
+            tables = ("parameters", "context", "outcomes")
+            changed += [key for key in tables if getattr(new, key).keys() != getattr(old, key).keys()]
+            changed += ["adapter"] * (repr(new.adapter) != repr(old.adapter))
+            changed += ["pool to replay"] * (old.adapter.kind == "replay")
+        if changed:
+            raise refusal(f"{self._path} has changed in its {listing(changed)}. Open it and run again.")
+        self._adopt(new)
+        return self._planner
+
+    def _catch_up(self) -> None:
+        """For those who only read, and may want to look into what stops the others."""
+        self._log.catch_up(insist=False)
+
+    def _trial(self, number: int) -> Trial:
+        self._log.catch_up()
+        return self._log.get(number)
+
+    def _warn_before_proposing(self, planned: bool) -> None:
+        trials = self._log.all()
+        if not trials and not self._journal.path.exists():
+            warn_of_renaming(self._config, self._file, self._history)
+        warn_of_blind_start(self._config, last_setting(trials, planned), self._history)
 
     def _require_settings(self, verb: str) -> None:
         if self._config.episodic:

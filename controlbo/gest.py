@@ -79,7 +79,7 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
             for point in results:
                 if (lacking := set(problem.goals) - point.keys()) and not point.get("xopt_error"):
                     raise ValueError(f"A result lacks {lacking.pop()!r}. Give NaN for a point that failed.")
-            for trial, point in [(campaign._log.get(point["_id"]), point) for point in own]:
+            for trial, point in [(campaign._trial(point["_id"]), point) for point in own]:
                 outcomes = {n: point[n] for n in problem.outcomes if math.isfinite(as_number(point.get(n)))}
                 if outcomes.keys() >= set(problem.goals):
                     asked = trial.parameters | trial.context

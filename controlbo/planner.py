@@ -1,6 +1,7 @@
 """Turns the stored history into stored trials, and records how they end."""
 
 from collections.abc import Callable, Mapping, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import takewhile
 from typing import Any
@@ -10,14 +11,18 @@ import pandas as pd
 
 from controlbo.methods.protocols import Method, Situation
 from controlbo.safety import broken_rules, last_setting
-from experiments_db.columns import shots_since, usable
+from experiments_db.columns import not_fired, shots_since, usable
 from experiments_db.entries import by_name, checked_context, checked_input, require_known
 from experiments_db.errors import InputError, listing
 from experiments_db.problem import Problem
-from experiments_db.records import FIRED, OPEN, Origin, Result, State, Trial
+from experiments_db.records import OPEN, Origin, Result, State, Trial
 from experiments_db.trials import TrialLog
 
 SKIPPED = "skipped by the operator"
+
+
+class AlreadySettled(InputError):
+    """The trial's state does not allow this ending."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +40,8 @@ class Planner:
         for name, variable in self.problem.context.items():
             if variable.since and name not in given:
                 history = self.history()
-                fired = history[
-                    (history["dataset"] == self.log.campaign) & history["state"].isin(["completed", "failed"])
-                ]
+                ended = (history["dataset"] == self.log.campaign) & history["state"].isin(["completed", "failed"])
+                fired = history[ended & ~not_fired(history)]
                 counted[name] = shots_since(fired[variable.since].to_numpy(float), variable)[-1]
         return checked_context(self.problem, counted | given)
 
@@ -61,7 +65,7 @@ class Planner:
                 return None
             trial, memory = self.draft(trials, context, candidates, driven)
             if self.log.add(trial, memory, self.settings(), origin):
-                return trial
+                return deepcopy(trial)
 
     def draft(
         self, trials: Sequence[Trial], context: dict[str, Any], candidates: pd.DataFrame | None, driven: bool
@@ -72,7 +76,7 @@ class Planner:
             # What the operator has just skipped counts as pending, so that something else comes next.
             rows = (history["dataset"] == self.log.campaign) & history["shot"].isin(skipped)
             history = history.assign(state=history["state"].mask(rows, "proposed"))
-        previous = last_setting(trials, FIRED if driven else (*FIRED, "proposed"))
+        previous = last_setting(trials, planned=not driven)
         awaited = [name for trial in trials if trial.state in OPEN for name in trial.wanted]
         situation = Situation(context, previous, candidates, self.log.memory(number - 1), awaited)
         proposal = self.method().propose(history, situation, np.random.default_rng([self.seed, 0, number]))
@@ -85,7 +89,7 @@ class Planner:
         parameters = self.problem.parameters
         require_known(given, parameters, "a parameter")
         setting = {name: checked_input(name, parameters[name], value) for name, value in given.items()}
-        if broken := broken_rules(self.problem, setting, last_setting(self.log.all(), FIRED)):
+        if broken := broken_rules(self.problem, setting, last_setting(self.log.all())):
             raise InputError(f"That setting is not allowed: {listing(broken)}.")
         return setting
 
@@ -98,22 +102,24 @@ class Planner:
             if self.log.add(trial, self.log.memory(original.id), self.settings(), origin):
                 return trial
 
-    def settle(self, number: int, state: State, result: Result) -> Trial:
+    def settle(self, asked: Trial, state: State, result: Result) -> Trial:
         """Ends a trial. Saying the same again changes nothing, and saying something else is refused."""
-        moved = self.log.move(number, state, result)
+        number, said = asked.id, (state, dict(result.outcomes), dict(result.measured), list(result.at_least))
+
+        def agrees(one: Trial) -> bool:
+            return one.state == state != "completed" or said == (one.state, one.outcomes, one.measured, one.at_least)
+
+        moved = self.log.move(asked, state, result)
         trial = self.log.get(number)
-        said = (state, dict(result.outcomes), dict(result.measured), list(result.at_least))
-        if (
-            moved
-            or (trial.state == state != "completed")
-            or said == (trial.state, trial.outcomes, trial.measured, trial.at_least)
-        ):
+        if moved or agrees(trial) or agrees(self.log.unamended(number)):
             return trial
+        if trial.state == "proposed":
+            raise AlreadySettled(f"Trial {number} is another one by now: the database was replaced. See `status`.")
         if trial.state == "running":
             raise InputError(f"Trial {number} may have been fired, so it cannot be abandoned. Use `tell` or `fail`.")
         if trial.state == "abandoned":
-            raise InputError(f"Trial {number} was abandoned. If it ran after all, give its result with `amend`.")
+            raise AlreadySettled(f"Trial {number} was abandoned. If it ran after all, give its result with `amend`.")
         values = ", ".join(f"{name}={value}" for name, value in trial.outcomes.items())
-        raise InputError(
+        raise AlreadySettled(
             f"Trial {number} is already {trial.state} ({values or trial.reason}). Correct it with `amend`."
         )

@@ -1,17 +1,32 @@
 """Checks one setting against the campaign's rules, apart from the code that proposed it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from experiments_db.problem import Problem
+from experiments_db.problem import Parameter, Problem
 from experiments_db.records import Trial
 
 SLACK = 1e-9  # relative; for rounding only
 
 
-def last_setting(trials: Sequence[Trial], states: Sequence[str]) -> Mapping[str, Any]:
-    """The parameters of the latest trial in one of `states`, which `max_change` counts from."""
-    return next((trial.parameters for trial in reversed(trials) if trial.state in states), {})
+def last_setting(trials: Sequence[Trial], planned: bool = False) -> Mapping[str, Any]:
+    """Where the machine last fired, which `max_change` counts from. With `planned`, or where a person is to fire."""
+    for trial in reversed(trials):
+        if trial.fired or (planned and trial.state == "proposed" and not trial._driven):
+            return trial.parameters
+    return {}
+
+
+def _shortest_move(parameter: Parameter, last: float) -> float:
+    """From `last` to the nearest allowed value. Where that is more than `max_change`, the bounds win."""
+    if parameter.choices:
+        return min(abs(choice - last) for choice in parameter.choices)
+    low, high = parameter.bounds
+    nearest = min(max(last, low), high)
+    if step := parameter.step:
+        nearest = low + step * min(round((nearest - low) / step), math.floor((high - low) / step + SLACK))
+    return abs(nearest - last)
 
 
 def broken_rules(problem: Problem, setting: Mapping[str, Any], previous: Mapping[str, Any]) -> list[str]:
@@ -33,7 +48,7 @@ def broken_rules(problem: Problem, setting: Mapping[str, Any], previous: Mapping
         if (
             parameter.max_change
             and isinstance(last, int | float)
-            and abs(value - last) > parameter.max_change * (1 + SLACK)
+            and abs(value - last) > max(parameter.max_change, _shortest_move(parameter, last)) * (1 + SLACK)
         ):
             broken.append(f"{name} would move from {last!r} to {value!r}, which is more than its max_change")
     for rule in problem.rules:

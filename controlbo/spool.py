@@ -1,12 +1,11 @@
-"""Keeps a real shot's result on disk from the moment that it arrives until the database has it."""
+"""The files that a shot under way has left in the spool folder, which may hold its result."""
 
 import json
-import os
 from contextlib import suppress
 from pathlib import Path
 
 from adapters.protocols import Setup
-from adapters.replies import from_reply, to_reply
+from adapters.replies import from_reply
 from experiments_db.records import Result, Trial
 
 
@@ -14,20 +13,8 @@ class Spool:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
 
-    def keep(self, trial: Trial, result: Result) -> str | None:
-        """Gives the file, or None if the disk would not take it."""
-        try:
-            draft, path = self._setup.scratch(trial, "draft"), self._setup.scratch(trial, "json")
-            draft.parent.mkdir(exist_ok=True)
-            with draft.open("w") as file:
-                json.dump(to_reply(result), file)
-                file.flush()
-                os.fsync(file.fileno())
-            return str(draft.replace(path))
-        except OSError:
-            return None
-
     def kept(self, trial: Trial) -> Result | None:
+        """A result as releases without the journal kept it."""
         try:
             return from_reply(json.loads(self._setup.scratch(trial, "json").read_text()))
         except (OSError, ValueError):

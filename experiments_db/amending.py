@@ -9,6 +9,7 @@ import sqlalchemy as sa
 from experiments_db.columns import EXCLUDED
 from experiments_db.entries import checked_input, checked_number, require_known
 from experiments_db.errors import InputError, listing
+from experiments_db.history import History
 from experiments_db.problem import AT_LEAST, MEASURED, RESERVED, Problem, as_number
 from experiments_db.records import OPEN
 from experiments_db.schema import amendments, datasets, shots, to_json
@@ -63,14 +64,16 @@ def _checked(problem: Problem, name: str, value: object) -> Any:
     return as_number(value) if math.isfinite(as_number(value)) else value
 
 
-def store_amendment(
-    connection: sa.Connection, shot: Mapping[str, Any], new: Mapping[str, Any], reason: str
-) -> dict[str, Any]:
+def store_amendment(history: History, shot: Mapping[str, Any], new: Mapping[str, Any], reason: str) -> dict[str, Any]:
     """Gives the old values."""
+    old = {name: shot.get(name) for name in new}
+    if shot["trial"] is not None:
+        history.log(shot["dataset"]).amend(shot["trial"], old, new, reason)
+        return old
     which = (
         sa.select(shots.c.id).join(datasets).where(datasets.c.name == shot["dataset"], shots.c.number == shot["shot"])
     )
-    old = {name: shot.get(name) for name in new}
-    row = {"shot_id": connection.scalar(which), "new": to_json(new), "old": to_json(old), "reason": reason}
-    connection.execute(amendments.insert(), row)
+    with history.store.writing(shot["dataset"]) as connection:
+        row = {"shot_id": connection.scalar(which), "new": to_json(new), "old": to_json(old), "reason": reason}
+        connection.execute(amendments.insert(), row)
     return old

@@ -8,11 +8,12 @@ import numpy as np
 import pandas as pd
 
 from experiments_db.problem import AT_LEAST, MEASURED, RESERVED, Context, Problem, Variable, as_number
-from experiments_db.records import Array
+from experiments_db.records import Array, means_not_fired
 
 Columns = dict[str, Array]
 
 EXCLUDED = "shot.excluded"
+REASON = "state.reason"
 _TRUTHS = {"true": True, "t": True, "yes": True, "y": True, "false": False, "f": False, "no": False, "n": False}
 
 
@@ -64,8 +65,24 @@ def interpret(columns: Columns, problem: Problem) -> Columns:
             columns[name + AT_LEAST] = np.where(np.isnan(values), None, bound)  # type: ignore[call-overload]
     for name, context in problem.context.items():
         if context.since in columns and name not in columns:
-            columns[name] = shots_since(columns[context.since], context)[:-1]
+            ran = _ran(columns)
+            columns[name] = shots_since(columns[context.since][ran], context)[np.cumsum(ran) - ran]
     return columns
+
+
+def _ran(columns: Columns) -> Array:
+    """Which shots were taken. Imported ones have no state."""
+    if "state" not in columns:
+        return np.full(len(columns["dataset"]), True)
+    return np.isin(columns["state"], ("completed", "failed")) & ~not_fired(columns)
+
+
+def not_fired(shots: pd.DataFrame | Columns) -> Array:
+    """Which rows are failed trials that the machine never took."""
+    found = np.asarray(shots["state"], dtype=object) == "failed"
+    reasons = np.asarray(shots[REASON])[found] if REASON in shots else [None] * found.sum()
+    found[found] = [means_not_fired(reason) for reason in reasons]
+    return found
 
 
 def shots_since(marks: Array, context: Context) -> Array:
@@ -113,7 +130,9 @@ def arrange(parts: Sequence[Columns], problem: Problem) -> pd.DataFrame:
 
 
 def usable(frame: pd.DataFrame) -> pd.DataFrame:
-    """The shots that models may learn from: all but the excluded ones."""
+    """The shots that models may learn from: all but the excluded ones, and those that failed without being fired."""
+    if REASON in frame and (unfired := not_fired(frame)).any():
+        frame = frame[~unfired]
     return frame[~frame[EXCLUDED]] if EXCLUDED in frame else frame
 
 

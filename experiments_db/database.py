@@ -11,6 +11,7 @@ import pandas as pd
 
 from experiments_db import schema
 from experiments_db.amending import changes_to, store_amendment
+from experiments_db.columns import not_fired
 from experiments_db.copying import copy_store
 from experiments_db.entries import by_name
 from experiments_db.errors import InputError, listing
@@ -85,6 +86,7 @@ class Database:
         limit: int | None = None,
     ) -> pd.DataFrame:
         """One row per shot, open trials included, of one dataset or of all."""
+        self._catch_up()
         shots = self._history.frame(None if dataset is None else [dataset], own=self._campaign)
         columns, sort = ([names] if isinstance(names, str) else names for names in (columns, sort))
         return select(shots, self._problem, where, columns, sort, limit)
@@ -109,10 +111,13 @@ class Database:
         self, setting: Mapping[str, Any], count: int = 5, dataset: str | None = None, *, where: str | None = None
     ) -> pd.DataFrame:
         """The shots nearest to some values, with their distance in "shot.distance"."""
-        return nearest_shots(self.history(dataset, where=where), self._problem, setting, count)
+        shots = self.history(dataset, where=where)
+        return nearest_shots(shots[~not_fired(shots)], self._problem, setting, count)
 
     def sql(self, query: str) -> pd.DataFrame:
         """One SELECT, in SQLite's dialect, over the views `shots`, `sources`, `trials`, `amendments` and `signals`."""
+
+        self._catch_up()
 
         def load(view: str) -> pd.DataFrame:
             with self._store.reading() as connection:
@@ -139,12 +144,12 @@ class Database:
         bounds = [at_least] if isinstance(at_least, str) else at_least
         old: dict[str, Any] = {}
         if new := changes_to(row, self._problem, by_name(values), by_name(measured), bounds, exclude):
-            with self._store.writing(row["dataset"]) as connection:
-                old = store_amendment(connection, row, new, reason)
+            old = store_amendment(self._history, row, new, reason)
         return {"dataset": row["dataset"], "shot": row["shot"], "old": old, "new": new, "reason": reason}
 
     def copy_to(self, target: str | Path) -> dict[str, Any]:
         """Copies every dataset, trial and model into another database, which must lack their names."""
+        self._catch_up()
         with closing(Store(database_url(str(target), Path.cwd()))) as store:
             return copy_store(self._store, store)
 
@@ -161,6 +166,9 @@ class Database:
         if dataset == self._campaign:
             raise InputError(f"The dataset {dataset!r} is for this campaign's own shots. Choose another --dataset.")
         return import_sources(self._store, self._problem, sources, dataset, self._signals(), dry_run)
+
+    def _catch_up(self) -> None:
+        """Called before trials are read. Only a campaign has a journal to catch up with."""
 
     def _signals(self) -> list[str]:
         """Names that count as declared in an import, beside the problem's own."""

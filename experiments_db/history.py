@@ -7,18 +7,19 @@ import numpy as np
 import pandas as pd
 import sqlalchemy as sa
 
+from experiments_db.columns import REASON as REASON
 from experiments_db.columns import Columns, arrange, as_column, interpret, overlay
 from experiments_db.datasets import Dataset, all_datasets, numbered_shots, pick
 from experiments_db.headers import declared_headers
+from experiments_db.journal import Journal
 from experiments_db.problem import AT_LEAST, MEASURED, RESERVED, Problem
 from experiments_db.records import Array, Trace, Trial
 from experiments_db.schema import amendments, from_json, scalars, shots, sources
 from experiments_db.shot_traces import declared_traces, stored_traces
 from experiments_db.store import Store
 from experiments_db.summaries import signal_index, summarise_traces
+from experiments_db.trial_cache import Version
 from experiments_db.trials import TrialLog
-
-REASON = "state.reason"
 
 
 class History:
@@ -29,10 +30,11 @@ class History:
         self.problem = problem
         self._logs: dict[str, TrialLog] = {}
         self._imported: dict[int, tuple[object, Array, Columns]] = {}
-        self._summaries: dict[int, dict[str, Any]] = {}  # of completed trials, by shot id
+        self._summaries: dict[Version, dict[str, Any]] = {}  # of completed trials
 
-    def log(self, campaign: str) -> TrialLog:
-        return self._logs.setdefault(campaign, TrialLog(self.store, campaign))
+    def log(self, campaign: str, journal: Journal | None = None) -> TrialLog:
+        """The first call for a campaign decides its journal."""
+        return self._logs.setdefault(campaign, TrialLog(self.store, campaign, self.problem, journal))
 
     def datasets(self) -> dict[str, Dataset]:
         with self.store.reading() as connection:
@@ -79,10 +81,12 @@ class History:
             ids, columns = self._trial_columns(connection, dataset)
         else:
             # Imports only ever add sources, so the newest source tells whether anything changed.
-            stamp = connection.scalar(sa.select(sa.func.max(sources.c.id)).where(sources.c.dataset_id == dataset.id))
-            if self._imported.get(dataset.id, (-1,))[0] != stamp:
-                self._imported[dataset.id] = (stamp, *self._imported_columns(connection, dataset))
-            _, ids, columns = self._imported[dataset.id]
+            newest = sa.select(sa.func.max(sources.c.id), sa.func.max(sources.c.created_at))
+            stamp = tuple(connection.execute(newest.where(sources.c.dataset_id == dataset.id)).one())
+            known = self._imported.get(dataset.id)
+            if known is None or known[0] != stamp:
+                known = self._imported[dataset.id] = (stamp, *self._imported_columns(connection, dataset))
+            _, ids, columns = known
         columns = {name: column.copy() for name, column in columns.items()}
         columns["dataset"] = np.full(len(ids), dataset.name, dtype=object)
         corrections = sa.select(amendments.c.shot_id, amendments.c.new).join(shots)
@@ -140,27 +144,27 @@ class History:
         overlay(columns, size, places, part)
 
     def _trial_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
-        log = self.log(dataset.name)
-        trials = log.all(connection)
-        rows = [_row(trial) for trial in trials]
+        read = self.log(dataset.name).read(connection)
+        rows = [_row(trial) for trial in read.trials]
         events = {name for name, outcome in self.problem.outcomes.items() if outcome.event}
         lacking = {
-            shot_id: row
-            for shot_id, row in zip(log.shot_ids, rows, strict=False)
+            version: row
+            for version, row in zip(read.versions, rows, strict=True)
             if events and row["state"] == "completed" and not events <= row.keys()
         }
-        if unread := [shot_id for shot_id in lacking if shot_id not in self._summaries]:
-            self._summaries |= {shot_id: {} for shot_id in unread}
-            for shot_ids, part in summarise_traces(connection, dataset.id, self.problem, min(unread)):
+        if unread := [version for version in lacking if version not in self._summaries]:
+            found: dict[int, dict[str, Any]] = {}
+            for shot_ids, part in summarise_traces(connection, dataset.id, self.problem, min(unread)[0]):
                 for i, shot_id in enumerate(shot_ids):
-                    self._summaries[shot_id] = {name: column[i] for name, column in part.items()}
-        for shot_id, row in lacking.items():
-            summary = self._summaries[shot_id]
+                    found[shot_id] = {name: column[i] for name, column in part.items()}
+            self._summaries.update({version: found.get(version[0], {}) for version in unread})
+        for version, row in lacking.items():
+            summary = self._summaries[version]
             for name in (events - row.keys()) & summary.keys():
                 row |= {key: summary.get(key) for key in (name, name + AT_LEAST)}
         names = dict.fromkeys(name for row in rows for name in row)
         columns = {name: as_column([row.get(name) for row in rows]) for name in names}
-        return np.array(log.shot_ids[: len(rows)]), columns
+        return np.array([shot_id for shot_id, _ in read.versions]), columns
 
 
 def _row(trial: Trial) -> dict[str, Any]:

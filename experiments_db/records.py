@@ -11,7 +11,12 @@ State = Literal["proposed", "running", "completed", "failed", "abandoned"]
 Origin = Literal["measured", "simulated"]
 
 OPEN: tuple[State, ...] = ("proposed", "running")
-FIRED: tuple[State, ...] = ("running", "completed", "failed")  # or may have been
+FIRED: tuple[State, ...] = ("running", "completed", "failed")  # or may have been; `Trial.fired` has the last word
+NOT_FIRED = "not fired"  # starts the reason of a failed trial that the machine is known not to have taken
+
+
+def means_not_fired(reason: object) -> bool:
+    return isinstance(reason, str) and reason.lstrip().casefold().startswith(NOT_FIRED)
 
 
 @dataclass(frozen=True)
@@ -48,6 +53,11 @@ class Trial:
     at_least: list[str] = field(default_factory=list)
     reason: str | None = None
     _driven: bool = field(default=False, repr=False)  # proposed by `run`, so no person may have fired it
+
+    @property
+    def fired(self) -> bool:
+        """Whether the machine took this shot, or may have."""
+        return self.state in FIRED and not (self.state == "failed" and means_not_fired(self.reason))
 
     def to_json(self) -> dict[str, Any]:
         """What `ask --json` prints."""

@@ -127,6 +127,32 @@ class Lab(ExitStack):
         return files, [dump(url) for url in self._databases.values()]
 
 
+class Rig:
+    """A machine in this process, behind the campaign file that it writes. A shot's result is its trial's number."""
+
+    latest = None
+
+    def __init__(self, lab, text=SIMPLE + RANDOM):
+        self.order, self.fired, self.refused = [], {}, set()  # trials as fired; their x; those without a permit
+        self.during = {}  # by trial, what happens in its shot
+        self._file = lab.write("campaign.toml", text + '[adapter]\nkind = "python"\ntarget = "tests.kit:fire_rig"')
+        Rig.latest = self
+
+    def run(self, shots, **options):
+        with Campaign.open(self._file) as campaign:
+            return campaign.run(shots, **options)
+
+
+def fire_rig(trial):
+    rig = Rig.latest
+    if trial.id in rig.refused:
+        return {"failed": "not fired: no permit"}
+    rig.order.append(trial.id)
+    rig.fired[trial.id] = trial.parameters["x"]
+    rig.during.pop(trial.id, lambda: None)()
+    return {"outcomes": {"y": trial.id}, "traces": {"time": [0, 1], "ip": [trial.id, 0.1]}}
+
+
 def execute(url, statement):
     with sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT").connect() as connection:
         result = connection.exec_driver_sql(statement)

@@ -6,8 +6,9 @@ import shutil
 import pytest
 
 from controlbo import Policy
+from experiments_db.journal import FORMAT
 from experiments_db.schema import REVISION
-from tests.kit import ROOT
+from tests.kit import RANDOM, ROOT, SIMPLE
 
 RELEASED = ROOT / "tests" / "released"
 
@@ -26,6 +27,14 @@ def test_a_released_database_goes_on(lab, revision):
     assert "model" in campaign.ask().prediction
     lab.edit("high = 100", "high = 90")  # new rollouts, from the stored weights
     assert "model" in lab.open().ask(new=True).prediction
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT + 1))
+def test_a_released_journal_restores_its_trials(lab, version):
+    shutil.copy(RELEASED / f"journal-{version}.journal", lab.folder / "campaign.journal")
+    lab.write("campaign.toml", SIMPLE + RANDOM)
+    assert lab.cli("history", "--json").json() == json.loads((RELEASED / f"journal-{version}.json").read_text())
+    assert list(lab.open().shot(1).traces["ip"].values) == [1, 0.1]
 
 
 def test_a_released_policy_acts_as_it_did():

@@ -7,13 +7,13 @@ import signal
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from pydantic import Field
 
-from adapters.protocols import Setup, Unknown
+from adapters.protocols import NotFired, Setup, Unknown
 from adapters.replies import from_reply, is_reply
 from experiments_db.errors import ControlboError, InputError, warn
 from experiments_db.problem import Settings
@@ -30,6 +30,10 @@ class CommandSettings(Settings):
     timeout: float = Field(default=3600, gt=0)  # s
 
     def build(self, setup: Setup) -> "Command":
+        try:
+            import fcntl  # noqa: F401
+        except ImportError:
+            raise InputError('[adapter]: kind = "command" needs POSIX file locks (fcntl). Use "python" here.') from None
         for program, *_ in filter(None, (self.run, self.observe)):
             if not shutil.which(setup.folder / program if "/" in program else program):
                 raise InputError(f"[adapter]: there is no program {program!r}, or it is not executable.")
@@ -52,23 +56,31 @@ class Command:
         if not self._settings.observe:
             return {}
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-            trouble = self._execute(self._settings.observe, b"", output, errors)
+            try:
+                process = self._start(self._settings.observe, b"", output, errors)
+            except (OSError, ValueError) as error:
+                raise ControlboError(f"The observe program could not start ({error}), so nothing was fired.") from None
+            trouble = self._wait(process, output, errors)
             found = _objects(output)
             if trouble or not found:
                 what = trouble[0] if trouble else f"printed no JSON object, but {_tail(output)!r}"
                 raise ControlboError(f"The observe program {what}, so nothing was fired. {_tail(errors)}".strip())
         return found[-1]
 
-    def run(self, trial: Trial) -> Result:
+    def run(self, trial: Trial) -> Result | NotFired:
         import fcntl
 
-        self._setup.spool.mkdir(exist_ok=True)
         paths = self._setup.scratch(trial, "out"), self._setup.scratch(trial, "err")
-        with paths[0].open("w+b") as output, paths[1].open("w+b") as errors:
-            fcntl.flock(
-                output, fcntl.LOCK_EX
-            )  # the program inherits the lock, which shows a later driver that it lives
-            trouble = self._execute(self._settings.run, json.dumps(trial.to_json()).encode() + b"\n", output, errors)
+        with ExitStack() as files:
+            try:
+                self._setup.spool.mkdir(exist_ok=True)
+                output, errors = (files.enter_context(path.open("w+b")) for path in paths)
+                # The program inherits the lock, which shows a later driver that it lives.
+                fcntl.flock(output, fcntl.LOCK_EX)
+                process = self._start(self._settings.run, json.dumps(trial.to_json()).encode() + b"\n", output, errors)
+            except (OSError, ValueError) as error:
+                return NotFired(f"the program could not start ({error})")
+            trouble = self._wait(process, output, errors)
             if result := _result(output):
                 if trouble:
                     warn(f"The program {trouble[0]}, but the result that it printed was kept.")
@@ -95,19 +107,16 @@ class Command:
         with path.open("rb") as output:
             return _result(output)
 
-    def _execute(
-        self, command: list[str], given: bytes, output: IO[bytes], errors: IO[bytes]
-    ) -> tuple[str, bool] | None:
-        """None if the program ended well. Otherwise what it did, and whether it ended by itself."""
+    def _start(self, command: list[str], given: bytes, output: IO[bytes], errors: IO[bytes]) -> subprocess.Popen[bytes]:
         with tempfile.TemporaryFile() as source:
             source.write(given)
             source.seek(0)
-            try:
-                process = subprocess.Popen(
-                    command, stdin=source, stdout=output, stderr=errors, cwd=self._setup.folder, start_new_session=True
-                )
-            except (OSError, ValueError) as error:
-                return f"could not start ({error})", True
+            return subprocess.Popen(
+                command, stdin=source, stdout=output, stderr=errors, cwd=self._setup.folder, start_new_session=True
+            )
+
+    def _wait(self, process: subprocess.Popen[bytes], output: IO[bytes], errors: IO[bytes]) -> tuple[str, bool] | None:
+        """None if the program ended well. Otherwise what it did, and whether it ended by itself."""
         deadline = time.monotonic() + self._settings.timeout
         try:
             while process.poll() is None:

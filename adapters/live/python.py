@@ -3,7 +3,6 @@
 import subprocess
 import traceback
 from collections.abc import Mapping
-from copy import deepcopy
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
@@ -60,7 +59,7 @@ class Python:
 
     def run(self, trial: Trial) -> Result:
         try:
-            return _result(getattr(self._machine, "run", self._machine)(deepcopy(trial)))
+            return _result(getattr(self._machine, "run", self._machine)(trial))
         except (TimeoutError, ConnectionError, SystemExit, subprocess.TimeoutExpired) as error:
             raise Unknown(_describe(error)) from error
         except Exception as error:
@@ -70,7 +69,7 @@ class Python:
 
     def recover(self, trial: Trial) -> Result | None:
         try:
-            found = self._machine.recover(deepcopy(trial)) if hasattr(self._machine, "recover") else None
+            found = self._machine.recover(trial) if hasattr(self._machine, "recover") else None
         except Exception as error:
             raise Unknown(f"recover() failed: {_describe(error)}") from error
         return None if found is None else _result(found)

@@ -41,7 +41,7 @@ def run(
                 [trial], as_json, lambda _: wording.setting("A dry run, which touched nothing. The next shot", trial)
             )
             return
-        prompts = confirm or campaign.status()["adapter"] == "manual"
+        prompts = confirm or campaign._config.adapter.kind == "manual"
         try:
             with _watching(campaign, shots, live=sys.stderr.isatty() and not prompts) as on_shot, _chatter_aside():
                 trials = campaign.run(
@@ -109,7 +109,7 @@ def _watching(campaign: "Campaign", shots: int, live: bool) -> Iterator[Callable
 
 def _confirmed(campaign: "Campaign", trial: "Trial") -> Mapping[str, Any] | None:
     from adapters.live.prompts import prompt
-    from controlbo.stopping import Stopped
+    from controlbo.loop import Stopped
 
     setting, edited = trial.parameters, True
 
@@ -119,7 +119,7 @@ def _confirmed(campaign: "Campaign", trial: "Trial") -> Mapping[str, Any] | None
         if word in ("q", "quit"):
             raise Stopped
         if edited:
-            return campaign._planner.allowed({**setting, **pairs([part.strip() for part in line.split(",")])})
+            return campaign._reread().allowed({**setting, **pairs([part.strip() for part in line.split(",")])})
         if word not in ("y", "yes", "a", "accept", "s", "skip", "n", "no"):
             raise InputError("Answer y, s or q, or edit with NAME=VALUE, NAME=VALUE.")
         return setting if word[0] in "ya" else None

@@ -29,7 +29,7 @@ class Rehearsal:
         return self._history.frame([_NAME], own=_NAME)
 
     def run(self, machine: Callable[[Setup], Adapter], shots: int) -> Iterator[Trial]:
-        return Driver(self._planner, machine(self.setup)).drive(shots)
+        return Driver(lambda: self._planner, machine(self.setup)).drive(shots)
 
     def outlook(self, candidates: pd.DataFrame | None) -> tuple[pd.DataFrame, Situation]:
         """What a method would be asked next, where there is no context."""

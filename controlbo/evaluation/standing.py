@@ -1,6 +1,7 @@
 """Sums up a campaign's own trials, without a model."""
 
 from collections.abc import Sequence
+from copy import deepcopy
 from typing import Any, get_args
 
 import numpy as np
@@ -9,7 +10,7 @@ import pandas as pd
 from experiments_db.columns import usable
 from experiments_db.exports import records
 from experiments_db.problem import Problem
-from experiments_db.records import FIRED, OPEN, Array, State, Trial
+from experiments_db.records import OPEN, Array, State, Trial
 
 
 def meets_constraints(problem: Problem, shots: pd.DataFrame) -> Array:
@@ -24,10 +25,10 @@ def meets_constraints(problem: Problem, shots: pd.DataFrame) -> Array:
 
 def standing(problem: Problem, trials: Sequence[Trial], shots: pd.DataFrame) -> dict[str, Any]:
     """`shots` is the history of `trials`. The best shot is the best seen that met every constraint."""
-    states = shots["state"].tolist()  # with amendments, unlike those of `trials`
+    states = [trial.state for trial in trials]
     summary = {
         "trials": {state: states.count(state) for state in get_args(State)},
-        "open": [trial.to_json() | {"state": trial.state} for trial in trials if trial.state in OPEN],
+        "open": [deepcopy(trial.to_json()) | {"state": trial.state} for trial in trials if trial.state in OPEN],
         "best_shot": None,
         "success_rate": None,
     }
@@ -55,6 +56,6 @@ def _achieved(problem: Problem, shots: pd.DataFrame) -> dict[str, Any]:
 
 
 def _spent(problem: Problem, trials: Sequence[Trial]) -> dict[str, Any]:
-    asked = [name for trial in trials if trial.state in FIRED for name in trial.wanted]
+    asked = [name for trial in trials if trial.fired for name in trial.wanted]
     queries = {name: asked.count(name) for name in problem.wanted}
     return {"queries": queries, "cost": sum(n * (problem.outcomes[name].cost or 1) for name, n in queries.items())}

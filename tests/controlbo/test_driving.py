@@ -143,7 +143,7 @@ def test_a_result_waits_on_disk_while_the_database_is_away(lab, monkeypatch):
         lock[0].__enter__()
         return from_reply({"outcomes": {"y": 1.5}, "traces": {"time": [0, 1], "ip": [2, 3]}})
 
-    with monkeypatch.context() as patch, pytest.raises(StoreError, match=r"kept in .*spool.*next `run`"):
+    with monkeypatch.context() as patch, pytest.raises(StoreError, match=r"kept in .*journal.*next `run`"):
         patch.setattr("adapters.live.python.Python.run", lock_then_answer)
         campaign.run(2)
     lock[0].__exit__(None, None, None)
