@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 import pytest
 
 from experiments_db.errors import ControlboError, InputError, StoreError
+from experiments_db.problem import Problem
 from experiments_db.records import Trial
 from experiments_db.schema import trials
 from experiments_db.store import Store
@@ -24,7 +25,7 @@ class Driver(ExitStack):
         self.claim = self.enter_context(self.store.sole_driver(NAME))
 
     def fire(self):
-        log = TrialLog(self.store, NAME)
+        log = TrialLog(self.store, NAME, Problem())
         trial = Trial(len(log.all()) + 1, {"x": 1.0}, {}, wanted=["y"], prediction={}, _driven=True)
         log.add(trial, {}, "{}", "measured")
         with self.store.writing(NAME) as connection:
@@ -33,7 +34,7 @@ class Driver(ExitStack):
             self.claim.check(connection)
 
     def states(self):
-        return [trial.state for trial in TrialLog(self.store, NAME).all()]
+        return [trial.state for trial in TrialLog(self.store, NAME, Problem()).all()]
 
 
 def break_locks(lab):
