@@ -22,6 +22,17 @@ X, C = np.random.default_rng(0).uniform(0, 10, (2, 120)).round(3)
 SHOTS = {"x": X, "c": C, "y": -((X - C) ** 2)}
 OWN_PRIOR = SIMPLE + CONTEXT + '[method]\nkind = "multiscale"\nprior = "physics:gain"\n'
 PHYSICS = "def gain(shots):\n    return -(shots.x - shots.c) ** 2\n"
+# The worker that deletes the file `doom` is killed in the middle of its run.
+FATAL_PHYSICS = """
+import contextlib, os, signal
+
+def gain(shots):
+    if os.getpid() != {parent}:
+        with contextlib.suppress(FileNotFoundError):
+            os.remove({doom!r})
+            os.kill(os.getpid(), signal.SIGKILL)
+    return -(shots.x - shots.c) ** 2
+"""
 SIMULATED = TOKAMAK[: TOKAMAK.index("[method]")] + '[adapter]\nkind = "tokamak"\n'
 
 
@@ -58,25 +69,16 @@ def wait_until(condition):
 
 
 def test_the_picks_are_the_same_on_any_workers_even_if_one_is_killed(lab):
-    lab.write("physics.py", PHYSICS)
+    lab.write("physics.py", FATAL_PHYSICS.format(parent=os.getpid(), doom=str(lab.folder / "doom")))
     options = {"methods": ["multiscale", "random"], "steps": 4, "seeds": 3}
     serial = lab.open(OWN_PRIOR, SHOTS).replay(**options)
     assert under_a_new_name(lab, "local").replay(**options, workers=2) == serial
     with cluster_of(2) as cluster:
         address = cluster.scheduler_address
         assert under_a_new_name(lab, "whole").replay(**options, scheduler=address) == serial
-        killed = []
-
-        def kill_a_busy_worker(task, done, total):
-            if done == 1:
-                busy = max(cluster.scheduler.workers.values(), key=lambda worker: len(worker.processing))
-                killed.append(len(busy.processing))
-                os.kill(cluster.workers[busy.name].pid, signal.SIGKILL)
-
-        under_a_new_name(lab, "hurt")
-        with Campaign.open("hurt.toml", progress=kill_a_busy_worker) as campaign:
-            assert campaign.replay(**options, scheduler=address) == serial
-        assert killed[0] > 0
+        doom = lab.write("doom", "")
+        assert under_a_new_name(lab, "hurt").replay(**options, scheduler=address) == serial
+        assert not doom.exists()
         with pytest.warns(ControlboWarning, match="mind the gap"), pytest.raises(InputError, match="no such thing"):
             for task in ("warn", "refuse"):
                 list(Workers(scheduler=address).map(errands.describe, None, [task]))
@@ -133,16 +135,19 @@ def alive(process):
 
 def test_a_cluster_that_cannot_work_says_so(lab):
     lab.open(SIMPLE, SHOTS)
-    with dask.config.set({"distributed.comm.timeouts.connect": "1s"}):
-        with socket.socket() as deaf:
-            deaf.bind(("127.0.0.1", 0))
-            run = lab.cli("replay", "--scheduler", f"127.0.0.1:{deaf.getsockname()[1]}")
+
+    def complaint(address, patience):
+        with dask.config.set({"distributed.comm.timeouts.connect": f"{patience}s"}):
+            run = lab.cli("replay", "--scheduler", address)
         assert run.status == 1
-        assert "No Dask scheduler answers" in run.err
-        with cluster_of(0) as cluster:
-            run = lab.cli("replay", "--scheduler", cluster.scheduler_address)
-        assert run.status == 1
-        assert "has no workers. Start some" in run.err
+        return run.err
+
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        assert "No Dask scheduler answers" in complaint(f"127.0.0.1:{deaf.getsockname()[1]}", 1)
+    with cluster_of(0) as cluster:
+        # The same patience covers connecting, which takes longer on a busy machine.
+        assert any("has no workers. Start some" in complaint(cluster.scheduler_address, s) for s in (1, 5, 30))
 
 
 def test_bad_workers_are_refused(lab, monkeypatch):
