@@ -25,6 +25,7 @@ PINS = dict(line.split("==") for line in LINES if line)
     [
         ("torch", "2.16.0"),  # has no torch.jit.script
         ("mdsthin", "1.6.0"),  # a syntax error in Python 3.11
+        ("pydantic", "2.10.6"),  # fails every TORAX shot
         ("typer", "0.16.0"),  # lets a missing argument pass
         ("typer", "0.25.1"),  # imports names that Click 9 drops
         ("h5netcdf", "1.6.4"),  # pads a slice past the end with NaN,
