@@ -11,10 +11,9 @@ from typing import Any, Protocol, runtime_checkable
 import numpy as np
 import pandas as pd
 
-from adapters.evolution.actions import Policy
-from experiments_db.errors import ControlboError
-from experiments_db.problem import Problem
-from experiments_db.records import NOT_FIRED, Origin, Result, Trial
+from experiments_db.vocabulary.errors import ControlboError
+from experiments_db.vocabulary.problem import Problem, Settings
+from experiments_db.vocabulary.records import NOT_FIRED, Array, Origin, Result, Trial
 
 
 @dataclass(frozen=True)
@@ -55,6 +54,19 @@ class Recoverable(Protocol):
 class Closable(Protocol):
     def close(self) -> None:
         """Lets go of the machine when the run ends."""
+
+
+class Policy(Protocol):
+    """Steers a batch of episodes."""
+
+    def reset(self, episodes: int, rng: np.random.Generator) -> None: ...
+
+    def step(self, state: Array) -> Array:
+        """From (episodes, features) to the bins (episodes, hyperparameters)."""
+
+
+class SimulatorSettings(Settings):
+    """The [adapter] table of a built-in simulator, whose shots cost nothing and may be repeated."""
 
 
 class Unknown(ControlboError):

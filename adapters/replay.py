@@ -1,41 +1,33 @@
 """Recorded shots as a machine: it offers the settings that were tried, and reveals one result at a time."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from adapters.protocols import Setup
-from experiments_db.columns import declared_columns, usable
-from experiments_db.errors import InputError, listing
-from experiments_db.problem import AT_LEAST, MEASURED, Problem, Settings
-from experiments_db.records import Array, Origin, Result, Trial
+from experiments_db.vocabulary.columns import declared_columns, usable
+from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem, Settings
+from experiments_db.vocabulary.records import Array, Origin, Result, Trial
 
 REPLAYED = "replayed_shot"
 DEFAULT_WINDOW = 0.05  # of a context's range
 
 
-class ReplaySettings(Settings):
-    kind: Literal["replay"] = "replay"
-    dataset: str = "history"
-
-    def build(self, setup: Setup) -> "Replay":
-        from adapters.bilevel.table import Table
-
-        pool = replay_pool(setup.shots(self.dataset), setup.problem, self.dataset)
-        return (Table if setup.problem.bilevel else Replay)(setup, pool)
-
-
 def replay_pool(shots: pd.DataFrame, problem: Problem, dataset: str) -> pd.DataFrame:
-    """The shots that are inside the bounds and have the objective, or in a bilevel problem any goal or constraint."""
+    """The shots that are inside the bounds and have what some trial would need."""
     shots = usable(shots)
-    passes = {goal: np.isfinite(shots[goal]) for goal in problem.goals}
-    if problem.bilevel:
-        passes = {"a lack of outcomes": np.isfinite(shots[problem.wanted]).any(axis=1)}
+    needs = [problem.required(request) for request in problem.requests]
+    answers = np.any([np.isfinite(shots[names]).all(axis=1) for names in needs], axis=0)
+    passes = {" or ".join(map(listing, needs)): answers}
     for name, variable in problem.inputs.items():
         column = shots[name]
-        passes[name] = column.isin(variable.choices) if variable.choices else column.between(*variable.bounds)
+        passes[name] = (
+            column.isin(variable.choices) if variable.choices else column.between(*variable.bounds)
+        ).to_numpy()
     pool = shots[np.all(list(passes.values()), axis=0)]
     if pool.empty:
         losses = listing(f"{name} rules out {(~ok).sum()}" for name, ok in passes.items() if not ok.all())
@@ -129,3 +121,36 @@ class Replay:
                 change = np.abs(self._columns[name] - fired[-1].parameters[name])
                 reach = np.maximum(reach, change / parameter.max_change)
         return np.flatnonzero(free & (reach <= max(1 + 1e-9, reach[free].min())))
+
+
+class Table(Replay):
+    """For trials that each want one outcome: a query reveals one value, and each value is revealed once."""
+
+    def candidates(self, context: Mapping[str, Any]) -> pd.DataFrame:
+        """Every setting, since the follower's reply may be any of them. A column per outcome says if it is on offer."""
+        rows = self._rows(context)
+        hidden = {name: self._hidden(name)[rows] for name in self._problem.wanted}
+        return self._pool.iloc[rows][list(self._problem.parameters)].assign(**hidden)
+
+    def run(self, trial: Trial) -> Result:
+        rows = self._matching(trial)
+        if not len(rows := rows[self._hidden(trial.wanted[0])[rows]]):
+            return Result(failed=f"no unused recorded value of {trial.wanted[0]} has this setting")
+        result = self._reveal(self._setup.rng(2).choice(rows))
+        return replace(result, outcomes={name: result.outcomes[name] for name in (trial.wanted[0], REPLAYED)})
+
+    def _hidden(self, name: str) -> Array:
+        shown = [trial.outcomes.get(REPLAYED, -1) for trial in self._setup.fired() if name in trial.outcomes]
+        return np.isfinite(self._columns[name]) & ~np.isin(self._columns["shot"], shown)
+
+    def _binding(self) -> list[Trial]:
+        return []
+
+
+class ReplaySettings(Settings):
+    kind: Literal["replay"] = "replay"
+    dataset: str = "history"
+
+    def build(self, setup: Setup) -> "Replay":
+        pool = replay_pool(setup.shots(self.dataset), setup.problem, self.dataset)
+        return (Table if len(setup.problem.requests) > 1 else Replay)(setup, pool)

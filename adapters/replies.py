@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from experiments_db.errors import warn
-from experiments_db.exports import plain_trace
-from experiments_db.records import Result, Trace
+from experiments_db.queries.exports import plain_trace
+from experiments_db.vocabulary.errors import warn
+from experiments_db.vocabulary.records import Result, Trace
 
 _KEYS = ("outcomes", "measured", "at_least", "traces", "failed")
 

@@ -13,7 +13,7 @@ from adapters.live.python import PythonSettings, installed_kinds
 from adapters.replay import ReplaySettings
 from adapters.tokamak.machine import TokamakSettings
 from adapters.torax import ToraxSettings
-from experiments_db.errors import nearest
+from experiments_db.vocabulary.errors import nearest
 
 _BuiltIn = (
     ManualSettings

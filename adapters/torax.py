@@ -2,23 +2,21 @@
 
 import math
 from copy import deepcopy
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 
-from adapters.protocols import Setup
-from experiments_db.errors import InputError, nearest
-from experiments_db.extras import needs_extra
-from experiments_db.problem import Settings
-from experiments_db.records import Origin, Result, Trace, Trial
+from adapters.protocols import Setup, SimulatorSettings
+from experiments_db.vocabulary.errors import InputError, nearest
+from experiments_db.vocabulary.extras import needs_extra
+from experiments_db.vocabulary.records import Origin, Result, Trace, Trial
 
 UNDECLARED = {"ecrh_power": 10.0, "ecrh_location": 0.35, "ecrh_width": 0.1}  # MW, rho, rho
 OUTCOMES = ("Q_fusion", "q_min", "beta_N", "q95", "H98")
 
 
-class ToraxSettings(Settings):
+class ToraxSettings(SimulatorSettings):
     kind: Literal["torax"] = "torax"
-    simulator: ClassVar[bool] = True
 
     def build(self, setup: Setup) -> "Torax":
         problem = setup.problem

@@ -9,7 +9,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from experiments_db.errors import InputError
+from experiments_db.vocabulary.errors import InputError
 
 
 def load_object(reference: str, folder: Path) -> Any:

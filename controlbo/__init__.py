@@ -4,15 +4,16 @@ Only the names in `__all__` are public; the submodules are private.
 """
 
 import importlib
+import warnings
 from typing import TYPE_CHECKING, Any
 
-from experiments_db.errors import ControlboError, ControlboWarning, Infeasible, InputError, StoreError
+from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, Infeasible, InputError, StoreError
 
 if TYPE_CHECKING:
     from controlbo.campaign import Best, Campaign
-    from controlbo.methods.qmamba.minimizing import minimize
-    from controlbo.methods.qmamba.policy import Policy
-    from experiments_db.records import Trial
+    from controlbo.policies.minimizing import minimize
+    from controlbo.policies.policy import Policy
+    from experiments_db.vocabulary.records import Trial
 
 __all__ = [
     "Best",
@@ -27,12 +28,15 @@ __all__ = [
     "minimize",
 ]
 
+# BoTorch's linear_operator calls it on import. Users can do nothing about that, and pyproject.toml bounds torch.
+warnings.filterwarnings("ignore", r"`torch\.jit\.script` is (deprecated|not supported)", FutureWarning)
+
 _HOMES = {
     "Best": "controlbo.campaign",
     "Campaign": "controlbo.campaign",
-    "Policy": "controlbo.methods.qmamba.policy",
-    "Trial": "experiments_db.records",
-    "minimize": "controlbo.methods.qmamba.minimizing",
+    "Policy": "controlbo.policies.policy",
+    "Trial": "experiments_db.vocabulary.records",
+    "minimize": "controlbo.policies.minimizing",
 }
 
 

@@ -1,44 +1,49 @@
 """`Campaign`: the Python face of a campaign file and its database."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, get_args, overload
 
 import numpy as np
+import pandas as pd
 
-from adapters.protocols import Closable, Setup
-from controlbo.config import Config, load_config
+from adapters.protocols import Closable
+from controlbo.config import load_config
+from controlbo.engine.contexts import assumed_context
+from controlbo.engine.driver import Driver
+from controlbo.engine.openings import warn_of_blind_start, warn_of_renaming
+from controlbo.engine.planner import Planner
+from controlbo.engine.safety import broken_rules, last_setting
+from controlbo.engine.spool import Spool
+from controlbo.engine.stopping import Confirm, TerminalOperator
 from controlbo.evaluation.fanout import Workers
-from controlbo.evaluation.fingerprint import digest
-from controlbo.evaluation.ledger import Ledger
-from controlbo.evaluation.standing import standing
-from controlbo.loop import Driver
-from controlbo.methods.protocols import Situation
-from controlbo.openings import warn_of_blind_start, warn_of_renaming
-from controlbo.planner import Planner
+from controlbo.evaluation.runs import RunStore
+from controlbo.kinds import kind_of
+from controlbo.methods.protocols import ModelBased, Situation
 from controlbo.progress import Progress, silently
-from controlbo.safety import broken_rules, last_setting
-from controlbo.spool import Spool
-from controlbo.stopping import Confirm, TerminalOperator
-from controlbo.workshop import Workshop
-from experiments_db.columns import usable
+from controlbo.results import Prediction, Replay, Simulation, Status, TrainedDynamics, TrainedPolicy
+from controlbo.settings import Config
 from experiments_db.database import Database
-from experiments_db.entries import by_name, checked_count, checked_result
-from experiments_db.errors import ControlboError, InputError, listing, warn
-from experiments_db.history import History
-from experiments_db.journal import Journal
-from experiments_db.records import Result, Trial
-from experiments_db.store import Store, database_url
+from experiments_db.queries.history import History
+from experiments_db.storage.journal import Journal
+from experiments_db.storage.store import Store, database_url
+from experiments_db.vocabulary.columns import usable
+from experiments_db.vocabulary.entries import by_name, checked_count, checked_result
+from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import OPEN, Result, State, Trial
 
 if TYPE_CHECKING:
+    from botorch.models.model import Model
     from matplotlib.figure import Figure
 
-    from controlbo.methods.qmamba.policy import Policy
-    from controlbo.report.material import Material
+    from controlbo.models.fitted import FittedModel
+    from controlbo.policies.policy import Policy
+    from controlbo.report.inputs import ReportInputs
 
 MAX_BATCH = 1000
 
@@ -49,8 +54,15 @@ class Best:
 
     parameters: dict[str, Any]
     context: dict[str, Any]
-    prediction: dict[str, Any]
+    prediction: Prediction
     pareto: list["Best"] = field(default_factory=list)
+
+
+class _Fitted(NamedTuple):
+    method: ModelBased
+    model: "FittedModel"
+    situation: Situation
+    rng: np.random.Generator
 
 
 class Campaign(Database):
@@ -76,6 +88,11 @@ class Campaign(Database):
     def name(self) -> str:
         return self._config.name
 
+    @property
+    def problem(self) -> Problem:
+        """What the file declares. Its `parameters`, `context` and `outcomes` are dicts by name, in the file's order."""
+        return self._config
+
     def collect(
         self,
         shots: int = 4000,
@@ -86,36 +103,20 @@ class Campaign(Database):
         scheduler: str | None = None,
     ) -> dict[str, Any]:
         """Stores simulated shots: the tokamak's archive or its campaign's scenario, or episodes for a policy."""
-        from controlbo.evaluation.collecting import collect_episodes, tokamak_source
-
         if scenario not in ("archive", "campaign"):
             raise InputError(f"The scenario must be archive or campaign, not {scenario!r}.")
-        config, shots, spread = self._config, checked_count("shots", shots), Workers(workers, scheduler)
-        if config.episodic:
-            name = dataset or "episodes"
-            return collect_episodes(
-                self._workshop.studio(), shots, name, spread, lambda source: self._import([source], name)
-            )
-        if config.adapter.kind != "tokamak":
-            raise InputError(
-                '`collect` needs a simulated machine: set kind = "tokamak" or "evolution" under [adapter].'
-            )
-        if spread != Workers():
-            warn("The tokamak's shots are simulated together in this process, so the workers are not used.")
-        source = tokamak_source(config.adapter.build(self._setup()), shots, scenario, config.seed, self._progress)
-        return self._import([source], dataset or ("archive" if scenario == "archive" else "recorded"))
+        shots, spread = checked_count("shots", shots), Workers(workers, scheduler)
+        return self._kind.collect(shots, dataset, scenario, spread, self._import)
 
-    def train(self) -> dict[str, Any]:
+    def train(self) -> TrainedDynamics | TrainedPolicy:
         """Fits the dynamics model and the hazard, or the policy, stores that, and reports its held-out figures."""
-        if self._config.episodic:
-            return self._workshop.studio().train()
-        return self._workshop.learner().train(self._config.seed, self._progress)
+        return self._kind.train()
 
     def policy(self) -> "Policy":
         """The trained policy of a Q-Mamba campaign."""
-        from controlbo.methods.qmamba.policy import Policy
+        from controlbo.policies.policy import Policy
 
-        return Policy(self._workshop.studio().stored().weights)
+        return Policy(self._kind.policies().stored().weights)
 
     def replay(
         self,
@@ -127,13 +128,13 @@ class Campaign(Database):
         chronological: bool = False,
         workers: int = 1,
         scheduler: str | None = None,
-    ) -> dict[str, Any]:
+    ) -> Replay:
         """Compares methods on recorded shots. No trial is stored, but each run is, so the same call resumes."""
-        from controlbo.evaluation.replay import compare
-
-        self._require_settings("replay")
-        steps, numbers, ledger = checked_count("steps", steps), self._seeds(seeds), self._ledger(workers, scheduler)
-        return compare(self._workshop.stage(dataset, methods), steps, numbers, chronological, ledger)
+        self._kind.require_settings("replay")
+        steps, runs = checked_count("steps", steps), self._runs(seeds, workers, scheduler)
+        result = self._kind.replay(_names(methods), dataset, steps, bool(chronological), runs)
+        runs.keep_summary(result, self._kind.settings())
+        return result
 
     def simulate(
         self,
@@ -143,16 +144,12 @@ class Campaign(Database):
         seeds: int = 10,
         workers: int = 1,
         scheduler: str | None = None,
-    ) -> dict[str, Any]:
+    ) -> Simulation:
         """Compares methods in campaigns on the file's adapter, which must be a built-in simulator. It resumes too."""
-        from controlbo.evaluation.simulation import simulate
-
-        shots, numbers, ledger = checked_count("shots", shots), self._seeds(seeds), self._ledger(workers, scheduler)
-        if self._config.episodic:
-            from controlbo.evaluation.policies import compare
-
-            return compare(self._workshop.studio(), methods, shots, numbers, ledger)
-        return simulate(self._workshop.bench(methods), shots, numbers, ledger)
+        shots, runs = checked_count("shots", shots), self._runs(seeds, workers, scheduler)
+        result = self._kind.simulate(_names(methods), shots, runs)
+        runs.keep_summary(result, self._kind.settings())
+        return result
 
     def ask(self, context: Mapping[str, Any] | None = None, *, new: bool = False) -> Trial:
         """The next shot. One that is already proposed for this context is given again, unless `new`."""
@@ -162,7 +159,7 @@ class Campaign(Database):
         """Tops the proposed trials of this context up to `count`, or with `new` makes `count` more."""
         if checked_count("count", count) > MAX_BATCH:
             raise InputError(f"count may be at most {MAX_BATCH}.")
-        self._require_settings("ask")
+        self._kind.require_settings("ask")
         self._log.catch_up()
         planner = self._planner
         checked = planner.context(context)
@@ -188,20 +185,20 @@ class Campaign(Database):
         at_least: Sequence[str] = (),
     ) -> Trial:
         """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds."""
-        asked = self._trial(trial)
+        asked = self.trial(trial)
         told = Result(by_name(outcomes), by_name(measured), [at_least] if isinstance(at_least, str) else at_least)
         return self._planner.settle(asked, "completed", checked_result(self._config, asked, told))
 
     def fail(self, trial: int, reason: str) -> Trial:
         """Records that the shot ran and gave no result."""
-        failed = self._planner.settle(self._trial(trial), "failed", Result(failed=str(reason)))
-        if file := Spool(self._setup()).leftover(failed):
+        failed = self._planner.settle(self.trial(trial), "failed", Result(failed=str(reason)))
+        if file := Spool(self._kind.setup()).leftover(failed):
             warn(f"{file} holds output of trial {trial}. If that is its result, enter it with `amend`.")
         return failed
 
     def abandon(self, trial: int) -> Trial:
         """Records that the shot never ran."""
-        return self._planner.settle(self._trial(trial), "abandoned", Result())
+        return self._planner.settle(self.trial(trial), "abandoned", Result())
 
     def run(
         self,
@@ -217,14 +214,14 @@ class Campaign(Database):
         """
         shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
         self._reread(driving=False)
-        self._workshop.method()  # an untrained model is refused before anything is stored
+        self._kind.method()  # an untrained model is refused before anything is stored
         finished: list[Trial] = []
 
         def hear(trial: Trial) -> None:
             finished.append(trial)
             on_shot(trial)
 
-        setup, operator = self._setup(), TerminalOperator(confirm, hear)
+        setup, operator = self._kind.setup(), TerminalOperator(confirm, hear)
         with ExitStack() as stack:
             claim = stack.enter_context(self._store.sole_driver(self.name))
             adapter = self._config.adapter.build(setup)
@@ -241,41 +238,93 @@ class Campaign(Database):
                     raise ControlboError(f"The run stopped after {len(finished)} shots. {error}") from error
                 raise
 
-    def preview(self, context: Mapping[str, Any] | None = None) -> Trial:
-        """What `run` would propose next, without the machine and without storing it.
+    def trial(self, number: int) -> Trial:
+        """One trial as it stands now, with any amendments."""
+        self._log.catch_up()
+        return self._log.get(number)
 
-        A context that is not given is taken from the last trial, or else from the middle of its range.
-        """
+    def check(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        """The setting in its declared spelling, if the file's rules allow it as the next shot. Else `InputError`."""
+        return self._reread().allowed(by_name(parameters))
+
+    def usual_context(self) -> dict[str, Any]:
+        """Each context as in the latest shot, or else as is typical of the stored shots, or else in mid-range."""
+        if not self._config.context:
+            return {}
+        assumed = assumed_context(self._config, self._history.frame(own=self.name), self.name, given=())
+        return {name: one.value for name, one in assumed.items()}
+
+    def preview(self, context: Mapping[str, Any] | None = None) -> Trial:
+        """What `run` would propose next, without the machine and without storing it. `usual_context` fills gaps."""
         self._catch_up()
         self._warn_before_proposing(planned=False)
-        trials, setup = self._log.all(), self._setup()
-        declared = {name: self._config.context[name] for name in setup.observed}
-        assumed = {name: own.choices[0] if own.choices else sum(own.bounds) / 2 for name, own in declared.items()}
-        assumed |= {name: value for trial in trials[-1:] for name, value in trial.context.items() if name in declared}
-        return self._planner.draft(trials, self._planner.context(assumed | by_name(context)), None, driven=True)[0]
+        checked = self._planner.context(self.usual_context() | by_name(context))
+        return self._planner.draft(self._log.all(), checked, None, driven=True)[0]
 
     def best(self, context: Mapping[str, Any] | None = None) -> Best:
         """The setting that the model believes is best at this context, with its interval."""
-        self._require_settings("best")
-        self._catch_up()
-        checked, config = self._planner.context(context), self._config
-        situation = Situation(checked, memory=self._log.memory(len(self._log.all())))
-        adviser = config.method.adviser(config, self._workshop.prior(config.method))
-        found = adviser.best(usable(self._workshop.evidence()), situation, np.random.default_rng(config.seed))
-        front = [Best(one.parameters, checked, one.prediction) for one in found]
-        several = len(config.goals) > 1 and not config.bilevel
-        return Best(front[0].parameters, checked, front[0].prediction, front if several else [])
+        method, model, situation, rng = self._fitted("best", context)
+        found = method.best(model, situation, rng)
+        front = [Best(one.parameters, dict(situation.context), one.prediction) for one in found]
+        return Best(front[0].parameters, front[0].context, front[0].prediction, front if self._kind.has_front else [])
 
-    def status(self) -> dict[str, Any]:
+    @overload
+    def predict(self, parameters: pd.DataFrame, context: Mapping[str, Any] | None = None) -> pd.DataFrame: ...
+
+    @overload
+    def predict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Prediction: ...
+
+    def predict(self, parameters: Any, context: Mapping[str, Any] | None = None) -> Any:
+        """What the model expects of a setting, as in `Trial.prediction`. Nothing is stored.
+
+        A DataFrame of settings gives one with the same index. A context that has no column is taken from `context`.
+        """
+        from controlbo.engine import predicting
+
+        self._kind.require_settings("predict")
+        if not isinstance(parameters, pd.DataFrame):
+            setting = predicting.checked_setting(self._config, by_name(parameters))
+            fitted = self._fitted("predict", context)
+            return predicting.predict_setting(fitted.model, {**setting, **fitted.situation.context})
+        columns, given = predicting.input_columns(self._config, parameters), by_name(context)
+        if twice := [name for name in given if name in columns]:
+            raise InputError(f"{listing(twice)} is both a column of the table and given as a context. Leave one out.")
+        fitted = self._fitted("predict", given, varying=columns.keys())
+        constant = {name: [value] * len(parameters) for name, value in fitted.situation.context.items()}
+        return predicting.predict_table(fitted.model, constant | columns, parameters.index)
+
+    def botorch_model(self, context: Mapping[str, Any] | None = None) -> "Model":
+        """The fitted model at one context, as a BoTorch `Model` with a joint posterior.
+
+        Its inputs are the parameters, in declared order and units, with a choice that is no number as its index. Its
+        outputs are the goals and constraints that have data, in their own units and not negated; `outcome_names` lists
+        them. They are independent of each other, and the chance that a shot fails is left out.
+
+        It is exact for one GP. A mixture, over a prior's hypotheses or the hardware's gaps, becomes the normal
+        distribution with the same latent mean and covariance. Where an outcome is not linear in that latent value, as
+        with a warp, a ceiling or an event, samples go through a table of the outcome's average, and the posterior is
+        a `TransformedPosterior`. A prior's gradient is a finite difference.
+        """
+        fitted = self._fitted("botorch_model", context)
+        from controlbo.models.botorch_model import BoTorchModel
+
+        return BoTorchModel(fitted.model, fitted.situation.context)
+
+    def status(self) -> Status:
         """Where the campaign stands."""
         self._catch_up()
-        config, shots = self._config, self._history.frame(own=self.name)
-        summary = {"name": self.name, "database": self._store.name, "method": config.method.kind}
-        summary |= {"adapter": config.adapter.kind}
-        return summary | {
+        config, trials, shots = self._config, self._log.all(), self._history.frame(own=self.name)
+        states = Counter(trial.state for trial in trials)
+        return {
+            "name": self.name,
+            "database": self._store.name,
+            "method": config.method.kind,
+            "adapter": config.adapter.kind,
             "datasets": dict(Counter(shots["dataset"])),
-            "model": self._workshop.model_hash(),
-            **standing(config, self._log.all(), shots[shots["dataset"] == self.name]),
+            "model": self._kind.model_hash(),
+            "trials": {state: states[state] for state in get_args(State)},
+            "open": [deepcopy(trial.to_json()) | {"state": trial.state} for trial in trials if trial.state in OPEN],
+            **self._kind.achievements(trials, shots[shots["dataset"] == self.name]),
         }
 
     def report(self, path: str | Path = "report.html", context: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -283,29 +332,29 @@ class Campaign(Database):
         from controlbo.report.page import destination, write_report
 
         target = destination(path, [self._file, self._store.path, self._journal.path])
-        return write_report(self._material(context), target)
+        return write_report(self._report_inputs(context), target)
 
     def figures(self, context: Mapping[str, Any] | None = None) -> dict[str, "Figure"]:
         """The report's matplotlib figures, by name."""
         from controlbo.report.views import figures
 
-        return figures(self._material(context))
+        return figures(self._report_inputs(context))
 
-    def _material(self, context: Mapping[str, Any] | None) -> "Material":
-        from controlbo.report.material import Material
+    def _report_inputs(self, context: Mapping[str, Any] | None) -> "ReportInputs":
+        from controlbo.report.inputs import ReportInputs
 
         self._catch_up()
-        return Material(self._config, self._history, self._workshop, self._planner, context, self._progress)
+        return ReportInputs(self._kind, self._planner, by_name(context))
 
     def _adopt(self, config: Config) -> None:
         # A simulator's shots cost nothing, so deleting its database is a fresh start.
         real = not (config.simulated or config.adapter.kind == "replay") or self._journal.path.exists()
         history = History(self._store, config)
         log = history.log(config.name, self._journal if real else None)
-        workshop = Workshop(config, self._folder, history, self._progress)
+        kind = kind_of(config)(config, self._folder, history, self._progress, kind_of)
         self._config = self._problem = config
-        self._history, self._log, self._workshop = history, log, workshop
-        self._planner = Planner(config, log, config.seed, workshop.method, workshop.evidence, workshop.settings)
+        self._history, self._log, self._kind = history, log, kind
+        self._planner = Planner(config, log, config.seed, kind.method, kind.training_shots, kind.settings)
 
     def _reread(self, driving: bool = True) -> Planner:
         """The planner for the campaign file as it is now. What an adapter was built from cannot change under it."""
@@ -331,37 +380,27 @@ class Campaign(Database):
         """For those who only read, and may want to look into what stops the others."""
         self._log.catch_up(insist=False)
 
-    def _trial(self, number: int) -> Trial:
-        self._log.catch_up()
-        return self._log.get(number)
-
     def _warn_before_proposing(self, planned: bool) -> None:
         trials = self._log.all()
         if not trials and not self._journal.path.exists():
             warn_of_renaming(self._config, self._file, self._history)
         warn_of_blind_start(self._config, last_setting(trials, planned), self._history)
 
-    def _require_settings(self, verb: str) -> None:
-        if self._config.episodic:
-            raise InputError(
-                f"`{verb}` is about settings, and a qmamba campaign learns a policy. "
-                "`run` plays episodes with it, and `simulate` compares it with others."
-            )
+    def _fitted(self, verb: str, context: Mapping[str, Any] | None, varying: Collection[str] = ()) -> _Fitted:
+        """The one model that answers every question. Contexts that are `varying` come with each setting instead."""
+        self._kind.require_settings(verb)
+        self._catch_up()
+        situation = Situation(self._planner.context(context, varying), memory=self._log.memory(len(self._log.all())))
+        method, rng = self._kind.model_based(), np.random.default_rng(self._config.seed)
+        return _Fitted(method, method.fit(usable(self._kind.training_shots()), situation.memory, rng), situation, rng)
 
-    def _seeds(self, count: int) -> range:
-        return range(self._config.seed, self._config.seed + checked_count("seeds", count))
-
-    def _ledger(self, workers: int, scheduler: str | None) -> Ledger:
-        settings = digest(self._workshop.settings())
-        return Ledger(self._store, self.name, settings, Workers(workers, scheduler), self._progress)
-
-    def _setup(self) -> Setup:
-        config = self._config
-        policy = self._workshop.studio().steering if config.episodic else None
-        return Setup(config, self.name, config.seed, self._folder, self._log.all, self.history, policy)
+    def _runs(self, seeds: int, workers: int, scheduler: str | None) -> RunStore:
+        numbers = range(self._config.seed, self._config.seed + checked_count("seeds", seeds))
+        return RunStore(self._store, self.name, numbers, Workers(workers, scheduler), self._progress)
 
     def _signals(self) -> list[str]:
-        if self._config.episodic:
-            return self._workshop.studio().signals
-        dynamics = self._config.method.dynamics
-        return dynamics.states + dynamics.actuators if dynamics else []
+        return self._kind.signals()
+
+
+def _names(methods: Sequence[str] | None) -> list[str]:
+    return [name.strip() for name in (methods.split(",") if isinstance(methods, str) else methods or ())]

@@ -4,88 +4,15 @@ import codecs
 import re
 import tomllib
 from pathlib import Path
-from typing import Any, Self
 
-from pydantic import Field, ValidationError, model_validator
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from adapters.live.manual import ManualSettings
-from adapters.settings import AdapterSettings
-from controlbo.methods.settings import MethodSettings
-from experiments_db.errors import InputError
-from experiments_db.problem import Problem
+from controlbo.kinds import kind_of, with_defaults
+from controlbo.settings import Config
+from experiments_db.vocabulary.errors import InputError, sentence
 
 MAX_BYTES = 1_000_000
-MAX_INPUTS = 200
-
-
-class Config(Problem):
-    name: str = Field(min_length=1)
-    database: str = Field(repr=False, exclude=True)  # it may hold a password
-    seed: int = Field(default=0, ge=0, lt=2**63)
-    method: MethodSettings = MethodSettings()
-    adapter: AdapterSettings = ManualSettings()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _levels_mean_bilbo(cls, table: Any) -> Any:
-        parameters, method = table.get("parameters"), table.get("method", {})
-        declared = parameters.values() if isinstance(parameters, dict) else ()
-        if isinstance(method, dict) and any(isinstance(one, dict) and "level" in one for one in declared):
-            return table | {"method": {"kind": "bilbo"} | method}
-        return table
-
-    @model_validator(mode="before")
-    @classmethod
-    def _episodes_have_a_goal(cls, table: Any) -> Any:
-        adapter, method = table.get("adapter"), table.get("method", {})
-        if not isinstance(adapter, dict) or adapter.get("kind") != "evolution" or not isinstance(method, dict):
-            return table
-        goal = "lowest" if "function" in adapter and "optimum" not in adapter else "log_error"
-        return {"outcomes": {goal: {"goal": "minimize"}}} | table | {"method": {"kind": "qmamba"} | method}
-
-    @property
-    def episodic(self) -> bool:
-        """Whether a shot is an episode of an evolutionary algorithm."""
-        return self.method.kind == "qmamba"
-
-    def _check_episodic(self) -> None:
-        policy = self.method.policy
-        if self.adapter.kind == "evolution" and not self.episodic:
-            raise ValueError('the evolution adapter needs kind = "qmamba" under [method]')
-        if self.adapter.kind not in ("evolution", "manual"):
-            raise ValueError("the method 'qmamba' needs kind = \"evolution\" under [adapter], or no adapter")
-        if self.adapter.kind == "evolution" and (policy.states or policy.actions):
-            raise ValueError("[method.policy]: the evolution adapter has its own states and actions")
-        if self.adapter.kind != "evolution" and not (policy.states and policy.actions):
-            raise ValueError(
-                "the method 'qmamba' needs kind = \"evolution\" under [adapter], "
-                "or else the states and actions of your own episodes under [method.policy]"
-            )
-        self.method.check(self)
-
-    @model_validator(mode="after")
-    def _optimisable(self) -> Self:
-        if self.episodic or self.adapter.kind == "evolution":
-            self._check_episodic()
-            return self
-        if not self.parameters:
-            raise ValueError("[parameters] is empty. Declare one, as in: power = { low = 0, high = 3 }")
-        if not self.goals:
-            raise ValueError('no outcome has a goal. Declare one under [outcomes], as in: gain = { goal = "maximize" }')
-        if len(self.inputs) > MAX_INPUTS:
-            raise ValueError(f"there are more parameters and contexts than the limit of {MAX_INPUTS}")
-        self.method.check(self)
-        return self
-
-    @property
-    def simulated(self) -> bool:
-        """Whether the adapter is a built-in simulator. Its settings say so with the class-level flag `simulator`."""
-        return getattr(type(self.adapter), "simulator", False)
-
-    def portable(self) -> Self:
-        """A copy for workers, without the way to the database or to a real machine. Either may hold a password."""
-        return self.model_copy(update={"database": "", "adapter": self.adapter if self.simulated else ManualSettings()})
 
 
 def load_config(path: Path) -> Config:
@@ -105,9 +32,13 @@ def load_config(path: Path) -> Config:
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
     default_database = str(path.resolve().with_name(f"{path.stem}.db"))
     try:
-        return Config.model_validate({"name": path.stem, "database": default_database} | table)
+        config = Config.model_validate(with_defaults({"name": path.stem, "database": default_database} | table))
+        kind_of(config)
     except ValidationError as error:
         raise InputError(f"{path}: {_wording(error.errors()[0])}") from None
+    except ValueError as error:
+        raise InputError(f"{path}: {sentence(str(error))}") from None
+    return config
 
 
 def _decode(data: bytes) -> str:
@@ -130,7 +61,7 @@ def _wording(error: ErrorDetails) -> str:
         if cause.startswith("unknown key") and not place:
             cause = cause.replace(". ", " at the top level. ", 1)
         table = f"[{'.'.join(place)}]: " if place else ""
-        return table + cause + ("" if cause.endswith((".", "?", "}")) else ".")
+        return table + sentence(cause)
     *tables, key = place or [""]
     where = f"[{'.'.join(tables)}] {key}" if tables else key
     if kind == "missing":

@@ -4,7 +4,7 @@ import os
 import uuid
 from pathlib import Path
 
-from experiments_db.errors import InputError
+from experiments_db.vocabulary.errors import InputError
 
 
 def write_whole(target: Path, data: bytes) -> int:

@@ -1,25 +1,25 @@
 """controlbo as a gest-api generator, for Xopt, libEnsemble and optimas. `Generator` is public."""
 
 import math
-import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from controlbo.campaign import Campaign
-from controlbo.toml_text import entry
-from experiments_db.errors import InputError
-from experiments_db.extras import needs_extra
-from experiments_db.importing import Source
-from experiments_db.problem import as_number
-from experiments_db.records import Batch
+from controlbo.drafting.toml_text import entry
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.extras import needs_extra
+from experiments_db.vocabulary.problem import as_number
 
 with needs_extra("gest", "The generator"):
     import gest_api
     from gest_api import vocs as gest
 
 __all__ = ["Generator"]
+INGESTED = "ingested"  # the dataset of points that were not suggested here
 
 
 class Generator(gest_api.Generator):  # type: ignore[misc]
@@ -33,11 +33,10 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
     def __init__(self, vocs: gest.VOCS, file: str | Path, seed: int = 0) -> None:
         self._validate_vocs(vocs)
         self.vocs, self._file = vocs, Path(file).resolve()
-        self._context: dict[str, Any] = {}
         if not self._file.exists():
             self._file.write_text(_campaign_file(vocs, seed), encoding="utf-8")
         with self._campaign() as campaign:
-            problem = campaign._config
+            problem = campaign.problem
         if set(problem.inputs) != set(vocs.variables) or not set(problem.wanted) <= set(vocs.output_names):
             raise ValueError(f"{self._file} declares other names than the VOCS. Edit it, or name another file.")
         for name, declared in _tables(vocs)["parameters"].items():
@@ -60,13 +59,11 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
                 raise ValueError(f"controlbo needs a finite domain for {name}.")
 
     def suggest(self, num_points: int | None = None) -> list[dict[str, Any]]:
-        """A contextual variable is taken to be what it last was, or else the middle of its domain."""
+        """A contextual variable is taken to be as `Campaign.usual_context` gives it."""
         if num_points == 0:
             return []
         with self._campaign() as campaign:
-            declared = campaign._config.context
-            context = {name: self._context.get(name, sum(own.bounds) / 2) for name, own in declared.items()}
-            trials = campaign.ask_many(1 if num_points is None else num_points, context, new=True)
+            trials = campaign.ask_many(1 if num_points is None else num_points, campaign.usual_context(), new=True)
         constants = {name: constant.value for name, constant in self.vocs.constants.items()}
         return [trial.parameters | constants | {"_id": trial.id} for trial in trials]
 
@@ -75,11 +72,11 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
         own = [point for point in results if not math.isnan(as_number(point.get("_id")))]
         foreign = [point for point in results if math.isnan(as_number(point.get("_id")))]
         with self._campaign() as campaign:
-            problem = campaign._config
+            problem = campaign.problem
             for point in results:
                 if (lacking := set(problem.goals) - point.keys()) and not point.get("xopt_error"):
                     raise ValueError(f"A result lacks {lacking.pop()!r}. Give NaN for a point that failed.")
-            for trial, point in [(campaign._trial(point["_id"]), point) for point in own]:
+            for trial, point in [(campaign.trial(point["_id"]), point) for point in own]:
                 outcomes = {n: point[n] for n in problem.outcomes if math.isfinite(as_number(point.get(n)))}
                 if outcomes.keys() >= set(problem.goals):
                     asked = trial.parameters | trial.context
@@ -90,11 +87,10 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
                 else:
                     campaign.fail(trial.id, str(point.get("xopt_error_str") or "no finite objective"))
             if foreign:
-                rows = [[_cell(point.get(name)) for name in problem.names] for point in foreign]
-                label = uuid.uuid4().hex  # equal points in two calls are replicates, and not the same file again
-                campaign._import([Source(f"ingest {label}", [Batch(None, problem.names, rows)], label)], "ingested")
-            for point in results:
-                self._context |= {name: point[name] for name in problem.context if _cell(point.get(name)) is not None}
+                rows = pd.DataFrame([{name: _cell(point.get(name)) for name in problem.names} for point in foreign])
+                # Equal points in two calls are replicates, so each gets a number of its own.
+                first = campaign.status()["datasets"].get(INGESTED, 0) + 1
+                campaign.import_files(rows.assign(**{problem.recorded.shot: rows.index + first}), INGESTED)
 
     @contextmanager
     def _campaign(self) -> Iterator[Campaign]:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from controlbo.results import Comparison
+
 # The scores of a comparison, each with its label and its format.
 SCORES = {
     "success_rate": ("success", ".0%"),
@@ -46,7 +48,7 @@ def counted(count: int, noun: str = "shot") -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def score_table(result: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
+def score_table(result: Comparison) -> tuple[list[str], list[list[str]]]:
     """The headers and the rows that sum up a replay or a simulation."""
     shown, paired = scores_shown(result["methods"][result["paired_with"]])
     rows = []
@@ -62,6 +64,19 @@ def score_table(result: Mapping[str, Any]) -> tuple[list[str], list[list[str]]]:
     return headers, rows
 
 
-def seeds_behind(result: Mapping[str, Any]) -> str:
+def seeds_behind(result: Comparison) -> str:
     seeds = len(result["methods"][result["paired_with"]]["runs"])
     return counted(seeds, "seed") + ", 95% intervals" * (seeds > 1)
+
+
+def subject(result: Comparison, objective: str) -> str:
+    """What a comparison scores, up to the words of its `extent`."""
+    return "Regret after" if result["scoring"] == "regret" else f"{objective} over"
+
+
+def extent(result: Comparison) -> str:
+    if result["source"] == "replay":
+        return f"{counted(result['steps'], 'pick')} from {counted(result['pool'])} of {result['dataset']}"
+    if result["scoring"] == "log_error":
+        return f"{counted(result['episodes'], 'simulated episode')} that training never saw"
+    return f"{counted(result['shots'], 'simulated shot')} of the adapter {result['adapter']}"

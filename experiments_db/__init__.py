@@ -5,11 +5,11 @@ Only the names in `__all__` are public; the submodules are private.
 
 from typing import TYPE_CHECKING, Any
 
-from experiments_db.errors import ControlboError, ControlboWarning, InputError, StoreError
+from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, InputError, StoreError
 
 if TYPE_CHECKING:
     from experiments_db.database import Database, Shot
-    from experiments_db.records import Trace
+    from experiments_db.vocabulary.records import Trace
 
 __all__ = ["ControlboError", "ControlboWarning", "Database", "InputError", "Shot", "StoreError", "Trace"]
 

@@ -9,23 +9,22 @@ from typing import Any, Self
 
 import pandas as pd
 
-from experiments_db import schema
-from experiments_db.amending import changes_to, store_amendment
-from experiments_db.columns import not_fired
-from experiments_db.copying import copy_store
-from experiments_db.entries import by_name
-from experiments_db.errors import InputError, listing
-from experiments_db.exports import records
-from experiments_db.filters import select
-from experiments_db.history import History
-from experiments_db.importing import Source
-from experiments_db.intake import import_sources
-from experiments_db.neighbours import nearest_shots
-from experiments_db.problem import Problem
-from experiments_db.readers import open_source
-from experiments_db.records import Trace
-from experiments_db.store import Store, database_url
-from experiments_db.views import RECORDS, read_records, run_query
+from experiments_db.importing.intake import import_sources
+from experiments_db.importing.sources import Source
+from experiments_db.queries.amending import changes_to, store_amendment
+from experiments_db.queries.exports import records
+from experiments_db.queries.filters import select
+from experiments_db.queries.history import History
+from experiments_db.queries.neighbours import nearest_shots
+from experiments_db.queries.views import RECORDS, read_records, run_query
+from experiments_db.storage import schema
+from experiments_db.storage.copying import copy_store
+from experiments_db.storage.store import Store, database_url
+from experiments_db.vocabulary.columns import not_fired
+from experiments_db.vocabulary.entries import by_name
+from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Trace
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class Shot:
     sources: list[dict[str, Any]]  # the files that it came from
     amendments: list[dict[str, Any]]
     prediction: dict[str, Any] | None  # of a trial
-    traces: dict[str, Trace]  # with times from the shot's first sample
+    traces: dict[str, Trace]  # on the shot's clock
 
 
 class Database:
@@ -52,6 +51,11 @@ class Database:
         """Takes the path of a SQLite file, or a SQLAlchemy URL."""
         return cls(Store(database_url(str(path), Path.cwd())), Problem())
 
+    @property
+    def path(self) -> Path | None:
+        """Of a SQLite file, which is not made until something is stored."""
+        return self._store.path
+
     def close(self) -> None:
         self._store.close()
 
@@ -63,17 +67,21 @@ class Database:
 
     def import_files(
         self,
-        files: Iterable[str | Path] | str | Path,
+        files: Iterable[str | Path | pd.DataFrame] | str | Path | pd.DataFrame,
         dataset: str = "history",
         *,
         dry_run: bool = False,
         simulated: bool = False,
     ) -> dict[str, Any]:
         """Stores recorded shots, all or none, and reports what the files held."""
-        if isinstance(files, pd.DataFrame):
-            raise InputError("import_files takes paths. Save the table first, as with to_parquet.")
-        names = [files] if isinstance(files, str | Path) else list(files)
-        sources = [open_source(name, self._problem, simulated=simulated) for name in names]
+        from experiments_db.importing.readers import frame_source, open_source
+
+        sources = [
+            frame_source(one, self._problem, simulated=simulated)
+            if isinstance(one, pd.DataFrame)
+            else open_source(one, self._problem, simulated=simulated)
+            for one in ([files] if isinstance(files, str | Path | pd.DataFrame) else files)
+        ]
         return self._import(sources, dataset, dry_run)
 
     def history(

@@ -15,7 +15,7 @@ from contextlib import closing, contextmanager
 import sqlalchemy as sa
 
 from controlbo import Campaign, ControlboError, ControlboWarning, StoreError
-from experiments_db.schema import metadata
+from experiments_db.storage.schema import metadata
 
 MAX_CHANGE = 1.0
 FILE = """

@@ -15,7 +15,7 @@ import sqlalchemy as sa
 
 from controlbo import Campaign
 from controlbo.cli import main
-from experiments_db.schema import metadata
+from experiments_db.storage.schema import metadata
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("CONTROLBO_DATA", ROOT.parent / "shared" / "data"))

@@ -6,8 +6,8 @@ import shutil
 import pytest
 
 from controlbo import Policy
-from experiments_db.journal import FORMAT
-from experiments_db.schema import REVISION
+from experiments_db.storage.journal import FORMAT
+from experiments_db.storage.schema import REVISION
 from tests.kit import RANDOM, ROOT, SIMPLE
 
 RELEASED = ROOT / "tests" / "released"

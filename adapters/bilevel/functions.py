@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from experiments_db.records import Array
+from experiments_db.vocabulary.records import Array
 
 _TANGENT, _QUARTER = math.pi / 2 - 1e-5, math.pi / 4 - 1e-5
 _WIDE = (-5.0, 10.0)

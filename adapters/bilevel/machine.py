@@ -3,16 +3,16 @@
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import Field, field_validator
 
 from adapters.bilevel import functions
-from adapters.protocols import Setup
-from experiments_db.errors import InputError, listing, nearest
-from experiments_db.problem import Problem, Settings
-from experiments_db.records import Array, Origin, Result, Trial
+from adapters.protocols import Setup, SimulatorSettings
+from experiments_db.vocabulary.errors import InputError, listing, nearest
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Array, Origin, Result, Trial
 
 PROBLEMS = ("branin_goldstein", *(f"smd{k}" for k in functions.RANGES), "market", "tokamak")
 Ranges = dict[str, tuple[float, float]]
@@ -27,9 +27,8 @@ class Truth:
     optimum: dict[str, float] | None = None
 
 
-class BilevelSettings(Settings):
+class BilevelSettings(SimulatorSettings):
     kind: Literal["bilevel"] = "bilevel"
-    simulator: ClassVar[bool] = True
     problem: str
     noise: float = Field(default=0.01, ge=0)  # a standard deviation
 

@@ -9,7 +9,7 @@ from functools import cache
 import numpy as np
 from scipy.optimize import linprog
 
-from experiments_db.records import Array
+from experiments_db.vocabulary.records import Array
 
 # The columns of the programme: rivals at buses 0, 0, 1 and 2, and then shed load and spilt power at bus 2.
 PRICES = np.array([18.0, 33.0, 47.0, 82.0, 300.0, 0.0])  # per MWh

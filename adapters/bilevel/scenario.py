@@ -4,7 +4,7 @@ import numpy as np
 
 from adapters.tokamak.physics import ONSET_WIDTH, STEP, STEPS
 from adapters.tokamak.plant import Plant, Plasma, Scenario
-from experiments_db.records import Array
+from experiments_db.vocabulary.records import Array
 
 SHOTS = 48  # behind each value. They have the same luck at every setting, so that the functions are fixed.
 POWER = 2.8  # MW

@@ -1,23 +1,14 @@
 """Hyperparameters as discrete actions."""
 
 from collections.abc import Mapping
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
-from experiments_db.problem import Variable
-from experiments_db.records import Array
+from experiments_db.vocabulary.problem import Variable
+from experiments_db.vocabulary.records import Array
 
 BINS = 16
-
-
-class Policy(Protocol):
-    """Steers a batch of episodes."""
-
-    def reset(self, episodes: int, rng: np.random.Generator) -> None: ...
-
-    def step(self, state: Array) -> Array:
-        """From (episodes, features) to the bins (episodes, hyperparameters)."""
 
 
 class Actions:

@@ -9,8 +9,8 @@ import numpy as np
 from adapters.evolution import problems
 from adapters.evolution.episodes import log_errors
 from adapters.evolution.machine import ALGORITHMS
-from experiments_db.errors import InputError, nearest
-from experiments_db.records import Array
+from experiments_db.vocabulary.errors import InputError, nearest
+from experiments_db.vocabulary.records import Array
 
 __all__ = ["EvolutionEnv"]
 

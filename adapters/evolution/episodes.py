@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from adapters.evolution.actions import Policy
 from adapters.evolution.search import Objective, Search
-from experiments_db.errors import InputError
-from experiments_db.records import Array, Result, Trace
+from adapters.protocols import Policy
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.records import Array, Result, Trace
 
 FLOOR = 1e-8  # errors below this count as this
 BEST = "best"  # the signal that holds the best value so far
@@ -78,3 +78,8 @@ class Episodes:
                 }
             results.append(Result(outcomes, traces=traces))
         return results
+
+
+def relative_floor(first_error: Any) -> Any:
+    """Stands in for `FLOOR` where the optimum is unknown, so that errors count from the lowest value seen."""
+    return np.maximum(FLOOR * first_error, 1e-300)

@@ -5,22 +5,20 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from pydantic import Field, model_validator
 
 from adapters.evolution import problems
-from adapters.evolution.actions import Policy
 from adapters.evolution.episodes import Episodes, Target
 from adapters.evolution.everyday import Everyday
 from adapters.evolution.published import Alg0, Alg1, Alg2
 from adapters.evolution.search import Search
-from adapters.protocols import Setup
+from adapters.protocols import Policy, Setup, SimulatorSettings
 from adapters.user_code import load_object, source_digest
-from experiments_db.errors import ControlboError, InputError
-from experiments_db.problem import Settings
-from experiments_db.records import Origin, Result, Trial
+from experiments_db.vocabulary.errors import ControlboError, InputError
+from experiments_db.vocabulary.records import Origin, Result, Trial
 
 ALGORITHMS: dict[str, type[Search]] = {"de": Everyday, "alg0": Alg0, "alg1": Alg1, "alg2": Alg2}
 
@@ -30,9 +28,8 @@ def _loaded(reference: str, folder: Path, source: str | None) -> Any:
     return load_object(reference, folder)
 
 
-class EvolutionSettings(Settings):
+class EvolutionSettings(SimulatorSettings):
     kind: Literal["evolution"] = "evolution"
-    simulator: ClassVar[bool] = True
     algorithm: Literal["de", "alg0", "alg1", "alg2"] = "de"
     generations: int | None = Field(default=None, ge=2, le=10_000)
     dimensions: list[Annotated[int, Field(ge=2, le=200)]] = Field(default=[5], min_length=1)
@@ -64,13 +61,13 @@ class EvolutionSettings(Settings):
         return ALGORITHMS[self.algorithm]
 
     def build(self, setup: Setup) -> "Evolution":
-        course = Course(self, setup.folder)
-        course.targets(True, 1, 0, np.random.default_rng(0))  # a missing package or module should cost no trial
-        return Evolution(course, setup)
+        problem_set = ProblemSet(self, setup.folder)
+        problem_set.targets(True, 1, 0, np.random.default_rng(0))  # a missing package or module should cost no trial
+        return Evolution(problem_set, setup)
 
 
 @dataclass(frozen=True)
-class Course:
+class ProblemSet:
     """Deals out problems. Batches take the pairs of dimension and budget in turn."""
 
     settings: EvolutionSettings
@@ -132,8 +129,8 @@ def _blamed(function: Any, reference: str) -> Any:
 class Evolution:
     origin: Origin = "simulated"
 
-    def __init__(self, course: Course, setup: Setup) -> None:
-        self._course, self._setup = course, setup
+    def __init__(self, problem_set: ProblemSet, setup: Setup) -> None:
+        self._problem_set, self._setup = problem_set, setup
 
     def observe(self) -> dict[str, Any]:
         return {}
@@ -143,10 +140,10 @@ class Evolution:
         if policy is None:
             return Result(failed="the policy was trained again after this episode was proposed")
         try:
-            return self._course.play(policy, True, 1, trial.id - 1, [self._setup.seed, 1]).results()[0]
+            return self._problem_set.play(policy, True, 1, trial.id - 1, [self._setup.seed, 1]).results()[0]
         except ControlboError as error:
             return Result(failed=str(error))
 
     def recover(self, trial: Trial) -> Result | None:
         """The seed decides an episode on BBOB. A user's function is not called again unasked."""
-        return None if self._course.settings.function else self.run(trial)
+        return None if self._problem_set.settings.function else self.run(trial)

@@ -6,7 +6,7 @@ Shapes: e episodes, n members, d dimensions. Positions are (e, n, d), values (e,
 import numpy as np
 from numpy.random import Generator
 
-from experiments_db.records import Array
+from experiments_db.vocabulary.records import Array
 
 BOUND_RULES = ["clip", "random", "periodic", "reflect", "halve"]
 MATE_RULES = ["uniform", "ranked"]

@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from adapters.evolution.episodes import Target
-from experiments_db.errors import InputError
-from experiments_db.extras import needs_extra
-from experiments_db.records import Array
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.extras import needs_extra
+from experiments_db.vocabulary.records import Array
 
 FUNCTIONS = tuple(range(1, 25))
 HELD_OUT = (2, 3, 5, 6, 7, 8, 9, 10)

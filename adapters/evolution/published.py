@@ -9,8 +9,8 @@ from adapters.evolution import operators as op
 from adapters.evolution.actions import Actions
 from adapters.evolution.operators import take, wide
 from adapters.evolution.search import Search
-from experiments_db.problem import Variable
-from experiments_db.records import Array
+from experiments_db.vocabulary.problem import Variable
+from experiments_db.vocabulary.records import Array
 
 Setting = Mapping[str, Array]
 Island = tuple[Array, Array]  # positions and values

@@ -8,7 +8,7 @@ import numpy as np
 
 from adapters.evolution.actions import Actions
 from adapters.evolution.operators import squared_gaps, take
-from experiments_db.records import Array
+from experiments_db.vocabulary.records import Array
 
 Objective = Callable[[Array], Any]  # from (points, dimensions) in the unit cube to (points,); lower is better
 PAIRS_AMONG = 24  # members, which stand for a larger population's mean distance

@@ -15,9 +15,9 @@ from pydantic import Field
 
 from adapters.protocols import NotFired, Setup, Unknown
 from adapters.replies import from_reply, is_reply
-from experiments_db.errors import ControlboError, InputError, warn
-from experiments_db.problem import Settings
-from experiments_db.records import Origin, Result, Trial
+from experiments_db.vocabulary.errors import ControlboError, InputError, warn
+from experiments_db.vocabulary.problem import Settings
+from experiments_db.vocabulary.records import Origin, Result, Trial
 
 MAX_OUTPUT = 500_000_000  # bytes
 GRACE = 2.0  # s from SIGTERM to SIGKILL

@@ -14,10 +14,10 @@ from adapters.live.epics_trigger import ActsOn, Counter, Trigger
 from adapters.live.epics_values import decode, encode
 from adapters.protocols import NotFired, Setup, Unknown
 from adapters.replies import from_reply
-from experiments_db.entries import require_known
-from experiments_db.errors import ControlboError, InputError, warn
-from experiments_db.problem import Settings, as_number
-from experiments_db.records import Array, Origin, Result, Trial
+from experiments_db.vocabulary.entries import require_known
+from experiments_db.vocabulary.errors import ControlboError, InputError, warn
+from experiments_db.vocabulary.problem import Settings, as_number
+from experiments_db.vocabulary.records import Array, Origin, Result, Trial
 
 DEFAULT_TOLERANCE = 1e-3  # of a parameter's range, or of its value on a log scale
 ROUNDING = 1e-6  # relative: a little more than a float of 32 bits loses

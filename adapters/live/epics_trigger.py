@@ -13,8 +13,8 @@ from typing import Literal
 
 from adapters.live.channels import ChannelError, Channels, Unusable, insist, wait_for
 from adapters.protocols import Unknown
-from experiments_db.errors import warn
-from experiments_db.problem import as_number
+from experiments_db.vocabulary.errors import warn
+from experiments_db.vocabulary.problem import as_number
 
 ActsOn = Literal["edge", "write"]
 

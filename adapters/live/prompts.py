@@ -6,7 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from experiments_db.errors import InputError
+from experiments_db.vocabulary.errors import InputError
 
 T = TypeVar("T")
 

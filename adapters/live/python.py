@@ -12,9 +12,9 @@ from pydantic import Field
 from adapters.protocols import Setup, Unknown
 from adapters.replies import from_reply, is_reply
 from adapters.user_code import load_object
-from experiments_db.errors import ControlboError, InputError
-from experiments_db.problem import Settings
-from experiments_db.records import Origin, Result, Trial
+from experiments_db.vocabulary.errors import ControlboError, InputError
+from experiments_db.vocabulary.problem import Settings
+from experiments_db.vocabulary.records import Origin, Result, Trial
 
 ENTRY_POINTS = "controlbo.adapters"
 

@@ -8,7 +8,7 @@ import numpy as np
 from adapters.tokamak.machine import RANGES
 from adapters.tokamak.physics import ONSET_WIDTH, STEP, STEPS
 from adapters.tokamak.plant import ACTUATORS, Plant, Plasma, Scenario
-from experiments_db.records import Array
+from experiments_db.vocabulary.records import Array
 
 
 class TokamakEnv(gymnasium.Env[Any, Array]):

@@ -2,16 +2,16 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import ClassVar, Literal
+from typing import Literal
 
 import numpy as np
 
-from adapters.protocols import Setup
+from adapters.protocols import Setup, SimulatorSettings
 from adapters.tokamak.physics import FLAT_TOP, STEP, STEPS
 from adapters.tokamak.plant import ACTUATORS, Plant, Scenario, Shots, fire
-from experiments_db.errors import InputError, nearest
-from experiments_db.problem import AT_LEAST, MEASURED, Problem
-from experiments_db.records import Array, Batch, Origin, Result, Trace, Trial
+from experiments_db.vocabulary.errors import InputError, nearest
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
+from experiments_db.vocabulary.records import Array, Batch, Origin, Result, Trace, Trial
 
 TEARING = "time_to_tearing"
 DISRUPTED = "disrupted"
@@ -22,9 +22,8 @@ _DAY = 20  # shots that share a wall
 _TIME = np.round(np.arange(STEPS) * STEP, 2)
 
 
-class TokamakSettings(Plant):
+class TokamakSettings(Plant, SimulatorSettings):
     kind: Literal["tokamak"] = "tokamak"
-    simulator: ClassVar[bool] = True
 
     def build(self, setup: Setup) -> "Tokamak":
         return Tokamak(self, setup)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from experiments_db.records import Array
+from experiments_db.vocabulary.records import Array
 
 STEP = 0.02  # s
 STEPS = 200

@@ -7,12 +7,12 @@ import warnings
 from typing import Any, NoReturn
 
 from controlbo import _check_installation
-from experiments_db.errors import ControlboError, ControlboWarning, Infeasible, InputError
+from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, Infeasible, InputError
 
 
 def main() -> NoReturn:
     # These add their commands.
-    from controlbo.cli import data, demo, driving, importing, learning, reporting, shots, simulating  # noqa: F401
+    from controlbo.cli import data, demo, driving, importing, learning, predicting, reporting, shots, simulating  # noqa: F401
     from controlbo.cli.app import app
     from controlbo.cli.terminal import say, tell_user
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from controlbo.cli.terminal import progress_bars, say
-from experiments_db.errors import InputError
+from experiments_db.vocabulary.errors import InputError
 
 if TYPE_CHECKING:
     from controlbo.campaign import Campaign

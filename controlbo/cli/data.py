@@ -4,14 +4,15 @@ import re
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 
 from controlbo.cli import wording
 from controlbo.cli.app import File, Json, app, opened, pairs
 from controlbo.cli.terminal import assignments, brief, report, say, table, tell_user
-from experiments_db.errors import InputError
+from controlbo.results import Prediction
+from experiments_db.vocabulary.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -34,10 +35,10 @@ Where = Annotated[str | None, typer.Option(help="A filter, such as \"beta_n > 3 
 Number = Annotated[int, typer.Argument(metavar="SHOT", help="The shot's number; for a trial, its id.")]
 
 
-def _emit(campaign: "Campaign", rows: "pd.DataFrame", style: Format | None, as_json: bool, output: Path | None) -> None:
-    from experiments_db import exports
+def emit(campaign: "Campaign", rows: "pd.DataFrame", style: Format | None, as_json: bool, output: Path | None) -> None:
+    from experiments_db.queries import exports
 
-    if (path := campaign._store.path) and not path.exists():
+    if (path := campaign.path) and not path.exists():
         tell_user(f"Warning: there is no database at {path} yet.")
     if output:
         if output.exists() and str(output.resolve()) in set(campaign.sql("SELECT DISTINCT file FROM sources")["file"]):
@@ -78,7 +79,7 @@ def history(
     """List shots, open trials included."""
     with opened(file) as campaign:
         shots = campaign.history(dataset, where=where, columns=_names(columns), sort=_names(sort), limit=limit)
-        _emit(campaign, shots, style, as_json, output)
+        emit(campaign, shots, style, as_json, output)
 
 
 @app.command()
@@ -94,7 +95,7 @@ def nearest(
 ) -> None:
     """List the shots nearest to a setting."""
     with opened(file) as campaign:
-        _emit(campaign, campaign.nearest(pairs(setting), count, dataset, where=where), style, as_json, output)
+        emit(campaign, campaign.nearest(pairs(setting), count, dataset, where=where), style, as_json, output)
 
 
 @app.command()
@@ -107,13 +108,13 @@ def sql(
 ) -> None:
     """Run read-only SQL."""
     with opened(file) as campaign:
-        _emit(campaign, campaign.sql(query), style, as_json, output)
+        emit(campaign, campaign.sql(query), style, as_json, output)
 
 
 @app.command()
 def show(file: File, shot: Number, dataset: Dataset = None, as_json: Json = False) -> None:
     """Show one shot in full. With --json, that includes every sample of its traces."""
-    from experiments_db.exports import plain_trace
+    from experiments_db.queries.exports import plain_trace
 
     with opened(file) as campaign:
         found = campaign.shot(shot, dataset)
@@ -125,7 +126,7 @@ def _in_full(shot: "Shot") -> str:
     lines = [assignments({name: value}) for name, value in shot.values.items() if value is not None]
     lines += [f"Origin: {shot.origin}", *(f"From {row['file']}, imported {row['created_at']}" for row in shot.sources)]
     lines += [f"Amended {row['created_at']}: {_change(row)}" for row in shot.amendments]
-    lines += wording.prediction(shot.prediction or {})
+    lines += wording.prediction(cast(Prediction, shot.prediction or {}))
     rows = [[name, " x ".join(map(str, t.values.shape)), t.time[0], t.time[-1]] for name, t in shot.traces.items()]
     return "\n".join(lines + [table(["trace", "samples", "from (s)", "to (s)"], rows)] * bool(rows))
 

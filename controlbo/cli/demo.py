@@ -11,7 +11,7 @@ import typer
 from controlbo.cli import wording
 from controlbo.cli.app import Json, app, opened
 from controlbo.cli.terminal import report
-from experiments_db.errors import InputError
+from experiments_db.vocabulary.errors import InputError
 
 LIVE_SHOTS = 20
 

@@ -12,11 +12,11 @@ import typer
 from controlbo.cli import wording
 from controlbo.cli.app import Context, File, Json, app, opened, pairs
 from controlbo.cli.terminal import assignments, harmless, report, table, tell_user
-from experiments_db.errors import ControlboError, InputError
+from experiments_db.vocabulary.errors import ControlboError, InputError
 
 if TYPE_CHECKING:
     from controlbo.campaign import Campaign
-    from experiments_db.records import Trial
+    from experiments_db.vocabulary.records import Trial
 
 SHOWN = 10  # shots in the live view
 
@@ -41,7 +41,7 @@ def run(
                 [trial], as_json, lambda _: wording.setting("A dry run, which touched nothing. The next shot", trial)
             )
             return
-        prompts = confirm or campaign._config.adapter.kind == "manual"
+        prompts = confirm or campaign.status()["adapter"] == "manual"
         try:
             with _watching(campaign, shots, live=sys.stderr.isatty() and not prompts) as on_shot, _chatter_aside():
                 trials = campaign.run(
@@ -70,9 +70,9 @@ def _chatter_aside() -> Iterator[None]:
 
 @contextmanager
 def _watching(campaign: "Campaign", shots: int, live: bool) -> Iterator[Callable[["Trial"], None]]:
-    from experiments_db.exports import plain_rows, records
+    from experiments_db.queries.exports import plain_rows, records
 
-    problem = campaign._config
+    problem = campaign.problem
 
     def log(trial: "Trial") -> None:
         [row] = records(campaign.history(campaign.name).iloc[[trial.id - 1]])  # with the outcomes that traces give
@@ -109,7 +109,7 @@ def _watching(campaign: "Campaign", shots: int, live: bool) -> Iterator[Callable
 
 def _confirmed(campaign: "Campaign", trial: "Trial") -> Mapping[str, Any] | None:
     from adapters.live.prompts import prompt
-    from controlbo.loop import Stopped
+    from controlbo.engine.driver import Stopped
 
     setting, edited = trial.parameters, True
 
@@ -119,7 +119,7 @@ def _confirmed(campaign: "Campaign", trial: "Trial") -> Mapping[str, Any] | None
         if word in ("q", "quit"):
             raise Stopped
         if edited:
-            return campaign._reread().allowed({**setting, **pairs([part.strip() for part in line.split(",")])})
+            return campaign.check({**setting, **pairs([part.strip() for part in line.split(",")])})
         if word not in ("y", "yes", "a", "accept", "s", "skip", "n", "no"):
             raise InputError("Answer y, s or q, or edit with NAME=VALUE, NAME=VALUE.")
         return setting if word[0] in "ya" else None
@@ -133,3 +133,7 @@ def _confirmed(campaign: "Campaign", trial: "Trial") -> Mapping[str, Any] | None
         if answer is None or not edited:
             return answer
         setting = dict(answer)
+        try:
+            tell_user("\n".join(wording.prediction(campaign.predict(setting, trial.context))))
+        except ControlboError as error:
+            tell_user(f"There is no prediction for it. {error}")

@@ -8,7 +8,7 @@ import typer
 from controlbo.cli.app import File, Json, app, opened, pairs
 from controlbo.cli.terminal import report
 from controlbo.phrasing import counted
-from experiments_db.errors import InputError, listing
+from experiments_db.vocabulary.errors import InputError, listing
 
 _FILES_SHOWN = 10
 
@@ -27,7 +27,7 @@ def init(
     as_json: Json = False,
 ) -> None:
     """Write a commented campaign file, drafted from a data file if one is given."""
-    from controlbo.drafting import write_draft
+    from controlbo.drafting.draft import write_draft
 
     if maximize is not None and minimize is not None:
         raise InputError("Give --maximize or --minimize, not both. Further goals can be added to the file.")

@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from controlbo.cli.terminal import assignments, brief, table
-from controlbo.phrasing import score_table, seeds_behind, spanned
+from controlbo.phrasing import extent, score_table, seeds_behind, spanned, subject
+from controlbo.results import Comparison, Prediction, Status, TrainedDynamics, TrainedPolicy
 
 Data = Mapping[str, Any]
 
@@ -16,7 +17,7 @@ def whole(trial: object) -> dict[str, Any]:
     return {key: value for key, value in vars(trial).items() if not key.startswith("_")}
 
 
-def prediction(expected: Data) -> list[str]:
+def prediction(expected: Prediction) -> list[str]:
     lines = [expected["note"]] if "note" in expected else []
     if success := expected.get("success"):
         lines.append(f"Chance of success: {spanned(success['chance'], (success['low'], success['high']), '.0%')}")
@@ -78,48 +79,48 @@ def ending(trial: Data) -> str:
     return f"Trial {trial['id']} {trial['state']}" + (f": {said}" if said else ".")
 
 
-def status(standing: Data) -> str:
+def status(summary: Status) -> str:
     lines = [
-        f"Campaign {standing['name']}: method {standing['method']}, adapter {standing['adapter']}",
-        f"Database: {standing['database']}",
-        "Shots: " + (", ".join(f"{count:,} in {name}" for name, count in standing["datasets"].items()) or "none"),
-        "Trials: " + (", ".join(f"{count} {state}" for state, count in standing["trials"].items() if count) or "none"),
+        f"Campaign {summary['name']}: method {summary['method']}, adapter {summary['adapter']}",
+        f"Database: {summary['database']}",
+        "Shots: " + (", ".join(f"{count:,} in {name}" for name, count in summary["datasets"].items()) or "none"),
+        "Trials: " + (", ".join(f"{count} {state}" for state, count in summary["trials"].items() if count) or "none"),
     ]
-    if standing["model"]:
-        lines.append(f"Trained model: {standing['model'][:12]}")
-    lines += achievements(standing)
-    for trial in standing["open"]:
-        wants = f", to measure {', '.join(trial['wanted'])}" * ("queries" in standing)
+    if summary["model"]:
+        lines.append(f"Trained model: {summary['model'][:12]}")
+    lines += achievements(summary)
+    for trial in summary["open"]:
+        wants = f", to measure {', '.join(trial['wanted'])}" * ("queries" in summary)
         lines.append(
             f"Trial {trial['id']} is {trial['state']}: {assignments(trial['parameters'] | trial['context'])}{wants}"
         )
-    if standing["trials"]["running"]:
+    if summary["trials"]["running"]:
         lines.append("Unless a run is under way, `controlbo run FILE --shots 0` looks for the result.")
     return "\n".join(lines)
 
 
-def achievements(standing: Data) -> list[str]:
+def achievements(summary: Status) -> list[str]:
     lines = []
-    if standing["success_rate"] is not None:
-        lines.append(f"Success rate: {standing['success_rate']:.0%}")
-    if "queries" in standing:
-        asked = ", ".join(f"{count} of {name}" for name, count in standing["queries"].items())
-        lines.append(f"Queries: {asked}, at a cost of {standing['cost']:g}")
-    if seen := standing["best_shot"]:
+    if summary["success_rate"] is not None:
+        lines.append(f"Success rate: {summary['success_rate']:.0%}")
+    if "queries" in summary:
+        asked = ", ".join(f"{count} of {name}" for name, count in summary["queries"].items())
+        lines.append(f"Queries: {asked}, at a cost of {summary['cost']:g}")
+    if seen := summary["best_shot"]:
         gave, where = assignments(seen["outcomes"], 6), assignments(seen["parameters"])
         lines.append(f"Best shot seen: trial {seen['trial']}, {gave} at {where}")
     return lines
 
 
-def _trained_policy(report: Data) -> str:
+def _trained_policy(report: TrainedPolicy) -> str:
     rows = [[*one.values(), "chosen" * (one["epoch"] == report["chosen_epoch"])] for one in report["epochs"]]
     datasets = ", ".join(report["datasets"])
     title = f"Policy {report['model'][:12]}, from {report['episodes']:,} episodes (datasets: {datasets}):"
     return f"{title}\n{table(['epoch', 'loss', report['scored_by'], ''], rows, 3)}"
 
 
-def trained(report: Data) -> str:
-    if "episodes" in report:
+def trained(report: TrainedDynamics | TrainedPolicy) -> str:
+    if report["trained"] == "policy":
         return _trained_policy(report)
     figures = report["validation"]
     rows = [
@@ -138,15 +139,9 @@ def trained(report: Data) -> str:
     return "\n".join(lines)
 
 
-def comparison(result: Data) -> str:
-    """Of a replay or a simulation."""
-    caveat = f"\n{result['note']}" if "note" in result else ""
-    if "pool" in result:
-        extent = f"{result['steps']} picks from {result['pool']:,} shots of {result['dataset']}"
-    elif "episodes" in result:
-        extent = f"{result['episodes']:,} simulated episodes that training never saw"
-    else:
-        extent = f"{result['shots']} simulated shots of the adapter {result['adapter']}"
-    title = f"Regret after {extent}" if "optimum" in result else f"{result['objective']} over {extent}"
-    optimum = f"\nThe optimum: {assignments(result['optimum'], 6)}" if "optimum" in result else ""
-    return f"{title}; {seeds_behind(result)}:\n{table(*score_table(result))}{optimum}{caveat}"
+def comparison(result: Comparison) -> str:
+    lines = [f"{subject(result, result['objective'])} {extent(result)}; {seeds_behind(result)}:"]
+    lines.append(table(*score_table(result)))
+    if result["scoring"] == "regret":
+        lines.append(f"The optimum: {assignments(result['optimum'], 6)}")
+    return "\n".join(filter(None, [*lines, result.get("note")]))

@@ -1,6 +1,6 @@
 """Compares bilevel methods by the regret of what they recommend, on a recorded table or on a simulator."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
@@ -9,44 +9,66 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from adapters.bilevel.machine import BilevelSettings
 from adapters.protocols import Adapter, Finite, Setup
-from adapters.replay import REPLAYED
-from controlbo.evaluation.ledger import Ledger, Run
-from controlbo.evaluation.regret import Judge
-from controlbo.evaluation.rehearsal import Rehearsal
+from adapters.replay import REPLAYED, Table
+from controlbo.evaluation.in_memory import InMemoryCampaign
+from controlbo.evaluation.regret import Regret, TableRegret, regret_of
+from controlbo.evaluation.runs import Contenders, Run, RunStore
 from controlbo.evaluation.statistics import paired_summaries
 from controlbo.methods.bilbo.optimiser import Bilbo
-from controlbo.methods.protocols import Method
-from experiments_db.errors import Infeasible
-from experiments_db.problem import Problem
-from experiments_db.records import Array, Trial
+from controlbo.results import Replay, Scores, Simulation
+from experiments_db.vocabulary.errors import Infeasible, InputError
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Array, Trial
+
+
+def replay(
+    contenders: Contenders, dataset: str, pool: pd.DataFrame, steps: int, chronological: bool, store: RunStore
+) -> Replay:
+    problem = contenders.config
+    if chronological or problem.context:
+        raise InputError("A bilevel replay scores against one optimum, so it takes no context and no --chronological.")
+    if steps > (values := int(pool[problem.wanted].notna().sum().sum())):
+        raise InputError(f"The pool has {values} values, which is too few for {steps} steps.")
+    job = _Job(contenders, partial(Table, pool=pool), TableRegret(problem, pool))
+    scores = _compared(job, steps, store, "Replaying")
+    return {"source": "replay", "dataset": dataset, "pool": len(pool), "steps": steps, "chronological": False, **scores}
+
+
+def simulate(contenders: Contenders, shots: int, store: RunStore) -> Simulation:
+    adapter = contenders.config.adapter
+    if not isinstance(adapter, BilevelSettings):
+        raise InputError('A bilevel campaign is simulated with kind = "bilevel" under [adapter].')
+    job = _Job(contenders, adapter.build, regret_of(contenders.config, adapter.truth(contenders.config)))
+    scores = _compared(job, shots, store, "Simulating")
+    return {"source": "simulation", "simulated": True, "adapter": adapter.kind, "shots": shots, **scores}
 
 
 @dataclass(frozen=True)
-class Contest:
-    problem: Problem
+class _Job:
+    contenders: Contenders
     machine: Callable[[Setup], Adapter]
-    judge: Judge
-    warm_start: pd.DataFrame
-    methods: Mapping[str, Method]
-    fingerprints: Mapping[str, str]
-
-    def held(self, queries: int, seeds: Sequence[int], ledger: Ledger, doing: str) -> dict[str, Any]:
-        runs = ledger.runs(doing, _bilevel_once, self, self.fingerprints, seeds, queries)
-        methods = paired_summaries(runs, partial(_scores, problem=self.problem))
-        for name, own in runs.items():
-            methods[name]["median_regret"] = float(np.median([run["regrets"][-1] for run in own]))
-        head = {"objective": self.problem.goal_of("upper"), "optimum": self.judge.optimum}
-        return head | {"paired_with": next(iter(methods)), "methods": methods}
+    regret: Regret
 
 
-def _bilevel_once(contest: Contest, task: tuple[Any, ...]) -> Run:
+def _compared(job: _Job, queries: int, store: RunStore, doing: str) -> Scores:
+    problem = job.contenders.config
+    runs = store.runs(doing, _bilevel_once, job, job.contenders.fingerprints, queries)
+    methods = paired_summaries(runs, partial(_scores, problem=problem))
+    for name, own in runs.items():
+        methods[name]["median_regret"] = float(np.median([run["regrets"][-1] for run in own]))
+    goal, first = problem.goal_of("upper"), next(iter(methods))
+    return Scores(scoring="regret", objective=goal, optimum=job.regret.optimum, paired_with=first, methods=methods)
+
+
+def _bilevel_once(job: _Job, task: tuple[Any, ...]) -> Run:
     name, seed, queries = task
-    method, trials, infeasible = contest.methods[name], list[Trial](), None
+    method, trials, infeasible = job.contenders.methods[name], list[Trial](), None
     assert isinstance(method, Bilbo)
-    with closing(Rehearsal(contest.problem, method, seed, contest.warm_start)) as rehearsal:
+    with closing(InMemoryCampaign(job.contenders, name, seed)) as campaign:
         try:
-            trials.extend(rehearsal.run(contest.machine, queries))
+            trials.extend(campaign.run(job.machine, queries))
         except Infeasible as finding:
             infeasible = finding.constraints
         # Each trial holds what the earlier ones recommend. Until there is a model, the query itself stands in.
@@ -55,14 +77,14 @@ def _bilevel_once(contest: Contest, task: tuple[Any, ...]) -> Run:
             raise Infeasible("The warm start alone makes the problem seem infeasible.", infeasible or ())
         advice = advice[1:] + advice[-1:] * (queries + 1 - len(advice))
         if not infeasible and "recommendation" in trials[-1].prediction:
-            machine = contest.machine(rehearsal.setup)
-            evidence, situation = rehearsal.outlook(machine.candidates({}) if isinstance(machine, Finite) else None)
-            advice[-1] = method.recommendation(evidence, situation, np.random.default_rng(seed))
+            machine = job.machine(campaign.setup)
+            history, situation = campaign.next_question(machine.candidates({}) if isinstance(machine, Finite) else None)
+            advice[-1] = method.recommendation(history, situation, np.random.default_rng(seed))
     run = {
         "seed": seed,
         "wanted": [trial.wanted[0] for trial in trials],
         "outcomes": [trial.outcomes[trial.wanted[0]] for trial in trials],
-        "regrets": contest.judge.regrets(advice),
+        "regrets": job.regret.regrets(advice),
         "recommendation": advice[-1],
         "infeasible": infeasible,
     }

@@ -7,9 +7,9 @@ from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any, TypeVar
 
-from controlbo.evaluation.worker import Parcel, Reply, work
-from experiments_db.errors import ControlboError, warn
-from experiments_db.extras import needs_extra
+from controlbo.evaluation.worker import Payload, Reply, work
+from experiments_db.vocabulary.errors import ControlboError, warn
+from experiments_db.vocabulary.extras import needs_extra
 
 with needs_extra("cluster", "A cluster"):
     import dask.config
@@ -20,7 +20,7 @@ LOOK_EVERY = 1.0  # s
 Task = TypeVar("Task")
 
 
-def on_cluster(address: str, parcel: Parcel, tasks: Sequence[Task]) -> Generator[tuple[Task, Reply], None, None]:
+def on_cluster(address: str, payload: Payload, tasks: Sequence[Task]) -> Generator[tuple[Task, Reply], None, None]:
     patience = float(dask.utils.parse_timedelta(dask.config.get("distributed.comm.timeouts.connect")))  # s
     try:
         client = distributed.Client(address, timeout=patience, set_as_default=False)
@@ -31,9 +31,9 @@ def on_cluster(address: str, parcel: Parcel, tasks: Sequence[Task]) -> Generator
         # Scattered data would be lost with the worker that held it. The result of a task is made again.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            held = client.submit(Parcel, parcel.token, parcel.code, parcel.packed, pure=False)
+            held = client.submit(Payload, payload.token, payload.code, payload.packed, pure=False)
         # Inside a callable, a task that is a tuple or a text cannot be taken for part of a Dask graph.
-        futures = {client.submit(_Errand(task), held, pure=False): task for task in tasks}
+        futures = {client.submit(_Task(task), held, pure=False): task for task in tasks}
         for future in futures:
             future.add_done_callback(arrived.put)
         while futures:
@@ -62,12 +62,12 @@ def on_cluster(address: str, parcel: Parcel, tasks: Sequence[Task]) -> Generator
         client.close()
 
 
-class _Errand:
+class _Task:
     def __init__(self, task: object) -> None:
         self._task, self.__name__ = task, "controlbo"
 
-    def __call__(self, parcel: Parcel) -> Reply:
-        return work(parcel, self._task)
+    def __call__(self, payload: Payload) -> Reply:
+        return work(payload, self._task)
 
 
 def _next(arrived: "queue.SimpleQueue[Any]", client: Any, address: str, patience: float) -> Any:

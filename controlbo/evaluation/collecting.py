@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
-from adapters.evolution.actions import Policy
-from adapters.evolution.machine import Course
+from adapters.evolution.machine import ProblemSet
+from adapters.protocols import Policy
 from adapters.tokamak.machine import Tokamak
 from controlbo.evaluation.fanout import Workers
-from controlbo.evaluation.fingerprint import digest
-from controlbo.methods.qmamba.rules import Mixture
-from controlbo.methods.qmamba.studio import Studio
+from controlbo.fingerprint import digest
+from controlbo.policies.library import PolicyLibrary
+from controlbo.policies.rules import Mixture
 from controlbo.progress import Progress
-from experiments_db.errors import InputError
-from experiments_db.importing import Source
-from experiments_db.records import Batch
+from experiments_db.importing.sources import Source
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.records import Batch
 
 BATCH = 64  # episodes that run in step, and are stored together
 
@@ -36,18 +36,18 @@ def tokamak_source(machine: Tokamak, count: int, scenario: str, seed: int, progr
 
 @dataclass(frozen=True)
 class _Job:
-    course: Course
+    problem_set: ProblemSet
     seed: int
     teacher: Policy | None
 
 
 def _recorded(job: _Job, task: tuple[int, int]) -> Batch:
     """The whole batch is played however few are kept, so that an episode is the same in a longer collection."""
-    (number, kept), settings = task, job.course.settings
+    (number, kept), settings = task, job.problem_set.settings
     rng = np.random.default_rng([job.seed, 4, number])
     taught = rng.permutation(np.arange(BATCH) + rng.random() < settings.teacher_share * BATCH)
     mixture = Mixture(settings.search, deepcopy(job.teacher), taught)
-    results = job.course.play(mixture, False, BATCH, number, [job.seed, 5]).results()[:kept]
+    results = job.problem_set.play(mixture, False, BATCH, number, [job.seed, 5]).results()[:kept]
     rows = [
         {**result.outcomes, "steered_by": "teacher" if own else "random"}
         for result, own in zip(results, taught, strict=False)
@@ -60,12 +60,12 @@ def _recorded(job: _Job, task: tuple[int, int]) -> Batch:
 
 
 def collect_episodes(
-    studio: Studio, count: int, dataset: str, workers: Workers, store: Callable[[Source], Any]
+    policies: PolicyLibrary, count: int, dataset: str, workers: Workers, keep: Callable[[list[Source], str], Any]
 ) -> dict[str, Any]:
     """Tops the dataset up to `count` episodes on the training functions. Each batch is stored as it arrives."""
-    course, history = studio.required_course(), studio.history
-    label = f"simulated episodes of {course.settings.algorithm}, seed {studio.seed}"
-    recipe, present = digest(course.fingerprint(), course.settings.teacher_share, studio.seed), set()
+    problem_set, history = policies.required_problems(), policies.history
+    label = f"simulated episodes of {problem_set.settings.algorithm}, seed {policies.seed}"
+    recipe, present = digest(problem_set.fingerprint(), problem_set.settings.teacher_share, policies.seed), set()
     if dataset in history.datasets():
         if history.source_hashes([dataset]) != {recipe}:
             raise InputError(
@@ -75,12 +75,12 @@ def collect_episodes(
         present = set(history.frame([dataset])["shot"])
     sizes = {first // BATCH: min(BATCH, count - first) for first in range(0, count, BATCH)}
     tasks = [(number, kept) for number, kept in sizes.items() if number * BATCH + kept not in present]
-    course.targets(False, 1, 0, np.random.default_rng(0))  # a missing package or module is refused before any work
-    teacher = studio.contender("teacher")[0] if tasks and course.settings.teacher_share else None
-    studio.progress("Collecting", len(sizes) - len(tasks), len(sizes))
-    with closing(workers.map(_recorded, _Job(course, studio.seed, teacher), tasks)) as arrivals:
+    problem_set.targets(False, 1, 0, np.random.default_rng(0))  # a missing package or module is refused before any work
+    teacher = policies.contender("teacher")[0] if tasks and problem_set.settings.teacher_share else None
+    policies.progress("Collecting", len(sizes) - len(tasks), len(sizes))
+    with closing(workers.map(_recorded, _Job(problem_set, policies.seed, teacher), tasks)) as arrivals:
         for done, (_, batch) in enumerate(arrivals, len(sizes) - len(tasks) + 1):
-            store(Source(label, [batch], recipe, "simulated"))
-            studio.progress("Collecting", done, len(sizes))
+            keep([Source(label, [batch], recipe, "simulated")], dataset)
+            policies.progress("Collecting", done, len(sizes))
     unchanged = sum(number <= count for number in present)
     return {"dataset": dataset, "shots": count, "added": count - unchanged, "extended": 0, "unchanged": unchanged}

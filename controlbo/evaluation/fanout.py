@@ -12,8 +12,8 @@ from multiprocessing import resource_tracker
 from numbers import Integral
 from typing import Any, TypeVar
 
-from controlbo.evaluation.worker import Parcel, Reply, adopt, work_on_adopted
-from experiments_db.errors import ControlboError, InputError
+from controlbo.evaluation.worker import Payload, Reply, adopt, work_on_adopted
+from experiments_db.vocabulary.errors import ControlboError, InputError
 
 MAX_PROCESSES = 1024
 _ADDRESS = re.compile(r"((tcp|tls|ws|wss)://)?(\[[0-9a-fA-F:]+\]|[\w.-]+):(?P<port>[0-9]{1,5})")
@@ -51,7 +51,7 @@ class Workers:
         `function` must be defined at the top of a module, and must not change `shared`, which later tasks see too.
         A task may run twice on a cluster, so it must never fire a real shot.
         """
-        from controlbo.methods.threads import one_thread
+        from controlbo.threads import one_thread
 
         tasks = list(tasks)
         if not tasks:
@@ -59,9 +59,9 @@ class Workers:
         if self.scheduler is not None:
             from controlbo.evaluation.cluster import on_cluster
 
-            replies = on_cluster(self.scheduler, Parcel.of(function, shared), tasks)
+            replies = on_cluster(self.scheduler, Payload.of(function, shared), tasks)
         elif self.count > 1:
-            replies = _on_processes(min(int(self.count), len(tasks)), Parcel.of(function, shared), tasks)
+            replies = _on_processes(min(int(self.count), len(tasks)), Payload.of(function, shared), tasks)
         else:
             for task in tasks:
                 with one_thread():
@@ -73,11 +73,11 @@ class Workers:
                 yield task, reply.opened()
 
 
-def _on_processes(count: int, parcel: Parcel, tasks: Sequence[Task]) -> Generator[tuple[Task, Reply], None, None]:
+def _on_processes(count: int, payload: Payload, tasks: Sequence[Task]) -> Generator[tuple[Task, Reply], None, None]:
     # Unlike multiprocessing's spawn, loky does not run the user's script again in each worker.
     from joblib.externals.loky import ProcessPoolExecutor
 
-    pool = ProcessPoolExecutor(count, initializer=adopt, initargs=(os.getpid(), parcel), env=_ONE_THREAD)
+    pool = ProcessPoolExecutor(count, initializer=adopt, initargs=(os.getpid(), payload), env=_ONE_THREAD)
     waiting, futures = iter(tasks), dict[Any, Task]()
     finished = False
     try:

@@ -8,29 +8,30 @@ from typing import Any
 
 import numpy as np
 
-from adapters.evolution.actions import Policy
-from adapters.evolution.episodes import FLOOR
-from adapters.evolution.machine import Course
-from controlbo.evaluation.fingerprint import digest
-from controlbo.evaluation.ledger import SIMULATION_ARTIFACT, Ledger, Run
+from adapters.evolution.episodes import FLOOR, relative_floor
+from adapters.evolution.machine import ProblemSet
+from adapters.protocols import Policy
+from controlbo.evaluation.runs import Run, RunStore
 from controlbo.evaluation.statistics import paired_summaries
-from controlbo.methods.qmamba.studio import Studio
-from experiments_db.errors import InputError
-from experiments_db.records import Array
+from controlbo.fingerprint import digest
+from controlbo.policies.library import PolicyLibrary
+from controlbo.results import Simulation
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.records import Array
 
 USUAL = ("qmamba", "random", "default", "constant", "shade", "cloning")
 
 
 @dataclass(frozen=True)
 class _Job:
-    course: Course
+    problem_set: ProblemSet
     policies: Mapping[str, Policy]
 
 
 def _compared(job: _Job, task: tuple[Any, ...]) -> Run:
-    (name, seed, count), course = task, job.course
-    numbers = range(seed * len(course.sizes), (seed + 1) * len(course.sizes))
-    played = [course.play(deepcopy(job.policies[name]), True, count, number, [6]) for number in numbers]
+    (name, seed, count), problem_set = task, job.problem_set
+    numbers = range(seed * len(problem_set.sizes), (seed + 1) * len(problem_set.sizes))
+    played = [problem_set.play(deepcopy(job.policies[name]), True, count, number, [6]) for number in numbers]
     targets = [target for batch in played for target in batch.targets]
     best = np.concatenate([batch.best for batch in played])
     if not np.isfinite(best).all():
@@ -43,30 +44,34 @@ def _compared(job: _Job, task: tuple[Any, ...]) -> Run:
     return run | {"optimum": [target.optimum for target in targets], "curve": curve.tolist()}
 
 
-def compare(
-    studio: Studio, names: Sequence[str] | None, count: int, seeds: Sequence[int], ledger: Ledger
-) -> dict[str, Any]:
+def compare(policies: PolicyLibrary, names: Sequence[str], count: int, store: RunStore) -> Simulation:
     """For each seed, every policy plays `count` held-out problems of each dimension and budget."""
-    course = studio.required_course()
-    names = names.split(",") if isinstance(names, str) else names
-    contenders = studio.contenders([name.strip() for name in names or USUAL])
-    job = _Job(course, {name: policy for name, (policy, _) in contenders.items()})
-    marks = {name: digest(name, course.fingerprint(), mark) for name, (_, mark) in contenders.items()}
-    runs = ledger.runs("Evaluating", _compared, job, marks, seeds, count)
+    problem_set, contenders = policies.required_problems(), policies.contenders(names or USUAL)
+    job = _Job(problem_set, {name: policy for name, (policy, _) in contenders.items()})
+    fingerprints = {name: digest(name, problem_set.fingerprint(), mark) for name, (_, mark) in contenders.items()}
+    runs = store.runs("Evaluating", _compared, job, fingerprints, count)
     lowest = min(min(run["lowest"]) for own in runs.values() for run in own)
-    methods = paired_summaries(runs, partial(_scores, lowest=lowest))
-    head = {"simulated": True, "adapter": "evolution", "objective": "log_error", "shots": count}
-    episodes = {"episodes": count * len(course.sizes) * len(seeds), "paired_with": next(iter(methods))}
-    if course.settings.function and course.settings.optimum is None:
-        head["note"] = f"No optimum is declared, so errors count from {lowest:.10g}, the lowest value of these runs."
-    return ledger.conclude(SIMULATION_ARTIFACT, head | episodes | {"methods": methods})
+    result = Simulation(
+        source="simulation",
+        scoring="log_error",
+        simulated=True,
+        adapter="evolution",
+        objective="log_error",
+        shots=count,
+        episodes=count * len(problem_set.sizes) * len(store.seeds),
+        paired_with=next(iter(runs)),
+        methods=paired_summaries(runs, partial(_scores, lowest=lowest)),
+    )
+    if problem_set.settings.function and problem_set.settings.optimum is None:
+        result["note"] = f"No optimum is declared, so errors count from {lowest:.10g}, the lowest value of these runs."
+    return result
 
 
 def _scores(runs: Sequence[Run], lowest: float) -> dict[str, Array]:
-    """Where the optimum is unknown, the `lowest` value of all stands in, with a relative floor."""
+    """Where the optimum is unknown, the `lowest` value of all stands in."""
     first, last = (
         np.array([np.subtract(run[key], run.get("optimum", lowest)) for run in runs]) for key in ("first", "lowest")
     )
-    floor = FLOOR if "optimum" in runs[0] else max(FLOOR * float(np.median(first)), 1e-300)
+    floor = FLOOR if "optimum" in runs[0] else relative_floor(np.median(first))
     first, last = np.maximum(first, floor), np.maximum(last, floor)
     return {"log_error": np.log10(last).mean(axis=1), "return": (1 - last / first).mean(axis=1)}

@@ -12,10 +12,10 @@ import pandas as pd
 
 from adapters.bilevel.machine import Truth
 from controlbo.methods.bilbo.levels import Levels
-from controlbo.methods.space import Space
-from experiments_db.errors import InputError
-from experiments_db.problem import Problem
-from experiments_db.records import Array
+from controlbo.space.coordinates import Space
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Array
 
 LARGEST_GRID = 200_000
 ROUNDING = 1e-9  # a constraint that is exactly met may come out this far short
@@ -31,7 +31,7 @@ def _violation(problem: Problem, names: list[str], values: Values) -> Array:
     return total
 
 
-class Judge(ABC):
+class Regret(ABC):
     optimum: dict[str, Any]  # its setting and its outcomes
 
     def __init__(self, problem: Problem) -> None:
@@ -54,7 +54,7 @@ class Judge(ABC):
         return (np.maximum(leader, 0) + np.maximum(follower, 0) + broken).tolist()
 
 
-class TableJudge(Judge):
+class TableRegret(Regret):
     """Against the table's own optimum, by brute force. Where the follower is indifferent, the leader chooses."""
 
     def __init__(self, problem: Problem, table: pd.DataFrame) -> None:
@@ -81,7 +81,7 @@ class TableJudge(Judge):
         return self._regret(rows, rows["state"].to_numpy())
 
 
-class FunctionJudge(Judge):
+class FunctionRegret(Regret):
     """Against the known optimum. The follower's best reply to each x is searched for."""
 
     def __init__(self, problem: Problem, truth: Truth) -> None:
@@ -121,12 +121,12 @@ def _evaluated(space: Space, truth: Truth, values: Array) -> dict[str, Array]:
     return truth.evaluate({name: np.clip(values[:, i], *truth.domain[name]) for i, name in enumerate(space.names)})
 
 
-def judge_of(problem: Problem, truth: Truth) -> Judge:
+def regret_of(problem: Problem, truth: Truth) -> Regret:
     """A grid is scored against its own optimum."""
     space = Space(problem)
     whole = Levels(space).whole
     if (grid := whole.grid(LARGEST_GRID)) is None:
-        return FunctionJudge(problem, truth)
-    return TableJudge(
+        return FunctionRegret(problem, truth)
+    return TableRegret(
         problem, pd.DataFrame(dict(zip(space.names, grid.T, strict=True)) | _evaluated(space, truth, grid))
     )

@@ -4,9 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy.special import stdtrit
 
-from experiments_db.records import Array
+from experiments_db.vocabulary.problem import Outcome
+from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.verdicts import success_rate
 
 
 def interval(values: Sequence[float] | Array) -> list[float] | None:
@@ -34,6 +37,21 @@ def paired_summaries(
         first = first or scores
         methods[name] = summary | {"runs": own}
     return methods
+
+
+def outcome_scores(runs: Sequence[Mapping[str, Any]], goal: Outcome) -> dict[str, Array]:
+    """Over the shots that gave a result. NaN marks a run that has none."""
+    outcomes = pd.DataFrame([run["outcomes"] for run in runs], dtype=float)
+    feasible = np.array([run.get("feasible", [True] * outcomes.shape[1]) for run in runs])
+    scores: dict[str, Any] = {
+        "mean_outcome": outcomes.mean(axis=1),
+        "best_outcome": goal.sign * (goal.sign * outcomes.where(feasible)).max(axis=1),
+    }
+    if goal.success_at is not None:
+        scores["success_rate"] = success_rate(goal, outcomes.to_numpy())
+    if "feasible" in runs[0]:
+        scores["feasible_rate"] = (outcomes.notna() & feasible).sum(axis=1) / outcomes.count(axis=1)
+    return {key: np.asarray(values, float) for key, values in scores.items()}
 
 
 def _mean(values: Array) -> float | None:

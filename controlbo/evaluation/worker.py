@@ -11,14 +11,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from controlbo.evaluation.fingerprint import code_digest
-from experiments_db.errors import ControlboError, ControlboWarning, warn
+from controlbo.fingerprint import code_digest
+from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, warn
 
 WATCH_EVERY = 0.5  # s
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Payload:
     """A function and what its tasks share. Only a worker unpacks it, once."""
 
     token: str
@@ -26,7 +26,7 @@ class Parcel:
     packed: bytes = field(repr=False)
 
     @classmethod
-    def of(cls, function: Callable[[Any, Any], Any], shared: Any) -> "Parcel":
+    def of(cls, function: Callable[[Any, Any], Any], shared: Any) -> "Payload":
         return cls(uuid.uuid4().hex, code_digest(), pickle.dumps((function, shared), pickle.HIGHEST_PROTOCOL))
 
 
@@ -48,17 +48,17 @@ class Reply:
 # Thread limits, warning filters and torch's seed belong to the process, so its tasks take turns.
 _turn = threading.Lock()
 _unpacked: dict[str, Any] = {}
-_adopted: list[Parcel] = []
+_adopted: list[Payload] = []
 
 
-def work(parcel: Parcel, task: Any) -> Reply:
-    from controlbo.methods.threads import one_thread
+def work(payload: Payload, task: Any) -> Reply:
+    from controlbo.threads import one_thread
 
     value = error = None
     with _turn, warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", ControlboWarning)
         try:
-            function, shared = _unpack(parcel)
+            function, shared = _unpack(payload)
             with one_thread():
                 value = function(shared, task)
         except ControlboError as raised:
@@ -71,18 +71,18 @@ def work(parcel: Parcel, task: Any) -> Reply:
     return Reply(value, list(ours), error)
 
 
-def _unpack(parcel: Parcel) -> Any:
-    if parcel.code != code_digest():
+def _unpack(payload: Payload) -> Any:
+    if payload.code != code_digest():
         raise ControlboError(
             "A worker runs another version of controlbo than this program does. Install the same one, and restart it."
         )
-    if parcel.token not in _unpacked:
+    if payload.token not in _unpacked:
         _unpacked.clear()
-        _unpacked[parcel.token] = pickle.loads(parcel.packed)
-    return _unpacked[parcel.token]
+        _unpacked[payload.token] = pickle.loads(payload.packed)
+    return _unpacked[payload.token]
 
 
-def adopt(parent: int, parcel: Parcel) -> None:
+def adopt(parent: int, payload: Payload) -> None:
     """Starts a local worker. Ctrl-C is left to the parent, and the worker ends if the parent is killed."""
 
     def watch() -> None:
@@ -93,7 +93,7 @@ def adopt(parent: int, parcel: Parcel) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     if os.name == "posix":  # elsewhere a process keeps the id of a parent that has died
         threading.Thread(target=watch, daemon=True).start()
-    _adopted.append(parcel)
+    _adopted.append(payload)
 
 
 def work_on_adopted(task: Any) -> Reply:

@@ -5,15 +5,12 @@ import warnings
 import numpy as np
 import pandas as pd
 
-from controlbo.methods.protocols import Proposal, Situation
-from controlbo.methods.region import Region
-from controlbo.methods.search import Effort, maximise
-from controlbo.methods.space import Space
-from controlbo.methods.threads import one_thread
-from experiments_db.problem import Problem
-from experiments_db.records import OPEN, Array
-
-UCB_BETA = 2.0  # the bound is the mean plus sqrt(beta) standard deviations
+from controlbo.methods.protocols import UCB_BETA, Proposal, Situation
+from controlbo.space.coordinates import Space
+from controlbo.space.search import Effort, maximise
+from controlbo.threads import one_thread
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import OPEN, Array
 
 
 class Random:
@@ -24,7 +21,7 @@ class Random:
         space = self._space
         if situation.candidates is not None:
             return Proposal(space.setting(rng.choice(space.values(situation.candidates, k=space.size))))
-        region = Region(space, situation.previous)
+        region = situation.region(space)
         pending = space.values(history[history["state"].isin(OPEN)], k=space.size)
         drawn = region.sample(32, rng)
         taken = (drawn[:, None] == pending).all(axis=2).any(axis=1)
@@ -74,6 +71,6 @@ class StockBoTorch:
             if situation.candidates is not None:
                 offered = np.unique(space.values(situation.candidates, k=space.size), axis=0)
                 return Proposal(space.setting(offered[score(offered).argmax()]))
-            region = Region(space, situation.previous)
+            region = situation.region(space)
             tried, _ = maximise(score, region, np.empty((0, space.size)), Effort(512, 6, 96), rng)
         return Proposal(space.setting(region.tidy(tried[0])))

@@ -1,13 +1,32 @@
 """What a method is asked, and what it answers."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 import pandas as pd
 
-from experiments_db.records import Array
+from controlbo.results import Prediction
+from controlbo.settings import Aim
+
+if TYPE_CHECKING:
+    from controlbo.models.fitted import FittedModel
+    from controlbo.space.coordinates import Space
+    from controlbo.space.region import Region
+
+
+UCB_BETA = 2.0  # the bound is the mean plus sqrt(beta) standard deviations
+
+
+@dataclass(frozen=True)
+class Preset:
+    """How the Bayesian optimiser is set up."""
+
+    aim: Aim
+    parts: frozenset[str]  # the model's optional parts that are switched on
+    optimism: float = 0.5  # standard deviations, where each shot should be good
+    learns: bool = True  # False leaves the prior as it is
 
 
 @dataclass(frozen=True)
@@ -20,31 +39,31 @@ class Situation:
     memory: Mapping[str, Any] = field(default_factory=dict)  # as stored with the last trial
     awaited: Sequence[str] = ()  # the outcomes that open trials want
 
+    def region(self, space: "Space") -> "Region":
+        """The settings that this proposal may have."""
+        from controlbo.space.region import Region
+
+        return Region(space, self.previous)
+
 
 @dataclass(frozen=True)
 class Proposal:
     parameters: dict[str, Any]
-    prediction: dict[str, Any] = field(default_factory=dict)
+    prediction: Prediction = field(default_factory=Prediction)
     memory: dict[str, Any] = field(default_factory=dict)
     wanted: list[str] | None = None  # by default every goal and constraint
 
 
 class Method(Protocol):
     def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
-        """`history` is in shot order, and holds failed and pending trials too."""
+        """`history` holds failed and pending trials too."""
 
 
-@dataclass(frozen=True)
-class Forecast:
-    """What a model of the machine expects of some shots, before it has seen the campaign."""
+class ModelBased(Method, Protocol):
+    """A method that can also say what it believes."""
 
-    value: Callable[[], Array]  # (...,) the objective, in its own unit; most callers need only the hazard
-    hazard: Array | None = None  # (..., bins) the hazard that builds up in equal parts of the horizon
-    spread: Array | None = None  # (...,) the ensemble's standard deviation of the log total hazard
+    def fit(self, history: pd.DataFrame, memory: Mapping[str, Any], rng: np.random.Generator) -> "FittedModel":
+        """Raises `InputError` if the history has nothing to go by."""
 
-
-class Prior(Protocol):
-    horizon: float | None  # in the objective's unit, where forecasts have a hazard
-
-    def forecast(self, unit: Array) -> Forecast:
-        """`unit` is (..., inputs), in the coordinates of `Space`."""
+    def best(self, model: "FittedModel", situation: Situation, rng: np.random.Generator) -> list[Proposal]:
+        """The best setting. With several goals the Pareto set, led by its most balanced member."""

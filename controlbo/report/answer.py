@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from controlbo.evaluation.standing import meets_constraints
 from controlbo.phrasing import counted, enough_digits, spanned
-from controlbo.report.material import Material
-from controlbo.report.parts import Table, Unavailable, with_unit, written
-from experiments_db.columns import usable
-from experiments_db.problem import Problem
+from controlbo.report.inputs import ReportInputs
+from controlbo.report.parts import Table, with_unit, written
+from controlbo.results import Prediction
+from experiments_db.vocabulary.columns import usable
+from experiments_db.vocabulary.errors import ControlboError
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.verdicts import constraint_verdicts, success_rate
 
 MAX_DATASETS = 12
 
@@ -36,14 +38,14 @@ class Answer:
     best: dict[str, Any] | None = None  # as `best --json` has it, without the Pareto set
 
 
-def answer(material: Material) -> Answer:
+def answer(inputs: ReportInputs) -> Answer:
     try:
-        found = _believed(material)
-    except Unavailable as why:
-        found = _seen(material, str(why))
-    found.record = _record(material)
-    if rows := _by_dataset(material):
-        goal = material.config.goals[0]
+        found = _believed(inputs)
+    except ControlboError as why:
+        found = _seen(inputs, str(why))
+    found.record = _record(inputs)
+    if rows := _by_dataset(inputs):
+        goal = inputs.config.goals[0]
         headers = ["Dataset", "Origin", "Shots", "Compared", f"Median {goal}", f"Best {goal}"]
         headers += ["Success (95% interval)"] * (len(rows[0]) > len(headers))
         title = "By dataset. Recorded shots are compared only where they lie inside today's bounds"
@@ -51,19 +53,19 @@ def answer(material: Material) -> Answer:
     return found
 
 
-def _believed(material: Material) -> Answer:
-    config, portrait = material.config, material.portrait
-    best, several = portrait.best[0], len(config.goals) > 1
-    shots = len(portrait.knowledge.shots[config.goals[0]].values)
-    grounds = [counted(shots, "shot")] * bool(shots) + ["the prior model"] * bool(material.prior)
-    lead = f"What the model believes, from {' and '.join(grounds)}. {context_words(material)}"
+def _believed(inputs: ReportInputs) -> Answer:
+    config = inputs.config
+    best, several = inputs.best[0], len(config.goals) > 1
+    shots = len(inputs.model.data.outcomes[config.goals[0]])
+    grounds = [counted(shots, "shot")] * bool(shots) + ["the prior model"] * bool(inputs.has_prior)
+    lead = f"What the model believes, from {' and '.join(grounds)}. {context_words(inputs)}"
     found = Answer("Most balanced setting" if several else "Best setting", lead, _setting(config, best.parameters))
-    found.best = {"parameters": best.parameters, "context": material.context, "prediction": best.prediction}
+    found.best = {"parameters": best.parameters, "context": inputs.context, "prediction": best.prediction}
     found.confidence = confidence(config, best.prediction)
     return found
 
 
-def confidence(config: Problem, said: Mapping[str, Any]) -> list[Fact]:
+def confidence(config: Problem, said: Prediction) -> list[Fact]:
     """How sure a prediction is."""
     facts = []
     if success := said.get("success"):
@@ -73,8 +75,8 @@ def confidence(config: Problem, said: Mapping[str, Any]) -> list[Fact]:
         digits = enough_digits([one["low"], one["high"]])
         ends = f"95% interval of the mean: {written(one['low'], digits)} to {written(one['high'], digits)}"
         facts.append(Fact(f"Expected {name}", with_unit(one["mean"], config.outcomes[name].unit, digits), ends))
-    chances = {"feasible": "Chance that the constraints hold", "failure": "Chance of no result"}
-    facts += [Fact(name, _chance(said[key])) for key, name in chances.items() if key in said]
+    chances = {"Chance that the constraints hold": said.get("feasible"), "Chance of no result": said.get("failure")}
+    facts += [Fact(name, _chance(chance)) for name, chance in chances.items() if chance is not None]
     if model := said.get("model"):
         alone = with_unit(model["expects"], config.outcomes[config.goals[0]].unit, 3)
         facts.append(Fact("Trust in the prior model", f"{model['trust']:.0%}", f"Alone, it expects {alone}"))
@@ -86,29 +88,29 @@ def _chance(share: float) -> str:
     return ">99%" if share > 0.99 else "<1%" if share < 0.01 else f"{share:.0%}"
 
 
-def _seen(material: Material, why: str) -> Answer:
+def _seen(inputs: ReportInputs, why: str) -> Answer:
     """Without a model, the best shot so far."""
-    config, goal = material.config, material.config.goals[0]
-    for shots in (_scored(config, material.own), _comparable(config, material.imported)):
-        if len(shots := shots[meets_constraints(config, shots)]):
+    config, goal = inputs.config, inputs.config.goals[0]
+    for shots in (_scored(config, inputs.own), _comparable(config, inputs.imported)):
+        if len(shots := shots[constraint_verdicts(config, shots).met]):
             row = shots.iloc[int(np.argmax(config.outcomes[goal].sign * shots[goal].to_numpy()))]
             gave = with_unit(float(row[goal]), config.outcomes[goal].unit)
             lead = f"Shot {row['shot']} of {row['dataset']} gave {goal} = {gave}. It is one shot, not a forecast. {why}"
             return Answer("Best shot seen", lead, _setting(config, {name: row[name] for name in config.inputs}))
     steps = "`controlbo import` stores past shots, and `controlbo ask` proposes the next."
-    return Answer("No best setting yet", f"{why if len(material.shots) else 'There are no shots yet.'} {steps}")
+    return Answer("No best setting yet", f"{why if len(inputs.shots) else 'There are no shots yet.'} {steps}")
 
 
 def _setting(problem: Problem, values: Mapping[str, Any]) -> list[Fact]:
     return [Fact(name, with_unit(value, problem.inputs[name].unit, 15)) for name, value in values.items()]
 
 
-def context_words(material: Material) -> str:
+def context_words(inputs: ReportInputs) -> str:
     parts = []
-    for name, value in material.context.items():
-        why = f" ({material.assumed[name]})" if name in material.assumed else ""
-        parts.append(f"{name} = {with_unit(value, material.config.context[name].unit, 6)}{why}")
-    advice = " Choose another with `--context`." if material.assumed else ""
+    for name, value in inputs.context.items():
+        why = f" ({inputs.assumed[name]})" if name in inputs.assumed else ""
+        parts.append(f"{name} = {with_unit(value, inputs.config.context[name].unit, 6)}{why}")
+    advice = " Choose another with `--context`." if inputs.assumed else ""
     return f"The context is {', '.join(parts)}.{advice}" if parts else ""
 
 
@@ -131,11 +133,12 @@ def _comparable(problem: Problem, shots: pd.DataFrame) -> pd.DataFrame:
 def _successes(problem: Problem, shots: pd.DataFrame) -> tuple[int, int, str] | None:
     """How many shots succeeded, of how many that can be judged, and what that means. None if it has no meaning."""
     name, goal = problem.goals[0], problem.outcomes[problem.goals[0]]
-    if goal.ceiling is not None and goal.goal == "maximize":
-        return int((shots[name] >= goal.ceiling).sum()), len(shots), f"reached {with_unit(goal.ceiling, goal.unit)}"
-    if constraints := [name for name, outcome in problem.outcomes.items() if outcome.constrained]:
-        judged = int(shots[constraints].notna().all(axis=1).sum())
-        return int(meets_constraints(problem, shots).sum()), judged, "met the constraints"
+    if goal.success_at is not None:
+        count = np.nan_to_num(success_rate(goal, shots[name].to_numpy(float))) * len(shots)
+        return round(float(count)), len(shots), f"reached {with_unit(goal.success_at, goal.unit)}"
+    if any(outcome.constrained for outcome in problem.outcomes.values()):
+        met, broke = constraint_verdicts(problem, shots)
+        return int(met.sum()), int((met | broke).sum()), "met the constraints"
     return None
 
 
@@ -143,10 +146,10 @@ def _interval(count: int, total: int) -> list[float]:
     return list(binomtest(count, total).proportion_ci(method="wilson"))
 
 
-def _record(material: Material) -> list[Fact]:
-    config, name = material.config, material.config.goals[0]
+def _record(inputs: ReportInputs) -> list[Fact]:
+    config, name = inputs.config, inputs.config.goals[0]
     goal = config.outcomes[name]
-    own, past = _scored(config, material.own), _comparable(config, material.imported)
+    own, past = _scored(config, inputs.own), _comparable(config, inputs.imported)
     facts = []
     for who, shots in (("this campaign", own), ("history", past)):
         if not len(shots):
@@ -165,20 +168,20 @@ def _record(material: Material) -> list[Fact]:
         count = int((goal.sign * own[name] > goal.sign * past[name].median()).sum())
         detail = f"{count:,} of {counted(len(own), 'shot')} beat the median of history"
         facts.insert(0, Fact("Success rate", f"{count / len(own):.0%}", detail))
-    if failed := int((usable(material.own)["state"] == "failed").sum()):
+    if failed := int((usable(inputs.own)["state"] == "failed").sum()):
         facts.append(Fact("Failed shots", f"{failed:,}", "They gave no result, and are not counted in the rates"))
-    return facts if len(material.shots) else []
+    return facts if len(inputs.shots) else []
 
 
-def _by_dataset(material: Material) -> list[list[object]]:
-    config, name = material.config, material.config.goals[0]
+def _by_dataset(inputs: ReportInputs) -> list[list[object]]:
+    config, name = inputs.config, inputs.config.goals[0]
     goal, rows = config.outcomes[name], []
-    groups = [(config.name, material.own)] * bool(len(material.own))
-    groups += [(str(dataset), shots) for dataset, shots in material.imported.groupby("dataset", sort=False)]
+    groups = [(config.name, inputs.own)] * bool(len(inputs.own))
+    groups += [(str(dataset), shots) for dataset, shots in inputs.imported.groupby("dataset", sort=False)]
     for dataset, stored in groups[:MAX_DATASETS]:
         shots = _scored(config, stored) if dataset == config.name else _comparable(config, stored)
-        origin = "simulated" if dataset in material.simulated else "measured"
-        ends = shots[name].median(), goal.sign * (goal.sign * shots[name][meets_constraints(config, shots)]).max()
+        origin = "simulated" if dataset in inputs.simulated else "measured"
+        ends = shots[name].median(), goal.sign * (goal.sign * shots[name][constraint_verdicts(config, shots).met]).max()
         row: list[object] = [dataset, origin, f"{len(stored):,}", f"{len(shots):,}"]
         row += [with_unit(float(value), goal.unit) if np.isfinite(value) else "" for value in ends]
         if success := _successes(config, shots):

@@ -1,19 +1,17 @@
 """The views of what the Gaussian process believes."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
+from controlbo.models.inspection import Slice, along, slice_through
 from controlbo.phrasing import spanned
 from controlbo.report import drawing
 from controlbo.report.drawing import BLUE, GREY, INK, ORANGE, canvas, dots, pinned, scale, short
-from controlbo.report.material import Material
+from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section, Table, Unavailable, some_of, with_unit, written
-
-if TYPE_CHECKING:
-    from controlbo.methods.gp.portrait import Slice
+from controlbo.space.region import Region
+from experiments_db.vocabulary.records import Array
 
 MAX_SLICES = 12
 MAX_OUTCOMES = 3
@@ -23,39 +21,40 @@ MAX_NEAR = 60
 MAX_COLUMNS = 12
 
 
-def _modelled(material: Material) -> list[str]:
-    config = material.config
-    return [name for name in dict.fromkeys(config.goals + config.wanted) if name in material.portrait.knowledge.models]
+def _modelled(inputs: ReportInputs) -> list[str]:
+    config = inputs.config
+    return [name for name in dict.fromkeys(config.goals + config.wanted) if name in inputs.model.outcomes]
 
 
-def slices(material: Material) -> Section:
-    config, outcomes = material.config, _modelled(material)[:MAX_OUTCOMES]
+def slices(inputs: ReportInputs) -> Section:
+    config, outcomes = inputs.config, _modelled(inputs)[:MAX_OUTCOMES]
     names, room = list(config.parameters), MAX_SLICES // len(outcomes)
     if len(names) > room:
-        names = sorted(names, key=lambda name: -material.importance(outcomes[0])[name])[:room]
-    cuts = {name: material.portrait.slice(name) for name in names}
+        names = sorted(names, key=lambda name: -inputs.importance(outcomes[0])[name])[:room]
+    settings = {name: inputs.around_best(name, along(config.parameters[name])) for name in names}
+    cuts = {name: slice_through(inputs.model, inputs.space.locate(settings[name], inputs.context)) for name in names}
     charts = []
     for outcome in outcomes:
-        row = [_slice(material, name, cut, outcome) for name, cut in cuts.items()]
+        row = [_slice(inputs, name, settings[name], cut, outcome) for name, cut in cuts.items()]
         limits = [chart.figure.axes[0].get_ylim() for chart in row]
         for chart in row:
             if len({chart.figure.axes[0].get_yscale() for chart in row}) == 1:
                 chart.figure.axes[0].set_ylim(np.min(limits), np.max(limits))
         charts += row
-    prior = "what the prior model expects alone" if material.prior else "flat, since there is no model of the machine"
+    prior = "what the prior model expects alone" if inputs.has_prior else "flat, since there is no model of the machine"
     caption = (
         f"One parameter moves, and the rest stay at the best setting. The prior is {prior}. The posterior has learned "
         "from the shots, and its band holds 95% of the belief about the mean of many shots."
     )
     caption += some_of(room, len(config.parameters), "parameters, those that matter most")
-    return Section(caption + some_of(MAX_OUTCOMES, len(_modelled(material)), "outcomes"), charts)
+    return Section(caption + some_of(MAX_OUTCOMES, len(_modelled(inputs)), "outcomes"), charts)
 
 
-def _slice(material: Material, name: str, cut: "Slice", outcome: str) -> Chart:
-    config, portrait = material.config, material.portrait
+def _slice(inputs: ReportInputs, name: str, settings: Array, cut: Slice, outcome: str) -> Chart:
+    config, allowed = inputs.config, Region(inputs.space, {}).within_limits(settings)
     parameter, declared = config.parameters[name], config.outcomes[outcome]
-    figure, axes = canvas(material.model_origin)
-    x, (mean, low, high) = cut.values, cut.bands[outcome]
+    figure, axes = canvas(inputs.model_origin)
+    x, (mean, low, high) = settings[:, inputs.space.names.index(name)], cut.bands[outcome]
     if parameter.choices or (parameter.step and len(x) <= 15):
         axes.plot(x, cut.priors[outcome], "s", color=ORANGE, markerfacecolor="none", markersize=7, label="prior")
         axes.vlines(x, low, high, color=BLUE, linewidth=5, alpha=0.25)
@@ -64,12 +63,12 @@ def _slice(material: Material, name: str, cut: "Slice", outcome: str) -> Chart:
         axes.plot(x, cut.priors[outcome], color=ORANGE, linestyle="--", label="prior")
         axes.fill_between(x, low, high, color=BLUE, alpha=0.16, linewidth=0)
         axes.plot(x, mean, color=BLUE, label="posterior")
-    _nearby(axes, material, name, outcome)
-    if not cut.allowed.all():
+    _nearby(axes, inputs, name, outcome)
+    if not allowed.all():
         shade = {"color": GREY, "alpha": 0.18, "linewidth": 0, "transform": axes.get_xaxis_transform()}
-        axes.fill_between(x, 0, 1, where=(~cut.allowed).tolist(), label="past a limit", **shade)  # type: ignore[arg-type]
-    at = portrait.centre[list(config.parameters).index(name)]
-    expected = portrait.best[0].prediction["outcomes"][outcome]["mean"]
+        axes.fill_between(x, 0, 1, where=(~allowed).tolist(), label="past a limit", **shade)  # type: ignore[arg-type]
+    at = inputs.space.row(inputs.best[0].parameters)[inputs.space.names.index(name)]
+    expected = inputs.best[0].prediction["outcomes"][outcome]["mean"]
     axes.plot([at], [expected], "*", color=INK, markersize=12, markeredgecolor="white", label="best", zorder=5)
     drawing.thresholds(axes, declared)
     scale(axes, "x", name, parameter)
@@ -79,11 +78,10 @@ def _slice(material: Material, name: str, cut: "Slice", outcome: str) -> Chart:
     return Chart(figure, alt, f"{outcome}, {name}")
 
 
-def _nearby(axes: Axes, material: Material, name: str, outcome: str) -> None:
-    knowledge, declared = material.portrait.knowledge, material.config.outcomes[outcome]
-    space, shots = knowledge.space, knowledge.shots[outcome]
-    column = space.names.index(name)
-    gaps = space.features(shots.unit) - space.features(space.locate(material.portrait.centre[None], material.context))
+def _nearby(axes: Axes, inputs: ReportInputs, name: str, outcome: str) -> None:
+    space, shots, declared = inputs.space, inputs.model.data.outcomes[outcome], inputs.config.outcomes[outcome]
+    column, centre = space.names.index(name), space.row(inputs.best[0].parameters)
+    gaps = space.features(shots.unit) - space.features(space.locate(centre[None], inputs.context))
     distance = np.linalg.norm(gaps[:, space.owner != column], axis=1)
     place = shots.unit[:, column]
     values, junk = pinned(shots.values, declared.log)
@@ -94,16 +92,16 @@ def _nearby(axes: Axes, material: Material, name: str, outcome: str) -> None:
     dots(axes, x, values[rows], "shots nearby", color=GREY, markersize=3.5, alpha=0.7, zorder=1)
 
 
-def importance(material: Material) -> Section | None:
-    config = material.config
+def importance(inputs: ReportInputs) -> Section | None:
+    config = inputs.config
     if len(config.inputs) < 2:
         return None
     charts = []
-    for outcome in _modelled(material)[:MAX_OUTCOMES]:
-        shares = sorted(material.importance(outcome).items(), key=lambda pair: -pair[1])[:MAX_BARS]
+    for outcome in _modelled(inputs)[:MAX_OUTCOMES]:
+        shares = sorted(inputs.importance(outcome).items(), key=lambda pair: -pair[1])[:MAX_BARS]
         if not shares[0][1]:
             continue
-        figure, axes = canvas(material.model_origin, outcome, (4.0, max(1.5 + 0.26 * len(shares), 2.4)))
+        figure, axes = canvas(inputs.model_origin, outcome, (4.0, max(1.5 + 0.26 * len(shares), 2.4)))
         for kind, names, colour, hatch in (
             ("parameter", config.parameters, BLUE, ""),
             ("context", config.context, ORANGE, "//"),
@@ -132,16 +130,16 @@ def importance(material: Material) -> Section | None:
     return Section(caption + some_of(MAX_BARS, len(config.inputs), "inputs"), charts)
 
 
-def trade_offs(material: Material) -> Section | None:
-    config = material.config
+def trade_offs(inputs: ReportInputs) -> Section | None:
+    config = inputs.config
     if len(config.goals) < 2:
         return None
-    front, first, charts = material.portrait.best, config.goals[0], []
+    front, first, charts = inputs.best, config.goals[0], []
     means = {goal: np.array([one.prediction["outcomes"][goal]["mean"] for one in front]) for goal in config.goals}
     for other in config.goals[1 : MAX_OUTCOMES + 1]:
-        figure, axes = canvas(material.model_origin)
+        figure, axes = canvas(inputs.model_origin)
         (x, junk_x), (y, junk_y) = (
-            pinned(material.evidence[name].to_numpy(float), config.outcomes[name].log) for name in (first, other)
+            pinned(inputs.training_shots[name].to_numpy(float), config.outcomes[name].log) for name in (first, other)
         )
         rows = ~np.isnan(x + y) & ~junk_x & ~junk_y
         dots(axes, x[rows], y[rows], "shots", color=GREY, alpha=0.5)
@@ -160,5 +158,5 @@ def trade_offs(material: Material) -> Section | None:
             table.append([*(written(one.parameters[name], 15) for name in names), *cells])
     caption = "The settings that the model expects no other to beat in every goal."
     caption += some_of(MAX_COLUMNS, len(config.parameters), "parameters; `controlbo best` gives all")
-    headers = [material.heading(name) for name in (*names, *config.goals)]
+    headers = [inputs.heading(name) for name in (*names, *config.goals)]
     return Section(caption, charts, [Table("The most balanced comes first; 95% intervals", headers, table)])

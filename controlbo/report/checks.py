@@ -1,23 +1,23 @@
 """The views that hold models to what really happened."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from controlbo.methods.protocols import Situation
-from controlbo.methods.settings import DYNAMICS_ARTIFACT
+from controlbo.models.explanation import summarise
+from controlbo.models.hardware import Delivery
 from controlbo.phrasing import counted
 from controlbo.report import drawing
 from controlbo.report.drawing import BLUE, GREEN, GREY, PURPLE, canvas, dots, label, pinned, scale
-from controlbo.report.material import Material
+from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section, Table, Unavailable, some_of, with_unit, written
-from controlbo.report.shots import flags
-from experiments_db.artifacts import load_artifact
-from experiments_db.columns import usable
-from experiments_db.problem import AT_LEAST
-from experiments_db.records import Array
+from controlbo.settings import DYNAMICS_ARTIFACT
+from experiments_db.storage.artifacts import load_artifact
+from experiments_db.vocabulary.columns import usable
+from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.verdicts import lower_bounds, success_rate
 
 ENOUGH = 5  # stored predictions, and also shots to hold back
 HELD_BACK = 0.2
@@ -33,51 +33,57 @@ class _Forecasts:
     how: str
 
 
-def predicted_and_observed(material: Material) -> Section | None:
-    goal = material.config.goals[0]
-    forecasts = _stored(material)
-    known = int(np.isfinite(forecasts.means[goal] + forecasts.shots[goal]).sum())
-    if known < ENOUGH and material.family == "gp":
-        forecasts = _held_back(material) or forecasts
+def stored_predictions(inputs: ReportInputs) -> Section | None:
+    return _against_observed(inputs, _stored(inputs))
+
+
+def stored_or_held_back_predictions(inputs: ReportInputs) -> Section:
+    goal, forecasts = inputs.config.goals[0], _stored(inputs)
+    if np.isfinite(forecasts.means[goal] + forecasts.shots[goal]).sum() < ENOUGH:
+        forecasts = _held_back(inputs) or forecasts
+    if section := _against_observed(inputs, forecasts):
+        return section
+    raise Unavailable(f"This needs a finished trial with a prediction, or {2 * ENOUGH} shots with {goal}.")
+
+
+def _against_observed(inputs: ReportInputs, forecasts: _Forecasts) -> Section | None:
     names = [name for name, mean in forecasts.means.items() if np.isfinite(mean + forecasts.shots[name]).any()]
-    if not names and material.family != "gp":
-        return None
     if not names:
-        raise Unavailable(f"This needs a finished trial with a prediction, or {2 * ENOUGH} shots with {goal}.")
-    charts = [_scatter(material, forecasts, name) for name in names[:MAX_CHARTS]]
+        return None
+    charts = [_scatter(inputs, forecasts, name) for name in names[:MAX_CHARTS]]
     caption = f"{forecasts.how} A prediction is the mean of many shots, so single shots scatter around the line."
-    return Section(caption + some_of(MAX_CHARTS, len(names), "outcomes"), charts, _calibration(material))
+    return Section(caption + some_of(MAX_CHARTS, len(names), "outcomes"), charts, _calibration(inputs))
 
 
-def _stored(material: Material) -> _Forecasts:
-    shots = usable(material.own)
-    shots = shots[shots["shot"] <= len(material.trials)]
-    said = [material.trials[number - 1].prediction.get("outcomes", {}) for number in shots["shot"]]
-    means = {name: np.array([one.get(name, {}).get("mean") for one in said], float) for name in material.config.wanted}
+def _stored(inputs: ReportInputs) -> _Forecasts:
+    shots = usable(inputs.own)
+    shots = shots[shots["shot"] <= len(inputs.trials)]
+    said = [inputs.trials[number - 1].prediction.get("outcomes", {}) for number in shots["shot"]]
+    means = {name: np.array([one.get(name, {}).get("mean") for one in said], float) for name in inputs.config.wanted}
     return _Forecasts(shots, means, "Each prediction was stored before its shot was fired.")
 
 
-def _held_back(material: Material) -> _Forecasts | None:
-    from controlbo.methods.gp.portrait import foreseen
-
-    knowledge = material.portrait.knowledge
-    rows = knowledge.shots[material.config.goals[0]].order.astype(int)
+def _held_back(inputs: ReportInputs) -> _Forecasts | None:
+    data = inputs.model.data
+    rows = data.outcomes[inputs.config.goals[0]].row
     if len(rows) < 2 * ENOUGH:
         return None
     rows = rows[-int(np.clip(HELD_BACK * len(rows), ENOUGH, MAX_HELD_BACK)) :]
-    rng = np.random.default_rng(material.config.seed)
-    earlier = material.optimiser.fitted(knowledge.history.iloc[: rows[0]], Situation(material.context), rng)
+    earlier = inputs.method.fit(data.shots.iloc[: rows[0]], {}, np.random.default_rng(inputs.config.seed))
+    # The shots are taken where they really were, so the hardware's gaps have no part in this.
+    said = summarise(replace(earlier, delivery=Delivery.exact(data.space)), data.unit[rows])
+    means = {name: np.array([one["outcomes"][name]["mean"] for one in said]) for name in earlier.outcomes}
     how = f"The latest {len(rows):,} shots, as predicted by a model that was fitted on the earlier ones."
-    return _Forecasts(knowledge.history.iloc[rows], dict(foreseen(earlier, knowledge.unit[rows])), how)
+    return _Forecasts(data.shots.iloc[rows], means, how)
 
 
-def _scatter(material: Material, forecasts: _Forecasts, name: str) -> Chart:
-    outcome, mean = material.config.outcomes[name], forecasts.means[name]
+def _scatter(inputs: ReportInputs, forecasts: _Forecasts, name: str) -> Chart:
+    outcome, mean = inputs.config.outcomes[name], forecasts.means[name]
     known = np.isfinite(mean + forecasts.shots[name].to_numpy(float))
     shots, mean = forecasts.shots[known], mean[known]
-    seen, bound = shots[name].to_numpy(float), flags(shots, name + AT_LEAST)
+    seen, bound = shots[name].to_numpy(float), lower_bounds(shots, name)
     miss = with_unit(float(np.median(np.abs(seen - mean))), outcome.unit, 2)
-    figure, axes = canvas(material.origin(shots["dataset"].unique()), f"Median miss {miss.split()[0]}")
+    figure, axes = canvas(inputs.origin(shots["dataset"].unique()), f"Median miss {miss.split()[0]}")
     (x, junk_x), (y, junk_y) = pinned(mean, outcome.log), pinned(seen, outcome.log)
     junk = junk_x | junk_y
     dots(axes, x[~bound & ~junk], y[~bound & ~junk], "result", len(x), color=BLUE)
@@ -92,52 +98,55 @@ def _scatter(material: Material, forecasts: _Forecasts, name: str) -> Chart:
     return Chart(figure, alt, name)
 
 
-def _calibration(material: Material) -> list[Table]:
-    name = material.config.goals[0]
-    ceiling, shots = material.config.outcomes[name].ceiling, _stored(material).shots
-    said = [material.trials[number - 1].prediction.get("success", {}).get("chance") for number in shots["shot"]]
+def _calibration(inputs: ReportInputs) -> list[Table]:
+    name = inputs.config.goals[0]
+    goal, shots = inputs.config.outcomes[name], _stored(inputs).shots
+    said = [inputs.trials[number - 1].prediction.get("success", {}).get("chance") for number in shots["shot"]]
     chance, seen = np.array(said, float), shots[name].to_numpy(float)
     rows = np.flatnonzero(np.isfinite(chance + seen))
-    if ceiling is None or len(rows) < ENOUGH:
+    if goal.success_at is None or len(rows) < ENOUGH:
         return []
     groups = np.array_split(rows[np.argsort(chance[rows])], min(len(rows) // ENOUGH, 3))
     table = [
-        [f"{len(some):,}", f"{chance[some].mean():.0%}", f"{(seen[some] >= ceiling).mean():.0%}"] for some in groups
+        [f"{len(some):,}", f"{chance[some].mean():.0%}", f"{success_rate(goal, seen[some]):.0%}"] for some in groups
     ]
     return [Table("Success, from the least to the most promising trials", ["Trials", "Predicted", "Observed"], table)]
 
 
-def rollouts(material: Material) -> Section | None:
-    config = material.config
+def rollouts(inputs: ReportInputs) -> Section | None:
+    config = inputs.config
     if config.method.dynamics is None:
         return None
-    stored = load_artifact(material.history.store, config.name, DYNAMICS_ARTIFACT)
+    stored = load_artifact(inputs.history.store, config.name, DYNAMICS_ARTIFACT)
     if stored is None:
         raise Unavailable("The dynamics model is not trained yet. Run `controlbo train`.")
-    from controlbo.methods.multiscale.hindsight import hindsight
+    inputs.kind.trainer().check_clock(stored.details)
+    from controlbo.models.dynamics.held_out import held_out_rollouts
 
-    shots, goal = hindsight(material.history, stored, ROLLOUTS), config.goals[0]
+    shots, goal = held_out_rollouts(inputs.history, stored, ROLLOUTS), config.goals[0]
     if not shots:
         raise Unavailable("Every shot that training held back has been excluded since.")
     states, charts = list(dict.fromkeys(name for one in shots for name in one.states)), []
     for name in states[:MAX_CHARTS]:
-        figure, axes = canvas(material.origin(one.shot["dataset"] for one in shots))
-        courses = [(i, one, one.states[name]) for i, one in enumerate(shots) if name in one.states]
-        for i, one, course in courses:
+        figure, axes = canvas(inputs.origin(one.shot["dataset"] for one in shots))
+        drawn = [(i, one, one.states[name]) for i, one in enumerate(shots) if name in one.states]
+        for i, one, rollout in drawn:
             style = drawing.series(i)
             # A rollout assumes that no event has come, so it says nothing of what follows one.
             end = one.shot[goal] / config.outcomes[goal].per_second if stored.details["events"] else np.nan
             rows = ~(one.time > max(end, one.time[1]))
-            time, mean, reach = one.time[rows], course.mean[rows], 1.645 * course.deviation[rows]
+            time, mean, reach = one.time[rows], rollout.mean[rows], 1.645 * rollout.deviation[rows]
             axes.fill_between(time, mean - reach, mean + reach, color=style["color"], alpha=0.16, linewidth=0)
             axes.plot(time, mean, color=style["color"], linewidth=1.5)
             step = 1 + len(one.time) // 50
-            dots(axes, time[::step], course.recorded[rows][::step], f"shot {one.shot['shot']}", markersize=3.5, **style)
+            dots(
+                axes, time[::step], rollout.recorded[rows][::step], f"shot {one.shot['shot']}", markersize=3.5, **style
+            )
         axes.add_line(Line2D([], [], color=GREY, label="rollout"))
-        unit = material.unit(name) or "as recorded"
-        axes.set(xlabel="time (s)", ylabel=label(name, unit, "mean " * (courses[0][2].channels > 1)))
+        unit = inputs.unit(name) or "as recorded"
+        axes.set(xlabel="time (s)", ylabel=label(name, unit, "mean " * (drawn[0][2].channels > 1)))
         drawing.legend(figure)
-        charts.append(Chart(figure, f"Rollouts of {name} beside its traces in {counted(len(courses), 'shot')}.", name))
+        charts.append(Chart(figure, f"Rollouts of {name} beside its traces in {counted(len(drawn), 'shot')}.", name))
     figures = stored.details["validation"]
     table = [
         [name, written(own["error"], 3), written(own["error_if_nothing_changes"], 3), f"{own['coverage_90']:.0%}"]
@@ -145,7 +154,7 @@ def rollouts(material: Material) -> Section | None:
     ]
     caption = (
         "Markers are recorded traces of shots that training never saw. Each line is the model's rollout, with its 90% "
-        "band, from the shot's first sample and its actuators alone. Both end at the shot's event."
+        "band, from the shot's start state and its actuators alone. Both end at the shot's event."
     )
     headers = ["State", "RMS error", "If nothing changes", "Inside the 90% band"]
     summary = Table(f"Over all {counted(figures['shots'], 'shot')} that training held back", headers, table)

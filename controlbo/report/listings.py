@@ -3,22 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
-from controlbo.report.material import Material
+from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Section, Table, some_of, written
-from experiments_db.columns import EXCLUDED, declared_columns
-from experiments_db.history import REASON
-from experiments_db.problem import AT_LEAST, MEASURED, RESERVED, Outcome, Variable
-from experiments_db.schema import from_json
-from experiments_db.views import read_records
+from experiments_db.queries.views import read_records
+from experiments_db.storage.schema import from_json
+from experiments_db.vocabulary.columns import EXCLUDED, REASON, declared_columns
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Outcome, Variable
 
 MAX_ROWS = 20
 MAX_INPUTS = 10
 MAX_TEXTS = 3
 
 
-def latest_shots(material: Material) -> Section | None:
-    config, own = material.config, bool(len(material.own))
-    shots = material.own if own else material.imported
+def latest_shots(inputs: ReportInputs) -> Section | None:
+    config, own = inputs.config, bool(len(inputs.own))
+    shots = inputs.own if own else inputs.imported
     if shots.empty:
         return None
     latest = shots.iloc[::-1][:MAX_ROWS]
@@ -27,19 +26,19 @@ def latest_shots(material: Material) -> Section | None:
     texts = [name for name in latest if name not in known and any(isinstance(cell, str) for cell in latest[name])]
     rows = []
     for shot in latest.to_dict("records"):
-        trial = material.trials[shot["shot"] - 1] if own and shot["shot"] <= len(material.trials) else None
+        trial = inputs.trials[shot["shot"] - 1] if own and shot["shot"] <= len(inputs.trials) else None
         notes = ["excluded" * (shot.get(EXCLUDED) is True), shot.get(REASON), trial and trial.prediction.get("note")]
         notes += [f"{name}: {written(shot[name])}" for name in texts[:MAX_TEXTS] if written(shot[name])]
         cells = [_cell(shot, name) for name in names]
         rows.append(
             [shot["shot"], shot["state" if own else "dataset"], *cells, "; ".join(filter(None, map(written, notes)))]
         )
-    headers = [*(("Trial", "State") if own else ("Shot", "Dataset")), *map(material.heading, names), "Notes"]
+    headers = [*(("Trial", "State") if own else ("Shot", "Dataset")), *map(inputs.heading, names), "Notes"]
     if not any(row[-1] for row in rows):
         headers, rows = headers[:-1], [row[:-1] for row in rows]
     caption = "The latest comes first. A measured value stands in brackets. `controlbo history` gives everything."
     caption += some_of(MAX_ROWS, len(shots), "shots") + some_of(len(names), len(config.names), "columns")
-    return Section(caption, tables=[Table(material.origin(latest["dataset"]).capitalize(), headers, rows)])
+    return Section(caption, tables=[Table(inputs.origin(latest["dataset"]).capitalize(), headers, rows)])
 
 
 def _cell(shot: Mapping[Any, Any], name: str) -> str:
@@ -49,10 +48,10 @@ def _cell(shot: Mapping[Any, Any], name: str) -> str:
     )
 
 
-def corrections(material: Material) -> Section | None:
-    with material.history.store.reading() as connection:
+def corrections(inputs: ReportInputs) -> Section | None:
+    with inputs.history.store.reading() as connection:
         amendments = read_records(connection, "amendments")
-    amendments = amendments[amendments["dataset"].isin([material.config.name, *material.imported["dataset"].unique()])]
+    amendments = amendments[amendments["dataset"].isin([inputs.config.name, *inputs.imported["dataset"].unique()])]
     if amendments.empty:
         return None
     rows = []
@@ -66,15 +65,14 @@ def corrections(material: Material) -> Section | None:
     return Section(caption, tables=[Table("", ["Dataset", "Shot", "Change", "Reason", "Date"], rows)])
 
 
-def declarations(material: Material) -> Section:
-    config = material.config
-    actions = material.workshop.studio().actions.declared if config.episodic else {}
+def declarations(inputs: ReportInputs, actions: Mapping[str, Variable] | None = None) -> Section:
+    config = inputs.config
     rows = [[name, f"{own.level or ''} outcome".strip(), _aim(own), own.unit] for name, own in config.outcomes.items()]
     rows += [
         [name, f"{own.level or ''} parameter".strip(), _range(own), own.unit] for name, own in config.parameters.items()
     ]
     rows += [[name, "context", _range(own), own.unit] for name, own in config.context.items()]
-    rows += [[name, "action", _range(own), own.unit] for name, own in actions.items()]
+    rows += [[name, "action", _range(own), own.unit] for name, own in (actions or {}).items()]
     rows += [["", "limit", text, ""] for text in config.limits]
     return Section("As the campaign file has it today.", tables=[Table("", ["Name", "Role", "Declared", "Unit"], rows)])
 

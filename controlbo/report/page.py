@@ -13,10 +13,10 @@ import jinja2
 from controlbo.files import write_whole
 from controlbo.report.answer import Answer
 from controlbo.report.drawing import house_style, pictures
-from controlbo.report.material import Material
+from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Section, written
 from controlbo.report.views import ANSWERS, View, excuse, sections
-from experiments_db.errors import ControlboWarning, InputError, warn
+from experiments_db.vocabulary.errors import ControlboWarning, InputError, warn
 
 MAX_TEXT = 600  # characters in a cell
 _DOCTYPE = b"<!doctype html"
@@ -45,24 +45,24 @@ def destination(path: str | Path, precious: Iterable[Path | None]) -> Path:
     return target
 
 
-def write_report(material: Material, target: Path) -> dict[str, Any]:
+def write_report(inputs: ReportInputs, target: Path) -> dict[str, Any]:
     with warnings.catch_warnings(record=True) as caught, house_style():
         warnings.simplefilter("always", ControlboWarning)
         try:
-            top = ANSWERS[material.family](material)
+            top = ANSWERS[inputs.kind.answer](inputs)
         except Exception as error:
             top = Answer("No best setting", excuse(error))
-        parts = [_drawn(view, section) for view, section in sections(material)]
+        parts = [_drawn(view, section) for view, section in sections(inputs)]
     notes = list(dict.fromkeys(str(one.message) for one in caught if issubclass(one.category, ControlboWarning)))
     for note in notes:
         warn(note)
     simulated = [
-        name for name in (material.config.name, *material.imported["dataset"].unique()) if name in material.simulated
+        name for name in (inputs.config.name, *inputs.imported["dataset"].unique()) if name in inputs.simulated
     ]
     page = _template().render(
-        name=material.config.name,
-        method=material.config.method.kind,
-        adapter=material.config.adapter.kind,
+        name=inputs.config.name,
+        method=inputs.config.method.kind,
+        adapter=inputs.config.adapter.kind,
         simulated=simulated,
         notes=notes,
         answer=top,
@@ -74,8 +74,8 @@ def write_report(material: Material, target: Path) -> dict[str, Any]:
     return {
         "file": str(target),
         "bytes": size,
-        "context": material.context,
-        "assumed": material.assumed,
+        "context": inputs.context,
+        "assumed": inputs.assumed,
         "best": top.best,
         "simulated": simulated,
         "views": [part["view"].name for part in parts if "section" in part],

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from controlbo.phrasing import rounded
-from experiments_db.errors import ControlboError
+from experiments_db.vocabulary.errors import ControlboError
 
 
 class Unavailable(ControlboError):

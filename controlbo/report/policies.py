@@ -4,39 +4,38 @@ from typing import Any
 
 import numpy as np
 
-from controlbo.evaluation.fingerprint import digest
-from controlbo.evaluation.ledger import SIMULATION_ARTIFACT
-from controlbo.methods.settings import POLICY_ARTIFACT
+from controlbo.evaluation.runs import summaries
 from controlbo.phrasing import counted, spanned
-from controlbo.report import drawing
+from controlbo.report import drawing, listings
 from controlbo.report.answer import Answer, Fact
 from controlbo.report.drawing import BLUE, INK, canvas, scale
-from controlbo.report.material import Material
+from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section, Unavailable, some_of, written
-from experiments_db.artifacts import artifact_details
-from experiments_db.records import Array
+from controlbo.settings import POLICY_ARTIFACT
+from experiments_db.storage.artifacts import artifact_details
+from experiments_db.vocabulary.records import Array
 
 MAX_EPISODES = 200
 MAX_CHARTS = 9
 
 
-def _stored(material: Material, kind: str) -> dict[str, Any] | None:
-    return artifact_details(material.history.store, material.config.name, kind)
+def _stored(inputs: ReportInputs, kind: str) -> dict[str, Any] | None:
+    return artifact_details(inputs.history.store, inputs.config.name, kind)
 
 
-def answer(material: Material) -> Answer:
-    if not (trained := _stored(material, POLICY_ARTIFACT)):
+def answer(inputs: ReportInputs) -> Answer:
+    if not (trained := _stored(inputs, POLICY_ARTIFACT)):
         steps = "`controlbo collect` or `controlbo import` stores episodes, and `controlbo train` learns from them."
-        return Answer("No policy yet", f"There are {counted(len(material.imported), 'stored episode')}. {steps}")
+        return Answer("No policy yet", f"There are {counted(len(inputs.imported), 'stored episode')}. {steps}")
     lead = f"It learned from {counted(trained['episodes'], 'episode')}, and is that of epoch {trained['chosen_epoch']}."
-    found = Answer(f"Policy {(material.workshop.model_hash() or '')[:12]}", lead)
-    stored = _stored(material, SIMULATION_ARTIFACT)
-    if not stored or stored["settings"] != digest(material.workshop.settings()):
+    found = Answer(f"Policy {(inputs.kind.model_hash() or '')[:12]}", lead)
+    stored = summaries(inputs.history.store, inputs.config.name, "simulation", 1, inputs.kind.settings())
+    if not (current := [result for result, changed in stored if not changed]):
         found.lead += " `controlbo simulate` compares it with other policies." * (
-            material.config.adapter.kind == "evolution"
+            inputs.config.adapter.kind == "evolution"
         )
         return found
-    result = stored["result"]
+    [result] = current
     found.lead += (
         f" Below is the mean log10 error over {counted(result['episodes'], 'held-out episode')}. Lower is better."
     )
@@ -47,12 +46,16 @@ def answer(material: Material) -> Answer:
     return found
 
 
-def training(material: Material) -> Section:
-    if not (trained := _stored(material, POLICY_ARTIFACT)):
+def declarations(inputs: ReportInputs) -> Section:
+    return listings.declarations(inputs, inputs.kind.policies().actions.declared)
+
+
+def training(inputs: ReportInputs) -> Section:
+    if not (trained := _stored(inputs, POLICY_ARTIFACT)):
         raise Unavailable("The policy is not trained yet. Run `controlbo train`.")
     epochs, charts = [one["epoch"] for one in trained["epochs"]], []
     for key, name in (("loss", "training loss"), ("score", trained["scored_by"])):
-        figure, axes = canvas(material.origin(trained["datasets"]))
+        figure, axes = canvas(inputs.origin(trained["datasets"]))
         values = [one[key] for one in trained["epochs"]]
         axes.plot(epochs, values, "o-", color=BLUE, markersize=4)
         chosen = epochs.index(trained["chosen_epoch"])
@@ -64,10 +67,10 @@ def training(material: Material) -> Section:
     return Section(f"The epoch is chosen from the second half of training, by the {trained['scored_by']}.", charts)
 
 
-def choices(material: Material) -> Section:
-    config, actions = material.config, material.workshop.studio().actions
-    numbers = material.own["shot"][material.own["state"] == "completed"][-MAX_EPISODES:]
-    played = material.history.traces(config.name, actions.names, set(numbers)) if len(numbers) else ()
+def choices(inputs: ReportInputs) -> Section:
+    config, actions = inputs.config, inputs.kind.policies().actions
+    numbers = inputs.own["shot"][inputs.own["state"] == "completed"][-MAX_EPISODES:]
+    played = inputs.history.traces(config.name, actions.names, set(numbers)) if len(numbers) else ()
     episodes = [traces for _, traces in played if len(traces) == len(actions.names)]
     if not episodes:
         raise Unavailable("The policy has played no episode yet. `controlbo run` plays some.")
@@ -77,7 +80,7 @@ def choices(material: Material) -> Section:
         counts: Array = np.zeros((len(levels), max(len(one[name].values) for one in episodes)))
         for bins in (actions.bins(name, one[name].values) for one in episodes):
             np.add.at(counts, (bins, np.arange(len(bins))), bins >= 0)
-        figure, axes = canvas(material.origin([config.name]))
+        figure, axes = canvas(inputs.origin([config.name]))
         heights = levels if declared.numeric else np.arange(len(levels))
         shares = counts / np.maximum(counts.sum(axis=0), 1)
         mesh = axes.pcolormesh(1 + np.arange(counts.shape[1]), heights, shares, cmap="Blues", vmin=0, rasterized=True)

@@ -6,38 +6,34 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from controlbo.evaluation.standing import meets_constraints
-from controlbo.methods.space import Space
 from controlbo.phrasing import counted
 from controlbo.report import drawing
 from controlbo.report.drawing import BLUE, GREEN, GREY, INK, ORANGE, PURPLE, RED, canvas, dots, pinned, scale
-from controlbo.report.material import Material
+from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section, Unavailable, some_of, with_unit
-from experiments_db.columns import EXCLUDED, usable
-from experiments_db.problem import AT_LEAST, MEASURED
-from experiments_db.records import Array
-from experiments_db.views import read_records
+from controlbo.space.coordinates import Space
+from experiments_db.queries.views import read_records
+from experiments_db.vocabulary.columns import not_fired, usable
+from experiments_db.vocabulary.problem import MEASURED
+from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.verdicts import constraint_verdicts, lower_bounds
 
 MAX_CHARTS = 6
 MAX_DATASETS = 3
 TREND_FROM = 60  # shots
 
 
-def flags(shots: pd.DataFrame, column: str) -> Array:
-    return shots[column].to_numpy(bool, na_value=False) if column in shots else np.zeros(len(shots), bool)
-
-
-def outcome_by_shot(material: Material) -> Section | None:
-    config = material.config
+def outcome_by_shot(inputs: ReportInputs, best_so_far: bool = False) -> Section | None:
+    config = inputs.config
     if not (names := list(dict.fromkeys(config.goals + config.wanted))):
         return None
-    own = material.own[material.own["state"].isin(["completed", "failed"])]
-    recorded = [shots for _, shots in material.imported.groupby("dataset", sort=False)]
+    own = inputs.own[inputs.own["state"].isin(["completed", "failed"]) & ~not_fired(inputs.own)]
+    recorded = [shots for _, shots in inputs.imported.groupby("dataset", sort=False)]
     recorded = [shots for shots in recorded if shots[names].notna().any(axis=None)][::-1]
     groups = [own] * bool(len(own)) + recorded
     if not groups:
         raise Unavailable("No shot has a result yet.")
-    with material.history.store.reading() as connection:
+    with inputs.history.store.reading() as connection:
         amended = read_records(connection, "amendments")
     charts = []
     for shots in groups[: MAX_DATASETS + 1]:
@@ -45,23 +41,21 @@ def outcome_by_shot(material: Material) -> Section | None:
         corrected = shots["shot"].isin(amended["shot"][amended["dataset"] == dataset]).to_numpy()
         for name in names[: MAX_CHARTS if shots is groups[0] else 1]:
             if shots[name].notna().any() or (shots is own and name == names[0]):
-                charts.append(_course(material, shots, name, corrected))
+                charts.append(_by_shot(inputs, shots, name, corrected, best_so_far))
     caption = "Each shot in order. A lower bound is a censored shot: the true value is at least that."
     caption += some_of(MAX_CHARTS, len(names), "outcomes") + some_of(MAX_DATASETS + 1, len(groups), "datasets")
     return Section(caption, charts)
 
 
-def _course(material: Material, shots: pd.DataFrame, name: str, corrected: Array) -> Chart:
-    config, dataset = material.config, shots["dataset"].iloc[0]
+def _by_shot(inputs: ReportInputs, shots: pd.DataFrame, name: str, corrected: Array, best_so_far: bool) -> Chart:
+    config, dataset = inputs.config, shots["dataset"].iloc[0]
     outcome, own = config.outcomes[name], dataset == config.name
-    figure, axes = canvas(material.origin([dataset]), "This campaign" if own else dataset, drawing.WIDE)
+    figure, axes = canvas(inputs.origin([dataset]), "This campaign" if own else dataset, drawing.WIDE)
     x, raw = shots["shot"].to_numpy(), shots[name].to_numpy(float)
     y, junk = pinned(raw, outcome.log)
-    excluded, bound = flags(shots, EXCLUDED), flags(shots, name + AT_LEAST)
+    excluded, bound = ~shots.index.isin(usable(shots).index), lower_bounds(shots, name)
     counts = ~np.isnan(y) & ~excluded & ~junk
-    feasible = meets_constraints(config, shots)
-    judged = shots[[other for other in config.wanted if config.outcomes[other].constrained]].notna().all(axis=1)
-    broke = ~feasible & judged.to_numpy()
+    feasible, broke = constraint_verdicts(config, shots)
     kinds = (
         ("result", counts & ~bound & ~broke, "o", BLUE),
         ("lower bound", counts & bound & ~broke, "^", GREEN),
@@ -77,14 +71,14 @@ def _course(material: Material, shots: pd.DataFrame, name: str, corrected: Array
     ):
         dots(axes, x[rows], y[rows], kind, marker=marker, color=colour, markersize=size, **hollow)
     failed = (shots["state"] == "failed").to_numpy(bool, na_value=False)
-    if own and config.bilevel:  # a query fails only for the outcome that it wanted
-        failed = failed & np.array([name in material.trials[number - 1].wanted for number in x])
+    if own:  # a trial fails only for the outcome that it wanted
+        failed = failed & np.array([name in inputs.trials[number - 1].wanted for number in x])
     _failures(axes, x[failed], len(x))
     if counts.sum() >= TREND_FROM:
         window = int(counts.sum()) // 10
         trend = pd.Series(y[counts]).rolling(window, center=True, min_periods=window // 2).mean()
         axes.plot(x[counts], trend, color=INK, linewidth=1.3, label=f"mean of {window:,} shots")
-    elif material.family == "gp" and outcome.goal and outcome.ceiling is None and (good := counts & feasible).sum() > 1:
+    elif best_so_far and outcome.goal and outcome.ceiling is None and (good := counts & feasible).sum() > 1:
         best = outcome.sign * np.maximum.accumulate(outcome.sign * y[good])
         axes.step([*x[good], x[-1]], [*best, best[-1]], where="post", color=INK, linewidth=1, label="best so far")
     drawing.thresholds(axes, outcome)
@@ -105,10 +99,10 @@ def _failures(axes: Axes, numbers: Array, crowd: int) -> None:
     dots(axes, numbers, np.full(len(numbers), 0.04), "failed", crowd, **style)
 
 
-def commanded_and_measured(material: Material) -> Section | None:
-    config, space = material.config, Space(material.config)
+def commanded_and_measured(inputs: ReportInputs) -> Section | None:
+    config, space = inputs.config, Space(inputs.config)
     pairs = []
-    for shots in (usable(material.own), usable(material.imported)):
+    for shots in (usable(inputs.own), usable(inputs.imported)):
         commanded, measured = space.values(shots), space.values(shots, MEASURED)
         for i, name in enumerate(space.names):
             both = ~np.isnan(commanded[:, i] + measured[:, i])
@@ -126,7 +120,7 @@ def commanded_and_measured(material: Material) -> Section | None:
         summary = f"{(got != wanted).sum():,} of {len(got):,} differ"
         if variable.numeric and not junk.all():
             summary = f"Mean gap {with_unit(float((got - wanted)[~junk].mean()), variable.unit, 2)}"
-        figure, axes = canvas(material.origin(datasets), summary)
+        figure, axes = canvas(inputs.origin(datasets), summary)
         dots(axes, x[~junk], y[~junk], counted(int((~junk).sum()), "shot"))
         dots(axes, x[junk], y[junk], "off the scale", marker="*", color=PURPLE, markersize=9)
         ends = [min(x.min(), y.min()), max(x.max(), y.max())]

@@ -1,16 +1,16 @@
-"""The views of the report, in order. To add one, write a function of the `Material` and list it here."""
+"""The views of the report. To add one, write a function of the `ReportInputs`, list it here, and name it in a kind."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import get_args
+from functools import partial
 
 from matplotlib.figure import Figure
 
 from controlbo.report import answer, beliefs, bilevel, checks, comparisons, listings, policies, shots
 from controlbo.report.drawing import house_style
-from controlbo.report.material import Family, Material
+from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section
-from experiments_db.errors import ControlboError, warn
+from experiments_db.vocabulary.errors import ControlboError, warn
 
 
 @dataclass(frozen=True)
@@ -19,46 +19,49 @@ class View:
 
     name: str
     title: str
-    make: Callable[[Material], Section | None]
-    families: tuple[Family, ...] = get_args(Family)
+    make: Callable[[ReportInputs], Section | None]
 
     def name_of(self, chart: Chart) -> str:
         return f"{self.name}: {chart.subject}" if chart.subject else self.name
 
 
-ANSWERS = {"gp": answer.answer, "bilevel": bilevel.answer, "episodic": policies.answer}
-VIEWS = [
-    View("trade-offs", "Trade-offs between the goals", beliefs.trade_offs, ("gp",)),
-    View("replies", "The follower's reply, and what it leaves the leader", bilevel.replies, ("bilevel",)),
-    View("queries", "Queries and recommendations", bilevel.queries, ("bilevel",)),
-    View("training", "Training", policies.training, ("episodic",)),
-    View("choices", "What the policy chooses", policies.choices, ("episodic",)),
-    View("outcomes", "Outcome by shot", shots.outcome_by_shot),
-    View("delivery", "Commanded against measured", shots.commanded_and_measured, ("gp", "bilevel")),
-    View("slices", "Prior and posterior", beliefs.slices, ("gp",)),
-    View("importance", "Which inputs matter", beliefs.importance, ("gp",)),
-    View("predictions", "Predicted against observed", checks.predicted_and_observed, ("gp", "bilevel")),
-    View("rollouts", "Rollouts against recorded traces", checks.rollouts),
-    View("regret", "Regret in replays", comparisons.regret, ("gp", "bilevel")),
-    View("simulations", "Simulated campaigns", comparisons.simulated_campaigns),
-    View("shots", "Latest shots", listings.latest_shots),
-    View("corrections", "Corrections", listings.corrections),
-    View("campaign", "The campaign", listings.declarations),
-]
+# By the names that each kind of method lists in its `views`.
+ANSWERS = {"best setting": answer.answer, "leader and follower": bilevel.answer, "policy": policies.answer}
+VIEWS = {
+    "trade-offs": View("trade-offs", "Trade-offs between the goals", beliefs.trade_offs),
+    "replies": View("replies", "The follower's reply, and what it leaves the leader", bilevel.replies),
+    "queries": View("queries", "Queries and recommendations", bilevel.queries),
+    "training": View("training", "Training", policies.training),
+    "choices": View("choices", "What the policy chooses", policies.choices),
+    "outcomes": View("outcomes", "Outcome by shot", shots.outcome_by_shot),
+    "outcomes and the best": View("outcomes", "Outcome by shot", partial(shots.outcome_by_shot, best_so_far=True)),
+    "delivery": View("delivery", "Commanded against measured", shots.commanded_and_measured),
+    "slices": View("slices", "Prior and posterior", beliefs.slices),
+    "importance": View("importance", "Which inputs matter", beliefs.importance),
+    "predictions": View("predictions", "Predicted against observed", checks.stored_or_held_back_predictions),
+    "stored predictions": View("predictions", "Predicted against observed", checks.stored_predictions),
+    "rollouts": View("rollouts", "Rollouts against recorded traces", checks.rollouts),
+    "regret": View("regret", "Regret in replays", comparisons.regret),
+    "simulations": View("simulations", "Simulated campaigns", comparisons.simulated_campaigns),
+    "shots": View("shots", "Latest shots", listings.latest_shots),
+    "corrections": View("corrections", "Corrections", listings.corrections),
+    "campaign": View("campaign", "The campaign", listings.declarations),
+    "campaign and actions": View("campaign", "The campaign", policies.declarations),
+}
 
 
-def sections(material: Material) -> Iterator[tuple[View, Section | str]]:
+def sections(inputs: ReportInputs) -> Iterator[tuple[View, Section | str]]:
     """Each view that applies, with its section or the reason why it has none. Call it inside `house_style`."""
-    views = [view for view in VIEWS if material.family in view.families]
+    views = [VIEWS[name] for name in inputs.kind.views]
     for done, view in enumerate(views):
-        material.progress("Drawing", done, len(views))
+        inputs.progress("Drawing", done, len(views))
         try:
-            section: Section | str | None = view.make(material)
+            section: Section | str | None = view.make(inputs)
         except Exception as error:  # the other views are still worth having
             section = excuse(error)
         if section is not None:
             yield view, section
-    material.progress("Drawing", len(views), len(views))
+    inputs.progress("Drawing", len(views), len(views))
 
 
 def excuse(error: Exception) -> str:
@@ -69,7 +72,7 @@ def excuse(error: Exception) -> str:
     return why
 
 
-def figures(material: Material) -> dict[str, Figure]:
+def figures(inputs: ReportInputs) -> dict[str, Figure]:
     with house_style():
-        made = [(view, section) for view, section in sections(material) if isinstance(section, Section)]
+        made = [(view, section) for view, section in sections(inputs) if isinstance(section, Section)]
     return {view.name_of(chart): chart.figure for view, section in made for chart in section.charts}

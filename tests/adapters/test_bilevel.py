@@ -7,7 +7,7 @@ import pytest
 from scipy.optimize import linprog
 
 from adapters.bilevel import functions, market
-from controlbo.evaluation.regret import judge_of
+from controlbo.evaluation.regret import regret_of
 from tests.bilevel_kit import PROBLEMS, WIDE, campaign, several
 
 PROBE = (1.5, -0.4, 0.7, -1.2, 0.6)
@@ -53,7 +53,7 @@ def test_branin_goldstein():
 
 
 def test_regret_without_a_grid_is_the_sum_of_both_gaps(lab):
-    judge = judge_of(*truth_of(lab, PROBLEMS["SMD2 trimmed"][0]))
+    judge = regret_of(*truth_of(lab, PROBLEMS["SMD2 trimmed"][0]))
     points = [(0, 0, 0, 0, 1), PROBE, (0, 0, 2, 0, 1)]
     # At the probe the follower could reach a^2. In the last, the leader gains from the follower's mistake.
     expected = [0, 0.467718 + 4.192282 - 1.5**2, 4]
@@ -63,7 +63,7 @@ def test_regret_without_a_grid_is_the_sum_of_both_gaps(lab):
 
 
 def test_a_grid_is_scored_with_its_constraints(lab):
-    judge = judge_of(*truth_of(lab, PROBLEMS["SMD12, 7 x 5 x 7 x 7 x 7"][0]))
+    judge = regret_of(*truth_of(lab, PROBLEMS["SMD12, 7 x 5 x 7 x 7 x 7"][0]))
     best = {"a": 1, "b": 1, "c1": 1, "c2": 1, "d": 0}
     assert judge.optimum.items() >= (best | {"F": 3, "f": 4}).items()
     assert judge.regrets([best, best | {"a": 2}]) == pytest.approx([0, 2**3 - 1])

@@ -11,18 +11,21 @@ import tempfile
 import time
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import closing
+from dataclasses import replace
 from functools import cache
 from itertools import cycle, repeat
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 from adapters.tokamak.machine import Tokamak
 from controlbo import Campaign
-from controlbo.evaluation.rehearsal import Rehearsal
-from controlbo.evaluation.replay import replay_once
-from experiments_db.records import Result
+from controlbo.evaluation.in_memory import InMemoryCampaign
+from controlbo.evaluation.replay import _replay_once
+from controlbo.evaluation.runs import Contenders
+from experiments_db.vocabulary.records import Result
 from tests.benchmarks.publishing import estimate, publish, table
 from tests.kit import ROOT
 
@@ -78,36 +81,42 @@ def opened(file):
     return Campaign.open(file)
 
 
+def in_memory(file, seed, warm_start=None, **change):
+    """A campaign with the file's model, and with a `change` to its [method] table."""
+    kind = opened(file)._kind
+    config = kind.config.model_copy(update={"method": kind.config.method.model_copy(update=change)})
+    method = replace(kind, config=config).as_kind(config.method.kind).method()
+    contenders = Contenders(config, pd.DataFrame() if warm_start is None else warm_start, {"": method}, {})
+    return closing(InMemoryCampaign(contenders, "", seed))
+
+
 def stale_shots(file, seed):
     """Thirty shots that the model chose before the aim moved, as an import would give them."""
-    config, workshop = opened(file)._config, opened(file)._workshop
-    settings = config.method.model_copy(update={"kind": "model"})
-    with closing(Rehearsal(config, settings.build(config, workshop.prior(settings)), seed + 10**6)) as rehearsal:
-        list(rehearsal.run(config.adapter.model_copy(update={"offset": 0.0}).build, 30))
-        return rehearsal.shots().assign(dataset="last_year", state=None)
+    with in_memory(file, seed + 10**6, kind="model") as campaign:
+        list(campaign.run(opened(file)._config.adapter.model_copy(update={"offset": 0.0}).build, 30))
+        return campaign.shots().assign(dataset="last_year", state=None)
 
 
 def live(file, scenario, method, seed):
     """Whether each shot stayed stable to the end, and the chance that was predicted for it."""
-    config, workshop = opened(file)._config, opened(file)._workshop
     change = {"without": [method.removeprefix("no ")]} if method.startswith("no ") else {"kind": method}
-    settings = config.method.model_copy(update=change)
-    plant = config.adapter.model_copy(update={"offset": SCENARIOS[scenario][1]})
+    plant = opened(file)._config.adapter.model_copy(update={"offset": SCENARIOS[scenario][1]})
     machine = Interlocked if scenario == "Interlock" else Tokamak
     past = stale_shots(file, seed) if scenario == "Stale warm start" else None
-    with closing(Rehearsal(config, settings.build(config, workshop.prior(settings)), seed, past)) as rehearsal:
-        trials = list(rehearsal.run(lambda setup: machine(plant, setup), SHOTS))
-        stable = rehearsal.shots()[GOAL] >= 4
+    with in_memory(file, seed, past, **change) as campaign:
+        trials = list(campaign.run(lambda setup: machine(plant, setup), SHOTS))
+        stable = campaign.shots()[GOAL] >= 4
     return stable.tolist(), [trial.prediction.get("success", {}).get("chance", np.nan) for trial in trials]
 
 
 @cache
 def staged(file):
-    return opened(file)._workshop.stage("recorded", ["multiscale", *BASELINES])
+    return opened(file)._kind._to_replay(["multiscale", *BASELINES], "recorded")
 
 
 def replayed(file, method, seed):
-    return sum(replay_once(staged(file), method, seed, SHOTS, chronological=False)["regrets"])
+    contenders, _, pool = staged(file)
+    return sum(_replay_once((contenders, pool), (method, seed, SHOTS, False))["regrets"])
 
 
 def seconds_per_ask(file, folder):

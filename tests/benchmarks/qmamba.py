@@ -7,6 +7,7 @@ import argparse
 import json
 import tempfile
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import ioh
@@ -31,7 +32,7 @@ def opened(options, name, text, database=None, seed=0):
 
 def scores(campaign, names, episodes):
     """By policy and seed. Every campaign with the same adapter meets the same problems."""
-    result = compare(campaign._workshop.studio(), names, episodes, SEEDS, campaign._ledger(1, None))
+    result = compare(campaign._kind.policies(), names, episodes, replace(campaign._runs(1, 1, None), seeds=SEEDS))
     found = {}
     for name, own in result["methods"].items():
         first, last = (

@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from controlbo import Campaign, ControlboWarning
-from controlbo.toml_text import entry
+from controlbo.drafting.toml_text import entry
 from tests.benchmarks.publishing import estimate, publish, table
 from tests.kit import DATA, ROOT
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_info
 
-from experiments_db.errors import InputError, warn
+from experiments_db.vocabulary.errors import InputError, warn
 
 
 def describe(shared, task):

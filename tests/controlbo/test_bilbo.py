@@ -8,7 +8,6 @@ import pytest
 
 from controlbo import ControlboWarning, Infeasible
 from controlbo.methods.bilbo import sets
-from controlbo.methods.settings import BILEVEL_KINDS
 from tests.bilevel_kit import PROBLEMS, SQUARE, answer, peak
 from tests.kit import SIMPLE
 
@@ -161,7 +160,7 @@ def test_a_chance_failure_at_the_optimum_does_not_hide_it(lab):
     assert campaign.best().parameters == trial.parameters
 
 
-@pytest.mark.parametrize("kind", [*BILEVEL_KINDS, "random"])
+@pytest.mark.parametrize("kind", [*("bilbo", "trustedrand", "nested"), "random"])
 def test_every_bilevel_method_keeps_the_rules_and_survives_a_restart(lab, kind):
     def play(campaign, queries):
         for _ in range(queries):
@@ -203,7 +202,7 @@ def test_a_live_adapter_gives_the_wanted_outcome_and_a_shot_without_it_fails(lab
 def test_a_replay_reveals_each_recorded_value_once(lab):
     table = grid_table()
     lab.open(STEPPED, table.to_csv(index=False))
-    methods = ",".join([*BILEVEL_KINDS, "random"])
+    methods = ",".join([*("bilbo", "trustedrand", "nested"), "random"])
     result = lab.cli("replay", "--methods", methods, "--steps", 40, "--seeds", 1, "--json").json()
     assert (result["pool"], result["optimum"]["x"], result["optimum"]["z"]) == (121, 0.5, 0.5)
     assert result["methods"]["bilbo"]["median_regret"] == 0
@@ -214,7 +213,7 @@ def test_a_replay_reveals_each_recorded_value_once(lab):
     assert "The optimum: x = 0.5, z = 0.5" in lab.cli("replay", "--steps", 2, "--seeds", 2).out
 
 
-@pytest.mark.parametrize("kind", [*BILEVEL_KINDS, "random"])
+@pytest.mark.parametrize("kind", [*("bilbo", "trustedrand", "nested"), "random"])
 def test_a_replay_can_use_up_its_table(lab, kind):
     table = grid_table().query("x in (0.2, 0.5, 0.8) and z in (0.2, 0.5, 0.8)")
     campaign = lab.open(SQUARE, table.to_csv(index=False))

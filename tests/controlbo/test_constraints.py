@@ -10,16 +10,6 @@ from tests.kit import SIMPLE, play
 LOSS = SIMPLE + "loss = { at_most = 10 }\n"
 
 
-def predicted_at(lab, outcomes, x):
-    """The prediction of a campaign that can choose nothing but `x`, from the shots of campaign.toml."""
-    text = f'database = "campaign.db"\n[parameters]\nx = {{ low = 0, high = 10 }}\n{outcomes}'
-    return lab.open(f'limits = ["{x} <= x <= {x}"]\n{text}', name=f"at {x}.toml").ask().prediction
-
-
-def outcomes_of(text):
-    return text[text.index("[outcomes]") :]
-
-
 @pytest.mark.parametrize("high", [100, 1e35])
 @pytest.mark.parametrize("sign", [1, -1])
 def test_values_far_past_a_bound_are_not_pulled_back_across_it(lab, high, sign):
@@ -54,9 +44,7 @@ def test_a_violation_stands_until_repeats_refute_it(lab, shots):
     assert campaign.best().parameters["x"] != pytest.approx(5, abs=2 / shots)
     chances = []
     for repeat in range(3):
-        probe = predicted_at(lab, outcomes_of(LOSS), 5)
-        chances.append(probe["feasible"])
-        lab.open(name="at 5.toml").abandon(repeat + 1)
+        chances.append(campaign.predict({"x": 5})["feasible"])
         campaign.import_files([lab.write(f"{repeat}.csv", {"x": [5], "y": [0], "loss": [1 + repeat / 100]})])
     assert max(chances[:2]) < 0.5 < chances[2]
 
@@ -75,8 +63,27 @@ def test_a_lower_bound_does_not_show_that_an_upper_limit_held(lab):
     for _ in range(6):
         trial = campaign.ask()
         campaign.tell(trial.id, {"y": trial.parameters["x"], "heat": 5}, at_least=["heat"])
+    assert campaign.status()["best_shot"] is None
     with pytest.warns(ControlboWarning, match="No setting is known to meet"):
         assert campaign.best().prediction["feasible"] == pytest.approx(0.5, abs=0.2)
+
+
+@pytest.mark.parametrize(
+    ("limit", "value", "counted"),
+    [
+        ("at_most = 9", 5, "1 of 1 shot"),
+        ("at_most = 9", 10, "1 of 2"),
+        ("at_least = 4", 5, "2 of 2"),
+        ("at_least = 4", 3, "1 of 1"),
+    ],
+)
+def test_the_report_judges_a_lower_bound_only_where_it_settles_the_matter(lab, limit, value, counted):
+    campaign = lab.open(SIMPLE + f"heat = {{ {limit} }}")
+    campaign.tell(campaign.ask().id, {"y": 1, "heat": 6})
+    campaign.tell(campaign.ask().id, {"y": 2, "heat": value}, at_least=["heat"])
+    assert campaign.status()["best_shot"]["trial"] == (2 if counted == "2 of 2" else 1)
+    campaign.report()
+    assert counted in (lab.folder / "report.html").read_text()
 
 
 def test_ask_warns_of_a_constraint_without_data_and_claims_no_chance(lab):

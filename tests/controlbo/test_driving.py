@@ -16,7 +16,7 @@ from adapters.replies import from_reply
 from controlbo import Campaign, ControlboError, StoreError
 from controlbo.methods.baselines import Random
 from controlbo.methods.protocols import Proposal
-from experiments_db.store import Store
+from experiments_db.storage.store import Store
 from tests.kit import COMMAND, CONTEXT, RANDOM, SIMPLE, TOKAMAK
 
 PYTHON = '[adapter]\nkind = "python"\ntarget = "rig:Rig"\n'
@@ -133,7 +133,7 @@ def test_a_dry_run_touches_nothing(lab):
 
 @pytest.mark.both_databases
 def test_a_result_waits_on_disk_while_the_database_is_away(lab, monkeypatch):
-    monkeypatch.setattr("experiments_db.store.BUSY_SECONDS", 0.2)
+    monkeypatch.setattr("experiments_db.storage.store.BUSY_SECONDS", 0.2)
     campaign = rig(lab)
     other = lab.enter_context(closing(Store(lab.database("campaign.toml"))))
     lock = []

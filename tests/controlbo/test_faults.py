@@ -16,7 +16,7 @@ def test_no_mix_of_faults_fires_twice_breaks_a_rule_or_loses_a_result(lab, serve
 @pytest.mark.parametrize(
     ("part", "broken", "finding"),
     [
-        ("experiments_db.journal.Journal.append", lambda *_: None, "fired twice|was lost"),
+        ("experiments_db.storage.journal.Journal.append", lambda *_: None, "fired twice|was lost"),
         ("controlbo.campaign.Campaign._reread", lambda self, driving=True: self._planner, "broke a rule"),
     ],
     ids=["no journal", "stale rules"],

@@ -6,10 +6,10 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from controlbo import ControlboWarning, InputError
-from controlbo.methods.gp.kernel import Kernel
-from controlbo.methods.region import Region
-from controlbo.methods.space import Space
-from experiments_db.problem import Problem
+from controlbo.models.gp.kernel import Kernel
+from controlbo.space.coordinates import Space
+from controlbo.space.region import Region
+from experiments_db.vocabulary.problem import Problem
 from tests.kit import SIMPLE, play
 
 PLANE = SIMPLE.replace("x = { low = 0, high = 10 }", "x = { low = 0, high = 10 }\nz = { low = 0, high = 10 }")

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from controlbo import ControlboWarning
-from controlbo.methods.gp.inference import Inference
-from controlbo.methods.gp.kernel import Kernel
-from controlbo.methods.settings import BILEVEL_KINDS, KINDS
+from controlbo.kinds import KINDS, bayesian
+from controlbo.models.gp.inference import Inference
+from controlbo.models.gp.kernel import Kernel
 from tests.kit import SIMPLE, play
 
 MIXED = """
@@ -29,7 +29,7 @@ def machine(a, puff, gas, coils, wall):
     return None if gas == "H" and coils == 4 else {"y": (a - 0.5) ** 2 + np.log10(puff) ** 2 + (gas == "H")}
 
 
-@pytest.mark.parametrize("kind", [kind for kind in KINDS if kind not in (*BILEVEL_KINDS, "qmamba")])
+@pytest.mark.parametrize("kind", [name for name, kind in KINDS.items() if issubclass(kind, bayesian.GP)])
 def test_every_method_keeps_the_rules_and_survives_a_restart(lab, kind):
     lab.write("physics.py", "def loss(shots):\n    return shots.a + (shots.gas == 'H')")
     text, context = MIXED + f'kind = "{kind}"', lambda: {"wall": "W"}

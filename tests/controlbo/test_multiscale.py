@@ -10,13 +10,13 @@ import pytest
 import torch
 
 from controlbo import ControlboWarning
-from controlbo.methods.multiscale.rollouts import roll_out
-from controlbo.methods.multiscale.sequences import resample
-from controlbo.methods.multiscale.shot_model import ShotModel
-from controlbo.methods.space import Space
+from controlbo.models.dynamics.rollouts import roll_out
+from controlbo.models.dynamics.sequences import resample
+from controlbo.models.dynamics.shot_model import ShotModel
 from controlbo.progress import silently
-from experiments_db.artifacts import load_artifact
-from experiments_db.records import Trace
+from controlbo.space.coordinates import Space
+from experiments_db.storage.artifacts import load_artifact
+from experiments_db.vocabulary.records import Trace
 from tests.kit import ROOT, TOKAMAK, play
 
 # Nothing like the simulator: a reactor that fouls when it runs hot, logged in ms at uneven times, with gaps.
@@ -150,7 +150,7 @@ def test_profiles_and_poor_data_train(lab):
 
 def test_the_map_stands_for_the_rollouts(trained):
     campaign = trained.open()
-    learner, space = campaign._workshop.learner(), Space(campaign._config)
+    learner, space = campaign._kind.trainer(), Space(campaign._config)
     stored = load_artifact(campaign._store, "tearing", "dynamics")
     unit = np.random.default_rng(0).random((64, 4))
     settings = dict(zip(space.names, space.from_unit(unit).T, strict=True))

@@ -8,11 +8,12 @@ import pytest
 import torch
 from scipy import integrate, optimize, stats
 
-from controlbo.methods.gp.inference import Inference, Process, with_fantasies
-from controlbo.methods.gp.kernel import LEVEL, Kernel, Points
-from controlbo.methods.gp.likelihoods import Normal, Survival, mean_time
-from controlbo.methods.space import Space
-from experiments_db.problem import Problem
+from controlbo.models.gp.hyperpriors import Hyperpriors
+from controlbo.models.gp.inference import Inference, Process, with_fantasies
+from controlbo.models.gp.kernel import LEVEL, Kernel, Points
+from controlbo.models.gp.likelihoods import Normal, Survival, mean_time
+from controlbo.space.coordinates import Space
+from experiments_db.vocabulary.problem import Problem
 
 RANGE = {"low": 0, "high": 1}
 PLANE = Space(Problem(parameters={"a": RANGE, "b": RANGE}))
@@ -23,7 +24,7 @@ def process(x, amplitude=1.0, mean=0.0):
 
 
 def kernel_of(space, drifts=False):
-    return Kernel.default(space, drifts, variance=1.0, noise=0.05, latent=False)
+    return Kernel.default(space, drifts, Hyperpriors())
 
 
 def sample(count, seed=0):

@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from adapters.evolution.actions import Actions
-from controlbo.methods.qmamba.network import Lesson, QNetwork, conservative_loss
-from controlbo.methods.qmamba.policy import Steering, allowed_bins
-from experiments_db.problem import Variable
+from controlbo.policies.network import QNetwork, TrainingBatch, conservative_loss
+from controlbo.policies.policy import BatchedPolicy, allowed_bins
+from experiments_db.vocabulary.problem import Variable
 
 ACTIONS = Actions({"a": Variable(low=0, high=1), "b": Variable(choices=["x", "y", "z"]), "c": Variable(low=0, high=1)})
 
@@ -23,7 +23,7 @@ def network():
 
 def test_the_recurrent_step_equals_the_whole_pass_and_keeps_a_state_of_fixed_size(network):
     weights = {name: value.numpy() for name, value in network.state_dict().items()}
-    steering = Steering(weights | {"scaling": np.array([[-9], [9], [0], [1]]) * np.ones(5)}, "vwxyz", ACTIONS)
+    steering = BatchedPolicy(weights | {"scaling": np.array([[-9], [9], [0], [1]]) * np.ones(5)}, "vwxyz", ACTIONS)
     states, values, sizes = np.random.default_rng(0).normal(size=(4, 30, 5)).astype("f4"), [], set()
     inner = steering.values
     steering.values = lambda *args: values.append(inner(*args)) or values[-1]
@@ -65,6 +65,6 @@ def test_the_loss_and_its_gradient_are_those_of_the_three_terms():
             later = min(q[e, t + 1, 0].max().item(), 2) if t + 1 < lengths[e] else 0
             last.append((taken - rewards[e, t] - 0.99 * later) ** 2)
     expected = sum(weight / 2 * torch.stack(terms).mean() for weight, terms in ((1, inner), (10, last), (0.7, unseen)))
-    loss = conservative_loss(q, Lesson(None, bins, rewards, real), torch.tensor(allowed_bins(ACTIONS)), 0.7, 2.0)
+    loss = conservative_loss(q, TrainingBatch(None, bins, rewards, real), torch.tensor(allowed_bins(ACTIONS)), 0.7, 2.0)
     assert loss.item() == pytest.approx(expected.item())
     torch.testing.assert_close(torch.autograd.grad(loss, q), torch.autograd.grad(expected, q))

@@ -12,8 +12,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from controlbo import ControlboWarning
+from controlbo.drafting.toml_text import entry
+from controlbo.kinds.bayesian import GP
 from controlbo.report import views
-from controlbo.toml_text import entry
 from tests.kit import CONTEXT, RANDOM, ROOT, SIMPLE, TOKAMAK, dump, play
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
@@ -206,7 +207,7 @@ def test_several_goals_steps_and_limits(lab):
 
 
 def test_the_context_is_chosen_and_an_older_replay_is_marked(lab, monkeypatch):
-    monkeypatch.setattr(views, "VIEWS", [view for view in views.VIEWS if view.name == "regret"])
+    monkeypatch.setattr(GP, "views", ["regret"])
     campaign = lab.open(SIMPLE + CONTEXT + RANDOM, SHOTS)
     campaign.replay(steps=2, seeds=2)
     assert campaign.report()["context"]["c"] == pytest.approx(np.median(C), abs=0.3)
@@ -220,13 +221,13 @@ def test_the_context_is_chosen_and_an_older_replay_is_marked(lab, monkeypatch):
 
 
 def test_a_shot_without_its_constraint_is_not_counted_against_history(lab, monkeypatch):
-    monkeypatch.setattr(views, "VIEWS", [])
+    monkeypatch.setattr(GP, "views", [])
     lab.open(SIMPLE + "heat = { at_most = 5 }", "x,y,heat\n1,1,1\n2,2,9\n3,3,\n4,4,2\n11,5,1\n").report()
     assert "2 of 3 shots met the constraints" in (lab.folder / "report.html").read_text()
 
 
 def test_a_view_that_breaks_costs_one_line(lab, monkeypatch):
-    monkeypatch.setattr(views, "VIEWS", [views.View("odd", "Odd", lambda material: 1 / 0), *views.VIEWS])
+    monkeypatch.setitem(views.VIEWS, "trade-offs", views.View("odd", "Odd", lambda inputs: 1 / 0))
     with pytest.warns(ControlboWarning, match="ZeroDivisionError"):
         result = lab.open(SIMPLE).report()
     assert "ZeroDivisionError" in result["unavailable"]["odd"]

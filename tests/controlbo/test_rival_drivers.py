@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from controlbo import ControlboError
-from experiments_db.store import Store
+from experiments_db.storage.store import Store
 from tests.kit import RANDOM, SIMPLE, execute
 from tests.servers import Postgres
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from threadpoolctl import threadpool_info, threadpool_limits
 
-from controlbo.methods.threads import one_thread
+from controlbo.threads import one_thread
 
 FREE, LIMITED = ({2}, 2), ({1}, 1)
 

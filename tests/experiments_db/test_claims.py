@@ -3,12 +3,12 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from experiments_db.errors import ControlboError, InputError, StoreError
-from experiments_db.problem import Problem
-from experiments_db.records import Trial
-from experiments_db.schema import trials
-from experiments_db.store import Store
-from experiments_db.trials import TrialLog
+from experiments_db.storage.schema import trials
+from experiments_db.storage.store import Store
+from experiments_db.storage.trials import TrialLog
+from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Trial
 from tests.kit import RANDOM, SIMPLE, execute
 
 NAME = "campaign"
@@ -101,7 +101,7 @@ def test_a_free_lock_is_not_taken_again_after_another_driver_fired(lab):
 
 @pytest.mark.both_databases
 def test_a_new_driver_waits_for_a_shot_that_has_passed_its_check(lab, monkeypatch):
-    monkeypatch.setattr("experiments_db.store.BUSY_SECONDS", 0.05)
+    monkeypatch.setattr("experiments_db.storage.store.BUSY_SECONDS", 0.05)
     first = Driver(lab)
     with first.store.writing(NAME) as connection:
         first.claim.check(connection)

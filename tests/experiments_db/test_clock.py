@@ -7,10 +7,10 @@ import h5py
 import numpy as np
 import pytest
 
-from experiments_db import summaries
-from experiments_db.history import History
-from experiments_db.problem import Problem
-from experiments_db.store import Store
+from experiments_db.queries import summaries
+from experiments_db.queries.history import History
+from experiments_db.storage.store import Store
+from experiments_db.vocabulary.problem import Problem
 from tests.kit import RANDOM
 
 CAMPAIGN = """

@@ -12,9 +12,9 @@ import pytest
 import xarray
 from scipy import io
 
-from experiments_db.history import History
-from experiments_db.problem import Problem
-from experiments_db.store import Store
+from experiments_db.queries.history import History
+from experiments_db.storage.store import Store
+from experiments_db.vocabulary.problem import Problem
 from tests.kit import RANDOM, SIMPLE
 
 TABLE = pd.DataFrame({"shot": [7, 5], "x": [0.1, 2], "y": [4.5e19, None], "gas": ["H", "D"]})

@@ -5,9 +5,9 @@ import pytest
 import sqlalchemy as sa
 
 from controlbo import Campaign
-from experiments_db import migrations
-from experiments_db.errors import InputError, StoreError
-from experiments_db.store import Store
+from experiments_db.storage import migrations
+from experiments_db.storage.store import Store
+from experiments_db.vocabulary.errors import InputError, StoreError
 from tests.kit import RANDOM, SIMPLE, dump, execute, play
 from tests.servers import pgbouncer
 

@@ -9,7 +9,8 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from experiments_db import Database, InputError, views
+from experiments_db import Database, InputError
+from experiments_db.queries import views
 from tests.kit import RANDOM
 
 pytestmark = pytest.mark.both_databases

@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from scipy import io
 
-from experiments_db.history import History
-from experiments_db.intake import import_sources
-from experiments_db.problem import Problem, Recorded
-from experiments_db.readers import open_source
-from experiments_db.store import Store
+from experiments_db.importing.intake import import_sources
+from experiments_db.importing.readers import open_source
+from experiments_db.queries.history import History
+from experiments_db.storage.store import Store
+from experiments_db.vocabulary.problem import Problem, Recorded
 from tests.kit import ROOT
 
 

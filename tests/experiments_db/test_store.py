@@ -6,8 +6,8 @@ import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from experiments_db import migrations, schema
-from experiments_db.store import Store
+from experiments_db.storage import migrations, schema
+from experiments_db.storage.store import Store
 from tests.kit import COMMAND, RANDOM, SIMPLE, execute
 
 
@@ -55,7 +55,7 @@ def test_another_programs_database_is_refused_untouched(lab):
 
 @pytest.mark.both_databases
 def test_a_locked_database_says_so_and_the_result_can_be_told_later(lab, monkeypatch):
-    monkeypatch.setattr("experiments_db.store.BUSY_SECONDS", 0.2)
+    monkeypatch.setattr("experiments_db.storage.store.BUSY_SECONDS", 0.2)
     lab.open(SIMPLE + RANDOM).ask()
     with closing(Store(lab.database("campaign.toml"))) as other, other.writing("campaign"):
         run = lab.cli("tell", 1, "y=1")

@@ -6,11 +6,12 @@ import numpy as np
 
 from controlbo.methods.bilbo.optimiser import Bilbo
 from controlbo.methods.bilbo.queries import Query, Round
-from controlbo.methods.bilbo.sets import Sets
-from controlbo.methods.gp.observations import Observations, Reading
-from controlbo.methods.gp.surrogate import Surrogate
-from experiments_db.problem import Level
-from experiments_db.records import Array
+from controlbo.methods.bilbo.sets import TrustedSets
+from controlbo.models.gp.fitting import fit_gp
+from controlbo.models.gp.specification import of_values
+from controlbo.models.training_data import Observations
+from experiments_db.vocabulary.problem import Level
+from experiments_db.vocabulary.records import Array
 
 OUTER_WIDTH = 2.0  # standard deviations
 FIRST_STEP = 0.25  # in ranges
@@ -29,7 +30,7 @@ class TrustedRand(Bilbo):
     def _query(self, now: Round) -> Query | None:
         if query := now.resumed():
             return query
-        means = Sets(now.sets.knowledge, now.sets.candidates, 0.0)
+        means = TrustedSets(now.sets.model, now.sets.candidates, 0.0)
         score = 2 * (means.room >= 0) + means.rational + now.rng.random(len(means.room))
         for row in np.argsort(-score)[:300]:
             if query := now.series(self._problem.wanted, means.candidates.values[row], {}):
@@ -80,19 +81,21 @@ class Nested(Bilbo):
 
     def _seen(self, now: Round, name: str, setting: Array | list[float]) -> float:
         """The mean of an outcome's latent values at one setting, or NaN."""
-        knowledge = now.sets.knowledge
-        shots = knowledge.shots[name]
+        model = now.sets.model
+        shots = model.data.outcomes[name]
         there = np.abs(shots.unit[:, : len(setting)] - self._space.to_unit(np.array(setting))).max(axis=1) < 1e-4
-        return float(knowledge.models[name].scale.latent(shots.values[there]).mean()) if there.any() else np.nan
+        return float(model.outcomes[name].likelihood.latent(shots.values[there]).mean()) if there.any() else np.nan
 
     def _merit(self, now: Round, setting: list[float], level: Level = "lower") -> float:
         """A level's goal as measured, less a penalty for its broken constraints."""
-        problem, models = self._problem, now.sets.knowledge.models
+        problem, models = self._problem, now.sets.model.outcomes
         goal = problem.goal_of(level)
         merit = problem.outcomes[goal].sign * self._seen(now, goal, setting)
         for name in problem.constraints_of(level):
             for side, edge in problem.outcomes[name].edges:
-                merit -= 10 * max(side * (float(models[name].scale.latent(edge)) - self._seen(now, name, setting)), 0)
+                merit -= 10 * max(
+                    side * (float(models[name].likelihood.latent(edge)) - self._seen(now, name, setting)), 0
+                )
         return -np.inf if np.isnan(merit) else merit
 
     def _outer(self, now: Round, solved: list[list[float]]) -> Array:
@@ -105,10 +108,8 @@ class Nested(Bilbo):
         xs = candidates.values[np.unique(candidates.group, return_index=True)[1]]
         blind = np.append(upper, np.zeros(len(space.names) - len(upper)))
         seen, unit = (space.locate(values, now.situation.context) * blind for values in (known, xs))
-        order = np.arange(len(known), dtype=float)
-        shots = Observations(seen, order, merits[np.isfinite(merits)], order < 0, len(known))
-        model = Surrogate(space, shots, Reading.of_values(shots), drifts=False)
-        model.fit(None, now.rng)
-        mean, deviation = model.predict(unit).moments()
+        order = np.arange(len(known))
+        shots = Observations(seen, order, order, merits[np.isfinite(merits)], order < 0, len(known))
+        mean, deviation = fit_gp(of_values(space, shots), None, now.rng).predict(unit).moments()
         pick = int(np.argmax(mean + OUTER_WIDTH * deviation))
         return now.nearest(np.where(upper, xs[pick], known[np.linalg.norm(seen - unit[pick], axis=1).argmin()]))

@@ -1,17 +1,18 @@
 """Makes candidate settings for both levels: an exact grid while that is small, and otherwise fresh ones each time."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from controlbo.methods.bilbo.sets import Candidates, Sets, best_in_group
-from controlbo.methods.gp.knowledge import Knowledge
-from controlbo.methods.region import Region
-from controlbo.methods.space import Space
-from experiments_db.expressions import parse_limits
-from experiments_db.problem import Level, Problem
-from experiments_db.records import Array
+from controlbo.methods.bilbo.sets import Candidates, TrustedSets, best_in_group
+from controlbo.models.fitted import FittedModel
+from controlbo.space.coordinates import Space
+from controlbo.space.region import Region
+from experiments_db.vocabulary.expressions import parse_limits
+from experiments_db.vocabulary.problem import Level, Problem
+from experiments_db.vocabulary.records import Array
 
 WHOLE_GRID = 20_000  # settings
 LEADER_GRID = 48  # a level with no more values than this is taken whole, whatever the other is
@@ -57,8 +58,14 @@ class Levels:
         return table.groupby(list(table.columns), sort=False).ngroup().to_numpy()
 
     def survey(
-        self, knowledge: Knowledge, anchors: Array, width: float, rng: np.random.Generator, x: Array | None = None
-    ) -> Sets:
+        self,
+        model: FittedModel,
+        context: Mapping[str, Any],
+        anchors: Array,
+        width: float,
+        rng: np.random.Generator,
+        x: Array | None = None,
+    ) -> TrustedSets:
         """The trusted sets over some x, each with many z. `anchors` are settings to look around."""
         x, z = self._x_grid if x is None else x, self._z_grid
         if x is None:
@@ -72,13 +79,15 @@ class Levels:
         if len(values) < FRESH_Z and not (self.exact and len(values)):  # limits that span the levels leave little room
             values = np.concatenate([values, self.whole.sample(FRESH_Z, rng)])
             group = self.groups(values)
-        sets = Sets(knowledge, Candidates.judged(knowledge, values, group, self._kept if self.exact else None), width)
+        sets = TrustedSets(
+            model, Candidates.predicted(model, context, values, group, self._kept if self.exact else None), width
+        )
         if self._z_grid is None:
             for radius in np.geomspace(0.1, 0.004, 2 + min(z.shape[1], 6)):
                 sets = self._refined(sets, radius, rng)
         return sets
 
-    def _refined(self, sets: Sets, radius: float, rng: np.random.Generator) -> Sets:
+    def _refined(self, sets: TrustedSets, radius: float, rng: np.random.Generator) -> TrustedSets:
         """Adds z near each x's hoped reply, its expected reply, and the reply that the leader would like."""
         known = sets.candidates
         favoured = best_in_group(known.group, sets.preference())
@@ -90,8 +99,8 @@ class Levels:
         inside = self.whole.within_limits(values)
         if not inside.any():
             return sets
-        more = Candidates.judged(sets.knowledge, values[inside], known.group[rows][inside])
-        return Sets(sets.knowledge, known.plus(more), sets.width)
+        more = Candidates.predicted(sets.model, known.context, values[inside], known.group[rows][inside])
+        return TrustedSets(sets.model, known.plus(more), sets.width)
 
 
 def _around(region: Region, anchors: Array, near: int, fresh: int, rng: np.random.Generator) -> Array:

@@ -1,6 +1,7 @@
 """Chooses the next query of a bilevel campaign, and the leader's best choice with the follower's reply."""
 
 import math
+from collections.abc import Mapping
 from typing import Any, Literal
 
 import numpy as np
@@ -9,23 +10,22 @@ import pandas as pd
 from controlbo.methods.bilbo import feasibility
 from controlbo.methods.bilbo.levels import Levels
 from controlbo.methods.bilbo.queries import Query, Round
-from controlbo.methods.bilbo.sets import Candidates, Sets
-from controlbo.methods.gp.explanation import explain
-from controlbo.methods.gp.kernel import squared_distances
-from controlbo.methods.gp.knowledge import Knowledge, guarded, insisted
+from controlbo.methods.bilbo.sets import Candidates, TrustedSets
 from controlbo.methods.protocols import Proposal, Situation
-from controlbo.methods.region import Region
-from controlbo.methods.space import Space
-from experiments_db.errors import InputError, listing, warn
-from experiments_db.problem import Problem
-from experiments_db.records import Array
+from controlbo.models.explanation import explain
+from controlbo.models.fitted import FitError, FittedModel, fit_model, numerics
+from controlbo.models.training_data import TrainingData
+from controlbo.space.coordinates import Space, squared_distances
+from experiments_db.vocabulary.errors import InputError, listing, warn
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Array
 
 PATIENCE = 0.1  # hyperparameters are fitted again once an outcome's shots have grown by this share
 RISK = 0.05  # the delta of the theory's bounds
 NOMINAL_GRID = 10_000  # settings, which those bounds count where there is no grid
 CHECK_EVERY = 3  # queries, once the best setting is known to within the noise
 POLISH = 12  # surveys behind `best`, where there is no grid
-_USES = frozenset({"censoring", "failures"})
+PARTS = frozenset({"censoring", "failures"})  # of the model
 
 
 class Bilbo:
@@ -36,69 +36,73 @@ class Bilbo:
         self._size = self._levels.size or NOMINAL_GRID
 
     def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
-        knowledge = Knowledge(self._space, history, situation, None, _USES)
+        data = TrainingData.of(self._space, history)
         needed = int(np.clip(self._space.size + 1, 3, 12))
-        short = [name for name, shots in knowledge.shots.items() if len(shots.values) < needed]
+        short = [name for name, shots in data.outcomes.items() if len(shots) < needed]
         if situation.candidates is not None:
-            short = [
-                name for name in short if situation.candidates[name].any() or not len(knowledge.shots[name].values)
-            ]
-        if not short and (proposal := guarded(lambda tune: self._modelled(knowledge, situation, rng, tune))):
-            return proposal
-        query = self._exploring(knowledge, situation, short or self._problem.wanted, rng)
+            short = [name for name in short if situation.candidates[name].any() or not len(data.outcomes[name])]
+        if not short:
+            try:
+                return self._modelled(self._fit(data, situation.memory, rng), situation, rng)
+            except FitError as error:
+                warn(f"{error} This answer is not based on a model.")
+        query = self._exploring(data, situation, short or self._problem.wanted, rng)
         return Proposal(self._reachable(query.setting, situation, rng), {"note": query.note}, wanted=[query.outcome])
 
-    def best(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
-        return [self.examined(history, situation, rng)[1]]
+    def fit(self, history: pd.DataFrame, memory: Mapping[str, Any], rng: np.random.Generator) -> FittedModel:
+        data = TrainingData.of(self._space, history)
+        if lacking := [name for name, shots in data.outcomes.items() if not len(shots)]:
+            raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
+        return self._fit(data, memory, rng)
 
-    def examined(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> tuple[Sets, Proposal]:
-        """What `best` gives, with the sets behind it."""
-        sets = self._settled_sets(history, situation, rng)
+    def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
+        sets = self._settled_sets(model, situation, rng)
         feasibility.declare_if_settled(sets, situation.memory)
         setting = self._recommended(sets, situation)
-        prediction = explain(sets.knowledge, setting, sets.leader)
+        prediction = explain(model, self._space.locate(setting[None], situation.context), sets.leader)
         prediction["levels"] = self._by_level(setting)
         if not sets.recommendation()[1]:
             prediction["note"] = "This is the least infeasible setting that the follower would reply with."
             warn("No setting is known yet at which the follower's reply meets the constraints.")
-        return sets, Proposal(self._space.setting(setting), prediction)
+        return [Proposal(self._space.setting(setting), prediction)]
 
-    def replies(self, sets: Sets, settings: Array, rng: np.random.Generator) -> tuple[Array, Array]:
+    @numerics()
+    def replies(
+        self, model: FittedModel, context: Mapping[str, Any], settings: Array, rng: np.random.Generator
+    ) -> tuple[Array, Array]:
         """The x of some settings, each with the follower's expected reply, and whether it may be feasible."""
-        sets = self._levels.survey(sets.knowledge, settings[:1], sets.width, rng, settings[:, self._levels.upper])
+        x = settings[:, self._levels.upper]
+        sets = self._levels.survey(model, context, settings[:1], self._width(model), rng, x)
         rows = np.unique(sets.replies(0.0, sets.width))
         rows = rows[np.argsort(sets.candidates.group[rows])]
         return sets.candidates.values[rows], sets.room[rows] >= 0
 
     def recommendation(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> dict[str, Any]:
         """The setting that `best` gives, even where the problem seems infeasible."""
-        return self._space.setting(self._recommended(self._settled_sets(history, situation, rng), situation))
+        sets = self._settled_sets(self.fit(history, situation.memory, rng), situation, rng)
+        return self._space.setting(self._recommended(sets, situation))
 
-    def _settled_sets(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Sets:
+    def _fit(self, data: TrainingData, memory: Mapping[str, Any], rng: np.random.Generator) -> FittedModel:
+        return fit_model(data, {}, PARTS, memory.get("kernels", {}), rng, PATIENCE)
+
+    @numerics()
+    def _settled_sets(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> TrustedSets:
         """The trusted sets, after a longer search around the recommendation than a query gets."""
-        knowledge = Knowledge(self._space, history, situation, None, _USES)
-        if lacking := [name for name, shots in knowledge.shots.items() if not len(shots.values)]:
-            raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
+        sets = self._survey(model, situation, self._anchors(model, situation), rng)
+        for _ in range(0 if self._levels.exact or situation.candidates is not None else POLISH):
+            sets = self._survey(model, situation, sets.candidates.values[[sets.recommendation()[0]] * 2], rng)
+        return sets
 
-        def polished(tune: bool) -> Sets:
-            knowledge.fit(situation.memory.get("kernels", {}), rng, tune, PATIENCE)
-            sets = self._survey(knowledge, situation, self._anchors(knowledge, situation), rng)
-            for _ in range(0 if self._levels.exact or situation.candidates is not None else POLISH):
-                sets = self._survey(knowledge, situation, sets.candidates.values[[sets.recommendation()[0]] * 2], rng)
-            return sets
-
-        return insisted(polished)
-
-    def _modelled(self, knowledge: Knowledge, situation: Situation, rng: np.random.Generator, tune: bool) -> Proposal:
-        kernels = knowledge.fit(situation.memory.get("kernels", {}), rng, tune, PATIENCE)
-        sets = self._survey(knowledge, situation, self._anchors(knowledge, situation), rng)
+    @numerics()
+    def _modelled(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> Proposal:
+        sets = self._survey(model, situation, self._anchors(model, situation), rng)
         recommended = self._space.setting(self._recommended(sets, situation))
         query = self._query(Round(self._levels, sets, situation, rng))
-        query = query or self._exploring(knowledge, situation, self._problem.wanted, rng)
+        query = query or self._exploring(model.data, situation, self._problem.wanted, rng)
         setting = self._reachable(query.setting, situation, rng)
-        prediction = explain(knowledge, self._values(setting)[0], query.outcome)
-        prediction |= {"note": query.note, "recommendation": recommended}
-        memory = {"kernels": kernels, "recommended": recommended, "state": query.state}
+        prediction = explain(model, self._space.locate(self._values(setting), situation.context), query.outcome)
+        prediction["note"], prediction["recommendation"] = query.note, recommended
+        memory = {"kernels": model.hyperparameters(), "recommended": recommended, "state": query.state}
         return Proposal(setting, prediction, memory | feasibility.counted(sets, situation.memory), [query.outcome])
 
     def _query(self, now: Round) -> Query | None:
@@ -106,61 +110,63 @@ class Bilbo:
             return feasibility.search(now)
         ahead = now.ahead
         rows = np.argsort(-ahead.preference(), kind="stable")[:300]
-        if len(now.sets.knowledge.history) % CHECK_EVERY == 0 and ahead.settled(int(rows[0])):
-            shots = now.sets.knowledge.shots
-            name = min(shots, key=lambda name: len(shots[name].values) * (self._problem.outcomes[name].cost or 1))
+        if len(now.sets.model.data.shots) % CHECK_EVERY == 0 and ahead.settled(int(rows[0])):
+            shots = now.sets.model.data.outcomes
+            name = min(shots, key=lambda name: len(shots[name]) * (self._problem.outcomes[name].cost or 1))
             remote = ((name, int(row)) for row in np.argsort(-now.remoteness(name), kind="stable"))
             if query := now.first_open(remote, "Measure {} far from earlier shots, as a check on its model."):
                 return query
         ranked = (query for row in rows for query in ahead.queries(int(row)))
         return now.first_open(ranked, "Measure {}: it is most in doubt.")
 
-    def _recommended(self, sets: Sets, situation: Situation) -> Array:
+    def _recommended(self, sets: TrustedSets, situation: Situation) -> Array:
         setting = sets.candidates.values[sets.recommendation()[0]]
         return self._levels.whole.tidy(setting) if situation.candidates is None else setting
 
-    def _exploring(
-        self, knowledge: Knowledge, situation: Situation, names: list[str], rng: np.random.Generator
-    ) -> Query:
+    def _exploring(self, data: TrainingData, situation: Situation, names: list[str], rng: np.random.Generator) -> Query:
         """The least measured of `names`, away from where it was measured."""
         offered = situation.candidates
         if offered is not None and not (names := [name for name in names if offered[name].any()]):
             raise InputError("The recorded table has no more values to reveal.")
-        name = min(names, key=lambda name: len(knowledge.shots[name].values) + list(situation.awaited).count(name))
+        name = min(names, key=lambda name: len(data.outcomes[name]) + list(situation.awaited).count(name))
         if offered is None:
-            values = Region(self._space, situation.previous).sample(8, rng)
+            values = situation.region(self._space).sample(8, rng)
         else:
             values = rng.permutation(self._values(offered[offered[name]]))[:8]
-        taken = np.concatenate([knowledge.shots[name].unit[-500:], knowledge.pending, knowledge.failed])
+        taken = np.concatenate([data.outcomes[name].unit[-500:], data.pending, data.failed])
         here = self._space.features(self._space.locate(values, situation.context))
         gaps = squared_distances(here, self._space.features(taken)).min(axis=1, initial=np.inf)
         return Query(name, values[np.argmax(gaps)], f"Exploring: measure {name}.")
 
-    def _survey(self, knowledge: Knowledge, situation: Situation, anchors: Array, rng: np.random.Generator) -> Sets:
+    def _survey(
+        self, model: FittedModel, situation: Situation, anchors: Array, rng: np.random.Generator
+    ) -> TrustedSets:
         if situation.candidates is None:
-            return self._levels.survey(knowledge, anchors, self._width(knowledge), rng)
+            return self._levels.survey(model, situation.context, anchors, self._width(model), rng)
         values = self._values(situation.candidates)
-        return Sets(
-            knowledge, Candidates.judged(knowledge, values, self._levels.groups(values)), self._width(knowledge)
+        return TrustedSets(
+            model,
+            Candidates.predicted(model, situation.context, values, self._levels.groups(values)),
+            self._width(model),
         )
 
-    def _anchors(self, knowledge: Knowledge, situation: Situation) -> Array:
+    def _anchors(self, model: FittedModel, situation: Situation) -> Array:
         """The last recommendation and the last query."""
-        last = self._space.values(knowledge.history.tail(1), k=self._space.size)
+        last = self._space.values(model.data.shots.tail(1), k=self._space.size)
         values = np.concatenate([self._values(situation.memory.get("recommended") or {"": None}), last])
         return self._levels.whole.legal(values[np.isfinite(values).all(axis=1)])
 
-    def _width(self, knowledge: Knowledge) -> float:
+    def _width(self, model: FittedModel) -> float:
         if self._confidence != "theory":
             return self._confidence
-        rounds = len(knowledge.history) + 1
-        return math.sqrt(2 * math.log(len(knowledge.shots) * self._size * (rounds * math.pi) ** 2 / (6 * RISK)))
+        rounds = len(model.data.shots) + 1
+        return math.sqrt(2 * math.log(len(model.data.outcomes) * self._size * (rounds * math.pi) ** 2 / (6 * RISK)))
 
     def _reachable(self, setting: Array, situation: Situation, rng: np.random.Generator) -> dict[str, Any]:
         """The setting, or as near to it as `max_change` allows."""
         if situation.candidates is not None:
             return self._space.setting(setting)
-        region = Region(self._space, situation.previous)
+        region = situation.region(self._space)
         near = region.legal(setting[None])
         return self._space.setting(region.tidy((near if len(near) else region.sample(1, rng))[0]))
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from controlbo.methods.bilbo.levels import Levels
-from controlbo.methods.bilbo.sets import Candidates, Sets
-from controlbo.methods.gp.kernel import squared_distances
+from controlbo.methods.bilbo.sets import Candidates, TrustedSets
 from controlbo.methods.protocols import Situation
-from experiments_db.records import Array
+from controlbo.space.coordinates import squared_distances
+from experiments_db.vocabulary.records import Array
 
 APART = 0.01  # in ranges: how far a query keeps from pending and failed ones, off a grid
 FORGIVE_AFTER = 6  # results in a row, for each failure so far
@@ -30,7 +30,7 @@ class Round:
     """Where the situation offers candidates, the rows of `sets` are theirs."""
 
     levels: Levels
-    sets: Sets
+    sets: TrustedSets
     situation: Situation
     rng: np.random.Generator
 
@@ -41,21 +41,21 @@ class Round:
         return memory.get("state", {}) if list(memory.get("recommended", ())) == self.levels.names else {}
 
     @cached_property
-    def ahead(self) -> Sets:
+    def ahead(self) -> TrustedSets:
         """The sets once the pending queries have come out as expected."""
-        knowledge, known = self.sets.knowledge, self.sets.candidates
-        if len(knowledge.pending):
-            knowledge = knowledge.after_pending(failures=False)
-            known = Candidates.judged(knowledge, known.values, known.group)
+        model, known = self.sets.model, self.sets.candidates
+        if len(model.data.pending):
+            model = model.with_pending(model.data.pending[-200:])
+            known = Candidates.predicted(model, known.context, known.values, known.group)
         if self._forgiving:
-            known = replace(known, works=np.ones_like(known.works))
-        return self.sets if known is self.sets.candidates else Sets(knowledge, known, self.sets.width)
+            known = replace(known, chance_of_result=np.ones_like(known.chance_of_result))
+        return self.sets if known is self.sets.candidates else TrustedSets(model, known, self.sets.width)
 
     @property
     def _forgiving(self) -> bool:
         """A failure may have been chance, so after a long run of results its setting may be tried again."""
-        knowledge = self.sets.knowledge
-        return 0 < len(knowledge.failed) <= knowledge.results_in_a_row / FORGIVE_AFTER
+        model = self.sets.model
+        return 0 < len(model.data.failed) <= model.data.results_in_a_row / FORGIVE_AFTER
 
     def first_open(self, ranked: Iterable[tuple[str, int]], note: str) -> Query | None:
         """The first pair of outcome and row that can be answered, is not under way, and is not likely to fail."""
@@ -66,10 +66,10 @@ class Round:
         return None
 
     def remoteness(self, name: str) -> Array:
-        """How far each candidate is from where an outcome was measured. A model's own doubt may be too small."""
-        knowledge, space = self.sets.knowledge, self.sets.knowledge.space
-        here = space.locate(self.sets.candidates.values, knowledge.context)
-        seen = np.concatenate([knowledge.shots[name].unit[-500:], knowledge.pending])
+        """How far each candidate is from where an outcome was measured. A model's own uncertainty may be too small."""
+        model, space = self.sets.model, self.sets.model.space
+        here = space.locate(self.sets.candidates.values, self.situation.context)
+        seen = np.concatenate([model.data.outcomes[name].unit[-500:], model.data.pending])
         gaps = squared_distances(space.features(here), space.features(seen)).min(axis=1)
         # A setting on the edge has less unknown ground around it.
         rim = np.minimum(here, 1 - here)[:, np.flatnonzero(space.numeric[: space.size])]
@@ -77,8 +77,8 @@ class Round:
 
     def series(self, names: Sequence[str], setting: Array, state: Mapping[str, Any]) -> Query | None:
         """Starts to measure several outcomes at one setting. `resumed` gives the others."""
-        knowledge = self.sets.knowledge
-        if (knowledge.pending == knowledge.space.locate(setting[None], knowledge.context)).all(axis=1).any():
+        model = self.sets.model
+        if (model.data.pending == model.space.locate(setting[None], self.situation.context)).all(axis=1).any():
             return None
         return self._next_of(names, setting, state)
 
@@ -98,16 +98,16 @@ class Round:
         """The allowed setting nearest to this one."""
         if self.situation.candidates is None and len(legal := self.levels.whole.legal(setting[None])):
             return self.levels.whole.tidy(legal[0])
-        values, space = self.sets.candidates.values, self.sets.knowledge.space
+        values, space = self.sets.candidates.values, self.sets.model.space
         gaps = (space.to_unit(values) - space.to_unit(setting)) ** 2
         return values[np.argmin(gaps @ np.where(self.levels.upper, 1e3, 1))]
 
     @cached_property
     def _free(self) -> Array:
-        knowledge, space = self.sets.knowledge, self.sets.knowledge.space
-        taken = knowledge.pending if self._forgiving else np.concatenate([knowledge.pending, knowledge.failed[-2:]])
+        model, space = self.sets.model, self.sets.model.space
+        taken = model.data.pending if self._forgiving else np.concatenate([model.data.pending, model.data.failed[-2:]])
         if not len(taken):
             return ~self.ahead.failing
-        unit = space.locate(self.sets.candidates.values, knowledge.context)
+        unit = space.locate(self.sets.candidates.values, self.situation.context)
         gaps = squared_distances(space.features(unit), space.features(taken)).min(axis=1)
         return (gaps > (1e-12 if self.levels.exact else APART**2)) & ~self.ahead.failing

@@ -3,49 +3,57 @@
 The leader sets x and the follower z. Values are latent, with goals signed so that higher is better.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from controlbo.methods.gp.knowledge import Knowledge
-from experiments_db.records import Array
+from controlbo.models.fitted import FittedModel
+from experiments_db.vocabulary.records import Array
 
 
 @dataclass(frozen=True)
 class Candidates:
     """m settings, and what the models believe of each."""
 
+    context: Mapping[str, Any]
     values: Array  # (m, parameters)
     group: Array  # (m,) settings with the same x share a number
     mean: dict[str, Array]  # (m,) by outcome
     deviation: dict[str, Array]
-    works: Array  # (m,) the chance that a shot gives a result
+    chance_of_result: Array  # (m,) the chance that a shot gives a result
 
     @classmethod
-    def judged(
-        cls, knowledge: Knowledge, values: Array, group: Array, kept: dict[str, Any] | None = None
+    def predicted(
+        cls,
+        model: FittedModel,
+        context: Mapping[str, Any],
+        values: Array,
+        group: Array,
+        kept: dict[str, Any] | None = None,
     ) -> "Candidates":
-        """A query changes one model only, so on a grid the others' beliefs can be `kept` from the last call."""
-        unit, beliefs = knowledge.space.locate(values, knowledge.context), {}
-        for name, model in knowledge.models.items():
-            key = None if kept is None else (model.signature(), unit.tobytes())
-            old_key, belief = (kept or {}).get(name, ((), None))
-            beliefs[name] = belief if old_key == key else model.predict(unit)
+        """A query changes one model only, so on a grid the others' posteriors can be `kept` from the last call."""
+        unit, posteriors = model.space.locate(values, context), {}
+        for name, gp in model.outcomes.items():
+            key = None if kept is None else (gp.signature(), unit.tobytes())
+            old_key, posterior = (kept or {}).get(name, ((), None))
+            posteriors[name] = posterior if old_key == key else gp.predict(unit)
             if kept is not None:
-                kept[name] = key, beliefs[name]
-        mean = {name: belief.mean[0] for name, belief in beliefs.items()}
-        deviation = {name: np.sqrt(belief.variance[0]) for name, belief in beliefs.items()}
-        return cls(values, group, mean, deviation, knowledge.works(unit))
+                kept[name] = key, posteriors[name]
+        mean = {name: posterior.mean[0] for name, posterior in posteriors.items()}
+        deviation = {name: np.sqrt(posterior.variance[0]) for name, posterior in posteriors.items()}
+        return cls(context, values, group, mean, deviation, model.chance_of_result(unit))
 
     def plus(self, other: "Candidates") -> "Candidates":
         return Candidates(
+            self.context,
             np.concatenate([self.values, other.values]),
             np.append(self.group, other.group),
             {name: np.append(own, other.mean[name]) for name, own in self.mean.items()},
             {name: np.append(own, other.deviation[name]) for name, own in self.deviation.items()},
-            np.append(self.works, other.works),
+            np.append(self.chance_of_result, other.chance_of_result),
         )
 
 
@@ -59,16 +67,16 @@ def best_in_group(group: Array, score: Array) -> Array:
     return winner[group]
 
 
-class Sets:
+class TrustedSets:
     """Bounds lie `width` standard deviations from the mean."""
 
-    def __init__(self, knowledge: Knowledge, candidates: Candidates, width: float) -> None:
-        self.knowledge, self.candidates, self.width = knowledge, candidates, width
-        self._problem = problem = knowledge.space.problem
+    def __init__(self, model: FittedModel, candidates: Candidates, width: float) -> None:
+        self.model, self.candidates, self.width = model, candidates, width
+        self._problem = problem = model.space.problem
         self.leader, self.follower = problem.goal_of("upper"), problem.goal_of("lower")
         self._lower = problem.constraints_of("lower")
         # A setting that gives no result can be neither measured nor used, so it is nobody's choice.
-        self.failing = candidates.works < candidates.works.max() / 2
+        self.failing = candidates.chance_of_result < candidates.chance_of_result.max() / 2
         self.constraints = problem.constraints_of("upper") + self._lower
 
     def bound(self, goal: str, width: float) -> Array:
@@ -80,7 +88,7 @@ class Sets:
         for name in names:
             mean, allowance = self.candidates.mean[name], width * self.candidates.deviation[name]
             for side, edge in self._problem.outcomes[name].edges:
-                room = np.minimum(room, side * (mean - self.knowledge.models[name].scale.latent(edge)) + allowance)
+                room = np.minimum(room, side * (mean - self.model.outcomes[name].likelihood.latent(edge)) + allowance)
         return room
 
     def replies(self, hope: float, leniency: float) -> Array:
@@ -115,25 +123,27 @@ class Sets:
     def queries(self, row: int) -> list[tuple[str, int]]:
         """The outcomes and rows whose measurement would settle most about the setting in `row`, for their cost."""
         deviation, reply, outcomes = self.candidates.deviation, int(self.hoped_reply[row]), self._problem.outcomes
-        doubts = {(name, row): deviation[name][row] for name in self._problem.wanted}
+        uncertainties = {(name, row): deviation[name][row] for name in self._problem.wanted}
         for name in self.constraints:
             if not outcomes[name].goal and self.margin([name], -2 * self.width)[row] >= 0:
-                doubts[name, row] = 0.0  # it holds beyond doubt, so its exact value does not matter
+                uncertainties[name, row] = 0.0  # it holds beyond doubt, so its exact value does not matter
         if reply != row:
             own = deviation[self.follower]
-            doubts[self.follower, _reassigned(own, row, reply)] = doubts.pop((self.follower, row)) + own[reply]
+            uncertainties[self.follower, _reassigned(own, row, reply)] = (
+                uncertainties.pop((self.follower, row)) + own[reply]
+            )
             for name in self._lower:
                 if self.margin([name], -self.width)[reply] < 0:
-                    doubts.setdefault((name, reply), deviation[name][reply])
-        return sorted(doubts, key=lambda query: -doubts[query] / np.sqrt(outcomes[query[0]].cost or 1))
+                    uncertainties.setdefault((name, reply), deviation[name][reply])
+        return sorted(uncertainties, key=lambda query: -uncertainties[query] / np.sqrt(outcomes[query[0]].cost or 1))
 
     def settled(self, row: int) -> bool:
-        """Whether what is most in doubt about a setting is known better than one more shot could tell it."""
+        """Whether what is most uncertain about a setting is known better than one more shot could tell it."""
         name, where = self.queries(row)[0]
-        return bool(self.candidates.deviation[name][where] ** 2 < self.knowledge.models[name].kernel.scalar("noise"))
+        return bool(self.candidates.deviation[name][where] ** 2 < self.model.outcomes[name].kernel.scalar("noise"))
 
     def recommendation(self) -> tuple[int, bool]:
-        """The follower's expected reply that is best for the leader, less its doubts, and whether it seems feasible."""
+        """The follower's expected reply that is most surely best for the leader, and whether it seems feasible."""
         deviation = self.candidates.deviation
         worth = self.bound(self.leader, -1.0) - deviation[self.follower]
         worth += np.minimum(self.margin(self.constraints, -self.width), 0)

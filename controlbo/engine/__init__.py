@@ -1,0 +1,1 @@
+"""Proposes, checks, fires and records shots."""

@@ -1,0 +1,125 @@
+"""Turns the stored history into stored trials, and records how they end."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
+from itertools import takewhile
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from controlbo.engine.safety import broken_rules, last_setting
+from controlbo.methods.protocols import Method, Situation
+from experiments_db.storage.trials import TrialLog
+from experiments_db.vocabulary.columns import not_fired, shots_since, usable
+from experiments_db.vocabulary.entries import by_name, checked_context, checked_input, require_known
+from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import OPEN, Origin, Result, State, Trial
+
+SKIPPED = "skipped by the operator"
+
+
+class AlreadySettled(InputError):
+    """The trial's state does not allow this ending."""
+
+
+@dataclass(frozen=True)
+class Planner:
+    problem: Problem
+    log: TrialLog
+    seed: int
+    method: Callable[[], Method]
+    history: Callable[[], pd.DataFrame]  # all that the method may learn from, the campaign's own shots last
+    settings: Callable[[], str] = lambda: "{}"  # JSON, stored with each trial
+
+    def context(self, given: Mapping[str, Any] | None, but: Collection[str] = ()) -> dict[str, Any]:
+        """The checked context, with the counts that the campaign keeps itself, and without the names in `but`."""
+        given, counted = by_name(given), {}
+        for name, variable in self.problem.context.items():
+            if variable.since and name not in given:
+                history = self.history()
+                ended = (history["dataset"] == self.log.campaign) & history["state"].isin(["completed", "failed"])
+                fired = history[ended & ~not_fired(history)]
+                counted[name] = shots_since(fired[variable.since].to_numpy(float), variable)[-1]
+        return checked_context(self.problem, counted | given, but)
+
+    def waiting(self, context: Mapping[str, Any]) -> list[Trial]:
+        """The proposed trials with this context that a person asked for. The driver's are never handed out."""
+        trials = self.log.all()
+        return [t for t in trials if t.state == "proposed" and not t._driven and t.context == context]
+
+    def propose(
+        self,
+        context: dict[str, Any],
+        candidates: pd.DataFrame | None = None,
+        driven: bool = False,
+        origin: Origin = "measured",
+        unless: Callable[[], bool] = lambda: False,
+    ) -> Trial | None:
+        """Makes and stores a trial. The fit runs outside the write lock, and again if another trial came first."""
+        while True:
+            trials = self.log.all()
+            if unless():
+                return None
+            trial, memory = self.draft(trials, context, candidates, driven)
+            if self.log.add(trial, memory, self.settings(), origin):
+                return deepcopy(trial)
+
+    def draft(
+        self, trials: Sequence[Trial], context: dict[str, Any], candidates: pd.DataFrame | None, driven: bool
+    ) -> tuple[Trial, dict[str, Any]]:
+        """The trial that would follow `trials`, and what the method wants to remember. Nothing is stored."""
+        number, history = len(trials) + 1, usable(self.history())
+        if skipped := [trial.id for trial in takewhile(lambda trial: trial.reason == SKIPPED, reversed(trials))]:
+            # What the operator has just skipped counts as pending, so that something else comes next.
+            rows = (history["dataset"] == self.log.campaign) & history["shot"].isin(skipped)
+            history = history.assign(state=history["state"].mask(rows, "proposed"))
+        previous = last_setting(trials, planned=not driven)
+        awaited = [name for trial in trials if trial.state in OPEN for name in trial.wanted]
+        situation = Situation(context, previous, candidates, self.log.memory(number - 1), awaited)
+        proposal = self.method().propose(history, situation, np.random.default_rng([self.seed, 0, number]))
+        wanted = proposal.wanted or self.problem.wanted
+        trial = Trial(number, proposal.parameters, context, wanted, dict(proposal.prediction), _driven=driven)
+        return trial, proposal.memory
+
+    def allowed(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        """A person's setting for the next shot, if it keeps every rule."""
+        parameters = self.problem.parameters
+        require_known(given, parameters, "a parameter")
+        setting = {name: checked_input(name, parameters[name], value) for name, value in given.items()}
+        if broken := broken_rules(self.problem, setting, last_setting(self.log.all())):
+            raise InputError(f"That setting is not allowed: {listing(broken)}.")
+        return setting
+
+    def edited(self, original: Trial, given: Mapping[str, Any], origin: Origin) -> Trial:
+        """A new trial with the operator's setting. The prediction for the original would not hold for it."""
+        setting = self.allowed(original.parameters | by_name(given))
+        prediction = {"note": f"Edited by the operator from trial {original.id}.", "edited_from": original.id}
+        while True:
+            trial = replace(original, id=len(self.log.all()) + 1, parameters=setting, prediction=prediction)
+            if self.log.add(trial, self.log.memory(original.id), self.settings(), origin):
+                return trial
+
+    def settle(self, asked: Trial, state: State, result: Result) -> Trial:
+        """Ends a trial. Saying the same again changes nothing, and saying something else is refused."""
+        number, said = asked.id, (state, dict(result.outcomes), dict(result.measured), list(result.at_least))
+
+        def agrees(one: Trial) -> bool:
+            return one.state == state != "completed" or said == (one.state, one.outcomes, one.measured, one.at_least)
+
+        moved = self.log.move(asked, state, result)
+        trial = self.log.get(number)
+        if moved or agrees(trial) or agrees(self.log.unamended(number)):
+            return trial
+        if trial.state == "proposed":
+            raise AlreadySettled(f"Trial {number} is another one by now: the database was replaced. See `status`.")
+        if trial.state == "running":
+            raise InputError(f"Trial {number} may have been fired, so it cannot be abandoned. Use `tell` or `fail`.")
+        if trial.state == "abandoned":
+            raise AlreadySettled(f"Trial {number} was abandoned. If it ran after all, give its result with `amend`.")
+        values = ", ".join(f"{name}={value}" for name, value in trial.outcomes.items())
+        raise AlreadySettled(
+            f"Trial {number} is already {trial.state} ({values or trial.reason}). Correct it with `amend`."
+        )

@@ -1,0 +1,79 @@
+"""Answers "what if" for settings that a person gives, alone or in a table."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from controlbo.models.explanation import explain, summarise, unmeasured_note
+from controlbo.models.fitted import FittedModel
+from controlbo.results import Prediction
+from experiments_db.vocabulary.entries import checked_input, require_known
+from experiments_db.vocabulary.errors import InputError, listing, warn
+from experiments_db.vocabulary.headers import declared_headers
+from experiments_db.vocabulary.problem import Problem
+
+MAX_ROWS = 1_000_000
+
+Columns = dict[str, list[Any]]
+
+
+def checked_setting(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
+    require_known(given, problem.parameters, "a parameter")
+    if missing := [name for name in problem.parameters if name not in given]:
+        raise InputError(f"The parameter {listing(missing)} is missing. Give it as {missing[0]}=VALUE.")
+    return {name: checked_input(name, parameter, given[name]) for name, parameter in problem.parameters.items()}
+
+
+def input_columns(problem: Problem, table: pd.DataFrame) -> Columns:
+    """The checked cells of each parameter, and of each context that has a column. Other columns are ignored."""
+    if len(table) > MAX_ROWS:
+        raise InputError(f"The table has more rows than the limit of {MAX_ROWS:,}.")
+    headers, columns = list(map(str, table.columns)), {}
+    found = declared_headers(problem, headers, strict=True)
+    if missing := [name for name in problem.parameters if name not in found]:
+        raise InputError(f"The table has no column for {listing(missing)}. It has {listing(headers) or 'none'}.")
+    for name in filter(found.__contains__, problem.inputs):
+        if headers.count(found[name]) > 1:
+            raise InputError(f"The table has two columns named {found[name]}.")
+        cells = columns[name] = table.iloc[:, headers.index(found[name])].tolist()
+        for row, cell in enumerate(cells):
+            try:
+                cells[row] = checked_input(name, problem.inputs[name], cell)
+            except InputError as error:
+                raise InputError(f"{table.index.name or 'row'} {table.index[row]}: {error}") from None
+    return columns
+
+
+def predict_setting(model: FittedModel, inputs: Mapping[str, Any]) -> Prediction:
+    columns = {name: [value] for name, value in inputs.items()}
+    _warn_of_extrapolation(model, {name: columns[name] for name in model.space.problem.parameters})
+    return explain(model, model.space.to_unit(model.space.values(columns)))
+
+
+def predict_table(model: FittedModel, columns: Columns, index: "pd.Index[Any]") -> pd.DataFrame:
+    _warn_of_extrapolation(model, columns)
+    # One more row shows which columns apply, even if the table has none.
+    unit = np.vstack([model.space.to_unit(model.space.values(columns)), model.space.spread_over(1)])
+    return pd.DataFrame(map(_flattened, summarise(model, unit)))[:-1].set_axis(index)
+
+
+def _flattened(prediction: Prediction) -> dict[str, float]:
+    row: dict[str, float] = {}
+    for name, expected in prediction["outcomes"].items():
+        row |= {name: expected["mean"], f"{name}.low": expected["low"], f"{name}.high": expected["high"]}
+    success = prediction["success"]["chance"] if "success" in prediction else None
+    chances = {"feasible": prediction.get("feasible"), "success": success, "failure": prediction.get("failure")}
+    # An outcome may itself be named "success".
+    return row | {key + ".chance" * (key in row): chance for key, chance in chances.items() if chance is not None}
+
+
+def _warn_of_extrapolation(model: FittedModel, columns: Columns) -> None:
+    for name, cells in columns.items():
+        variable = model.space.problem.inputs[name]
+        if variable.numeric and (outside := [x for x in cells if not variable.bounds[0] <= x <= variable.bounds[1]]):
+            (low, high), others = variable.bounds, f", and so are {len(outside) - 1:,} more" * (len(outside) > 1)
+            warn(f"{name} = {outside[0]:g} is outside its bounds, {low:g} to {high:g}{others}. The model extrapolates.")
+    if model.data.unmeasured:
+        warn(unmeasured_note(model.data.unmeasured))

@@ -1,0 +1,58 @@
+"""Checks one setting against the campaign's rules, apart from the code that proposed it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from experiments_db.vocabulary.problem import Parameter, Problem
+from experiments_db.vocabulary.records import Trial
+
+SLACK = 1e-9  # relative; for rounding only
+
+
+def last_setting(trials: Sequence[Trial], planned: bool = False) -> Mapping[str, Any]:
+    """Where the machine last fired, which `max_change` counts from. With `planned`, or where a person is to fire."""
+    for trial in reversed(trials):
+        if trial.fired or (planned and trial.state == "proposed" and not trial._driven):
+            return trial.parameters
+    return {}
+
+
+def _shortest_move(parameter: Parameter, last: float) -> float:
+    """From `last` to the nearest allowed value. Where that is more than `max_change`, the bounds win."""
+    if parameter.choices:
+        return min(abs(choice - last) for choice in parameter.choices)
+    low, high = parameter.bounds
+    nearest = min(max(last, low), high)
+    if step := parameter.step:
+        nearest = low + step * min(round((nearest - low) / step), math.floor((high - low) / step + SLACK))
+    return abs(nearest - last)
+
+
+def broken_rules(problem: Problem, setting: Mapping[str, Any], previous: Mapping[str, Any]) -> list[str]:
+    """Each way in which `setting` breaks the bounds, choices, steps, limits or `max_change`."""
+    if setting.keys() != problem.parameters.keys():
+        return ["it does not set today's parameters"]
+    broken = []
+    for name, parameter in problem.parameters.items():
+        value, last = setting[name], previous.get(name)
+        if parameter.choices and value not in parameter.choices:
+            return [f"{name} = {value!r} is not one of its choices"]
+        if not parameter.numeric:
+            continue
+        low, high = parameter.bounds
+        if isinstance(value, str) or not low <= value <= high:
+            return [f"{name} = {value!r} is outside {low:g} to {high:g}"]
+        if parameter.step and abs((steps := (value - low) / parameter.step) - round(steps)) > 1e-6:
+            broken.append(f"{name} = {value!r} is not on its steps of {parameter.step:g}")
+        if (
+            parameter.max_change
+            and isinstance(last, int | float)
+            and abs(value - last) > max(parameter.max_change, _shortest_move(parameter, last)) * (1 + SLACK)
+        ):
+            broken.append(f"{name} would move from {last!r} to {value!r}, which is more than its max_change")
+    for rule in problem.rules:
+        terms = [weight * setting[name] for name, weight in rule.weights.items()]
+        if sum(terms) - rule.bound > SLACK * sum(map(abs, terms)):
+            broken.append(f"it breaks the limit {rule.text}")
+    return broken

@@ -1,0 +1,44 @@
+"""A campaign that lives in memory, for replays and benchmarks. It runs the same loop as a stored one."""
+
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+import pandas as pd
+
+from adapters.protocols import Adapter, Setup
+from controlbo.engine.driver import Driver
+from controlbo.engine.planner import Planner
+from controlbo.evaluation.runs import Contenders
+from controlbo.methods.protocols import Situation
+from experiments_db.queries.history import History
+from experiments_db.storage.store import Store
+from experiments_db.vocabulary.records import Trial
+
+_NAME = "in memory"
+
+
+class InMemoryCampaign:
+    def __init__(self, contenders: Contenders, method: str, seed: int) -> None:
+        problem, self._warm_start = contenders.config, contenders.warm_start
+        self._history = History(Store.in_memory(), problem)
+        log = self._history.log(_NAME)
+        self._planner = Planner(problem, log, seed, lambda: contenders.methods[method], self._training_shots)
+        self.setup = Setup(problem, _NAME, seed, Path(), log.all, lambda _: self.shots())
+
+    def shots(self) -> pd.DataFrame:
+        return self._history.frame([_NAME], own=_NAME)
+
+    def run(self, machine: Callable[[Setup], Adapter], shots: int) -> Iterator[Trial]:
+        return Driver(lambda: self._planner, machine(self.setup)).drive(shots)
+
+    def next_question(self, candidates: pd.DataFrame | None) -> tuple[pd.DataFrame, Situation]:
+        """What a method would be asked next, where there is no context."""
+        log = self._planner.log
+        return self._training_shots(), Situation({}, candidates=candidates, memory=log.memory(len(log.all())))
+
+    def close(self) -> None:
+        self._history.store.close()
+
+    def _training_shots(self) -> pd.DataFrame:
+        own = self.shots()
+        return pd.concat([self._warm_start, own], ignore_index=True) if len(self._warm_start) else own

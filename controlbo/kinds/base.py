@@ -1,0 +1,236 @@
+"""What a kind of method does for a campaign. The defaults suit one that proposes settings and is judged by outcomes.
+
+Methods and evaluations are imported where they are first needed, so that `status` and `tell` start quickly.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import pandas as pd
+
+from adapters.protocols import Policy, Setup
+from adapters.replay import ReplaySettings, replay_pool
+from controlbo.evaluation.achievements import best_and_success
+from controlbo.evaluation.fanout import Workers
+from controlbo.evaluation.runs import Contenders, RunStore
+from controlbo.fingerprint import digest, shots_digest
+from controlbo.methods.protocols import Method, ModelBased
+from controlbo.models.priors import Prior
+from controlbo.progress import Progress
+from controlbo.results import Achievements, Replay, Simulation, TrainedDynamics, TrainedPolicy
+from controlbo.settings import DYNAMICS_ARTIFACT, MAX_INPUTS, Config
+from experiments_db.queries.history import History
+from experiments_db.storage.artifacts import artifact_details, artifact_hash
+from experiments_db.storage.schema import to_json
+from experiments_db.vocabulary.columns import declared_columns, usable
+from experiments_db.vocabulary.errors import InputError, listing, sentence, warn
+from experiments_db.vocabulary.problem import RESERVED
+from experiments_db.vocabulary.records import Trial
+
+if TYPE_CHECKING:
+    from controlbo.models.dynamics.learning import DynamicsTrainer
+    from controlbo.policies.library import PolicyLibrary
+    from experiments_db.importing.sources import Source
+
+Keep = Callable[[Sequence["Source"], str], dict[str, Any]]  # stores shots in a dataset, and reports on them
+
+
+@dataclass
+class Kind(ABC):
+    config: Config
+    folder: Path
+    history: History
+    progress: Progress
+    kind_of: Callable[[Config], type["Kind"]]  # looks another kind up in the table
+
+    answer: ClassVar[str]  # at the top of the report, by its name in report/views.py
+    views: ClassVar[tuple[str, ...]]  # and what follows it
+    uses_prior: ClassVar[bool] = False
+
+    @classmethod
+    def check(cls, config: Config) -> None:
+        """Raises ValueError where the method cannot work on this campaign."""
+        if config.adapter.kind == "evolution":
+            raise ValueError('the evolution adapter needs kind = "qmamba" under [method]')
+        if not config.parameters:
+            raise ValueError("[parameters] is empty. Declare one, as in: power = { low = 0, high = 3 }")
+        if not config.goals:
+            raise ValueError('no outcome has a goal. Declare one under [outcomes], as in: gain = { goal = "maximize" }')
+        if len(config.inputs) > MAX_INPUTS:
+            raise ValueError(f"there are more parameters and contexts than the limit of {MAX_INPUTS}")
+        for outcome in config.outcomes.values():
+            if outcome.goal and outcome.event and outcome.event.signal in config.method.signals:
+                signal = outcome.event.signal
+                raise ValueError(f"[method.dynamics]: {signal!r} defines the event, so it cannot also be an input")
+
+    @abstractmethod
+    def model_based(self) -> ModelBased:
+        """Answers `best`, `predict` and the report."""
+
+    def method(self) -> Method:
+        """Proposes the shots."""
+        return self.model_based()
+
+    def priors(self) -> dict[str, Prior]:
+        """By outcome."""
+        return {}
+
+    @property
+    def has_front(self) -> bool:
+        """Whether `best` gives a Pareto set."""
+        return False
+
+    def read_only(self) -> "Kind":
+        """This kind, or the nearest one that can answer now, such that asking it stores nothing."""
+        return self
+
+    def require_settings(self, verb: str) -> None:  # noqa: B027
+        """Refuses a command that is about settings, if this kind proposes none."""
+
+    def as_kind(self, name: str) -> "Kind":
+        """The same campaign under another method. Raises ValueError as `check` does."""
+        config = self.config.model_copy(update={"method": self.config.method.model_copy(update={"kind": name})})
+        return self.kind_of(config)(config, self.folder, self.history, self.progress, self.kind_of)
+
+    def training_shots(self) -> pd.DataFrame:
+        """The warm start, and then the campaign's own shots."""
+        config = self.config
+        replayed = config.adapter.dataset if isinstance(config.adapter, ReplaySettings) else None
+        if replayed:
+            self._refuse_leak(replayed, [self])
+        return self.history.frame([*self._warm_start(replayed), config.name], own=config.name)
+
+    def signals(self) -> list[str]:
+        """Those that training needs, which count as declared in an import."""
+        return self.config.method.signals
+
+    def model_hash(self) -> str | None:
+        config = self.config
+        return artifact_hash(self.history.store, config.name, DYNAMICS_ARTIFACT) if config.method.dynamics else None
+
+    def settings(self) -> str:
+        """What each trial records of the settings that it was proposed under."""
+        return to_json(self.config.model_dump(exclude_none=True) | {"model": self.model_hash()})
+
+    def setup(self) -> Setup:
+        config, history = self.config, self.history
+
+        def shots(dataset: str) -> pd.DataFrame:
+            return history.frame([dataset], own=config.name)
+
+        return Setup(config, config.name, config.seed, self.folder, history.log(config.name).all, shots, self._policy)
+
+    def achievements(self, trials: Sequence[Trial], shots: pd.DataFrame) -> Achievements:
+        """`shots` is the history of `trials`."""
+        return best_and_success(self.config, shots)
+
+    def trainer(self) -> "DynamicsTrainer":
+        from controlbo.models.dynamics.learning import DynamicsTrainer
+
+        if self.config.method.dynamics is None:
+            raise InputError("There is nothing to train: the campaign file has no [method.dynamics] table.")
+        return DynamicsTrainer(self.history, self.config.name, self.config.method.dynamics)
+
+    def train(self) -> TrainedDynamics | TrainedPolicy:
+        return self.trainer().train(self.config.seed, self.progress)
+
+    def policies(self) -> "PolicyLibrary":
+        raise InputError('Only a campaign with kind = "qmamba" has a policy.')
+
+    def collect(self, shots: int, dataset: str | None, scenario: str, workers: Workers, keep: Keep) -> dict[str, Any]:
+        from controlbo.evaluation.collecting import tokamak_source
+
+        config = self.config
+        if config.adapter.kind != "tokamak":
+            raise InputError(
+                '`collect` needs a simulated machine: set kind = "tokamak" or "evolution" under [adapter].'
+            )
+        if workers != Workers():
+            warn("The tokamak's shots are simulated together in this process, so the workers are not used.")
+        source = tokamak_source(config.adapter.build(self.setup()), shots, scenario, config.seed, self.progress)
+        return keep([source], dataset or ("archive" if scenario == "archive" else "recorded"))
+
+    def replay(
+        self, names: Sequence[str], dataset: str | None, steps: int, chronological: bool, runs: RunStore
+    ) -> Replay:
+        from controlbo.evaluation.replay import compare
+
+        return compare(*self._to_replay(names, dataset), steps, chronological, runs)
+
+    def simulate(self, names: Sequence[str], shots: int, runs: RunStore) -> Simulation:
+        from controlbo.evaluation.simulation import compare
+
+        return compare(self._to_simulate(names), shots, runs)
+
+    def _policy(self, sha256: str) -> Policy | None:
+        return None
+
+    def _to_replay(self, names: Sequence[str], dataset: str | None) -> tuple[Contenders, str, pd.DataFrame]:
+        adapter, kinds = self.config.adapter, self._kinds(names, "replay")
+        dataset = dataset or (adapter.dataset if isinstance(adapter, ReplaySettings) else "history")
+        pool = replay_pool(self.history.frame([dataset]), self.config, dataset)
+        self._refuse_leak(dataset, kinds)
+        return self._contenders(kinds, self._warm_start(dataset), shots_digest(pool)), dataset, pool
+
+    def _to_simulate(self, names: Sequence[str]) -> Contenders:
+        """Simulated campaigns start from the warm start, without the campaign's own shots."""
+        self.config.require_simulator()
+        warm_start = [name for name in self._warm_start(None) if name != self.config.name]
+        return self._contenders(self._kinds(names, "simulate"), warm_start, self.config.adapter.model_dump())
+
+    def _kinds(self, names: Sequence[str], verb: str) -> list["Kind"]:
+        try:
+            return [self.as_kind(name) for name in names or (self.config.method.kind, "random")]
+        except ValueError as error:
+            raise InputError(f"Cannot {verb}: {sentence(str(error))}") from None
+
+    def _contenders(self, kinds: Sequence["Kind"], warm_start: list[str], machine: object) -> Contenders:
+        """All that runs need, so that they do not touch the database. Workers are sent no more."""
+        config, shots = self.config.portable(), usable(self.history.frame(warm_start))
+        shots = shots[[*RESERVED, *declared_columns(shots, config)]]
+        common = config.model_dump(exclude={"name", "seed", "method", "adapter"}), machine, shots_digest(shots)
+        methods, fingerprints = {}, {}
+        for kind in kinds:
+            settings, priors = kind.config.method, [_prior_digest(prior, config) for prior in kind.priors().values()]
+            methods[settings.kind] = replace(kind, config=kind.config.portable()).method()
+            fingerprints[settings.kind] = digest(common, settings.model_dump(), priors)
+        return Contenders(config, shots, methods, fingerprints)
+
+    def _trained_on(self) -> tuple[list[str], set[str]]:
+        """The datasets and the source files that the stored dynamics model learned from."""
+        details = artifact_details(self.history.store, self.config.name, DYNAMICS_ARTIFACT) or {}
+        return list(details.get("shots", ())), set(details.get("sources", ()))
+
+    def _warm_start(self, pool: str | None) -> list[str]:
+        method = self.config.method
+        names = method.warm_start
+        if names is None:
+            trained = (self._trained_on()[0] or method.dynamics.train_on or []) if method.dynamics else []
+            names = [name for name in self.history.imported() if name not in trained]
+        if pool is None:
+            return names
+        # The same file under another dataset's name is still the pool.
+        files = self.history.source_hashes([pool])
+        return [name for name in names if name != pool and not files & self.history.source_hashes([name])]
+
+    def _refuse_leak(self, pool: str, kinds: Sequence["Kind"]) -> None:
+        if learned := [kind.config.method.kind for kind in kinds if kind.uses_prior and not kind.config.method.prior]:
+            datasets, files = self._trained_on()
+            if pool in datasets or self.history.source_hashes([pool]) & files:
+                raise InputError(
+                    f"The dynamics model was trained on shots of the pool {pool!r}, so a replay of {listing(learned)} "
+                    "would know the answers. Replay another dataset, or change train_on and train again."
+                )
+
+
+def _prior_digest(prior: Prior, config: Config) -> str:
+    """Of a prior's source and its answers. The answers also show a change in a file that the source reads."""
+    from controlbo.space.coordinates import Space
+    from controlbo.threads import one_thread
+
+    with one_thread():
+        answers = prior.forecast(Space(config).spread_over(256)).value()
+    return digest(prior.source, answers.tolist())

@@ -1,0 +1,107 @@
+"""The Bayesian optimiser's presets, and its baselines."""
+
+from dataclasses import dataclass, field, replace
+from typing import ClassVar, get_args
+
+from controlbo.kinds.base import Kind
+from controlbo.methods.protocols import UCB_BETA, Method, ModelBased, Preset
+from controlbo.models.priors import Prior
+from controlbo.settings import Aim, Config, Part
+from experiments_db.vocabulary.errors import ControlboError, warn
+
+
+class GP(Kind):
+    aim: ClassVar[Aim] = "find_best"
+    answer = "best setting"
+    views = (
+        *("trade-offs", "outcomes and the best", "delivery", "slices", "importance", "predictions", "rollouts"),
+        *("regret", "simulations", "shots", "corrections", "campaign"),
+    )
+
+    @classmethod
+    def check(cls, config: Config) -> None:
+        super().check(config)
+        if config.bilevel:
+            name = config.method.kind
+            raise ValueError(f'the method {name!r} knows no levels. A bilevel campaign takes "bilbo", or its baselines')
+
+    @property
+    def has_front(self) -> bool:
+        return len(self.config.goals) > 1
+
+    def preset(self) -> Preset:
+        method = self.config.method
+        return Preset(method.aim or self.aim, frozenset(get_args(Part)) - set(method.without))
+
+    def model_based(self) -> ModelBased:
+        from controlbo.methods.bayesian.optimiser import Optimiser
+
+        return Optimiser(self.config, self.preset(), self.priors())
+
+    def method(self) -> Method:
+        if self.config.method.prior and not self.uses_prior:
+            warn('[method] prior is used only with kind = "multiscale".')
+        return self.model_based()
+
+
+@dataclass
+class Multiscale(GP):
+    _priors: dict[object, dict[str, Prior]] = field(default_factory=dict)
+    _stores_rollouts: bool = True
+
+    aim = "every_shot"
+    uses_prior = True
+
+    @classmethod
+    def check(cls, config: Config) -> None:
+        super().check(config)
+        method = config.method
+        if not (method.dynamics or method.prior):
+            raise ValueError(f"the method {method.kind!r} needs a [method.dynamics] table, or [method] prior")
+        if len(config.goals) > 1:
+            raise ValueError(f"the method {method.kind!r} takes one goal; `gp` takes several")
+
+    def priors(self) -> dict[str, Prior]:
+        from controlbo.models.physics import UserPrior
+
+        # An import may move the clock of a shot that the model was trained on.
+        if (key := (self.model_hash(), len(self.history.source_hashes(self.history.imported())))) not in self._priors:
+            config = self.config
+            own = config.method.prior and UserPrior(config.method.prior, self.folder, config.portable())
+            self._priors = {key: {config.goals[0]: own or self.trainer().prior(self.progress, self._stores_rollouts)}}
+        return self._priors[key]
+
+    def read_only(self) -> Kind:
+        kind = replace(self, _stores_rollouts=False)
+        try:
+            kind.priors()
+        except ControlboError as error:
+            warn(f"{error} Until then, this report goes by the shots alone.")
+            return self.as_kind("gp")
+        return kind
+
+
+class Paper(Multiscale):
+    def preset(self) -> Preset:
+        return Preset("every_shot", frozenset(), optimism=UCB_BETA**0.5)
+
+
+class ModelAlone(Multiscale):
+    def preset(self) -> Preset:
+        return Preset("every_shot", frozenset({"censoring"}), optimism=0.0, learns=False)
+
+
+class Random(GP):
+    """Like the other baseline without a model of its own, it borrows that of `gp` for `best` and `predict`."""
+
+    def method(self) -> Method:
+        from controlbo.methods import baselines
+
+        return baselines.Random(self.config)
+
+
+class StockBoTorch(GP):
+    def method(self) -> Method:
+        from controlbo.methods import baselines
+
+        return baselines.StockBoTorch(self.config)

@@ -1,0 +1,1 @@
+"""The Bayesian optimiser behind `gp`, `multiscale`, `paper` and `model`."""

@@ -1,1 +1,0 @@
-"""The Gaussian-process optimiser behind `gp`, `multiscale`, `paper` and `model`."""

@@ -1,0 +1,1 @@
+"""What is believed of the machine. Models predict, and choose nothing."""

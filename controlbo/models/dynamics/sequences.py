@@ -1,0 +1,154 @@
+"""Puts stored traces on one time grid, as scaled arrays with their gaps marked.
+
+Shapes: N shots, T steps, S state features, A actuator features.
+"""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from experiments_db.queries.history import History
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.problem import MEASURED
+from experiments_db.vocabulary.records import Array, Trace
+
+COMPONENTS = 4  # at most, of a profile
+CLIP = 8.0  # scaled values further out are junk
+
+
+def shot_traces(
+    history: History, shots: pd.DataFrame, states: Sequence[str], actuators: Sequence[str]
+) -> Iterator[tuple[int, dict[str, Trace]]]:
+    """The traces of each row of `shots` that has a state and every actuator. A scalar is a constant actuator."""
+    for dataset, own in shots.reset_index(drop=True).groupby("dataset", sort=False):
+        rows = dict(zip(own["shot"].tolist(), own.index.tolist(), strict=True))
+        scalars = {name: _scalar(own, name) for name in actuators}
+        for number, traces in history.traces(str(dataset), [*states, *actuators], rows.keys()):
+            for name, trace in traces.items():
+                if trace.values.dtype.kind != "f":
+                    raise InputError(f"The signal {name} holds text in shot {number} of {dataset!r}.")
+            traces = {name: trace for name, trace in traces.items() if np.isfinite(trace.values).any()}
+            for name, values in scalars.items():
+                if name not in traces and math.isfinite(value := values[rows[number]]):
+                    traces[name] = Trace(np.zeros(1), np.array([value]))
+            if traces.keys() >= set(actuators) and traces.keys() & set(states):
+                yield rows[number], traces
+
+
+def _scalar(shots: pd.DataFrame, name: str) -> dict[Any, float]:
+    both = shots.reindex(columns=[name + MEASURED, name]).apply(pd.to_numeric, errors="coerce").astype(float)
+    return both[name + MEASURED].fillna(both[name]).to_dict()
+
+
+def resample(trace: Trace, grid: Array, hold: bool) -> Array:
+    """(T, channels): the latest sample at each time, and so never a later one.
+
+    A stale sample is a gap, unless `hold`: an actuator stays where it was put.
+    """
+    values = trace.values.reshape(len(trace.time), -1)
+    present = np.isfinite(values).mean(axis=1) >= 0.5
+    time, values = trace.time[present], values[present]
+    if not len(time):
+        return np.full((len(grid), values.shape[1]), np.nan)
+    step = grid[1] - grid[0]
+    latest = np.searchsorted(time, grid + 1e-3 * step, side="right") - 1
+    resampled = values[np.maximum(latest, 0)]
+    if not hold:
+        own_step = np.median(np.diff(trace.time)) if len(trace.time) > 1 else step
+        resampled[(latest < 0) | (grid - time[latest] > max(1.5 * own_step, step))] = np.nan
+    return np.where(np.isfinite(resampled), resampled, np.nan)
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """Turns one signal's channels into features: (channels - centre) @ basis. A profile's basis is its PCA."""
+
+    centre: Array  # (channels,)
+    basis: Array  # (channels, features)
+
+    @classmethod
+    def fitted(cls, samples: Array) -> "Scaling":
+        """`samples` is (samples, channels), with NaN in gaps."""
+        samples = samples[:: 1 + len(samples) // 50_000].astype(float)
+        samples = np.where(np.isnan(samples).all(axis=0), 0, samples)
+        low, centre, high = np.nanquantile(samples, [0.01, 0.5, 0.99], axis=0)
+        centred = np.nan_to_num(np.clip(samples, low, high) - centre)
+        variances, directions = np.linalg.eigh(centred.T @ centred / len(centred))
+        variances, directions = variances[::-1], directions[:, ::-1]
+        kept = max(1, min(COMPONENTS, int((variances > 0.005 * variances[0]).sum())))
+        # One scale for all components, so that the small ones, which are mostly noise, stay small.
+        return cls(centre, directions[:, :kept] / (math.sqrt(variances[0]) or np.abs(centre).max() or 1.0))
+
+    @classmethod
+    def from_lists(cls, centre: list[float], basis: list[list[float]]) -> "Scaling":
+        return cls(np.array(centre), np.array(basis))
+
+    def apply(self, values: Array) -> Array:
+        features = np.clip(np.nan_to_num(values - self.centre) @ self.basis, -CLIP, CLIP)
+        return np.where(np.isnan(values).all(axis=-1, keepdims=True), np.nan, features).astype(np.float32)
+
+
+@dataclass(frozen=True)
+class Sequences:
+    states: Array  # (N, T, S); NaN in gaps and past the end
+    actuators: Array  # (N, T, A)
+    lasted: Array  # (N,) steps until the event or the end of watching for it; NaN where unknown
+    happened: Array  # (N,)
+
+    def take(self, rows: Any) -> "Sequences":
+        return Sequences(*(getattr(self, field.name)[rows] for field in fields(self)))
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+
+@dataclass(frozen=True)
+class Layout:
+    """All that is needed to turn traces into the networks' inputs."""
+
+    states: list[str]
+    actuators: list[str]
+    step: float  # s
+    steps: int
+    lead: int  # steps
+    scalings: dict[str, Scaling]
+    start_steps: int = 0  # a state that is first seen within these lends that value to the start state
+
+    def gridded(self, traces: Mapping[str, Trace]) -> dict[str, Array]:
+        grid = np.arange(self.steps) * self.step
+        gridded = {
+            name: resample(trace, grid, name in self.actuators).astype(np.float32) for name, trace in traces.items()
+        }
+        for values in gridded.values() if self.start_steps else ():
+            values[0] = values[np.argmax(~np.isnan(values[: self.start_steps + 1]).all(axis=1))]
+        return gridded
+
+    def features(self, shots: Sequence[Mapping[str, Array]], names: Sequence[str]) -> Array:
+        """(N, T, features) from gridded shots. A signal that a shot lacks is one long gap."""
+        parts = []
+        for name in names:
+            scaling = self.scalings[name]
+            gap = np.full((self.steps, len(scaling.centre)), np.nan, np.float32)
+            if odd := [shot[name].shape[1] for shot in shots if name in shot and shot[name].shape != gap.shape]:
+                raise InputError(f"The signal {name} has {gap.shape[1]} channels in some shots and {odd[0]} in others.")
+            parts.append(np.stack([scaling.apply(shot.get(name, gap)) for shot in shots]))
+        return np.concatenate(parts, axis=2)
+
+    def columns(self, names: Sequence[str]) -> dict[str, slice]:
+        """Where each signal's features lie."""
+        ends = np.cumsum([self.scalings[name].basis.shape[1] for name in names]).tolist()
+        return {name: slice(start, end) for name, start, end in zip(names, [0, *ends], ends, strict=False)}
+
+    def width(self, names: Sequence[str]) -> int:
+        return int(self.columns(names)[names[-1]].stop)
+
+
+def held(states: Array) -> Array:
+    """Each gap filled with the last value before it, or with 0, the centre, where there is none."""
+    steps = np.arange(states.shape[1], dtype=np.int32)[:, None]
+    latest = np.maximum.accumulate(np.where(np.isnan(states), 0, steps), axis=1)
+    return np.nan_to_num(np.take_along_axis(states, latest, axis=1))

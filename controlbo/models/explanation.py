@@ -1,0 +1,118 @@
+"""Says what is expected of settings, in the outcomes' own units, and on what grounds.
+
+Intervals hold 95% of the posterior of a value's average over many shots.
+"""
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from controlbo.models.fitted import FittedModel, numerics
+from controlbo.models.gp.likelihoods import Likelihood
+from controlbo.models.gp.model import GP, NormalMixture
+from controlbo.models.training_data import TrainingData
+from controlbo.results import NearShot, Prediction, PriorAlone
+from experiments_db.vocabulary.errors import listing
+from experiments_db.vocabulary.records import Array
+
+NEAREST = 3
+BLOCK = 256  # settings at a time, which bounds the memory
+NORMAL_QUANTILES = ndtri((np.arange(64) + 0.5) / 64)  # an average over these stands for one over a standard normal
+
+
+@numerics()
+def summarise(model: FittedModel, unit: Array) -> list[Prediction]:
+    """For each of (m, inputs): every outcome with its interval, and the chances that apply."""
+    return [one for start in range(0, len(unit), BLOCK) for one in _summaries(model, unit[start : start + BLOCK])]
+
+
+def explain(model: FittedModel, unit: Array, about: str | None = None) -> Prediction:
+    """The prediction at one point (1, inputs), with the nearest shots that gave `about`, or else the first goal."""
+    [prediction] = summarise(model, unit)
+    if unmeasured := model.data.unmeasured:
+        prediction["note"] = unmeasured_note(unmeasured)
+    goal = model.space.problem.goals[0]
+    if alone := _prior_alone(model.outcomes[goal], unit, model.space.problem.outcomes[goal].ceiling):
+        prediction["model"] = alone
+    if about:
+        prediction["nearest_of"] = about
+    prediction["nearest"] = nearest_shots(model.data, unit, about)
+    return prediction
+
+
+def unmeasured_note(names: list[str]) -> str:
+    return f"No shot has {listing(names)} yet, so this setting may break that constraint."
+
+
+def average_outcome(likelihood: Likelihood, mean: Array, variance: Array) -> Array:
+    """Of shots whose latent values are normal."""
+    return likelihood.outcome(mean[..., None] + np.sqrt(variance)[..., None] * NORMAL_QUANTILES).mean(axis=-1)
+
+
+def _summaries(model: FittedModel, unit: Array) -> list[Prediction]:
+    problem, predictive = model.space.problem, model.predict(unit)
+    said: list[Prediction] = [{"outcomes": {}} for _ in unit]
+    for name, mixture in predictive.outcomes.items():
+        likelihood, ends, noise = model.outcomes[name].likelihood, _interval(mixture), mixture.average(mixture.noise)
+        mean = mixture.average(average_outcome(likelihood, mixture.mean, mixture.variance + mixture.noise))
+        highest = likelihood.outcome(np.array(np.inf))  # rounding must not lift an average past the ceiling
+        spans = np.minimum(_around(mean, average_outcome(likelihood, ends, noise)), highest)
+        for one, (centre, low, high) in zip(said, spans.tolist(), strict=True):
+            one["outcomes"][name] = {"mean": centre, "low": low, "high": high}
+        if name == problem.goals[0] and (chances := model.chance_of_success(name, mixture)) is not None:
+            spans = _around(mixture.average(chances), likelihood.success(ends, noise))
+            for one, (centre, low, high) in zip(said, spans.tolist(), strict=True):
+                one["success"] = {"chance": centre, "low": low, "high": high}
+    judged = any(problem.outcomes[name].constrained for name in model.outcomes) and not model.data.unmeasured
+    for one, log_feasible, result in zip(said, predictive.log_feasible, predictive.chance_of_result, strict=True):
+        if judged:
+            one["feasible"] = min(float(np.exp(log_feasible)), 1.0)
+        if len(model.data.failed):
+            one["failure"] = float(1 - result)
+    return said
+
+
+def _around(centre: Array, ends: Array) -> Array:
+    """(m, 3): each centre and the ends of its interval, which is widened to hold it where a skew put it outside."""
+    return np.column_stack([centre, np.minimum(ends[:, 0], centre), np.maximum(ends[:, 1], centre)])
+
+
+def _interval(mixture: NormalMixture) -> Array:
+    """(m, 2) latent values, found by inverting the mixture's distribution function on a grid."""
+    mean, deviation = mixture.mean, np.sqrt(mixture.variance)
+    grids = np.linspace((mean - 3 * deviation).min(axis=0), (mean + 3 * deviation).max(axis=0), 400, axis=1)
+    below = np.tensordot(mixture.weight, ndtr((grids - mean[..., None]) / deviation[..., None]), 1)
+    return np.array([np.interp([0.025, 0.975], *pair) for pair in zip(below, grids, strict=True)])
+
+
+def _prior_alone(gp: GP, unit: Array, ceiling: float | None) -> PriorAlone | None:
+    space, hypotheses = gp.specification.space, gp.hypotheses
+    if not gp.specification.mean:
+        return None
+    forecast = gp.specification.mean.prior.forecast(unit)
+    shift = (space.from_unit(unit + hypotheses.weight @ hypotheses.shift) - space.from_unit(unit))[0]
+    alone: PriorAlone = {
+        "expects": float(forecast.value()[0]),
+        "trust": min(float(hypotheses.weight @ hypotheses.trust), 1.0),
+        "shift": {name: float(shift[i]) for i, name in enumerate(space.problem.parameters) if space.numeric[i]},
+    }
+    if forecast.hazard is not None and ceiling is not None:
+        alone["chance"] = float(np.exp(-forecast.hazard[0].sum()))
+    return alone
+
+
+def nearest_shots(data: TrainingData, unit: Array, about: str | None = None) -> list[NearShot]:
+    space = data.space
+    shots = data.outcomes[about or space.problem.goals[0]]
+    distances = np.linalg.norm(space.features(shots.unit) - space.features(unit), axis=1)
+    closest = len(distances) - 1 - np.argsort(distances[::-1], kind="stable")[:NEAREST]  # among equals, the latest
+    datasets, numbers = data.shots["dataset"].array, data.shots["shot"].to_numpy()
+    return [
+        {
+            "dataset": datasets[int(shots.row[i])],
+            "shot": int(numbers[shots.row[i]]),
+            "distance": float(distances[i]),
+            "outcome": float(shots.values[i]),
+            "at_least": bool(shots.at_least[i]),
+        }
+        for i in closest
+    ]

@@ -1,0 +1,1 @@
+"""The Gaussian process of one outcome. `model.py` has the notation."""

@@ -1,0 +1,40 @@
+"""What is believed of the kernel's hyperparameters before any shot. Variances are on the latent scale."""
+
+from typing import NamedTuple
+
+
+class LogNormal(NamedTuple):
+    median: float
+    spread: float  # the standard deviation of the log
+    lowest: float  # of the log, in a fit
+    highest: float
+
+
+class Hyperpriors(NamedTuple):
+    """The defaults suit shots that give values. The terms are those of the formula in `kernel.py`."""
+
+    lengthscale: LogNormal = LogNormal(0.3, 0.8, -4.5, 4.5)  # in ranges, times the root of the number of inputs
+    choice_lengthscale: LogNormal = LogNormal(0.7, 0.8, -4.5, 4.5)
+    variance: LogNormal = LogNormal(1.0, 1.5, -9, 8)
+    noise: LogNormal = LogNormal(0.02, 2.5, -15, 3)
+    drift: LogNormal = LogNormal(0.02, 2.0, -12, 6)  # as odds
+    wander: LogNormal = LogNormal(0.01, 2.0, -12, 4)
+    lifetime: LogNormal = LogNormal(100.0, 1.0, 0.5, 12)  # in shots
+    effects: LogNormal = LogNormal(0.3, 1.0, -9, 4)
+
+
+DEFAULT = Hyperpriors()
+
+
+def for_values(variance: float) -> Hyperpriors:
+    return Hyperpriors(variance=DEFAULT.variance._replace(median=variance))
+
+
+def for_events(variance: float, noise: float) -> Hyperpriors:
+    """A time to an event, or a yes or a no, says little about the latent value, so the hyperpriors hold firmer."""
+    return Hyperpriors(
+        variance=DEFAULT.variance._replace(median=variance, spread=0.8),
+        noise=DEFAULT.noise._replace(median=noise, spread=0.8),
+        drift=DEFAULT.drift._replace(spread=1.5),
+        wander=DEFAULT.wander._replace(spread=1.5),
+    )

@@ -1,0 +1,63 @@
+"""Ways in which a prior model may be wrong. The shots decide how much weight each one gets."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri, softmax
+
+from controlbo.space.coordinates import Space
+from experiments_db.vocabulary.records import Array
+
+SHIFT_CHANCE = 0.8  # that a parameter is off
+SHIFT_SIZE = 0.15  # its standard deviation, in ranges
+FULL_TRUST = 0.85  # the chance that the model's shape holds in full
+
+
+@dataclass(frozen=True)
+class Hypotheses:
+    """Under each, the machine at x does what the model expects at x + shift, shrunk by `trust`, plus a GP."""
+
+    shift: Array  # (h, inputs), in unit coordinates
+    onset: Array  # (h,) the time before which there was no shift yet
+    trust: Array  # (h,)
+    variance: Array  # (h,) of the GP, as a multiple of the kernel's
+    noise: Array  # (h,) likewise
+    weight: Array  # (h,), summing to 1
+
+    @classmethod
+    def at_face_value(cls, space: Space) -> "Hypotheses":
+        return cls(np.zeros((1, len(space.names))), np.zeros(1), *np.ones((4, 1)))
+
+    @classmethod
+    def drawn(cls, space: Space, count: int, onsets: Array, rng: np.random.Generator) -> "Hypotheses":
+        """An even sample of the hyperprior. Only ordered parameters can be off. `onsets` are equally likely."""
+        from scipy.stats import qmc
+
+        movable = np.flatnonzero(space.numeric[: space.size])
+        draws = np.clip(qmc.Sobol(len(movable) + 4, rng=rng).random(count), 1e-6, 1 - 1e-6)
+        chance = min(SHIFT_CHANCE, 2.5 / max(len(movable), 1))
+        tails = draws[:, 4:] - 0.5
+        tails = np.sign(tails) * np.maximum(np.abs(tails) - (1 - chance) / 2, 0) / chance
+        shift = np.zeros((count, len(space.names)))
+        shift[:, movable] = SHIFT_SIZE * ndtri(0.5 + tails)
+        trust = np.minimum(draws[:, 0] / (1 - FULL_TRUST), 1)
+        variance, noise = np.exp(ndtri(draws[:, 1:3])).T
+        return cls(
+            shift, onsets[(draws[:, 3] * len(onsets)).astype(int)], trust, variance, noise, np.full(count, 1 / count)
+        )
+
+    def thinned(self, log_evidence: Array, count: int) -> "Hypotheses":
+        """At most `count` that stand for the posterior over all, the likeliest first."""
+        chance = softmax(log_evidence)
+        # Sorting by trust among equals makes the marks fall evenly across it.
+        order = np.lexsort((self.shift.sum(axis=1), self.trust, -chance))
+        marks = (np.arange(count) + 0.5) / count if count > 1 else np.zeros(1)
+        ranks, copies = np.unique(np.searchsorted(np.cumsum(chance[order]), marks), return_counts=True)
+        return self._take(order[np.minimum(ranks, len(order) - 1)], copies / count)
+
+    def first(self) -> "Hypotheses":
+        return self._take(np.zeros(1, int), np.ones(1))
+
+    def _take(self, rows: Array, weight: Array) -> "Hypotheses":
+        kept = (self.shift, self.onset, self.trust, self.variance, self.noise)
+        return Hypotheses(*(array[rows] for array in kept), weight=weight)  # type: ignore[misc]

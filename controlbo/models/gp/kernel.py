@@ -1,0 +1,143 @@
+"""The covariance between shots, and the fit of its hyperparameters.
+
+covariance = variance * (matern * (1 - drift + drift * memory) + wander * memory + effects * shared choices) + LEVEL
+memory     = exp(-shots apart / lifetime)
+"""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from controlbo.models.gp.hyperpriors import Hyperpriors
+from controlbo.space.coordinates import Space, squared_distances
+from experiments_db.vocabulary.records import Array
+
+LEVEL = 1.0  # the variance of the unknown constant
+_SCALARS = ("variance", "noise", "drift", "wander", "lifetime", "effects")
+
+
+class Points(NamedTuple):
+    features: Array  # (points, features)
+    time: Array  # (points,) in shots
+
+    def take(self, rows: Any) -> "Points":
+        return Points(self.features[rows], self.time[rows])
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`logs` holds a log lengthscale per input and then `_SCALARS`, as logs, with `drift` as a logit."""
+
+    space: Space
+    drifts: bool
+    logs: Array
+    hyperpriors: Array  # (4, len(logs)): the mean, the standard deviation, the lowest and the highest of each
+
+    @classmethod
+    def default(cls, space: Space, drifts: bool, hyperpriors: Hyperpriors) -> "Kernel":
+        """With each hyperparameter at its median."""
+        lengths = (hyperpriors.lengthscale if numeric else hyperpriors.choice_lengthscale for numeric in space.numeric)
+        table = np.array([*lengths, *(getattr(hyperpriors, name) for name in _SCALARS)], float).T
+        table[0, : len(space.names)] *= math.sqrt(len(space.names))
+        table[0] = np.log(table[0])
+        return cls(space, drifts, table[0], table)
+
+    def scalar(self, name: str) -> float:
+        log = self.logs[len(self.space.names) + _SCALARS.index(name)]
+        return float(expit(log) if name == "drift" else np.exp(log))
+
+    @property
+    def lengths(self) -> Array:
+        return np.exp(self.logs[: len(self.space.names)])
+
+    @property
+    def diagonal(self) -> float:
+        return 1 + self.drifts * self.scalar("wander") + (not self.space.numeric.all()) * self.scalar("effects")
+
+    def to_json(self) -> dict[str, Any]:
+        return {"inputs": self.space.names, "logs": self.logs.tolist()}
+
+    def from_json(self, stored: Mapping[str, Any] | None) -> "Kernel | None":
+        fits = stored and stored.get("inputs") == self.space.names and len(stored["logs"]) == len(self.logs)
+        return replace(self, logs=np.array(stored["logs"])) if stored and fits else None
+
+    def correlation(self, a: Points, b: Points) -> Array:
+        """(len(a), len(b)): the bracket of the module's formula."""
+        return self._parts(a, b, gradient=False)["all"]
+
+    def _parts(self, a: Points, b: Points, gradient: bool) -> dict[str, Array]:
+        scale = math.sqrt(5) / self.lengths[self.space.owner]
+        squares = squared_distances(a.features * scale, b.features * scale)
+        distance = np.sqrt(squares)
+        decay = np.exp(-np.minimum(distance, 200))  # subnormal numbers are slow
+        distance += 1
+        slope = np.multiply(distance, decay, out=distance)
+        squares *= decay
+        squares *= 1 / 3
+        total = matern = np.add(squares, slope, out=squares)
+        parts = {}
+        if self.drifts:
+            one_time = not gradient and (a.time == a.time[:1]).all()
+            apart = np.abs((a.time[:1] if one_time else a.time)[:, None] - b.time) / self.scalar("lifetime")
+            memory = np.exp(-np.minimum(apart, 200))
+            drift, wander = self.scalar("drift"), self.scalar("wander")
+            kept = 1 - drift + drift * memory
+            total = matern * kept
+            total += wander * memory
+            if gradient:
+                slope *= kept
+                parts["drift"] = matern * (memory - 1) * (drift * (1 - drift))
+                parts["wander"] = wander * memory
+                parts["lifetime"] = (matern * drift + wander) * memory * apart
+        if not self.space.numeric.all():
+            flags = ~self.space.numeric[self.space.owner]
+            share = 2 * self.scalar("effects") / (~self.space.numeric).sum()
+            parts["effects"] = a.features[:, flags] @ (share * b.features[:, flags].T)
+            total = total + parts["effects"]
+        return parts | {"all": total, "slope": slope}
+
+    def cost(self, points: Points, residuals: Array, noise_factor: Array, extra: Array) -> tuple[float, Array]:
+        """The negative log posterior of `logs`, less a constant, and its gradient.
+
+        Each residual has the variance noise * noise_factor + extra around the function.
+        """
+        parts = self._parts(points, points, gradient=True)
+        variance, noise = self.scalar("variance"), self.scalar("noise")
+        covariance = variance * parts["all"] + LEVEL
+        covariance.flat[:: len(residuals) + 1] += noise * noise_factor + extra
+        factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+        if failed:
+            return 1e12, np.zeros_like(self.logs)
+        alpha, _ = lapack.dpotrs(factor, residuals, lower=True)
+        z_scores = (self.logs - self.hyperpriors[0]) / self.hyperpriors[1]
+        cost = np.log(factor.diagonal()).sum() + (alpha @ residuals + z_scores @ z_scores) / 2
+        half, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
+        sensitivity = half + half.T  # becomes K^-1 - alpha alpha^T, twice the gradient with respect to K
+        sensitivity.flat[:: len(residuals) + 1] /= 2
+        sensitivity -= np.outer(alpha, alpha)
+        scalars = {name: variance * np.vdot(sensitivity, part) for name, part in parts.items() if name != "slope"}
+        scalars |= {"variance": scalars["all"], "noise": noise * (sensitivity.diagonal() @ noise_factor)}
+        sensitivity *= parts["slope"]
+        x = points.features / self.lengths[self.space.owner]
+        by_feature = 10 / 3 * variance * (sensitivity.sum(axis=1) @ (x * x) - (x * (sensitivity @ x)).sum(axis=0))
+        gradient = np.append(np.bincount(self.space.owner, by_feature), [scalars.get(name, 0) for name in _SCALARS])
+        return float(cost), gradient / 2 + z_scores / self.hyperpriors[1]
+
+    def fitted(self, *data: Any, steps: int) -> tuple["Kernel", float]:
+        """The kernel that lowers `cost(*data)` from here in at most `steps`, and its cost."""
+        lowest, highest = self.hyperpriors[2:]
+        answer = minimize(
+            lambda logs: replace(self, logs=logs).cost(*data),
+            np.clip(self.logs, lowest, highest),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=list(zip(lowest, highest, strict=True)),
+            options={"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-5, "gtol": 0.03},
+        )
+        return replace(self, logs=answer.x), float(answer.fun)

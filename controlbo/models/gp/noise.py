@@ -1,0 +1,59 @@
+"""Gives each shot its own noise, so that outliers and noisy corners do not bend the whole model."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from controlbo.models.gp.inference import Posterior
+from controlbo.models.gp.kernel import Points
+from controlbo.space.coordinates import squared_distances
+from experiments_db.vocabulary.records import Array
+
+OUTLYING = 3.5  # standard deviations
+NEIGHBOURHOOD = 0.1  # in ranges
+
+
+@dataclass(frozen=True)
+class Noise:
+    """A shot's variance is the kernel's noise times `factor`, plus `extra`."""
+
+    factor: Array  # (n,)
+    extra: Array
+
+    @classmethod
+    def even(cls, shots: int) -> "Noise":
+        return cls(np.ones(shots), np.zeros(shots))
+
+    def variance(self, level: float | Array) -> Array:
+        return np.reshape(level, (-1, 1)) * self.factor + self.extra
+
+    def revised(self, posterior: Posterior, points: Points, exact: Array, sign: float) -> "Noise":
+        """Judges each shot by how well all the others predict it. `sign` says which way is better, or is 0."""
+        if exact.sum() < 8:
+            return self
+        error = posterior.left_out_error[0]
+        expected = np.maximum(posterior.left_out_variance[0] - self.extra, 1e-12)
+        z = np.abs(error) / np.sqrt(expected) * exact
+        # Outliers inflate the fitted noise, and so hide themselves. The median is not fooled.
+        calm = np.clip(1.48 * np.median(z[exact]), 0.5, 1.0)
+        outlier = z > OUTLYING * calm
+        # A result that is too good may be a discovery. It stands until a shot beside it says otherwise.
+        for row in np.flatnonzero(outlier & (sign * error > 0)):
+            distances = squared_distances(points.features[[row]], points.features)[0]
+            outlier[row] = (distances < NEIGHBOURHOOD**2).sum() > 1
+        extra = outlier * np.maximum(error**2 / 4 - expected * calm**2, 0)
+        return Noise(self._local_factor(points, z, exact & ~outlier, posterior, expected), extra)
+
+    def _local_factor(self, points: Points, z: Array, plain: Array, posterior: Posterior, expected: Array) -> Array:
+        """Scales the noise by the squared errors nearby, shrunk towards no change."""
+        rows = np.flatnonzero(plain)
+        if len(rows) < 24:
+            return self.factor
+        rows = rows[:: 1 + len(rows) // 600]
+        # An error says little about the noise where it is mostly uncertainty about the function.
+        relevance = np.minimum(posterior.kernel.scalar("noise") * self.factor[rows] / expected[rows], 1) ** 2
+        reach = 0.12**2 * len(posterior.kernel.lengths)
+        squares = squared_distances(points.features, points.features[rows])
+        weights = np.exp(-np.minimum(squares / (2 * reach), 100)) * relevance
+        factor = (weights @ (z[rows] ** 2 * self.factor[rows]) + 4) / (weights.sum(axis=1) + 4)
+        return factor / np.exp(np.log(factor[plain]).mean())

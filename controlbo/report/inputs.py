@@ -1,0 +1,118 @@
+"""All that the views draw on. Each costly part is made once, when a view first asks, and nothing is stored."""
+
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from controlbo.engine.contexts import assumed_context
+from controlbo.engine.planner import Planner
+from controlbo.kinds.base import Kind
+from controlbo.methods.protocols import ModelBased, Proposal, Situation
+from controlbo.models import inspection
+from controlbo.models.fitted import FittedModel
+from controlbo.report.parts import Unavailable
+from controlbo.settings import DYNAMICS_ARTIFACT
+from controlbo.space.coordinates import Space
+from experiments_db.storage.artifacts import artifact_details
+from experiments_db.storage.datasets import simulated_datasets
+from experiments_db.vocabulary.columns import usable
+from experiments_db.vocabulary.errors import ControlboError
+from experiments_db.vocabulary.records import Array
+
+
+class _Fit(NamedTuple):
+    model: FittedModel
+    best: list[Proposal]
+
+
+class ReportInputs:
+    def __init__(self, kind: Kind, planner: Planner, given: Mapping[str, Any]) -> None:
+        self.kind, self.config, self.history, self.progress = kind, kind.config, kind.history, kind.progress
+        self.trials = planner.log.all()
+        self.shots = self.history.frame(own=self.config.name)  # of every dataset, with the excluded ones
+        self.own = self.shots[self.shots["dataset"] == self.config.name]
+        self.imported = self.shots[self.shots["dataset"].isin(self.history.imported())]
+        with self.history.store.reading() as connection:
+            self.simulated = simulated_datasets(connection)
+        assumed = assumed_context(self.config, self.shots, self.config.name, given)
+        self.context = planner.context({name: one.value for name, one in assumed.items()} | dict(given))
+        self.assumed = {name: one.why for name, one in assumed.items()}
+        self._situation = Situation(self.context, memory=planner.log.memory(len(self.trials)))
+        self._importances: dict[str, dict[str, float]] = {}
+
+    @cached_property
+    def space(self) -> Space:
+        return Space(self.config)
+
+    def unit(self, name: str) -> str:
+        declared = self.config.outcomes.get(name) or self.config.inputs.get(name)
+        return declared.unit if declared else ""
+
+    def heading(self, name: str) -> str:
+        return f"{name} ({unit})" if (unit := self.unit(name)) else name
+
+    def origin(self, datasets: Iterable[str]) -> str:
+        """The label of a figure that draws on these datasets."""
+        flags = {name in self.simulated for name in datasets}
+        return "" if True not in flags else "partly simulated" if False in flags else "simulated data"
+
+    @cached_property
+    def model_origin(self) -> str:
+        learned = self.has_prior and not self.config.method.prior
+        training = artifact_details(self.history.store, self.config.name, DYNAMICS_ARTIFACT) if learned else None
+        return self.origin([*self.training_shots["dataset"].unique(), *(training["shots"] if training else ())])
+
+    @cached_property
+    def training_shots(self) -> pd.DataFrame:
+        return usable(self.kind.training_shots())
+
+    @property
+    def has_prior(self) -> bool:
+        return self._answering.uses_prior
+
+    @cached_property
+    def method(self) -> ModelBased:
+        return self._answering.model_based()
+
+    @property
+    def model(self) -> FittedModel:
+        """Like `best`, it raises a `ControlboError` that says why there is none."""
+        return self._fit().model
+
+    @property
+    def best(self) -> list[Proposal]:
+        return self._fit().best
+
+    def around_best(self, parameter: str, values: Array) -> Array:
+        """The best setting with one parameter at each of `values`, in the `values` coordinates of `Space`."""
+        settings = np.tile(self.space.row(self.best[0].parameters), (len(values), 1))
+        settings[:, self.space.names.index(parameter)] = values
+        return settings
+
+    def importance(self, outcome: str) -> dict[str, float]:
+        if outcome not in self._importances:
+            self._importances[outcome] = inspection.importance(self.model, outcome)
+        return self._importances[outcome]
+
+    @cached_property
+    def _answering(self) -> Kind:
+        return self.kind.read_only()
+
+    def _fit(self) -> _Fit:
+        if isinstance(self._fit_or_error, ControlboError):
+            raise self._fit_or_error
+        return self._fit_or_error
+
+    @cached_property
+    def _fit_or_error(self) -> _Fit | ControlboError:
+        try:
+            if not self.has_prior and self.training_shots.empty and len(usable(self.imported)):
+                raise Unavailable("The model has nothing to go by: no shot is in the campaign or its warm start.")
+            rng = np.random.default_rng(self.config.seed)
+            model = self.method.fit(self.training_shots, self._situation.memory, rng)
+            return _Fit(model, self.method.best(model, self._situation, rng))
+        except ControlboError as error:
+            return error

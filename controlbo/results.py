@@ -1,0 +1,127 @@
+"""The shapes of what `Campaign` returns and `--json` prints. At run time they are plain dicts."""
+
+from typing import Any, Literal, NotRequired, TypedDict
+
+
+class Expected(TypedDict):
+    """An outcome's average over many shots at one setting, with its 95% interval."""
+
+    mean: float
+    low: float
+    high: float
+
+
+class Success(TypedDict):
+    """The chance of reaching the ceiling, with its 95% interval."""
+
+    chance: float
+    low: float
+    high: float
+
+
+class PriorAlone(TypedDict):
+    """What a model of the machine expects by itself, and how far the shots bear it out."""
+
+    expects: float
+    chance: NotRequired[float]
+    trust: float
+    shift: dict[str, float]
+
+
+class NearShot(TypedDict):
+    dataset: str
+    shot: int
+    distance: float  # in ranges
+    outcome: float
+    at_least: bool
+
+
+class Prediction(TypedDict, total=False):
+    """Each key is there only where it applies."""
+
+    outcomes: dict[str, Expected]
+    success: Success
+    feasible: float
+    failure: float
+    model: PriorAlone
+    nearest: list[NearShot]
+    nearest_of: str
+    note: str
+    levels: dict[str, dict[str, Any]]
+    recommendation: dict[str, Any]
+    policy: str
+    edited_from: int
+
+
+class BestShot(TypedDict):
+    trial: int
+    parameters: dict[str, Any]
+    outcomes: dict[str, float]
+
+
+class Achievements(TypedDict):
+    best_shot: BestShot | None
+    success_rate: float | None
+    queries: NotRequired[dict[str, int]]  # by outcome, where each trial measures one
+    cost: NotRequired[float]
+
+
+class Status(Achievements):
+    name: str
+    database: str
+    method: str
+    adapter: str
+    datasets: dict[str, int]
+    model: str | None
+    trials: dict[str, int]
+    open: list[dict[str, Any]]
+
+
+class Scores(TypedDict):
+    scoring: Literal["outcomes", "regret", "log_error"]
+    objective: str
+    paired_with: str
+    methods: dict[str, Any]  # by name: the mean of each score, `intervals`, `paired` differences, and the `runs`
+    optimum: NotRequired[dict[str, Any]]  # under "regret"
+    episodes: NotRequired[int]  # under "log_error"
+    note: NotRequired[str]
+
+
+class Replay(Scores):
+    source: Literal["replay"]
+    dataset: str
+    pool: int
+    steps: int
+    chronological: bool
+
+
+class Simulation(Scores):
+    source: Literal["simulation"]
+    simulated: bool
+    adapter: str
+    shots: int
+
+
+Comparison = Replay | Simulation
+
+
+class TrainedDynamics(TypedDict):
+    trained: Literal["dynamics"]
+    model: str
+    datasets: list[str]
+    shots: int
+    events: int
+    step: float
+    device: str
+    validation: dict[str, Any]
+    map_error: NotRequired[float]
+
+
+class TrainedPolicy(TypedDict):
+    trained: Literal["policy"]
+    model: str
+    datasets: list[str]
+    episodes: int
+    scored_by: str
+    chosen_epoch: int
+    epochs: list[dict[str, Any]]

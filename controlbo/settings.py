@@ -1,0 +1,111 @@
+"""The tables of a campaign file, beside those that declare the problem and the adapter."""
+
+from typing import Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from adapters.evolution.actions import BINS
+from adapters.evolution.episodes import BEST
+from adapters.live.manual import ManualSettings
+from adapters.protocols import SimulatorSettings
+from adapters.settings import AdapterSettings
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.problem import Problem, Settings, Variable, as_number
+
+Aim = Literal["every_shot", "find_best"]
+# The parts of the model that can be left out.
+Part = Literal["censoring", "trust", "drift", "hardware", "failures", "robustness"]
+MAX_INPUTS = 200
+DYNAMICS_ARTIFACT = "dynamics"
+POLICY_ARTIFACT = "policy"
+
+
+class Dynamics(Settings):
+    """What `train` learns from, and how."""
+
+    train_on: list[str] | None = None  # default: every imported dataset with traces
+    states: list[str] = Field(min_length=1)
+    actuators: list[str] = Field(min_length=1)
+    reference: list[int | str] | None = Field(default=None, min_length=1)  # 4001, or "dataset:4001"
+    step: float | None = Field(default=None, gt=0)  # s
+    lead: float | None = Field(default=None, ge=0)  # s
+    members: int = Field(default=3, ge=1, le=16)
+    width: int = Field(default=64, ge=4, le=1024)
+    effort: float = Field(default=1.0, gt=0, le=100)  # scales the length of training
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        signals = self.states + self.actuators
+        if twice := [name for name in signals if signals.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} is listed twice among the states and actuators")
+        return self
+
+
+class PolicySettings(Settings):
+    """What Q-Mamba's `train` learns from, and how. The evolution adapter brings its own states and actions."""
+
+    train_on: list[str] | None = None  # default: every imported dataset with traces
+    states: list[str] | None = Field(default=None, min_length=1)
+    actions: dict[str, Variable] | None = Field(default=None, min_length=1)
+    epochs: int = Field(default=24, ge=1, le=100_000)
+    threads: int = Field(default=1, ge=1, le=256)
+    conservatism: float = Field(default=1.0, ge=0, le=1e6)
+
+    @model_validator(mode="after")
+    def _distinct(self) -> Self:
+        signals = [*(self.states or ()), *(self.actions or ()), BEST]
+        if twice := [name for name in signals if signals.count(name) > 1]:
+            raise ValueError(f"{twice[0]!r} is twice among the states, the actions and the signal {BEST!r}")
+        for name, action in (self.actions or {}).items():
+            if len(action.choices or ()) > BINS:
+                raise ValueError(f"the action {name!r} may have at most {BINS} choices")
+        return self
+
+
+class MethodSettings(Settings):
+    kind: str = "gp"
+    aim: Aim | None = None
+    warm_start: list[str] | None = None
+    without: list[Part] = []
+    prior: str | None = None
+    dynamics: Dynamics | None = None
+    policy: PolicySettings = PolicySettings()
+    confidence: float | Literal["theory"] = 2.0  # BILBO's bounds, in standard deviations
+
+    @field_validator("confidence", mode="before")
+    @classmethod
+    def _usable_confidence(cls, value: object) -> object:
+        if value != "theory" and not (type(value) in (int, float) and 0 < as_number(value) <= 100):
+            raise ValueError(f'give a number above 0 and at most 100, or "theory", and not {value!r:.60}')
+        return value
+
+    @property
+    def signals(self) -> list[str]:
+        """Those that the dynamics model takes."""
+        return self.dynamics.states + self.dynamics.actuators if self.dynamics else []
+
+
+class Config(Problem):
+    """A whole campaign file."""
+
+    name: str = Field(min_length=1)
+    database: str = Field(repr=False, exclude=True)  # it may hold a password
+    seed: int = Field(default=0, ge=0, lt=2**63)
+    method: MethodSettings = MethodSettings()
+    adapter: AdapterSettings = ManualSettings()
+
+    @property
+    def simulated(self) -> bool:
+        return isinstance(self.adapter, SimulatorSettings)
+
+    def require_simulator(self) -> None:
+        """A run may be repeated, and its shots are not recorded, so it must never reach a real machine."""
+        if not self.simulated:
+            raise InputError(
+                f"`simulate` takes only a built-in simulator, such as tokamak, and the adapter is {self.adapter.kind}. "
+                "Use `run` to drive a machine, or `replay` to compare methods on recorded shots."
+            )
+
+    def portable(self) -> Self:
+        """A copy for workers, without the way to the database or to a real machine. Either may hold a password."""
+        return self.model_copy(update={"database": "", "adapter": self.adapter if self.simulated else ManualSettings()})

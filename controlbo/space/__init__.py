@@ -1,0 +1,1 @@
+"""Where a shot may go: coordinates, the allowed region, and the search over it."""

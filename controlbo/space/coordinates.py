@@ -1,0 +1,112 @@
+"""Coordinates for a problem's inputs.
+
+values    numbers as the user writes them; a category is its index among the choices
+unit      numbers scaled so that the declared bounds are 0 and 1, whatever the data's range
+features  `unit` with each category spread over one column per choice
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from experiments_db.vocabulary.problem import MEASURED, Problem, Variable
+from experiments_db.vocabulary.records import Array
+
+FAR = 1e3  # junk lies no further than this from the bounds, in ranges
+
+
+def squared_distances(a: Array, b: Array) -> Array:
+    """(len(a), len(b)), between rows of features."""
+    squares = a @ (-2 * b.T)
+    squares += (a * a).sum(axis=1)[:, None]
+    squares += (b * b).sum(axis=1)
+    return np.maximum(squares, 0, out=squares)
+
+
+class Space:
+    """Arrays are (..., inputs), with the parameters first. Those that hold only parameters work too."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.names = list(problem.inputs)
+        self.variables: list[Variable] = list(problem.inputs.values())
+        self.size = len(problem.parameters)
+        self.numeric = np.array([v.numeric for v in self.variables])
+        self._log = np.array([v.log for v in self.variables])
+        ends = np.array([v.bounds if v.numeric else (0.0, 1.0) for v in self.variables])
+        ends[self._log] = np.log(ends[self._log])
+        self._low, self._range = ends[:, 0], ends[:, 1] - ends[:, 0]
+        self.widths = np.array([1 if v.numeric else len(v.choices or ()) for v in self.variables])
+        self.owner = np.repeat(np.arange(len(self.names)), self.widths)  # the input behind each feature
+        self._level = np.concatenate([np.arange(width) for width in self.widths])
+
+    def to_unit(self, values: Array) -> Array:
+        k = values.shape[-1]
+        if self._log[:k].any():
+            # Zero and less have no logarithm. They count as half a range below the lower bound.
+            floor = np.where(values > 0, values, np.exp(np.where(self._log, self._low - self._range / 2, 0))[:k])
+            values = np.where(self._log[:k] & ~np.isnan(values), np.log(floor), values)
+        return (values - self._low[:k]) / self._range[:k]
+
+    def from_unit(self, unit: Array) -> Array:
+        k = unit.shape[-1]
+        values = self._low[:k] + unit * self._range[:k]
+        return np.exp(values, out=values, where=self._log[:k])
+
+    def features(self, unit: Array) -> Array:
+        """Two different choices are as far apart as the two ends of a range."""
+        if self.numeric.all():
+            return unit
+        spread = unit[..., self.owner]
+        return np.where(self.numeric[self.owner], spread, (spread == self._level) * math.sqrt(0.5))
+
+    def values(
+        self, table: pd.DataFrame | Mapping[str, Sequence[Any]], suffix: str = "", k: int | None = None
+    ) -> Array:
+        """The first `k` inputs of a table. NaN marks a gap, and -1 a choice that is no longer declared."""
+        rows = len(table[next(iter(table))]) if not isinstance(table, pd.DataFrame) else len(table)
+        values = np.full((rows, len(self.names[:k])), np.nan)
+        for i, (name, variable) in enumerate(zip(self.names[:k], self.variables, strict=False)):
+            if name + suffix not in table:
+                continue
+            column = np.asarray(table[name + suffix])
+            if variable.numeric:
+                values[:, i] = column
+            else:
+                index = {choice: code for code, choice in enumerate(variable.choices or ())}
+                values[:, i] = np.where(pd.isna(column), np.nan, [index.get(cell, -1) for cell in column])
+        return np.where(np.isfinite(values), values, np.nan)
+
+    def row(self, setting: Mapping[str, Any]) -> Array:
+        """One setting of the parameters, as values."""
+        return self.values({name: [setting.get(name)] for name in self.names}, k=self.size)[0]
+
+    def delivered(self, history: pd.DataFrame) -> Array:
+        """Where each shot really was, in unit coordinates."""
+        measured = self.values(history, MEASURED)
+        return np.clip(self.to_unit(np.where(np.isnan(measured), self.values(history), measured)), -FAR, FAR)
+
+    def locate(self, values: Array, context: Mapping[str, Any]) -> Array:
+        """The unit coordinates of some settings of the parameters, at one context."""
+        full = np.repeat(self.values({name: [context.get(name)] for name in self.names}), len(values), axis=0)
+        full[:, : self.size] = values
+        return self.to_unit(full)
+
+    def setting(self, values: Array) -> dict[str, Any]:
+        """One row of values by name, as plain Python."""
+        setting = {}
+        for name, variable, value in zip(self.names, self.variables, values.tolist(), strict=False):
+            if not variable.numeric:
+                setting[name] = (variable.choices or [])[int(value)]
+            else:
+                setting[name] = value if variable.choice(value) is None else variable.choice(value)
+        return setting
+
+    def spread_over(self, count: int) -> Array:
+        """An even, fixed sample of all inputs, in unit coordinates."""
+        rng = np.random.default_rng(0)  # a Latin hypercube, without the slow import of scipy.stats
+        unit = (rng.permuted(np.tile(np.arange(count), (len(self.names), 1)), axis=1).T + 0.5) / count
+        return np.where(self.numeric, unit, np.floor(unit * self.widths))

@@ -1,0 +1,1 @@
+"""Reads recorded files, and stores their shots."""

@@ -1,0 +1,91 @@
+"""Reads recorded files, and servers, into batches of shots."""
+
+import hashlib
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import pandas as pd
+
+from experiments_db.importing.readers import limits
+from experiments_db.importing.readers.cells import CellReader
+from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
+from experiments_db.importing.readers.formats import damage_explained, file_batches, format_of, table_chunks
+from experiments_db.importing.readers.mdsplus import SCHEME, read_mdsplus
+from experiments_db.importing.readers.shots import shot_batches
+from experiments_db.importing.readers.tables import table_batches
+from experiments_db.importing.sources import Source, naming
+from experiments_db.vocabulary.errors import InputError, warn
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Origin
+
+
+def open_source(name: str | Path, problem: Problem, *, simulated: bool = False) -> Source:
+    """A file, or an mdsplus:// address, as a source. Its shots are read as they are asked for."""
+    origin: Origin = "simulated" if simulated else "measured"
+    notes: list[str] = []
+    if isinstance(name, str) and name.startswith(SCHEME):
+        batches = shot_batches(read_mdsplus(name, problem.recorded, notes), problem)
+        return Source(name, batches, hashlib.sha256(name.encode(errors="replace")).hexdigest(), origin, notes)
+    with _regular_file(name) as path, path.open("rb") as file:
+        format_of(path)
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    shown = str(path.resolve()).encode(errors="surrogateescape").decode(errors="backslashreplace")
+    return Source(shown, file_batches(path.resolve(), problem, notes), sha256, origin, notes)
+
+
+def frame_source(table: pd.DataFrame, problem: Problem, *, simulated: bool = False) -> Source:
+    """A DataFrame as a source, which is known by its content. An index with a name counts as a column."""
+    table = table.reset_index([name for name in table.index.names if name is not None and name not in table] or [])
+    headers, notes = distinct_headers(table.columns), list[str]()
+    columns = [column.astype(object).where(column.notna(), None).tolist() for _, column in table.items()]
+    sha256, size = hashlib.sha256(ascii([headers, columns]).encode()).hexdigest(), rows_per_chunk(len(headers))
+    chunks = (
+        Chunk(headers, range(first + 1, min(first + size, len(table)) + 1), [c[first : first + size] for c in columns])
+        for first in range(0, len(table), size)
+    )
+    origin: Origin = "simulated" if simulated else "measured"
+    return Source(f"DataFrame {sha256[:12]}", table_batches(chunks, problem, notes), sha256, origin, notes)
+
+
+def read_table(name: str | Path, problem: Problem) -> pd.DataFrame:
+    """A file's rows in their own order, read as an import would read them. The index holds their line numbers."""
+    notes: list[str] = []
+    with _regular_file(name) as path, damage_explained(kind := format_of(path)):
+        parts, reader = [], None
+        for chunk in table_chunks(path, kind, problem, notes) or ():
+            reader = reader or CellReader(problem, chunk.headers)
+            columns = dict(zip(chunk.headers, reader.read(chunk).columns, strict=True))
+            parts.append(pd.DataFrame(columns, pd.Index(chunk.lines, name=chunk.unit)))
+        if not parts:
+            raise InputError("it holds no rows of a table.")
+    for note in notes:
+        warn(f"{name}: {note}")
+    return pd.concat(parts)
+
+
+def first_rows(name: str | Path, problem: Problem) -> Chunk | None:
+    """The start of a table with its cells as they are written, or None where the source is no table."""
+    if str(name).startswith(SCHEME):
+        return None
+    with _regular_file(name) as path, damage_explained(kind := format_of(path)):
+        return next(table_chunks(path, kind, problem, []) or iter(()), None)
+
+
+@contextmanager
+def _regular_file(name: str | Path) -> Iterator[Path]:
+    path = Path(name)
+    with naming(str(path)):
+        try:
+            status = path.stat()
+            if stat.S_ISDIR(status.st_mode):
+                raise InputError(f"it is a directory. Name the files in it, as in {path / '*.csv'}.")
+            if not stat.S_ISREG(status.st_mode):
+                raise InputError("it is a pipe or a device. Save its content to a file first.")
+            if not status.st_size:
+                raise InputError("it is empty.")
+            limits.within(status.st_size, limits.FILE_BYTES, "bytes in a file")
+            yield path
+        except (OSError, ValueError) as error:
+            raise InputError(f"{getattr(error, 'strerror', error)}.") from None

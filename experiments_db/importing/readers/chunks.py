@@ -1,0 +1,44 @@
+"""The form in which every reader of tables hands over its rows."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from experiments_db.importing.readers import limits
+from experiments_db.vocabulary.records import Array
+
+MOST_ROWS = 10_000
+MOST_CELLS = 500_000
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of a table."""
+
+    headers: Sequence[str]
+    lines: Sequence[int]
+    columns: Sequence[Sequence[Any] | Array]
+    unit: str = "row"  # what `lines` counts
+    point_in_doubt: bool = False  # whether 1.234 may be a thousand and more, as where semicolons part the cells
+
+
+def rows_per_chunk(width: int) -> int:
+    return min(MOST_ROWS, MOST_CELLS // max(width, 1))
+
+
+def distinct_headers(cells: Iterable[object]) -> list[str]:
+    """A name for each column: a repeated one becomes `name.1`, and an empty one `column 3`."""
+    names = [str(cell).strip() or f"column {i}" for i, cell in enumerate(cells, 1)]
+    limits.within(len(names), limits.COLUMNS, "columns")
+    limits.within(max(map(len, names), default=0), limits.CELL_CHARACTERS, "characters in a header")
+    taken, repeats, headers = set(names), Counter[str](), []
+    for name in names:
+        header = name
+        while repeats[name] and header in taken:
+            header = f"{name}.{repeats[name]}"
+            repeats[name] += header in taken
+        repeats[name] += 1
+        taken.add(header)
+        headers.append(header)
+    return headers

@@ -1,0 +1,88 @@
+"""Finds which of a signal's coordinates is time, and in what unit."""
+
+import re
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.problem import SECONDS, Recorded
+from experiments_db.vocabulary.records import Array
+
+USUAL_UNIT = "ms"  # of DIII-D, whose layouts these are
+LARGEST_RADIUS = 10  # m; no shot is over within as many ms
+EDGE = (0.9, 1.3)  # where a normalised radius ends: fits run a little past the plasma's edge
+
+_SPELLINGS = {
+    "s": "s|secs?|seconds?",
+    "ms": "ms|msecs?|millisec(ond)?s?",
+    "us": "[uμ](s|secs?)|microsec(ond)?s?",
+    "ns": "ns|nsecs?|nanosec(ond)?s?",
+    "min": "mins?|minutes?",
+    "h": "h|hrs?|hours?",
+}
+
+
+class UnclearTime(InputError):
+    """Nothing tells a signal's times, though the other signals of its shot can be read."""
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One coordinate of a signal."""
+
+    values: Array
+    label: str = ""  # its unit, as the source spells it
+
+    @property
+    def unit(self) -> str | None:
+        return time_unit(self.label)
+
+
+def time_unit(label: str) -> str | None:
+    """The key of SECONDS for a label such as "msec", "Time (s)" or "hours since 2020", or None for any other."""
+    word = re.sub(r"^time|\ssince\s.*|[\s()\[\].]", "", label.strip().casefold())
+    return next((unit for unit, spelling in _SPELLINGS.items() if re.fullmatch(spelling, word)), None)
+
+
+def stated_unit(recorded: Recorded) -> str | None:
+    return recorded.time_unit if "time_unit" in recorded.model_fields_set else None
+
+
+def in_seconds(axis: Axis, recorded: Recorded, usual_unit: str = USUAL_UNIT) -> Array:
+    """The campaign's unit holds if it states one, then the axis's own, and then the format's `usual_unit`."""
+    if axis.values.dtype.kind not in "iuf":
+        raise InputError("its times are not numbers.")
+    unit = stated_unit(recorded) or axis.unit
+    if unit is None and axis.label:
+        raise UnclearTime(f"the times are in {axis.label!r:.40}. State their unit in [recorded] time_unit.")
+    return axis.values.astype(float).ravel() / SECONDS[unit or usual_unit]
+
+
+def find_time(axes: Sequence[Axis], recorded: Recorded) -> int:
+    """Which of the axes is time. Each sign of it narrows the choice, unless no axis that is left shows it."""
+    fine = SECONDS[stated_unit(recorded) or USUAL_UNIT] >= SECONDS["ms"]
+    signs: list[Callable[[Axis], bool]] = [
+        lambda axis: axis.unit is not None,
+        lambda axis: not axis.label,
+        lambda axis: axis.values.dtype.kind in "iuf" and np.squeeze(axis.values).ndim <= 1 and axis.values.size > 0,
+        lambda axis: fine and not _is_place(axis.values, LARGEST_RADIUS),
+        lambda axis: not _is_place(axis.values, 0),
+    ]
+    left = list(range(len(axes)))
+    for sign in signs:
+        left = [i for i in left if sign(axes[i])] or left
+    unlabelled = len(axes) > 1 and not any(axis.label for axis in axes)
+    if len(left) > 1 or (unlabelled and _is_place(axes[left[0]].values, 0)):
+        raise UnclearTime("neither units nor values tell which axis is time. Give that axis a unit.")
+    return left[0]
+
+
+def _is_place(values: Array, radius: float) -> bool:
+    """Whether these look like channel numbers, a normalised radius, or lengths below `radius`."""
+    if values.dtype.kind not in "iuf" or not (values := values[np.isfinite(values)]).size:
+        return True
+    counts = values[0] in (0, 1) and (np.diff(values) == 1).all()
+    normalised = 0 <= values.min() <= 0.1 and EDGE[0] <= values.max() <= EDGE[1]
+    return bool(counts or normalised or np.abs(values).max() < radius)

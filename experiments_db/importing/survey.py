@@ -1,0 +1,107 @@
+"""Looks through a recorded file that no campaign describes yet."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pydantic import ValidationError
+
+from experiments_db.importing.readers import first_rows, open_source
+from experiments_db.importing.readers.spelling import is_number
+from experiments_db.importing.sources import naming
+from experiments_db.storage.clock import shot_zero
+from experiments_db.vocabulary.columns import Columns, as_column
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.headers import fold
+from experiments_db.vocabulary.problem import Problem, Recorded
+from experiments_db.vocabulary.records import Array, Trace
+from experiments_db.vocabulary.signals import early_mean
+
+MOST_VALUES = 2_000_000  # a draft needs no more
+
+_SHOT = re.compile(r"(shot|pulse|discharge)(s|no\.?|nr\.?|num|number|index|id|#)?")
+_TIME = re.compile(r"(?:times?|t(?=[\[(]|m?s$))[\[(]?(s|ms|us|ns|min|h)?[\])]?")
+
+
+@dataclass
+class Survey:
+    recorded: dict[str, Any]  # the settings that the file needs
+    shots: int = 0
+    columns: Columns = field(default_factory=dict)  # a value per shot; of a signal, its early mean
+    varying: dict[str, Array] = field(default_factory=dict)  # all samples of each signal that changes within a shot
+    signals: list[str] = field(default_factory=list)
+
+
+def survey(name: str, stated: Mapping[str, Any]) -> Survey:
+    """`stated` are [recorded] settings, which win over guesses."""
+    found = Survey(_counters(name, _problem(stated)) | dict(stated))
+    problem = _problem(found.recorded)
+    source = open_source(name, problem)
+    cells: dict[str, list[Any]] = {}
+    samples: dict[str, list[Array]] = {}
+    size, file_first = 0, np.inf
+    with naming(source.name):
+        for batch in source.batches:
+            found.shots += len(batch.numbers or batch.rows)
+            size += len(batch.rows) * len(batch.headers)
+            for header, column in zip(batch.headers, zip(*batch.rows, strict=True), strict=False):
+                cells.setdefault(header, []).extend(column)
+            traced = [(min(trace.time[0] for trace in own.values()), own) for own in batch.traces if own]
+            file_first = min([file_first, *(first for first, _ in traced)])
+            for first, traces in traced:
+                zero = shot_zero(problem.recorded, first, file_first)
+                for signal, trace in traces.items():
+                    size += trace.values.size
+                    cells.setdefault(signal, []).append(_summary(trace, zero, problem.recorded.early_window))
+                    samples.setdefault(signal, []).append(trace.values)
+            if size > MOST_VALUES:
+                break
+        if not found.shots:
+            raise InputError("it holds no shots.")
+    found.columns = {header: as_column(column) for header, column in cells.items()}
+    found.signals = list(samples)
+    for signal, parts in samples.items():
+        plain = [part for part in parts if part.ndim == 1 and part.dtype.kind == "f"]
+        if any(len(pd.unique(part[~np.isnan(part)])) > 1 for part in plain):
+            found.varying[signal] = np.concatenate(plain)
+    return found
+
+
+def _problem(settings: Mapping[str, Any]) -> Problem:
+    try:
+        return Problem(recorded=Recorded.model_validate(dict(settings)))
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = " ".join(["--recorded", *map(str, fault["loc"][:1])])
+        raise InputError(f"{place}: {fault['msg'].removeprefix('Value error, ')}") from None
+
+
+def _counters(name: str, problem: Problem) -> dict[str, Any]:
+    """The settings for a shot column and a time column that go by other names than the usual."""
+    if (chunk := first_rows(name, problem)) is None:
+        return {}
+    columns = dict(zip(chunk.headers, map(list, chunk.columns), strict=True))
+    shots = [h for h, cells in columns.items() if _SHOT.fullmatch(fold(h)) and all(is_number(str(c)) for c in cells)]
+    shot = min(shots, key=lambda header: fold(header) != "shot", default=None)
+    if "shot" in problem.recorded.model_fields_set:
+        shot = problem.recorded.shot
+    if shot not in columns:
+        return {}
+    settings: dict[str, Any] = {} if fold(shot) == "shot" else {"shot": shot}
+    if len(set(map(str, columns[shot]))) <= len(chunk.lines) / 2:
+        times = [found for header in columns if (found := _TIME.fullmatch(fold(header)))]
+        if times and all(found.string != "time" for found in times):
+            settings["time"] = next(header for header in columns if fold(header) == times[0].string)
+            settings |= {"time_unit": times[0][1]} if times[0][1] else {}
+        return settings if times or "time" in problem.recorded.model_fields_set else {}
+    return settings
+
+
+def _summary(trace: Trace, zero: float, window: float) -> Any:
+    if trace.values.dtype == object:
+        kinds = set(trace.values.tolist()) - {None}
+        return kinds.pop() if len(kinds) == 1 else None
+    return early_mean(trace, zero, window)

@@ -1,0 +1,79 @@
+"""Corrects and excludes stored shots. A correction is a new row, so the old value stays."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sqlalchemy as sa
+
+from experiments_db.queries.history import History
+from experiments_db.storage.schema import amendments, datasets, shots, to_json
+from experiments_db.vocabulary.columns import EXCLUDED
+from experiments_db.vocabulary.entries import checked_input, checked_number, require_known
+from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem, as_number
+from experiments_db.vocabulary.records import OPEN
+
+
+def changes_to(
+    shot: Mapping[str, Any],
+    problem: Problem,
+    values: Mapping[str, Any],
+    measured: Mapping[str, Any],
+    at_least: Sequence[str],
+    exclude: bool | None,
+) -> dict[str, Any]:
+    """The new values by column of the history, less those that `shot` has already."""
+    if shot["state"] in OPEN:
+        raise InputError(f"Trial {shot['trial']} is still {shot['state']}. Use `tell`, `fail` or `abandon`.")
+    if not (values or measured or at_least or exclude is not None):
+        raise InputError("Say what to amend: NAME=VALUE, --measured, --at-least, --exclude or --include.")
+    require_known(
+        values, [name for name in shot if name not in (*RESERVED, EXCLUDED) and not name.endswith(AT_LEAST)], "a value"
+    )
+    require_known(measured, problem.inputs, "a parameter or a context")
+    require_known(at_least, problem.outcomes, "an outcome")
+    given = dict(values) | {name + MEASURED: value for name, value in measured.items()}
+    new = {name: _checked(problem, name, value) for name, value in given.items()}
+    for name, outcome in problem.outcomes.items():
+        value = new.get(name, shot[name])
+        if value is None and name in at_least:
+            raise InputError(f"{name} has no value that could be a lower bound.")
+        if name in at_least or (name in new and shot.get(name + AT_LEAST)):
+            reached = None not in (value, outcome.ceiling) and value >= outcome.ceiling
+            new[name + AT_LEAST] = (
+                name in at_least if new.get(name, shot[name]) != shot[name] else name in at_least or reached
+            )
+    if exclude is not None and exclude != bool(shot.get(EXCLUDED)):
+        new[EXCLUDED] = exclude
+    needed = problem.required([name for name in problem.wanted if name in new])
+    if shot["state"] in ("failed", "abandoned") and new.keys() & set(needed):
+        if missing := [name for name in needed if new.get(name, shot[name]) is None]:
+            raise InputError(f"To complete a trial that is {shot['state']}, give {listing(missing)} too.")
+        new["state"] = "completed"
+    return {name: value for name, value in new.items() if value != shot.get(name)}
+
+
+def _checked(problem: Problem, name: str, value: object) -> Any:
+    if value is None or value == "":
+        return None
+    if variable := problem.inputs.get(name.removesuffix(MEASURED)):
+        return checked_input(name, variable, value)
+    if name in problem.outcomes or not isinstance(value, str):
+        return checked_number(name, value, " To blank it, give nothing after the = sign.")
+    return as_number(value) if math.isfinite(as_number(value)) else value
+
+
+def store_amendment(history: History, shot: Mapping[str, Any], new: Mapping[str, Any], reason: str) -> dict[str, Any]:
+    """Gives the old values."""
+    old = {name: shot.get(name) for name in new}
+    if shot["trial"] is not None:
+        history.log(shot["dataset"]).amend(shot["trial"], old, new, reason)
+        return old
+    which = (
+        sa.select(shots.c.id).join(datasets).where(datasets.c.name == shot["dataset"], shots.c.number == shot["shot"])
+    )
+    with history.store.writing(shot["dataset"]) as connection:
+        row = {"shot_id": connection.scalar(which), "new": to_json(new), "old": to_json(old), "reason": reason}
+        connection.execute(amendments.insert(), row)
+    return old

@@ -1,0 +1,86 @@
+"""Writes a table of shots as CSV, JSON or Parquet."""
+
+import csv
+import io
+import json
+import math
+import os
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.records import Trace
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def plain_rows(table: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
+    """Rows of plain Python values, with None for each gap."""
+    columns = (column.astype(object).where(column.notna(), None).tolist() for _, column in table.items())
+    return zip(*columns, strict=True)
+
+
+def records(table: pd.DataFrame) -> list[dict[str, Any]]:
+    """Objects for strict JSON, which has no infinity either."""
+    names = list(map(str, table))
+    return [
+        {name: None if cell in (math.inf, -math.inf) else cell for name, cell in zip(names, row, strict=True)}
+        for row in plain_rows(table)
+    ]
+
+
+def plain_trace(trace: Trace) -> dict[str, Any]:
+    """A trace for strict JSON."""
+    values = trace.values
+    if values.dtype.kind == "f":
+        values = np.where(np.isfinite(values), values, None)  # type: ignore[call-overload]
+    return {"time": trace.time.tolist(), "values": values.tolist()}
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    risky = isinstance(cell, str) and (cell.startswith(_FORMULA_STARTS) or cell.lstrip().startswith(_FORMULA_STARTS))
+    return f"'{cell}" if risky else cell
+
+
+def _csv(table: pd.DataFrame) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in (list(table), *plain_rows(table)))
+    return text.getvalue().encode()
+
+
+def _json(table: pd.DataFrame) -> bytes:
+    return json.dumps(records(table), allow_nan=False).encode() + b"\n"
+
+
+def _parquet(table: pd.DataFrame) -> bytes:
+    mixed = [name for name, column in table.items() if pd.api.types.infer_dtype(column).startswith("mixed")]
+    return table.astype(dict.fromkeys(mixed, "string")).to_parquet(index=False)
+
+
+WRITERS: dict[str, Callable[[pd.DataFrame], bytes]] = {"csv": _csv, "json": _json, "parquet": _parquet}
+
+
+def export(table: pd.DataFrame, path: Path, style: str | None) -> str:
+    """Writes a whole file or none, and gives its format."""
+    style = style or path.suffix[1:].lower()
+    if style not in WRITERS:
+        raise InputError(f"{path}: end the name in .csv, .json or .parquet, or give --format.")
+    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    try:
+        if path.is_file():
+            with path.open("rb") as old:
+                if old.read(15) == b"SQLite format 3" or path.suffix == ".toml":
+                    raise InputError(f"{path} is a database or a campaign file, and will not be overwritten.")
+        elif path.exists():
+            raise InputError(f"{path} is not a plain file.")
+        draft.write_bytes(WRITERS[style](table))
+        draft.replace(path)
+    except OSError as error:
+        draft.unlink(missing_ok=True)
+        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
+    return style

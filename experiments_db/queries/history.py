@@ -1,0 +1,178 @@
+"""Reads stored shots under a problem's names. Models, replay and queries all see what this gives."""
+
+from collections.abc import Container, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import sqlalchemy as sa
+
+from experiments_db.queries.shot_traces import declared_traces, stored_traces
+from experiments_db.queries.summaries import signal_index, summarise_traces
+from experiments_db.storage.datasets import Dataset, all_datasets, numbered_shots, pick
+from experiments_db.storage.journal import Journal
+from experiments_db.storage.schema import amendments, from_json, scalars, shots, sources
+from experiments_db.storage.store import Store
+from experiments_db.storage.trial_cache import Version
+from experiments_db.storage.trials import TrialLog
+from experiments_db.vocabulary.columns import REASON, Columns, arrange, as_column, interpret, overlay
+from experiments_db.vocabulary.headers import declared_headers
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
+from experiments_db.vocabulary.records import Array, Trace, Trial
+
+
+class History:
+    """The shots of one database, with names mapped, events found and corrections applied."""
+
+    def __init__(self, store: Store, problem: Problem) -> None:
+        self.store = store
+        self.problem = problem
+        self._logs: dict[str, TrialLog] = {}
+        self._imported: dict[int, tuple[object, Array, Columns]] = {}
+        self._summaries: dict[Version, dict[str, Any]] = {}  # of completed trials
+
+    def log(self, campaign: str, journal: Journal | None = None) -> TrialLog:
+        """The first call for a campaign decides its journal."""
+        return self._logs.setdefault(campaign, TrialLog(self.store, campaign, self.problem, journal))
+
+    def datasets(self) -> dict[str, Dataset]:
+        with self.store.reading() as connection:
+            return all_datasets(connection)
+
+    def imported(self, traced: bool = False) -> list[str]:
+        """The names of the imported datasets, oldest first. With `traced`, only those that hold traces."""
+        names = [name for name, dataset in self.datasets().items() if dataset.kind == "imported"]
+        return [name for name in names if self.signals(name)] if traced else names
+
+    def frame(self, datasets: Sequence[str] | None = None, own: str | None = None) -> pd.DataFrame:
+        """One row per shot of these datasets, or of all. The campaign `own` comes last, and may be empty."""
+        with self.store.reading() as connection:
+            known = all_datasets(connection)
+            chosen = pick(known, datasets and [name for name in datasets if name != own or own in known])
+            chosen.sort(key=lambda dataset: dataset.name == own)
+            parts = [self._columns(connection, dataset) for dataset in chosen]
+        return arrange(parts, self.problem)
+
+    def signals(self, dataset: str) -> list[str]:
+        """The stored names of a dataset's signals."""
+        with self.store.reading() as connection:
+            [found] = pick(all_datasets(connection), [dataset])
+            return list(dict.fromkeys(row.signal for row in signal_index(connection, found.id)))
+
+    def source_hashes(self, datasets: Sequence[str]) -> set[str]:
+        """The fingerprints of the files behind some datasets."""
+        with self.store.reading() as connection:
+            ids = [dataset.id for dataset in pick(all_datasets(connection), datasets)]
+            return set(connection.scalars(sa.select(sources.c.sha256).where(sources.c.dataset_id.in_(ids))))
+
+    def traces(
+        self, dataset: str, signals: Sequence[str], numbers: Container[int] | None = None
+    ) -> Iterator[tuple[int, dict[str, Trace]]]:
+        """By shot number, the traces of the declared `signals`, on the shot's clock."""
+        return declared_traces(self.store, self.problem, dataset, signals, numbers)
+
+    def stored_traces(self, dataset: str, number: int) -> dict[str, Trace]:
+        """Every trace of one shot under its stored name, on the shot's clock."""
+        return stored_traces(self.store, self.problem, dataset, number)
+
+    def _columns(self, connection: sa.Connection, dataset: Dataset) -> Columns:
+        if dataset.kind == "campaign":
+            ids, columns = self._trial_columns(connection, dataset)
+        else:
+            # Imports only ever add sources, so the newest source tells whether anything changed.
+            newest = sa.select(sa.func.max(sources.c.id), sa.func.max(sources.c.created_at))
+            stamp = tuple(connection.execute(newest.where(sources.c.dataset_id == dataset.id)).one())
+            known = self._imported.get(dataset.id)
+            if known is None or known[0] != stamp:
+                known = self._imported[dataset.id] = (stamp, *self._imported_columns(connection, dataset))
+            _, ids, columns = known
+        columns = {name: column.copy() for name, column in columns.items()}
+        columns["dataset"] = np.full(len(ids), dataset.name, dtype=object)
+        corrections = sa.select(amendments.c.shot_id, amendments.c.new).join(shots)
+        for shot_id, new in connection.execute(
+            corrections.where(shots.c.dataset_id == dataset.id).order_by(amendments.c.id)
+        ):
+            change = {name: as_column([value]) for name, value in from_json(new).items()}
+            # A column that was amended under its header may have been given a declared name since.
+            renamed = declared_headers(self.problem, [name for name in change if name not in columns])
+            change |= {name: change.pop(header) for name, header in renamed.items()}
+            overlay(columns, len(ids), np.flatnonzero(ids == shot_id), change, replace=True)
+        return interpret(columns, self.problem)
+
+    def _imported_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
+        pairs = numbered_shots(connection, dataset.id)
+        ids = pd.Index([shot_id for shot_id, _ in pairs])
+        columns: Columns = {"shot": np.array([number for _, number in pairs], dtype=np.int64)}
+        empty: list[tuple[Array, str]] = []
+        layouts = sa.select(sources.c.headers).where(sources.c.dataset_id == dataset.id)
+        for layout in dict.fromkeys(connection.scalars(layouts.order_by(sources.c.id))):
+            if not (headers := from_json(layout)):
+                continue
+            query = sa.select(scalars.c.shot_id, scalars.c.cells).join(sources)
+            query = query.where(sources.c.dataset_id == dataset.id, sources.c.headers == layout)
+            if not (rows := connection.execute(query.order_by(scalars.c.source_id)).all()):
+                continue
+            shot_ids, texts = zip(*rows, strict=True)
+            cells = zip(*from_json(f"[{','.join(texts)}]"), strict=True)
+            part = self._renamed(dict(zip(headers, map(as_column, cells), strict=True)))
+            places = ids.get_indexer(pd.Index(shot_ids))
+            overlay(columns, len(ids), places, part)
+            empty += [(places, name) for name in self.problem.recorded.missing if name in part]
+        for members, part in summarise_traces(connection, dataset.id, self.problem):
+            places = ids.get_indexer(pd.Index(members))
+            self._add_summary(columns, len(ids), places, self._renamed(part, match=False))
+            empty += [(places, name) for name in self.problem.recorded.missing if name in part]
+        for places, name in empty:
+            meaning = as_column([self.problem.recorded.missing[name]] * len(places))
+            overlay(columns, len(ids), places, {name: meaning})
+        return ids.to_numpy(), columns
+
+    def _renamed(self, part: Columns, match: bool = True) -> Columns:
+        found = declared_headers(self.problem, list(part)) if match else {}
+        named = {name: part[header] for name, header in found.items()}
+        for header, column in part.items():
+            if header not in found.values():
+                named[f"{header}.recorded" if header in RESERVED or header in named else header] = column
+        return named
+
+    def _add_summary(self, columns: Columns, size: int, places: Array, part: Columns) -> None:
+        """Fills gaps from traces. A value that was recorded outright keeps its own meaning."""
+        for name in self.problem.outcomes:
+            if name in columns and name + AT_LEAST in part:
+                part[name + AT_LEAST] = np.where(pd.isna(columns[name][places]), part[name + AT_LEAST], np.nan)
+        overlay(columns, size, places, part)
+
+    def _trial_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
+        read = self.log(dataset.name).read(connection)
+        rows = [_row(trial) for trial in read.trials]
+        events = {name for name, outcome in self.problem.outcomes.items() if outcome.event}
+        lacking = {
+            version: row
+            for version, row in zip(read.versions, rows, strict=True)
+            if events and row["state"] == "completed" and not events <= row.keys()
+        }
+        if unread := [version for version in lacking if version not in self._summaries]:
+            found: dict[int, dict[str, Any]] = {}
+            for shot_ids, part in summarise_traces(connection, dataset.id, self.problem, min(unread)[0]):
+                for i, shot_id in enumerate(shot_ids):
+                    found[shot_id] = {name: column[i] for name, column in part.items()}
+            self._summaries.update({version: found.get(version[0], {}) for version in unread})
+        for version, row in lacking.items():
+            summary = self._summaries[version]
+            for name in (events - row.keys()) & summary.keys():
+                row |= {key: summary.get(key) for key in (name, name + AT_LEAST)}
+        names = dict.fromkeys(name for row in rows for name in row)
+        columns = {name: as_column([row.get(name) for row in rows]) for name in names}
+        return np.array([shot_id for shot_id, _ in read.versions]), columns
+
+
+def _row(trial: Trial) -> dict[str, Any]:
+    row: dict[str, Any] = {"shot": trial.id, "trial": trial.id, "state": trial.state}
+    row |= trial.parameters | trial.context | trial.outcomes
+    for name, value in trial.measured.items():
+        row[name + MEASURED] = value
+    for name in trial.at_least:
+        row[name + AT_LEAST] = True
+    if trial.reason is not None:
+        row[REASON] = trial.reason
+    return row

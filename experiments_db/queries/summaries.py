@@ -1,0 +1,74 @@
+"""Gives shots with traces their one-per-shot values: constants, early means and event times."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
+from typing import Any
+
+import sqlalchemy as sa
+
+from experiments_db.storage.clock import first_samples, shot_zeros
+from experiments_db.storage.schema import from_json, shots, traces
+from experiments_db.storage.traces import read_traces, short_reads
+from experiments_db.vocabulary.columns import Columns, as_column
+from experiments_db.vocabulary.headers import declared_headers
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
+from experiments_db.vocabulary.records import Trace
+from experiments_db.vocabulary.signals import early_mean, time_to_event
+
+
+def signal_index(connection: sa.Connection, dataset_id: int, first_id: int = 0) -> Sequence[Any]:
+    """Rows of `shot_id`, `number`, `signal`, `constant` and `size` in bytes, without the samples."""
+    t = traces.c
+    query = sa.select(t.shot_id, shots.c.number, t.signal, t.constant, sa.func.length(t.samples).label("size"))
+    query = query.select_from(traces.join(shots)).where(shots.c.dataset_id == dataset_id, shots.c.id >= first_id)
+    return connection.execute(query.order_by(t.shot_id, t.signal)).all()
+
+
+def summarise_traces(
+    connection: sa.Connection, dataset_id: int, problem: Problem, first_id: int = 0
+) -> Iterator[tuple[list[int], Columns]]:
+    """For each group of shots with the same signals, their ids and their values by declared name.
+
+    `connection` must only be reading. Writers get in meanwhile, so later queries on it may see a later state.
+    """
+    index = signal_index(connection, dataset_id, first_id)
+    zeros = shot_zeros(problem.recorded, first_samples(connection, dataset_id, first_id))
+    varying = {row.signal for row in index if row.constant is None}
+    groups: dict[tuple[str, ...], dict[int, list[Any]]] = {}
+    for shot_id, of_shot in groupby(index, key=lambda row: row.shot_id):
+        rows = list(of_shot)
+        groups.setdefault(tuple(row.signal for row in rows), {})[shot_id] = rows
+    for signals, members in groups.items():
+        found = declared_headers(problem, signals)
+        events = {n: o for n, o in problem.outcomes.items() if o.event and o.event.signal in found}
+        means = [n for n, header in found.items() if n.removesuffix(MEASURED) in problem.inputs and header in varying]
+        shown = {signal: signal for signal in signals if signal not in varying and signal not in found.values()}
+        declared = {n: h for n, h in found.items() if n.removesuffix(AT_LEAST) in problem.names or n.endswith(MEASURED)}
+        cells = {
+            name: {i: from_json(own[signals.index(header)].constant or "null") for i, own in members.items()}
+            for name, header in (shown | declared).items()
+        }
+        needed = {found[name] for name in means} | {found[o.event.signal] for o in events.values() if o.event}
+        for shot_id, own in _read_in_turns(connection, chain(*members.values()), needed):
+            zero = zeros[members[shot_id][0].number]
+            for name in means:
+                if cells[name][shot_id] is None:
+                    cells[name][shot_id] = early_mean(own[found[name]], zero, problem.recorded.early_window)
+            for name, outcome in events.items():
+                if outcome.event and cells.setdefault(name, {}).get(shot_id) is None:
+                    value, bound = time_to_event(own[found[outcome.event.signal]], zero, outcome)
+                    cells[name][shot_id] = value
+                    cells.setdefault(name + AT_LEAST, {})[shot_id] = bound
+        yield (list(members), {name: as_column([by_id.get(i) for i in members]) for name, by_id in cells.items()})
+
+
+def _read_in_turns(
+    connection: sa.Connection, index: Iterable[Any], signals: set[str]
+) -> Iterator[tuple[int, dict[str, Trace]]]:
+    """A SQLite reader blocks writers, so this lets go after each short read. Stored traces never change."""
+    for shot_ids in short_reads(index, signals):
+        some = list(read_traces(connection, shot_ids, signals))
+        if connection.dialect.name == "sqlite":
+            connection.exec_driver_sql("COMMIT")
+            connection.exec_driver_sql("BEGIN")  # takes no lock until the next query
+        yield from some

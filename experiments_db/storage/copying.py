@@ -1,0 +1,44 @@
+"""Copies everything in one database into another, in one transaction."""
+
+from typing import Any
+
+import sqlalchemy as sa
+
+from experiments_db.storage.datasets import all_datasets
+from experiments_db.storage.schema import artifacts, clocks, metadata, shots
+from experiments_db.storage.store import Store
+from experiments_db.storage.traces import add_clocks
+from experiments_db.vocabulary.errors import InputError, listing
+
+ROWS_PER_WRITE = 500
+
+
+def copy_store(source: Store, target: Store) -> dict[str, Any]:
+    """The target may hold other datasets. Copied rows get ids after those that it has."""
+    with source.reading() as old:
+        if not (names := list(all_datasets(old))):
+            raise InputError(f"{source.name} holds no shots to copy.")
+        with target.writing("a copy") as new:
+            postgres = new.dialect.name == "postgresql"
+            if postgres:
+                new.exec_driver_sql(f"LOCK TABLE {', '.join(metadata.tables)} IN EXCLUSIVE MODE")
+            if taken := [name for name in names if name in all_datasets(new)]:
+                raise InputError(f"{target.name} already has the dataset {listing(taken)}. Copy to a new database.")
+            numbered = [table for table in metadata.sorted_tables if "id" in table.c]
+            offsets = {table.c.id: new.scalar(sa.select(sa.func.max(table.c.id))) or 0 for table in numbered}
+            for table in metadata.sorted_tables:
+                moved = {
+                    key.parent: offsets[key.column] for key in table.foreign_keys if key.column in offsets
+                } | offsets
+                query = sa.select(*((c + moved[c]).label(c.name) if c in moved else c for c in table.c))
+                size = 1 if table is artifacts else ROWS_PER_WRITE
+                for rows in old.execute(query.execution_options(yield_per=size)).mappings().partitions():
+                    if table is clocks:
+                        add_clocks(new, list(map(dict, rows)))
+                    else:
+                        new.execute(table.insert(), list(map(dict, rows)))
+            for table in numbered if postgres else ():
+                sequence = sa.func.pg_get_serial_sequence(table.name, "id")
+                new.execute(sa.select(sa.func.setval(sequence, sa.func.max(table.c.id))))
+        count = old.scalar(sa.select(sa.func.count()).select_from(shots))
+    return {"database": target.name, "datasets": names, "shots": count}

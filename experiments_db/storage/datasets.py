@@ -1,0 +1,64 @@
+"""Finds and creates datasets and their shots."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import sqlalchemy as sa
+
+from experiments_db.storage.schema import datasets, shots, sources, trials
+from experiments_db.vocabulary.errors import InputError, nearest
+
+Kind = Literal["imported", "campaign"]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    id: int
+    name: str
+    kind: Kind
+
+
+def all_datasets(connection: sa.Connection) -> dict[str, Dataset]:
+    """By name, in the history's order: imported ones before campaigns, and each kind oldest first."""
+    query = sa.select(datasets.c.id, datasets.c.name, datasets.c.kind)
+    rows = connection.execute(query.order_by(datasets.c.kind.desc(), datasets.c.id))
+    return {row.name: Dataset(*row) for row in rows}
+
+
+def simulated_datasets(connection: sa.Connection) -> set[str]:
+    """The names of those that hold any simulated shot."""
+    imported = sa.select(datasets.c.name).join(sources).where(sources.c.origin == "simulated")
+    driven = sa.select(datasets.c.name).select_from(datasets.join(shots).join(trials))
+    return set(connection.scalars(sa.union(imported, driven.where(trials.c.origin == "simulated"))))
+
+
+def pick(known: dict[str, Dataset], names: Sequence[str] | None) -> list[Dataset]:
+    """The datasets with these names, or all of them."""
+    for name in names or ():
+        if name not in known:
+            raise InputError(f"There is no dataset {name!r} in the database. {nearest(name, known)}")
+    return list(known.values()) if names is None else [known[name] for name in dict.fromkeys(names)]
+
+
+def ensure_dataset(connection: sa.Connection, name: str, kind: Kind) -> int:
+    if not name.strip() or not name.isprintable():
+        raise InputError(f"{name!r} cannot name a dataset: it is empty or has control characters.")
+    found = all_datasets(connection).get(name)
+    if found is None:
+        insert = datasets.insert().values(name=name, kind=kind).returning(datasets.c.id)
+        return int(connection.execute(insert).scalar_one())
+    if found.kind != kind:
+        holds = "a campaign's own shots" if found.kind == "campaign" else "imported shots"
+        raise InputError(f"The dataset {name!r} holds {holds}. Give the dataset or the campaign another name.")
+    return found.id
+
+
+def last_number(connection: sa.Connection, dataset_id: int) -> int:
+    return connection.scalar(sa.select(sa.func.max(shots.c.number)).where(shots.c.dataset_id == dataset_id)) or 0
+
+
+def numbered_shots(connection: sa.Connection, dataset_id: int) -> Sequence[Any]:
+    """Pairs of id and number, by number."""
+    query = sa.select(shots.c.id, shots.c.number).where(shots.c.dataset_id == dataset_id)
+    return connection.execute(query.order_by(shots.c.number)).all()

@@ -1,0 +1,259 @@
+"""A campaign's trials, and the moves that their states may make.
+
+Each change is an entry: it goes into the journal before its transaction commits, and only once the database holds all
+earlier entries. So a database that holds the journal's last entries holds them all, and one that was lost or swapped
+is mended by making the same changes again.
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from copy import deepcopy
+from datetime import datetime
+from typing import Any
+
+import numpy as np
+import sqlalchemy as sa
+
+from experiments_db.storage.datasets import ensure_dataset, last_number
+from experiments_db.storage.journal import Entry, Journal
+from experiments_db.storage.schema import amendments, from_json, now, shots, to_json, trials
+from experiments_db.storage.store import Store
+from experiments_db.storage.traces import write_traces
+from experiments_db.storage.trial_cache import ROWS, TrialCache, as_trial
+from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, listing, warn
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Origin, Result, State, Trace, Trial
+
+# For each state, those that may lead to it.
+_COMES_FROM: dict[str, tuple[State, ...]] = {
+    "running": ("proposed",),
+    "completed": ("proposed", "running"),
+    "failed": ("proposed", "running"),
+    "abandoned": ("proposed",),
+}
+_KINDS = ("proposed", *_COMES_FROM, "amended")  # of entry; "traces" goes just before the ending that it belongs to
+# A machine's result is journaled without waiting for the database, so another writer's entry can overtake it. This many
+# entries in a row must be in the database before the earlier ones are taken on trust.
+_ENTRIES_CHECKED = 4
+_ROW = ROWS.where(shots.c.number == sa.bindparam("number"))
+_MEMORY = _ROW.with_only_columns(trials.c.memory)
+
+Guard = Callable[[sa.Connection], None]  # raises to stop a change, inside its transaction
+
+
+class TrialLog:
+    """Reads and writes the trials of one campaign. Trials are numbered from 1, without gaps."""
+
+    def __init__(self, store: Store, campaign: str, problem: Problem, journal: Journal | None = None) -> None:
+        self._store, self._problem = store, problem
+        self.campaign, self.journal = campaign, journal
+        self._cache = TrialCache()
+
+    def read(self, connection: sa.Connection) -> TrialCache:
+        self._cache = cache = self._cache.refreshed(connection, self.campaign, self._problem)
+        return cache
+
+    def all(self) -> list[Trial]:
+        """Every trial, in order and as amended. They are shared, so users' code gets copies."""
+        with self._store.reading() as connection:
+            return self.read(connection).trials
+
+    def get(self, number: int) -> Trial:
+        """A copy of one trial."""
+        known = self.all()
+        if isinstance(number, bool) or number not in range(1, len(known) + 1):
+            have = f"Its trials are 1 to {len(known)}." if known else "It has none yet: `ask` makes one."
+            have = "Give the trial's id." if isinstance(number, Trial | str) else have
+            raise InputError(f"The campaign {self.campaign!r} has no trial {number!r:.24}. {have}")
+        return deepcopy(known[int(number) - 1])
+
+    def unamended(self, number: int) -> Trial:
+        with self._store.reading() as connection:
+            return as_trial(connection.execute(_ROW, {"campaign": self.campaign, "number": number}).one())
+
+    def memory(self, number: int) -> dict[str, Any]:
+        """What the method stored with a trial."""
+        with self._store.reading() as connection:
+            return dict(from_json(connection.scalar(_MEMORY, {"campaign": self.campaign, "number": number}) or "{}"))
+
+    def add(self, trial: Trial, memory: Mapping[str, Any], settings: str, origin: Origin) -> bool:
+        """Stores a proposal. False if someone else took its number first."""
+        proposal = {"wanted": trial.wanted, "prediction": trial.prediction, "driven": trial._driven}
+        return self._write(_entry("proposed", trial, **proposal, origin=origin, memory=memory, settings=settings))
+
+    def move(self, trial: Trial, state: State, result: Result | None = None, guard: Guard | None = None) -> bool:
+        """Moves a trial to `state`, with its result. False if its present state does not allow that."""
+        result = result or Result()
+        return self._write(_move(trial, state, result), result.traces, guard)
+
+    def amend(self, number: int, old: Mapping[str, Any], new: Mapping[str, Any], reason: str) -> None:
+        self._write(_entry("amended", self.unamended(number), old=old, new=new, reason=reason))
+
+    def keep(self, trial: Trial, state: State, result: Result) -> bool:
+        """Journals a result without the database, which gets it at the next write. False if that was not possible."""
+        return self._journal(_move(trial, state, result) | {"kept": True}, result.traces)
+
+    def catch_up(self, insist: bool = True) -> None:
+        """Gives the database what only the journal has. Unless we `insist`, what prevents that is only a warning."""
+        if not self.journal:
+            return
+        tolerate = nullcontext if insist else _as_warning
+        behind = False
+        with self._store.reading() as connection, tolerate():
+            behind = self._first_lacking(connection) is not None
+        if behind:
+            with tolerate():
+                self._write(None)
+
+    def _write(self, entry: Entry | None, traces: Mapping[str, Trace] = {}, guard: Guard | None = None) -> bool:
+        with self._store.writing(self.campaign) as connection:
+            start = self._first_lacking(connection)
+            if start is None or not (gap := self._replay(connection, start)):
+                if entry is None or (start is not None and entry["kind"] == "proposed"):  # made from a stale history
+                    return False
+                if guard:
+                    guard(connection)
+                if done := self._apply(connection, entry, traces):
+                    self._journal(entry, traces)
+                return done
+        # What came before the gap is committed, so that the journals of several hosts can fill in for each other.
+        raise self._diverged(f"neither has trial {gap}, which came before later trials of the journal")
+
+    def _journal(self, entry: Entry, traces: Mapping[str, Trace]) -> bool:
+        if not self.journal:
+            return False
+        lists = {name: {"time": own.time.tolist(), "values": own.values.tolist()} for name, own in traces.items()}
+        before = [{"kind": "traces", "trial": entry["trial"], "at": entry["at"], "traces": lists}] if lists else []
+        try:
+            self.journal.append(*before, entry)
+        except StoreError as error:
+            if entry["kind"] in ("proposed", "running"):
+                raise StoreError(f"{error} No shot is proposed or fired until it can be.") from None
+            warn(f"{error} Only the database will know what became of trial {entry['trial']}.")
+            return False
+        return True
+
+    def _apply(self, connection: sa.Connection, entry: Entry, traces: Mapping[str, Trace]) -> bool:
+        """Makes the entry's change, if the trial as it is stored allows that."""
+        kind, at = entry["kind"], datetime.fromisoformat(entry["at"])
+        if kind == "proposed":
+            dataset_id = ensure_dataset(connection, self.campaign, "campaign")
+            if last_number(connection, dataset_id) != entry["trial"] - 1:
+                return False
+            shot = {"dataset_id": dataset_id, "number": entry["trial"]}
+            new = {
+                "shot_id": connection.execute(shots.insert().returning(shots.c.id), shot).scalar_one(),
+                "proposal": to_json({key: entry[key] for key in ("parameters", "context", "wanted", "prediction")}),
+                "memory": to_json(entry["memory"]),
+                **{key: entry[key] for key in ("origin", "driven", "settings")},
+            }
+            connection.execute(trials.insert(), new | {"state": kind, "result": "{}", "created_at": at})
+            return True
+        row = self._row(connection, entry)
+        if row is None or not _same_setting(row, entry):
+            return False
+        if kind == "amended":
+            new = {"new": to_json(entry["new"]), "old": to_json(entry["old"]), "reason": entry["reason"]}
+            connection.execute(amendments.insert(), new | {"shot_id": row.shot_id, "created_at": at})
+            return True
+        if row.state not in _COMES_FROM[kind]:
+            return False
+        update = trials.update().where(trials.c.shot_id == row.shot_id)
+        connection.execute(update, {"state": kind, "result": to_json(entry["result"])})
+        write_traces(connection, [(row.shot_id, traces)], source_id=None)
+        return True
+
+    def _row(self, connection: sa.Connection, entry: Entry) -> sa.Row[Any] | None:
+        return connection.execute(_ROW, {"campaign": self.campaign, "number": entry["trial"]}).first()
+
+    def _holds(self, connection: sa.Connection, entry: Entry) -> bool:
+        """Whether the database has this entry's change, or has gone past it."""
+        kind, number = entry["kind"], entry["trial"]
+        if (row := self._row(connection, entry)) is None:
+            return False
+        if not _same_setting(row, entry):
+            raise self._diverged(f"they give trial {number} different settings")
+        if kind == "amended":
+            made = amendments.c.created_at == datetime.fromisoformat(entry["at"])
+            return bool(connection.scalar(sa.select(amendments.c.id).where(amendments.c.shot_id == row.shot_id, made)))
+        if row.state in _COMES_FROM.get(kind, ()):
+            return False
+        if kind == "running" and row.state == "abandoned":
+            raise self._diverged(f"trial {number} may have been fired, and the database has it as abandoned")
+        if kind in ("completed", "failed") and from_json(row.result) != entry["result"]:
+            result = entry["result"]["reason"] or entry["result"]["outcomes"]
+            warn(f"The journal has another result for trial {number}: {result}. If that is right, use `amend`.")
+        return True
+
+    def _first_lacking(self, connection: sa.Connection) -> int | None:
+        """An offset in the journal, before which the database lacks nothing. None if it lacks nothing at all."""
+        behind, held, start = False, 0, 0
+        for end, entry in self.journal.backwards(_KINDS) if self.journal else ():
+            held = held + 1 if self._holds(connection, entry) else 0
+            behind = behind or not held
+            if held == _ENTRIES_CHECKED:
+                start = end
+                break
+        return start if behind else None
+
+    def _replay(self, connection: sa.Connection, start: int) -> int | None:
+        """Makes the changes that the database lacks. Stops at a trial that neither has, and gives its number."""
+        assert self.journal
+        gap, changes, last = None, [], {}
+        for entry in self.journal.forwards((*_KINDS, "traces"), start):
+            if entry["kind"] == "traces":
+                last = entry
+            elif not self._holds(connection, entry):
+                lists = last["traces"] if last.get("at") == entry["at"] and last["trial"] == entry["trial"] else {}
+                traces = {name: Trace(np.array(own["time"]), np.array(own["values"])) for name, own in lists.items()}
+                if not self._apply(connection, entry, traces):
+                    gap = len(self.read(connection).trials) + 1
+                    break
+                changes.append(entry)
+        routine = len(changes) == 1 and changes[0].get("kept")  # a machine's result, on its usual way
+        if changes and not routine:
+            self._cache = TrialCache()
+            warn(
+                f"{self._store.name} was behind its journal, which has now restored trial "
+                f"{listing(sorted({entry['trial'] for entry in changes}))}. If it was lost or replaced, check its "
+                f"imported shots and trained models, which the journal does not hold. {self._fresh_start()}"
+            )
+        return gap
+
+    def _diverged(self, how: str) -> ControlboError:
+        assert self.journal
+        return ControlboError(
+            f"{self._store.name} does not fit the journal {self.journal.path}: {how}. A shot could be fired twice, so "
+            "put back the right database or a later copy of it. If other hosts share the campaign, run `controlbo "
+            f"status` on each. If this database is the right one, move the journal away. {self._fresh_start()}"
+        )
+
+    def _fresh_start(self) -> str:
+        assert self.journal
+        return (
+            f"For a fresh start, give the campaign a new `name`, or remove {self.journal.path.name} with the database."
+        )
+
+
+@contextmanager
+def _as_warning() -> Iterator[None]:
+    try:
+        yield
+    except ControlboError as error:
+        warn(str(error))
+
+
+def _entry(kind: str, trial: Trial, **details: Any) -> Entry:
+    """Each entry repeats its trial's setting, which tells that trial from another of the same number."""
+    setting = {"parameters": trial.parameters, "context": trial.context}
+    return {"kind": kind, "trial": trial.id, "at": now().isoformat(), **setting, **details}
+
+
+def _move(trial: Trial, state: State, result: Result) -> Entry:
+    stored = {"outcomes": result.outcomes, "measured": result.measured, "at_least": sorted(result.at_least)}
+    return _entry(state, trial, result=stored | {"reason": result.failed})
+
+
+def _same_setting(row: sa.Row[Any], entry: Entry) -> bool:
+    proposal = from_json(row.proposal)
+    return all(proposal[key] == entry[key] for key in ("parameters", "context"))

@@ -1,0 +1,141 @@
+"""The columns of the history: their types, their meaning under a problem, and their order."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Context, Problem, Variable, as_number
+from experiments_db.vocabulary.records import Array, means_not_fired
+
+Columns = dict[str, Array]
+
+EXCLUDED = "shot.excluded"
+REASON = "state.reason"
+_TRUTHS = {"true": True, "t": True, "yes": True, "y": True, "false": False, "f": False, "no": False, "n": False}
+
+
+def as_column(cells: Sequence[Any]) -> Array:
+    """Integers where all cells are, floats where all are numbers or empty, and otherwise objects."""
+    kinds = set(map(type, cells))
+    if kinds <= {int, float, np.float64, type(None)}:
+        numbers = np.array(cells, dtype=float)
+        if int not in kinds or not (np.abs(numbers) >= 2**53).any():
+            return numbers.astype(np.int64) if kinds == {int} else numbers
+    column = np.empty(len(cells), dtype=object)
+    column[:] = cells
+    return column
+
+
+def as_truth(cell: object) -> bool | None:
+    """What a cell of a true/false column says, or None."""
+    number = as_number(cell)
+    return bool(number) if number in (0, 1) else _TRUTHS.get(str(cell).strip().lower())
+
+
+def overlay(columns: Columns, size: int, places: Array, part: Columns, replace: bool = False) -> None:
+    """Writes `part` into the rows `places`: into their gaps, or with `replace` over what is there."""
+    for name, new in part.items():
+        if name not in columns and len(places) == size and (places == np.arange(size)).all():
+            columns[name] = new.copy()
+            continue
+        old = columns.get(name, np.full(size, np.nan))
+        old = old.astype(np.result_type(old, new))
+        write = np.full(len(places), True) if replace else pd.isna(old[places]) & ~pd.isna(new)
+        old[places[write]] = new[write]
+        columns[name] = old
+
+
+def interpret(columns: Columns, problem: Problem) -> Columns:
+    """Gives one dataset's declared columns their types, marks lower bounds, and counts `since` contexts."""
+    for name, variable in problem.inputs.items():
+        for key in {name, name + MEASURED} & columns.keys():
+            columns[key] = _numbers(columns[key]) if variable.numeric else _choices(columns[key], variable)
+    for name, outcome in problem.outcomes.items():
+        if name not in columns:
+            continue
+        values = columns[name] = _numbers(columns[name])
+        marks = columns.get(name + AT_LEAST)
+        if marks is not None or outcome.ceiling is not None:
+            bound = values >= (math.inf if outcome.ceiling is None else outcome.ceiling)
+            if marks is not None:
+                bound |= np.array([mark is True or bool(as_truth(mark)) for mark in marks], dtype=bool)
+            columns[name + AT_LEAST] = np.where(np.isnan(values), None, bound)  # type: ignore[call-overload]
+    for name, context in problem.context.items():
+        if context.since in columns and name not in columns:
+            ran = _ran(columns)
+            columns[name] = shots_since(columns[context.since][ran], context)[np.cumsum(ran) - ran]
+    return columns
+
+
+def _ran(columns: Columns) -> Array:
+    """Which shots were taken. Imported ones have no state."""
+    if "state" not in columns:
+        return np.full(len(columns["dataset"]), True)
+    return np.isin(columns["state"], ("completed", "failed")) & ~not_fired(columns)
+
+
+def not_fired(shots: pd.DataFrame | Columns) -> Array:
+    """Which rows are failed trials that the machine never took."""
+    found = np.asarray(shots["state"], dtype=object) == "failed"
+    reasons = np.asarray(shots[REASON])[found] if REASON in shots else [None] * found.sum()
+    found[found] = [means_not_fired(reason) for reason in reasons]
+    return found
+
+
+def shots_since(marks: Array, context: Context) -> Array:
+    """Before each shot, and before the next one: how many shots followed the last mark, up to `high`."""
+    order = np.arange(len(marks) + 1)
+    marked = np.append(False, np.nan_to_num(marks) != 0)
+    return np.clip(order - np.maximum.accumulate(np.where(marked, order, -np.inf)), *context.bounds)
+
+
+def _numbers(column: Array) -> Array:
+    if column.dtype != object:
+        return column.astype(float)
+    truths = (as_truth(cell) if math.isnan(as_number(cell)) else as_number(cell) for cell in column)
+    return np.array(list(truths), dtype=float)
+
+
+def _choices(column: Array, variable: Variable) -> Array:
+    """Cells in the spelling of the choice that they mean. Values that are no choice today are kept."""
+    cells = [None if cell != cell else cell for cell in column.tolist()]
+    meant = {cell: variable.choice(cell) for cell in set(cells) if cell is not None}
+    return np.array([cell if meant.get(cell) is None else meant[cell] for cell in cells], dtype=object)
+
+
+def arrange(parts: Sequence[Columns], problem: Problem) -> pd.DataFrame:
+    """Several datasets as one table: who the shot is, the declared names, and then all else."""
+    present = dict.fromkeys(name for part in parts for name in part)
+    order = list(RESERVED)
+    for name in problem.names:
+        order += [name, *(name + suffix for suffix in (MEASURED, AT_LEAST) if name + suffix in present)]
+    table: dict[str, Any] = {}
+    for name in dict.fromkeys((*order, *present)):
+        pieces = [part[name] if name in part else np.full(len(part["dataset"]), np.nan) for part in parts]
+        column = np.concatenate(pieces) if pieces else np.empty(0)
+        if name == "shot":
+            table[name] = column.astype(np.int64)
+        elif name == "trial":
+            table[name] = pd.arrays.IntegerArray(np.nan_to_num(column).astype(np.int64), np.isnan(column))
+        elif name == EXCLUDED:
+            table[name] = pd.arrays.BooleanArray(column == 1, np.zeros(len(column), bool))
+        elif name.endswith(AT_LEAST) and name in order:
+            table[name] = pd.arrays.BooleanArray(column == 1, np.isnan(table[name.removesuffix(AT_LEAST)]))
+        else:
+            table[name] = column.astype(object) if name in ("dataset", "state") else column
+    return pd.DataFrame(table, copy=False)
+
+
+def usable(frame: pd.DataFrame) -> pd.DataFrame:
+    """The shots that models may learn from: all but the excluded ones, and those that failed without being fired."""
+    if REASON in frame and (unfired := not_fired(frame)).any():
+        frame = frame[~unfired]
+    return frame[~frame[EXCLUDED]] if EXCLUDED in frame else frame
+
+
+def declared_columns(frame: pd.DataFrame, problem: Problem) -> list[str]:
+    """The columns of declared names, with their measured values and their marks of lower bounds."""
+    return [name for name in frame.columns if name.removesuffix(MEASURED).removesuffix(AT_LEAST) in problem.names]

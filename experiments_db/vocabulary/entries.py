@@ -1,0 +1,107 @@
+"""Checks the values that people and machines hand in, before anything is stored."""
+
+import math
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+from numbers import Integral
+from typing import Any
+
+from experiments_db.vocabulary.errors import InputError, listing, nearest, warn
+from experiments_db.vocabulary.problem import RESERVED, Problem, Variable, as_number
+from experiments_db.vocabulary.records import Result, Trial
+
+
+def require_known(names: Iterable[str], valid: Iterable[str], role: str) -> None:
+    for name in names:
+        if name not in valid:
+            raise InputError(f"{name!r} is not {role} of this campaign. {nearest(str(name), valid)}")
+
+
+def by_name(values: Any) -> dict[str, Any]:
+    """A dict from any mapping or pandas Series, or from None."""
+    if values is not None and not hasattr(values, "items"):
+        raise InputError(f'Give values by name, as in {{"gain": 4.2}}, and not {values!r:.60}.')
+    return {} if values is None else dict(values.items())
+
+
+def checked_count(name: str, value: int, least: int = 1) -> int:
+    if not isinstance(value, Integral) or value < least:
+        raise InputError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def checked_number(name: str, value: object, advice: str = "") -> float:
+    number = as_number(value)
+    if not math.isfinite(number):
+        raise InputError(f"{name} must be a finite number, not {value!r:.60}.{advice}")
+    return number
+
+
+def checked_input(name: str, variable: Variable, value: object) -> Any:
+    """A choice in its declared spelling, or a number, which may lie outside the bounds."""
+    if (choice := variable.choice(value)) is not None:
+        return choice
+    if not variable.numeric:
+        raise InputError(f"{name} cannot be {value!r:.60}. {nearest(str(value), map(str, variable.choices or ()))}")
+    return checked_number(name, value)
+
+
+def checked_context(problem: Problem, given: Mapping[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
+    require_known(given, problem.context, "a context")
+    needed = {name: variable for name, variable in problem.context.items() if name not in but}
+    if missing := [name for name in needed if name not in given]:
+        raise InputError(f"The context {listing(missing)} is missing. Give it as --context {missing[0]}=VALUE.")
+    context = {name: checked_input(name, variable, given[name]) for name, variable in needed.items()}
+    for name, variable in needed.items():
+        if variable.numeric and not variable.bounds[0] <= context[name] <= variable.bounds[1]:
+            low, high = variable.bounds
+            warn(f"The context {name} = {context[name]:g} is outside its bounds, {low:g} to {high:g}.")
+    return context
+
+
+def checked_result(problem: Problem, trial: Trial, told: Result) -> Result:
+    """A person's result. Any doubt refuses it, since they can tell it again."""
+    require_known(told.outcomes, problem.outcomes, "an outcome")
+    require_known(told.measured, problem.inputs, "a parameter or a context")
+    require_known(told.at_least, problem.outcomes, "an outcome")
+    advice = " If the shot gave no result, record that with `fail`."
+    outcomes = {name: checked_number(name, value, advice) for name, value in told.outcomes.items()}
+    required = dict.fromkeys((*problem.required(trial.wanted), *told.at_least))
+    if missing := [name for name in required if name not in outcomes]:
+        raise InputError(f"The outcome {listing(missing)} is missing. Give it as {missing[0]}=VALUE.{advice}")
+    if missing := [name for name in trial.wanted if name in problem.outcomes and name not in outcomes]:
+        warn(f"No value for {listing(missing)}. `amend` can add it later.")
+    measured = {name: checked_input(name, problem.inputs[name], value) for name, value in told.measured.items()}
+    for name, value in measured.items():
+        if (variable := problem.inputs[name]).numeric and abs(value - sum(variable.bounds) / 2) > 1.5 * (
+            variable.bounds[1] - variable.bounds[0]
+        ):
+            warn(f"The measured {name} = {value:g} is far outside its bounds.")
+    for name, value in outcomes.items():
+        if (outcome := problem.outcomes[name]).event and not 0 <= value <= 10 * (outcome.ceiling or math.inf):
+            warn(f"{name} = {value:g} is an odd time to an event. Check its unit.")
+    return replace(told, outcomes=outcomes, measured=measured, at_least=sorted(set(told.at_least)))
+
+
+def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
+    """A machine's result. It cannot be given again, so all that is usable is kept, declared or not."""
+    outcomes: dict[str, Any] = {}
+    for name, value in given.outcomes.items():
+        key = f"{name}.recorded" if name in RESERVED or name in problem.inputs else name
+        if name not in problem.outcomes and isinstance(value, str | int):
+            outcomes[key] = value
+        elif math.isfinite(as_number(value)):
+            outcomes[key] = as_number(value)
+    measured = {}
+    for name, value in given.measured.items():
+        try:
+            measured[name] = checked_input(name, problem.inputs.get(name, Variable(low=0, high=1)), value)
+        except InputError as error:
+            warn(f"A measured value was left out: {error}")
+    derived = {name for name, o in problem.outcomes.items() if o.event and o.event.signal in given.traces}
+    missing = [name for name in problem.required(trial.wanted) if name not in outcomes and name not in derived]
+    failed = given.failed
+    if missing and failed is None:
+        others = f", only {listing(outcomes)}" if outcomes else ""
+        failed = f"the machine gave no finite value of {listing(missing)}{others}"
+    return Result(outcomes, measured, sorted(set(given.at_least) & outcomes.keys()), given.traces, failed)

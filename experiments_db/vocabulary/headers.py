@@ -1,0 +1,54 @@
+"""Matches declared names with the headers that files use."""
+
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
+
+
+def fold(name: str) -> str:
+    """A name without its case, spaces and underscores."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
+
+
+def match_headers(sought: Iterable[str], headers: Sequence[str], strict: bool = False) -> dict[str, str]:
+    """The header for each sought name that has one: an exact match, else one in another case or spacing.
+
+    A name that several headers would fit is left out, or with `strict` refused.
+    """
+    names = list(dict.fromkeys(sought))
+    found = {name: name for name in names if name in headers}
+    free: dict[str, list[str]] = {}
+    for header in headers:
+        if header not in found:
+            free.setdefault(fold(header), []).append(header)
+    rest = [name for name in names if name not in found]
+    for name in rest:
+        fits = free.get(fold(name), [])
+        rivals = [other for other in rest if fold(other) == fold(name)]
+        if len(fits) == 1 and len(rivals) == 1:
+            found[name] = fits[0]
+        elif fits and strict:
+            raise InputError(
+                f"it is unclear how the headers {fits} match the names {rivals}. "
+                "Give the exact header in [recorded] columns."
+            )
+    return found
+
+
+def declared_headers(
+    problem: Problem, headers: Sequence[str], signals: Iterable[str] = (), strict: bool = False
+) -> dict[str, str]:
+    """The header behind each of the problem's columns, and behind each of `signals`, where there is one."""
+    columns = [*problem.names, *(name + MEASURED for name in problem.inputs)]
+    columns += [name + AT_LEAST for name in problem.outcomes]
+    columns += [outcome.event.signal for outcome in problem.outcomes.values() if outcome.event]
+    mapped = problem.recorded.columns | {n + AT_LEAST: h for n, h in problem.recorded.censored.items()}
+    sought = {name: mapped.get(name, name) for name in (*columns, *signals)}
+    found = match_headers(sought.values(), headers, strict)
+    matched = {name: found[header] for name, header in sought.items() if header in found}
+    # An export, or a simulator, uses the declared names even where the lab's files have others.
+    free = [header for header in headers if header not in matched.values()]
+    return {name: name for name in sought if name in free} | matched

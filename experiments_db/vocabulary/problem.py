@@ -1,0 +1,334 @@
+"""The declaration of a problem: what is set, what is known, what is measured, and how files name them."""
+
+import math
+from functools import cached_property
+from numbers import Real
+from typing import Any, Literal, Self, get_args
+
+from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
+
+from experiments_db.vocabulary.errors import listing, nearest
+from experiments_db.vocabulary.expressions import Limit, parse_limits
+
+RESERVED = ("shot", "dataset", "trial", "state")
+MEASURED = ".measured"
+AT_LEAST = ".at_least"
+SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "h": 1 / 3600}  # units per second
+
+Value = float | str
+Level = Literal["upper", "lower"]
+
+
+class Settings(BaseModel):
+    """A frozen table of a campaign file, which refuses keys that it does not know."""
+
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {nearest(str(key), cls.model_fields)}")
+        return table
+
+
+class Variable(Settings):
+    """An input of the machine: a range of numbers, or a list of choices."""
+
+    low: float | None = None
+    high: float | None = None
+    log: bool = False
+    choices: list[Any] | None = None
+    unit: str = ""
+
+    @model_validator(mode="after")
+    def _range_or_choices(self) -> Self:
+        if self.choices is not None:
+            if extra := sorted(self.model_fields_set & {"low", "high", "step"}):
+                raise ValueError(f"choices cannot be combined with {extra[0]}")
+            if not all(isinstance(c, str | int | float) and c == c for c in self.choices):
+                raise ValueError("each choice must be a text, a number, true or false")
+            if not self.choices or len(set(self.choices)) < len(self.choices):
+                raise ValueError("choices needs at least one entry, and no entry twice")
+            if not self.numeric and (extra := sorted(self.model_fields_set & {"log", "max_change", "window"})):
+                raise ValueError(f"{extra[0]} needs numbers, and these choices are not two or more numbers")
+        elif self.low is None or self.high is None:
+            raise ValueError("give both low and high, or choices")
+        if self.numeric:
+            low, high = self.bounds
+            if low >= high:
+                raise ValueError(f"low ({low:g}) must be below high ({high:g})")
+            if not math.isfinite(high - low):
+                raise ValueError("the range is too wide to compute with")
+            if self.log and low <= 0:
+                raise ValueError("log = true needs values above 0")
+        return self
+
+    @cached_property
+    def numeric(self) -> bool:
+        """Whether values have an order. Choices that are all numbers do."""
+        if self.choices is None:
+            return True
+        return len(self.choices) > 1 and not any(isinstance(c, str | bool) for c in self.choices)
+
+    @cached_property
+    def bounds(self) -> tuple[float, float]:
+        ends: Any = self.choices or (self.low, self.high)
+        return float(min(ends) if self.choices else ends[0]), float(max(ends) if self.choices else ends[1])
+
+    def choice(self, value: object) -> Any:
+        """The choice that `value` spells, or None. Files and terminals turn 1 into "1", and back."""
+        for choice in self.choices or ():
+            if choice == value:
+                return choice
+        for choice in self.choices or ():
+            if isinstance(choice, bool):
+                if str(choice).lower() == str(value).strip().lower():
+                    return choice
+            elif str(choice) == str(value).strip() or as_number(choice) == as_number(value):
+                return choice
+        return None
+
+
+class Parameter(Variable):
+    """An input that the optimiser sets."""
+
+    step: float | None = Field(default=None, gt=0)
+    max_change: float | None = Field(default=None, gt=0)
+    level: Level | None = None
+
+    @model_validator(mode="after")
+    def _step_fits(self) -> Self:
+        if self.step and self.step > (self.bounds[1] - self.bounds[0]) * (1 + 1e-9):
+            raise ValueError(f"step ({self.step:g}) is wider than the range")
+        if self.step and self.max_change and self.max_change < self.step:
+            raise ValueError("max_change is below step, so the parameter could never move")
+        return self
+
+
+class Context(Variable):
+    """An input that is known before a shot and set by someone else."""
+
+    window: float | None = Field(default=None, ge=0)
+    since: str | None = None  # counts the shots since this outcome was last other than 0
+
+    @model_validator(mode="after")
+    def _counts_in_a_range(self) -> Self:
+        if self.since is not None and self.choices is not None:
+            raise ValueError("since counts shots, so it needs low and high in place of choices")
+        return self
+
+
+class Event(Settings):
+    """A signal that stays past a threshold for `hold` seconds."""
+
+    signal: str
+    above: float | None = None
+    below: float | None = None
+    hold: float = Field(default=0.0, ge=0)
+
+    @model_validator(mode="after")
+    def _one_threshold(self) -> Self:
+        if (self.above is None) == (self.below is None):
+            raise ValueError("give either above or below")
+        return self
+
+
+class Outcome(Settings):
+    """A result of a shot: an objective, a constraint, or just a value to keep."""
+
+    goal: Literal["maximize", "minimize"] | None = None
+    at_most: float | None = None
+    at_least: float | None = None
+    ceiling: float | None = None
+    event: Event | None = None
+    log: bool = False
+    unit: str = ""
+    level: Level | None = None
+    cost: float | None = Field(default=None, gt=0)  # of one query, in a bilevel campaign; 1 unless given
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.at_least is not None and self.at_most is not None and self.at_least >= self.at_most:
+            raise ValueError("at_least must be below at_most")
+        if self.log and any(edge is not None and edge <= 0 for edge in (self.at_most, self.at_least, self.ceiling)):
+            raise ValueError("log = true needs a ceiling and constraints above 0")
+        if self.event and self.ceiling is not None and self.ceiling <= 0:
+            raise ValueError("the ceiling of a time to an event must be above 0")
+        return self
+
+    @property
+    def sign(self) -> float:
+        """The factor that makes higher better."""
+        return -1.0 if self.goal == "minimize" else 1.0
+
+    @property
+    def success_at(self) -> float | None:
+        """A shot succeeds by reaching the ceiling of a goal that is maximised."""
+        return self.ceiling if self.goal == "maximize" else None
+
+    @property
+    def constrained(self) -> bool:
+        return self.at_most is not None or self.at_least is not None
+
+    @property
+    def edges(self) -> list[tuple[int, float]]:
+        """Pairs of side and bound. The constraint holds where side * (value - bound) >= 0 for each."""
+        return [(side, bound) for side, bound in ((1, self.at_least), (-1, self.at_most)) if bound is not None]
+
+    @property
+    def per_second(self) -> float:
+        """An event's time is given in the outcome's unit, where that is a unit of time."""
+        return SECONDS.get(self.unit, 1.0)
+
+
+class Recorded(Settings):
+    """How recorded files map onto the declared names."""
+
+    shot: str = "shot"
+    time: str = "time"
+    time_unit: Literal["s", "ms", "us", "ns", "min", "h"] = "s"
+    start: float | Literal["first_sample"] | None = None  # s: the shot's zero on the file's clock
+    early_window: float = Field(default=0.1, gt=0)  # s
+    columns: dict[str, str] = {}
+    missing: dict[str, Value] = {}
+    censored: dict[str, str] = {}
+    # The rest says how files are spelled, and is needed only where a file leaves that open.
+    separator: str | None = Field(default=None, pattern=r'^[^"\r\n]$')
+    decimal: Literal[".", ","] | None = None
+    date_order: Literal["dmy", "mdy"] | None = None
+    encoding: str | None = None
+    header_line: int | None = Field(default=None, ge=1)
+    sheet: str | None = None
+    empty: list[Value] = []  # further spellings of an empty cell
+    signals: dict[str, str] = {}  # MDSplus expressions, by the name to store them under
+
+    @field_validator("start", mode="before")
+    @classmethod
+    def _seconds_or_first_sample(cls, start: Any) -> Any:
+        if start not in (None, "first_sample") and (
+            isinstance(start, str | bool) or not math.isfinite(as_number(start))
+        ):
+            raise ValueError(f'give a number of seconds, or "first_sample", not {start!r:.60}')
+        return start
+
+
+class Problem(Settings):
+    """Everything that the store, the adapters and the methods must agree on."""
+
+    limits: list[str] = []
+    parameters: dict[str, Parameter] = {}
+    context: dict[str, Context] = {}
+    outcomes: dict[str, Outcome] = {}
+    recorded: Recorded = Recorded()
+
+    @field_validator("parameters", "context", "outcomes")
+    @classmethod
+    def _usable_names(cls, table: dict[str, Any]) -> dict[str, Any]:
+        for name in table:
+            if name in RESERVED or name.endswith((MEASURED, AT_LEAST)):
+                raise ValueError(f"the name {name!r} is reserved. Rename it and map it in [recorded] columns")
+            if not name.strip():
+                raise ValueError("a name cannot be empty")
+        return table
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        for name in self.names:
+            if self.names.count(name) > 1:
+                raise ValueError(f"{name!r} is declared twice")
+        references = [("[recorded] missing", name, self.names) for name in self.recorded.missing]
+        references += [("[recorded] censored", name, list(self.outcomes)) for name in self.recorded.censored]
+        references += [
+            (f"[context.{name}] since", context.since, list(self.outcomes))
+            for name, context in self.context.items()
+            if context.since is not None
+        ]
+        for place, name, valid in references:
+            if name not in valid:
+                raise ValueError(f"{place}: {name!r} is not declared for this. {nearest(name, valid)}")
+        for name, value in self.recorded.missing.items():
+            if isinstance(value, str) and name in self.numeric_names:
+                raise ValueError(f"[recorded] missing: {name} needs a number, not {value!r}")
+        self.rules  # noqa: B018  (parses the limits)
+        if self.bilevel:
+            self.check_levels()
+        elif priced := [name for name, outcome in self.outcomes.items() if outcome.cost]:
+            raise ValueError(f"[outcomes.{priced[0]}]: cost is for bilevel campaigns, and nothing here has a level")
+        return self
+
+    def check_levels(self) -> None:
+        """Raises ValueError unless this is a whole bilevel problem."""
+        for table, names in (("parameters", list(self.parameters)), ("outcomes", self.wanted)):
+            if lacking := [name for name in names if not getattr(self, table)[name].level]:
+                raise ValueError(
+                    f'[{table}]: in a bilevel campaign, give level = "upper" or "lower" to {listing(lacking)}'
+                )
+        for level in get_args(Level):
+            if not any(parameter.level == level for parameter in self.parameters.values()):
+                raise ValueError(f'[parameters]: a bilevel campaign needs a parameter with level = "{level}"')
+            if len(goals := [name for name in self.goals if self.outcomes[name].level == level]) != 1:
+                raise ValueError(
+                    f'[outcomes]: a bilevel campaign needs exactly one goal with level = "{level}", '
+                    f"and this has {listing(goals) or 'none'}"
+                )
+
+    @cached_property
+    def bilevel(self) -> bool:
+        return any(p.level for p in self.parameters.values()) or any(o.level for o in self.outcomes.values())
+
+    def goal_of(self, level: Level) -> str:
+        return next(name for name in self.goals if self.outcomes[name].level == level)
+
+    def constraints_of(self, level: Level) -> list[str]:
+        return [name for name, outcome in self.outcomes.items() if outcome.constrained and outcome.level == level]
+
+    def required(self, wanted: list[str]) -> list[str]:
+        """The outcomes without which a trial that wants `wanted` has no result."""
+        return [name for name in wanted if name in self.outcomes] if self.bilevel else self.goals
+
+    @cached_property
+    def requests(self) -> list[list[str]]:
+        """Each list of outcomes that a trial may want: all of them, or where there are levels, any one."""
+        return [[name] for name in self.wanted] if self.bilevel else [self.wanted]
+
+    @cached_property
+    def rules(self) -> list[Limit]:
+        """The parsed `limits`."""
+        rules = []
+        for text in self.limits:
+            try:
+                rules += parse_limits(text, [n for n, p in self.parameters.items() if p.numeric])
+            except ValueError as error:
+                raise ValueError(f"limits, which take numeric parameters: {text[:80]!r}: {error}") from None
+        return rules
+
+    @cached_property
+    def inputs(self) -> dict[str, Variable]:
+        return {**self.parameters, **self.context}
+
+    @cached_property
+    def names(self) -> list[str]:
+        return [*self.parameters, *self.context, *self.outcomes]
+
+    @cached_property
+    def numeric_names(self) -> list[str]:
+        return [name for name in self.names if name in self.outcomes or self.inputs[name].numeric]
+
+    @cached_property
+    def goals(self) -> list[str]:
+        return [name for name, outcome in self.outcomes.items() if outcome.goal]
+
+    @cached_property
+    def wanted(self) -> list[str]:
+        """The outcomes that a shot must give: the goals and the constraints."""
+        return [name for name, outcome in self.outcomes.items() if outcome.goal or outcome.constrained]
+
+
+def as_number(value: object) -> float:
+    """`value` as a float, or NaN where it is not a number."""
+    try:
+        return float(value) if isinstance(value, Real | str) else float(value.item())  # type: ignore[attr-defined]
+    except (ValueError, OverflowError, AttributeError, TypeError, RuntimeError):
+        return math.nan

@@ -1,0 +1,41 @@
+"""Whether shots succeeded, and whether they met the constraints."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from experiments_db.vocabulary.problem import AT_LEAST, Outcome, Problem
+from experiments_db.vocabulary.records import Array
+
+
+class Verdicts(NamedTuple):
+    """By shot. One with a missing value, or with only a lower bound, may be neither."""
+
+    met: Array  # known to have met every constraint
+    broke: Array  # known to have broken one
+
+
+def lower_bounds(shots: pd.DataFrame, name: str) -> Array:
+    """Which shots gave only a lower bound of an outcome."""
+    marks = shots.get(name + AT_LEAST)
+    return np.zeros(len(shots), bool) if marks is None else marks.to_numpy(bool, na_value=False)
+
+
+def constraint_verdicts(problem: Problem, shots: pd.DataFrame) -> Verdicts:
+    met, broke = np.ones(len(shots), bool), np.zeros(len(shots), bool)
+    for name, outcome in problem.outcomes.items():
+        for side, bound in outcome.edges:
+            margin, exact = side * (shots[name].to_numpy(float) - bound), ~lower_bounds(shots, name)
+            # A lower bound settles only that the value is high.
+            met &= (margin >= 0) & (exact | (side > 0))
+            broke |= (margin < 0) & (exact | (side < 0))
+    return Verdicts(met, broke)
+
+
+def success_rate(outcome: Outcome, values: Array) -> Array:
+    """The share of the results along the last axis that succeeded. NaN without a result, or without a ceiling."""
+    if outcome.success_at is None:
+        return np.full(values.shape[:-1], np.nan)
+    with np.errstate(invalid="ignore"):
+        return (values >= outcome.success_at).sum(axis=-1) / np.isfinite(values).sum(axis=-1)
