@@ -1,148 +1,133 @@
-"""controlbo beside Ax, Xopt and Optuna, on one thread each. It needs the `benchmark` extra.
+"""controlbo's speed beside Ax, Xopt and Optuna, on one thread each. The peers need the `benchmark` extra.
 
-python -m tests.benchmarks.peers speed --write
-python -m tests.benchmarks.peers quality --write
+python -m tests.benchmarks.peers [turns] [large] [--write]
 """
 
 import argparse
-import json
-import resource
+import re
+import tempfile
 import time
-import warnings
-from dataclasses import dataclass
 from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
-from botorch.test_functions.synthetic import Branin, ConstrainedGramacy, Hartmann
-from threadpoolctl import threadpool_limits
 
-from tests.benchmarks.contestants import CONTESTANTS
+from tests.benchmarks.contestants import CONTESTANTS, Controlbo, import_table, one_quiet_thread, unit_campaign
 from tests.benchmarks.publishing import estimate, publish, table
 
-
-@dataclass
-class Task:
-    function: object
-    noise: float
-    shots: int
-
-    def __post_init__(self):
-        self.names = [f"x{i}" for i in range(self.function.dim)]
-        self.constraints = [f"c{i}" for i in range(getattr(self.function, "num_constraints", 0))]
-
-    def truth(self, setting):
-        low, high = self.function.bounds
-        x = low + (high - low) * torch.tensor([[setting[name] for name in self.names]], dtype=torch.float64).clamp(0, 1)
-        slacks = self.function.evaluate_slack_true(x)[0].tolist() if self.constraints else []
-        return {"f": float(self.function.evaluate_true(x))} | {f"c{i}": -slack for i, slack in enumerate(slacks)}
-
-    def measure(self, setting, rng):
-        return {name: value + self.noise * rng.normal() for name, value in self.truth(setting).items()}
-
-    def regret(self, setting):
-        """The gap to the optimum, plus twice the amount by which constraints are broken."""
-        true = self.truth(setting)
-        return max(true["f"] - self.function.optimal_value, 0) + 2 * sum(max(true[c], 0) for c in self.constraints)
+NAMES = ["x0", "x1", "x2", "x3"]
+NOISE = 0.05
+SIZES = (50, 300, 1000)
+BATCH = 8
 
 
-TASKS = {
-    "Branin": Task(Branin(), noise=0.5, shots=30),
-    "Hartmann-6": Task(Hartmann(6), noise=0.05, shots=60),
-    "Gramacy, constrained": Task(ConstrainedGramacy(), noise=0.02, shots=30),
-}
+def measured(settings, rng):
+    """Noisy Hartmann-4, for a table of settings."""
+    import torch
+    from botorch.test_functions.synthetic import Hartmann
+
+    truth = Hartmann(len(NAMES)).evaluate_true(torch.tensor(settings[NAMES].to_numpy()).clamp(0, 1)).numpy()
+    return truth + NOISE * rng.normal(size=len(truth))
 
 
-def search(contestant, task, seed):
-    """The regret of the setting that the tool recommends, and of the best setting that it tried."""
-    tool, rng = CONTESTANTS[contestant](task.names, task.constraints, seed), np.random.default_rng(seed)
-    tried = []
-    for _ in range(task.shots):
-        tried.append(tool.ask())
-        tool.tell(task.measure(tried[-1], rng))
-    return task.regret(tool.best()), min(map(task.regret, tried))
+def history(shots, rng):
+    settings = pd.DataFrame(rng.random((shots, len(NAMES))), columns=NAMES)
+    return settings.assign(f=measured(settings, rng))
 
 
-def quality(args):
-    regrets = {}
-    for seed in range(args.first_seed, args.first_seed + args.seeds):
-        for contestant in args.only or CONTESTANTS:
-            for name, task in TASKS.items():
-                saved = args.work and contestant != "controlbo" and args.work / f"{contestant} {name} {seed}.json"
-                result = json.loads(saved.read_text()) if saved and saved.exists() else search(contestant, task, seed)
-                if saved:
-                    saved.write_text(json.dumps(result))
-                regrets.setdefault(contestant, {}).setdefault(name, []).append(result)
-    for column, title in enumerate(("Recommended setting", "Best setting tried")):
-        rows = [
-            [contestant, *(estimate(np.log10(np.array(runs)[:, column] + 1e-4), ".2f") for runs in by_task.values())]
-            for contestant, by_task in regrets.items()
-        ]
-        publish(title.lower(), table([title, *TASKS], rows), args.write)
+def timed(work, *arguments):
+    start = time.perf_counter()
+    work(*arguments)
+    return time.perf_counter() - start
 
 
 def turn(contestant, shots, seed):
-    """Seconds for the first ask, mean seconds for a tell and the next ask after that, and peak GB."""
-    task, rng = Task(Hartmann(4), noise=0.05, shots=shots), np.random.default_rng(seed)
-    settings = pd.DataFrame(rng.random((shots, 4)), columns=task.names).to_dict("records")
-    tool = CONTESTANTS[contestant](task.names, [], seed)
-    tool.preload(pd.DataFrame([setting | task.measure(setting, rng) for setting in settings]))
-    times, outcomes = [], None
-    for _ in range(3):
-        start = time.perf_counter()
-        if outcomes:
-            tool.tell(outcomes)
-        setting = tool.ask()
-        times.append(time.perf_counter() - start)
-        outcomes = task.measure(setting, rng)
-    return times[0], np.mean(times[1:]), resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    """Seconds for the first ask, and mean seconds for a tell and the next ask after that."""
+    rng, times, outcomes = np.random.default_rng(seed), [], None
+    with CONTESTANTS[contestant](NAMES, [], seed) as tool:
+        tool.preload(history(shots, rng))
+        for _ in range(3):
+            start = time.perf_counter()
+            if outcomes:
+                tool.tell(outcomes)
+            setting = tool.ask()
+            times.append(time.perf_counter() - start)
+            outcomes = {"f": float(measured(pd.DataFrame([setting]), rng)[0])}
+    return times[0], np.mean(times[1:])
 
 
-def speed(args):
+def turns(args):
     """Times vary little between seeds, so the two slow peers get a tenth as many."""
-    sizes, seconds = (50, 300, 1000), {}
+    seconds = {}
     for seed in range(args.seeds):
-        for contestant in CONTESTANTS if seed % 10 == 0 else ("controlbo", "Optuna"):
-            for shots in sizes:
+        for contestant in ("controlbo", "Optuna", *(args.slow_peers if seed % 10 == 0 else ())):
+            for shots in SIZES:
                 seconds.setdefault(contestant, {}).setdefault(shots, []).append(turn(contestant, shots, seed)[1])
-    ours = {shots: np.mean(times) for shots, times in seconds["controlbo"].items()}
+    optuna = {shots: np.mean(times) for shots, times in seconds["Optuna"].items()}
     rows = [
-        [name, *(f"{estimate(times[n], '.3f')} ({np.mean(times[n]) / ours[n]:.1f})" for n in sizes)]
+        [name, *(f"{estimate(times[n], '.3f')} ({np.mean(times[n]) / optuna[n]:.2f})" for n in SIZES)]
         for name, times in seconds.items()
     ]
-    with get_context("spawn").Pool(1, quiet) as fresh:
-        cold, warm, memory = np.array(
-            fresh.starmap(turn, [("controlbo", 10_000, seed) for seed in range(args.seeds)])
-        ).T
-    fastest = min(np.mean(times[1000]) for name, times in seconds.items() if name != "controlbo")
-    large = (
-        f"From 10,000 shots, controlbo's first ask takes {estimate(cold, '.2f')} s and a later turn "
-        f"{estimate(warm, '.2f')} s, in {memory.max():.2f} GB. The first ask is {cold.mean() / fastest:.2f} of the "
-        "fastest peer's turn from 1,000."
+    publish("speed", table(["Seconds (ratio to Optuna)", *(f"{n:,} shots" for n in SIZES)], rows), args.write)
+
+
+def first_ask(count, shots, seed):
+    """Seconds for a campaign's first `count` proposals."""
+    with Controlbo(NAMES, [], seed) as tool:
+        tool.preload(history(shots, np.random.default_rng(seed)))
+        return timed(tool.campaign.ask_many, count)
+
+
+def ask_alone(file):
+    """Seconds and peak GB. Linux's VmHWM is this process's own, while `ru_maxrss` starts from its parent's."""
+    from controlbo import Campaign
+
+    with Campaign.open(file) as campaign:
+        seconds = timed(campaign.ask)
+    return seconds, int(re.search(r"VmHWM:\s+(\d+) kB", Path("/proc/self/status").read_text())[1]) * 1024 / 1e9
+
+
+def ask_in_a_new_process(shots):
+    from controlbo import Campaign
+
+    with tempfile.TemporaryDirectory() as folder:
+        file = Path(folder, "campaign.toml")
+        file.write_text(unit_campaign(NAMES, [], seed=0))
+        with Campaign.open(file) as campaign:
+            import_table(campaign, "history", history(shots, np.random.default_rng(0)))
+        with get_context("spawn").Pool(1, one_quiet_thread) as fresh:
+            return fresh.apply(ask_alone, [file])
+
+
+def large(args):
+    seeds = range(max(args.seeds // 4, 1))
+    first_ask(1, min(SIZES), 0)  # so that no time below includes an import
+    one, later = np.transpose([turn("controlbo", 10_000, seed) for seed in seeds])
+    batch = [first_ask(BATCH, 10_000, seed) for seed in seeds]
+    seconds, memory = ask_in_a_new_process(100_000)
+    text = (
+        f"From 10,000 shots, controlbo's first ask takes {estimate(one, '.2f')} s and a later turn "
+        f"{estimate(later, '.2f')} s. A first batch of {BATCH} takes {estimate(batch, '.2f')} s, which is "
+        f"{np.mean(batch) / np.mean(one):.1f} times as long as one proposal. From 100,000 shots, an ask in a new "
+        f"process takes {seconds:.1f} s and {memory:.2f} GB."
     )
-    headers = ["Seconds (ratio to controlbo)", *(f"{n:,} shots" for n in sizes)]
-    publish("speed", f"{table(headers, rows)}\n\n{large}", args.write)
-
-
-def quiet():
-    warnings.simplefilter("ignore")
-    threadpool_limits(1)
-    torch.set_num_threads(1)
+    publish("large histories", text, args.write)
 
 
 def main():
+    parts = {"turns": turns, "large": large}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["speed", "quality"])
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=100, help="settings were chosen on seeds from 1000")
-    parser.add_argument("--only", nargs="+", choices=CONTESTANTS, help="for quality")
-    parser.add_argument("--work", type=Path, help="a folder that keeps the peers' regrets between runs")
+    parser.add_argument("parts", nargs="*", metavar="part", help="turns or large (default: both)")
+    parser.add_argument("--seeds", type=int, default=20, help="`large` takes a quarter of them")
+    parser.add_argument("--slow-peers", nargs="*", choices=["Xopt", "Ax"], default=["Xopt", "Ax"])
     parser.add_argument("--write", action="store_true", help="update docs/results.md")
     args = parser.parse_args()
-    quiet()
-    {"speed": speed, "quality": quality}[args.part](args)
+    if unknown := set(args.parts) - set(parts):
+        parser.error(f"There is no part {unknown.pop()!r}.")
+    one_quiet_thread()
+    for name in args.parts or parts:
+        parts[name](args)
 
 
 if __name__ == "__main__":

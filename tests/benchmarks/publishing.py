@@ -4,16 +4,20 @@ import re
 from pathlib import Path
 
 import numpy as np
-
-from controlbo.evaluation.statistics import interval
+from scipy.special import stdtrit
 
 RESULTS = Path(__file__).parents[2] / "docs" / "results.md"
 
 
+def half_width(values):
+    """Of the 95% Student interval of the mean."""
+    return stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(len(values))
+
+
 def estimate(values, style=".3g"):
-    """A mean with the half-width of its 95% interval."""
-    low, high = interval(values)
-    return f"{np.mean(values):{style}} ± {(high - low) / 2:{style.lstrip('+')}}"
+    """A mean, with the half-width of its 95% interval where there are at least two values."""
+    mean = f"{np.mean(values):{style}}"
+    return f"{mean} ± {half_width(values):{style.lstrip('+')}}" if len(values) > 1 else mean
 
 
 def table(headers, rows):

@@ -1,0 +1,21 @@
+"""The suites by name, each as its tables. They run in this order."""
+
+from tests.benchmarks.proving_ground import ares, functions, pools, tokamak, transfer
+
+SUITES = {
+    "every_shot": pools.EVERY_SHOT_TABLES,
+    "find_best": pools.FIND_BEST_TABLES,
+    "functions": functions.TABLES,
+    "ares": ares.TABLES,
+    "tokamak": tokamak.TABLES,
+    "transfer": transfer.TABLES,
+}
+
+
+def problems_of(tables):
+    """By name, with the baselines that they are paired with."""
+    shown = [problem for table in tables for problem in table.problems]
+    return {own.name: own for problem in shown for own in (problem.baseline, problem) if own}
+
+
+PROBLEMS = problems_of([table for tables in SUITES.values() for table in tables])
