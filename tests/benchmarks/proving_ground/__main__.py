@@ -30,7 +30,7 @@ from tests.benchmarks.proving_ground.tables import LEGEND, render
 from tests.benchmarks.publishing import publish
 
 PEERS = (*DISTRIBUTIONS, PREVIOUS)
-SEEDS, QUICK_SEEDS = 20, 3
+SEEDS, QUICK_SEEDS = 20, 5
 RUNS = Path(__file__).parents[3] / "build" / "proving_ground"
 
 

@@ -99,6 +99,6 @@ RECORDED = [
 SIMULATED = simulated(wells, TUNING) + simulated(waves, HELD_OUT)
 TABLES = [
     Table("transfer", "Shots to get near the optimum", ["shots"], SIMULATED, ".1f"),
-    Table("transfer mean", "Mean pick: chance 0, the best 1", ["mean"], RECORDED),
-    Table("transfer best", "Best pick: chance 0, the best 1", ["best"], RECORDED),
+    Table("transfer mean", "Mean pick, with real sources", ["mean"], RECORDED),
+    Table("transfer best", "Best pick, with real sources", ["best"], RECORDED),
 ]
