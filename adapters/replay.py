@@ -115,7 +115,7 @@ class Replay:
                 window = max(default if variable.window is None else variable.window, 1e-9 * default)
                 reach = np.maximum(reach, np.abs(self._columns[name] - context[name]) / window)
             else:
-                reach = np.maximum(reach, 1e12 * (self._columns[name] != context[name]))
+                reach = np.where(self._columns[name] == context[name], reach, np.inf)
         for name, parameter in self._problem.parameters.items():
             if parameter.max_change and fired and name in fired[-1].parameters:
                 change = np.abs(self._columns[name] - fired[-1].parameters[name])

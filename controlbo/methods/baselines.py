@@ -7,7 +7,7 @@ import pandas as pd
 
 from controlbo.methods.protocols import UCB_BETA, Proposal, Situation
 from controlbo.space.coordinates import Space
-from controlbo.space.search import Effort, maximise
+from controlbo.space.search import Effort, Preferences, best_first, maximise
 from controlbo.threads import one_thread
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Array
@@ -62,15 +62,15 @@ class StockBoTorch:
             pending = space.values(history[history["state"].isin(OPEN)], k=space.size)
 
             @torch.no_grad()
-            def score(values: Array) -> Array:
+            def score(values: Array) -> Preferences:
                 features = torch.tensor(space.features(space.locate(values, situation.context)))
                 close = np.abs(space.to_unit(values)[:, None] - space.to_unit(pending)).max(axis=2) < 0.02
                 scores = torch.cat([bound(some[:, None]) for some in features.split(256)]).numpy()
-                return np.where(close.any(axis=1), -np.inf, scores)
+                return ~close.any(axis=1), scores
 
             if situation.candidates is not None:
                 offered = np.unique(space.values(situation.candidates, k=space.size), axis=0)
-                return Proposal(space.setting(offered[score(offered).argmax()]))
+                return Proposal(space.setting(offered[best_first(score(offered))[0]]))
             region = situation.region(space)
-            tried, _ = maximise(score, region, np.empty((0, space.size)), Effort(512, 6, 96), rng)
-        return Proposal(space.setting(region.tidy(tried[0])))
+            found = maximise(score, region, np.empty((0, space.size)), Effort(512, 6, 96), rng)
+        return Proposal(space.setting(region.tidy(found)))

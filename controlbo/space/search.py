@@ -1,12 +1,21 @@
 """Maximises a score over the allowed settings. It needs no gradients, so steps, choices and rollouts are alike."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from controlbo.space.region import Region
 from experiments_db.vocabulary.records import Array
+
+# Criteria for m settings, each (m,) with higher better. A later one only breaks the ties of those before it, so a
+# rule is never traded for a gain, however large.
+Preferences = Sequence[Array]
+
+
+def best_first(preferences: Preferences) -> Array:
+    """The rows in order. Equal ones keep theirs."""
+    return np.lexsort(-np.array(preferences, float)[::-1])
 
 
 @dataclass(frozen=True)
@@ -17,9 +26,9 @@ class Effort:
 
 
 def maximise(
-    score: Callable[[Array], Array], region: Region, starts: Array, effort: Effort, rng: np.random.Generator
-) -> tuple[Array, Array]:
-    """Every setting that was tried, and its score, best first. `starts` are allowed settings, best first."""
+    score: Callable[[Array], Preferences], region: Region, starts: Array, effort: Effort, rng: np.random.Generator
+) -> Array:
+    """The best setting that was found. `starts` are allowed settings, best first."""
     values = region.grid()
     rounds = effort.rounds if values is None else 0
     if values is None:
@@ -30,21 +39,21 @@ def maximise(
         values = np.concatenate(parts)
     else:
         values = rng.permutation(values)  # ties must not favour the first choice
-    scores = score(values)
+    scores = np.array(score(values), float)
     # Each leader climbs its own hill, and the weaker ones drop out as the moves shrink.
-    leaders = np.argsort(-scores, kind="stable")[:8]
+    leaders = best_first(list(scores))[:8]
     for done in range(rounds):
         progress = done / max(rounds - 1, 1)
-        leaders = leaders[np.argsort(-scores[leaders], kind="stable")][: max(1, round(8 * (1 - progress) ** 1.5))]
+        leaders = leaders[best_first(list(scores[:, leaders]))][: max(1, round(8 * (1 - progress) ** 1.5))]
         radius = 0.12 * 0.05**progress * 10 ** rng.uniform(-0.4, 0.3, effort.moves)
         moved = region.near(values[np.resize(leaders, effort.moves)], radius, rng)
         if not len(moved):
             continue
-        gains = score(moved)
         span = np.maximum(region.high - region.low, 1e-300)
         family = np.abs((moved[:, None] - values[leaders]) / span).sum(axis=2).argmin(axis=1)
-        best = np.where(family == np.arange(len(leaders))[:, None], gains, -np.inf)
-        leaders = np.where(best.max(axis=1) > scores[leaders], len(values) + best.argmax(axis=1), leaders)
-        values, scores = np.concatenate([values, moved]), np.concatenate([scores, gains])
-    order = np.argsort(-scores, kind="stable")
-    return values[order], scores[order]
+        rivals = np.append(leaders, len(values) + np.arange(len(moved)))
+        values, scores = np.concatenate([values, moved]), np.hstack([scores, np.array(score(moved), float)])
+        order = best_first(list(scores[:, rivals]))
+        firsts = np.unique(np.append(np.arange(len(leaders)), family)[order], return_index=True)[1]
+        leaders = rivals[order[firsts]]
+    return values[best_first(list(scores))[0]]

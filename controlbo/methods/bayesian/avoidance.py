@@ -12,11 +12,11 @@ BOLD_RISK = 0.4
 PROBE_AFTER = 6  # results in a row at least, before `find_best` goes nearer to what failed
 
 
-def crowding(data: TrainingData, unit: Array, failed: Array) -> Array:
-    """How many pending or `failed` shots each of (m, inputs) would repeat."""
+def crowding(data: TrainingData, unit: Array, failed: Array) -> tuple[Array, Array]:
+    """How many pending or `failed` shots each of (m, inputs) would repeat, and how many it would lie beside."""
     taken = data.space.features(np.concatenate([data.pending, failed]))
     squares = squared_distances(data.space.features(unit), taken)
-    return (squares < APART**2).sum(axis=1) + 100 * (squares < 1e-12).sum(axis=1)
+    return (squares < 1e-12).sum(axis=1), (squares < APART**2).sum(axis=1)
 
 
 def excess_risk(data: TrainingData, unit: Array, chance: Array, best_chance: float, may_probe: bool) -> Array:

@@ -16,7 +16,7 @@ from controlbo.models.priors import Prior
 from controlbo.models.training_data import TrainingData
 from controlbo.space.coordinates import Space, squared_distances
 from controlbo.space.region import Region
-from controlbo.space.search import Effort, maximise
+from controlbo.space.search import Effort, Preferences, best_first, maximise
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Array
@@ -90,7 +90,8 @@ class Optimiser:
         off_centre = (((unit - 0.5) * self._space.numeric)[:, : self._space.size] ** 2).sum(axis=1)
         crowding = np.exp(-squares * 6 / len(self._space.names)).sum(axis=1) + 0.6 * off_centre / self._space.size
         crowding += 3 * np.exp(-squares / 0.02).sum(axis=1)
-        chosen = int(np.argmin(crowding + avoidance.crowding(data, unit, data.failed)))
+        repeats, beside = avoidance.crowding(data, unit, data.failed)
+        chosen = best_first([-repeats, -beside, -crowding])[0]
         setting = self._space.setting(values[chosen] if offered is not None else region.tidy(values[chosen]))
         nearest = nearest_shots(data, unit[[chosen]])
         return Proposal(setting, {"note": "Exploring: there is no model yet.", "nearest": nearest})
@@ -112,18 +113,18 @@ class Optimiser:
         # Pending shots will tell what is there, and failed ones have shown that asking tells nothing.
         ahead = model.with_pending(np.concatenate([data.failed[-100:], data.pending[-200:]]))
 
-        def score(values: Array) -> Array:
+        def score(values: Array) -> Preferences:
             predictive = ahead.predict(unit := located(values))
             chance = predictive.chance_of_result
             risk = avoidance.excess_risk(data, unit, chance, known.chance_of_result.max(), may_probe=searching)
-            value = worth(predictive) + (predictive.log_feasible + np.log(chance + 1e-300) - 1e4 * risk)
-            return value - 1e6 * avoidance.crowding(data, unit, data.failed[-2:])
+            repeats, beside = avoidance.crowding(data, unit, data.failed[-2:])
+            return -repeats, -beside, -risk, worth(predictive) + predictive.log_feasible + np.log(chance + 1e-300)
 
         if (offered := self._offered(situation, rng)) is not None:
-            setting = offered[np.argmax(score(offered))]
+            setting = offered[best_first(score(offered))[0]]
         else:
             starts = tried[np.argsort(-(worth(known) + known.log_feasible)[: len(tried)], kind="stable")[:8]]
-            setting = region.tidy(maximise(score, region, starts, self._effort, rng)[0][0])
+            setting = region.tidy(maximise(score, region, starts, self._effort, rng))
         return Proposal(space.setting(setting), explain(model, located(setting[None])), model.hyperparameters())
 
     @numerics()
@@ -137,16 +138,16 @@ class Optimiser:
         for _ in range(1 if len(self._problem.goals) == 1 else 2 * FRONT_SIZE):
             worth = acquisition.confidence_bound(model, known, CAUTION, rng)
 
-            def score(values: Array, worth: acquisition.Acquisition = worth) -> Array:
+            def score(values: Array, worth: acquisition.Acquisition = worth) -> Preferences:
                 predictive = model.predict(unit := space.locate(values, context))
                 unsure = np.maximum(math.log(LIKELY_FEASIBLE + ROUNDING) - predictive.log_feasible, 0)
                 sound = avoidance.dependable(
                     model.data, unit, predictive.chance_of_result, known.chance_of_result.max()
                 )
-                return worth(predictive) - 1e3 * (unsure + ~sound)
+                return sound & (unsure == 0), -unsure, sound, worth(predictive)
 
-            starts = tried[np.argsort(-score(tried))[:8]] if len(tried) else tried
-            winners.append(region.tidy(maximise(score, region, starts, self._effort, rng)[0][0]))
+            starts = tried[best_first(score(tried))[:8]] if len(tried) else tried
+            winners.append(region.tidy(maximise(score, region, starts, self._effort, rng)))
         settings = np.unique(winners, axis=0)
         unit = space.locate(settings, context)
         front = _front(acquisition.signed_moments(model, model.predict(unit))[0])

@@ -10,6 +10,7 @@ from controlbo.methods.bilbo.sets import TrustedSets
 from controlbo.models.gp.fitting import fit_gp
 from controlbo.models.gp.specification import of_values
 from controlbo.models.training_data import Observations
+from controlbo.space.search import best_first
 from experiments_db.vocabulary.problem import Level
 from experiments_db.vocabulary.records import Array
 
@@ -31,8 +32,7 @@ class TrustedRand(Bilbo):
         if query := now.resumed():
             return query
         means = TrustedSets(now.sets.model, now.sets.candidates, 0.0)
-        score = 2 * (means.room >= 0) + means.rational + now.rng.random(len(means.room))
-        for row in np.argsort(-score)[:300]:
+        for row in best_first((means.room >= 0, means.rational, now.rng.random(len(means.room))))[:300]:
             if query := now.series(self._problem.wanted, means.candidates.values[row], {}):
                 return query
         return None

@@ -16,6 +16,7 @@ from controlbo.models.explanation import explain
 from controlbo.models.fitted import FitError, FittedModel, fit_model, numerics
 from controlbo.models.training_data import TrainingData
 from controlbo.space.coordinates import Space, squared_distances
+from controlbo.space.search import best_first
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
@@ -109,7 +110,7 @@ class Bilbo:
         if now.sets.room.max() < 0:
             return feasibility.search(now)
         ahead = now.ahead
-        rows = np.argsort(-ahead.preference(), kind="stable")[:300]
+        rows = best_first(ahead.preference())[:300]
         if len(now.sets.model.data.shots) % CHECK_EVERY == 0 and ahead.settled(int(rows[0])):
             shots = now.sets.model.data.outcomes
             name = min(shots, key=lambda name: len(shots[name]) * (self._problem.outcomes[name].cost or 1))

@@ -11,6 +11,7 @@ from controlbo.methods.bilbo.levels import Levels
 from controlbo.methods.bilbo.sets import Candidates, TrustedSets
 from controlbo.methods.protocols import Situation
 from controlbo.space.coordinates import squared_distances
+from controlbo.space.search import best_first
 from experiments_db.vocabulary.records import Array
 
 APART = 0.01  # in ranges: how far a query keeps from pending and failed ones, off a grid
@@ -100,7 +101,7 @@ class Round:
             return self.levels.whole.tidy(legal[0])
         values, space = self.sets.candidates.values, self.sets.model.space
         gaps = (space.to_unit(values) - space.to_unit(setting)) ** 2
-        return values[np.argmin(gaps @ np.where(self.levels.upper, 1e3, 1))]
+        return values[best_first((-gaps @ self.levels.upper, -gaps.sum(axis=1)))[0]]
 
     @cached_property
     def _free(self) -> Array:

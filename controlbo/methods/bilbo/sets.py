@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from controlbo.models.fitted import FittedModel
+from controlbo.space.search import Preferences, best_first
 from experiments_db.vocabulary.records import Array
 
 
@@ -57,11 +58,13 @@ class Candidates:
         )
 
 
-def best_in_group(group: Array, score: Array) -> Array:
-    """For each setting, the row with the highest score among those of its group."""
-    top = np.full(group.max() + 1, -np.inf)
-    np.maximum.at(top, group, score)
-    rows = np.flatnonzero(score == top[group])[::-1]
+def best_in_group(group: Array, preferences: Preferences) -> Array:
+    """For each setting, the row that is preferred among those of its group."""
+    rows = np.arange(len(group))[::-1]  # among equals, the first is written last
+    for criterion in preferences:
+        top = np.full(group.max() + 1, -np.inf)
+        np.maximum.at(top, group[rows], score := criterion[rows].astype(float))
+        rows = rows[score == top[group[rows]]]
     winner = np.zeros(len(top), int)
     winner[group[rows]] = rows
     return winner[group]
@@ -93,8 +96,8 @@ class TrustedSets:
 
     def replies(self, hope: float, leniency: float) -> Array:
         """For each setting, the row of the follower's best reply to its x, or else of the least infeasible one."""
-        room = np.where(self.failing, -1e6, self.margin(self._lower, leniency))
-        return best_in_group(self.candidates.group, np.where(room >= 0, self.bound(self.follower, hope), room - 1e6))
+        shortfall = np.minimum(self.margin(self._lower, leniency), 0)
+        return best_in_group(self.candidates.group, (~self.failing, shortfall, self.bound(self.follower, hope)))
 
     @cached_property
     def hoped_reply(self) -> Array:
@@ -116,9 +119,9 @@ class TrustedSets:
         sure = self.margin(self._lower, -self.width) >= 0
         return np.where(sure, self.bound(self.follower, -self.width), -np.inf)[self.replies(self.width, -self.width)]
 
-    def preference(self) -> Array:
+    def preference(self) -> Preferences:
         """The leader's upper bound, with settings outside the trusted sets ranked below all that are inside."""
-        return np.where(self.room >= 0, self.bound(self.leader, self.width) - 1e4 * ~self.rational, self.room - 1e6)
+        return np.minimum(self.room, 0), self.rational, self.bound(self.leader, self.width)
 
     def queries(self, row: int) -> list[tuple[str, int]]:
         """The outcomes and rows whose measurement would settle most about the setting in `row`, for their cost."""
@@ -147,13 +150,12 @@ class TrustedSets:
         deviation = self.candidates.deviation
         worth = self.bound(self.leader, -1.0) - deviation[self.follower]
         worth += np.minimum(self.margin(self.constraints, -self.width), 0)
-        worth -= 1e4 * self.failing
         # A grid's optimum often lies exactly on a constraint, where the mean falls on either side by chance.
         stepped = all(parameter.step or parameter.choices for parameter in self._problem.parameters.values())
         for leniency in (self.width,) if stepped else (0.0, self.width):
             rows, room = np.unique(self.replies(0.0, leniency)), self.margin(self.constraints, leniency)
             if len(allowed := rows[room[rows] >= 0]):
-                return int(allowed[np.argmax(worth[allowed])]), True
+                return int(allowed[best_first((~self.failing[allowed], worth[allowed]))[0]]), True
         return int(rows[np.argmax(room[rows])]), False
 
 
