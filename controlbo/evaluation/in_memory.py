@@ -26,7 +26,7 @@ class InMemoryCampaign:
         self.setup = Setup(problem, _NAME, seed, Path(), log.all, lambda _: self.shots())
 
     def shots(self) -> pd.DataFrame:
-        return self._history.frame([_NAME], own=_NAME)
+        return self._history.frame([_NAME], own=_NAME, origins=True)
 
     def run(self, machine: Callable[[Setup], Adapter], shots: int) -> Iterator[Trial]:
         return Driver(lambda: self._planner, machine(self.setup)).drive(shots)

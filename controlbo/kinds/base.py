@@ -25,7 +25,7 @@ from controlbo.settings import DYNAMICS_ARTIFACT, MAX_INPUTS, Config
 from experiments_db.queries.history import History
 from experiments_db.storage.artifacts import artifact_details, artifact_hash
 from experiments_db.storage.schema import to_json
-from experiments_db.vocabulary.columns import declared_columns, usable
+from experiments_db.vocabulary.columns import ORIGIN, declared_columns, usable
 from experiments_db.vocabulary.errors import InputError, listing, sentence, warn
 from experiments_db.vocabulary.problem import RESERVED
 from experiments_db.vocabulary.records import Trial
@@ -101,7 +101,7 @@ class Kind(ABC):
         replayed = config.adapter.dataset if isinstance(config.adapter, ReplaySettings) else None
         if replayed:
             self._refuse_leak(replayed, [self])
-        return self.history.frame([*self._warm_start(replayed), config.name], own=config.name)
+        return self.history.frame([*self._warm_start(replayed), config.name], own=config.name, origins=True)
 
     def signals(self) -> list[str]:
         """Those that training needs, which count as declared in an import."""
@@ -189,8 +189,8 @@ class Kind(ABC):
 
     def _contenders(self, kinds: Sequence["Kind"], warm_start: list[str], machine: object) -> Contenders:
         """All that runs need, so that they do not touch the database. Workers are sent no more."""
-        config, shots = self.config.portable(), usable(self.history.frame(warm_start))
-        shots = shots[[*RESERVED, *declared_columns(shots, config)]]
+        config, shots = self.config.portable(), usable(self.history.frame(warm_start, origins=True))
+        shots = shots[[*RESERVED, ORIGIN, *declared_columns(shots, config)]]
         common = config.model_dump(exclude={"name", "seed", "method", "adapter"}), machine, shots_digest(shots)
         methods, fingerprints = {}, {}
         for kind in kinds:

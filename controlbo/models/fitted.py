@@ -122,10 +122,7 @@ def fit_model(
         }
         if len(data.failed) and (data.gave_result.values < 0).any():
             wanted[_FAILURES] = specification.of_failures(space, data.gave_result)
-        models = {
-            name: fit_gp(one, stored.get(name), rng, tune, patience, data.campaign_start)
-            for name, one in wanted.items()
-        }
+        models = {name: fit_gp(one, stored.get(name), rng, tune, patience) for name, one in wanted.items()}
         failures = models.pop(_FAILURES, None)
         delivery = Delivery.learned(space, data.shots) if "hardware" in parts else Delivery.exact(space)
         return FittedModel(data, models, failures, delivery)

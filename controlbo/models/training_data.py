@@ -1,24 +1,40 @@
-"""The history as arrays that a model can learn from."""
+"""The history as arrays that a model can learn from, with where each shot came from.
 
-from dataclasses import dataclass
+A shot's time is its place in its own dataset. The campaign counts up from 0, and every other dataset ends at -1, so
+neither the order of imports nor the datasets' names mean anything.
+"""
+
+import hashlib
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from controlbo.space.coordinates import Space
+from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import listing, warn
 from experiments_db.vocabulary.records import OPEN, Array
 from experiments_db.vocabulary.verdicts import lower_bounds
 
+OWN = -1  # the source of the campaign's own shots
 FAILURES_FROM = 400  # the latest trials
+
+
+class Source(NamedTuple):
+    """The measured or the simulated shots of a dataset that is not the campaign's own."""
+
+    dataset: str
+    simulated: bool
 
 
 @dataclass(frozen=True)
 class Observations:
-    """The n shots that give one outcome, and all inputs."""
+    """The n shots that give one outcome and all inputs, oldest first."""
 
     unit: Array  # (n, inputs) where each shot really was
     row: Array  # (n,) in the table of shots
+    source: Array  # (n,) an index into `TrainingData.sources`, or OWN
     time: Array  # (n,) in shots
     values: Array
     at_least: Array
@@ -27,40 +43,41 @@ class Observations:
     def __len__(self) -> int:
         return len(self.values)
 
+    def take(self, rows: Any) -> "Observations":
+        return replace(self, **{name: array[rows] for name, array in vars(self).items() if name != "now"})
+
 
 @dataclass(frozen=True)
 class TrainingData:
     space: Space
-    shots: pd.DataFrame
+    shots: pd.DataFrame  # in order of time
+    sources: list[Source]
     unit: Array  # (shots, inputs) where each shot really was, with NaN for an input that it lacks
     outcomes: dict[str, Observations]  # of every goal and constraint
     gave_result: Observations  # 1 for a trial that gave a result, and -1 for one that failed
     pending: Array  # (trials, inputs) of those that are still open
     failed: Array
-    campaign_start: int  # the time of the campaign's first shot
 
     @classmethod
     def of(cls, space: Space, shots: pd.DataFrame) -> "TrainingData":
-        unit, state = space.delivered(shots), shots["state"].to_numpy(object, na_value="")
-        located, exact = np.isfinite(unit).all(axis=1), np.zeros(len(shots), bool)
+        """`shots` has the column `ORIGIN`, and each dataset's rows are in their own order."""
+        unit = space.delivered(shots)
+        sources, source, time = _provenance(shots, unit, space.problem.wanted)
+        if (np.diff(order := np.lexsort((source, time))) < 0).any():
+            shots, unit, source, time = shots.iloc[order], unit[order], source[order], time[order]
+        state, located = shots["state"].to_numpy(object, na_value=""), np.isfinite(unit).all(axis=1)
 
-        def observed(values: Array, at_least: Array, latest: int | None = None) -> Observations:
-            rows = np.flatnonzero(np.isfinite(values) & located)[-(latest or 0) :]
-            return Observations(unit[rows], rows, rows.astype(float), values[rows], at_least[rows], len(shots))
+        def observed(values: Array, at_least: Array) -> Observations:
+            every = Observations(unit, np.arange(len(unit)), source, time, values, at_least, int((source == OWN).sum()))
+            return every.take(np.isfinite(values) & located)
 
         wanted = space.problem.wanted
         outcomes = {name: observed(shots[name].to_numpy(float), lower_bounds(shots, name)) for name in wanted}
         _warn_of_gaps(space, shots, unit, finished=(state == "completed") | (state == ""))
-        return cls(
-            space,
-            shots,
-            unit,
-            outcomes,
-            observed(np.select([state == "completed", state == "failed"], [1, -1], np.nan), exact, FAILURES_FROM),
-            pending=unit[np.isin(state, OPEN) & located],
-            failed=unit[(state == "failed") & located],
-            campaign_start=int(np.argmax(np.append(state, "next") != "")),  # imported shots have no state
-        )
+        verdicts = np.select([state == "completed", state == "failed"], [1, -1], np.nan)
+        gave_result = observed(verdicts, np.zeros(len(unit), bool)).take(slice(-FAILURES_FROM, None))
+        pending, failed = unit[np.isin(state, OPEN) & located], unit[(verdicts < 0) & located]
+        return cls(space, shots, sources, unit, outcomes, gave_result, pending, failed)
 
     @property
     def results_in_a_row(self) -> int:
@@ -71,6 +88,23 @@ class TrainingData:
         """The constraints that no shot has given a value of."""
         declared = self.space.problem.outcomes
         return [name for name, shots in self.outcomes.items() if declared[name].constrained and not len(shots)]
+
+
+def _provenance(shots: pd.DataFrame, unit: Array, wanted: list[str]) -> tuple[list[Source], Array, Array]:
+    """The sources, in an order that only their content decides, and each shot's source and time."""
+    origin, dataset = shots[ORIGIN].to_numpy(object), shots["dataset"].to_numpy(object)
+    own = origin == "campaign"
+    source, time = np.full(len(shots), OWN), np.cumsum(own) - 1.0
+    found = {Source(name, kind == "simulated") for name, kind in set(zip(dataset[~own], origin[~own], strict=True))}
+    rows = {one: (dataset == one.dataset) & (origin == ("simulated" if one.simulated else "measured")) for one in found}
+
+    def content(one: Source) -> tuple[bytes, Source]:
+        return hashlib.sha256(np.column_stack([unit, shots[wanted]])[rows[one]].tobytes()).digest(), one
+
+    sources = sorted(found, key=content) if len(found) > 1 else list(found)
+    for index, one in enumerate(sources):
+        source[rows[one]], time[rows[one]] = index, np.arange(-rows[one].sum(), 0)
+    return sources, source, time
 
 
 def _warn_of_gaps(space: Space, shots: pd.DataFrame, unit: Array, finished: Array) -> None:

@@ -9,13 +9,13 @@ import sqlalchemy as sa
 
 from experiments_db.queries.shot_traces import declared_traces, stored_traces
 from experiments_db.queries.summaries import signal_index, summarise_traces
-from experiments_db.storage.datasets import Dataset, all_datasets, numbered_shots, pick
+from experiments_db.storage.datasets import Dataset, all_datasets, numbered_shots, pick, simulated_shots
 from experiments_db.storage.journal import Journal
 from experiments_db.storage.schema import amendments, from_json, scalars, shots, sources
 from experiments_db.storage.store import Store
 from experiments_db.storage.trial_cache import Version
 from experiments_db.storage.trials import TrialLog
-from experiments_db.vocabulary.columns import REASON, Columns, arrange, as_column, interpret, overlay
+from experiments_db.vocabulary.columns import ORIGIN, REASON, Columns, arrange, as_column, interpret, overlay
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import Array, Trace, Trial
@@ -44,14 +44,21 @@ class History:
         names = [name for name, dataset in self.datasets().items() if dataset.kind == "imported"]
         return [name for name in names if self.signals(name)] if traced else names
 
-    def frame(self, datasets: Sequence[str] | None = None, own: str | None = None) -> pd.DataFrame:
+    def frame(
+        self, datasets: Sequence[str] | None = None, own: str | None = None, origins: bool = False
+    ) -> pd.DataFrame:
         """One row per shot of these datasets, or of all. The campaign `own` comes last, and may be empty."""
         with self.store.reading() as connection:
             known = all_datasets(connection)
             chosen = pick(known, datasets and [name for name in datasets if name != own or own in known])
             chosen.sort(key=lambda dataset: dataset.name == own)
             parts = [self._columns(connection, dataset) for dataset in chosen]
-        return arrange(parts, self.problem)
+            for dataset, part in zip(chosen, parts, strict=True) if origins else ():
+                simulated = [] if dataset.name == own else simulated_shots(connection, dataset.id)
+                kind = "campaign" if dataset.name == own else "measured"
+                part[ORIGIN] = np.where(np.isin(part.get("shot", []), simulated), "simulated", kind).astype(object)
+        shots = arrange(parts, self.problem)
+        return shots.assign(**{ORIGIN: "campaign"}) if origins and not parts else shots
 
     def signals(self, dataset: str) -> list[str]:
         """The stored names of a dataset's signals."""

@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 import sqlalchemy as sa
 
-from experiments_db.storage.schema import datasets, shots, sources, trials
+from experiments_db.storage.schema import datasets, scalars, shots, sources, traces, trials
 from experiments_db.vocabulary.errors import InputError, nearest
 
 Kind = Literal["imported", "campaign"]
@@ -31,6 +31,16 @@ def simulated_datasets(connection: sa.Connection) -> set[str]:
     imported = sa.select(datasets.c.name).join(sources).where(sources.c.origin == "simulated")
     driven = sa.select(datasets.c.name).select_from(datasets.join(shots).join(trials))
     return set(connection.scalars(sa.union(imported, driven.where(trials.c.origin == "simulated"))))
+
+
+def simulated_shots(connection: sa.Connection, dataset_id: int) -> Sequence[int]:
+    """The numbers of those that a simulated file or a simulator's trial gave."""
+    files = sa.select(sources.c.id).where(sources.c.dataset_id == dataset_id, sources.c.origin == "simulated")
+    ids = [sa.select(trials.c.shot_id).where(trials.c.origin == "simulated")]
+    if connection.scalar(files.limit(1)) is not None:
+        ids += [sa.select(table.c.shot_id).where(table.c.source_id.in_(files)) for table in (scalars, traces)]
+    query = sa.select(shots.c.number).where(shots.c.id.in_(sa.union(*ids)), shots.c.dataset_id == dataset_id)
+    return connection.scalars(query).all()
 
 
 def pick(known: dict[str, Dataset], names: Sequence[str] | None) -> list[Dataset]:

@@ -13,6 +13,7 @@ from experiments_db.vocabulary.records import Array, means_not_fired
 Columns = dict[str, Array]
 
 EXCLUDED = "shot.excluded"
+ORIGIN = "shot.origin"  # only in what models are given: campaign, measured or simulated
 REASON = "state.reason"
 _TRUTHS = {"true": True, "t": True, "yes": True, "y": True, "false": False, "f": False, "no": False, "n": False}
 

@@ -94,7 +94,7 @@ def stale_shots(file, seed):
     """Thirty shots that the model chose before the aim moved, as an import would give them."""
     with in_memory(file, seed + 10**6, kind="model") as campaign:
         list(campaign.run(opened(file)._config.adapter.model_copy(update={"offset": 0.0}).build, 30))
-        return campaign.shots().assign(dataset="last_year", state=None)
+        return campaign.shots().assign(dataset="last_year", state=None, **{"shot.origin": "measured"})
 
 
 def live(file, scenario, method, seed):

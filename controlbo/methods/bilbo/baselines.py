@@ -9,7 +9,7 @@ from controlbo.methods.bilbo.queries import Query, Round
 from controlbo.methods.bilbo.sets import TrustedSets
 from controlbo.models.gp.fitting import fit_gp
 from controlbo.models.gp.specification import of_values
-from controlbo.models.training_data import Observations
+from controlbo.models.training_data import OWN, Observations
 from controlbo.space.search import best_first
 from experiments_db.vocabulary.problem import Level
 from experiments_db.vocabulary.records import Array
@@ -109,7 +109,9 @@ class Nested(Bilbo):
         blind = np.append(upper, np.zeros(len(space.names) - len(upper)))
         seen, unit = (space.locate(values, now.situation.context) * blind for values in (known, xs))
         order = np.arange(len(known))
-        shots = Observations(seen, order, order, merits[np.isfinite(merits)], order < 0, len(known))
+        shots = Observations(
+            seen, order, np.full(len(known), OWN), order, merits[np.isfinite(merits)], order < 0, len(known)
+        )
         mean, deviation = fit_gp(of_values(space, shots), None, now.rng).predict(unit).moments()
         pick = int(np.argmax(mean + OUTER_WIDTH * deviation))
         return now.nearest(np.where(upper, xs[pick], known[np.linalg.norm(seen - unit[pick], axis=1).argmin()]))

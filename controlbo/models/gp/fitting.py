@@ -30,14 +30,13 @@ def fit_gp(
     rng: np.random.Generator,
     tune: bool = True,
     patience: float = 0.0,
-    campaign_start: int = 0,
 ) -> GP:
     """The `stored` hyperparameters start the fit, and stay as they are until the shots have grown by `patience`."""
     space, parts, count = specification.space, specification.parts, len(specification.shots)
     kernel = Kernel.default(space, "drift" in parts, specification.hyperpriors)
     gp = GP(specification, kernel, Hypotheses.at_face_value(space))
     if specification.mean and "trust" in parts:
-        gp = replace(gp, hypotheses=_weighed_hypotheses(gp, campaign_start, rng))
+        gp = replace(gp, hypotheses=_weighed_hypotheses(gp, rng))
     if not count:
         return gp
     noise, tune_on = Noise.even(count), _subset(specification, TUNE_ON, rng, best=0)
@@ -50,14 +49,14 @@ def fit_gp(
     return replace(gp, violations=_violations(gp))
 
 
-def _weighed_hypotheses(gp: GP, campaign_start: int, rng: np.random.Generator) -> Hypotheses:
+def _weighed_hypotheses(gp: GP, rng: np.random.Generator) -> Hypotheses:
     """Finds out how far, and with what shift, the prior model can be trusted."""
     shots = gp.specification.shots
     count = len(shots)
     # A machine may have been off all along, or since the campaign began, or since some recent shot.
-    onsets = np.zeros(20)
+    onsets = np.full(20, -np.inf)
     if gp.kernel.drifts and count:
-        onsets[8:17] = campaign_start
+        onsets[8:17] = 0
         onsets[17:] = rng.choice(shots.time[-WEIGH_ON:], 3)
     drawn = replace(gp, hypotheses=Hypotheses.drawn(gp.specification.space, HYPOTHESES_DRAWN, onsets, rng))
     log_evidence = np.zeros(HYPOTHESES_DRAWN)
