@@ -1,19 +1,23 @@
 """What a machine must offer, and what it is given."""
 
+from __future__ import annotations
+
 import hashlib
 import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
-import pandas as pd
 
 from experiments_db.vocabulary.errors import ControlboError
 from experiments_db.vocabulary.problem import Problem, Settings
 from experiments_db.vocabulary.records import NOT_FIRED, Array, Origin, Result, Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)

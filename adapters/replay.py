@@ -1,17 +1,22 @@
 """Recorded shots as a machine: it offers the settings that were tried, and reveals one result at a time."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from adapters.protocols import Setup
 from experiments_db.vocabulary.columns import declared_columns, usable
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem, Settings
 from experiments_db.vocabulary.records import Array, Origin, Result, Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 REPLAYED = "replayed_shot"
 DEFAULT_WINDOW = 0.05  # of a context's range
@@ -87,6 +92,8 @@ class Replay:
         return Result(outcomes | {REPLAYED: self._cell("shot", row)}, really, bounds)
 
     def _cell(self, name: str, row: int) -> Any:
+        import pandas as pd
+
         value = self._columns[name][row] if name in self._columns else None
         if pd.isna(value) or value in (np.inf, -np.inf):
             return None
@@ -151,6 +158,6 @@ class ReplaySettings(Settings):
     kind: Literal["replay"] = "replay"
     dataset: str = "history"
 
-    def build(self, setup: Setup) -> "Replay":
+    def build(self, setup: Setup) -> Replay:
         pool = replay_pool(setup.shots(self.dataset), setup.problem, self.dataset)
         return (Table if len(setup.problem.requests) > 1 else Replay)(setup, pool)

@@ -1,5 +1,7 @@
 """`Campaign`: the Python face of a campaign file and its database."""
 
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
@@ -9,7 +11,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, get_args, overload
 
 import numpy as np
-import pandas as pd
 
 from adapters.protocols import Closable
 from controlbo.config import load_config
@@ -38,6 +39,7 @@ from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial
 
 if TYPE_CHECKING:
+    import pandas as pd
     from botorch.models.model import Model
     from matplotlib.figure import Figure
 
@@ -55,12 +57,12 @@ class Best:
     parameters: dict[str, Any]
     context: dict[str, Any]
     prediction: Prediction
-    pareto: list["Best"] = field(default_factory=list)
+    pareto: list[Best] = field(default_factory=list)
 
 
 class _Fitted(NamedTuple):
     method: ModelBased
-    model: "FittedModel"
+    model: FittedModel
     situation: Situation
     rng: np.random.Generator
 
@@ -112,7 +114,7 @@ class Campaign(Database):
         """Fits the dynamics model and the hazard, or the policy, stores that, and reports its held-out figures."""
         return self._kind.train()
 
-    def policy(self) -> "Policy":
+    def policy(self) -> Policy:
         """The trained policy of a Q-Mamba campaign."""
         from controlbo.policies.policy import Policy
 
@@ -279,6 +281,8 @@ class Campaign(Database):
 
         A DataFrame of settings gives one with the same index. A context that has no column is taken from `context`.
         """
+        import pandas as pd
+
         from controlbo.engine import predicting
 
         self._kind.require_settings("predict")
@@ -293,7 +297,7 @@ class Campaign(Database):
         constant = {name: [value] * len(parameters) for name, value in fitted.situation.context.items()}
         return predicting.predict_table(fitted.model, constant | columns, parameters.index)
 
-    def botorch_model(self, context: Mapping[str, Any] | None = None) -> "Model":
+    def botorch_model(self, context: Mapping[str, Any] | None = None) -> Model:
         """The fitted model at one context, as a BoTorch `Model` with a joint posterior.
 
         Its inputs are the parameters, in declared order and units, with a choice that is no number as its index. Its
@@ -313,18 +317,18 @@ class Campaign(Database):
     def status(self) -> Status:
         """Where the campaign stands."""
         self._catch_up()
-        config, trials, shots = self._config, self._log.all(), self._history.frame(own=self.name)
+        config, trials, sizes = self._config, self._log.all(), self._history.sizes()
         states = Counter(trial.state for trial in trials)
         return {
             "name": self.name,
             "database": self._store.name,
             "method": config.method.kind,
             "adapter": config.adapter.kind,
-            "datasets": dict(Counter(shots["dataset"])),
+            "datasets": dict(sorted(sizes.items(), key=lambda item: item[0] == self.name)),
             "model": self._kind.model_hash(),
             "trials": {state: states[state] for state in get_args(State)},
             "open": [deepcopy(trial.to_json()) | {"state": trial.state} for trial in trials if trial.state in OPEN],
-            **self._kind.achievements(trials, shots[shots["dataset"] == self.name]),
+            **self._kind.achievements(trials),
         }
 
     def report(self, path: str | Path = "report.html", context: Mapping[str, Any] | None = None) -> dict[str, Any]:
@@ -334,13 +338,13 @@ class Campaign(Database):
         target = destination(path, [self._file, self._store.path, self._journal.path])
         return write_report(self._report_inputs(context), target)
 
-    def figures(self, context: Mapping[str, Any] | None = None) -> dict[str, "Figure"]:
+    def figures(self, context: Mapping[str, Any] | None = None) -> dict[str, Figure]:
         """The report's matplotlib figures, by name."""
         from controlbo.report.views import figures
 
         return figures(self._report_inputs(context))
 
-    def _report_inputs(self, context: Mapping[str, Any] | None) -> "ReportInputs":
+    def _report_inputs(self, context: Mapping[str, Any] | None) -> ReportInputs:
         from controlbo.report.inputs import ReportInputs
 
         self._catch_up()

@@ -1,22 +1,21 @@
-"""`Database`: imports, queries and corrections, with or without a campaign file."""
+"""`Database`: imports, queries and corrections, with or without a campaign file.
+
+What needs pandas is imported where it is used, since that would double the time that `status` and `tell` take.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
-import pandas as pd
-
-from experiments_db.importing.intake import import_sources
 from experiments_db.importing.sources import Source
 from experiments_db.queries.amending import changes_to, store_amendment
 from experiments_db.queries.exports import records
-from experiments_db.queries.filters import select
 from experiments_db.queries.history import History
-from experiments_db.queries.neighbours import nearest_shots
-from experiments_db.queries.views import RECORDS, read_records, run_query
 from experiments_db.storage import schema
 from experiments_db.storage.copying import copy_store
 from experiments_db.storage.store import Store, database_url
@@ -25,6 +24,9 @@ from experiments_db.vocabulary.entries import by_name
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Trace
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -74,6 +76,8 @@ class Database:
         simulated: bool = False,
     ) -> dict[str, Any]:
         """Stores recorded shots, all or none, and reports what the files held."""
+        import pandas as pd
+
         from experiments_db.importing.readers import frame_source, open_source
 
         sources = [
@@ -94,6 +98,8 @@ class Database:
         limit: int | None = None,
     ) -> pd.DataFrame:
         """One row per shot, open trials included, of one dataset or of all."""
+        from experiments_db.queries.filters import select
+
         self._catch_up()
         shots = self._history.frame(None if dataset is None else [dataset], own=self._campaign)
         columns, sort = ([names] if isinstance(names, str) else names for names in (columns, sort))
@@ -101,6 +107,8 @@ class Database:
 
     def shot(self, number: int, dataset: str | None = None) -> Shot:
         """One shot with its traces. `dataset` is needed where several have this number."""
+        from experiments_db.queries.views import RECORDS, read_records
+
         values = self._row(number, dataset)
         dataset, number = values["dataset"], values["shot"]
         this = schema.datasets.c.name == dataset, schema.shots.c.number == number
@@ -119,11 +127,14 @@ class Database:
         self, setting: Mapping[str, Any], count: int = 5, dataset: str | None = None, *, where: str | None = None
     ) -> pd.DataFrame:
         """The shots nearest to some values, with their distance in "shot.distance"."""
+        from experiments_db.queries.neighbours import nearest_shots
+
         shots = self.history(dataset, where=where)
         return nearest_shots(shots[~not_fired(shots)], self._problem, setting, count)
 
     def sql(self, query: str) -> pd.DataFrame:
         """One SELECT, in SQLite's dialect, over the views `shots`, `sources`, `trials`, `amendments` and `signals`."""
+        from experiments_db.queries.views import RECORDS, read_records, run_query
 
         self._catch_up()
 
@@ -171,6 +182,8 @@ class Database:
         return rows[0]
 
     def _import(self, sources: Sequence[Source], dataset: str, dry_run: bool = False) -> dict[str, Any]:
+        from experiments_db.importing.intake import import_sources
+
         if dataset == self._campaign:
             raise InputError(f"The dataset {dataset!r} is for this campaign's own shots. Choose another --dataset.")
         return import_sources(self._store, self._problem, sources, dataset, self._signals(), dry_run)

@@ -7,12 +7,13 @@ import warnings
 from typing import Any, NoReturn
 
 from controlbo import _check_installation
+from controlbo.cli.starting import lasting_imports
 from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, Infeasible, InputError
 
 
 def main() -> NoReturn:
-    # These add their commands.
-    from controlbo.cli import data, demo, driving, importing, learning, predicting, reporting, shots, simulating  # noqa: F401
+    with lasting_imports():  # these add their commands
+        from controlbo.cli import data, demo, driving, importing, learning, predicting, reporting, shots, simulating  # noqa: F401
     from controlbo.cli.app import app
     from controlbo.cli.terminal import say, tell_user
 

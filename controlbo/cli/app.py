@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from controlbo.cli.starting import lasting_imports
 from controlbo.cli.terminal import progress_bars, say
 from experiments_db.vocabulary.errors import InputError
 
@@ -49,7 +50,8 @@ Scheduler = Annotated[
 
 @contextmanager
 def opened(file: Path) -> Iterator["Campaign"]:
-    from controlbo.campaign import Campaign
+    with lasting_imports():
+        from controlbo.campaign import Campaign
 
     with progress_bars() as progress, Campaign.open(file, progress=progress) as campaign:
         yield campaign

@@ -5,10 +5,13 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from controlbo.phrasing import rounded
 from controlbo.progress import Progress
+
+if TYPE_CHECKING:
+    import rich.progress
 
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
@@ -51,28 +54,31 @@ def table(headers: Sequence[str], rows: Iterable[Sequence[object]], digits: int 
 @contextmanager
 def progress_bars() -> Iterator[Progress]:
     """A bar on a terminal, and elsewhere a line as each task starts."""
-    from rich import progress
-    from rich.console import Console
-
-    columns = (
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TimeRemainingColumn(),
-    )
-    bars = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
-    bar, started = bars.add_task(""), set()
+    started: set[str] = set()
+    bars = None
 
     def show(task: str, done: int, total: int) -> None:
-        if task not in started:
+        nonlocal bars
+        if new := task not in started:
             started.add(task)
             tell_user(f"{task}...")
-            bars.reset(bar, total=total)
         if sys.stderr.isatty():
-            bars.update(bar, completed=done)
+            bars = bars or _one_bar()
+            (bars.reset if new else bars.update)(bars.task_ids[0], total=total, completed=done)
             bars.start() if done < total else bars.stop()
 
     try:
         yield show
     finally:
-        if sys.stderr.isatty():
+        if bars:
             bars.stop()
+
+
+def _one_bar() -> "rich.progress.Progress":
+    from rich import progress
+    from rich.console import Console
+
+    columns = progress.BarColumn(), progress.TimeRemainingColumn()
+    bars = progress.Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False)
+    bars.add_task("")
+    return bars

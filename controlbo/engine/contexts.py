@@ -1,12 +1,15 @@
 """Chooses a context where none was given and no machine can be asked."""
 
-from collections.abc import Collection
-from typing import Any, NamedTuple
+from __future__ import annotations
 
-import pandas as pd
+from collections.abc import Collection
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.problem import MEASURED, Problem, Variable
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Assumed(NamedTuple):
@@ -24,7 +27,7 @@ def assumed_context(problem: Problem, shots: pd.DataFrame, campaign: str, given:
     return assumed
 
 
-def _assumed(variable: Variable, latest: "pd.Series[Any]", stored: "pd.Series[Any]") -> Assumed:
+def _assumed(variable: Variable, latest: pd.Series[Any], stored: pd.Series[Any]) -> Assumed:
     for column, why in ((latest, "as in the latest shot"), (stored, "typical of the stored shots")):
         column = column[column.isin(variable.choices) if variable.choices else column.between(*variable.bounds)]
         if len(column):

@@ -1,13 +1,14 @@
 """Turns the stored history into stored trials, and records how they end."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from controlbo.engine.safety import broken_rules, last_setting
 from controlbo.methods.protocols import Method, Situation
@@ -17,6 +18,10 @@ from experiments_db.vocabulary.entries import by_name, checked_context, checked_
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Origin, Result, State, Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 SKIPPED = "skipped by the operator"
 

@@ -3,29 +3,33 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from controlbo.results import Achievements, BestShot
-from experiments_db.queries.exports import records
-from experiments_db.vocabulary.columns import usable
+from experiments_db.vocabulary.columns import EXCLUDED, Columns, gaps, not_fired
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Trial
 from experiments_db.vocabulary.verdicts import constraint_verdicts, success_rate
 
 
-def best_and_success(problem: Problem, shots: pd.DataFrame) -> Achievements:
+def best_and_success(problem: Problem, columns: Columns) -> Achievements:
     """The best shot is the best seen that is known to have met every constraint."""
-    name, shots = problem.goals[0], usable(shots)
-    feasible = shots[np.isfinite(shots[name]) & constraint_verdicts(problem, shots).met]
+    goal = problem.goals[0]
+    if goal not in columns:
+        return {"best_shot": None, "success_rate": None}
+    blank = np.full(len(columns[goal]), np.nan)
+    shots = dict.fromkeys((*problem.names, EXCLUDED), blank) | columns
+    values = np.where(not_fired(shots) | (shots[EXCLUDED] == 1), np.nan, shots[goal])
+    feasible = np.flatnonzero(np.isfinite(values) & constraint_verdicts(problem, shots).met)
     best: BestShot | None = None
     if len(feasible):
-        row = feasible.iloc[int(np.argmax(problem.outcomes[name].sign * feasible[name].to_numpy()))]
+        row = int(feasible[np.argmax(problem.outcomes[goal].sign * values[feasible])])
+        cells = {name: shots[name].item(row) for name in problem.names if not gaps(shots[name])[row]}
         best = {
-            "trial": int(row["trial"]),
-            "parameters": records(feasible.loc[[row.name], list(problem.parameters)])[0],
-            "outcomes": {key: float(row[key]) for key in problem.outcomes if pd.notna(row[key])},
+            "trial": int(shots["trial"][row]),
+            "parameters": {name: cells.get(name) for name in problem.parameters},
+            "outcomes": {name: cells[name] for name in problem.outcomes if name in cells},
         }
-    rate = success_rate(problem.outcomes[name], shots[name].to_numpy(float))
+    rate = success_rate(problem.outcomes[goal], values)
     return {"best_shot": best, "success_rate": None if np.isnan(rate) else float(rate)}
 
 

@@ -1,11 +1,11 @@
 """Keeps runs in the database as they arrive, so that a comparison resumes, and keeps its summary for the report."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, TypeVar
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from controlbo.evaluation.fanout import Workers
 from controlbo.fingerprint import digest, software_digest
@@ -18,6 +18,10 @@ from experiments_db.storage.schema import from_json, to_json
 from experiments_db.storage.store import Store
 from experiments_db.vocabulary.errors import StoreError, warn
 from experiments_db.vocabulary.records import Artifact
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 Run = dict[str, Any]
 Shared = TypeVar("Shared")

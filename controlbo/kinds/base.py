@@ -3,13 +3,13 @@
 Methods and evaluations are imported where they are first needed, so that `status` and `tell` start quickly.
 """
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
-
-import pandas as pd
 
 from adapters.protocols import Policy, Setup
 from adapters.replay import ReplaySettings, replay_pool
@@ -31,6 +31,8 @@ from experiments_db.vocabulary.problem import RESERVED
 from experiments_db.vocabulary.records import Trial
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from controlbo.models.dynamics.learning import DynamicsTrainer
     from controlbo.policies.library import PolicyLibrary
     from experiments_db.importing.sources import Source
@@ -44,7 +46,7 @@ class Kind(ABC):
     folder: Path
     history: History
     progress: Progress
-    kind_of: Callable[[Config], type["Kind"]]  # looks another kind up in the table
+    kind_of: Callable[[Config], type[Kind]]  # looks another kind up in the table
 
     answer: ClassVar[str]  # at the top of the report, by its name in report/views.py
     views: ClassVar[tuple[str, ...]]  # and what follows it
@@ -83,14 +85,14 @@ class Kind(ABC):
         """Whether `best` gives a Pareto set."""
         return False
 
-    def read_only(self) -> "Kind":
+    def read_only(self) -> Kind:
         """This kind, or the nearest one that can answer now, such that asking it stores nothing."""
         return self
 
     def require_settings(self, verb: str) -> None:  # noqa: B027
         """Refuses a command that is about settings, if this kind proposes none."""
 
-    def as_kind(self, name: str) -> "Kind":
+    def as_kind(self, name: str) -> Kind:
         """The same campaign under another method. Raises ValueError as `check` does."""
         config = self.config.model_copy(update={"method": self.config.method.model_copy(update={"kind": name})})
         return self.kind_of(config)(config, self.folder, self.history, self.progress, self.kind_of)
@@ -123,11 +125,10 @@ class Kind(ABC):
 
         return Setup(config, config.name, config.seed, self.folder, history.log(config.name).all, shots, self._policy)
 
-    def achievements(self, trials: Sequence[Trial], shots: pd.DataFrame) -> Achievements:
-        """`shots` is the history of `trials`."""
-        return best_and_success(self.config, shots)
+    def achievements(self, trials: Sequence[Trial]) -> Achievements:
+        return best_and_success(self.config, self.history.columns(self.config.name))
 
-    def trainer(self) -> "DynamicsTrainer":
+    def trainer(self) -> DynamicsTrainer:
         from controlbo.models.dynamics.learning import DynamicsTrainer
 
         if self.config.method.dynamics is None:
@@ -137,7 +138,7 @@ class Kind(ABC):
     def train(self) -> TrainedDynamics | TrainedPolicy:
         return self.trainer().train(self.config.seed, self.progress)
 
-    def policies(self) -> "PolicyLibrary":
+    def policies(self) -> PolicyLibrary:
         raise InputError('Only a campaign with kind = "qmamba" has a policy.')
 
     def collect(self, shots: int, dataset: str | None, scenario: str, workers: Workers, keep: Keep) -> dict[str, Any]:
@@ -181,13 +182,13 @@ class Kind(ABC):
         warm_start = [name for name in self._warm_start(None) if name != self.config.name]
         return self._contenders(self._kinds(names, "simulate"), warm_start, self.config.adapter.model_dump())
 
-    def _kinds(self, names: Sequence[str], verb: str) -> list["Kind"]:
+    def _kinds(self, names: Sequence[str], verb: str) -> list[Kind]:
         try:
             return [self.as_kind(name) for name in names or (self.config.method.kind, "random")]
         except ValueError as error:
             raise InputError(f"Cannot {verb}: {sentence(str(error))}") from None
 
-    def _contenders(self, kinds: Sequence["Kind"], warm_start: list[str], machine: object) -> Contenders:
+    def _contenders(self, kinds: Sequence[Kind], warm_start: list[str], machine: object) -> Contenders:
         """All that runs need, so that they do not touch the database. Workers are sent no more."""
         config, shots = self.config.portable(), usable(self.history.frame(warm_start, origins=True))
         shots = shots[[*RESERVED, ORIGIN, *declared_columns(shots, config)]]
@@ -216,7 +217,7 @@ class Kind(ABC):
         files = self.history.source_hashes([pool])
         return [name for name in names if name != pool and not files & self.history.source_hashes([name])]
 
-    def _refuse_leak(self, pool: str, kinds: Sequence["Kind"]) -> None:
+    def _refuse_leak(self, pool: str, kinds: Sequence[Kind]) -> None:
         if learned := [kind.config.method.kind for kind in kinds if kind.uses_prior and not kind.config.method.prior]:
             datasets, files = self._trained_on()
             if pool in datasets or self.history.source_hashes([pool]) & files:

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import pandas as pd
-
 from controlbo.evaluation.achievements import queries_spent
 from controlbo.evaluation.runs import RunStore
 from controlbo.kinds.base import Kind
@@ -30,7 +28,7 @@ class Bilbo(Kind):
 
         return optimiser.Bilbo(self.config, self.config.method.confidence)
 
-    def achievements(self, trials: Sequence[Trial], shots: pd.DataFrame) -> Achievements:
+    def achievements(self, trials: Sequence[Trial]) -> Achievements:
         """There is no best shot, since a good one need not be the follower's reply."""
         return queries_spent(self.config, trials)
 

@@ -1,11 +1,12 @@
 """Q-Mamba, which learns a policy. A shot is an episode of an evolutionary algorithm, and sets no parameters."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
-import pandas as pd
 
 from adapters.evolution.machine import ProblemSet
 from adapters.protocols import Policy
@@ -20,6 +21,8 @@ from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Trial
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from controlbo.policies.library import PolicyLibrary
 
 
@@ -78,7 +81,7 @@ class QMamba(Kind):
         policies.required_problems()
         return _NamePolicy(policies.stored().sha256)
 
-    def policies(self) -> "PolicyLibrary":
+    def policies(self) -> PolicyLibrary:
         from controlbo.policies.library import PolicyLibrary
 
         config = self.config
@@ -95,7 +98,7 @@ class QMamba(Kind):
     def model_hash(self) -> str | None:
         return artifact_hash(self.history.store, self.config.name, POLICY_ARTIFACT)
 
-    def achievements(self, trials: Sequence[Trial], shots: pd.DataFrame) -> Achievements:
+    def achievements(self, trials: Sequence[Trial]) -> Achievements:
         return {"best_shot": None, "success_rate": None}
 
     def train(self) -> TrainedPolicy:

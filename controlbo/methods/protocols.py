@@ -1,16 +1,19 @@
 """What a method is asked, and what it answers."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
-import pandas as pd
 
 from controlbo.results import Prediction
 from controlbo.settings import Aim
 
 if TYPE_CHECKING:
+    import pandas as pd
+
     from controlbo.models.fitted import FittedModel
     from controlbo.space.coordinates import Space
     from controlbo.space.region import Region
@@ -39,7 +42,7 @@ class Situation:
     memory: Mapping[str, Any] = field(default_factory=dict)  # as stored with the last trial
     awaited: Sequence[str] = ()  # the outcomes that open trials want
 
-    def region(self, space: "Space") -> "Region":
+    def region(self, space: Space) -> Region:
         """The settings that this proposal may have."""
         from controlbo.space.region import Region
 
@@ -62,8 +65,8 @@ class Method(Protocol):
 class ModelBased(Method, Protocol):
     """A method that can also say what it believes."""
 
-    def fit(self, history: pd.DataFrame, memory: Mapping[str, Any], rng: np.random.Generator) -> "FittedModel":
+    def fit(self, history: pd.DataFrame, memory: Mapping[str, Any], rng: np.random.Generator) -> FittedModel:
         """Raises `InputError` if the history has nothing to go by."""
 
-    def best(self, model: "FittedModel", situation: Situation, rng: np.random.Generator) -> list[Proposal]:
+    def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         """The best setting. With several goals the Pareto set, led by its most balanced member."""

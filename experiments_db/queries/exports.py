@@ -1,5 +1,7 @@
 """Writes a table of shots as CSV, JSON or Parquet."""
 
+from __future__ import annotations
+
 import csv
 import io
 import json
@@ -7,13 +9,15 @@ import math
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Trace
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -58,7 +62,9 @@ def _json(table: pd.DataFrame) -> bytes:
 
 
 def _parquet(table: pd.DataFrame) -> bytes:
-    mixed = [name for name, column in table.items() if pd.api.types.infer_dtype(column).startswith("mixed")]
+    from pandas.api.types import infer_dtype
+
+    mixed = [name for name, column in table.items() if infer_dtype(column).startswith("mixed")]
     return table.astype(dict.fromkeys(mixed, "string")).to_parquet(index=False)
 
 

@@ -1,24 +1,28 @@
 """Reads stored shots under a problem's names. Models, replay and queries all see what this gives."""
 
+from __future__ import annotations
+
 from collections.abc import Container, Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 import sqlalchemy as sa
 
 from experiments_db.queries.shot_traces import declared_traces, stored_traces
 from experiments_db.queries.summaries import signal_index, summarise_traces
-from experiments_db.storage.datasets import Dataset, all_datasets, numbered_shots, pick, simulated_shots
+from experiments_db.storage.datasets import Dataset, all_datasets, numbered_shots, pick, shot_counts, simulated_shots
 from experiments_db.storage.journal import Journal
 from experiments_db.storage.schema import amendments, from_json, scalars, shots, sources
 from experiments_db.storage.store import Store
 from experiments_db.storage.trial_cache import Version
 from experiments_db.storage.trials import TrialLog
-from experiments_db.vocabulary.columns import ORIGIN, REASON, Columns, arrange, as_column, interpret, overlay
+from experiments_db.vocabulary.columns import ORIGIN, REASON, Columns, arrange, as_column, gaps, interpret, overlay
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import Array, Trace, Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class History:
@@ -59,6 +63,18 @@ class History:
                 part[ORIGIN] = np.where(np.isin(part.get("shot", []), simulated), "simulated", kind).astype(object)
         shots = arrange(parts, self.problem)
         return shots.assign(**{ORIGIN: "campaign"}) if origins and not parts else shots
+
+    def columns(self, dataset: str) -> Columns:
+        """One dataset's part of `frame`, without the wait for pandas. It lacks the columns that no shot has."""
+        with self.store.reading() as connection:
+            found = all_datasets(connection).get(dataset)
+            return self._columns(connection, found) if found else {}
+
+    def sizes(self) -> dict[str, int]:
+        """How many shots each dataset has, if any."""
+        with self.store.reading() as connection:
+            counts = shot_counts(connection)
+            return {name: counts[one.id] for name, one in all_datasets(connection).items() if one.id in counts}
 
     def signals(self, dataset: str) -> list[str]:
         """The stored names of a dataset's signals."""
@@ -107,6 +123,8 @@ class History:
         return interpret(columns, self.problem)
 
     def _imported_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
+        import pandas as pd
+
         pairs = numbered_shots(connection, dataset.id)
         ids = pd.Index([shot_id for shot_id, _ in pairs])
         columns: Columns = {"shot": np.array([number for _, number in pairs], dtype=np.int64)}
@@ -146,7 +164,7 @@ class History:
         """Fills gaps from traces. A value that was recorded outright keeps its own meaning."""
         for name in self.problem.outcomes:
             if name in columns and name + AT_LEAST in part:
-                part[name + AT_LEAST] = np.where(pd.isna(columns[name][places]), part[name + AT_LEAST], np.nan)
+                part[name + AT_LEAST] = np.where(gaps(columns[name][places]), part[name + AT_LEAST], np.nan)
         overlay(columns, size, places, part)
 
     def _trial_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:

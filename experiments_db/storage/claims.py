@@ -14,7 +14,6 @@ from pathlib import Path
 from typing import Protocol
 
 import sqlalchemy as sa
-from filelock import FileLock, Timeout
 
 from experiments_db.storage.schema import datasets, shots, trials
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError
@@ -120,6 +119,8 @@ class LockFile:
         self._open = ExitStack()
 
     def acquire(self) -> bool:
+        from filelock import FileLock, Timeout  # slow to import, and only `run` needs it
+
         try:
             # Opened first and kept open: if the name leads here afterwards too, this is the file that was locked.
             self._descriptor = os.open(self._path, os.O_RDONLY | os.O_CREAT, 0o666)

@@ -64,6 +64,12 @@ def ensure_dataset(connection: sa.Connection, name: str, kind: Kind) -> int:
     return found.id
 
 
+def shot_counts(connection: sa.Connection) -> dict[int, int]:
+    """By dataset id."""
+    query = sa.select(shots.c.dataset_id, sa.func.count()).group_by(shots.c.dataset_id)
+    return {row[0]: row[1] for row in connection.execute(query)}
+
+
 def last_number(connection: sa.Connection, dataset_id: int) -> int:
     return connection.scalar(sa.select(sa.func.max(shots.c.number)).where(shots.c.dataset_id == dataset_id)) or 0
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import sqlalchemy as sa
-from sqlalchemy.dialects import postgresql, sqlite
 
 from experiments_db.storage.schema import clocks, from_json, to_json, traces
 from experiments_db.vocabulary.records import Array, Trace
@@ -37,6 +36,8 @@ def write_traces(
 
 
 def add_clocks(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
+    from sqlalchemy.dialects import postgresql, sqlite  # slow to import
+
     insert = sqlite.insert if connection.dialect.name == "sqlite" else postgresql.insert
     connection.execute(insert(clocks).on_conflict_do_nothing(), rows)
 

@@ -1,14 +1,19 @@
 """The columns of the history: their types, their meaning under a problem, and their order."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Context, Problem, Variable, as_number
 from experiments_db.vocabulary.records import Array, means_not_fired
+
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 Columns = dict[str, Array]
 
@@ -36,6 +41,11 @@ def as_truth(cell: object) -> bool | None:
     return bool(number) if number in (0, 1) else _TRUTHS.get(str(cell).strip().lower())
 
 
+def gaps(column: Array) -> Array:
+    """Which cells are empty: None or NaN."""
+    return (column != column) | (column == None if column.dtype == object else False)  # noqa: E711
+
+
 def overlay(columns: Columns, size: int, places: Array, part: Columns, replace: bool = False) -> None:
     """Writes `part` into the rows `places`: into their gaps, or with `replace` over what is there."""
     for name, new in part.items():
@@ -44,7 +54,7 @@ def overlay(columns: Columns, size: int, places: Array, part: Columns, replace: 
             continue
         old = columns.get(name, np.full(size, np.nan))
         old = old.astype(np.result_type(old, new))
-        write = np.full(len(places), True) if replace else pd.isna(old[places]) & ~pd.isna(new)
+        write = np.full(len(places), True) if replace else gaps(old[places]) & ~gaps(new)
         old[places[write]] = new[write]
         columns[name] = old
 
@@ -109,6 +119,8 @@ def _choices(column: Array, variable: Variable) -> Array:
 
 def arrange(parts: Sequence[Columns], problem: Problem) -> pd.DataFrame:
     """Several datasets as one table: who the shot is, the declared names, and then all else."""
+    import pandas as pd
+
     present = dict.fromkeys(name for part in parts for name in part)
     order = list(RESERVED)
     for name in problem.names:

@@ -1,12 +1,17 @@
 """Whether shots succeeded, and whether they met the constraints."""
 
-from typing import NamedTuple
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
-import pandas as pd
 
+from experiments_db.vocabulary.columns import Columns
 from experiments_db.vocabulary.problem import AT_LEAST, Outcome, Problem
 from experiments_db.vocabulary.records import Array
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class Verdicts(NamedTuple):
@@ -16,17 +21,20 @@ class Verdicts(NamedTuple):
     broke: Array  # known to have broken one
 
 
-def lower_bounds(shots: pd.DataFrame, name: str) -> Array:
+def lower_bounds(shots: pd.DataFrame | Columns, name: str) -> Array:
     """Which shots gave only a lower bound of an outcome."""
     marks = shots.get(name + AT_LEAST)
-    return np.zeros(len(shots), bool) if marks is None else marks.to_numpy(bool, na_value=False)
+    if marks is None:
+        return np.zeros(len(shots[name]), bool)
+    return marks.astype(bool) if isinstance(marks, np.ndarray) else marks.to_numpy(bool, na_value=False)
 
 
-def constraint_verdicts(problem: Problem, shots: pd.DataFrame) -> Verdicts:
-    met, broke = np.ones(len(shots), bool), np.zeros(len(shots), bool)
+def constraint_verdicts(problem: Problem, shots: pd.DataFrame | Columns) -> Verdicts:
+    count = len(shots[next(iter(shots.keys()))])
+    met, broke = np.ones(count, bool), np.zeros(count, bool)
     for name, outcome in problem.outcomes.items():
         for side, bound in outcome.edges:
-            margin, exact = side * (shots[name].to_numpy(float) - bound), ~lower_bounds(shots, name)
+            margin, exact = side * (np.asarray(shots[name], float) - bound), ~lower_bounds(shots, name)
             # A lower bound settles only that the value is high.
             met &= (margin >= 0) & (exact | (side > 0))
             broke |= (margin < 0) & (exact | (side < 0))
