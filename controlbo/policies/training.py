@@ -42,7 +42,7 @@ class Trainer:
         self._held_back, self._learned = np.split(order, [math.ceil(HELD_BACK * len(order))])
         self._batch = int(np.clip(TOKENS // corpus.bins[0].size, 2, max(len(order) // 32, 2)))
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed the GPUs too
             self._network = QNetwork(len(features), len(actions.names)).to(device)
         self._optimiser = torch.optim.AdamW(self._network.parameters(), RATE, fused=True)
 

@@ -60,7 +60,7 @@ class DynamicsTrainer:
 
         device = shot_model.best_device()
         with torch.random.fork_rng(devices=[]):
-            torch.manual_seed(seed)
+            torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed the GPUs too
             model = shot_model.ShotModel(archive.layout, dynamics.members, dynamics.width).to(device)
             training.fit_dynamics(model, earlier, later, dynamics.effort, np.random.default_rng(seed), progress)
             if events:

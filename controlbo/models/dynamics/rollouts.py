@@ -71,7 +71,7 @@ def map_rollouts(
         return torch.cat([curves, outputs[:, BINS:]], dim=1) - targets[rows]
 
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(0)
+        torch.default_generator.manual_seed(0)  # torch.manual_seed would reseed the GPUs too
         network = Perceptrons(1, [len(held), 32, 32, 32, BINS + 1])
         descend(
             network,

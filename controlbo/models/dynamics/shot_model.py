@@ -39,7 +39,9 @@ class ShotModel(nn.Module):
         # A faint clock and a little jitter keep the network from learning each event by heart.
         clock = torch.stack([2 * early - 1, 0.6 * step / self.layout.steps - 0.3], dim=-1)
         inputs = torch.cat([earlier_states, actuators, clock], dim=-1)
-        logs = self.hazard(inputs + 0.04 * torch.randn_like(inputs) if torch.is_grad_enabled() else inputs)[..., 0]
+        if torch.is_grad_enabled():
+            inputs = inputs + 0.04 * torch.randn(inputs.shape).to(inputs)  # from the CPU's generator, which is seeded
+        logs = self.hazard(inputs)[..., 0]
         return 7 - nn.functional.softplus(7 - 2 * logs)
 
     @torch.no_grad()
