@@ -96,7 +96,10 @@ class Setup:
 
     def tag(self, trial: Trial) -> int:
         """A number from 1 to 2^30 that tells a trial from those of other campaigns too."""
-        identity = json.dumps([self.name, trial.id, trial.parameters, trial.context], sort_keys=True)
+        # A whole number of steps counts as a float, so that the name does not depend on the bounds or the release.
+        ranges = [name for name, parameter in self.problem.parameters.items() if not parameter.choices]
+        setting = {n: float(v) if n in ranges and type(v) is int else v for n, v in trial.parameters.items()}
+        identity = json.dumps([self.name, trial.id, setting, trial.context], sort_keys=True)
         return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4]) % 2**30 + 1
 
     @property

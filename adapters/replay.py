@@ -111,8 +111,7 @@ class Replay:
         fired = self._binding()
         free = self._current() & ~np.isin(self._columns["shot"], [t.outcomes.get(REPLAYED, -1) for t in fired])
         for rule in self._problem.rules:
-            total = sum(weight * self._columns[name] for name, weight in rule.weights.items())
-            free &= total <= rule.bound + 1e-9 * abs(rule.bound)
+            free &= rule.holds(self._columns)
         if not free.any():
             raise InputError("No unused recorded shot within the limits is left to replay.")
         reach = np.zeros(len(free))  # in windows

@@ -1,6 +1,6 @@
 """Tells the people who run expensive machines which shot to try next.
 
-Only the names in `__all__` are public; the submodules are private.
+Only the names in `__all__`, `controlbo.results` and `controlbo.gest.Generator` are public.
 """
 
 import importlib

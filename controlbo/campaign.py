@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, Self, get_args, overload
 
@@ -33,7 +33,7 @@ from experiments_db.queries.history import History
 from experiments_db.storage.journal import Journal
 from experiments_db.storage.store import Store, database_url
 from experiments_db.vocabulary.columns import usable
-from experiments_db.vocabulary.entries import by_name, checked_count, checked_result
+from experiments_db.vocabulary.entries import by_name, checked_count, checked_parameters, checked_result
 from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial
@@ -153,30 +153,34 @@ class Campaign(Database):
         runs.keep_summary(result, self._kind.settings())
         return result
 
-    def ask(self, context: Mapping[str, Any] | None = None, *, new: bool = False) -> Trial:
-        """The next shot. One that is already proposed for this context is given again, unless `new`."""
-        return self.ask_many(1, context, new=new)[0]
+    def ask(
+        self, context: Mapping[str, Any] | None = None, *, new: bool = False, fix: Mapping[str, Any] | None = None
+    ) -> Trial:
+        """The next shot, with the values in `fix`. One that is proposed and fits is given again, unless `new`."""
+        return self.ask_many(1, context, new=new, fix=fix)[0]
 
-    def ask_many(self, count: int, context: Mapping[str, Any] | None = None, *, new: bool = False) -> list[Trial]:
-        """Tops the proposed trials of this context up to `count`, or with `new` makes `count` more."""
+    def ask_many(
+        self,
+        count: int,
+        context: Mapping[str, Any] | None = None,
+        *,
+        new: bool = False,
+        fix: Mapping[str, Any] | None = None,
+    ) -> list[Trial]:
+        """Tops the proposed trials that fit `context` and `fix` up to `count`, or with `new` makes `count` more."""
         if checked_count("count", count) > MAX_BATCH:
             raise InputError(f"count may be at most {MAX_BATCH}.")
         self._kind.require_settings("ask")
         self._log.catch_up()
-        planner = self._planner
-        checked = planner.context(context)
+        checked, fixed = self._planner.context(context), checked_parameters(self._config, by_name(fix))
         self._warn_before_proposing(planned=True)
-        if new:
-            return [trial for _ in range(count) if (trial := planner.propose(checked))]
-        while len(waiting := planner.waiting(checked)) < count:
-            planner.propose(checked, unless=lambda: len(planner.waiting(checked)) >= count)
-        trials = self._log.all()
-        for trial in waiting[:count]:
+        batch, trials = self._planner.batch(count, checked, fixed, new), self._log.all()
+        for trial in () if new else batch:
             previous = last_setting([t for t in trials if t.id < trial.id or t.fired], planned=True)
             if broken := broken_rules(self._config, trial.parameters, previous):
                 advice = f"Unless it has been fired, `abandon` trial {trial.id} and ask again."
                 warn(f"Trial {trial.id} breaks a rule: {listing(broken)}. {advice}")
-        return deepcopy(waiting[:count])
+        return batch
 
     def tell(
         self,
@@ -266,7 +270,7 @@ class Campaign(Database):
     def best(self, context: Mapping[str, Any] | None = None) -> Best:
         """The setting that the model believes is best at this context, with its interval."""
         method, model, situation, rng = self._fitted("best", context)
-        found = method.best(model, situation, rng)
+        found = method.best(model, replace(situation, candidates=self._kind.candidates()), rng)
         front = [Best(one.parameters, dict(situation.context), one.prediction) for one in found]
         return Best(front[0].parameters, front[0].context, front[0].prediction, front if self._kind.has_front else [])
 
@@ -358,7 +362,16 @@ class Campaign(Database):
         kind = kind_of(config)(config, self._folder, history, self._progress, kind_of)
         self._config = self._problem = config
         self._history, self._log, self._kind = history, log, kind
-        self._planner = Planner(config, log, config.seed, kind.method, kind.training_shots, kind.settings)
+        self._planner = Planner(
+            config,
+            log,
+            config.seed,
+            kind.method,
+            kind.training_shots,
+            kind.settings,
+            kind.candidates,
+            config.method.allows_repeats,
+        )
 
     def _reread(self, driving: bool = True) -> Planner:
         """The planner for the campaign file as it is now. What an adapter was built from cannot change under it."""

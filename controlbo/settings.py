@@ -66,6 +66,8 @@ class MethodSettings(Settings):
     kind: str = "gp"
     aim: Aim | None = None
     warm_start: list[str] | None = None
+    candidates: str | None = Field(default=None, min_length=1)  # a table of the only settings that may be proposed
+    repeats: bool | None = None  # by default allowed
     without: list[Part] = []
     prior: str | None = None
     dynamics: Dynamics | None = None
@@ -78,6 +80,10 @@ class MethodSettings(Settings):
         if value != "theory" and not (type(value) in (int, float) and 0 < as_number(value) <= 100):
             raise ValueError(f'give a number above 0 and at most 100, or "theory", and not {value!r:.60}')
         return value
+
+    @property
+    def allows_repeats(self) -> bool:
+        return self.repeats is not False
 
     @property
     def signals(self) -> list[str]:

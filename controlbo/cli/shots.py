@@ -18,13 +18,15 @@ def ask(
     context: Context = None,
     count: Annotated[int | None, typer.Option(help="Top the proposed trials up to this many.")] = None,
     new: Annotated[bool, typer.Option("--new", help="Make another trial even if one is proposed.")] = False,
+    fix: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="Hold a parameter at this value. Repeat for each.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Propose the next shot, with its prediction."""
     with opened(file) as campaign:
-        trials = [
-            trial.to_json() for trial in campaign.ask_many(1 if count is None else count, pairs(context), new=new)
-        ]
+        batch = campaign.ask_many(1 if count is None else count, pairs(context), new=new, fix=pairs(fix))
+    trials = [trial.to_json() for trial in batch]
     report(
         trials[0] if count is None else trials,
         as_json,

@@ -121,8 +121,7 @@ class Driver:
         planner.log.catch_up()
         context = planner.context({name: observed[name] for name in planner.problem.context if name in observed})
         candidates = adapter.candidates(context) if isinstance(adapter, Finite) else None
-        trial = planner.propose(context, candidates, driven=True, origin=adapter.origin)
-        assert trial
+        trial = planner.propose(context, candidates, adapter.origin)
         with self.operator.during("idle"):
             setting = self.operator.decide(deepcopy(trial))
         if setting is None:

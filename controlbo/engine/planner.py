@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from controlbo.engine.safety import broken_rules, last_setting
+from controlbo.engine.safety import broken_by_part, broken_rules, last_setting
 from controlbo.methods.protocols import Method, Situation
 from experiments_db.storage.trials import TrialLog
 from experiments_db.vocabulary.columns import not_fired, shots_since, usable
-from experiments_db.vocabulary.entries import by_name, checked_context, checked_input, require_known
-from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.entries import by_name, checked_context, checked_parameters
+from experiments_db.vocabulary.errors import ControlboError, InputError, listing
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Origin, Result, State, Trial
 
@@ -38,6 +38,8 @@ class Planner:
     method: Callable[[], Method]
     history: Callable[[], pd.DataFrame]  # all that the method may learn from, the campaign's own shots last
     settings: Callable[[], str] = lambda: "{}"  # JSON, stored with each trial
+    candidates: Callable[[], pd.DataFrame | None] = lambda: None  # the only settings that may be proposed
+    repeats: bool = True
 
     def context(self, given: Mapping[str, Any] | None, but: Collection[str] = ()) -> dict[str, Any]:
         """The checked context, with the counts that the campaign keeps itself, and without the names in `but`."""
@@ -50,50 +52,84 @@ class Planner:
                 counted[name] = shots_since(fired[variable.since].to_numpy(float), variable)[-1]
         return checked_context(self.problem, counted | given, but)
 
-    def waiting(self, context: Mapping[str, Any]) -> list[Trial]:
-        """The proposed trials with this context that a person asked for. The driver's are never handed out."""
-        trials = self.log.all()
-        return [t for t in trials if t.state == "proposed" and not t._driven and t.context == context]
+    def batch(self, count: int, context: dict[str, Any], fix: Mapping[str, Any], new: bool) -> list[Trial]:
+        """`count` trials for a person, with the values in `fix`. Those that are waiting come first, unless `new`.
 
-    def propose(
-        self,
-        context: dict[str, Any],
-        candidates: pd.DataFrame | None = None,
-        driven: bool = False,
-        origin: Origin = "measured",
-        unless: Callable[[], bool] = lambda: False,
-    ) -> Trial | None:
-        """Makes and stores a trial. The fit runs outside the write lock, and again if another trial came first."""
+        The driver's are never handed out. A fit runs outside the write lock, and again if another trial came first.
+        """
+        made: list[Trial] = []
         while True:
             trials = self.log.all()
-            if unless():
-                return None
-            trial, memory = self.draft(trials, context, candidates, driven)
+            waiting = [t for t in trials if t.state == "proposed" and not t._driven and t.context == context]
+            batch, held = self._agreeing(made if new else waiting, fix)
+            if len(batch) >= count:
+                return deepcopy(batch[:count])
+            try:
+                trial, memory = self.draft(trials, context, None, False, held, count - len(batch))
+            except InputError as error:
+                if made:  # an InputError promises that nothing changed
+                    raise ControlboError(f"The batch stopped at trial {made[-1].id}: see `status`. {error}") from error
+                if held != fix:
+                    advice = f"Its per_batch values are those of trial {batch[0].id}; --new starts another batch."
+                    raise InputError(f"The batch cannot be topped up. {error} {advice}") from None
+                raise
+            if self.log.add(trial, memory, self.settings(), "measured"):
+                made.append(trial)
+
+    def _agreeing(self, trials: Sequence[Trial], fix: Mapping[str, Any]) -> tuple[list[Trial], dict[str, Any]]:
+        """The trials that make one batch, and the values that they share: those of `fix` and of `per_batch`."""
+        shared = [name for name, parameter in self.problem.parameters.items() if parameter.per_batch]
+        batch, held = [], dict(fix)
+        for trial in trials:
+            if held.items() <= trial.parameters.items():
+                batch.append(trial)
+                held |= {name: trial.parameters[name] for name in shared if name in trial.parameters}
+        return batch, held
+
+    def propose(self, context: dict[str, Any], candidates: pd.DataFrame | None, origin: Origin) -> Trial:
+        """Makes and stores a trial for the driver. `candidates` are those that the machine offers."""
+        while True:
+            trial, memory = self.draft(self.log.all(), context, candidates, driven=True)
             if self.log.add(trial, memory, self.settings(), origin):
                 return deepcopy(trial)
 
     def draft(
-        self, trials: Sequence[Trial], context: dict[str, Any], candidates: pd.DataFrame | None, driven: bool
+        self,
+        trials: Sequence[Trial],
+        context: dict[str, Any],
+        candidates: pd.DataFrame | None,
+        driven: bool,
+        fixed: Mapping[str, Any] = {},
+        batch: int = 1,
     ) -> tuple[Trial, dict[str, Any]]:
-        """The trial that would follow `trials`, and what the method wants to remember. Nothing is stored."""
-        number, history = len(trials) + 1, usable(self.history())
+        """The trial that would follow `trials`, and what the method wants to remember. Nothing is stored.
+
+        `batch` trials are still to be made, this one included.
+        """
+        from controlbo.engine.offers import narrowed, tried_settings
+        from controlbo.space.coordinates import Space
+
+        previous = last_setting(trials, planned=not driven)
+        if broken := broken_by_part(self.problem, fixed, previous):
+            raise InputError(f"The fixed values are not allowed: {listing(broken)}.")
+        number, history, space = len(trials) + 1, usable(self.history()), Space(self.problem)
         if skipped := [trial.id for trial in takewhile(lambda trial: trial.reason == SKIPPED, reversed(trials))]:
             # What the operator has just skipped counts as pending, so that something else comes next.
             rows = (history["dataset"] == self.log.campaign) & history["shot"].isin(skipped)
             history = history.assign(state=history["state"].mask(rows, "proposed"))
-        previous = last_setting(trials, planned=not driven)
         awaited = [name for trial in trials if trial.state in OPEN for name in trial.wanted]
-        situation = Situation(context, previous, candidates, self.log.memory(number - 1), awaited)
+        barred = None if self.repeats else tried_settings(space, history)
+        situation = Situation(context, previous, candidates, self.log.memory(number - 1), awaited, fixed, barred)
+        situation = narrowed(space, situation, self.candidates(), batch)
         proposal = self.method().propose(history, situation, np.random.default_rng([self.seed, 0, number]))
+        assert fixed.items() <= proposal.parameters.items(), "the method left its region"
         wanted = proposal.wanted or self.problem.wanted
         trial = Trial(number, proposal.parameters, context, wanted, dict(proposal.prediction), _driven=driven)
         return trial, proposal.memory
 
     def allowed(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A person's setting for the next shot, if it keeps every rule."""
-        parameters = self.problem.parameters
-        require_known(given, parameters, "a parameter")
-        setting = {name: checked_input(name, parameters[name], value) for name, value in given.items()}
+        setting = checked_parameters(self.problem, given)
         if broken := broken_rules(self.problem, setting, last_setting(self.log.all())):
             raise InputError(f"That setting is not allowed: {listing(broken)}.")
         return setting

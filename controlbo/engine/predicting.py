@@ -6,38 +6,26 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from controlbo.engine.candidates import Cells, input_cells
 from controlbo.models.explanation import explain, summarise, unmeasured_note
 from controlbo.models.fitted import FittedModel
 from controlbo.results import Prediction
-from experiments_db.vocabulary.entries import checked_input, require_known
+from experiments_db.vocabulary.entries import checked_input, checked_parameters
 from experiments_db.vocabulary.errors import InputError, listing, warn
-from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import Problem
-
-MAX_ROWS = 1_000_000
-
-Columns = dict[str, list[Any]]
 
 
 def checked_setting(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
-    require_known(given, problem.parameters, "a parameter")
+    setting = checked_parameters(problem, given)
     if missing := [name for name in problem.parameters if name not in given]:
         raise InputError(f"The parameter {listing(missing)} is missing. Give it as {missing[0]}=VALUE.")
-    return {name: checked_input(name, parameter, given[name]) for name, parameter in problem.parameters.items()}
+    return setting
 
 
-def input_columns(problem: Problem, table: pd.DataFrame) -> Columns:
-    """The checked cells of each parameter, and of each context that has a column. Other columns are ignored."""
-    if len(table) > MAX_ROWS:
-        raise InputError(f"The table has more rows than the limit of {MAX_ROWS:,}.")
-    headers, columns = list(map(str, table.columns)), {}
-    found = declared_headers(problem, headers, strict=True)
-    if missing := [name for name in problem.parameters if name not in found]:
-        raise InputError(f"The table has no column for {listing(missing)}. It has {listing(headers) or 'none'}.")
-    for name in filter(found.__contains__, problem.inputs):
-        if headers.count(found[name]) > 1:
-            raise InputError(f"The table has two columns named {found[name]}.")
-        cells = columns[name] = table.iloc[:, headers.index(found[name])].tolist()
+def input_columns(problem: Problem, table: pd.DataFrame) -> Cells:
+    """The checked cells of each parameter, and of each context that has a column."""
+    columns = input_cells(problem, table)
+    for name, cells in columns.items():
         for row, cell in enumerate(cells):
             try:
                 cells[row] = checked_input(name, problem.inputs[name], cell)
@@ -52,7 +40,7 @@ def predict_setting(model: FittedModel, inputs: Mapping[str, Any]) -> Prediction
     return explain(model, model.space.to_unit(model.space.values(columns)))
 
 
-def predict_table(model: FittedModel, columns: Columns, index: "pd.Index[Any]") -> pd.DataFrame:
+def predict_table(model: FittedModel, columns: Cells, index: "pd.Index[Any]") -> pd.DataFrame:
     _warn_of_extrapolation(model, columns)
     # One more row shows which columns apply, even if the table has none.
     unit = np.vstack([model.space.to_unit(model.space.values(columns)), model.space.spread_over(1)])
@@ -69,7 +57,7 @@ def _flattened(prediction: Prediction) -> dict[str, float]:
     return row | {key + ".chance" * (key in row): chance for key, chance in chances.items() if chance is not None}
 
 
-def _warn_of_extrapolation(model: FittedModel, columns: Columns) -> None:
+def _warn_of_extrapolation(model: FittedModel, columns: Cells) -> None:
     for name, cells in columns.items():
         variable = model.space.problem.inputs[name]
         if variable.numeric and (outside := [x for x in cells if not variable.bounds[0] <= x <= variable.bounds[1]]):

@@ -33,9 +33,14 @@ def broken_rules(problem: Problem, setting: Mapping[str, Any], previous: Mapping
     """Each way in which `setting` breaks the bounds, choices, steps, limits or `max_change`."""
     if setting.keys() != problem.parameters.keys():
         return ["it does not set today's parameters"]
+    return broken_by_part(problem, setting, previous)
+
+
+def broken_by_part(problem: Problem, setting: Mapping[str, Any], previous: Mapping[str, Any]) -> list[str]:
+    """The same for some of the parameters. A limit counts if they are all that it names."""
     broken = []
-    for name, parameter in problem.parameters.items():
-        value, last = setting[name], previous.get(name)
+    for name, value in setting.items():
+        parameter, last = problem.parameters[name], previous.get(name)
         if parameter.choices and value not in parameter.choices:
             return [f"{name} = {value!r} is not one of its choices"]
         if not parameter.numeric:
@@ -51,8 +56,5 @@ def broken_rules(problem: Problem, setting: Mapping[str, Any], previous: Mapping
             and abs(value - last) > max(parameter.max_change, _shortest_move(parameter, last)) * (1 + SLACK)
         ):
             broken.append(f"{name} would move from {last!r} to {value!r}, which is more than its max_change")
-    for rule in problem.rules:
-        terms = [weight * setting[name] for name, weight in rule.weights.items()]
-        if sum(terms) - rule.bound > SLACK * sum(map(abs, terms)):
-            broken.append(f"it breaks the limit {rule.text}")
-    return broken
+    limits = [rule for rule in problem.rules if rule.weights.keys() <= setting.keys()]
+    return broken + [f"it breaks the limit {rule.text}" for rule in limits if not rule.holds(setting)]

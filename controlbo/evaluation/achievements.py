@@ -26,7 +26,7 @@ def best_and_success(problem: Problem, columns: Columns) -> Achievements:
         cells = {name: shots[name].item(row) for name in problem.names if not gaps(shots[name])[row]}
         best = {
             "trial": int(shots["trial"][row]),
-            "parameters": {name: cells.get(name) for name in problem.parameters},
+            "parameters": {name: one.spelled(cells.get(name)) for name, one in problem.parameters.items()},
             "outcomes": {name: cells[name] for name in problem.outcomes if name in cells},
         }
     rate = success_rate(problem.outcomes[goal], values)

@@ -22,7 +22,15 @@ class InMemoryCampaign:
         problem, self._warm_start = contenders.config, contenders.warm_start
         self._history = History(Store.in_memory(), problem)
         log = self._history.log(_NAME)
-        self._planner = Planner(problem, log, seed, lambda: contenders.methods[method], self._training_shots)
+        self._planner = Planner(
+            problem,
+            log,
+            seed,
+            lambda: contenders.methods[method],
+            self._training_shots,
+            candidates=lambda: contenders.candidates,
+            repeats=problem.method.allows_repeats,
+        )
         self.setup = Setup(problem, _NAME, seed, Path(), log.all, lambda _: self.shots())
 
     def shots(self) -> pd.DataFrame:

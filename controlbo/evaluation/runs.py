@@ -35,6 +35,7 @@ class Contenders:
     warm_start: pd.DataFrame
     methods: Mapping[str, Method]
     fingerprints: Mapping[str, str]  # by method: of all that decides its runs
+    candidates: pd.DataFrame | None = None  # the only settings that may be proposed
 
 
 @dataclass

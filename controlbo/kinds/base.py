@@ -8,6 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -33,6 +34,7 @@ from experiments_db.vocabulary.records import Trial
 if TYPE_CHECKING:
     import pandas as pd
 
+    from controlbo.engine.candidates import CandidateFile
     from controlbo.models.dynamics.learning import DynamicsTrainer
     from controlbo.policies.library import PolicyLibrary
     from experiments_db.importing.sources import Source
@@ -104,6 +106,16 @@ class Kind(ABC):
         if replayed:
             self._refuse_leak(replayed, [self])
         return self.history.frame([*self._warm_start(replayed), config.name], own=config.name, origins=True)
+
+    def candidates(self) -> pd.DataFrame | None:
+        """The only settings that may be proposed, if the campaign lists them."""
+        return self._candidate_file.rows() if self.config.method.candidates else None
+
+    @cached_property
+    def _candidate_file(self) -> CandidateFile:
+        from controlbo.engine.candidates import CandidateFile
+
+        return CandidateFile(self.folder / (self.config.method.candidates or ""), self.config)
 
     def signals(self) -> list[str]:
         """Those that training needs, which count as declared in an import."""
@@ -193,12 +205,13 @@ class Kind(ABC):
         config, shots = self.config.portable(), usable(self.history.frame(warm_start, origins=True))
         shots = shots[[*RESERVED, ORIGIN, *declared_columns(shots, config)]]
         common = config.model_dump(exclude={"name", "seed", "method", "adapter"}), machine, shots_digest(shots)
+        listed = None if (candidates := self.candidates()) is None else shots_digest(candidates)
         methods, fingerprints = {}, {}
         for kind in kinds:
             settings, priors = kind.config.method, [_prior_digest(prior, config) for prior in kind.priors().values()]
             methods[settings.kind] = replace(kind, config=kind.config.portable()).method()
-            fingerprints[settings.kind] = digest(common, settings.model_dump(), priors)
-        return Contenders(config, shots, methods, fingerprints)
+            fingerprints[settings.kind] = digest(common, listed, settings.model_dump(), priors)
+        return Contenders(config, shots, methods, fingerprints, candidates)
 
     def _trained_on(self) -> tuple[list[str], set[str]]:
         """The datasets and the source files that the stored dynamics model learned from."""

@@ -22,6 +22,11 @@ class Bilbo(Kind):
     def check(cls, config: Config) -> None:
         super().check(config)
         config.check_levels()
+        if config.method.candidates or not config.method.allows_repeats:
+            raise ValueError(
+                "[method] candidates and repeats = false are not for a bilevel campaign, which weighs every reply of "
+                "the follower and measures one setting's outcomes in separate trials"
+            )
 
     def model_based(self) -> ModelBased:
         from controlbo.methods.bilbo import optimiser

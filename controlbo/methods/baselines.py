@@ -7,6 +7,7 @@ import pandas as pd
 
 from controlbo.methods.protocols import UCB_BETA, Proposal, Situation
 from controlbo.space.coordinates import Space
+from controlbo.space.region import SettingSet
 from controlbo.space.search import Effort, Preferences, best_first, maximise
 from controlbo.threads import one_thread
 from experiments_db.vocabulary.problem import Problem
@@ -19,13 +20,14 @@ class Random:
 
     def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
         space = self._space
+        pending = SettingSet(space, space.values(history[history["state"].isin(OPEN)], k=space.size))
         if situation.candidates is not None:
-            return Proposal(space.setting(rng.choice(space.values(situation.candidates, k=space.size))))
+            offered = space.values(situation.candidates, k=space.size)
+            free = offered[~pending.has(offered)]
+            return Proposal(space.setting(rng.choice(free if len(free) else offered)))
         region = situation.region(space)
-        pending = space.values(history[history["state"].isin(OPEN)], k=space.size)
         drawn = region.sample(32, rng)
-        taken = (drawn[:, None] == pending).all(axis=2).any(axis=1)
-        return Proposal(space.setting(region.tidy(drawn[taken.argmin()])))
+        return Proposal(space.setting(region.tidy(drawn[pending.has(drawn).argmin()])))
 
 
 class StockBoTorch:

@@ -10,6 +10,7 @@ import numpy as np
 
 from controlbo.results import Prediction
 from controlbo.settings import Aim
+from experiments_db.vocabulary.records import Array
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,12 +42,14 @@ class Situation:
     candidates: pd.DataFrame | None = None  # the only settings on offer
     memory: Mapping[str, Any] = field(default_factory=dict)  # as stored with the last trial
     awaited: Sequence[str] = ()  # the outcomes that open trials want
+    fixed: Mapping[str, Any] = field(default_factory=dict)  # parameters that are held at these values
+    barred: Array | None = None  # settings that may not be proposed, in the `values` coordinates of `Space`
 
     def region(self, space: Space) -> Region:
         """The settings that this proposal may have."""
         from controlbo.space.region import Region
 
-        return Region(space, self.previous)
+        return Region(space, self.previous, self.fixed, self.barred)
 
 
 @dataclass(frozen=True)

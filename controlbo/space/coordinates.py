@@ -102,7 +102,7 @@ class Space:
             if not variable.numeric:
                 setting[name] = (variable.choices or [])[int(value)]
             else:
-                setting[name] = value if variable.choice(value) is None else variable.choice(value)
+                setting[name] = variable.spelled(value)
         return setting
 
     def spread_over(self, count: int) -> Array:

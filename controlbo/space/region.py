@@ -1,40 +1,70 @@
-"""The settings that may be proposed: on their steps, and within bounds, limits and `max_change`."""
+"""The settings that may be proposed: on their steps, and within bounds, limits and `max_change`, and not barred."""
 
-import itertools
 import math
 from collections.abc import Mapping
 from decimal import Decimal
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from controlbo.space.coordinates import Space
+from controlbo.space.polytope import Polytope, shortest_moves
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.records import Array
 
-SMALL_GRID = 4096
+SMALL_GRID = 4096  # settings, which are quicker to score than to search
+LARGE_GRID = 200_000  # and as many as are worth listing to count those that are left
+PROJECTIONS = 12  # rounds, in each of which a setting may meet further limits and bounds
 
 
 def _decimals(number: float) -> int:
     return max(0, -int(Decimal(repr(number)).as_tuple().exponent))
 
 
-class Region:
-    """All arrays are (settings, parameters), in the `values` coordinates of `Space`."""
+class SettingSet:
+    """A set of settings. Those that differ only by rounding, under 1e-9 of each range, are the same."""
 
-    def __init__(self, space: Space, previous: Mapping[str, Any]) -> None:
+    def __init__(self, space: Space, values: Array) -> None:
         self._space = space
+        self._members = set(self._keys(values))
+
+    def has(self, values: Array) -> Array:
+        if not self._members:
+            return np.zeros(len(values), bool)
+        return np.array([key in self._members for key in self._keys(values)], bool)
+
+    def _keys(self, values: Array) -> list[bytes]:
+        return [row.tobytes() for row in self._space.to_unit(values).round(9) + 0.0]  # adding 0 turns -0 into 0
+
+
+class Region:
+    """All arrays are (settings, parameters), in the `values` coordinates of `Space`.
+
+    `max_change` counts from `previous`. The `fixed` values must have been checked against the rules.
+    """
+
+    def __init__(
+        self, space: Space, previous: Mapping[str, Any], fixed: Mapping[str, Any] = {}, barred: Array | None = None
+    ) -> None:
+        self._space, self._fixed = space, fixed
+        self._barred = SettingSet(space, np.empty((0, space.size)) if barred is None else barred)
         self._parameters = list(space.problem.parameters.values())
         self._numeric = space.numeric[: space.size]
         self._smooth = np.array([not p.step and not p.choices for p in self._parameters])
-        ends = [self._ends(name, previous.get(name)) for name in space.problem.parameters]
+        ends = [
+            (value, value) if name in fixed else self._ends(name, previous.get(name))
+            for name, value in zip(space.problem.parameters, space.row(fixed), strict=True)
+        ]
         self.low, self.high = np.array(ends, dtype=float).T
-        rules = space.problem.rules
+        rules = [rule for rule in space.problem.rules if not rule.weights.keys() <= fixed.keys()]
         weights = [[rule.weights.get(name, 0.0) for name in space.problem.parameters] for rule in rules]
         self._weights = np.array(weights).reshape(len(rules), space.size)
         self._bounds = np.array([rule.bound for rule in rules])
         self._slack = 1e-13 * (np.abs(self._weights) @ np.maximum(np.abs(self.low), np.abs(self.high)))
+        self._equality = np.array([rule.equality for rule in rules], bool)
+        self._limited = self._weights.any(axis=0) & (self.low < self.high)  # the parameters that limits can move
 
     def _ends(self, name: str, previous: Any) -> tuple[float, float]:
         parameter = self._space.problem.parameters[name]
@@ -83,30 +113,52 @@ class Region:
     def within_limits(self, values: Array) -> Array:
         return (values @ self._weights.T <= self._bounds + self._slack).all(axis=1)
 
+    def within_bounds(self, values: Array) -> Array:
+        """And within `max_change`, and at the fixed values."""
+        rounding = 1e-12 * np.abs(values)
+        return ((self.low - rounding <= values) & (values <= self.high + rounding)).all(axis=1)
+
     def _project(self, values: Array, movable: Array) -> Array:
-        """Alternating projections onto the limits and the box."""
-        for _ in range(25):
-            if self.within_limits(values).all():
+        """The shortest moves onto the limits. A setting stays on each limit and each bound that it has crossed."""
+        values, span = values.copy(), self.high - self.low
+        on_limit, free = np.zeros((len(values), len(self._bounds)), bool), np.tile(movable, (len(values), 1))
+        for _ in range(PROJECTIONS):
+            excess = values @ self._weights.T - self._bounds
+            broken = excess > self._slack
+            if not len(rows := np.flatnonzero((broken & (free @ (self._weights != 0).T)).any(axis=1))):
                 break
-            for weights, bound, slack in zip(self._weights, self._bounds, self._slack, strict=True):
-                direction = weights * movable * (self.high - self.low) ** 2
-                if direction.any():
-                    excess = np.maximum(values @ weights - bound + slack / 2, 0)
-                    values = np.clip(values - np.outer(excess, direction / (direction @ weights)), self.low, self.high)
+            on_limit |= broken
+            weights = self._weights * span * on_limit[rows, :, None] * free[rows, None]
+            moved = values[rows] + span * shortest_moves(weights, excess[rows] + self._slack * ~self._equality / 2)
+            values[rows] = np.clip(moved, self.low, self.high)
+            free[rows] &= values[rows] == moved
         return values
 
     def legal(self, values: Array) -> Array:
         """Each setting moved to an allowed one nearby. Those for which none was found are dropped."""
         values = self.snap(values)
-        if not len(self._bounds):
-            return values
-        if not self._smooth.all():
-            values = self.snap(self._project(values, self._numeric))
-        values = self._project(values, self._smooth)
-        return values[self.within_limits(values)]
+        if (outside := ~self.within_limits(values)).any():
+            # One parameter at a time goes back on its steps, the coarsest first, and the rest make up for it.
+            movable, moved = self._limited.copy(), values[outside]
+            for i in sorted(np.flatnonzero(movable & ~self._smooth).tolist(), key=self._levels):
+                moved = self._project(moved, movable)
+                moved[:, i], movable[i] = np.clip(self._snap_one(i, moved[:, i]), self.low[i], self.high[i]), False
+            values[outside] = self._project(moved, movable)
+        return self._allowed(values)
+
+    def _allowed(self, values: Array) -> Array:
+        return values[self.within_limits(values) & ~self._barred.has(values)]
 
     def sample(self, count: int, rng: np.random.Generator) -> Array:
-        """From 1 to `count` allowed settings, uniform wherever the limits leave room for that."""
+        """From 1 to `count` allowed settings, about uniform."""
+        if len(found := self._draw(count, rng)):
+            return found
+        grid = self.grid(LARGE_GRID)
+        found = self._draw(SMALL_GRID, rng) if grid is None else rng.permutation(grid)
+        return found[:count] if len(found) else self._any_setting()
+
+    def _draw(self, count: int, rng: np.random.Generator) -> Array:
+        """Draws from the box. Where the limits refuse too many of those, the rest come from inside the limits."""
         share = rng.random((count * (4 if len(self._bounds) else 1), len(self.low)))
         low, high = self._space.to_unit(np.array([self.low, self.high]))
         values = self._space.from_unit(low + share * (high - low))
@@ -114,16 +166,28 @@ class Region:
             if parameter.choices or (parameter.step and not parameter.log):
                 values[:, i] = self._level(i, np.floor(share[:, i] * self._levels(i)))
         values = self.snap(values)
-        inside = self.within_limits(values)
-        found = np.concatenate([values[inside], self.legal(values[~inside][:count])])[:count]
-        return found if len(found) else self._any_setting()
+        found = self._allowed(values)[:count]
+        if len(found) == count or not self._limited.any():
+            return found
+        if (grid := self.grid()) is not None:
+            return rng.permutation(grid)[:count]
+        inside = self._polytope.sample(count - len(found), rng)
+        values = values[len(values) - len(inside) :]
+        values[:, self._limited] = self.low[self._limited] + inside * (self.high - self.low)[self._limited]
+        return np.concatenate([found, self.legal(values)])
+
+    @cached_property
+    def _polytope(self) -> Polytope:
+        weights = (self._weights * (self.high - self.low))[:, self._limited]
+        used = weights.any(axis=1)
+        return Polytope(weights[used], (self._bounds - self._weights @ self.low)[used])
 
     def _ordered(self, i: int) -> list[float]:
         return sorted(c for c in self._parameters[i].choices or () if self.low[i] <= c <= self.high[i])
 
     def _levels(self, i: int) -> float:
         if self._smooth[i]:
-            return math.inf
+            return math.inf if self.low[i] < self.high[i] else 1
         if self._numeric[i] and self._parameters[i].choices:
             return len(self._ordered(i))
         return float(round((self.high[i] - self.low[i]) / (self._parameters[i].step or 1)) + 1)
@@ -139,9 +203,13 @@ class Region:
         if math.prod(counts) > most:
             return None
         axes = [self._level(i, np.arange(count)) for i, count in enumerate(counts)]
-        values = self.snap(np.array(list(itertools.product(*axes))))
-        inside = values[self.within_limits(values)]
-        return inside if len(inside) else self._any_setting()
+        settings = np.ones((1, 0))
+        for axis in axes:
+            settings = np.column_stack([np.repeat(settings, len(axis), axis=0), np.tile(axis, len(settings))])
+        settings = self.snap(settings)
+        if not len(allowed := self._allowed(settings)):
+            raise self._refusal(exhausted=bool(self.within_limits(settings).any()))
+        return allowed
 
     def near(self, centres: Array, radius: Array, rng: np.random.Generator) -> Array:
         """An allowed neighbour of each centre, less those for which none was found."""
@@ -164,16 +232,35 @@ class Region:
 
     def tidy(self, setting: Array) -> Array:
         """One setting with no more digits than a machine could use, unless that would break a rule."""
-        short = setting.copy()
-        for i, parameter in enumerate(self._parameters):
-            if parameter.numeric and not parameter.choices:
-                size = setting[i] if parameter.log else parameter.bounds[1] - parameter.bounds[0]
-                digits = 5 - math.floor(math.log10(size))
-                if parameter.step:
-                    digits = max(map(_decimals, (parameter.bounds[0], parameter.step)))
-                short[i] = round(float(setting[i]), digits)
-        short = np.where(self._smooth, np.clip(short, self.low, self.high), short)
-        return short if not self._smooth.any() or (self._weights @ short <= self._bounds).all() else setting
+        digits = [self._digits(i, value) for i, value in enumerate(setting)]
+
+        def rounded(values: Array) -> Array:
+            short = [v if n is None else round(v, n) for v, n in zip(values.tolist(), digits, strict=True)]
+            return np.where(self._smooth | (self.low == self.high), np.clip(short, self.low, self.high), short)
+
+        options = [rounded(setting)]
+        if not self._strictly_allowed(options[0]):
+            # One parameter, the roomiest first, may take up what rounding the others has cost.
+            room = np.minimum(setting - self.low, self.high - setting)
+            for i in sorted(np.flatnonzero(self._smooth & self._limited), key=lambda i: -room[i]):
+                mended = self._project(options[0][None], np.arange(len(setting)) == i)[0]
+                if abs(mended[i] - setting[i]) <= 1e-4 * (self.high[i] - self.low[i]):
+                    inward = np.sign(mended - options[0]) * 10.0 ** -(digits[i] or 0)
+                    options += [rounded(mended), rounded(mended + inward)]
+        return next(filter(self._strictly_allowed, options), setting)
+
+    def _digits(self, i: int, value: float) -> int | None:
+        parameter = self._parameters[i]
+        if parameter.choices:
+            return None
+        if parameter.step:
+            return max(map(_decimals, (parameter.bounds[0], parameter.step)))
+        return 5 - math.floor(math.log10(value if parameter.log else parameter.bounds[1] - parameter.bounds[0]))
+
+    def _strictly_allowed(self, setting: Array) -> bool:
+        """An inequality must hold as the user would compute it, unless only steps are left to choose from."""
+        slack = self._slack * (self._equality | ~self._smooth.any())
+        return bool((self._weights @ setting <= self._bounds + slack).all() and not self._barred.has(setting[None])[0])
 
     def _any_setting(self) -> Array:
         """Finds a needle that sampling missed, by integer programming, or shows that there is none."""
@@ -191,7 +278,7 @@ class Region:
             upper += [most] * len(sizes)
         belongs = np.arange(len(self.low))[:, None] == np.array(owner)
         rows = self._weights @ (belongs * np.array(columns))
-        scale = np.maximum(np.abs(rows).max(axis=1), 1e-300)
+        scale = np.maximum(np.abs(rows).max(axis=1, initial=0), 1e-300)
         limits = LinearConstraint(rows / scale[:, None], ub=(self._bounds - self._weights @ self.low) / scale)
         one_choice = LinearConstraint(belongs, ub=np.where(belongs.sum(axis=1) > 1, 1, np.inf))
         answer = milp(
@@ -201,7 +288,20 @@ class Region:
             bounds=Bounds(0, upper),
             options={"time_limit": 10},
         )
-        if answer.success and len(found := self.legal((self.low + (belongs * np.array(columns)) @ answer.x)[None])):
-            return found
+        if not answer.success:
+            raise self._refusal(exhausted=False)
+        needle = (self.low + (belongs * np.array(columns)) @ answer.x)[None]
+        if not len(found := self.legal(needle)):
+            raise self._refusal(exhausted=bool(self._barred.has(self.snap(needle))[0]))
+        return found
+
+    def _refusal(self, exhausted: bool) -> InputError:
+        held = listing(f"{name} = {value}" for name, value in self._fixed.items())
+        setting = f"setting with {held}" if held else "setting"
+        if exhausted:
+            return InputError(
+                f"No {setting} is left to propose: each that the rules allow next has a result or is an open trial. "
+                "Widen the parameters, or allow repeats."
+            )
         rules = listing(map(repr, self._space.problem.limits))
-        raise InputError(f"No setting meets the limits {rules} within the bounds, the steps and max_change.")
+        return InputError(f"No {setting} meets the limits {rules} within the bounds, the steps and max_change.")

@@ -73,6 +73,10 @@ class TrialCache:
         if count and not last:
             for number, new in connection.execute(_AMENDMENTS, {"campaign": campaign}):
                 known[number - 1] = _amended(known[number - 1], from_json(new), problem)
+        stepped = [(name, one) for name, one in problem.parameters.items() if one.step]
+        for row in rows:  # an earlier release, or earlier bounds, may have stored 5.0 for 5
+            setting = known[row.number - 1].parameters
+            setting |= {name: one.spelled(setting[name]) for name, one in stepped if name in setting}
         still_open = frozenset(n for n in (*self.open, *(row.number for row in rows)) if known[n - 1].state in OPEN)
         return TrialCache(known, versions, still_open, max(rows, key=lambda row: row.changed_at).number, count)
 

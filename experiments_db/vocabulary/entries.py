@@ -43,7 +43,13 @@ def checked_input(name: str, variable: Variable, value: object) -> Any:
         return choice
     if not variable.numeric:
         raise InputError(f"{name} cannot be {value!r:.60}. {nearest(str(value), map(str, variable.choices or ()))}")
-    return checked_number(name, value)
+    return variable.spelled(checked_number(name, value))
+
+
+def checked_parameters(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
+    """Any of the parameters. Whether they keep the rules is another matter."""
+    require_known(given, problem.parameters, "a parameter")
+    return {name: checked_input(name, problem.parameters[name], value) for name, value in given.items()}
 
 
 def checked_context(problem: Problem, given: Mapping[str, Any], but: Collection[str] = ()) -> dict[str, Any]:

@@ -3,8 +3,9 @@
 import ast
 import math
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 from experiments_db.vocabulary.errors import nearest
 
@@ -73,13 +74,19 @@ class Limit:
     text: str
     weights: dict[str, float]
     bound: float
+    equality: bool = False  # the opposite rule holds too
+
+    def holds(self, values: Mapping[str, Any]) -> Any:
+        """For one setting, or for each row of some columns. Rounding may cost 1e-9 of the terms."""
+        terms = [weight * values[name] for name, weight in self.weights.items()]
+        return sum(terms) - self.bound <= 1e-9 * sum(map(abs, terms))
 
 
 def parse_limits(text: str, names: Collection[str]) -> list[Limit]:
-    """The linear rules in `text`: one for `a + b <= 3`, two for `1 <= a + b <= 3`."""
+    """The linear rules in `text`: one for `a + b <= 3`, two for `1 <= a + b <= 3` and for `a + b == 1`."""
     tree = parse(text, names)
-    if not isinstance(tree, ast.Compare) or not all(isinstance(op, ast.LtE | ast.GtE) for op in tree.ops):
-        raise ValueError("a limit compares two sides with <= or >=")
+    if not isinstance(tree, ast.Compare) or not all(isinstance(op, ast.LtE | ast.GtE | ast.Eq) for op in tree.ops):
+        raise ValueError("a limit compares two sides with <=, >= or ==")
     sides = [_linear(side) for side in (tree.left, *tree.comparators)]
     limits = []
     for op, left, right in zip(tree.ops, sides, sides[1:], strict=False):
@@ -89,7 +96,9 @@ def parse_limits(text: str, names: Collection[str]) -> list[Limit]:
             raise ValueError("it does not depend on any parameter")
         if not all(map(math.isfinite, terms.values())):
             raise ValueError("its numbers must be finite")
-        limits.append(Limit(text, weights, -terms.get("", 0.0)))
+        limits.append(Limit(text, weights, -terms.get("", 0.0), isinstance(op, ast.Eq)))
+        if isinstance(op, ast.Eq):
+            limits.append(Limit(text, _sum({}, weights, -1.0), terms.get("", 0.0), True))
     return limits
 
 

@@ -90,13 +90,22 @@ class Variable(Settings):
                 return choice
         return None
 
+    def spelled(self, value: Any) -> Any:
+        """A value as users get it: a choice as it was declared, and a whole number of whole steps as an int."""
+        return value if (choice := self.choice(value)) is None else choice
+
 
 class Parameter(Variable):
     """An input that the optimiser sets."""
 
     step: float | None = Field(default=None, gt=0)
     max_change: float | None = Field(default=None, gt=0)
+    per_batch: bool | None = None  # one value serves all trials of a batch
     level: Level | None = None
+
+    def spelled(self, value: Any) -> Any:
+        whole = self.step and all(isinstance(x, float) and x.is_integer() for x in (value, self.step, *self.bounds))
+        return int(value) if whole and abs(value) < 2**53 else super().spelled(value)
 
     @model_validator(mode="after")
     def _step_fits(self) -> Self:

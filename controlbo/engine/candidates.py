@@ -1,0 +1,79 @@
+"""Reads settings from a user's table: the candidates that a campaign may propose, or rows to predict."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from controlbo.engine.safety import broken_rules
+from experiments_db.vocabulary.entries import checked_input
+from experiments_db.vocabulary.errors import InputError, listing, warn
+from experiments_db.vocabulary.headers import declared_headers
+from experiments_db.vocabulary.problem import Problem
+
+MAX_ROWS = 1_000_000
+
+Cells = dict[str, list[Any]]
+
+
+def input_cells(problem: Problem, table: pd.DataFrame) -> Cells:
+    """The unchecked cells of each parameter, and of each context that has a column. Other columns are ignored."""
+    if len(table) > MAX_ROWS:
+        raise InputError(f"The table has more rows than the limit of {MAX_ROWS:,}.")
+    headers = list(map(str, table.columns))
+    found = {n: h for n, h in declared_headers(problem, headers, strict=True).items() if n in problem.inputs}
+    if missing := [name for name in problem.parameters if name not in found]:
+        raise InputError(f"The table has no column for {listing(missing)}. It has {listing(headers) or 'none'}.")
+    if twice := [header for header in found.values() if headers.count(header) > 1]:
+        raise InputError(f"The table has two columns named {twice[0]}.")
+    return {name: table.iloc[:, headers.index(found[name])].tolist() for name in problem.inputs if name in found}
+
+
+class CandidateFile:
+    def __init__(self, path: Path, problem: Problem) -> None:
+        self._path, self._problem = path, problem
+        self._known: tuple[bytes, pd.DataFrame] | None = None
+
+    def rows(self) -> pd.DataFrame:
+        """The settings that keep the campaign's rules, each once. The file is read again whenever it has changed."""
+        known, content = self._known, self._content()
+        if known is None or known[0] != content:
+            known = self._known = content, self._read()
+        return known[1]
+
+    def _content(self) -> bytes:
+        """A digest, as a file's time may be too coarse to show an edit."""
+        if not self._path.is_file():
+            raise InputError(f"[method] candidates: there is no file {self._path}.")
+        try:
+            with self._path.open("rb") as file:
+                return hashlib.file_digest(file, "sha256").digest()
+        except OSError as error:
+            raise InputError(f"[method] candidates: {self._path}: {error.strerror}.") from None
+
+    def _read(self) -> pd.DataFrame:
+        from experiments_db.importing.readers import read_table
+        from experiments_db.importing.sources import naming
+
+        table, settings, faults = read_table(self._path, self._problem), [], []
+        with naming(str(self._path)):
+            cells = input_cells(self._problem, table)
+        for row, place in enumerate(table.index):
+            try:
+                settings.append(self._setting({name: cells[name][row] for name in self._problem.parameters}))
+            except InputError as error:
+                faults.append(f"{table.index.name} {place} ({str(error).rstrip('.')})")
+        if not settings:
+            raise InputError(f"{self._path}: no candidate keeps the campaign's rules: {listing(faults, 3)}.")
+        if faults:
+            warn(f"{self._path}: {len(faults):,} of {len(table):,} candidates are left out: {listing(faults, 3)}.")
+        return pd.DataFrame(settings).drop_duplicates(ignore_index=True)
+
+    def _setting(self, cells: dict[str, Any]) -> dict[str, Any]:
+        if empty := [name for name, cell in cells.items() if pd.isna(cell)]:
+            raise InputError(f"no value for {listing(empty)}")
+        setting = {name: checked_input(name, self._problem.parameters[name], cell) for name, cell in cells.items()}
+        if broken := broken_rules(self._problem, setting, {}):
+            raise InputError(listing(broken))
+        return setting

@@ -1,0 +1,72 @@
+"""Narrows what a method may propose to the campaign's candidates, and to settings that have not been tried."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from controlbo.methods.protocols import Situation
+from controlbo.phrasing import counted
+from controlbo.space.coordinates import Space
+from controlbo.space.region import LARGE_GRID, Region, SettingSet
+from experiments_db.vocabulary.columns import ORIGIN
+from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.problem import MEASURED
+from experiments_db.vocabulary.records import OPEN, Array
+
+
+def tried_settings(space: Space, history: pd.DataFrame) -> Array:
+    """Those of open trials, and of shots with a result. A simulated dataset has tried nothing on the machine."""
+    answered = history[list(space.problem.outcomes)].notna().any(axis=1) & (history[ORIGIN] != "simulated")
+    shots = history[answered | history["state"].isin(OPEN)]
+    commanded = space.values(shots, k=space.size)
+    return np.where(np.isnan(commanded), space.values(shots, MEASURED, space.size), commanded)
+
+
+def narrowed(space: Space, situation: Situation, listed: pd.DataFrame | None, batch: int) -> Situation:
+    """`listed` holds the campaign's candidates. `batch` trials are still to be made, this one included."""
+    offered, barred = situation.candidates, situation.barred
+    if offered is None and listed is None:
+        if barred is None or batch == 1:
+            return situation
+        # `max_change` moves with each trial of a batch, so the whole grid counts.
+        grid = Region(space, {}, situation.fixed, barred).grid(LARGE_GRID)
+        if grid is None:
+            return situation
+        return replace(situation, barred=np.vstack([barred, grid[~_fills_batch(space, grid, batch, True)]]))
+    table = listed if offered is None else offered
+    assert table is not None
+    values = space.values(table, k=space.size)
+    kept = np.ones(len(table), bool)
+
+    def keep(rows: Array, otherwise: str) -> None:
+        kept[:] &= rows
+        if not kept.any():
+            raise InputError(f"No candidate is left to propose: {otherwise}.")
+
+    if offered is not None and listed is not None:
+        keep(SettingSet(space, space.values(listed, k=space.size)).has(values), "the machine offers none of them")
+    if situation.fixed:
+        held = listing(f"{name} = {value}" for name, value in situation.fixed.items())
+        keep(Region(space, {}, situation.fixed).within_bounds(values), f"none has {held}")
+    if barred is not None:
+        those = f"each with {held}" if situation.fixed else "each"
+        advice = "Add rows to the table, or allow repeats"
+        keep(~SettingSet(space, barred).has(values), f"{those} has a result or is an open trial. {advice}")
+    if offered is None:  # a machine with its own candidates has applied `max_change` to them
+        kept[kept] = _fills_batch(space, values[kept], batch, barred is not None)
+        keep(situation.region(space).within_bounds(values), "none is within max_change of the last shot")
+    return replace(situation, candidates=table[kept].assign(**situation.fixed), barred=None)
+
+
+def _fills_batch(space: Space, values: Array, batch: int, must: bool) -> Array:
+    """Which settings share their `per_batch` values with enough others. If none does: all, unless they `must`."""
+    shared = values[:, [bool(parameter.per_batch) for parameter in space.problem.parameters.values()]]
+    _, group, sizes = np.unique(shared, axis=0, return_inverse=True, return_counts=True)
+    if must and sizes.max() < batch:
+        alike = " with the same per_batch values" * bool(shared.size)
+        raise InputError(
+            f"The batch needs {batch} more, and there is room for only {counted(int(sizes.max()), 'untried setting')}"
+            f"{alike}. Ask for fewer, or allow repeats."
+        )
+    return sizes[group.ravel()] >= (batch if sizes.max() >= batch else 1)
