@@ -1,6 +1,7 @@
 """Reads settings from a user's table: the candidates that a campaign may propose, or rows to predict."""
 
 import hashlib
+import math
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,12 @@ def input_cells(problem: Problem, table: pd.DataFrame) -> Cells:
     if twice := [header for header in found.values() if headers.count(header) > 1]:
         raise InputError(f"The table has two columns named {twice[0]}.")
     return {name: table.iloc[:, headers.index(found[name])].tolist() for name in problem.inputs if name in found}
+
+
+def checked_cell(problem: Problem, name: str, cell: object) -> Any:
+    if cell is None or cell is pd.NA or (isinstance(cell, float) and math.isnan(cell)):
+        raise InputError(f"{name} must be given, but its cell is empty.")
+    return checked_input(name, problem.inputs[name], cell)
 
 
 class CandidateFile:
@@ -71,9 +78,7 @@ class CandidateFile:
         return pd.DataFrame(settings).drop_duplicates(ignore_index=True)
 
     def _setting(self, cells: dict[str, Any]) -> dict[str, Any]:
-        if empty := [name for name, cell in cells.items() if pd.isna(cell)]:
-            raise InputError(f"no value for {listing(empty)}")
-        setting = {name: checked_input(name, self._problem.parameters[name], cell) for name, cell in cells.items()}
+        setting = {name: checked_cell(self._problem, name, cell) for name, cell in cells.items()}
         if broken := broken_rules(self._problem, setting, {}):
             raise InputError(listing(broken))
         return setting

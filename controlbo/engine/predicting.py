@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from controlbo.engine.candidates import Cells, input_cells
+from controlbo.engine.candidates import Cells, checked_cell, input_cells
 from controlbo.models.explanation import explain, summarise, unmeasured_note
 from controlbo.models.fitted import FittedModel
 from controlbo.results import Prediction
-from experiments_db.vocabulary.entries import checked_input, checked_parameters
+from experiments_db.vocabulary.entries import checked_parameters
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 
@@ -28,7 +28,7 @@ def input_columns(problem: Problem, table: pd.DataFrame) -> Cells:
     for name, cells in columns.items():
         for row, cell in enumerate(cells):
             try:
-                cells[row] = checked_input(name, problem.inputs[name], cell)
+                cells[row] = checked_cell(problem, name, cell)
             except InputError as error:
                 raise InputError(f"{table.index.name or 'row'} {table.index[row]}: {error}") from None
     return columns

@@ -120,6 +120,11 @@ def test_a_list_without_candidates_is_refused_and_results_can_still_be_told(lab,
     assert lab.cli("tell", 1, "y=1").status == 0
 
 
+def test_an_empty_cell_is_named_as_such(lab):
+    lab.open(RANGES, {"x": [1, 2], "gas": ["H", "D"], "y": [1, 2]})
+    lab.refuses("predict", "--from", stock(lab, [(1, "H"), (2, "")]), saying="line 3: gas must be given")
+
+
 def test_a_run_fires_candidates_as_they_are_and_stops_at_their_end(lab):
     stock(lab)
     rig = Rig(lab, RANGES + RANDOM + STOCK + NO_REPEATS)
