@@ -104,6 +104,7 @@ class Lab(ExitStack):
         self._capture.readouterr()
         self._monkeypatch.setattr(sys, "argv", ["controlbo", *map(str, args)])
         with pytest.raises(SystemExit) as stop, warnings.catch_warnings(action="default"):
+            warnings.simplefilter("error", ResourceWarning)  # it fails the test, and is no output of the command
             warnings.showwarning = lambda message, *_, **__: print(message, file=sys.stderr)
             main()
         out, err = self._capture.readouterr()
@@ -153,15 +154,22 @@ def fire_rig(trial):
     return {"outcomes": {"y": trial.id}, "traces": {"time": [0, 1], "ip": [trial.id, 0.1]}}
 
 
+def engine(url, **options):
+    """An engine that keeps no connection open. It names the driver, since SQLAlchemy 2.0 would take psycopg2."""
+    url = sa.make_url(url)
+    url = url.set(drivername="postgresql+psycopg") if url.drivername == "postgresql" else url
+    return sa.create_engine(url, poolclass=sa.NullPool, **options)
+
+
 def execute(url, statement):
-    with sa.create_engine(url, poolclass=sa.NullPool, isolation_level="AUTOCOMMIT").connect() as connection:
+    with engine(url, isolation_level="AUTOCOMMIT").connect() as connection:
         result = connection.exec_driver_sql(statement)
         return result.all() if result.returns_rows else None
 
 
 def dump(url):
     """Every row of a database, by table."""
-    with sa.create_engine(url, poolclass=sa.NullPool).connect() as connection:
+    with engine(url).connect() as connection:
         tables = [table for table in metadata.sorted_tables if sa.inspect(connection).has_table(table.name)]
         return {
             table.name: rows

@@ -28,7 +28,8 @@ class Rig:
         return {"c": 1}
 
     def run(self, trial):
-        print(trial.id, file=open("fired.log", "a"), flush=True)
+        with open("fired.log", "a") as log:
+            print(trial.id, file=log)
         while pathlib.Path("hold").exists():
             time.sleep(0.01)
         return {"failed": "trip"} if trial.id in FAILING else {"y": trial.parameters["x"]}
@@ -51,6 +52,7 @@ def in_mid_shot(lab):
     """A driver in a process of its own, held inside its first shot."""
     lab.write("hold", "")
     driver = subprocess.Popen([*COMMAND, "run", lab.file, "--shots", "5"], stderr=subprocess.PIPE, text=True)
+    lab.enter_context(driver)
     lab.callback(driver.kill)
     while not fired(lab):
         assert driver.poll() is None, driver.stderr.read()

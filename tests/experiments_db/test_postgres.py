@@ -8,7 +8,7 @@ from controlbo import Campaign
 from experiments_db.storage import migrations
 from experiments_db.storage.store import Store
 from experiments_db.vocabulary.errors import InputError, StoreError
-from tests.kit import RANDOM, SIMPLE, dump, execute, play
+from tests.kit import RANDOM, SIMPLE, dump, engine, execute, play
 from tests.servers import pgbouncer
 
 pytestmark = pytest.mark.postgres
@@ -75,7 +75,7 @@ def test_a_new_database_that_cannot_hold_any_text_is_refused(lab, server):
 
 
 def test_a_database_in_another_encoding_stays_open_and_can_be_moved(lab, server):
-    with sa.create_engine(with_encoding(lab, server, "LATIN1"), poolclass=sa.NullPool).begin() as connection:
+    with engine(with_encoding(lab, server, "LATIN1")).begin() as connection:
         migrations.upgrade(connection)
     campaign = lab.open(SIMPLE + RANDOM)
     campaign.ask()
