@@ -20,7 +20,9 @@ install: .venv/installed
 demo: install
 	$(BIN)/controlbo demo
 
+# The tests start many processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the source again.
 test: install
+	$(BIN)/python -m compileall -q controlbo adapters experiments_db
 	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
 
 # Rebuilds the policy behind controlbo.minimize. It resumes from build/everyday.db, so delete that to start afresh.
