@@ -33,9 +33,11 @@ def server(request):
 
 
 @pytest.fixture
-def lab(tmp_path, monkeypatch, capsysbinary, server):
-    monkeypatch.chdir(tmp_path)
-    with Lab(tmp_path, monkeypatch, capsysbinary, server) as made:
+def lab(tmp_path_factory, monkeypatch, capsysbinary, server):
+    # Not `tmp_path`: its name holds the test's, so a message that names a file would hold the words that are sought.
+    folder = tmp_path_factory.mktemp("lab")
+    monkeypatch.chdir(folder)
+    with Lab(folder, monkeypatch, capsysbinary, server) as made:
         yield made
 
 

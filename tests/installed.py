@@ -87,6 +87,7 @@ def file_formats():
 def training():
     demo = (resources.files("controlbo") / "demo.toml").read_text()
     small = "[method.dynamics]\nmembers = 2\nwidth = 16\neffort = 0.05\n"
+    assert "[method.dynamics]\n" in demo
     write("tokamak.toml", demo.replace("[method.dynamics]\n", small))
     command("collect tokamak.toml --shots 200")
     command("train tokamak.toml")

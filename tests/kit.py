@@ -22,6 +22,15 @@ DATA = Path(os.environ.get("CONTROLBO_DATA", ROOT.parent / "shared" / "data"))
 POSTGRES = os.environ.get("CONTROLBO_TEST_POSTGRES")
 COMMAND = [sys.executable, "-m", "controlbo"]
 
+
+def edited(text, *changes):
+    """`text` after the changes, given as old, new, old, new. Unlike `str.replace`, it fails if one matches nothing."""
+    for old, new in zip(changes[::2], changes[1::2], strict=True):
+        assert old in text, f"{old!r} is not in {text!r}"
+        text = text.replace(old, new)
+    return text
+
+
 SIMPLE = """
 [parameters]
 x = { low = 0, high = 10 }
@@ -31,11 +40,8 @@ y = { goal = "maximize" }
 """
 RANDOM = '[method]\nkind = "random"\n'
 CONTEXT = "[context]\nc = { low = 0, high = 10 }\n"
-TOKAMAK = (
-    (ROOT / "controlbo" / "demo.toml")
-    .read_text()
-    .replace("[method.dynamics]\n", "[method.dynamics]\nmembers = 2\nwidth = 32\neffort = 0.4\n")
-)
+DEMO = (ROOT / "controlbo" / "demo.toml").read_text()
+TOKAMAK = edited(DEMO, "[method.dynamics]\n", "[method.dynamics]\nmembers = 2\nwidth = 32\neffort = 0.4\n")
 
 
 @dataclass
@@ -83,8 +89,7 @@ class Lab(ExitStack):
         return self._databases[name]
 
     def edit(self, old, new):
-        assert old in self.file.read_text()
-        self.file.write_text(self.file.read_text().replace(old, new))
+        self.file.write_text(edited(self.file.read_text(), old, new))
 
     def open(self, text=None, shots=None, name="campaign.toml"):
         """Opens the campaign, after writing its file and importing some shots if they are given."""
@@ -118,9 +123,10 @@ class Lab(ExitStack):
         before = self._contents()
         run = self.cli(verb, *args)
         assert (run.status, run.out) == (2, ""), run.err
+        message = run.err.replace(str(self.folder), "")
         for words in [saying] if isinstance(saying, str) else saying:
-            assert words in run.err
-        assert self._contents() == before
+            assert words in message, f"{words!r} is not in {message!r}"
+        assert self._contents() == before, "a refused command changed a file"
         return run
 
     def _contents(self):

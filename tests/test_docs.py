@@ -10,10 +10,13 @@ from tests.kit import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BILBO = ROOT / "docs/bilbo.md"  # its example has a test of its own
+WITH_PYTHON = [page for page in PAGES if "\n```python\n" in page.read_text() and page != BILBO]
 
 
 def blocks(page, language):
-    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    found = re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+    assert found, f"{page.name} has no block of {language}"
+    return found
 
 
 @pytest.fixture
@@ -32,7 +35,7 @@ def test_the_commands_of_the_readme_and_the_history_page(quick_start):
     assert "gas = D" in runs["controlbo ask rig.toml"].out
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if blocks(p, "python") and p != BILBO], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", WITH_PYTHON, ids=lambda page: page.name)
 def test_the_python_examples(quick_start, page):
     for block in blocks(page, "python"):
         runpy.run_path(str(quick_start.write("example.py", block)))

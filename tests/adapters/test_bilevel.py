@@ -9,6 +9,7 @@ from scipy.optimize import linprog
 from adapters.bilevel import functions, market
 from controlbo.evaluation.regret import regret_of
 from tests.bilevel_kit import PROBLEMS, WIDE, campaign, several
+from tests.kit import edited
 
 PROBE = (1.5, -0.4, 0.7, -1.2, 0.6)
 ZERO = (0, 0, 0, 0, 0)
@@ -109,5 +110,5 @@ def test_the_examples_run_and_answer_with_the_noisy_truth(lab, title):
     ],
 )
 def test_a_file_that_does_not_fit_its_problem_is_refused(lab, old, new, saying):
-    lab.write("campaign.toml", PROBLEMS["SMD2 trimmed"][0].replace(old, new))
+    lab.write("campaign.toml", edited(PROBLEMS["SMD2 trimmed"][0], old, new))
     lab.refuses("run", "--shots", 1, saying=saying)

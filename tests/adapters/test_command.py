@@ -2,10 +2,13 @@ import json
 import subprocess
 import sys
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
+from tests.adapters.iocs import wait_until
 from tests.kit import COMMAND, CONTEXT, RANDOM, SIMPLE
 
 GOOD = """print(json.dumps({"outcomes": {"y": json.load(sys.stdin)["parameters"]["x"]}}))"""
@@ -56,15 +59,15 @@ def test_a_program_that_ends_without_a_result_has_failed(lab, body, reason):
 
 
 def test_a_hung_program_is_ended_with_its_children_and_the_shot_is_unknown(lab):
-    child = "import signal, time; signal.signal(15, signal.SIG_IGN); time.sleep(600)"
-    body = f"print(subprocess.Popen([sys.executable, '-c', {child!r}]).pid, file=open('child', 'w'), flush=True)"
-    campaign = program(lab, f"{body}\ntime.sleep(600)", "timeout = 2")
+    # A shell, since on a busy machine Python may not even have started by the timeout. The child ignores SIGTERM.
+    lab.write("hang.sh", "trap '' TERM; sleep 600 & echo $! > child; trap - TERM; sleep 600")
+    campaign = lab.open(f'{SIMPLE}{RANDOM}[adapter]\nkind = "command"\nrun = ["sh", "hang.sh"]\ntimeout = 1')
     run = lab.cli("run", "--shots", 2)
     assert (run.status, list(campaign.history()["state"])) == (1, ["running"])
     assert "unknown: the program ran past its timeout" in run.err
-    stat, deadline = Path(f"/proc/{int(Path('child').read_text())}/stat"), time.monotonic() + 30
-    while stat.exists() and stat.read_text().split()[2] != "Z":
-        assert time.monotonic() < deadline
+    with suppress(psutil.NoSuchProcess):
+        child = psutil.Process(int(Path("child").read_text()))
+        wait_until(lambda: child.status() == psutil.STATUS_ZOMBIE)
     campaign = program(lab, GOOD)
     assert lab.cli("run", "--shots", 1).status == 1
     assert campaign.ask().id == 2
@@ -94,7 +97,8 @@ def test_no_shot_starts_while_a_dead_drivers_program_lives_and_its_output_is_not
     campaign = program(lab, "print('armed', flush=True)\nwhile os.path.exists('hold'): time.sleep(0.01)\n" + GOOD)
     lab.write("hold", "")
     lab.callback((lab.folder / "hold").unlink, missing_ok=True)
-    driver = subprocess.Popen([*COMMAND, "run", lab.file, "--shots", "1"])
+    driver = lab.enter_context(subprocess.Popen([*COMMAND, "run", lab.file, "--shots", "1"]))
+    lab.callback(driver.kill)
     while not any(path.stat().st_size for path in lab.folder.glob("*.spool/*.out")):
         assert driver.poll() is None
         time.sleep(0.02)

@@ -6,7 +6,7 @@ import os
 import pandas as pd
 import pytest
 
-from tests.kit import RANDOM, ROOT, TOKAMAK
+from tests.kit import RANDOM, ROOT, TOKAMAK, edited
 
 PROBLEM = TOKAMAK.split("[method]")[0]
 MACHINE = """
@@ -54,14 +54,14 @@ def test_the_same_campaign_gives_the_same_shots_through_every_door(trained, adap
     for kind in ("tokamak", "python", "command", "epics"):
         trained.write(f"{kind}.db", database)
         campaign = trained.open(TOKAMAK.split("[adapter]")[0] + adapter_table(kind), name=f"{kind}.toml")
-        campaign.run(3)
-        histories[kind] = campaign.history("tearing"), list(campaign.shot(3, "tearing").traces["q0"].values)
+        campaign.run(2)
+        histories[kind] = campaign.history("tearing"), list(campaign.shot(2, "tearing").traces["q0"].values)
         pd.testing.assert_frame_equal(histories[kind][0], histories["tokamak"][0], check_like=True)
         assert histories[kind][1] == histories["tokamak"][1]
 
 
 def test_train_can_use_the_traces_of_live_shots(lab, adapter_table):
     lab.write("machine.py", MACHINE)
-    text = TOKAMAK.split("[adapter]")[0].replace('["archive"]', '["tearing"]').replace("0.4", "0.02")
-    lab.open(text.replace('"multiscale"', '"random"') + adapter_table("python")).run(10)
+    text = edited(TOKAMAK.split("[adapter]")[0], '["archive"]', '["tearing"]', "effort = 0.4", "effort = 0.02")
+    lab.open(edited(text, '"multiscale"', '"random"') + adapter_table("python")).run(10)
     assert lab.cli("train", "--json").json()["shots"] == 10

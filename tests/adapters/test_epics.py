@@ -65,7 +65,7 @@ def test_mistakes_are_found_before_any_trial(lab, rig):
         campaign.run(1)
     assert states(campaign) == []
     lab.edit('x = { write = "MISSPELT" }', "")
-    lab.refuses("run", "--shots", 1, saying=["setpoints", "x"])
+    lab.refuses("run", "--shots", 1, saying="setpoints needs a process variable for x")
 
 
 # Before the trigger
@@ -427,6 +427,17 @@ def test_a_timeout_is_unknown_and_the_result_is_fetched_later(lab, rig):
     rig["DONE.DISA"], rig["DONE.PROC"] = 0, 1
     [trial] = campaign.run(0)
     assert (trial.state, trial.outcomes, rig["STARTED"]) == ("completed", {"y": rig["Y"]}, 1)
+
+
+def test_the_result_of_the_shot_before_is_not_fetched_for_one_that_timed_out(lab, rig):
+    tags = {"tag": "TAG", "finished_tag": "FINISHED_TAG"}
+    fire(campaign_on(lab, rig, **tags))
+    rig["DONE.DISA"] = 1
+    campaign = campaign_on(lab, rig, **tags, settle=HASTY, timeout=0.1)
+    for shots in (1, 0):
+        with pytest.raises(ControlboError, match="trial 2 is unknown"):
+            campaign.run(shots)
+    assert (states(campaign), rig["STARTED"]) == (["completed", "running"], 2)
 
 
 def test_an_ioc_that_restarts_in_mid_shot_leaves_it_unknown_even_where_the_counter_would_wrap(lab, own_ioc):

@@ -49,10 +49,10 @@ def test_the_manual_adapter_needs_someone_there(lab):
 
 
 def test_a_flat_result_keeps_its_parts_and_chatter_stays_out_of_the_json(lab):
-    body = "os.system('echo child'); print('hi'); return {'y': 1, 'measured': {'x': 2}, 'at_least': ['y']}"
+    body = "os.system('echo child'); print('parent'); return {'y': 1, 'measured': {'x': 2}, 'at_least': ['y']}"
     lab.write("rig.py", f"import os\ndef fire(trial):\n    {body}")
     lab.write("campaign.toml", SIMPLE + RANDOM + '[adapter]\nkind = "python"\ntarget = "rig:fire"')
     run = subprocess.run([*COMMAND, "run", lab.file, "--shots", "1", "--json"], capture_output=True, text=True)
     [trial] = json.loads(run.stdout)
     assert (trial["outcomes"], trial["measured"], trial["at_least"]) == ({"y": 1}, {"x": 2}, ["y"])
-    assert all(words in run.stderr for words in ("child", "hi", "y >= 1"))
+    assert all(words in run.stderr for words in ("child\n", "parent\n", "y >= 1"))

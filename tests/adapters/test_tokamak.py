@@ -7,11 +7,11 @@ from adapters.tokamak import physics
 from adapters.tokamak.environment import TokamakEnv
 from adapters.tokamak.machine import RANGES
 from adapters.tokamak.plant import RHO, Plant, Scenario, fire
-from tests.kit import TOKAMAK
+from tests.kit import TOKAMAK, edited
 
 AIMED = {"ech_center": 0.58, "ech_width": 0.06, "ech_power": 2.8, "beta_n": 3.2}
 UNPROTECTED = {"ech_power": 0.0, "beta_n": 3.4}
-BY_CHANCE = TOKAMAK.replace('kind = "multiscale"', 'kind = "random"')
+BY_CHANCE = edited(TOKAMAK, 'kind = "multiscale"', 'kind = "random"')
 
 
 def shoot(fixed, shots=1000, dirt=0.0, **switches):
@@ -109,12 +109,13 @@ def test_only_waveforms_make_the_archives_actuators_vary(lab):
         campaign = lab.open(BY_CHANCE + switch, name=f"{name}.toml")
         campaign.collect(60)
         ranges = [np.ptp(t["ech_center"].values) for _, t in campaign._history.traces("archive", ["ech_center"])]
+        assert len(ranges) == 60
         assert (0.15 < np.mean(np.array(ranges) > 0) < 0.55) if switch else not any(ranges)
 
 
 def test_the_event_in_the_traces_is_the_islands_onset(lab):
     times = []
-    for name, text in (("traces", BY_CHANCE), ("truth", BY_CHANCE.replace("event = ", "# "))):
+    for name, text in (("traces", BY_CHANCE), ("truth", edited(BY_CHANCE, "event = ", "# "))):
         campaign = lab.open(text, name=f"{name}.toml")
         campaign.collect(200)
         times.append(campaign.history()["time_to_tearing"])
@@ -122,7 +123,7 @@ def test_the_event_in_the_traces_is_the_islands_onset(lab):
 
 
 def test_a_name_that_the_simulator_lacks_is_refused(lab):
-    lab.write("campaign.toml", BY_CHANCE.replace("ech_width =", "ech_wide ="))
+    lab.write("campaign.toml", edited(BY_CHANCE, "ech_width =", "ech_wide ="))
     lab.refuses("run", "--shots", 1, saying=["'ech_wide'", "'ech_width'"])
 
 

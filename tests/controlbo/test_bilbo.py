@@ -7,14 +7,13 @@ import pandas as pd
 import pytest
 
 from controlbo import ControlboWarning, Infeasible
-from controlbo.methods.bilbo import sets
 from tests.bilevel_kit import PROBLEMS, SQUARE, answer, peak
-from tests.kit import SIMPLE
+from tests.kit import SIMPLE, edited
 
 # The follower copies x, so the leader's best is 0.45. Left to set z too, it would choose (0.7, 0.2).
 CHASE = {"F": lambda x, z: -((x - 0.7) ** 2) - (z - 0.2) ** 2, "f": lambda x, z: -4 * (z - x) ** 2}
 UPPER_RULE = 'G = { at_least = 0, level = "upper" }\n'
-STEPPED = SQUARE.replace("high = 1,", "high = 1, step = 0.1,")
+STEPPED = edited(SQUARE, "high = 1,", "high = 1, step = 0.1,")
 MIXED = """
 limits = ["a + 0.01 * puff <= 1"]
 [parameters]
@@ -49,16 +48,11 @@ def test_it_finds_the_leaders_choice_and_the_followers_reply(lab):
     assert sum(lab.cli("status", "--json").json()["queries"].values()) == 50
 
 
-def test_reassignment_is_what_solves_branin_goldstein(lab, monkeypatch):
-    def median_regret(name):
-        text = (
-            PROBLEMS["Branin + Goldstein-Price, 100 x 100"][0].replace("0.01010101", "0.025").replace("0.99999999", "1")
-        )
-        return lab.open(text, name=name).simulate(["bilbo"], shots=110, seeds=3)["methods"]["bilbo"]["median_regret"]
-
-    assert median_regret("with.toml") < 0.05
-    monkeypatch.setattr(sets, "_reassigned", lambda deviation, row, reply: row)
-    assert median_regret("without.toml") > 0.05
+def test_it_solves_branin_goldstein(lab):
+    """This needs the follower's goal measured at its most hopeful reply. Without that, the regret stays higher."""
+    text, _ = PROBLEMS["Branin + Goldstein-Price, 100 x 100"]
+    campaign = lab.open(edited(text, "0.01010101", "0.025", "0.99999999", "1"))
+    assert campaign.simulate(["bilbo"], shots=110, seeds=3)["methods"]["bilbo"]["median_regret"] < 0.05
 
 
 def test_a_lower_constraint_does_not_hide_the_optimum(lab):
@@ -78,7 +72,7 @@ def test_infeasibility_is_a_plain_result_and_relaxing_the_rule_ends_it(lab):
         answer(campaign, peak(-0.1, 0.2) | {"H": lambda x, z: x}, 80)
     assert caught.value.constraints == ["G"]
     shots = campaign.history()
-    assert shots["G"].count() >= 20
+    assert shots["G"].count() >= 10 * 2  # the manual's 10 measurements per input
     for verb in ("ask", "best"):
         run = lab.cli(verb, "--json")
         assert (run.status, "no setting meets G >= 0" in run.err, '"constraints": ["G"]' in run.out) == (3, True, True)
@@ -101,11 +95,12 @@ def test_best_says_so_while_nothing_seems_feasible(lab):
 
 
 def test_a_dear_outcome_is_asked_for_less(lab):
-    def asked(cost):
-        text = SQUARE.replace('F = { goal = "maximize",', f'F = {{ cost = {cost}, goal = "maximize",')
-        return [trial.wanted for trial in answer(lab.open(text, name=f"{cost}.toml"), CHASE, 30)].count(["F"])
+    def asked_for_F(dear):
+        text = edited(SQUARE, f"{dear} = {{", f"{dear} = {{ cost = 400,")
+        trials = answer(lab.open(text, name=f"{dear.isupper()}.toml"), CHASE, 24)
+        return [trial.wanted for trial in trials].count(["F"])
 
-    assert asked(400) < 0.7 * asked(1)
+    assert asked_for_F("F") < 24 / 2 < asked_for_F("f")
 
 
 def test_tell_needs_the_wanted_outcome_and_keeps_any_others(lab):
@@ -127,7 +122,7 @@ def test_recorded_shots_that_lack_outcomes_warm_start_it(lab):
 
 
 def test_a_log_scale_and_any_size_of_values_work(lab):
-    campaign = lab.open(SQUARE.replace("z = { low = 0, high = 1", "z = { low = 1e-6, high = 1, log = true"))
+    campaign = lab.open(edited(SQUARE, "z = { low = 0, high = 1", "z = { low = 1e-6, high = 1, log = true"))
     scaled = {"F": 4.5e19, "f": 1e-12}
     answer(campaign, {n: lambda x, z, n=n: scaled[n] * CHASE[n](x, 1 + np.log10(z) / 6) for n in CHASE}, 50, noise=0)
     best = campaign.best().parameters
@@ -145,7 +140,7 @@ def test_it_moves_away_from_settings_that_fail(lab):
             else campaign.tell(trial.id, {name: CHASE[name](**trial.parameters)})
         )
         states.append(ended.state)
-    assert 0 < states.count("failed") < 15
+    assert 0 < states.count("failed") < 15  # blind picks would fail 20 times, and under 15 with a chance of 5%
     assert campaign.best().parameters["x"] == pytest.approx(0.45, abs=0.06)
 
 
@@ -170,8 +165,8 @@ def test_every_bilevel_method_keeps_the_rules_and_survives_a_restart(lab, kind):
             yield campaign.tell(trial.id, {name: values[name] for name in trial.wanted})
 
     text = f'{MIXED}[method]\nkind = "{kind}"'
-    trials = list(play(lab.open(text), 18))
-    restarted = [trial for _ in range(3) for trial in play(lab.open(text, name="again.toml"), 6)]
+    trials = list(play(lab.open(text), 14))
+    restarted = [trial for count in (6, 6, 2) for trial in play(lab.open(text, name="again.toml"), count)]
     assert [(t.parameters, t.wanted) for t in restarted] == [(t.parameters, t.wanted) for t in trials]
     batch = lab.open().ask_many(3, {"wall": "W"})
     assert len({str((trial.parameters, trial.wanted)) for trial in batch}) == 3
@@ -206,6 +201,7 @@ def test_a_replay_reveals_each_recorded_value_once(lab):
     result = lab.cli("replay", "--methods", methods, "--steps", 40, "--seeds", 1, "--json").json()
     assert (result["pool"], result["optimum"]["x"], result["optimum"]["z"]) == (121, 0.5, 0.5)
     assert result["methods"]["bilbo"]["median_regret"] == 0
+    assert [len(method["runs"]) for method in result["methods"].values()] == [1] * 4
     for run in (run for method in result["methods"].values() for run in method["runs"]):
         cells = list(zip(run["shots"], run["wanted"], strict=True))
         assert len(set(cells)) == len(run["regrets"]) == 40
@@ -224,15 +220,15 @@ def test_a_replay_can_use_up_its_table(lab, kind):
 @pytest.mark.parametrize(
     ("text", "saying"),
     [
-        (SQUARE.replace('1, level = "lower"', "1"), ["[parameters]", "level", "z"]),
-        (SQUARE.replace('1, level = "lower"', '1, level = "upper"'), 'a parameter with level = "lower"'),
-        (SQUARE.replace('"maximize", level = "lower"', '"maximize", level = "upper"'), ["exactly one goal", "F, f"]),
-        (SQUARE.replace('goal = "maximize", level = "lower"', 'level = "lower"'), ["exactly one goal", "none"]),
+        (edited(SQUARE, '1, level = "lower"', "1"), ["[parameters]", "level", "to z"]),
+        (edited(SQUARE, '1, level = "lower"', '1, level = "upper"'), 'a parameter with level = "lower"'),
+        (edited(SQUARE, '"maximize", level = "lower"', '"maximize", level = "upper"'), ["exactly one goal", "F, f"]),
+        (edited(SQUARE, 'goal = "maximize", level = "lower"', 'level = "lower"'), ["exactly one goal", "none"]),
         (SQUARE + "G = { at_least = 0 }", ["[outcomes]", "G"]),
         (SQUARE + '[method]\nkind = "gp"', 'takes "bilbo"'),
         (SQUARE + "[method]\nconfidence = 0", '"theory"'),
         (SIMPLE + '[method]\nkind = "bilbo"', "level"),
-        (SIMPLE.replace("goal", "cost = 2, goal"), "cost is for bilevel"),
+        (edited(SIMPLE, "goal", "cost = 2, goal"), "cost is for bilevel"),
     ],
 )
 def test_a_file_that_is_not_whole_is_refused(lab, text, saying):

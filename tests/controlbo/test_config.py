@@ -1,10 +1,10 @@
 import pytest
 
-from tests.kit import RANDOM, SIMPLE
+from tests.kit import RANDOM, SIMPLE, edited
 
 
 def with_x(declaration):
-    return SIMPLE.replace("{ low = 0, high = 10 }", declaration)
+    return edited(SIMPLE, "{ low = 0, high = 10 }", declaration)
 
 
 @pytest.mark.parametrize(
@@ -25,16 +25,16 @@ def with_x(declaration):
         (with_x('{ choices = ["a", "a"] }'), ["twice"]),
         (with_x('{ choices = ["a", "b"], low = 0 }'), ["combined"]),
         (with_x("3"), ["[parameters] x", "table"]),
-        (SIMPLE.replace("x =", "shot ="), ["reserved"]),
-        (SIMPLE.replace("y =", "x ="), ["declared twice"]),
-        (SIMPLE.replace('goal = "maximize"', "at_most = 1"), ["no outcome has a goal"]),
+        (edited(SIMPLE, "x =", "shot ="), ["reserved"]),
+        (edited(SIMPLE, "y =", "x ="), ["declared twice"]),
+        (edited(SIMPLE, 'goal = "maximize"', "at_most = 1"), ["no outcome has a goal"]),
         ('limits = ["x * x <= 3"]\n' + SIMPLE, ["limits", "not linear"]),
         ('limits = ["xx <= 3"]\n' + SIMPLE, ["limits", "'xx'", "'x'"]),
-        ("limits = [\"__import__('os').getpid() <= 3\"]\n" + SIMPLE, ["limits"]),
+        ("limits = [\"__import__('os').getpid() <= 3\"]\n" + SIMPLE, ["limits", "not a known name"]),
         (SIMPLE + "[recorded]\nmissing = { yy = 0 }", ["[recorded] missing", "'y'"]),
         ('database = "sqlite://"\n' + SIMPLE, ["needs a file"]),
         (SIMPLE + "oops", ["not valid TOML"]),
-        (SIMPLE.replace("x =", "x\u00a0="), ["line 3", "no-break spaces"]),
+        (edited(SIMPLE, "x =", "x\u00a0="), ["line 3", "no-break spaces"]),
         (SIMPLE + "#" * 1_000_000, ["at most"]),
     ],
     ids=lambda value: value[-1] if isinstance(value, list) else "",
@@ -51,7 +51,7 @@ def test_a_missing_file_points_to_init(lab):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
 def test_files_from_windows_editors(lab, encoding):
-    lab.write("campaign.toml", (SIMPLE.replace("x =", '"µ" =') + RANDOM).replace("\n", "\r\n").encode(encoding))
+    lab.write("campaign.toml", edited(edited(SIMPLE, "x =", '"µ" =') + RANDOM, "\n", "\r\n").encode(encoding))
     assert list(lab.open().ask().parameters) == ["µ"]
 
 

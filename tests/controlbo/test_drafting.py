@@ -72,7 +72,7 @@ def test_a_setting_that_the_data_needs(lab):
         (["--maximize", "yeld"], "Yield (%)"),
         (["--maximize", "state"], "text"),
         (["--maximize", "temp", "--minimize", "puff"], "not both"),
-        (["--maximize", "temp", "--parameters", "temp"], "both"),
+        (["--maximize", "temp", "--parameters", "temp"], "both the objective and a parameter"),
         (["--recorded", "decimals=,"], "'decimal'"),
     ],
 )

@@ -17,7 +17,7 @@ from controlbo import Campaign, ControlboError, StoreError
 from controlbo.methods.baselines import Random
 from controlbo.methods.protocols import Proposal
 from experiments_db.storage.store import Store
-from tests.kit import COMMAND, CONTEXT, RANDOM, SIMPLE, TOKAMAK
+from tests.kit import COMMAND, CONTEXT, RANDOM, SIMPLE, TOKAMAK, edited
 
 PYTHON = '[adapter]\nkind = "python"\ntarget = "rig:Rig"\n'
 RIG = """
@@ -102,9 +102,11 @@ def test_the_run_stops_at_failures_in_a_row_and_the_next_starts_afresh(lab):
     assert [trial.state for trial in campaign.run(2)] == ["failed", "completed"]
 
 
-@pytest.mark.parametrize(("x", "saying"), [(11, "outside"), (5.5, "steps"), (9, "limit"), (2, "max_change")])
+@pytest.mark.parametrize(
+    ("x", "saying"), [(11, "outside"), (-1, "outside"), (5.5, "steps"), (9, "limit"), (2, "max_change")]
+)
 def test_a_proposal_that_breaks_a_rule_never_reaches_the_machine(lab, monkeypatch, x, saying):
-    campaign = rig(lab, 'limits = ["x <= 8"]' + SIMPLE.replace("10 }", "10, step = 1, max_change = 3 }") + RANDOM)
+    campaign = rig(lab, 'limits = ["x <= 8"]' + edited(SIMPLE, "10 }", "10, step = 1, max_change = 3 }") + RANDOM)
     proposals = iter([7.0, float(x)])
     monkeypatch.setattr(Random, "propose", lambda *_: Proposal({"x": next(proposals)}))
     with pytest.raises(ControlboError, match=f"Trial 2 was not fired.*{saying}"):
@@ -154,7 +156,7 @@ def test_a_result_waits_on_disk_while_the_database_is_away(lab, monkeypatch):
 
 
 def test_a_terminal_gets_the_live_view_and_a_pipe_gets_lines(lab):
-    lab.write("campaign.toml", TOKAMAK.replace('"multiscale"', '"random"'))
+    lab.write("campaign.toml", edited(TOKAMAK, '"multiscale"', '"random"'))
     lines = lab.cli("run", "--shots", 2).err.splitlines()
     assert [line.split(" = ")[0] for line in lines] == [f"Trial {n} completed: time_to_tearing" for n in (1, 2)]
     screen, terminal = pty.openpty()

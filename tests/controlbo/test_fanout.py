@@ -16,7 +16,7 @@ from distributed import LocalCluster
 from controlbo import Campaign, ControlboError, ControlboWarning, InputError
 from controlbo.evaluation.fanout import Workers
 from tests.controlbo import errands
-from tests.kit import CONTEXT, ROOT, SIMPLE, TOKAMAK
+from tests.kit import CONTEXT, RANDOM, ROOT, SIMPLE, TOKAMAK, edited
 
 X, C = np.random.default_rng(0).uniform(0, 10, (2, 120)).round(3)
 SHOTS = {"x": X, "c": C, "y": -((X - C) ** 2)}
@@ -187,7 +187,7 @@ def test_an_interrupted_or_extended_replay_resumes(lab):
 
 def test_a_changed_input_never_reuses_a_run(lab):
     lab.write(
-        "physics.py", "from pathlib import Path\n" + PHYSICS.replace("- shots.c", "- int(Path('at').read_text())")
+        "physics.py", "from pathlib import Path\n" + edited(PHYSICS, "- shots.c", "- int(Path('at').read_text())")
     )
     lab.write("at", "3")
     campaign = lab.open(OWN_PRIOR, SHOTS)
@@ -237,6 +237,18 @@ def test_a_simulated_campaign_is_the_one_that_run_would_drive(lab):
     assert "simulated shots" in lab.cli("simulate", "--shots", 6, "--seeds", 2).out
     lab.edit("poor_data = true", "offset = 0.1")
     assert fresh_runs(lab, "simulate", methods=["random"], shots=6, seeds=2)[1] == 2
+
+
+def test_the_best_simulated_shot_is_one_that_met_the_constraints(lab):
+    """The sooner a plasma tears, the likelier it is to disrupt."""
+    outcomes = '[outcomes]\ntime_to_tearing = { goal = "minimize" }\ndisrupted = { at_most = 0 }\n'
+    text = TOKAMAK[: TOKAMAK.index("[outcomes")] + outcomes + RANDOM + '[adapter]\nkind = "tokamak"\nrotation = true'
+    campaign = lab.open(text)
+    scores = campaign.simulate(["random"], shots=20, seeds=1)["methods"]["random"]
+    campaign.run(20)
+    times, safe = campaign.history()["time_to_tearing"], campaign.history()["disrupted"] == 0
+    assert scores["best_outcome"] == times[safe].min() > times.min()
+    assert scores["feasible_rate"] == safe.mean()
 
 
 @pytest.mark.parametrize("adapter", ['"manual"', '"replay"', '"python"\ntarget = "rig:fire"'])

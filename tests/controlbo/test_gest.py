@@ -26,7 +26,8 @@ def test_it_optimises_inside_a_real_xopt_loop(lab):
     for _ in range(14):
         loop.step()
     campaign = lab.open()
-    assert campaign.best().parameters == {"x": pytest.approx(0.58, abs=0.025), "mass": 2}
+    best = campaign.best().parameters
+    assert (0.5 < best["x"] <= 0.6, best["mass"]) == (True, 2)  # up against the limit on heat
     status = campaign.status()
     assert status["datasets"] == {"ingested": 2, "campaign": 14}
     assert status["trials"]["failed"] == loop.data["xopt_error"].sum() > 0

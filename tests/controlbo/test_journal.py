@@ -14,7 +14,7 @@ import pytest
 import sqlalchemy as sa
 
 from controlbo import Campaign, ControlboError, ControlboWarning, StoreError
-from tests.kit import RANDOM, SIMPLE, TOKAMAK, Rig, execute, play
+from tests.kit import RANDOM, SIMPLE, TOKAMAK, Rig, edited, execute, play
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*behind its journal")
 
@@ -167,6 +167,19 @@ def test_a_firing_is_on_the_disk_before_the_machine_is_touched(lab, rig, monkeyp
     assert synced == [("proposed", 0), ("running", 0), ("completed", 1)]
 
 
+def test_the_name_of_a_new_journal_is_on_the_disk_too(lab, rig, monkeypatch):
+    sync, synced = os.fsync, []
+
+    def watched(descriptor):
+        sync(descriptor)
+        if os.path.samestat(os.fstat(descriptor), lab.folder.stat()):
+            synced.append(((lab.folder / "campaign.journal").exists(), len(rig.order)))
+
+    monkeypatch.setattr(os, "fsync", watched)
+    rig.run(1)
+    assert (True, 0) in synced
+
+
 @pytest.mark.filterwarnings("ignore:.*was fired before")
 @pytest.mark.parametrize("restored", [False, True])
 def test_a_result_that_the_first_release_spooled_is_recovered(lab, rig, restored):
@@ -183,7 +196,7 @@ def test_a_result_that_the_first_release_spooled_is_recovered(lab, rig, restored
 
 
 def test_a_simulators_database_can_simply_be_deleted(lab):
-    lab.write("campaign.toml", TOKAMAK.replace('"multiscale"', '"random"'))
+    lab.write("campaign.toml", edited(TOKAMAK, '"multiscale"', '"random"'))
     for _ in range(2):
         assert lab.cli("run", "--shots", 1, "--json").json()[0]["id"] == 1
         (lab.folder / "campaign.db").unlink()

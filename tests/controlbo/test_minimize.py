@@ -31,9 +31,9 @@ def test_it_keeps_to_its_budget_and_bounds_and_gives_the_best_that_it_saw(bounds
 
 
 def test_it_beats_scipy_on_rosenbrock_and_the_seed_decides():
-    ours = [minimize(rosen, BOX, budget=3000, seed=seed).fun for seed in (0, 1, 2, 3, 4, 0)]
-    theirs = [differential_evolution(rosen, BOX, maxiter=49, tol=0, polish=False, rng=seed).fun for seed in range(5)]
-    assert np.median(ours) < np.median(theirs) / 100
+    ours = [minimize(rosen, BOX, budget=3000, seed=seed).fun for seed in (0, 1, 2, 0)]
+    theirs = [differential_evolution(rosen, BOX, maxiter=49, tol=0, polish=False, rng=seed).fun for seed in range(3)]
+    assert max(ours) < min(theirs)
     assert ours[0] == ours[-1] != ours[1]
 
 

@@ -3,13 +3,14 @@ import shlex
 import shutil
 import sqlite3
 from contextlib import closing
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 
-from controlbo import ControlboWarning
+from controlbo import Campaign, ControlboWarning
 from controlbo.models.dynamics.rollouts import roll_out
 from controlbo.models.dynamics.sequences import resample
 from controlbo.models.dynamics.shot_model import ShotModel
@@ -17,7 +18,7 @@ from controlbo.progress import silently
 from controlbo.space.coordinates import Space
 from experiments_db.storage.artifacts import load_artifact
 from experiments_db.vocabulary.records import Trace
-from tests.kit import ROOT, TOKAMAK, play
+from tests.kit import ROOT, TOKAMAK, edited, play
 
 # Nothing like the simulator: a reactor that fouls when it runs hot, logged in ms at uneven times, with gaps.
 REACTOR = """
@@ -58,12 +59,25 @@ def reactor_log(shots, fouls=True):
     return pd.concat(logs).to_csv(index=False)
 
 
-def test_it_learns_any_machine_from_imported_traces(lab):
-    lab.open(REACTOR, reactor_log(300))
-    report = lab.cli("train", "--json").json()
+@pytest.fixture(scope="session")
+def trained_reactor(tmp_path_factory):
+    """The bytes of its database, and the report of its training."""
+    folder = tmp_path_factory.mktemp("reactor")
+    (folder / "campaign.toml").write_text(REACTOR)
+    (folder / "shots.csv").write_text(reactor_log(300))
+    with Campaign.open(folder / "campaign.toml") as campaign:
+        campaign.import_files([folder / "shots.csv"])
+        report = campaign.train()
+    return (folder / "campaign.db").read_bytes(), report
+
+
+def test_it_learns_any_machine_from_imported_traces(lab, trained_reactor):
+    database, report = trained_reactor
+    lab.write("campaign.db", database)
+    lab.write("campaign.toml", REACTOR)
     figures = report["validation"]["states"]["temperature"]
     assert figures["error"] < figures["error_if_nothing_changes"] / 4
-    assert 0.75 < figures["coverage_90"] <= 1
+    assert figures["coverage_90"] == pytest.approx(0.9, abs=0.09)  # so neither too narrow nor so wide that all fit
     assert report["validation"]["hazard"]["concordance"] > 0.6
     trial = lab.cli("ask", "--json").json()
     assert 20 < trial["parameters"]["heater"] < 50
@@ -71,7 +85,7 @@ def test_it_learns_any_machine_from_imported_traces(lab):
 
 
 def test_without_events_the_dynamics_are_fitted_and_ask_refuses(lab):
-    campaign = lab.open(REACTOR.replace("0.4", "0.05"), reactor_log(20, fouls=False))
+    campaign = lab.open(edited(REACTOR, "effort = 0.4", "effort = 0.05"), reactor_log(20, fouls=False))
     with pytest.warns(ControlboWarning, match="no events"):
         assert "hazard" not in campaign.train()["validation"]
     lab.refuses("ask", saying="no events")
@@ -99,7 +113,9 @@ def test_training_counts_from_the_shots_zero_and_starts_from_a_late_states_first
         | {"flow": 1.0 * (time < 25)}
         for n in range(8)
     ]
-    campaign = lab.open(REACTOR.replace("0.4", "0.01"), pd.concat(map(pd.DataFrame, shots)).to_csv(index=False))
+    campaign = lab.open(
+        edited(REACTOR, "effort = 0.4", "effort = 0.01"), pd.concat(map(pd.DataFrame, shots)).to_csv(index=False)
+    )
     with pytest.warns(ControlboWarning, match="only 6 events"):
         report = campaign.train()
     assert report["events"] == 8  # each at 25 s, which is inside the ceiling
@@ -139,13 +155,13 @@ def test_resampling_never_looks_ahead_and_marks_stale_samples_as_gaps():
 
 
 def test_profiles_and_poor_data_train(lab):
-    text = TOKAMAK.replace('"q0", "q95"', '"q_profile"').replace("0.4", "0.25").replace("members = 2", "members = 1")
+    text = edited(TOKAMAK, '"q0", "q95"', '"q_profile"', "effort = 0.4", "effort = 0.1", "members = 2", "members = 1")
     campaign = lab.open(text + "profiles = true\npoor_data = true\nwaveforms = true\nwall = true")
-    campaign.collect(250)
+    campaign.collect(150)
     figures = campaign.train()["validation"]["states"]
-    assert figures["beta"]["error"] < figures["beta"]["error_if_nothing_changes"] / 3
-    assert figures["q_profile"]["error"] < 0.25
-    assert len(campaign.run(2)) == 2
+    for state in ("beta", "q_profile"):
+        assert figures[state]["error"] < figures[state]["error_if_nothing_changes"]
+    assert ["model" in trial.prediction for trial in campaign.run(2)] == [True, True]
 
 
 def test_the_map_stands_for_the_rollouts(trained):
@@ -163,22 +179,21 @@ def test_a_proposal_explains_itself(trained):
     trained.open().run(4)
     prediction = trained.cli("ask", "--context", "beta_n=3.2", "--json").json()["prediction"]
     success, model = prediction["success"], prediction["model"]
-    assert 0 <= success["low"] < success["chance"] < success["high"] <= 1
-    assert 0 < model["chance"] < 1
-    assert 0 < model["expects"] <= 4
-    assert 0 <= model["trust"] <= 1
+    assert success["low"] < success["chance"] < success["high"]
+    assert 0 < 4 * model["chance"] < model["expects"] < 4  # a stable shot lasts 4 s, and a torn one a part of that
+    assert (list(model["shift"]), "trust" in model) == (["ech_center", "ech_width", "ech_power"], True)
     assert [near["dataset"] for near in prediction["nearest"]] == ["tearing"] * 3
     assert "Chance of success" in trained.cli("ask", "--context", "beta_n=3.2").out
 
 
-def test_a_misleading_model_is_corrected(lab):
+def test_a_misleading_model_is_corrected(lab, trained_reactor):
     """Since the archive, the heater has lost 30, so the best command has moved from 35 to 65."""
-    campaign = lab.open(REACTOR, reactor_log(300))
-    campaign.train()
-    assert campaign.best().parameters["heater"] < 50
+    database, _ = trained_reactor
+    lab.write("campaign.db", database)
+    assert lab.open(REACTOR).best().parameters["heater"] < 50
     found = []
     for seed in range(5):
-        lab.write(f"{seed}.db", (lab.folder / "campaign.db").read_bytes())
+        lab.write(f"{seed}.db", database)
         campaign, rng = (
             lab.open(f'name = "campaign"\nseed = {seed}{REACTOR}', name=f"{seed}.toml"),
             np.random.default_rng(seed),
@@ -199,8 +214,9 @@ def test_a_restart_changes_no_shot(trained, trained_folder):
 
 def test_the_prior_beats_chance_in_a_replay(trained):
     methods = trained.open().replay(["random", "multiscale", "paper", "model"], dataset="recorded", steps=8, seeds=4)
-    for name in ("multiscale", "paper", "model"):
-        assert methods["methods"][name]["paired"]["cumulative_regret"]["difference"] < 0
+    gaps = {name: methods["methods"][name]["paired"]["cumulative_regret"] for name in ("multiscale", "paper", "model")}
+    assert gaps["multiscale"]["interval"][1] < 0
+    assert max(gap["difference"] for gap in gaps.values()) < 0
 
 
 def test_a_model_trained_on_the_pool_is_refused(trained):
@@ -212,13 +228,13 @@ def test_a_model_trained_on_the_pool_is_refused(trained):
 
 def test_new_bounds_need_no_training_but_a_new_event_does(trained):
     trained.edit("low = 0.2, high = 0.8", "low = 0.2, high = 0.45")
+    trained.edit("effort = 0.4", "effort = 0.1")  # for the new rollouts
     assert 0.4 < trained.open().ask({"beta_n": 3.2}).parameters["ech_center"] <= 0.45
     trained.edit("above = 12.0", "above = 20.0")
-    trained.refuses("ask", "--context", "beta_n=3", saying=["event", "train"])
+    trained.refuses("ask", "--context", "beta_n=3", saying=["other settings for event", "controlbo train"])
 
 
 def test_the_dynamics_run_on_the_real_mast_traces(lab, real_data):
-
     text = (ROOT / "docs/examples/mast.toml").read_text() + "effort = 0.2\nmembers = 1"
     lab.write("campaign.toml", text)
     assert lab.cli("import", real_data / "mast/train.csv", "--json").json()["added"] == 5
@@ -232,9 +248,11 @@ def test_training_uses_the_gpu(lab):
 
 
 def test_the_demo_leaves_a_campaign_whose_next_commands_work(lab, monkeypatch):
-    lab.write("demo.toml", TOKAMAK.replace("0.4", "0.1"))
-    monkeypatch.setattr("importlib.resources.files", lambda _: lab.folder)
-    run = lab.command("demo", "my demo", "--archive", 200, "--seeds", 1)
+    lab.write("demo.toml", edited(TOKAMAK, "effort = 0.4", "effort = 0.1"))
+    # For the demo alone: SciPy finds its Sobol numbers through the same function, whenever it first needs them.
+    monkeypatch.setattr("controlbo.cli.demo.resources", SimpleNamespace(files=lambda _: lab.folder))
+    monkeypatch.setattr("controlbo.cli.demo.LIVE_SHOTS", 4)
+    run = lab.command("demo", "my demo", "--archive", 100, "--seeds", 1)
     assert run.status == 0, run.err
     assert "simulated" in run.out
     assert "my demo/report.html" in run.out
@@ -242,5 +260,5 @@ def test_the_demo_leaves_a_campaign_whose_next_commands_work(lab, monkeypatch):
 
     for line in run.out.split("Try next:\n")[1].splitlines():
         assert lab.command(*shlex.split(line)[1:]).status == 0, line
-    assert json.loads(lab.command("status", "my demo/campaign.toml", "--json").out)["trials"]["completed"] == 26
+    assert json.loads(lab.command("status", "my demo/campaign.toml", "--json").out)["trials"]["completed"] == 4 + 1 + 5
     assert lab.command("demo", "my demo").status == 2

@@ -9,7 +9,7 @@ import pytest
 
 import controlbo
 from controlbo import Campaign, InputError, Policy
-from tests.kit import SIMPLE, dump
+from tests.kit import SIMPLE, dump, edited
 
 SMALL = """
 [method]
@@ -119,7 +119,7 @@ def test_a_collection_is_the_same_when_interrupted_extended_or_spread(lab):
 
 
 def test_training_resumes_from_its_checkpoint_to_the_same_policy(lab):
-    campaign = lab.open(SMALL.replace("epochs = 2", "epochs = 6"))
+    campaign = lab.open(edited(SMALL, "epochs = 2", "epochs = 6"))
     campaign.collect(64)
     shutil.copytree(lab.folder, other := lab.folder / "other")
     with Campaign.open(other / "campaign.toml", progress=interrupted("Training", 4)) as cut, pytest.raises(Interrupt):
@@ -142,7 +142,7 @@ def test_it_learns_from_a_users_own_log_what_no_episode_did_throughout(lab, know
     policy = Policy.load("mine.safetensors")
     chosen = [policy.step({"ruggedness": value}) for value in (0.1, 0.9, 0.8, 0.2)]
     assert [one["move"] for one in chosen] == ["walk", "jump", "jump", "walk"]
-    assert all(0.001 <= one["step"] <= 1 for one in chosen)
+    assert all(np.isclose(np.geomspace(0.001, 1, 16), one["step"]).any() for one in chosen)  # a bin of the log scale
     assert "training" in campaign.report()["views"]
     with pytest.raises(InputError, match="lacks ruggedness"):
         policy.step([0.3])
@@ -173,7 +173,7 @@ def test_a_log_that_cannot_be_right_is_refused(lab, change, saying):
 
 def test_a_users_own_function(lab):
     lab.write("costs.py", "def cost(x):\n    return 1e-12 * ((x - 7) ** 2).sum()\n\ndef broken(x):\n    return 1 / 0")
-    campaign = lab.open(SMALL.replace("dimensions = [2, 3]", 'function = "costs:cost"\nbounds = [[0, 10], [5, 9]]'))
+    campaign = lab.open(edited(SMALL, "dimensions = [2, 3]", 'function = "costs:cost"\nbounds = [[0, 10], [5, 9]]'))
     campaign.collect(20)
     campaign.train()
     assert 0 <= campaign.run(1)[0].outcomes["lowest"] < 1e-12
@@ -188,7 +188,7 @@ def test_a_users_own_function(lab):
 
 @pytest.mark.parametrize("algorithm", ["alg0", "alg1", "alg2"])
 def test_the_published_algorithms_train_and_run(lab, algorithm):
-    text = SMALL.replace("budgets = [60]", f'algorithm = "{algorithm}"\nsplit = "instance"').replace("= 8", "= 3")
+    text = edited(SMALL, "budgets = [60]", f'algorithm = "{algorithm}"\nsplit = "instance"', "= 8", "= 3")
     campaign = lab.open(text)
     campaign.collect(24)
     campaign.train()
@@ -203,12 +203,12 @@ def test_the_published_algorithms_train_and_run(lab, algorithm):
     ("text", "saying"),
     [
         ('[method]\nkind = "qmamba"', 'kind = "evolution"'),
-        (SMALL.replace('"qmamba"', '"gp"'), 'kind = "qmamba"'),
+        (edited(SMALL, '"qmamba"', '"gp"'), 'kind = "qmamba"'),
         (SIMPLE + SMALL, "takes no [parameters]"),
         (SMALL + 'algorithm = "alg0"', "no budgets"),
         (SMALL + 'function = "a:b"', "both function and bounds"),
         (SMALL + "teacher_share = 2", "teacher_share"),
-        (OWN.replace('"ruggedness"', '"step"'), "twice"),
+        (edited(OWN, '"ruggedness"', '"step"'), "twice"),
     ],
 )
 def test_a_file_that_makes_no_sense_is_refused(lab, text, saying):

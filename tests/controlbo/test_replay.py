@@ -2,12 +2,12 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from tests.kit import CONTEXT, ROOT, SIMPLE
+from tests.kit import CONTEXT, ROOT, SIMPLE, edited
 
 rng = np.random.default_rng(0)
 X, C = rng.uniform(0, 10, (2, 300)).round(3)
 SHOTS = {"shot": 100 + np.arange(300), "x": X, "c": C, "y": -((X - C) ** 2)}
-WINDOWED = SIMPLE + CONTEXT.replace("10 }", "10, window = 0.5 }")
+WINDOWED = SIMPLE + edited(CONTEXT, "10 }", "10, window = 0.5 }")
 
 
 def test_the_pool_is_inside_the_bounds_and_has_the_objective(lab):
@@ -23,8 +23,8 @@ def test_the_pool_is_inside_the_bounds_and_has_the_objective(lab):
 
 @pytest.mark.parametrize("goal", ["maximize", "minimize"])
 def test_regret_is_against_the_unused_shots_in_the_window(lab, goal):
-    campaign = lab.open(WINDOWED.replace("maximize", goal), SHOTS)
-    result = campaign.replay(["random", "gp"], steps=12, seeds=3)
+    campaign = lab.open(edited(WINDOWED, "maximize", goal), SHOTS)
+    result = campaign.replay(["random", "gp"], steps=8, seeds=3)
     runs = {name: method["runs"] for name, method in result["methods"].items()}
     assert [run["contexts"] for run in runs["gp"]] == [run["contexts"] for run in runs["random"]]
     totals = {name: [] for name in runs}
@@ -47,18 +47,19 @@ def test_regret_is_against_the_unused_shots_in_the_window(lab, goal):
 
 def test_a_replay_never_starts_from_the_pool_even_under_another_name(lab):
     campaign = lab.open(WINDOWED, SHOTS)
-    cold = campaign.replay(["gp"], steps=3, seeds=2)
+    cold = campaign.replay(["gp"], steps=3, seeds=4)
     campaign.import_files(["shots.csv"], "copy")
-    assert lab.open(WINDOWED + '[method]\nwarm_start = ["history", "copy"]').replay(["gp"], steps=3, seeds=2) == cold
+    assert lab.open(WINDOWED + '[method]\nwarm_start = ["history", "copy"]').replay(["gp"], steps=3, seeds=4) == cold
     campaign.import_files([lab.write("other.csv", {"x": C, "c": X, "y": SHOTS["y"]})], "last_year")
-    warm = campaign.replay(["gp"], steps=3, seeds=2)
-    assert warm["methods"]["gp"]["cumulative_regret"] < cold["methods"]["gp"]["cumulative_regret"] / 5
+    warm = campaign.replay(["gp"], steps=3, seeds=4)
+    pairs = zip(warm["methods"]["gp"]["runs"], cold["methods"]["gp"]["runs"], strict=True)
+    assert [sum(one["regrets"]) < sum(other["regrets"]) for one, other in pairs] == [True] * 4
 
 
 def test_the_chronological_pool_moves_through_time(lab):
     result = lab.open(WINDOWED, SHOTS).replay(["random"], steps=10, seeds=3, chronological=True)
-    for run in result["methods"]["random"]["runs"]:
-        assert [(shot - 100) // 30 for shot in run["shots"]] == list(range(10))
+    periods = [[(shot - 100) // 30 for shot in run["shots"]] for run in result["methods"]["random"]["runs"]]
+    assert periods == [list(range(10))] * 3
 
 
 def test_the_replay_adapter_drives_a_stored_campaign_like_a_replay(lab):
@@ -70,7 +71,8 @@ def test_the_replay_adapter_drives_a_stored_campaign_like_a_replay(lab):
 def test_the_golem_example_from_import_to_the_next_shot(lab, real_data):
     lab.write("campaign.toml", (ROOT / "docs/examples/golem.toml").read_text())
     assert lab.cli("import", real_data / "golem/close_shots.txt", "--json").json()["added"] == 8141
-    result = lab.cli("replay", "--methods", "random,gp", "--steps", 40, "--seeds", 5, "--json").json()
+    result = lab.cli("replay", "--methods", "random,gp", "--steps", 40, "--seeds", 3, "--json").json()
     assert result["pool"] == 7134
-    assert result["methods"]["gp"]["mean_outcome"] > 1.1 * result["methods"]["random"]["mean_outcome"]
-    assert lab.cli("ask", "--json").json()["prediction"]["outcomes"]["plasma_life"]["mean"] > 0.0095
+    chance, gp = (np.ravel([run["outcomes"] for run in method["runs"]]) for method in result["methods"].values())
+    assert stats.ttest_ind(gp, chance, alternative="greater").pvalue < 0.05  # blind picks would be independent draws
+    assert lab.cli("ask", "--json").json()["prediction"]["outcomes"]["plasma_life"]["mean"] > chance.mean()

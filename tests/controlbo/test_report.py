@@ -15,7 +15,7 @@ from controlbo import ControlboWarning
 from controlbo.drafting.toml_text import entry
 from controlbo.kinds.bayesian import GP
 from controlbo.report import views
-from tests.kit import CONTEXT, RANDOM, ROOT, SIMPLE, TOKAMAK, dump, play
+from tests.kit import CONTEXT, RANDOM, ROOT, SIMPLE, TOKAMAK, dump, edited, play
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 X, C = np.random.default_rng(0).uniform(0, 10, (2, 60)).round(3)
@@ -88,8 +88,9 @@ def test_the_page_opens_with_what_best_and_status_say(trained, visit):
     assert len(figures) == page.locator("img").count()
     assert {figure.axes[0].get_title("right") for figure in figures.values()} == {"simulated data"}
     assert figures["delivery: ech_power"].axes[0].get_ylabel() == "measured ech_power (MW)"
-    for name, line in drawn(figures["regret: recorded"]).items():
-        assert line[-1] == pytest.approx([3, replay["methods"][name]["cumulative_regret"]])
+    for name in ("model", "random"):
+        end = drawn(figures["regret: recorded"])[name][-1]
+        assert end == pytest.approx([3, replay["methods"][name]["cumulative_regret"]])
     along = drawn(figures["slices: time_to_tearing, ech_center"])
     at, said = best.parameters["ech_center"], best.prediction
     assert np.interp(at, *along["prior"].T) == pytest.approx(said["model"]["expects"], abs=0.05)
@@ -108,6 +109,14 @@ def test_a_model_that_cannot_be_used_leaves_the_shots_to_speak(trained):
     assert "outcomes" in run.json()["views"]
     assert "warm start" in run.json()["unavailable"]["slices"]
     assert "Best shot seen" in (trained.folder / "report.html").read_text()
+
+
+@pytest.mark.parametrize(("goal", "shot"), [("maximize", 3), ("minimize", 2)])
+def test_without_a_model_the_best_shot_seen_is_one_that_met_the_constraints(lab, goal, shot):
+    text = edited(SIMPLE, "maximize", goal) + "heat = { at_most = 5 }\n[method]\nwarm_start = []"
+    lab.open(text, {"x": range(5), "y": range(1, 6), "heat": [9, 1, 1, 9, None]})
+    assert lab.cli("report").status == 0
+    assert f"Shot {shot} of history gave y = {shot}." in (lab.folder / "report.html").read_text()
 
 
 def test_markup_stays_text(lab, visit):
@@ -179,7 +188,7 @@ def test_among_many_inputs_the_ones_that_matter_are_found(lab):
     table = np.random.default_rng(0).random((200, 150))
     names = "".join(f"x{i} = {{ low = 0, high = 1 }}\n" for i in range(200))
     shots = {f"x{i}": column for i, column in enumerate(table)} | {"y": 3 * table[17] + table[150]}
-    figures = lab.open(SIMPLE.replace("x = { low = 0, high = 10 }", names), shots).figures()
+    figures = lab.open(edited(SIMPLE, "x = { low = 0, high = 10 }", names), shots).figures()
     axes = figures["importance: y"].axes[0]
     assert [tick.get_text() for tick in axes.get_yticklabels()[:2]] == ["x17", "x150"]
     assert [bar.get_width() for bar in axes.patches[:3]] == pytest.approx([0.9, 0.1, 0], abs=0.12)
@@ -197,7 +206,7 @@ def test_predictions_never_see_the_shots_that_they_are_held_to(lab):
 
 
 def test_several_goals_steps_and_limits(lab):
-    text = 'limits = ["x <= 8"]\n' + SIMPLE.replace("10 }", "10, step = 2 }") + 'cost = { goal = "minimize" }'
+    text = 'limits = ["x <= 8"]\n' + edited(SIMPLE, "10 }", "10, step = 2 }") + 'cost = { goal = "minimize" }'
     campaign = lab.open(text, {"x": X[:20], "y": X[:20], "cost": X[:20] ** 2})
     figures = campaign.figures()
     assert len(drawn(figures["trade-offs: cost"])["Pareto set"]) == len(campaign.best().pareto) > 2

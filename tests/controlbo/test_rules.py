@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from controlbo import ControlboError, ControlboWarning, InputError
-from tests.kit import RANDOM, SIMPLE, Rig, play
+from tests.kit import RANDOM, SIMPLE, Rig, edited, play
 
-SLOW = SIMPLE.replace("10 }", "10, max_change = 1 }")
+SLOW = edited(SIMPLE, "10 }", "10, max_change = 1 }")
 
 
 def test_moves_count_from_where_the_machine_last_fired(lab):
@@ -60,6 +60,19 @@ def test_what_is_fired_is_what_is_stored_whoever_edits_a_trial(lab):
         parameters["x"] = -1
     trial.outcomes["y"] = -1
     assert campaign.history().equals(before)
+
+
+@pytest.mark.parametrize("state", ["abandoned", "completed"])
+def test_a_proposal_that_someone_else_ends_first_is_not_fired(lab, state):
+    rig, colleague = Rig(lab), lab.open()
+
+    def end_the_first(trial):
+        if trial.id == 1:
+            colleague.abandon(1) if state == "abandoned" else colleague.tell(1, {"y": 7})
+        return trial.parameters
+
+    rig.run(1, confirm=end_the_first)
+    assert (rig.order, list(colleague.history()["state"])) == ([2], [state, "completed"])
 
 
 @pytest.mark.filterwarnings("ignore:.*file has changed")

@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from controlbo import InputError
-from tests.kit import CONTEXT, RANDOM, SIMPLE
+from tests.kit import CONTEXT, RANDOM, SIMPLE, edited
 
 pytestmark = pytest.mark.both_databases
 
@@ -87,7 +87,7 @@ def test_failed_and_abandoned_trials_are_kept_apart(lab, asked):
 
 
 def test_status_gives_the_best_shot_that_met_the_constraints(lab):
-    campaign = lab.open(SIMPLE.replace('"maximize" }', '"maximize", ceiling = 5 }\nheat = { at_most = 1 }') + RANDOM)
+    campaign = lab.open(edited(SIMPLE, '"maximize" }', '"maximize", ceiling = 5 }\nheat = { at_most = 1 }') + RANDOM)
     for y, heat in ((2, 0), (5, 2), (3, 1), (1, 0)):
         campaign.tell(campaign.ask().id, {"y": y, "heat": heat})
     campaign.ask()

@@ -9,7 +9,7 @@ import time
 import pytest
 
 from controlbo import Campaign, InputError
-from tests.kit import RANDOM, SIMPLE
+from tests.kit import RANDOM, SIMPLE, play
 
 pytestmark = [pytest.mark.both_databases, pytest.mark.filterwarnings("ignore:.*fork")]
 FORK = multiprocessing.get_context("fork")
@@ -62,11 +62,11 @@ def test_a_kill_at_any_moment_loses_nothing_acknowledged(lab):
     assert list(completed["y"]) == [trial / 7 for trial in completed.index] == list(completed["x.measured"] / 7)
 
 
-def ask_and_tell(file, person):
+def ask_and_tell(file, person, rounds):
     """Tells its own trials, and races the others for the trial before each."""
     asked, won = [], []
     with Campaign.open(file) as campaign:
-        for _ in range(6):
+        for _ in range(rounds):
             asked.append(campaign.ask(new=True).id)
             for trial in {max(asked[-1] - 1, 1), asked[-1]} - set(won):
                 try:
@@ -76,12 +76,14 @@ def ask_and_tell(file, person):
     return asked, won
 
 
-@pytest.mark.parametrize("method", [RANDOM, '[method]\naim = "every_shot"'], ids=["random", "gp"])
-def test_eight_processes_at_once(lab, method):
+@pytest.mark.parametrize(("method", "rounds"), [(RANDOM, 5), ('[method]\naim = "every_shot"', 2)], ids=["random", "gp"])
+def test_eight_processes_at_once(lab, method, rounds):
     lab.write("campaign.toml", SIMPLE + method)
+    with Campaign.open(lab.write("first.toml", SIMPLE + method)) as first:
+        play(first, lambda x: {"y": x}, 5)  # so that the forks need not each import the method
     with FORK.Pool(8) as pool:
-        results = pool.starmap(ask_and_tell, [(lab.file, person) for person in range(8)], chunksize=1)
-    assert sorted(trial for asked, _ in results for trial in asked) == list(range(1, 49))
+        results = pool.starmap(ask_and_tell, [(lab.file, person, rounds) for person in range(8)], chunksize=1)
+    assert sorted(trial for asked, _ in results for trial in asked) == list(range(1, 8 * rounds + 1))
     winners = sorted((trial, person) for person, (_, won) in enumerate(results) for trial in won)
     history = lab.open().history()
     assert winners == list(zip(history["trial"], history["y"], strict=True))

@@ -116,7 +116,8 @@ def test_traces_in_each_format_rise_in_seconds(lab, kind):
 def test_a_file_that_is_cut_short(lab, kind):
     (TABLES | TRACES)[kind](path := lab.folder / "174042.dat")
     lab.write("campaign.toml", SIMPLE)
-    lab.refuses("import", lab.write(path.name, path.read_bytes()[: path.stat().st_size * 3 // 4]), saying=path.name)
+    lab.write(path.name, path.read_bytes()[: path.stat().st_size * 3 // 4])
+    lab.refuses("import", path, saying=[path.name, "not valid JSON" if kind == "json" else "cut short"])
     if kind == "classic netcdf":
         gc.collect()  # SciPy warns when a half-opened file is collected, which must not happen in a later test
 

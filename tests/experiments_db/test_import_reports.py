@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kit import SIMPLE
+from tests.kit import SIMPLE, dump
 
 
 def test_the_report_counts_gaps_bounds_and_junk(lab):
@@ -27,6 +27,15 @@ def test_a_dry_run_reports_the_same_and_writes_nothing(lab):
     assert (lab.folder / "campaign.db").read_bytes() == before
     lab.refuses("import", lab.write("c.csv", "shot,x,y\n1,1,3\n"), "--dry-run", saying=["c.csv", "conflicts"])
     assert lab.cli("import", second, "--json").json() == rehearsed | {"dry_run": False}
+
+
+@pytest.mark.postgres
+def test_a_dry_run_leaves_no_row_on_a_server(lab):
+    campaign = lab.open(SIMPLE, "shot,x,y\n1,1,2\n")
+    before, more = dump(lab.database("campaign.toml")), lab.write("more.csv", "shot,x,y\n2,1,2\n")
+    assert lab.cli("import", more, "--dry-run", "--json").json()["added"] == 1
+    assert dump(lab.database("campaign.toml")) == before
+    assert campaign.import_files([more])["added"] == 1
 
 
 def test_files_that_conflict_with_each_other_leave_no_database(lab):

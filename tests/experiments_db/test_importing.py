@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from controlbo import ControlboWarning, InputError
-from tests.kit import SIMPLE
+from tests.kit import SIMPLE, edited
 
 TIMED = """
 [parameters]
@@ -52,7 +52,7 @@ def test_missing_speaks_only_of_empty_cells(lab):
 
 
 def test_an_exact_header_wins_over_one_in_another_case(lab):
-    history = lab.open(SIMPLE.replace("x =", "F = { low = 0, high = 9 }\nf ="), "f,F,Y\n1,2,3\n").history()
+    history = lab.open(edited(SIMPLE, "x =", "F = { low = 0, high = 9 }\nf ="), "f,F,Y\n1,2,3\n").history()
     assert history[["F", "f", "y"]].iloc[0].tolist() == [2, 1, 3]
 
 
@@ -98,11 +98,11 @@ def test_an_event_starts_with_its_hold(lab, unit, factor):
 
 def test_a_new_threshold_needs_no_new_import(lab):
     assert list(lab.open(TIMED, traces("0444999999")).history()["y"]) == [0.4]
-    assert list(lab.open(TIMED.replace("above = 5", "above = 3")).history()["y"]) == [0.1]
+    assert list(lab.open(edited(TIMED, "above = 5", "above = 3")).history()["y"]) == [0.1]
 
 
 def test_a_short_trace_is_censored_at_its_end(lab):
-    history = lab.open(TIMED.replace("ceiling = 1.0", "ceiling = 4.0"), traces("0000000000")).history()
+    history = lab.open(edited(TIMED, "ceiling = 1.0", "ceiling = 4.0"), traces("0000000000")).history()
     assert (history["y"][0], history["y.at_least"][0]) == (1.0, True)
 
 
@@ -112,6 +112,12 @@ def test_scalars_and_traces_of_one_shot_may_come_from_two_files(lab):
         assert campaign.import_files([lab.write("log.csv", "shot,x,gas\n0,8,D\n")])["extended"] == 1
     history = campaign.history()
     assert (list(history["x"]), list(history["y"]), history["gas"][0]) == ([8, 1.5], [0.5, 1.0], "D")
+
+
+def test_a_recorded_time_stays_exact_where_the_trace_shows_no_event(lab):
+    campaign = lab.open(TIMED, traces("0000000000", "0000000000"))
+    campaign.import_files([lab.write("log.csv", "shot,x,y\n0,8,0.3\n")])
+    assert campaign.history()[["y", "y.at_least"]].to_numpy().tolist() == [[0.3, False], [1.0, True]]
 
 
 def test_campaigns_on_one_database_share_datasets_but_not_names(lab):

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from experiments_db import Database, InputError
 from experiments_db.queries import views
-from tests.kit import RANDOM
+from tests.kit import RANDOM, edited
 
 pytestmark = pytest.mark.both_databases
 
@@ -141,7 +141,7 @@ def test_sql_has_one_column_per_name(lab, campaign):
         {"gas": "D", "q": 550, "good": 1, "files": 1},
         {"gas": "H", "q": 15, "good": 0, "files": 1},
     ]
-    cased = lab.open(CAMPAIGN.replace("gas =", "GAS = { low = 0, high = 1 }\ngas ="))
+    cased = lab.open(edited(CAMPAIGN, "gas =", "GAS = { low = 0, high = 1 }\ngas ="))
     assert list(cased.sql("SELECT gas_2 FROM shots")["gas_2"]) == list("HDDH")
 
 
@@ -153,7 +153,7 @@ def test_sql_only_reads_and_has_limits(lab, campaign, monkeypatch):
         "DELETE FROM shots": "only reads",
         "SELECT 1; COMMIT; DROP TABLE shots": "one statement",
         "ATTACH 'new.db' AS other": "only reads",
-        "VACUUM INTO 'new.db'": "failed",
+        "VACUUM INTO 'new.db'": "only reads",
         "PRAGMA writable_schema = 1": "only reads",
         'SELECT "yeild" FROM shots': "no such column",
         "SELECT * FROM scalars": "The views are",
@@ -171,7 +171,7 @@ def test_the_database_is_usable_alone(lab):
         database.amend(3, {"yield": 7}, reason="found in the logbook")
         assert list(database.history(where="yield < 20", columns=["shot"])["shot"]) == [1, 3]
         assert list(database.nearest({"beta_n": 3}, 1)["shot"]) == [3]
-        with pytest.raises(InputError):
+        with pytest.raises(InputError, match="'other'"):
             database.history("other")
     script = "import sys, experiments_db as e; print(len(e.Database.open(sys.argv[1]).sql('SELECT * FROM shots')))"
     script += "; assert not {'torch', 'controlbo', 'adapters'} & set(sys.modules)"

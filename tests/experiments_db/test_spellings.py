@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.kit import SIMPLE
+from tests.kit import SIMPLE, edited
 
 CLEAN = "shot,x,y,note\n1,1.5,1234.5,café\n2,-2,,b\n"
 ROWS = [(1, 1.5, 1234.5, "café"), (2, -2, None, "b")]
@@ -18,21 +18,21 @@ SAME = {
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
     "utf-16 without a bom": CLEAN.encode("utf-16-be"),
-    "windows": CLEAN.replace("\n", "\r\n").encode("cp1252"),
-    "old mac": CLEAN.replace("\n", "\r"),
-    "bars": CLEAN.replace(",", " | "),
-    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "windows": edited(CLEAN, "\n", "\r\n").encode("cp1252"),
+    "old mac": edited(CLEAN, "\n", "\r"),
+    "bars": edited(CLEAN, ",", " | "),
+    "trailing separator": edited(CLEAN, "\n", ",\n"),
     "margin": "".join(f",{line}\n" for line in CLEAN.splitlines()),
-    "excel's hint": "sep=:\n" + CLEAN.replace(",", ":"),
+    "excel's hint": "sep=:\n" + edited(CLEAN, ",", ":"),
     "spaces": "# shot  x  y  note\n1  1.5  1234.5  café\n2   -2   nan   b\n",
     "decimal commas": "shot;x;y;note\n1;1,5;1.234,5;café\n2;-2;;b\n",
     "thousands": 'shot,x,y,note\n1,1.5,"1,234.5",café\n2,\u22122,N/A,b\n',
     "thin spaces": "shot\tx\ty\tnote\n1\t1,5\t1\u202f234,5\tcafé\n2\t-2\t#DIV/0!\tb\n",
     "titles": "Run 7\nExported,2024\n\n" + CLEAN + ",,,\n",
-    "comments": '# x, y in 5" steps\n' + CLEAN.replace("\n2,", "\n# after lunch, 2\n\n2,"),
-    "header case": CLEAN.replace("shot,x,y", "SHOT, X ,Y"),
-    "header again": CLEAN.replace("\n2,", "\nShot,X,Y,Note\n2,"),
-    "units": CLEAN.replace("note\n", "note\n-,MW,[s],\n"),
+    "comments": '# x, y in 5" steps\n' + edited(CLEAN, "\n2,", "\n# after lunch, 2\n\n2,"),
+    "header case": edited(CLEAN, "shot,x,y", "SHOT, X ,Y"),
+    "header again": edited(CLEAN, "\n2,", "\nShot,X,Y,Note\n2,"),
+    "units": edited(CLEAN, "note\n", "note\n-,MW,[s],\n"),
     "row twice": CLEAN + "1.0,1.50,1234.5,café\n",
 }
 
@@ -125,7 +125,7 @@ def test_dates_and_truths(lab):
 
 
 def test_a_declared_choice_is_never_a_gap(lab):
-    text = SIMPLE.replace("x =", 'salt = { choices = ["None", "NA", "K"] }\nx =')
+    text = edited(SIMPLE, "x =", 'salt = { choices = ["None", "NA", "K"] }\nx =')
     history = lab.open(text, "salt,x,y\nNone,1,None\nNA,1,NA\nn/a,1,1\n").history()
     assert (history["salt"].fillna("gap").tolist(), history["y"].count()) == (["None", "NA", "gap"], 1)
 

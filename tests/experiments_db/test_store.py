@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 
 from experiments_db.storage import migrations, schema
 from experiments_db.storage.store import Store
-from tests.kit import COMMAND, RANDOM, SIMPLE, execute
+from tests.kit import COMMAND, RANDOM, SIMPLE, edited, execute
 
 
 @pytest.mark.both_databases
@@ -83,7 +83,7 @@ def test_a_full_disk_says_so_and_loses_nothing(lab):
     ("damage", "status", "saying"),
     [
         (lambda data: data[:9000], 1, "damaged"),
-        (lambda data: data.replace(b'["x","y"]', b'["\xff","y"]'), 1, "damaged"),
+        (lambda data: edited(data, b'["x","y"]', b'["\xff","y"]'), 1, "damaged"),
         (lambda data: bytes(100) + data[100:], 2, "not a database"),
     ],
     ids=["cut short", "a wrong byte", "no header"],
