@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import stats
 
 from controlbo import ControlboWarning, Infeasible
 from tests.bilevel_kit import PROBLEMS, SQUARE, answer, peak
@@ -130,18 +131,18 @@ def test_a_log_scale_and_any_size_of_values_work(lab):
 
 
 def test_it_moves_away_from_settings_that_fail(lab):
-    campaign, states = lab.open(SQUARE), []
-    for _ in range(50):
-        trial = campaign.ask()
-        [name], x = trial.wanted, trial.parameters["x"]
-        ended = (
-            campaign.fail(trial.id, "trip")
-            if x > 0.6
-            else campaign.tell(trial.id, {name: CHASE[name](**trial.parameters)})
-        )
-        states.append(ended.state)
-    assert 0 < states.count("failed") < 15  # blind picks would fail 20 times, and under 15 with a chance of 5%
-    assert campaign.best().parameters["x"] == pytest.approx(0.45, abs=0.06)
+    failures = 0
+    for seed in range(2):
+        campaign = lab.open(f"seed = {seed}{SQUARE}", name=f"{seed}.toml")
+        for _ in range(50):
+            trial = campaign.ask()
+            if trial.parameters["x"] > 0.6:
+                campaign.fail(trial.id, "trip")
+                failures += 1
+            else:
+                campaign.tell(trial.id, {name: CHASE[name](**trial.parameters) for name in trial.wanted})
+        assert campaign.best().parameters["x"] == pytest.approx(0.45, abs=0.06)
+    assert 0 < failures < stats.binom.ppf(0.05, 100, 0.4)  # fewer than blind picks would have, 19 times in 20
 
 
 def test_a_chance_failure_at_the_optimum_does_not_hide_it(lab):
