@@ -34,14 +34,14 @@ class Space:
         self.names = list(problem.inputs)
         self.variables: list[Variable] = list(problem.inputs.values())
         self.size = len(problem.parameters)
-        self.numeric = np.array([v.numeric for v in self.variables])
-        self._log = np.array([v.log for v in self.variables])
-        ends = np.array([v.bounds if v.numeric else (0.0, 1.0) for v in self.variables])
+        self.numeric = np.array([v.numeric for v in self.variables], bool)
+        self._log = np.array([v.log for v in self.variables], bool)
+        ends = np.array([v.bounds if v.numeric else (0.0, 1.0) for v in self.variables]).reshape(-1, 2)
         ends[self._log] = np.log(ends[self._log])
         self._low, self._range = ends[:, 0], ends[:, 1] - ends[:, 0]
-        self.widths = np.array([1 if v.numeric else len(v.choices or ()) for v in self.variables])
+        self.widths = np.array([1 if v.numeric else len(v.choices or ()) for v in self.variables], int)
         self.owner = np.repeat(np.arange(len(self.names)), self.widths)  # the input behind each feature
-        self._level = np.concatenate([np.arange(width) for width in self.widths])
+        self._level = np.array([level for width in self.widths for level in range(width)], int)
 
     def to_unit(self, values: Array) -> Array:
         k = values.shape[-1]
