@@ -409,7 +409,7 @@ class Campaign(Database):
         self._catch_up()
         situation = Situation(self._planner.context(context, varying), memory=self._log.memory(len(self._log.all())))
         method, rng = self._kind.model_based(), np.random.default_rng(self._config.seed)
-        return _Fitted(method, method.fit(usable(self._kind.training_shots()), situation.memory, rng), situation, rng)
+        return _Fitted(method, method.fit(usable(self._kind.training_shots()), situation.memory), situation, rng)
 
     def _runs(self, seeds: int, workers: int, scheduler: str | None) -> RunStore:
         numbers = range(self._config.seed, self._config.seed + checked_count("seeds", seeds))

@@ -19,6 +19,14 @@ SCORES = {
 }
 
 
+ACCOUNTS = {  # of another dataset
+    "same": "It is taken to be this machine",
+    "related": "It has this machine's shape, with a level and a gain of its own",
+    "unrelated": "It says little about this machine",
+    "opposite": "It has this machine's shape upside down",
+}
+
+
 def scores_shown(summary: Mapping[str, Any]) -> tuple[list[str], str]:
     """Which of a method's scores a table shows, and the one whose paired difference it shows."""
     shown = [key for key in SCORES if key in summary and not (key == "best_outcome" and "success_rate" in summary)]

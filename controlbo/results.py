@@ -28,6 +28,13 @@ class PriorAlone(TypedDict):
     shift: dict[str, float]
 
 
+class DatasetTrust(TypedDict):
+    """How far another dataset is believed, and as what."""
+
+    trust: float
+    account: Literal["same", "related", "unrelated", "opposite"]
+
+
 class NearShot(TypedDict):
     dataset: str
     shot: int
@@ -44,6 +51,9 @@ class Prediction(TypedDict, total=False):
     feasible: float
     failure: float
     model: PriorAlone
+    datasets: dict[str, DatasetTrust]
+    delivered: dict[str, float]
+    corrections: list[str]
     nearest: list[NearShot]
     nearest_of: str
     note: str

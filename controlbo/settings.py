@@ -14,7 +14,7 @@ from experiments_db.vocabulary.problem import Problem, Settings, Variable, as_nu
 
 Aim = Literal["every_shot", "find_best"]
 # The parts of the model that can be left out.
-Part = Literal["censoring", "trust", "drift", "hardware", "failures", "robustness"]
+Part = Literal["censoring", "trust", "drift", "hardware", "failures", "robustness", "warping", "transfer", "pessimism"]
 MAX_INPUTS = 200
 DYNAMICS_ARTIFACT = "dynamics"
 POLICY_ARTIFACT = "policy"

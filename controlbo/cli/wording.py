@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from controlbo.cli.terminal import assignments, brief, table
-from controlbo.phrasing import extent, score_table, seeds_behind, spanned, subject
+from controlbo.phrasing import ACCOUNTS, extent, score_table, seeds_behind, spanned, subject
 from controlbo.results import Comparison, Prediction, Status, TrainedDynamics, TrainedPolicy
 
 Data = Mapping[str, Any]
@@ -32,6 +32,13 @@ def prediction(expected: Prediction) -> list[str]:
         lines.append(f"The model alone expects {brief(model['expects'])}{chance}. Trust in it: {model['trust']:.0%}")
         if expected["nearest"]:  # without shots, the shift is only the hyperprior's
             lines.append(f"The machine acts as if shifted by: {assignments(model['shift'], 2)}")
+    for name, one in expected.get("datasets", {}).items():
+        lines.append(f"Trust in {name}: {one['trust']:.0%}. {ACCOUNTS[one['account']]}")
+    if delivered := expected.get("delivered"):
+        lines.append(
+            f"The hardware is expected to deliver {assignments(delivered, 4)}, which the prediction allows for"
+        )
+    lines += expected.get("corrections", ())
     if "recommendation" in expected:
         lines.append(f"Believed best so far: {assignments(expected['recommendation'])}")
     for near in expected.get("nearest", ()):

@@ -54,7 +54,7 @@ class StockBoTorch:
         if len(rows) < self.RANDOM_SHOTS:
             return Random(self._problem).propose(history, situation, rng)
         with one_thread(), torch.random.fork_rng(devices=[]), warnings.catch_warnings(action="ignore"):
-            torch.manual_seed(int(rng.integers(2**31)))
+            torch.default_generator.manual_seed(int(rng.integers(2**31)))
             model = SingleTaskGP(torch.tensor(space.features(x[rows])), torch.tensor(y[rows, None]))
             try:
                 fit_gpytorch_mll(ExactMarginalLogLikelihood(model.likelihood, model))

@@ -68,7 +68,7 @@ class Method(Protocol):
 class ModelBased(Method, Protocol):
     """A method that can also say what it believes."""
 
-    def fit(self, history: pd.DataFrame, memory: Mapping[str, Any], rng: np.random.Generator) -> FittedModel:
+    def fit(self, history: pd.DataFrame, memory: Mapping[str, Any]) -> FittedModel:
         """Raises `InputError` if the history has nothing to go by."""
 
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:

@@ -101,15 +101,18 @@ class BoTorchModel(Model):  # type: ignore[misc]
 
 def _components(gp: GP, unit: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
     """Under each hypothesis, the latent mean (..., h, q) and covariance (..., h, q, q), as in `Posterior.predict`."""
-    space, count = gp.specification.space, len(gp.hypotheses.weight)
+    space, count, regressors = gp.specification.space, len(gp.hypotheses.weight), len(gp.specification.regressors)
 
     def pointwise(rows: Array) -> Array:
         prior, (shift, variance) = gp.prior_now(rows), gp.standing_violations(rows)
-        return np.vstack([prior.mean + shift, prior.amplitude, variance]).T
+        return np.vstack([prior.mean + shift, prior.amplitude, variance, prior.loadings[0].T]).T
 
-    movable = np.flatnonzero(space.numeric[: space.size] & bool(gp.specification.mean or gp.violations))
+    movable = np.flatnonzero(space.numeric[: space.size] & bool(gp.specification.mean or regressors or gp.violations))
     differenced: Any = _Differenced
-    mean, amplitude, extra = differenced.apply(unit, pointwise, movable).mT.split([count, count, 1], -2)
+    mean, amplitude, extra, loadings = differenced.apply(unit, pointwise, movable).mT.split(
+        [count, count, 1, regressors], -2
+    )
+    loadings = loadings.mT[..., None, :, :]
     spread = unit[..., space.owner]
     features = torch.where(
         torch.tensor(space.numeric[space.owner]), spread, torch.tensor(space.features(unit.detach().numpy()))
@@ -117,12 +120,14 @@ def _components(gp: GP, unit: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
     covariance = (
         amplitude[..., None] * _correlation(gp, features, features, np.zeros(1)) * amplitude[..., None, :] + LEVEL
     )
+    covariance = covariance + loadings @ loadings.mT
     extra = extra + JITTER * covariance.diagonal(dim1=-2, dim2=-1) + noisy * torch.tensor(gp.noise)[:, None]
     if gp.posterior:
         basis = gp.posterior.basis
         age = gp.specification.shots.now - basis.points.time
         correlation = _correlation(gp, features, torch.tensor(basis.points.features), age)
         cross = amplitude[..., None] * correlation * torch.tensor(basis.amplitude)[:, None] + LEVEL  # (..., h, q, k)
+        cross = cross + loadings @ torch.tensor(basis.loadings).mT
         mean = mean + torch.einsum("...hqk,hk->...hq", cross, torch.tensor(gp.posterior.weights))
         explained = torch.einsum("...hqk,hjk->...hqj", cross, torch.from_numpy(gp.posterior.root))
         covariance = covariance - explained @ explained.mT

@@ -3,13 +3,15 @@
 Intervals hold 95% of the posterior of a value's average over many shots.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 from scipy.special import ndtr, ndtri
 
 from controlbo.models.fitted import FittedModel, numerics
 from controlbo.models.gp.likelihoods import Likelihood
 from controlbo.models.gp.model import GP, NormalMixture
-from controlbo.models.training_data import TrainingData
+from controlbo.models.training_data import Source, TrainingData
 from controlbo.results import NearShot, Prediction, PriorAlone
 from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.records import Array
@@ -33,6 +35,12 @@ def explain(model: FittedModel, unit: Array, about: str | None = None) -> Predic
     goal = model.space.problem.goals[0]
     if alone := _prior_alone(model.outcomes[goal], unit, model.space.problem.outcomes[goal].ceiling):
         prediction["model"] = alone
+    if trust := model.trust[goal]:
+        prediction["datasets"] = {_name(source, model.data.sources): trust[source].copy() for source in sorted(trust)}
+    if delivered := _delivered(model, unit):
+        prediction["delivered"] = delivered
+    if corrections := [text for name, gp in model.outcomes.items() for text in _corrections(model.data, name, gp)]:
+        prediction["corrections"] = corrections
     if about:
         prediction["nearest_of"] = about
     prediction["nearest"] = nearest_shots(model.data, unit, about)
@@ -98,6 +106,34 @@ def _prior_alone(gp: GP, unit: Array, ceiling: float | None) -> PriorAlone | Non
     if forecast.hazard is not None and ceiling is not None:
         alone["chance"] = float(np.exp(-forecast.hazard[0].sum()))
     return alone
+
+
+def _name(source: Source, sources: list[Source]) -> str:
+    mixed = source.simulated and source._replace(simulated=False) in sources
+    return f"{source.dataset} (simulated)" if mixed else source.dataset
+
+
+def _delivered(model: FittedModel, unit: Array) -> dict[str, float]:
+    """What the hardware is expected to make of each parameter that it does not deliver as commanded."""
+    space, delivery = model.space, model.delivery
+    expected = delivery.weight @ space.from_unit(delivery.of(unit))[:, 0]
+    differs = (delivery.gain != 1).any(axis=0) | delivery.offset.any(axis=0)
+    return {space.names[i]: float(expected[i]) for i in np.flatnonzero(differs)}
+
+
+def _corrections(data: TrainingData, name: str, gp: GP) -> Iterator[str]:
+    """Each way in which the model does not take the shots at face value."""
+    if gp.kernel.drifts:
+        yield f"{name} drifts, so older shots count for less."
+    if gp.tuning and gp.tuning.tail:
+        yield f"{name} is skewed, so differences between its bad values count for less."
+    if len(gp.outliers):
+        latest = data.shots.iloc[gp.specification.shots.row[gp.outliers][::-1][:NEAREST]]
+        shots = listing(
+            f"shot {shot} of {dataset}" for dataset, shot in zip(latest["dataset"], latest["shot"], strict=True)
+        )
+        more = f" and {len(gp.outliers) - len(latest):,} more" * (len(gp.outliers) > len(latest))
+        yield f"{name} counts for little where other shots contradict it: {shots}{more}."
 
 
 def nearest_shots(data: TrainingData, unit: Array, about: str | None = None) -> list[NearShot]:

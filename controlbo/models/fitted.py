@@ -3,7 +3,7 @@
 `ask`, `best`, `predict` and the report all consult this.
 """
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,17 +11,20 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr, logsumexp
 
+from controlbo.models import transfer
 from controlbo.models.gp import specification
 from controlbo.models.gp.fitting import fit_gp
 from controlbo.models.gp.model import GP, NormalMixture
 from controlbo.models.hardware import Delivery
 from controlbo.models.priors import Prior
-from controlbo.models.training_data import TrainingData
+from controlbo.models.training_data import Source, TrainingData
+from controlbo.results import DatasetTrust
 from controlbo.space.coordinates import Space
 from controlbo.threads import one_thread
 from experiments_db.vocabulary.errors import ControlboError, warn
 from experiments_db.vocabulary.records import Array
 
+LEAST_WIDTH = 0.05  # in ranges: how far even a single shot speaks for its surroundings
 _FAILURES = "state"  # their key among the stored hyperparameters: a reserved name, so no outcome has it
 
 
@@ -54,6 +57,7 @@ class FittedModel:
     outcomes: Mapping[str, GP]  # of each goal and constraint that has shots or a prior
     failures: GP | None
     delivery: Delivery
+    trust: Mapping[str, Mapping[Source, DatasetTrust]]  # by outcome
 
     @property
     def space(self) -> Space:
@@ -74,8 +78,9 @@ class FittedModel:
                 np.outer(raw.weight, self.delivery.weight).ravel(),
             )
             if edges := self.space.problem.outcomes[name].edges:
-                margins = [side * (mixture.mean - gp.likelihood.latent(bound)) for side, bound in edges]
-                inside = _log_chance_inside(np.array(margins) / np.sqrt(mixture.variance))
+                margins = np.array([side * (mixture.mean - gp.likelihood.latent(bound)) for side, bound in edges])
+                unseen = np.maximum(margins.min(axis=0), 0) * _extrapolation(gp, commanded)
+                inside = _log_chance_inside(margins / np.sqrt(mixture.variance + unseen**2))
                 log_feasible += logsumexp(inside, b=mixture.weight[:, None], axis=0)
         return Predictive(outcomes, log_feasible, self.chance_of_result(commanded))
 
@@ -96,42 +101,72 @@ class FittedModel:
         """The model once shots at (m, inputs) have come out as predicted."""
         return replace(self, outcomes={name: gp.with_pending(unit) for name, gp in self.outcomes.items()})
 
+    def foreign(self) -> Array:
+        """Which rows of the data gave the first goal, but on what seems to be another machine."""
+        goal, foreign = self.space.problem.goals[0], np.zeros(len(self.data.unit), bool)
+        foreign[self.data.outcomes[goal].row] = True
+        foreign[self.outcomes[goal].specification.shots.row] = False
+        return foreign
+
     def hyperparameters(self) -> dict[str, Any]:
         """What is stored with a trial, to start the next fit from."""
         models = {**self.outcomes, _FAILURES: self.failures}
-        return {name: gp.hyperparameters() for name, gp in models.items() if gp}
+        return {name: gp.tuning.to_json(self.space) for name, gp in models.items() if gp and gp.tuning}
 
 
 def fit_model(
-    data: TrainingData,
-    priors: Mapping[str, Prior],
-    parts: Collection[str],
-    stored: Mapping[str, Any],
-    rng: np.random.Generator,
-    patience: float = 0.0,
+    data: TrainingData, priors: Mapping[str, Prior], parts: frozenset[str], stored: Mapping[str, Any], patience: float
 ) -> FittedModel:
     """`priors` and the `stored` hyperparameters are by outcome. `parts` are the optional ones that are switched on."""
     space = data.space
 
     @numerics()
     def fitted(tune: bool) -> FittedModel:
-        wanted = {
-            name: specification.of_outcome(space, shots, name, priors.get(name), parts)
-            for name, shots in data.outcomes.items()
-            if len(shots) or name in priors
-        }
+        outcomes, failures, trust = {}, None, dict[str, dict[Source, DatasetTrust]]()
+        names, goals = (
+            [name for name, shots in data.outcomes.items() if len(shots) or name in priors],
+            space.problem.goals,
+        )
+        for name in sorted(names, key=lambda name: name not in goals):
+            # A few safe shots must not disown measured violations. Only a goal can show them to be another machine's.
+            foreign = {one for goal in goals for one, said in trust.get(goal, {}).items() if said["account"] != "same"}
+            settled = [one for one in data.sources if name not in goals and not (one.simulated or one in foreign)]
+            composed, trust[name] = transfer.compose(
+                data, name, priors.get(name), parts if tune else parts - {"transfer"}, settled
+            )
+            outcomes[name] = fit_gp(composed, stored.get(name), tune, patience)
         if len(data.failed) and (data.gave_result.values < 0).any():
-            wanted[_FAILURES] = specification.of_failures(space, data.gave_result)
-        models = {name: fit_gp(one, stored.get(name), rng, tune, patience) for name, one in wanted.items()}
-        failures = models.pop(_FAILURES, None)
-        delivery = Delivery.learned(space, data.shots) if "hardware" in parts else Delivery.exact(space)
-        return FittedModel(data, models, failures, delivery)
+            failures = fit_gp(specification.of_failures(space, data.gave_result), stored.get(_FAILURES), tune, patience)
+        delivery = (
+            Delivery.learned(space, data.shots, _of_this_machine(outcomes))
+            if "hardware" in parts
+            else Delivery.exact(space)
+        )
+        return FittedModel(data, {name: outcomes[name] for name in names}, failures, delivery, trust)
 
     try:
         return fitted(tune=True)
     except FitError as error:
         warn(f"{error} This answer uses default hyperparameters.")
         return fitted(tune=False)
+
+
+def _extrapolation(gp: GP, unit: Array) -> Array:
+    """How far each of (m, inputs) lies outside the box around a constraint's shots, in widths of that box.
+
+    A loss is flat until something is hit, so shots that keep well clear of a bound say nothing of how far that lasts.
+    One width further out, the whole margin counts as one standard deviation.
+    """
+    space, shots = gp.specification.space, gp.specification.shots
+    ordered = np.flatnonzero(space.numeric[: space.size])
+    if not len(shots) or gp.specification.mean:
+        return np.zeros(len(unit))
+    low, high, unit = shots.unit[:, ordered].min(axis=0), shots.unit[:, ordered].max(axis=0), unit[:, ordered]
+    return np.linalg.norm((unit - np.clip(unit, low, high)) / (high - low + LEAST_WIDTH), axis=1)
+
+
+def _of_this_machine(outcomes: Mapping[str, GP]) -> Array:
+    return np.unique(np.concatenate([gp.specification.shots.row for gp in outcomes.values()]))
 
 
 def _log_chance_inside(margins: Array) -> Array:

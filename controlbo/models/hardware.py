@@ -6,11 +6,13 @@ import numpy as np
 import pandas as pd
 
 from controlbo.space.coordinates import Space
+from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.problem import MEASURED
 from experiments_db.vocabulary.records import Array
 
 LATEST = 60  # shots
 CASES = 3
+HABIT = 3  # gaps in one parameter. Fewer may be slips, which say nothing of the next shot
 NEGLIGIBLE = 0.005  # of a range
 
 
@@ -27,16 +29,23 @@ class Delivery:
         return cls(np.ones((1, len(space.names))), np.zeros((1, len(space.names))), np.ones(1))
 
     @classmethod
-    def learned(cls, space: Space, history: pd.DataFrame) -> "Delivery":
-        if not any(name + MEASURED in history for name in space.problem.parameters):
+    def learned(cls, space: Space, shots: pd.DataFrame, of_this_machine: Array) -> "Delivery":
+        if not any(name + MEASURED in shots for name in space.problem.parameters):
             return cls.exact(space)
+        history = shots.iloc[of_this_machine]
         commanded = space.to_unit(space.values(history))
         gaps = space.to_unit(space.values(history, MEASURED)) - commanded
         gaps[:, ~space.numeric | (np.arange(len(space.names)) >= space.size)] = np.nan
         known = np.abs(gaps) < 1.5  # further off is junk
+        if not known.any():
+            return cls.exact(space)
+        # Once a campaign notes gaps, a shot without a note was as commanded, which is also where the model puts it.
+        noting = np.maximum.accumulate(known & (history[ORIGIN] == "campaign").to_numpy()[:, None])
+        known |= noting & (history["state"] == "completed").to_numpy()[:, None] & np.isnan(gaps)
         rows = np.flatnonzero(known.any(axis=1))[-LATEST:]
-        gaps, commanded, known = np.where(known, gaps, 0)[rows], np.nan_to_num(commanded[rows]), known[rows]
-        if not (np.abs(gaps) > NEGLIGIBLE).any():
+        gaps, commanded, known = np.nan_to_num(gaps * known)[rows], np.nan_to_num(commanded[rows]), known[rows]
+        gaps *= (np.abs(gaps) > NEGLIGIBLE).sum(axis=0) >= HABIT
+        if not gaps.any():
             return cls.exact(space)
         # Each parameter's gap is either of a size of its own, or a share of the command. Take the steadier.
         zero = np.array(

@@ -11,14 +11,16 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from controlbo.space.coordinates import Space
+from controlbo.space.coordinates import Space, squared_distances
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import listing, warn
 from experiments_db.vocabulary.records import OPEN, Array
 from experiments_db.vocabulary.verdicts import lower_bounds
 
 OWN = -1  # the source of the campaign's own shots
-FAILURES_FROM = 400  # the latest trials
+FAILURES_FROM = 400  # the latest shots
+NEIGHBOURS = 4
+SHUFFLES = 200  # so blanks that are scattered at random pass for failures less than once in 200 datasets
 
 
 class Source(NamedTuple):
@@ -54,7 +56,7 @@ class TrainingData:
     sources: list[Source]
     unit: Array  # (shots, inputs) where each shot really was, with NaN for an input that it lacks
     outcomes: dict[str, Observations]  # of every goal and constraint
-    gave_result: Observations  # 1 for a trial that gave a result, and -1 for one that failed
+    gave_result: Observations  # 1 for a shot that gave a result, and -1 for one that failed
     pending: Array  # (trials, inputs) of those that are still open
     failed: Array
 
@@ -75,6 +77,11 @@ class TrainingData:
         outcomes = {name: observed(shots[name].to_numpy(float), lower_bounds(shots, name)) for name in wanted}
         _warn_of_gaps(space, shots, unit, finished=(state == "completed") | (state == ""))
         verdicts = np.select([state == "completed", state == "failed"], [1, -1], np.nan)
+        blank = np.asarray(shots[list(space.problem.outcomes)].isna().all(axis=1))
+        for index in range(len(sources)):
+            rows = np.flatnonzero((source == index) & (state == "") & located)[-FAILURES_FROM:]
+            if _clustered(space.features(unit[rows]), blank[rows]):
+                verdicts[rows] = np.where(blank[rows], -1, 1)
         gave_result = observed(verdicts, np.zeros(len(unit), bool)).take(slice(-FAILURES_FROM, None))
         pending, failed = unit[np.isin(state, OPEN) & located], unit[(verdicts < 0) & located]
         return cls(space, shots, sources, unit, outcomes, gave_result, pending, failed)
@@ -105,6 +112,20 @@ def _provenance(shots: pd.DataFrame, unit: Array, wanted: list[str]) -> tuple[li
     for index, one in enumerate(sources):
         source[rows[one]], time[rows[one]] = index, np.arange(-rows[one].sum(), 0)
     return sources, source, time
+
+
+def _clustered(features: Array, blank: Array) -> bool:
+    """Whether a dataset's shots without any outcome lie together, as failures do and mere gaps in a log do not.
+
+    It counts the blank ones among each blank shot's nearest neighbours, and compares that with shuffled labels.
+    """
+    if blank.sum() < 2 or blank.all():
+        return False
+    squares = squared_distances(features, features) + np.diag(np.full(len(blank), np.inf))
+    neighbours = np.argsort(squares, axis=1, kind="stable")[:, :NEIGHBOURS]
+    labels = np.vstack([blank, np.random.default_rng(0).permuted(np.tile(blank, (SHUFFLES, 1)), axis=1)])
+    together = (labels[:, neighbours] & labels[:, :, None]).sum(axis=(1, 2))
+    return bool(together[0] > together[1:].max())
 
 
 def _warn_of_gaps(space: Space, shots: pd.DataFrame, unit: Array, finished: Array) -> None:

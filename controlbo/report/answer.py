@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from controlbo.phrasing import counted, enough_digits, spanned
+from controlbo.phrasing import ACCOUNTS, counted, enough_digits, spanned
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Table, with_unit, written
 from controlbo.results import Prediction
@@ -59,6 +59,7 @@ def _believed(inputs: ReportInputs) -> Answer:
     shots = len(inputs.model.data.outcomes[config.goals[0]])
     grounds = [counted(shots, "shot")] * bool(shots) + ["the prior model"] * bool(inputs.has_prior)
     lead = f"What the model believes, from {' and '.join(grounds)}. {context_words(inputs)}"
+    lead = " ".join([lead, *best.prediction.get("corrections", ())])
     found = Answer("Most balanced setting" if several else "Best setting", lead, _setting(config, best.parameters))
     found.best = {"parameters": best.parameters, "context": inputs.context, "prediction": best.prediction}
     found.confidence = confidence(config, best.prediction)
@@ -80,6 +81,10 @@ def confidence(config: Problem, said: Prediction) -> list[Fact]:
     if model := said.get("model"):
         alone = with_unit(model["expects"], config.outcomes[config.goals[0]].unit, 3)
         facts.append(Fact("Trust in the prior model", f"{model['trust']:.0%}", f"Alone, it expects {alone}"))
+    for name, dataset in said.get("datasets", {}).items():
+        facts.append(Fact(f"Trust in {name}", f"{dataset['trust']:.0%}", ACCOUNTS[dataset["account"]]))
+    for name, value in said.get("delivered", {}).items():
+        facts.append(Fact(f"Delivered {name}", with_unit(value, config.inputs[name].unit), "Expected, from past gaps"))
     return facts
 
 

@@ -69,7 +69,7 @@ def _held_back(inputs: ReportInputs) -> _Forecasts | None:
     if len(rows) < 2 * ENOUGH:
         return None
     rows = rows[-int(np.clip(HELD_BACK * len(rows), ENOUGH, MAX_HELD_BACK)) :]
-    earlier = inputs.method.fit(data.shots.iloc[: rows[0]], {}, np.random.default_rng(inputs.config.seed))
+    earlier = inputs.method.fit(data.shots.iloc[: rows[0]], {})
     # The shots are taken where they really were, so the hardware's gaps have no part in this.
     said = summarise(replace(earlier, delivery=Delivery.exact(data.space)), data.unit[rows])
     means = {name: np.array([one["outcomes"][name]["mean"] for one in said]) for name in earlier.outcomes}

@@ -1,6 +1,7 @@
 """All that the views draw on. Each costly part is made once, when a view first asks, and nothing is stored."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -112,7 +113,9 @@ class ReportInputs:
             if not self.has_prior and self.training_shots.empty and len(usable(self.imported)):
                 raise Unavailable("The model has nothing to go by: no shot is in the campaign or its warm start.")
             rng = np.random.default_rng(self.config.seed)
-            model = self.method.fit(self.training_shots, self._situation.memory, rng)
-            return _Fit(model, self.method.best(model, self._situation, rng))
+            model = self.method.fit(self.training_shots, self._situation.memory)
+            return _Fit(
+                model, self.method.best(model, replace(self._situation, candidates=self.kind.candidates()), rng)
+            )
         except ControlboError as error:
             return error

@@ -91,6 +91,8 @@ class Space:
 
     def locate(self, values: Array, context: Mapping[str, Any]) -> Array:
         """The unit coordinates of some settings of the parameters, at one context."""
+        if self.size == len(self.names):
+            return self.to_unit(values)
         full = np.repeat(self.values({name: [context.get(name)] for name in self.names}), len(values), axis=0)
         full[:, : self.size] = values
         return self.to_unit(full)

@@ -8,6 +8,8 @@ import numpy as np
 from controlbo.space.region import Region
 from experiments_db.vocabulary.records import Array
 
+BLOCK = 4096  # settings
+
 # Criteria for m settings, each (m,) with higher better. A later one only breaks the ties of those before it, so a
 # rule is never traded for a gain, however large.
 Preferences = Sequence[Array]
@@ -16,6 +18,14 @@ Preferences = Sequence[Array]
 def best_first(preferences: Preferences) -> Array:
     """The rows in order. Equal ones keep theirs."""
     return np.lexsort(-np.array(preferences, float)[::-1])
+
+
+def best_of(score: Callable[[Array], Preferences], values: Array) -> Array:
+    """The best of some settings, which are scored a block at a time to bound the memory."""
+    scores = np.hstack(
+        [np.array(score(values[first : first + BLOCK]), float) for first in range(0, len(values), BLOCK)]
+    )
+    return values[best_first(list(scores))[0]]
 
 
 @dataclass(frozen=True)

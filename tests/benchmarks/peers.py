@@ -4,6 +4,7 @@ python -m tests.benchmarks.peers [turns] [large] [--write]
 """
 
 import argparse
+import math
 import re
 import tempfile
 import time
@@ -13,6 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from controlbo.methods.bayesian.optimiser import PATIENCE
 from tests.benchmarks.contestants import CONTESTANTS, Controlbo, import_table, one_quiet_thread, unit_campaign
 from tests.benchmarks.publishing import estimate, publish, table
 
@@ -42,12 +44,12 @@ def timed(work, *arguments):
     return time.perf_counter() - start
 
 
-def turn(contestant, shots, seed):
+def turn(contestant, shots, seed, count=2):
     """Seconds for the first ask, and mean seconds for a tell and the next ask after that."""
     rng, times, outcomes = np.random.default_rng(seed), [], None
     with CONTESTANTS[contestant](NAMES, [], seed) as tool:
         tool.preload(history(shots, rng))
-        for _ in range(3):
+        for _ in range(1 + count):
             start = time.perf_counter()
             if outcomes:
                 tool.tell(outcomes)
@@ -63,7 +65,9 @@ def turns(args):
     for seed in range(args.seeds):
         for contestant in ("controlbo", "Optuna", *(args.slow_peers if seed % 10 == 0 else ())):
             for shots in SIZES:
-                seconds.setdefault(contestant, {}).setdefault(shots, []).append(turn(contestant, shots, seed)[1])
+                # controlbo fits its hyperparameters only now and then, so its turns span one whole such cycle.
+                count = math.ceil(shots * (1 + PATIENCE)) - shots if contestant == "controlbo" else 2
+                seconds.setdefault(contestant, {}).setdefault(shots, []).append(turn(contestant, shots, seed, count)[1])
     optuna = {shots: np.mean(times) for shots, times in seconds["Optuna"].items()}
     rows = [
         [name, *(f"{estimate(times[n], '.3f')} ({np.mean(times[n]) / optuna[n]:.2f})" for n in SIZES)]
@@ -107,7 +111,7 @@ def large(args):
     batch = [first_ask(BATCH, 10_000, seed) for seed in seeds]
     seconds, memory = ask_in_a_new_process(100_000)
     text = (
-        f"From 10,000 shots, controlbo's first ask takes {estimate(one, '.2f')} s and a later turn "
+        f"From 10,000 shots, controlbo's first ask takes {estimate(one, '.2f')} s and the next turns "
         f"{estimate(later, '.2f')} s. A first batch of {BATCH} takes {estimate(batch, '.2f')} s, which is "
         f"{np.mean(batch) / np.mean(one):.1f} times as long as one proposal. From 100,000 shots, an ask in a new "
         f"process takes {seconds:.1f} s and {memory:.2f} GB."

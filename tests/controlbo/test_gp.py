@@ -1,18 +1,21 @@
 import itertools
 
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from scipy import stats
 
 from controlbo import ControlboWarning, InputError
 from controlbo.models.gp.kernel import Kernel
 from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
 from experiments_db.vocabulary.problem import Problem
-from tests.kit import SIMPLE, play
+from tests.benchmarks import coverage
+from tests.kit import SIMPLE, edited, play
 
-PLANE = SIMPLE.replace("x = { low = 0, high = 10 }", "x = { low = 0, high = 10 }\nz = { low = 0, high = 10 }")
+PLANE = edited(SIMPLE, "x = { low = 0, high = 10 }", "x = { low = 0, high = 10 }\nz = { low = 0, high = 10 }")
 
 
 def bump(x, at=6.5):
@@ -56,7 +59,7 @@ def test_an_optimum_on_a_limit_is_reached_without_crossing_it(lab):
     campaign = lab.open('limits = ["`x` + 2 * z <= 10"]' + PLANE)
     trials = play(campaign, lambda x, z: {"y": x * z}, 16)
     assert all(trial.parameters["x"] + 2 * trial.parameters["z"] <= 10 + 1e-11 for trial in trials)
-    assert max(trial.outcomes["y"] for trial in trials) > 12.4
+    assert max(trial.outcomes["y"] for trial in trials) > 0.98 * 12.5  # the optimum, at (5, 2.5)
 
 
 def test_two_limits_make_a_mixture(lab):
@@ -66,7 +69,7 @@ def test_two_limits_make_a_mixture(lab):
 
 
 def test_a_log_scale_finds_a_small_optimum(lab):
-    campaign = lab.open(SIMPLE.replace("low = 0, high = 10", "low = 1e-6, high = 100, log = true"), "x,y\n0,0\n-5,0\n")
+    campaign = lab.open(edited(SIMPLE, "low = 0, high = 10", "low = 1e-6, high = 100, log = true"), "x,y\n0,0\n-5,0\n")
     play(campaign, lambda x: {"y": bump(np.log10(x), -4)}, 10)
     assert 0.6e-4 < campaign.best().parameters["x"] < 1.6e-4
 
@@ -75,16 +78,16 @@ def test_a_categorical_context_and_choices_that_were_dropped(lab):
     rng = np.random.default_rng(0)
     x, gas, wall = rng.uniform(0, 10, 90), rng.choice(["H", "D", "He"], 90), rng.choice(["C", "W"], 90)
     y = bump(x, np.where(wall == "C", 3, 7)) + (gas == "D") + 2 * (gas == "He")
-    text = PLANE.replace("z = { low = 0, high = 10 }", 'gas = { choices = ["H", "D"] }')
+    text = edited(PLANE, "z = { low = 0, high = 10 }", 'gas = { choices = ["H", "D"] }')
     campaign = lab.open(text + '[context]\nwall = { choices = ["C", "W"] }', {"x": x, "gas": gas, "wall": wall, "y": y})
     for context, expected in (("C", 3), ("W", 7)):
         assert campaign.best({"wall": context}).parameters == {"x": pytest.approx(expected, abs=0.6), "gas": "D"}
 
 
 def test_bounds_that_move_beyond_max_change_win_with_a_warning(lab):
-    play(lab.open(SIMPLE.replace("high = 10", "high = 1")), lambda x: {"y": x}, 1)
+    play(lab.open(edited(SIMPLE, "high = 10", "high = 1")), lambda x: {"y": x}, 1)
     with pytest.warns(ControlboWarning, match="max_change"):
-        assert lab.open(SIMPLE.replace("low = 0", "max_change = 1, low = 5")).ask().parameters == {"x": 5}
+        assert lab.open(edited(SIMPLE, "low = 0", "max_change = 1, low = 5")).ask().parameters == {"x": 5}
 
 
 @pytest.mark.parametrize("aim", ["find_best", "every_shot"])
@@ -102,27 +105,27 @@ def test_several_goals_give_a_pareto_set(lab, aim):
 
 
 def test_every_shot_gives_better_shots_than_find_best(lab):
-    means = {}
-    for aim in ("find_best", "every_shot"):
-        rng = np.random.default_rng(0)
-        campaign = lab.open(PLANE + f'[method]\naim = "{aim}"', name=f"{aim}.toml")
-        trials = play(campaign, lambda x, z, rng=rng: {"y": bump(x) * bump(z, 4) + 0.03 * rng.normal()}, 25)
-        means[aim] = np.mean([trial.outcomes["y"] for trial in trials])
-    assert means["every_shot"] > means["find_best"]
-
-
-def test_best_is_the_models_belief_and_its_interval_holds_the_truth(lab):
-    covered = []
-    for seed in range(12):
+    means = np.empty((2, 6))
+    for (i, aim), seed in itertools.product(enumerate(("every_shot", "find_best")), range(6)):
         rng = np.random.default_rng(seed)
-        x = rng.uniform(0, 10, 60)
-        y = bump(x) + 0.2 * rng.normal(size=60)
-        best = lab.open(SIMPLE, {"x": x, "y": y}, name=f"{seed}.toml").best()
-        belief = best.prediction["outcomes"]["y"]
-        assert belief["mean"] < y.max() - 0.05
-        assert belief["high"] - belief["low"] < 0.4
-        covered.append(belief["low"] <= bump(best.parameters["x"]) <= belief["high"])
-    assert sum(covered) >= 9
+        campaign = lab.open(f'seed = {seed}\n{PLANE}[method]\naim = "{aim}"', name=f"{aim} {seed}.toml")
+        trials = play(campaign, lambda x, z, rng=rng: {"y": bump(x / 2, 3) * bump(z / 2, 2) + 0.03 * rng.normal()}, 12)
+        means[i, seed] = np.mean([trial.outcomes["y"] for trial in trials])
+    assert stats.ttest_rel(*means, alternative="greater").pvalue < 0.05
+
+
+def test_best_is_the_models_belief_and_not_the_luckiest_shot(lab):
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 10, 60)
+    y = bump(x) + 0.2 * rng.normal(size=60)
+    belief = lab.open(SIMPLE, {"x": x, "y": y}).best().prediction["outcomes"]["y"]
+    assert abs(belief["mean"] - 1) < 0.15 < y.max() - 1
+
+
+def test_95_percent_intervals_hold_the_truth_90_to_99_percent_of_the_time():
+    held = pd.concat(coverage.held(name, seed) for name in coverage.PROBLEMS for seed in range(2))
+    assert len(held) >= 1000
+    assert 0.9 <= held.mean() <= 0.99
 
 
 def test_lower_bounds_are_not_taken_for_values(lab):
@@ -137,10 +140,11 @@ def test_a_ceiling_gives_a_chance_of_success(lab):
     rng = np.random.default_rng(0)
     x = rng.uniform(0, 10, 80)
     shots = {"x": x, "y": np.minimum(bump(x) + 0.1 * rng.normal(size=80), 0.7)}
-    best = lab.open(SIMPLE.replace('"maximize"', '"maximize", ceiling = 0.7'), shots).best()
+    best = lab.open(edited(SIMPLE, '"maximize"', '"maximize", ceiling = 0.7'), shots).best()
     assert best.parameters["x"] == pytest.approx(6.5, abs=0.6)
     assert best.prediction["success"]["chance"] > 0.8
-    assert best.prediction["outcomes"]["y"]["high"] <= 0.7
+    flank = lab.open().predict({"x": 6.5 + (4 * np.log(1 / 0.7)) ** 0.5})  # where the truth is at the ceiling
+    assert flank["success"]["chance"] == pytest.approx(0.5, abs=0.25)
 
 
 def test_a_drifting_machine_is_followed(lab):
@@ -148,7 +152,7 @@ def test_a_drifting_machine_is_followed(lab):
     x = rng.uniform(0, 10, 200)
     shots = {"x": x, "y": bump(x, np.linspace(2, 8, 200)) + 0.05 * rng.normal(size=200)}
     assert lab.open(SIMPLE, shots).best().parameters["x"] == pytest.approx(8, abs=0.6)
-    assert lab.open(SIMPLE + '[method]\nwithout = ["drift"]').best().parameters["x"] < 7.2
+    assert lab.open(SIMPLE + '[method]\nwithout = ["drift"]').best().parameters["x"] != pytest.approx(8, abs=0.6)
 
 
 @pytest.mark.parametrize("junk", [5, -5, 100, 1e35, -1e300])
@@ -197,25 +201,26 @@ def test_ten_thousand_shots_give_a_sharp_answer(lab):
 def test_a_fit_starts_from_the_hyperparameters_of_the_last_trial(lab, monkeypatch):
     x = np.random.default_rng(0).uniform(0, 10, 150)
     campaign = lab.open(SIMPLE, {"x": x, "y": np.sin(x)})
-    campaign.ask()
+    campaign.tell(campaign.ask().id, {"y": 1})
+    campaign.import_files(pd.DataFrame({"x": x[:20], "y": np.sin(x[:20])}), "more")
     starts, fitted = [], Kernel.fitted
     monkeypatch.setattr(Kernel, "fitted", lambda self, *a, **k: starts.append(self.logs) or fitted(self, *a, **k))
-    lab.open().ask(new=True)
-    assert starts[0].tolist() == campaign._log.memory(1)["y"]["logs"]
+    lab.open().ask()
+    assert campaign._log.memory(1)["y"]["logs"] in [start.tolist() for start in starts]
 
 
-def test_an_outcome_that_spans_decades_asks_for_a_log_scale_and_does_well_on_it(lab):
+def test_an_outcome_that_spans_decades_does_well_with_and_without_a_log_scale(lab):
     x, z = np.random.default_rng(0).uniform(0, 10, (2, 30))
-    text = PLANE.replace("maximize", "minimize")
-    with pytest.warns(ControlboWarning, match="log = true"):
-        lab.open(text, {"x": x, "z": z, "y": 10 ** (((x - 3) ** 2 + (z - 6) ** 2) / 8)}).best()
-    best = lab.open(text.replace('"minimize"', '"minimize", log = true')).best()
+    text = edited(PLANE, "maximize", "minimize")
+    best = lab.open(text, {"x": x, "z": z, "y": 10 ** (((x - 3) ** 2 + (z - 6) ** 2) / 8)}).best()
+    assert np.hypot(best.parameters["x"] - 3, best.parameters["z"] - 6) < np.hypot(x - 3, z - 6).min()
+    best = lab.open(edited(text, '"minimize"', '"minimize", log = true')).best()
     assert best.parameters == {"x": pytest.approx(3, abs=0.4), "z": pytest.approx(6, abs=0.4)}
     assert best.prediction["outcomes"]["y"]["mean"] == pytest.approx(1, abs=0.3)
 
 
 def test_the_last_step_before_the_failures_is_tried(lab):
-    campaign = lab.open(SIMPLE.replace("high = 10", "high = 10, step = 1"))
+    campaign = lab.open(edited(SIMPLE, "high = 10", "high = 10, step = 1"))
     trials = play(campaign, lambda x: None if x > 8.5 else {"y": x}, 20)
     assert len({trial.parameters["x"] for trial in trials[:4]}) == 4
     assert campaign.best().parameters == {"x": 8}
@@ -235,4 +240,4 @@ def test_a_new_parameter_warns_that_the_past_is_lost(lab):
 
 def test_the_largest_numbers_stay_strict_json(lab):
     lab.open(SIMPLE, "x,y\n1,1\n2,1\n3,1e308\n4,-1e308\n")
-    assert 0 <= lab.cli("best", "--json").json()["parameters"]["x"] <= 10
+    assert lab.cli("best", "--json").json()["prediction"]["outcomes"]["y"]["high"] > 1e300

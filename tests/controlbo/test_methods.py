@@ -53,9 +53,9 @@ def test_a_fit_that_fails_falls_back_with_a_warning(lab, monkeypatch, part, name
     def broken(*_, **__):
         raise np.linalg.LinAlgError("not positive definite")
 
-    campaign = lab.open(SIMPLE, {"x": range(8), "y": range(8)})
+    campaign = lab.open(SIMPLE, {"x": range(8), "y": np.arange(8) * len(name) / 7})  # fits of the same shots are kept
     monkeypatch.setattr(part, name, broken)
     with pytest.warns(ControlboWarning, match="fit failed"):
         trial = campaign.ask()
-    assert 0 <= trial.parameters["x"] <= 10
+    assert trial.parameters["x"] > 7  # past the shots, whether for their trend or for the room there
     assert ("outcomes" in trial.prediction) == modelled

@@ -6,12 +6,15 @@ import gpytorch
 import numpy as np
 import pytest
 import torch
+from botorch.acquisition.analytic import _log_ei_helper
 from scipy import integrate, optimize, stats
 
+from controlbo.methods.bayesian.acquisition import log_expected_improvement
 from controlbo.models.gp.hyperpriors import Hyperpriors
 from controlbo.models.gp.inference import Inference, Process, with_fantasies
 from controlbo.models.gp.kernel import LEVEL, Kernel, Points
 from controlbo.models.gp.likelihoods import Normal, Survival, mean_time
+from controlbo.models.gp.warp import Warp
 from controlbo.space.coordinates import Space
 from experiments_db.vocabulary.problem import Problem
 
@@ -20,11 +23,16 @@ PLANE = Space(Problem(parameters={"a": RANGE, "b": RANGE}))
 
 
 def process(x, amplitude=1.0, mean=0.0):
-    return Process(Points(x, np.zeros(len(x))), np.full((1, len(x)), mean), np.full((1, len(x)), amplitude))
+    return Process(
+        Points(x, np.zeros(len(x))),
+        np.full((1, len(x)), mean),
+        np.full((1, len(x)), amplitude),
+        np.empty((1, len(x), 0)),
+    )
 
 
 def kernel_of(space, drifts=False):
-    return Kernel.default(space, drifts, Hyperpriors())
+    return replace(Kernel.default(space, Hyperpriors()), drifts=drifts)
 
 
 def sample(count, seed=0):
@@ -73,7 +81,11 @@ def test_the_gradient_of_the_fit_equals_finite_differences():
     space = Space(Problem(parameters={"a": RANGE, "gas": {"choices": ["H", "D", "He"]}, "b": RANGE}))
     rng = np.random.default_rng(0)
     kernel = kernel_of(space, drifts=True)
-    data = Points(space.features(space.spread_over(25)), 9.0 * np.arange(25)), *rng.uniform(0.1, 2, (3, 25))
+    data = (
+        Points(space.features(space.spread_over(25)), 9.0 * np.arange(25)),
+        *rng.uniform(0.1, 2, (2, 25)),
+        np.eye(25) + LEVEL,
+    )
     logs = kernel.logs + rng.normal(size=len(kernel.logs))
     numeric = optimize.approx_fprime(logs, lambda at: replace(kernel, logs=at).cost(*data)[0], 1e-6)
     np.testing.assert_allclose(replace(kernel, logs=logs).cost(*data)[1], numeric, atol=1e-4)
@@ -135,3 +147,19 @@ def test_the_mean_time_is_the_integral_of_the_survival_curve():
     hazard, time = np.array([0.0, 2.0, 0.5, 0.1]), np.linspace(0, 4, 4001)
     survival = np.exp(-np.interp(time, range(5), np.append(0, hazard.cumsum())))
     assert mean_time(hazard, 4.0) == pytest.approx(integrate.trapezoid(survival, time), rel=1e-5)
+
+
+def test_log_expected_improvement_equals_botorchs():
+    z = np.concatenate([-np.geomspace(1e-3, 5e3, 60), np.geomspace(1e-3, 50, 30)])
+    expected = np.log(0.3) + _log_ei_helper(torch.tensor(z)).numpy()
+    np.testing.assert_allclose(log_expected_improvement(2 + 0.3 * z, np.full(90, 0.3), 2.0), expected, rtol=1e-7)
+
+
+@pytest.mark.parametrize("power", [0, -1])
+@pytest.mark.parametrize("better", [1, -1])
+def test_a_warp_rises_and_can_be_undone_and_has_its_slope_also_beyond_the_shots(power, better):
+    warp = Warp(5.0, 2.0).with_tail(np.array([-1, -0.9, 0, 3.0]), better, 0.02, power)
+    values = np.linspace(-10.01, 25, 300)
+    slope = (warp.latent(values + 1e-6) - warp.latent(values - 1e-6)) / 2e-6
+    np.testing.assert_allclose(np.exp(warp.log_slope(values)), slope, rtol=1e-4)
+    np.testing.assert_allclose(warp.outcome(warp.latent(values)), values, atol=1e-8)

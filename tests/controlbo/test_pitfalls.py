@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from controlbo import InputError
-from tests.kit import CONTEXT, SIMPLE, play
+from tests.kit import CONTEXT, SIMPLE, edited, play
 
 EVERY_SHOT = '[method]\naim = "every_shot"\n'
 both_aims = pytest.mark.parametrize("aim", ["", EVERY_SHOT], ids=["find_best", "every_shot"])
@@ -34,14 +34,14 @@ def test_the_model_learns_from_what_was_delivered_and_commands_for_it(lab, deliv
 
 def test_history_outside_the_bounds_is_learned_from(lab):
     x = np.array([0, 1, 2, 3, 3.5, 6.5, 7, 8, 9, 10])
-    campaign = lab.open(SIMPLE.replace("low = 0, high = 10", "low = 4, high = 6"), {"x": x, **hill(x, 5.5)})
+    campaign = lab.open(edited(SIMPLE, "low = 0, high = 10", "low = 4, high = 6"), {"x": x, **hill(x, 5.5)})
     assert campaign.best().parameters["x"] == pytest.approx(5.5, abs=0.3)
     assert all(4 <= trial.parameters["x"] <= 6 for trial in campaign.ask_many(3))
 
 
 def test_steps_are_clean_decimals_within_the_limit(lab):
     stepped = "".join(f"{name} = {{ low = 0, high = 1, step = 0.1 }}\n" for name in "ab")
-    campaign = lab.open('limits = ["a + b <= 0.35"]' + SIMPLE.replace("x = { low = 0, high = 10 }", stepped))
+    campaign = lab.open('limits = ["a + b <= 0.35"]' + edited(SIMPLE, "x = { low = 0, high = 10 }", stepped))
     for trial in play(campaign, lambda a, b: {"y": 2 * a + b}, 10):
         assert {repr(value) for value in trial.parameters.values()} <= {"0.0", "0.1", "0.2", "0.3"}
         assert sum(trial.parameters.values()) <= 0.35
@@ -109,7 +109,7 @@ def test_a_batch_differs_and_accounts_for_pending_trials(lab, aim):
 @pytest.mark.parametrize(("size", "density"), [(1.234e-12, 4.5e19), (1e30, 1e-15)])
 def test_scale_does_not_matter(lab, size, density):
     plain = play(lab.open(SIMPLE), hill, 9)
-    campaign = lab.open(SIMPLE.replace("high = 10", f"high = {10 * density}"), name="scaled.toml")
+    campaign = lab.open(edited(SIMPLE, "high = 10", f"high = {10 * density}"), name="scaled.toml")
     trials = play(campaign, lambda x: {"y": size * hill(x / density)["y"]}, 9)
     assert [t.parameters["x"] / density for t in trials] == pytest.approx([t.parameters["x"] for t in plain], abs=0.1)
     assert list(campaign.history()["y"]) == [size * hill(t.parameters["x"] / density)["y"] for t in trials]

@@ -10,7 +10,7 @@ from botorch.optim import optimize_acqf
 from botorch.sampling import SobolQMCNormalSampler
 
 from controlbo import ControlboWarning, InputError
-from tests.kit import CONTEXT, RANDOM, SIMPLE, dump, play
+from tests.kit import CONTEXT, RANDOM, SIMPLE, dump, edited, play
 
 LEVELS = """
 [parameters]
@@ -99,7 +99,7 @@ def test_without_shots_there_is_no_prediction(lab):
 
 
 def test_success_and_failure_have_columns_where_they_apply(lab):
-    campaign = lab.open(SIMPLE.replace('"maximize"', '"maximize", ceiling = 0.8') + RANDOM)
+    campaign = lab.open(edited(SIMPLE, '"maximize"', '"maximize", ceiling = 0.8') + RANDOM)
     play(campaign, lambda x: None if x < 3 else {"y": min(hill(x), 0.8)}, 25)
     found = campaign.predict(pd.DataFrame({"x": [1, 6.5, 9.5]}))
     assert list(found) == ["y", "y.low", "y.high", "success", "failure"]
@@ -122,21 +122,26 @@ def test_an_edited_setting_is_shown_with_its_prediction_before_it_is_fired(lab):
 
 
 def mixed(lab, kind):
-    """A log scale, a choice, a context and drift. By `kind`, also a prior, or a warp and the hardware's gaps."""
+    """A log scale, a choice, a context and drift. By `kind`, also a prior, a warp with gaps, or a related dataset."""
     rng = np.random.default_rng(0)
     x, c, puff = rng.uniform(0, 10, 40), rng.uniform(0, 10, 40), 10 ** rng.uniform(-1, 2, 40)
     gas = rng.choice(["H", "D"], 40)
     y = 2 + hill(x) + 0.2 * np.log10(puff) + 0.3 * (gas == "D") + np.linspace(0, 1, 40) + 0.02 * rng.normal(size=40)
     shots, text = {"x": x, "puff": puff, "gas": gas, "c": c, "y": y, "heat": x + c / 5}, MIXED
+    if kind == "plain":
+        text += '[method]\nwithout = ["warping"]'
     if kind == "prior":
         lab.write("physics.py", "import numpy as np\ndef y(s):\n    return 3 + np.exp(-(s.x - 6) ** 2 / 8)")
         text += '[method]\nkind = "multiscale"\nprior = "physics:y"'
     if kind == "warp":
-        shots, text = shots | {"x.measured": x - rng.uniform(0, 0.2, 40)}, text.replace('mize"', 'mize", log = true')
-    return lab.open(text, shots)
+        shots, text = shots | {"x.measured": x - rng.uniform(0, 0.2, 40)}, edited(text, 'mize"', 'mize", log = true')
+    campaign = lab.open(text, shots)
+    if kind == "transfer":
+        campaign.import_files(pd.DataFrame(shots | {"y": 3 * y, "x": x + 0.3}), "model", simulated=True)
+    return campaign
 
 
-@pytest.mark.parametrize("kind", ["plain", "prior", "warp"])
+@pytest.mark.parametrize("kind", ["plain", "prior", "warp", "transfer"])
 def test_the_botorch_posterior_is_that_of_predict_and_has_true_gradients(lab, kind):
     campaign = mixed(lab, kind)
     model, x = campaign.botorch_model({"c": 4}), torch.tensor([[2.0, 1, 0], [6.5, 30, 1], [9, 0.2, 1]]).double()
@@ -147,7 +152,7 @@ def test_the_botorch_posterior_is_that_of_predict_and_has_true_gradients(lab, ki
         width = (said[f"{name}.high"] - said[f"{name}.low"]).to_numpy()
         assert np.abs((posterior.mean[:, i].numpy() - said[name]) / width).max() < 0.01
         if kind == "plain":
-            np.testing.assert_allclose(3.92 * posterior.variance[:, i].sqrt(), width, rtol=0.02)
+            np.testing.assert_allclose(3.92 * posterior.variance[:, i].sqrt(), width, rtol=0.02, atol=2e-3)  # jitter
     assert (model.posterior(x, observation_noise=True).variance > posterior.variance).all()
 
     def moments(numbers):
@@ -168,7 +173,7 @@ def test_the_botorch_posterior_is_joint(lab):
 @pytest.mark.parametrize("outcome", ["", ", log = true"])
 def test_botorch_finds_the_constrained_optimum_of_the_campaigns_model(lab, outcome):
     x = np.linspace(0, 10, 9)
-    text = SIMPLE.replace('"maximize"', '"maximize"' + outcome) + "heat = { at_most = 5.8 }"
+    text = edited(SIMPLE, '"maximize"', '"maximize"' + outcome) + "heat = { at_most = 5.8 }"
     model = lab.open(text, {"x": x, "y": 1 + hill(x), "heat": x}).botorch_model()
     torch.manual_seed(0)
     acquisition = qLogNoisyExpectedImprovement(

@@ -152,7 +152,9 @@ def test_a_signal_is_sought_in_the_tree_that_it_names(lab, address, monkeypatch)
     assert rows == [(1, 5, 7), (2, 6, None), (4, None, 8), (9, 3, 1)]
 
 
-@pytest.mark.skipif("CONTROLBO_MDSPLUS" not in os.environ, reason="CONTROLBO_MDSPLUS names no server; see docs/data.md")
+@pytest.mark.skipif(
+    "CONTROLBO_MDSPLUS" not in os.environ, reason="CONTROLBO_MDSPLUS names no server; see docs/architecture.md"
+)
 def test_a_real_server(lab):
     address, expression = os.environ["CONTROLBO_MDSPLUS"].split(maxsplit=1)
     lab.write("campaign.toml", f"{SIMPLE}[recorded]\nsignals = {{ x = '''{expression}''' }}")

@@ -11,6 +11,13 @@ from experiments_db.vocabulary.records import Array
 
 Acquisition = Callable[[Predictive], Array]
 
+HYPERVOLUME_UP_TO = 3  # goals; the cost of its cells grows exponentially
+DRAWS = 32
+# The chance of a gain of one standard deviation where the model sees none. Once the optimum is settled, it sends shots
+# to where little is known, and not to the same place again.
+MODEL_IS_WRONG = 1e-4
+ERROR_OF_MODEL = 0.5  # on the latent scale: that chance falls by e for each such step behind the best
+
 
 def signed_moments(model: FittedModel, predictive: Predictive) -> tuple[Array, Array]:
     """The latent mean and standard deviation of the goals, (m, goals), with higher better."""
@@ -30,17 +37,60 @@ def log_expected_improvement(mean: Array, deviation: Array, best: float) -> Arra
     return np.log(deviation) + np.where(z > -1, direct, tail)
 
 
-def improvement(model: FittedModel, tried: Predictive) -> Acquisition:
+def improvement(model: FittedModel, tried: Predictive, rng: np.random.Generator) -> Acquisition:
     """For `find_best`: the expected gain over the settings already tried, as the model now sees them."""
     known = signed_moments(model, tried)[0][tried.log_feasible > np.log(0.5)]
     if not len(known):
         return lambda predictive: np.zeros(len(predictive.log_feasible))  # feasibility alone decides
-    if known.shape[1] == 1:
-        return lambda predictive: log_expected_improvement(*signed_moments(model, predictive), known.max())[:, 0]
-    from controlbo.methods.bayesian import hypervolume
+    if known.shape[1] > HYPERVOLUME_UP_TO:
+        gain = _scalarised_improvement(known, rng)
+    elif known.shape[1] > 1:
+        from controlbo.methods.bayesian import hypervolume
 
-    gain = hypervolume.log_improvement(known)
-    return lambda predictive: gain(*signed_moments(model, predictive))
+        gain = hypervolume.log_improvement(known)
+    else:
+
+        def gain(mean: Array, deviation: Array) -> Array:
+            return log_expected_improvement(mean, deviation, known.max())[:, 0]
+
+    def acquisition(predictive: Predictive) -> Array:
+        mean, deviation = signed_moments(model, predictive)
+        behind = np.maximum(known.max(axis=0) - mean, 0).min(axis=1)
+        hope = np.log(MODEL_IS_WRONG * deviation.mean(axis=1)) - behind / ERROR_OF_MODEL
+        return np.logaddexp(gain(mean, deviation), hope) + _log_share_learned(predictive)
+
+    return acquisition
+
+
+def _log_share_learned(predictive: Predictive) -> Array:
+    """A noisy shot reveals only part of what is unknown, and little where much is known already, as at a repeat.
+
+    The share is 1 - sqrt(noise / (variance + noise)), as in augmented expected improvement, for the outcome that
+    has most to teach.
+    """
+    shares = []
+    for mixture in predictive.outcomes.values():
+        noise = mixture.average(mixture.noise)
+        shares.append(1 - np.sqrt(noise / (mixture.moments()[1] ** 2 + noise)))
+    return np.log(np.max(shares, axis=0) + 1e-300)
+
+
+def _scalarised_improvement(known: Array, rng: np.random.Generator) -> Callable[[Array, Array], Array]:
+    """ParEGO: the sampled improvement along one random direction. Its cost grows only in step with the goals."""
+    floor, span = known.min(axis=0), np.maximum(np.ptp(known, axis=0), 0.1)
+    emphasis, draws = rng.dirichlet(np.ones(known.shape[1])), rng.normal(size=(DRAWS, 1, known.shape[1]))
+    best = _chebyshev((known - floor) / span, emphasis).max()
+
+    def gain(mean: Array, deviation: Array) -> Array:
+        heights = _chebyshev((mean + deviation * draws - floor) / span, emphasis)
+        return log_expected_improvement(heights.mean(axis=0), heights.std(axis=0), best)
+
+    return gain
+
+
+def _chebyshev(heights: Array, emphasis: Array) -> Array:
+    """One height from those of the goals, (..., goals). The small sum breaks ties in favour of the front."""
+    return (heights / emphasis).min(axis=-1) / len(emphasis) + 0.01 * heights.sum(axis=-1)
 
 
 def confidence_bound(model: FittedModel, known: Predictive, optimism: float, rng: np.random.Generator) -> Acquisition:
@@ -57,8 +107,7 @@ def confidence_bound(model: FittedModel, known: Predictive, optimism: float, rng
             variance = mixture.average((chances - chance) ** 2 + mixture.variance * (chances * (1 - chances)) ** 2)
             return np.log(np.maximum(chance + optimism * np.sqrt(variance), chance / 10) + 1e-300)
         mean, deviation = signed_moments(model, predictive)
-        height = (mean + optimism * deviation - floor) / span
-        height = (height / emphasis).min(axis=1) / len(goals) + 0.01 * height.sum(axis=1)  # augmented Chebyshev
+        height = _chebyshev((mean + optimism * deviation - floor) / span, emphasis)
         return np.log(np.logaddexp(0, 10 * np.maximum(height, -50)))  # positive, so that a chance can multiply it
 
     return acquisition

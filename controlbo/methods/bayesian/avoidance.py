@@ -1,22 +1,57 @@
-"""Which settings to keep away from: those under way, and those that are likely to give no result."""
+"""Which settings to keep away from: those under way, those already known, and those likely to give no result."""
 
 import numpy as np
 
+from controlbo.models.fitted import FittedModel
+from controlbo.models.gp.model import GP
 from controlbo.models.training_data import TrainingData
 from controlbo.space.coordinates import squared_distances
 from experiments_db.vocabulary.records import Array
 
-APART = 0.03  # in ranges: how far a proposal keeps from pending and failed shots
+SAME = 1e-5  # in ranges: settings are rounded to about this
+NEAR_COPY = 1e-3  # in ranges: without noise, a shot this near to another teaches next to nothing
+APART = 0.03  # in ranges: how far a proposal keeps from failed shots, and at least from pending ones
+APART_AT_MOST = 0.15
+ALIKE = 0.3  # lengthscales: nearer settings are correlated above 0.93, so a batch would learn the same from both
+NO_NOISE = 1e-3  # a fitted variance on the latent scale
 RISK = 0.75  # the lowest chance of a result that is accepted, as a share of the best known chance
 BOLD_RISK = 0.4
 PROBE_AFTER = 6  # results in a row at least, before `find_best` goes nearer to what failed
+LATEST = 2000  # shots
 
 
-def crowding(data: TrainingData, unit: Array, failed: Array) -> tuple[Array, Array]:
+def crowding(data: TrainingData, unit: Array, failed: Array, lengths: Array | None = None) -> tuple[Array, Array]:
     """How many pending or `failed` shots each of (m, inputs) would repeat, and how many it would lie beside."""
-    taken = data.space.features(np.concatenate([data.pending, failed]))
-    squares = squared_distances(data.space.features(unit), taken)
-    return (squares < 1e-12).sum(axis=1), (squares < APART**2).sum(axis=1)
+    space, taken = data.space, np.concatenate([data.pending, failed])
+    if not len(taken):
+        return np.zeros(len(unit)), np.zeros(len(unit))
+    squares = squared_distances(space.features(unit), space.features(taken))
+    beside = (squares < APART**2).sum(axis=1)
+    if lengths is not None and len(data.pending):
+        reach = np.clip(ALIKE * lengths, APART, APART_AT_MOST)[space.owner]
+        beside += (squared_distances(space.features(unit) / reach, space.features(data.pending) / reach) < 1).sum(
+            axis=1
+        )
+    return (squares < SAME**2).sum(axis=1), beside
+
+
+def repeated(gp: GP, unit: Array, within: float = SAME) -> Array:
+    """For each of (m, inputs), the row of the latest shot of this machine that it would repeat, or -1."""
+    space, shots = gp.specification.space, gp.specification.shots.take(slice(-LATEST, None))
+    same = squared_distances(space.features(unit), space.features(shots.unit)) < within**2
+    return np.where(same, shots.row, -1).max(axis=1, initial=-1)
+
+
+def repeatable(model: FittedModel) -> bool:
+    """Whether a setting that is fired again could give another result."""
+    for gp in model.outcomes.values():
+        shots = gp.specification.shots.take(slice(-LATEST, None))
+        settings = len(np.unique(shots.unit, axis=0))
+        results = len(np.unique(np.column_stack([shots.unit, shots.values]), axis=0))
+        # Repeats show it best. Without any, the fitted noise decides.
+        if results > settings or (settings == len(shots) and gp.noise.max() > NO_NOISE):
+            return True
+    return False
 
 
 def excess_risk(data: TrainingData, unit: Array, chance: Array, best_chance: float, may_probe: bool) -> Array:

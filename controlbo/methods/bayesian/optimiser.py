@@ -8,20 +8,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from controlbo.methods.bayesian import acquisition, avoidance
+from controlbo.methods.bayesian import acquisition, avoidance, design
 from controlbo.methods.protocols import Preset, Proposal, Situation
 from controlbo.models.explanation import explain, nearest_shots, unmeasured_note
 from controlbo.models.fitted import FitError, FittedModel, fit_model, numerics
 from controlbo.models.priors import Prior
-from controlbo.models.training_data import TrainingData
-from controlbo.space.coordinates import Space, squared_distances
+from controlbo.models.training_data import Observations, TrainingData
+from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
-from controlbo.space.search import Effort, Preferences, best_first, maximise
+from controlbo.space.search import Effort, Preferences, best_first, best_of, maximise
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Array
 
-CAUTION = -0.5  # standard deviations: `best` prefers a setting that is known to be good
+CAUTION = -1.0  # standard deviations: `best` prefers a setting that is known to be good
+PATIENCE = 0.05  # hyperparameters are fitted again once the shots have grown by this share
 FRONT_SIZE = 20
 LIKELY_FEASIBLE = 0.9  # the chance of meeting the constraints that `best` asks for
 ROUNDING = 0.002  # of that chance, which rounding the setting may cost
@@ -38,23 +39,27 @@ class Optimiser:
         region, data = situation.region(self._space), self._training_data(history)
         if data.unmeasured and (self._priors or any(map(len, data.outcomes.values()))):
             warn(unmeasured_note(data.unmeasured))
-        needed = 3 if self._preset.aim == "every_shot" else int(np.clip(self._space.size + 2, 4, 10))
-        if all(goal in self._priors or len(data.outcomes[goal]) >= needed for goal in self._problem.goals):
+        if self._informed(data.outcomes):
             try:
-                model = fit_model(data, self._priors, self._preset.parts, situation.memory, rng)
-                return self._modelled(model, situation, region, rng)
+                model = fit_model(data, self._priors, self._preset.parts, situation.memory, PATIENCE)
+                # A dataset that has turned out to be unrelated leaves the campaign with only its own shots.
+                specifications = {name: gp.specification for name, gp in model.outcomes.items()}
+                lent = any(one.regressors for one in specifications.values())
+                if lent or self._informed({name: one.shots for name, one in specifications.items()}):
+                    return self._modelled(model, situation, region, rng)
+                data = replace(data, unit=np.where(model.foreign()[:, None], np.nan, data.unit))
             except FitError as error:
                 warn(f"{error} This answer is not based on a model.")
         return self._exploring(data, situation, region, rng)
 
-    def fit(self, history: pd.DataFrame, memory: Mapping[str, Any], rng: np.random.Generator) -> FittedModel:
+    def fit(self, history: pd.DataFrame, memory: Mapping[str, Any]) -> FittedModel:
         data = self._training_data(history)
         if lacking := [goal for goal in self._problem.goals if not (goal in self._priors or len(data.outcomes[goal]))]:
             raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
-        return fit_model(data, self._priors, self._preset.parts, memory, rng)
+        return fit_model(data, self._priors, self._preset.parts, memory, PATIENCE)
 
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
-        found = self._believed_best(model, situation.context, rng)
+        found = self._believed_best(model, situation, rng)
         for prediction in (one.prediction for one in found):
             if (chance := prediction.get("feasible", 1)) < LIKELY_FEASIBLE:
                 likeliest = f"The likeliest has a chance of {math.floor(100 * chance)}%."
@@ -77,62 +82,79 @@ class Optimiser:
         values = self._space.values(situation.candidates, k=self._space.size)
         return rng.permutation(values[~pd.DataFrame(values).duplicated().to_numpy()])
 
+    def _informed(self, outcomes: Mapping[str, Observations]) -> bool:
+        """Whether there is enough for a model to go by. Shots that all gave the same point nowhere."""
+        needed = design.size(self._space, self._preset.aim)
+        if not all(goal in self._priors or len(outcomes[goal]) >= needed for goal in self._problem.goals):
+            return False
+        varied = any(len(shots) and (np.ptp(shots.values) or shots.at_least.any()) for shots in outcomes.values())
+        return bool(self._priors) or varied
+
     def _exploring(
         self, data: TrainingData, situation: Situation, region: Region, rng: np.random.Generator
     ) -> Proposal:
-        """Starts near the middle, and then goes where no shot has been."""
         offered = self._offered(situation, rng)
-        values = (region.sample(64, rng) if offered is None else offered)[:64]
+        values = region.sample(design.DRAWS, rng) if offered is None else offered[: design.DRAWS]
         unit = self._space.locate(values, situation.context)
-        ran = np.isfinite(data.unit).all(axis=1) & (data.shots["state"] != "abandoned").to_numpy()
-        squares = squared_distances(self._space.features(unit), self._space.features(data.unit[ran][-500:]))
-        # A preference for the middle keeps the design out of the corners.
-        off_centre = (((unit - 0.5) * self._space.numeric)[:, : self._space.size] ** 2).sum(axis=1)
-        crowding = np.exp(-squares * 6 / len(self._space.names)).sum(axis=1) + 0.6 * off_centre / self._space.size
-        crowding += 3 * np.exp(-squares / 0.02).sum(axis=1)
         repeats, beside = avoidance.crowding(data, unit, data.failed)
-        chosen = best_first([-repeats, -beside, -crowding])[0]
+        chosen = best_first([-repeats, -beside, design.emptiness(data, unit)])[0]
         setting = self._space.setting(values[chosen] if offered is not None else region.tidy(values[chosen]))
-        nearest = nearest_shots(data, unit[[chosen]])
-        return Proposal(setting, {"note": "Exploring: there is no model yet.", "nearest": nearest})
+        varied = max(len(shots) for shots in data.outcomes.values()) > 10
+        note = "Exploring: " + ("no shot has stood out yet." if varied else "there is no model yet.")
+        return Proposal(setting, {"note": note, "nearest": nearest_shots(data, unit[[chosen]])})
 
     @numerics()
     def _modelled(self, model: FittedModel, situation: Situation, region: Region, rng: np.random.Generator) -> Proposal:
         space, data, searching = self._space, model.data, self._preset.aim == "find_best"
+        goal = model.outcomes[self._problem.goals[0]]
 
         def located(*values: Array) -> Array:
             return space.locate(np.concatenate(values), situation.context)
 
-        tried = region.legal(_promising(data, 16 if self._priors else 50))
-        known = model.predict(located(tried, region.sample(32, rng)))
+        promising = _promising(model, 16 if self._priors else 50)
+        tried = replace(situation, barred=None).region(space).legal(promising)
+        hinted = region.legal(np.concatenate([promising, _best_of_other_datasets(model)]))
+        known = model.predict(located(hinted, region.sample(32, rng)))
         if searching and len(tried):
             pending = space.from_unit(data.pending[:, : space.size])
-            worth = acquisition.improvement(model, model.predict(located(tried, pending)))
+            worth = acquisition.improvement(model, model.predict(located(tried, pending)), rng)
         else:
             worth = acquisition.confidence_bound(model, known, self._preset.optimism, rng)
         # Pending shots will tell what is there, and failed ones have shown that asking tells nothing.
         ahead = model.with_pending(np.concatenate([data.failed[-100:], data.pending[-200:]]))
+        repeats_teach_nothing = searching and not avoidance.repeatable(model)
+        offered = self._offered(situation, rng)
 
         def score(values: Array) -> Preferences:
             predictive = ahead.predict(unit := located(values))
             chance = predictive.chance_of_result
             risk = avoidance.excess_risk(data, unit, chance, known.chance_of_result.max(), may_probe=searching)
-            repeats, beside = avoidance.crowding(data, unit, data.failed[-2:])
-            return -repeats, -beside, -risk, worth(predictive) + predictive.log_feasible + np.log(chance + 1e-300)
+            under_way, beside = avoidance.crowding(data, unit, data.failed[-2:], goal.kernel.lengths)
+            new = (
+                avoidance.repeated(goal, unit, avoidance.NEAR_COPY) < 0 if repeats_teach_nothing else np.ones(len(unit))
+            )
+            gain = worth(predictive) + predictive.log_feasible + np.log(chance + 1e-300)
+            if offered is None and not self._priors:  # a list of candidates, or a prior, says what is plausible
+                gain = gain + design.log_preference(space, unit, len(goal.specification.shots))
+            return -under_way, -beside, -risk, new, gain
 
-        if (offered := self._offered(situation, rng)) is not None:
-            setting = offered[best_first(score(offered))[0]]
+        if offered is not None:
+            setting = best_of(score, offered)
         else:
-            starts = tried[np.argsort(-(worth(known) + known.log_feasible)[: len(tried)], kind="stable")[:8]]
+            starts = hinted[best_first([(worth(known) + known.log_feasible)[: len(hinted)]])[:8]]
             setting = region.tidy(maximise(score, region, starts, self._effort, rng))
-        return Proposal(space.setting(setting), explain(model, located(setting[None])), model.hyperparameters())
+        prediction = explain(model, unit := located(setting[None]))
+        if (row := int(avoidance.repeated(goal, unit)[0])) >= 0:
+            earlier = data.shots.iloc[row]
+            repeat = f"This repeats shot {earlier['shot']} of {earlier['dataset']}: no new setting is worth as much."
+            prediction["note"] = f"{prediction.get('note', '')} {repeat}".strip()
+        return Proposal(space.setting(setting), prediction, model.hyperparameters())
 
     @numerics()
-    def _believed_best(
-        self, model: FittedModel, context: Mapping[str, Any], rng: np.random.Generator
-    ) -> list[Proposal]:
+    def _believed_best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
+        context, offered = situation.context, self._offered(situation, rng)
         space, region = self._space, Region(self._space, {})
-        tried = region.legal(_promising(model.data, 100))
+        tried = region.legal(np.concatenate([_promising(model, 100), _best_of_other_datasets(model)]))
         known = model.predict(space.locate(np.concatenate([tried, region.sample(64, rng)]), context))
         winners = []
         for _ in range(1 if len(self._problem.goals) == 1 else 2 * FRONT_SIZE):
@@ -146,6 +168,9 @@ class Optimiser:
                 )
                 return sound & (unsure == 0), -unsure, sound, worth(predictive)
 
+            if offered is not None:
+                winners.append(best_of(score, offered))
+                continue
             starts = tried[best_first(score(tried))[:8]] if len(tried) else tried
             winners.append(region.tidy(maximise(score, region, starts, self._effort, rng)))
         settings = np.unique(winners, axis=0)
@@ -154,14 +179,28 @@ class Optimiser:
         return [Proposal(space.setting(settings[row]), explain(model, unit[[row]])) for row in front]
 
 
-def _promising(data: TrainingData, count: int) -> Array:
-    """The settings of the best and the latest shots, best first, as values."""
-    space, rows = data.space, []
-    for name in space.problem.goals:
-        shots = data.outcomes[name]
-        best = np.argsort(-space.problem.outcomes[name].sign * shots.values, kind="stable")
-        rows += [shots.row[best[:count]], shots.row[::-1][:count]]
-    unit = data.unit[list(dict.fromkeys(np.concatenate(rows))), : space.size]
+def _promising(model: FittedModel, count: int) -> Array:
+    """The settings of this machine's best and latest shots, best first."""
+    rows = []
+    for name in model.space.problem.goals:
+        specification = model.outcomes[name].specification
+        best = np.argsort(-specification.better * specification.shots.values, kind="stable")
+        rows += [specification.shots.row[best[:count]], specification.shots.row[::-1][:count]]
+    return _settings(model, list(dict.fromkeys(np.concatenate(rows))))
+
+
+def _best_of_other_datasets(model: FittedModel) -> Array:
+    """Places to start a search from, which this machine has not tried."""
+    goal = model.space.problem.goals[0]
+    shots, specification = model.data.outcomes[goal], model.outcomes[goal].specification
+    others = shots.take(model.foreign()[shots.row] & bool(specification.regressors))
+    ranked = others.take(np.argsort(-specification.better * others.values, kind="stable"))
+    return _settings(model, [row for one in np.unique(ranked.source) for row in ranked.row[ranked.source == one][:8]])
+
+
+def _settings(model: FittedModel, rows: list[int]) -> Array:
+    space = model.space
+    unit = model.data.unit[rows, : space.size]
     return space.from_unit(np.where(space.numeric[: space.size], np.clip(unit, 0, 1), unit))
 
 

@@ -112,6 +112,6 @@ class Nested(Bilbo):
         shots = Observations(
             seen, order, np.full(len(known), OWN), order, merits[np.isfinite(merits)], order < 0, len(known)
         )
-        mean, deviation = fit_gp(of_values(space, shots), None, now.rng).predict(unit).moments()
+        mean, deviation = fit_gp(of_values(space, shots), None).predict(unit).moments()
         pick = int(np.argmax(mean + OUTER_WIDTH * deviation))
         return now.nearest(np.where(upper, xs[pick], known[np.linalg.norm(seen - unit[pick], axis=1).argmin()]))

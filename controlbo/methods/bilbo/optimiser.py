@@ -44,17 +44,17 @@ class Bilbo:
             short = [name for name in short if situation.candidates[name].any() or not len(data.outcomes[name])]
         if not short:
             try:
-                return self._modelled(self._fit(data, situation.memory, rng), situation, rng)
+                return self._modelled(self._fit(data, situation.memory), situation, rng)
             except FitError as error:
                 warn(f"{error} This answer is not based on a model.")
         query = self._exploring(data, situation, short or self._problem.wanted, rng)
         return Proposal(self._reachable(query.setting, situation, rng), {"note": query.note}, wanted=[query.outcome])
 
-    def fit(self, history: pd.DataFrame, memory: Mapping[str, Any], rng: np.random.Generator) -> FittedModel:
+    def fit(self, history: pd.DataFrame, memory: Mapping[str, Any]) -> FittedModel:
         data = TrainingData.of(self._space, history)
         if lacking := [name for name, shots in data.outcomes.items() if not len(shots)]:
             raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
-        return self._fit(data, memory, rng)
+        return self._fit(data, memory)
 
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         sets = self._settled_sets(model, situation, rng)
@@ -80,11 +80,11 @@ class Bilbo:
 
     def recommendation(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> dict[str, Any]:
         """The setting that `best` gives, even where the problem seems infeasible."""
-        sets = self._settled_sets(self.fit(history, situation.memory, rng), situation, rng)
+        sets = self._settled_sets(self.fit(history, situation.memory), situation, rng)
         return self._space.setting(self._recommended(sets, situation))
 
-    def _fit(self, data: TrainingData, memory: Mapping[str, Any], rng: np.random.Generator) -> FittedModel:
-        return fit_model(data, {}, PARTS, memory.get("kernels", {}), rng, PATIENCE)
+    def _fit(self, data: TrainingData, memory: Mapping[str, Any]) -> FittedModel:
+        return fit_model(data, {}, PARTS, memory.get("kernels", {}), PATIENCE)
 
     @numerics()
     def _settled_sets(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> TrustedSets:

@@ -13,8 +13,8 @@ class LogNormal(NamedTuple):
 class Hyperpriors(NamedTuple):
     """The defaults suit shots that give values. The terms are those of the formula in `kernel.py`."""
 
-    lengthscale: LogNormal = LogNormal(0.3, 0.8, -4.5, 4.5)  # in ranges, times the root of the number of inputs
-    choice_lengthscale: LogNormal = LogNormal(0.7, 0.8, -4.5, 4.5)
+    lengthscale: LogNormal = LogNormal(0.3, 0.6, -4.5, 4.5)  # in ranges, times the root of the number of inputs
+    choice_lengthscale: LogNormal = LogNormal(0.7, 0.6, -4.5, 4.5)
     variance: LogNormal = LogNormal(1.0, 1.5, -9, 8)
     noise: LogNormal = LogNormal(0.02, 2.5, -15, 3)
     drift: LogNormal = LogNormal(0.02, 2.0, -12, 6)  # as odds
@@ -38,3 +38,8 @@ def for_events(variance: float, noise: float) -> Hyperpriors:
         drift=DEFAULT.drift._replace(spread=1.5),
         wander=DEFAULT.wander._replace(spread=1.5),
     )
+
+
+def for_hazard(noise: float) -> Hyperpriors:
+    """Without a prior model. A log hazard changes by more than a value does, and over shorter distances."""
+    return for_events(2.5, noise)._replace(lengthscale=DEFAULT.lengthscale._replace(median=0.17))

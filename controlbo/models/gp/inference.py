@@ -7,7 +7,7 @@ with a variance of its own, which is 0 for a shot that gave a plain value.
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.linalg import blas, cho_solve, cholesky, lapack, solve_triangular
+from scipy.linalg import blas, cho_solve, cholesky, lapack
 
 from controlbo.models.gp.kernel import LEVEL, Kernel, Points
 from controlbo.models.gp.likelihoods import Likelihood
@@ -18,24 +18,36 @@ SILENT = 1e6  # the variance of a site that says nothing
 
 @dataclass(frozen=True)
 class Process:
-    """The prior at some points, under each hypothesis."""
+    """The prior at some points, under each hypothesis: mean + amplitude * GP + loadings @ normal gains + a level."""
 
     points: Points
     mean: Array  # (h, n)
     amplitude: Array  # (h, n)
+    loadings: Array  # (h or 1, n, regressors)
+    level: Array | float = LEVEL  # its variance; (h, 1, 1) where it differs
 
-    def take(self, rows: Array) -> "Process":
-        return Process(self.points.take(rows), self.mean[:, rows], self.amplitude[:, rows])
+    def take(self, rows: Array | slice) -> "Process":
+        parts = (array[:, rows] for array in (self.mean, self.amplitude, self.loadings))
+        return Process(self.points.take(rows), *parts, level=self.level)  # type: ignore[misc]
+
+    def plus(self, other: "Process") -> "Process":
+        points = Points(*(np.concatenate(pair) for pair in zip(self.points, other.points, strict=True)))
+        mean, amplitude = np.hstack([self.mean, other.mean]), np.hstack([self.amplitude, other.amplitude])
+        return Process(points, mean, amplitude, np.hstack([self.loadings, other.loadings]), self.level)
+
+    def linear_covariance(self, other: "Process") -> Array:
+        """(h or 1, len(self), len(other)): that of the level and the regressors."""
+        return self.loadings @ other.loadings.transpose(0, 2, 1) + self.level
 
     def covariance(self, kernel: Kernel, other: "Process") -> Array:
         """(h, len(self), len(other))"""
         covariance = kernel.correlation(self.points, other.points) * self.amplitude[:, :, None]
         covariance *= other.amplitude[:, None, :]
-        covariance += LEVEL
+        covariance += self.linear_covariance(other) if self.loadings.size else self.level
         return covariance
 
     def variance(self, kernel: Kernel) -> Array:
-        return self.amplitude**2 * kernel.diagonal + LEVEL
+        return self.amplitude**2 * kernel.diagonal + (self.loadings**2).sum(axis=2) + np.reshape(self.level, (-1, 1))
 
 
 @dataclass(frozen=True)
@@ -69,6 +81,11 @@ def _inverse_factors(matrices: Array) -> tuple[Array, Array]:
     return matrices, -2 * np.log(np.einsum("hii->hi", matrices)).sum(axis=1)
 
 
+def _times_transposed(matrix: Array, lower: Array) -> Array:
+    """matrix @ lower.T, in half the time that a full product takes."""
+    return blas.dtrmm(1.0, lower.T, matrix.T, trans_a=True).T
+
+
 class _Exact:
     def __init__(self, kernel: Kernel, shots: Process) -> None:
         self.basis = shots
@@ -94,24 +111,27 @@ class _Sparse:
         among = self.basis.covariance(kernel, self.basis)[0]
         among.flat[:: len(inducing) + 1] *= 1 + 1e-8
         self._whiten = _inverse_factors(among[None])[0][0]
-        blocks = np.array_split(np.arange(shots.mean.shape[1]), 1 + shots.mean.shape[1] // 500)  # these fit a cache
-        self._loadings = np.concatenate(
-            [shots.take(rows).covariance(kernel, self.basis)[0] @ self._whiten.T for rows in blocks]
-        )  # (n, k)
+        count = shots.mean.shape[1]
+        self._blocks = [slice(first, first + 500) for first in range(0, count, 500)]  # these fit a cache
+        self._loadings = np.empty((count, len(inducing)))
+        for rows in self._blocks:
+            self._loadings[rows] = _times_transposed(shots.take(rows).covariance(kernel, self.basis)[0], self._whiten)
         explained = np.einsum("nk,nk->n", self._loadings, self._loadings)
         self._unexplained = np.maximum(shots.variance(kernel)[0] - explained, 0)
 
     def solve(self, residuals: Array, noise: Array) -> tuple[Array, Array, Array]:
         diagonal = noise[0] + self._unexplained
-        scaled = self._loadings / np.sqrt(diagonal)[:, None]
-        precision = blas.dsyrk(1.0, scaled.T, lower=True) + np.eye(scaled.shape[1])
+        precision, leverage = np.eye(self._loadings.shape[1]), np.empty(len(diagonal))
+        for rows in self._blocks:
+            precision += blas.dsyrk(1.0, (self._loadings[rows] / np.sqrt(diagonal[rows, None])).T, lower=True)
         self._factor = cholesky(precision, lower=True, check_finite=False)
         self._mean = cho_solve((self._factor, True), (residuals[0] / diagonal) @ self._loadings)
-        leverage = solve_triangular(self._factor, scaled.T, lower=True, overwrite_b=True, check_finite=False)
-        inverse_diagonal = np.maximum(1 - np.einsum("kn,kn->n", leverage, leverage), 1e-12) / diagonal
+        inverse = lapack.dtrtri(self._factor, lower=True)[0]
+        for rows in self._blocks:
+            leverage[rows] = np.square(_times_transposed(self._loadings[rows], inverse)).sum(axis=1)
         log_determinant = np.log(diagonal).sum() + 2 * np.log(self._factor.diagonal()).sum()
         alpha = (residuals[0] - self._loadings @ self._mean) / diagonal
-        return alpha[None], inverse_diagonal[None], np.array([log_determinant])
+        return alpha[None], (np.maximum(1 - leverage / diagonal, 1e-12) / diagonal)[None], np.array([log_determinant])
 
     def predictor(self) -> tuple[Array, Array]:
         identity = np.eye(len(self._mean))
@@ -170,10 +190,9 @@ def with_fantasies(posterior: Posterior, at: Process, noise: Array) -> Posterior
     np.einsum("hii->hi", remaining)[:] += noise[:, None] + 1e-8 * at.variance(kernel)
     inverse, _ = _inverse_factors(remaining)
     blank = np.zeros_like(projected).transpose(0, 2, 1)
-    points = Points(*(np.concatenate(pair) for pair in zip(basis.points, at.points, strict=True)))
     return replace(
         posterior,
-        basis=Process(points, np.hstack([basis.mean, at.mean]), np.hstack([basis.amplitude, at.amplitude])),
+        basis=basis.plus(at),
         weights=np.hstack([posterior.weights, np.zeros_like(at.mean)]),
         root=np.block([[root, blank], [-inverse @ projected @ root, inverse]]),
     )

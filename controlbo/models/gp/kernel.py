@@ -5,7 +5,6 @@ memory     = exp(-shots apart / lifetime)
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -19,6 +18,8 @@ from controlbo.space.coordinates import Space, squared_distances
 from experiments_db.vocabulary.records import Array
 
 LEVEL = 1.0  # the variance of the unknown constant
+# Log lengthscales have a Student hyperprior, which holds firm against a few shots and gives way to clear evidence.
+LENGTHSCALE_FREEDOM = 5.0
 _SCALARS = ("variance", "noise", "drift", "wander", "lifetime", "effects")
 
 
@@ -40,13 +41,26 @@ class Kernel:
     hyperpriors: Array  # (4, len(logs)): the mean, the standard deviation, the lowest and the highest of each
 
     @classmethod
-    def default(cls, space: Space, drifts: bool, hyperpriors: Hyperpriors) -> "Kernel":
-        """With each hyperparameter at its median."""
+    def default(cls, space: Space, hyperpriors: Hyperpriors) -> "Kernel":
+        """With each hyperparameter at its median, and no drift."""
         lengths = (hyperpriors.lengthscale if numeric else hyperpriors.choice_lengthscale for numeric in space.numeric)
         table = np.array([*lengths, *(getattr(hyperpriors, name) for name in _SCALARS)], float).T
         table[0, : len(space.names)] *= math.sqrt(len(space.names))
         table[0] = np.log(table[0])
-        return cls(space, drifts, table[0], table)
+        return cls(space, False, table[0], table)
+
+    def at_medians(self) -> "Kernel":
+        return replace(self, drifts=False, logs=self.hyperpriors[0])
+
+    def widened(self, factor: float) -> "Kernel":
+        """The posterior keeps its mean, and has `factor` times the variance."""
+        scaled = np.isin(np.arange(len(self.logs)) - len(self.space.names), [0, 1])  # the variance and the noise
+        return replace(self, logs=self.logs + math.log(factor) * scaled)
+
+    def variants(self) -> list["Kernel"]:
+        """This one, and the usual one with shorter and longer lengthscales."""
+        usual, lengthscales = self.at_medians(), np.arange(len(self.logs)) < len(self.space.names)
+        return [self, *(replace(usual, logs=usual.logs + change * lengthscales) for change in (-0.6, 0.4))]
 
     def scalar(self, name: str) -> float:
         log = self.logs[len(self.space.names) + _SCALARS.index(name)]
@@ -59,13 +73,6 @@ class Kernel:
     @property
     def diagonal(self) -> float:
         return 1 + self.drifts * self.scalar("wander") + (not self.space.numeric.all()) * self.scalar("effects")
-
-    def to_json(self) -> dict[str, Any]:
-        return {"inputs": self.space.names, "logs": self.logs.tolist()}
-
-    def from_json(self, stored: Mapping[str, Any] | None) -> "Kernel | None":
-        fits = stored and stored.get("inputs") == self.space.names and len(stored["logs"]) == len(self.logs)
-        return replace(self, logs=np.array(stored["logs"])) if stored and fits else None
 
     def correlation(self, a: Points, b: Points) -> Array:
         """(len(a), len(b)): the bracket of the module's formula."""
@@ -102,21 +109,23 @@ class Kernel:
             total = total + parts["effects"]
         return parts | {"all": total, "slope": slope}
 
-    def cost(self, points: Points, residuals: Array, noise_factor: Array, extra: Array) -> tuple[float, Array]:
+    def cost(self, points: Points, residuals: Array, noise_factor: Array, rest: Array) -> tuple[float, Array]:
         """The negative log posterior of `logs`, less a constant, and its gradient.
 
-        Each residual has the variance noise * noise_factor + extra around the function.
+        Each residual has the variance noise * noise_factor. `rest` is their covariance from all else.
         """
         parts = self._parts(points, points, gradient=True)
         variance, noise = self.scalar("variance"), self.scalar("noise")
-        covariance = variance * parts["all"] + LEVEL
-        covariance.flat[:: len(residuals) + 1] += noise * noise_factor + extra
+        covariance = variance * parts["all"] + rest
+        covariance.flat[:: len(residuals) + 1] += noise * noise_factor
         factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
         if failed:
             return 1e12, np.zeros_like(self.logs)
         alpha, _ = lapack.dpotrs(factor, residuals, lower=True)
         z_scores = (self.logs - self.hyperpriors[0]) / self.hyperpriors[1]
-        cost = np.log(factor.diagonal()).sum() + (alpha @ residuals + z_scores @ z_scores) / 2
+        freedom = np.where(np.arange(len(z_scores)) < len(self.space.names), LENGTHSCALE_FREEDOM, 1e6)
+        log_hyperprior = -((freedom + 1) * np.log1p(z_scores**2 / freedom)).sum() / 2
+        cost = np.log(factor.diagonal()).sum() + alpha @ residuals / 2 - log_hyperprior
         half, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
         sensitivity = half + half.T  # becomes K^-1 - alpha alpha^T, twice the gradient with respect to K
         sensitivity.flat[:: len(residuals) + 1] /= 2
@@ -127,10 +136,10 @@ class Kernel:
         x = points.features / self.lengths[self.space.owner]
         by_feature = 10 / 3 * variance * (sensitivity.sum(axis=1) @ (x * x) - (x * (sensitivity @ x)).sum(axis=0))
         gradient = np.append(np.bincount(self.space.owner, by_feature), [scalars.get(name, 0) for name in _SCALARS])
-        return float(cost), gradient / 2 + z_scores / self.hyperpriors[1]
+        return float(cost), gradient / 2 + (freedom + 1) * z_scores / (freedom + z_scores**2) / self.hyperpriors[1]
 
-    def fitted(self, *data: Any, steps: int) -> tuple["Kernel", float]:
-        """The kernel that lowers `cost(*data)` from here in at most `steps`, and its cost."""
+    def fitted(self, *data: Any) -> tuple["Kernel", float]:
+        """The kernel that lowers `cost(*data)` from here, and its cost."""
         lowest, highest = self.hyperpriors[2:]
         answer = minimize(
             lambda logs: replace(self, logs=logs).cost(*data),
@@ -138,6 +147,6 @@ class Kernel:
             jac=True,
             method="L-BFGS-B",
             bounds=list(zip(lowest, highest, strict=True)),
-            options={"maxiter": steps, "maxfun": 2 * steps, "ftol": 1e-5, "gtol": 0.03},
+            options={"maxiter": 30, "maxfun": 60, "ftol": 1e-5, "gtol": 0.03},
         )
         return replace(self, logs=answer.x), float(answer.fun)

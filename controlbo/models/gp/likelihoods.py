@@ -34,6 +34,26 @@ class Normal:
     def exact(self) -> Array:
         return self.side == 0
 
+    @property
+    def censored(self) -> Array:
+        return self.side > 0
+
+    @property
+    def kind(self) -> object:
+        """All but the shots that decides it."""
+        return self.warp.floor is None, self.ceiling
+
+    def with_tail(self, better: float, knee: float, power: int) -> Self:
+        if not np.ptp(self.values):
+            return self
+        warp = self.warp.with_tail(self.values, better, knee, power)
+        return replace(self, warp=warp, values=replace(warp, centre=0, scale=1, floor=None).latent(self.values))
+
+    def for_shots(self, values: Array, at_least: Array) -> tuple[Self, float]:
+        """Of other shots on this scale, and what turns their log density into one in the outcome's own unit."""
+        latent = np.clip(self.warp.latent(values), -1e8, 1e8)
+        return replace(self, values=latent, side=at_least * 1.0), float(self.warp.log_slope(values[~at_least]).sum())
+
     def take(self, rows: Any, hazard_shares: Array | None = None) -> Self:
         return replace(self, values=self.values[rows], side=self.side[rows])
 
@@ -82,6 +102,17 @@ class Survival:
     @property
     def exact(self) -> Array:
         return np.zeros(len(self.happened), dtype=bool)
+
+    @property
+    def censored(self) -> Array:
+        return ~self.happened
+
+    @property
+    def kind(self) -> object:
+        return "survival", self.ceiling
+
+    def for_shots(self, times: Array, at_least: Array) -> tuple[Self, float]:
+        return self.of(times, at_least, self.horizon, self.shape[None], self.shape, self.ceiling), 0.0
 
     @property
     def values(self) -> Array:

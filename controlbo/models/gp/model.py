@@ -8,9 +8,9 @@ k  shots that the posterior is expressed in: all n, or the inducing ones
 m  points to predict at
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -20,6 +20,7 @@ from controlbo.models.gp.kernel import Kernel, Points
 from controlbo.models.gp.likelihoods import Likelihood
 from controlbo.models.gp.specification import Specification
 from controlbo.models.gp.violations import Violations
+from controlbo.space.coordinates import Space
 from experiments_db.vocabulary.records import Array
 
 CACHE_SIZE = 200_000  # numbers: blocks of this size stay inside a processor's cache
@@ -43,19 +44,38 @@ class NormalMixture:
         return mean, np.sqrt(self.average(self.variance + (self.mean - mean) ** 2))
 
 
+class Tuning(NamedTuple):
+    """Fitted hyperparameters. They are stored with a trial, and start the next fit."""
+
+    logs: tuple[float, ...]  # of the kernel
+    drifts: bool
+    tail: tuple[float, int] | None  # the warp's knee and power
+    shots: int  # how many they were fitted on
+    digest: str  # of those shots
+
+    def to_json(self, space: Space) -> dict[str, Any]:
+        own = {"drifts": self.drifts, "tail": self.tail, "tuned_at": self.shots, "tuned_on": self.digest}
+        return {"inputs": space.names, "logs": list(self.logs), **own}
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any] | None, space: Space) -> "Tuning | None":
+        if not stored or stored.get("inputs") != space.names:
+            return None
+        tail = (stored["tail"][0], stored["tail"][1]) if stored.get("tail") else None
+        drifts, shots, digest = stored.get("drifts", False), stored.get("tuned_at", 0), stored.get("tuned_on", "")
+        return cls(tuple(stored["logs"]), drifts, tail, shots, digest)
+
+
 @dataclass(frozen=True)
 class GP:
     specification: Specification
+    likelihood: Likelihood  # with its fitted warp. It also converts between latent values and outcomes
     kernel: Kernel
     hypotheses: Hypotheses
+    tuning: Tuning | None = None  # None while the hyperparameters are at their medians
     posterior: Posterior | None = None  # None without shots
     violations: Sequence[Violations] = ()
-    tuned_at: int = 0  # how many shots there were when the hyperparameters were fitted
-
-    @property
-    def likelihood(self) -> Likelihood:
-        """It also converts between latent values and outcomes."""
-        return self.specification.likelihood
+    outliers: Sequence[int] | Array = ()  # the shots that count for little, since their neighbours contradict them
 
     @property
     def noise(self) -> Array:
@@ -74,6 +94,16 @@ class GP:
             raise np.linalg.LinAlgError("the model's prediction is not finite")
         shift, spread = self.standing_violations(unit)
         return NormalMixture(mean + shift, variance + spread, self.noise[:, None], self.hypotheses.weight)
+
+    def joint(self, unit: Array) -> tuple[Array, Array]:
+        """The latent mean (m,) and covariance (m, m), under the likeliest hypothesis."""
+        at = self.prior_now(unit)
+        mean, covariance = at.mean[0], at.covariance(self.kernel, at)[0]
+        if self.posterior:
+            cross = at.covariance(self.kernel, self.posterior.basis)[0]
+            explained = cross @ self.posterior.root[0].T
+            mean, covariance = mean + cross @ self.posterior.weights[0], covariance - explained @ explained.T
+        return mean, covariance
 
     def standing_violations(self, unit: Array) -> Array:
         """(2, m): what they add to the latent mean and variance."""
@@ -97,12 +127,14 @@ class GP:
     def _prior(self, unit: Array, time: Array) -> tuple[Process, Array | None]:
         flat, prior_mean = np.zeros((1, len(unit))), self.specification.mean
         mean, error_variance, shares = prior_mean.at(self.hypotheses, unit, time) if prior_mean else (flat, flat, None)
+        mean = mean + self.specification.level
         variance = self.kernel.scalar("variance") * self.hypotheses.variance[:, None] + error_variance
-        return Process(Points(self.specification.space.features(unit), time), mean, np.sqrt(variance)), shares
-
-    def hyperparameters(self) -> dict[str, Any]:
-        """What is stored with a trial, to start the next fit from."""
-        return self.kernel.to_json() | {"tuned_at": self.tuned_at}
+        # (3, m, regressors)
+        shapes = np.reshape(
+            [one.at(unit) for one in self.specification.regressors], (len(self.specification.regressors), 3, len(unit))
+        ).transpose(1, 2, 0)
+        points, amplitude = Points(self.specification.space.features(unit), time), np.sqrt(variance + shapes[2].sum(1))
+        return Process(points, mean + shapes[0].sum(axis=1), amplitude, shapes[1][None]), shares
 
     def signature(self) -> bytes:
         """Equal for two fits without a prior model or drift only if they predict the same."""

@@ -6,11 +6,11 @@ import numpy as np
 
 from controlbo.models.gp.inference import Posterior
 from controlbo.models.gp.kernel import Points
+from controlbo.models.gp.warp import BESIDE
 from controlbo.space.coordinates import squared_distances
 from experiments_db.vocabulary.records import Array
 
 OUTLYING = 3.5  # standard deviations
-NEIGHBOURHOOD = 0.1  # in ranges
 
 
 @dataclass(frozen=True)
@@ -35,12 +35,10 @@ class Noise:
         expected = np.maximum(posterior.left_out_variance[0] - self.extra, 1e-12)
         z = np.abs(error) / np.sqrt(expected) * exact
         # Outliers inflate the fitted noise, and so hide themselves. The median is not fooled.
-        calm = np.clip(1.48 * np.median(z[exact]), 0.5, 1.0)
+        calm = np.clip(1.48 * np.median(z[exact]), 0.7, 1.0)
         outlier = z > OUTLYING * calm
-        # A result that is too good may be a discovery. It stands until a shot beside it says otherwise.
-        for row in np.flatnonzero(outlier & (sign * error > 0)):
-            distances = squared_distances(points.features[[row]], points.features)[0]
-            outlier[row] = (distances < NEIGHBOURHOOD**2).sum() > 1
+        for row in np.flatnonzero(outlier):
+            outlier[row] = _contradicted(row, points.features, posterior.site_mean[0], error[row], sign)
         extra = outlier * np.maximum(error**2 / 4 - expected * calm**2, 0)
         return Noise(self._local_factor(points, z, exact & ~outlier, posterior, expected), extra)
 
@@ -53,7 +51,19 @@ class Noise:
         # An error says little about the noise where it is mostly uncertainty about the function.
         relevance = np.minimum(posterior.kernel.scalar("noise") * self.factor[rows] / expected[rows], 1) ** 2
         reach = 0.12**2 * len(posterior.kernel.lengths)
-        squares = squared_distances(points.features, points.features[rows])
-        weights = np.exp(-np.minimum(squares / (2 * reach), 100)) * relevance
-        factor = (weights @ (z[rows] ** 2 * self.factor[rows]) + 4) / (weights.sum(axis=1) + 4)
+        factor = np.empty(len(z))
+        for block in np.array_split(np.arange(len(z)), 1 + len(z) // 300):  # these fit a cache
+            squares = squared_distances(points.features[block], points.features[rows])
+            weights = np.exp(-np.minimum(squares / (2 * reach), 100)) * relevance
+            factor[block] = (weights @ (z[rows] ** 2 * self.factor[rows]) + 4) / (weights.sum(axis=1) + 4)
         return factor / np.exp(np.log(factor[plain]).mean())
+
+
+def _contradicted(row: int, features: Array, values: Array, error: float, sign: float) -> bool:
+    """Whether other shots speak against one that the model misses by `error`. The model's word alone is not enough."""
+    squares = squared_distances(features[[row]], features)[0]
+    squares[row] = np.inf
+    disagree = np.sign(error) * (values[row] - values) > abs(error) / 2
+    if sign * error > 0:  # it may be a discovery, and stands until two shots beside it say otherwise
+        return bool((disagree & (squares < BESIDE**2)).sum() >= 2)
+    return bool(disagree[np.argpartition(squares, 1)[:2]].all())  # at a cliff, a shot on its own side bears it out

@@ -1,7 +1,10 @@
 """Composes the model of one outcome from its parts: a prior mean, hyperpriors, a likelihood and a warp."""
 
-from collections.abc import Collection, Sequence
+import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -13,27 +16,73 @@ from controlbo.models.gp.warp import standardise
 from controlbo.models.priors import Prior
 from controlbo.models.training_data import Observations
 from controlbo.space.coordinates import Space
+from experiments_db.vocabulary.records import Array
 
 MODEL_ERROR = 0.08  # the usual variance of a trusted model's log hazard around the truth
 FRAILTY = 0.08  # and of one shot's log hazard around that of its setting
-JUNK = 1e3  # usual distances from the median
-JUNK_IF_NOT_ROBUST = 1e12
+# In standard deviations. Shots gather where results are good, so an untried region is likely worse than their mean.
+PESSIMISM = 1.5
 
 
-@dataclass(frozen=True)
+class Regressor(Protocol):
+    """A known shape that enters the latent function times a gain, which has a normal prior."""
+
+    @property
+    def key(self) -> object:
+        """Equal for two regressors only if they are the same."""
+
+    def at(self, unit: Array) -> tuple[Array, Array, Array]:
+        """At (m, inputs), each (m,): mean gain * shape, the gain's sd * shape, and the variance of its own error."""
+
+
+@dataclass(frozen=True, eq=False)
 class Specification:
+    """Two are equal if they give the same fit, so that a fit can be kept."""
+
     space: Space
     shots: Observations
-    likelihood: Likelihood  # of all shots, with its warp
+    likelihood: Likelihood  # of all shots, before a tail is shortened
     hyperpriors: Hyperpriors
     mean: PriorMean | None = None
-    parts: Collection[str] = ()  # the optional parts that are switched on, as [method] without names them
+    regressors: Sequence[Regressor] = ()
+    parts: frozenset[str] = frozenset()  # the optional parts that are switched on, as [method] without names them
     better: float = 1.0  # 1 if higher is better, -1 if lower is, and 0 for neither
     edges: Sequence[tuple[int, float]] = ()  # of its constraint
+    junk: Any = False  # by shot, whether its value was pulled in
+    level: float = 0.0  # the prior mean, where no model gives one
+
+    @property
+    def weighs_prior(self) -> bool:
+        return bool(self.mean) and "trust" in self.parts
+
+    @property
+    def may_warp(self) -> bool:
+        """A prior's values, and lower bounds, could not choose a warp. A constraint's bad tail is what it guards."""
+        plain = not (self.mean or self.edges) and self.likelihood.exact.all()
+        return "warping" in self.parts and bool(self.better) and bool(plain)
+
+    def digest(self, count: int) -> str:
+        """Of all that hyperparameters depend on, for the first `count` shots."""
+        shots = self.shots.take(slice(count))
+        arrays = b"".join(array.tobytes() for array in (shots.unit, shots.time, shots.values, shots.at_least))
+        kinds = self.likelihood.kind, sorted(self.parts), self.better, bool(self.mean), len(self.regressors)
+        return hashlib.sha256(arrays + repr(kinds).encode()).hexdigest()[:16]
+
+    @cached_property
+    def _key(self) -> object:
+        settings = repr(self.space.problem.inputs), self.hyperpriors, tuple(self.edges), self.shots.now
+        sources = self.mean and self.mean.prior, *(regressor.key for regressor in self.regressors)
+        return self.digest(len(self.shots)), self.shots.row.tobytes(), settings, sources
+
+    def __hash__(self) -> int:
+        return hash(self._key)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Specification) and self._key == other._key
 
 
 def of_outcome(
-    space: Space, shots: Observations, name: str, prior: Prior | None, parts: Collection[str]
+    space: Space, shots: Observations, name: str, prior: Prior | None, parts: frozenset[str]
 ) -> Specification:
     outcome, censoring = space.problem.outcomes[name], "censoring" in parts
     at_least, ceiling = (shots.at_least, outcome.ceiling) if censoring else (shots.at_least & False, None)
@@ -43,24 +92,25 @@ def of_outcome(
     if censoring and timed:
         horizon = (prior.horizon if prior else ceiling) or float(shots.values.max(initial=0)) or 1.0
         shape = np.ones(1) if overview is None else hazard_shares(overview).mean(axis=0)
-        likelihood = Survival.of(shots.values, at_least, horizon, shape[None], shape, ceiling)
-        beliefs = hyperpriors.for_events(MODEL_ERROR if prior else 2.0, FRAILTY)
+        likelihood, junk = Survival.of(shots.values, at_least, horizon, shape[None], shape, ceiling), np.array(False)
+        beliefs = hyperpriors.for_events(MODEL_ERROR, FRAILTY) if prior else hyperpriors.for_hazard(FRAILTY)
     else:
         # A prior's own range sets the scale until the shots outnumber it.
         hint = np.empty(0) if overview is None else np.quantile(overview.value(), np.linspace(0.05, 0.95, 10))
-        # Bilevel queries crowd around one optimum, so that sound values elsewhere lie very many spreads away.
-        junk = JUNK_IF_NOT_ROBUST if len(space.problem.requests) > 1 else JUNK
-        warp, values = standardise(shots.values, hint, outcome.log, junk, [bound for _, bound in outcome.edges])
+        bounds = [bound for _, bound in outcome.edges]
+        warp, values, junk = standardise(shots.values, space.features(shots.unit), hint, outcome.log, bounds)
         likelihood = Normal(values, at_least.astype(float), warp, ceiling)
         beliefs = hyperpriors.for_values(0.25 if prior else 1.0)
     mean = PriorMean.of(prior, likelihood, overview) if prior and overview else None
     better = outcome.sign if outcome.goal else float(sum(side for side, _ in outcome.edges))
-    return Specification(space, shots, likelihood, beliefs, mean, parts, better, outcome.edges)
+    expects_worse = "pessimism" in parts and outcome.goal and not prior and isinstance(likelihood, Normal)
+    level = -PESSIMISM * better if expects_worse else 0.0
+    return Specification(space, shots, likelihood, beliefs, mean, (), parts, better, outcome.edges, junk, level)
 
 
 def of_values(space: Space, shots: Observations) -> Specification:
     """Plain values of something that is no declared outcome."""
-    warp, values = standardise(shots.values, np.empty(0), False, JUNK, ())
+    warp, values, _ = standardise(shots.values, space.features(shots.unit), np.empty(0), False, ())
     return Specification(space, shots, Normal(values, np.zeros(len(values)), warp), Hyperpriors())
 
 

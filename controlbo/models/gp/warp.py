@@ -1,51 +1,111 @@
 """The monotonic map from an outcome's own unit to the latent scale, on which values have mean 0 and variance 1."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
+from controlbo.space.coordinates import squared_distances
 from experiments_db.vocabulary.records import Array
+
+JUNK = 1e3  # usual distances from the median
+BESIDE = 0.1  # in ranges: a shot this near to another can contradict it
+FILL_VALUE = 1e30  # what instruments write for "no value" starts about here, far above any unit in use
+
+
+class Tail(NamedTuple):
+    """Shortens the tail of bad values, such as penalties, which would flatten the differences between good ones.
+
+    With u = 1 + (the gap to the best value) / knee, the value becomes -log(u) for a power of 0, and 1 / u for -1.
+    Beyond the best and the worst shot it goes on in a straight line.
+    """
+
+    best: float
+    knee: float  # its sign is that of (worst - best)
+    power: int
+    worst: float  # as u
+
+    def shortened(self, value: Array) -> Array:
+        u = 1 + (value - self.best) / self.knee
+        inside = np.clip(u, 1, self.worst)
+        curve = np.log(inside) if self.power == 0 else 1 - 1 / inside
+        return self.knee * (curve + (u - inside) * inside ** (self.power - 1.0))
+
+    def restored(self, shortened: Array) -> Array:
+        curve = shortened / self.knee
+        inside = np.clip(curve, 0, np.log(self.worst) if self.power == 0 else 1 - 1 / self.worst)
+        u = np.exp(inside) if self.power == 0 else 1 / (1 - inside)
+        return self.best + self.knee * (u - 1 + (curve - inside) * u ** (1.0 - self.power))
+
+    def log_slope(self, value: Array) -> Array:
+        return (self.power - 1) * np.log(np.clip(1 + (value - self.best) / self.knee, 1, self.worst))
 
 
 @dataclass(frozen=True)
 class Warp:
-    """latent = (value - centre) / scale, with the log of the value where there is a `floor`."""
+    """value -> its log, if there is a `floor` -> (that - centre) / scale -> the shortened tail, standardised."""
 
     centre: float = 0.0
     scale: float = 1.0
     floor: float | None = None  # on a log scale, what stands for zero and less
+    tail: Tail | None = None
+    tail_centre: float = 0.0
+    tail_scale: float = 1.0
 
-    def latent(self, value: Array | float) -> Array:
+    def standard(self, value: Array | float) -> Array:
+        """The value before its tail is shortened."""
         if self.floor is not None:
             value = np.log(np.where(np.asarray(value) > 0, value, self.floor))
-        return np.asarray((value - self.centre) / self.scale)
+        return np.asarray(value / self.scale - self.centre / self.scale)
+
+    def latent(self, value: Array | float) -> Array:
+        standard = self.standard(value)
+        return (self.tail.shortened(standard) - self.tail_centre) / self.tail_scale if self.tail else standard
 
     def outcome(self, latent: Array) -> Array:
-        value = self.centre + self.scale * latent
+        standard = self.tail.restored(self.tail_centre + self.tail_scale * latent) if self.tail else latent
+        value = self.centre + self.scale * standard
         return value if self.floor is None else np.exp(value)
 
+    def log_slope(self, value: Array) -> Array:
+        """Of the latent value against the value, or against its log. It makes densities under two warps comparable."""
+        tail = self.tail.log_slope(self.standard(value)) if self.tail else np.zeros(len(value))
+        return tail - np.log(self.scale) - np.log(self.tail_scale)
 
-def standardise(values: Array, hint: Array, log: bool, junk: float, bounds: Sequence[float]) -> tuple[Warp, Array]:
-    """The warp for `values`, and their latent values.
+    def with_tail(self, standard: Array, better: float, knee: float, power: int) -> "Warp":
+        """For some `standard` values. `knee` is a share of their range."""
+        best, span = better * float(np.max(better * standard)), float(np.ptp(standard))
+        tail = Tail(best, -better * knee * span, power, 1 + 1 / knee)
+        shortened = tail.shortened(standard)
+        return replace(self, tail=tail, tail_centre=float(shortened.mean()), tail_scale=float(shortened.std()))
 
-    `hint` holds more values of the same kind, which help to set the scale. A value that lies `junk` times further out
-    than is usual is pulled in, but never across one of the `bounds`.
+
+def standardise(
+    values: Array, features: Array, hint: Array, log: bool, bounds: Sequence[float]
+) -> tuple[Warp, Array, Array]:
+    """The warp for the values of shots at `features`, their latent values, and which of them were junk.
+
+    `hint` holds more values of the same kind, which help to set the scale. No value is moved across one of `bounds`.
     """
     floor, edges = None, np.array(bounds, float)
     if log:
         floor = float(min((v for v in (*values, *hint, *edges) if v > 0), default=1.0)) / 10
         values, hint, edges = (np.log(np.maximum(v, floor)) for v in (values, hint, edges))
-    values = _without_junk(values, junk, edges)
-    pooled = np.concatenate([values, hint])
+    sound = _without_junk(values, features, edges)
+    pooled = np.concatenate([sound, hint])
     size = float(np.abs(pooled).max()) or 1.0  # dividing by it keeps the squares finite
     centre, scale = size * float(np.mean(pooled / size)), size * float(np.std(pooled / size))
     scale = scale if scale > 1e-14 * size else size / 4
-    return Warp(centre, scale, floor), values / scale - centre / scale
+    return Warp(centre, scale, floor), sound / scale - centre / scale, sound != values
 
 
-def _without_junk(values: Array, junk: float, bounds: Array) -> Array:
-    """Pulls in values such as 1e35, which would flatten all other shots. Milder outliers are the noise model's."""
+def _without_junk(values: Array, features: Array, bounds: Array) -> Array:
+    """Pulls in values such as 1e35, which would flatten all other shots. Milder outliers are the noise model's.
+
+    Being far out is no evidence: that is how a discovery looks, too. It must be a fill value, or the two shots nearest
+    to it must lie beside it and be ordinary.
+    """
     if len(values) < 5:
         return values
     middle = np.median(values)
@@ -55,4 +115,11 @@ def _without_junk(values: Array, junk: float, bounds: Array) -> Array:
     usual = np.quantile(distances[distances > 0], 0.8, method="lower")
     for bound in bounds:
         usual = np.where((values > bound) == (middle > bound), usual, np.maximum(usual, abs(bound - middle)))
-    return np.where(distances > junk * usual, middle + np.sign(values - middle) * 5 * usual, values)
+    far = distances > JUNK * usual
+    junk = far & (np.abs(values) >= FILL_VALUE)
+    for row in np.flatnonzero(far & ~junk)[-500:]:
+        squares = squared_distances(features[[row]], features)[0]
+        squares[row] = np.inf
+        nearest = np.argpartition(squares, 1)[:2]
+        junk[row] = (squares[nearest] < BESIDE**2).all() and (JUNK * distances[nearest] < distances[row]).all()
+    return np.where(junk, middle + np.sign(values - middle) * 5 * usual, values)
