@@ -37,7 +37,7 @@ class Noise:
         # Outliers inflate the fitted noise, and so hide themselves. The median is not fooled.
         calm = np.clip(1.48 * np.median(z[exact]), 0.7, 1.0)
         outlier = z > OUTLYING * calm
-        for row in np.flatnonzero(outlier):
+        for row in np.flatnonzero(outlier).tolist():
             outlier[row] = _contradicted(row, points.features, posterior.site_mean[0], error[row], sign)
         extra = outlier * np.maximum(error**2 / 4 - expected * calm**2, 0)
         return Noise(self._local_factor(points, z, exact & ~outlier, posterior, expected), extra)
