@@ -20,10 +20,10 @@ SCORES = {
 
 
 ACCOUNTS = {  # of another dataset
-    "same": "It is taken to be this machine",
-    "related": "It has this machine's shape, with a level and a gain of its own",
+    "same": "It counts as this machine until shots say otherwise",
+    "related": "It seems to have this machine's shape, with a level and a gain of its own",
     "unrelated": "It says little about this machine",
-    "opposite": "It has this machine's shape upside down",
+    "opposite": "It seems to have this machine's shape upside down",
 }
 
 

@@ -22,7 +22,7 @@ from controlbo.models.gp.likelihoods import Normal
 from controlbo.models.gp.model import GP
 from controlbo.models.gp.specification import Specification, of_outcome
 from controlbo.models.priors import Prior
-from controlbo.models.training_data import OWN, Source, TrainingData
+from controlbo.models.training_data import OWN, Observations, Source, TrainingData
 from controlbo.results import DatasetTrust
 from experiments_db.vocabulary.records import Array
 
@@ -69,7 +69,7 @@ def compose(
     space, shots = data.space, data.outcomes[name]
     pooled, others, trust = shots.source == OWN, [], dict[Source, DatasetTrust]()
     for simulated in (False, True):
-        judges = shots.take(np.flatnonzero(pooled)[-WEIGH_ON:])
+        judges = _judges(shots.take(pooled))
         for index, source in enumerate(data.sources):
             if source.simulated != simulated or not (rows := shots.source == index).any():
                 continue
@@ -86,6 +86,13 @@ def compose(
     return _with_regressors(specification, others, name) if others else specification, trust
 
 
+def _judges(shots: Observations) -> Observations:
+    """The latest shot at each of the latest settings. Repeats show no shape, and would pass for a flat machine."""
+    latest = shots.take(slice(-10 * WEIGH_ON, None))
+    first_from_end = np.unique(latest.unit[::-1].round(3), axis=0, return_index=True)[1]
+    return latest.take(np.sort(len(latest) - 1 - first_from_end)[-WEIGH_ON:])
+
+
 def _worded(verdict: _Verdict, prior_odds: float) -> tuple[DatasetTrust, bool]:
     same, r = float(expit(verdict.log_odds_of_same + np.log(prior_odds))), verdict.relatedness
     trust = same + (1 - same) * max(r, 0)
@@ -97,7 +104,7 @@ def _worded(verdict: _Verdict, prior_odds: float) -> tuple[DatasetTrust, bool]:
 def _with_regressors(specification: Specification, others: Sequence[GP], name: str) -> Specification:
     """The gains start from what the shots said of each dataset, shared out by how well it explained them."""
     space, shots = specification.space, specification.shots
-    judges = of_outcome(space, shots.take(slice(-WEIGH_ON, None)), name, None, specification.parts)
+    judges = of_outcome(space, _judges(shots), name, None, specification.parts)
     verdicts = [_judged(gp.specification, judges) for gp in others]
     shares, unit = softmax([verdict.log_evidence / 2 for verdict in verdicts]), _scale(judges) / _scale(specification)
     regressors = [

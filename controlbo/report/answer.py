@@ -154,13 +154,12 @@ def _interval(count: int, total: int) -> list[float]:
 def _record(inputs: ReportInputs) -> list[Fact]:
     config, name = inputs.config, inputs.config.goals[0]
     goal = config.outcomes[name]
-    own, past = _scored(config, inputs.own), _comparable(config, inputs.imported)
+    own, past = _scored(config, inputs.own), _comparable(config, inputs.past)
     facts = []
     for who, shots in (("this campaign", own), ("history", past)):
         if not len(shots):
-            facts.append(
-                Fact(who.capitalize(), "none yet", f"No shot {'inside the bounds ' * (shots is past)}has {name}")
-            )
+            which = "of this machine inside the bounds " * (shots is past)
+            facts.append(Fact(who.capitalize(), "none yet", f"No shot {which}has {name}"))
         elif (success := _successes(config, shots)) and success[1]:
             count, total, meaning = success
             low, high = _interval(count, total)

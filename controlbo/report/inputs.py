@@ -93,6 +93,14 @@ class ReportInputs:
         settings[:, self.space.names.index(parameter)] = values
         return settings
 
+    @property
+    def past(self) -> pd.DataFrame:
+        """The imported shots, without the datasets that the campaign's own shots show to be another machine's."""
+        model = None if isinstance(self._fit_or_error, ControlboError) else self._fit_or_error.model
+        trust = model.trust.get(self.config.goals[0], {}) if model else {}
+        others = [source.dataset for source, said in trust.items() if said["account"] != "same"]
+        return self.imported[~self.imported["dataset"].isin(others)]
+
     def importance(self, outcome: str) -> dict[str, float]:
         if outcome not in self._importances:
             self._importances[outcome] = inspection.importance(self.model, outcome)

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from controlbo import ControlboWarning
-from tests.kit import SIMPLE, play
+from tests.kit import SIMPLE, edited, play
 
 LOSS = SIMPLE + "loss = { at_most = 10 }\n"
 
@@ -103,3 +103,25 @@ def test_best_has_a_note_exactly_when_it_is_under_90_percent_feasible(lab):
     assert any(0.5 < one["feasible"] < 0.9 for one in said)
     assert [("note" in one) for one in said] == [one["feasible"] < 0.9 for one in said]
     assert "note" not in said[-1]
+
+
+@pytest.mark.parametrize("aim", ["find_best", "every_shot"])
+def test_no_shot_goes_to_a_recorded_violation_once_the_safe_settings_are_known(lab, aim):
+    def machine(x):
+        return {"y": x, "loss": np.where(x >= 8, 18, 4 + 0.1 * x).tolist()}
+
+    x = np.arange(11)
+    campaign = lab.open(
+        edited(LOSS, "high = 10", "high = 10, step = 1") + f'[method]\naim = "{aim}"', machine(x) | {"x": x}
+    )
+    trials = [*play(campaign, machine, 8), *campaign.ask_many(4)]
+    assert max(trial.parameters["x"] for trial in trials) == 7
+    assert campaign.predict({"x": 10})["feasible"] < 0.01
+
+
+@pytest.mark.parametrize("fill", [-999, -1e35])
+def test_a_fill_value_inside_the_bound_does_not_make_its_surroundings_safe(lab, fill):
+    x = np.arange(11.0)
+    best = lab.open(LOSS, {"x": x, "y": x, "loss": np.where(x == 9, fill, 2 + 1.1 * x)}).best()
+    assert 6 < best.parameters["x"] < 8 / 1.1
+    assert "shot 10" in best.prediction["corrections"][0]

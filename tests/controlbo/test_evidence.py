@@ -184,3 +184,9 @@ def test_ask_and_predict_consult_the_same_model(lab):
     trial = campaign.ask()
     with Campaign.open(lab.file) as again:
         assert again.predict(trial.parameters)["outcomes"] == trial.prediction["outcomes"]
+
+
+def test_a_fill_value_in_the_goal_draws_no_shot(lab):
+    x = np.arange(11.0)
+    campaign = lab.open(SIMPLE, {"x": x, "y": np.where(x == 2, 1e35, 10 - 0.2 * (x - 6) ** 2)})
+    assert [campaign.best().parameters["x"], campaign.ask().parameters["x"]] == pytest.approx([6, 6], abs=0.6)

@@ -86,3 +86,10 @@ def test_the_report_says_how_far_a_dataset_is_believed(lab):
     trust = campaign.report()["best"]["prediction"]["datasets"]["history"]["trust"]
     page = (lab.folder / "report.html").read_text()
     assert f"{trust:.0%}" in page.split("Trust in history")[1][:200]
+
+
+def test_the_report_does_not_hold_a_campaign_to_the_level_of_another_rig(lab):
+    campaign = lab.open(PLANE, source(lambda x, z: 40 + 3 * hill(x, z), 40))
+    play(campaign, rig, 4)
+    campaign.report()
+    assert "No shot of this machine inside the bounds has y" in (lab.folder / "report.html").read_text()

@@ -1,4 +1,4 @@
-"""Which settings to keep away from: those under way, those already known, and those likely to give no result."""
+"""Which settings to keep away from: those under way, already known, or likely to fail or to break a bound."""
 
 import numpy as np
 
@@ -16,6 +16,7 @@ ALIKE = 0.3  # lengthscales: nearer settings are correlated above 0.93, so a bat
 NO_NOISE = 1e-3  # a fitted variance on the latent scale
 RISK = 0.75  # the lowest chance of a result that is accepted, as a share of the best known chance
 BOLD_RISK = 0.4
+LEAST_FEASIBLE = 0.05  # likewise for the chance that the constraints hold: no gain makes up for less
 PROBE_AFTER = 6  # results in a row at least, before `find_best` goes nearer to what failed
 LATEST = 2000  # shots
 
@@ -59,6 +60,11 @@ def excess_risk(data: TrainingData, unit: Array, chance: Array, best_chance: flo
     calm = len(data.failed) and data.results_in_a_row >= max(PROBE_AFTER, 3 * len(data.failed))
     accepted = np.where(_beside_a_result(data, unit, margin=1), BOLD_RISK, RISK) if may_probe and calm else RISK
     return np.maximum(accepted * best_chance - chance, 0)
+
+
+def excess_danger(log_feasible: Array, best_log_feasible: float) -> Array:
+    """How far each log chance that the constraints hold falls short of what is accepted."""
+    return np.maximum(np.log(LEAST_FEASIBLE) + best_log_feasible - log_feasible, 0)
 
 
 def dependable(data: TrainingData, unit: Array, chance: Array, best_chance: float) -> Array:

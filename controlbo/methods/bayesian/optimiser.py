@@ -136,7 +136,8 @@ class Optimiser:
             gain = worth(predictive) + predictive.log_feasible + np.log(chance + 1e-300)
             if offered is None and not self._priors:  # a list of candidates, or a prior, says what is plausible
                 gain = gain + design.log_preference(space, unit, len(goal.specification.shots))
-            return -under_way, -beside, -risk, new, gain
+            unsafe = avoidance.excess_danger(predictive.log_feasible, known.log_feasible.max())
+            return -under_way, -unsafe, -beside, -risk, new, gain
 
         if offered is not None:
             setting = best_of(score, offered)

@@ -88,6 +88,7 @@ def of_outcome(
     at_least, ceiling = (shots.at_least, outcome.ceiling) if censoring else (shots.at_least & False, None)
     overview = prior.forecast(space.spread_over(256)) if prior else None
     timed = prior.horizon is not None if prior else bool(outcome.event) and space.problem.goals == [name]
+    better = outcome.sign if outcome.goal else float(sum(side for side, _ in outcome.edges))
     likelihood: Likelihood
     if censoring and timed:
         horizon = (prior.horizon if prior else ceiling) or float(shots.values.max(initial=0)) or 1.0
@@ -98,11 +99,12 @@ def of_outcome(
         # A prior's own range sets the scale until the shots outnumber it.
         hint = np.empty(0) if overview is None else np.quantile(overview.value(), np.linspace(0.05, 0.95, 10))
         bounds = [bound for _, bound in outcome.edges]
-        warp, values, junk = standardise(shots.values, space.features(shots.unit), hint, outcome.log, bounds)
+        warp, values, junk = standardise(
+            shots.values, space.features(shots.unit), hint, outcome.log, bounds, better, bool(outcome.goal)
+        )
         likelihood = Normal(values, at_least.astype(float), warp, ceiling)
         beliefs = hyperpriors.for_values(0.25 if prior else 1.0)
     mean = PriorMean.of(prior, likelihood, overview) if prior and overview else None
-    better = outcome.sign if outcome.goal else float(sum(side for side, _ in outcome.edges))
     expects_worse = "pessimism" in parts and outcome.goal and not prior and isinstance(likelihood, Normal)
     level = -PESSIMISM * better if expects_worse else 0.0
     return Specification(space, shots, likelihood, beliefs, mean, (), parts, better, outcome.edges, junk, level)
