@@ -9,14 +9,15 @@ from experiments_db.vocabulary.records import Array
 LATEST = 500  # shots
 DRAWS = 64  # settings that the emptiest is taken from. With many more, it would always be a corner
 WALL = 1.8  # a wall counts as a shot this many times as far away, since there is nothing to find beyond it
-LONGEST = 10  # shots before the first model
+# Shots before the first model. One that starts from fewer than 4 locks on to their noise.
+LONGEST = {"every_shot": 4, "find_best": 10}
 WALL_COST = 0.5  # in the log of a score, for each parameter at a bound, before any shot
 WALL_HALVED_AT = 10  # shots
 
 
 def size(space: Space, aim: str) -> int:
-    """How many results a model needs. Where every shot counts, none is spent on a design that is not needed."""
-    return 2 if aim == "every_shot" else min(space.size + 2, LONGEST)
+    """How many results a model needs. Where every shot counts, few are spent on a design."""
+    return min(space.size + 2, LONGEST[aim])
 
 
 def log_preference(space: Space, unit: Array, shots: int) -> Array:
