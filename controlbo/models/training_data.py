@@ -67,10 +67,12 @@ class TrainingData:
         sources, source, time = _provenance(shots, unit, space.problem.wanted)
         if (np.diff(order := np.lexsort((source, time))) < 0).any():
             shots, unit, source, time = shots.iloc[order], unit[order], source[order], time[order]
+        # Time stands still for open trials, so that all proposals of a batch share one fit.
+        now = int(time[(source == OWN) & ~shots["state"].isin(OPEN).to_numpy()].max(initial=-1)) + 1
         state, located = shots["state"].to_numpy(object, na_value=""), np.isfinite(unit).all(axis=1)
 
         def observed(values: Array, at_least: Array) -> Observations:
-            every = Observations(unit, np.arange(len(unit)), source, time, values, at_least, int((source == OWN).sum()))
+            every = Observations(unit, np.arange(len(unit)), source, time, values, at_least, now)
             return every.take(np.isfinite(values) & located)
 
         wanted = space.problem.wanted

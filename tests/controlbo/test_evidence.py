@@ -6,6 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 
 from controlbo import Campaign
+from controlbo.models.gp import fitting
 from tests.kit import SIMPLE, play
 
 EVERY_SHOT = '[method]\naim = "every_shot"\n'
@@ -190,3 +191,10 @@ def test_a_fill_value_in_the_goal_draws_no_shot(lab):
     x = np.arange(11.0)
     campaign = lab.open(SIMPLE, {"x": x, "y": np.where(x == 2, 1e35, 10 - 0.2 * (x - 6) ** 2)})
     assert [campaign.best().parameters["x"], campaign.ask().parameters["x"]] == pytest.approx([6, 6], abs=0.6)
+
+
+def test_the_proposals_of_a_batch_share_one_fit(lab):
+    x = np.random.default_rng(7).uniform(0, 10, 33)
+    campaign, before = lab.open(SIMPLE, {"x": x, "y": np.sin(x)}), fitting._conditioned.cache_info().misses
+    campaign.ask_many(4)
+    assert fitting._conditioned.cache_info().misses == before + 1
