@@ -108,7 +108,7 @@ def large(args):
     seeds = range(max(args.seeds // 4, 1))
     first_ask(1, min(SIZES), 0)  # so that no time below includes an import
     one, later = np.transpose([turn("controlbo", 10_000, seed) for seed in seeds])
-    batch = [first_ask(BATCH, 10_000, seed) for seed in seeds]
+    batch = [first_ask(BATCH, 10_000, len(seeds) + seed) for seed in seeds]  # other shots, or the fit would be kept
     seconds, memory = ask_in_a_new_process(100_000)
     text = (
         f"From 10,000 shots, controlbo's first ask takes {estimate(one, '.2f')} s and the next turns "
