@@ -29,7 +29,7 @@ class Preset:
 
     aim: Aim
     parts: frozenset[str]  # the model's optional parts that are switched on
-    optimism: float = 0.5  # standard deviations, where each shot should be good
+    optimism: float | None = None  # standard deviations, where each shot should be good. None suits it to the goal
     learns: bool = True  # False leaves the prior as it is
 
 

@@ -13,6 +13,8 @@ Acquisition = Callable[[Predictive], Array]
 
 HYPERVOLUME_UP_TO = 3  # goals; the cost of its cells grows exponentially
 DRAWS = 32
+OPTIMISM = 0.25  # standard deviations. More sends shots to the outskirts, where a GP always knows least
+OPTIMISM_UNDER_A_CEILING = 0.5  # shots that reach it all look alike, so greed would learn nothing from them
 # The chance of a gain of one standard deviation where the model sees none. Once the optimum is settled, it sends shots
 # to where little is known, and not to the same place again.
 MODEL_IS_WRONG = 1e-4
@@ -93,9 +95,13 @@ def _chebyshev(heights: Array, emphasis: Array) -> Array:
     return (heights / emphasis).min(axis=-1) / len(emphasis) + 0.01 * heights.sum(axis=-1)
 
 
-def confidence_bound(model: FittedModel, known: Predictive, optimism: float, rng: np.random.Generator) -> Acquisition:
+def confidence_bound(
+    model: FittedModel, known: Predictive, optimism: float | None, rng: np.random.Generator
+) -> Acquisition:
     """For `every_shot`: the expected outcome, or the chance of success, plus `optimism` standard deviations."""
     goals = model.space.problem.goals
+    if optimism is None:
+        optimism = OPTIMISM if model.outcomes[goals[0]].likelihood.ceiling is None else OPTIMISM_UNDER_A_CEILING
     means = signed_moments(model, known)[0]
     floor, span = means.min(axis=0), np.maximum(np.ptp(means, axis=0), 0.1)
     emphasis = rng.dirichlet(np.ones(len(goals)))  # several goals take turns along their front

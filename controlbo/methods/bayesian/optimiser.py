@@ -97,7 +97,7 @@ class Optimiser:
         values = region.sample(design.DRAWS, rng) if offered is None else offered[: design.DRAWS]
         unit = self._space.locate(values, situation.context)
         repeats, beside = avoidance.crowding(data, unit, data.failed)
-        chosen = best_first([-repeats, -beside, design.emptiness(data, unit)])[0]
+        chosen = best_first([-repeats, -beside, design.coverage(data, unit)])[0]
         setting = self._space.setting(values[chosen] if offered is not None else region.tidy(values[chosen]))
         varied = max(len(shots) for shots in data.outcomes.values()) > 10
         note = "Exploring: " + ("no shot has stood out yet." if varied else "there is no model yet.")
