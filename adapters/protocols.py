@@ -55,6 +55,18 @@ class Recoverable(Protocol):
 
 
 @runtime_checkable
+class Settable(Protocol):
+    def apply(self, parameters: Mapping[str, Any]) -> None:
+        """Puts the machine at a setting without firing, and waits until it is there. Else raises `ControlboError`."""
+
+
+@runtime_checkable
+class Readable(Protocol):
+    def setting(self) -> Mapping[str, Any]:
+        """The parameters as the machine has them now. Raises `ControlboError` if they cannot be read."""
+
+
+@runtime_checkable
 class Closable(Protocol):
     def close(self) -> None:
         """Lets go of the machine when the run ends."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,20 +13,25 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, get_args, overload
 import numpy as np
 
 from adapters.protocols import Closable
-from controlbo.config import load_config
+from controlbo.config import load_config, write_start
 from controlbo.engine.contexts import assumed_context
 from controlbo.engine.driver import Driver
+from controlbo.engine.moving import Destination, Mover, known_destination
 from controlbo.engine.openings import warn_of_blind_start, warn_of_renaming
 from controlbo.engine.planner import Planner
-from controlbo.engine.safety import broken_rules, last_setting
+from controlbo.engine.position import position
+from controlbo.engine.safety import broken_rules
 from controlbo.engine.spool import Spool
 from controlbo.engine.stopping import Confirm, TerminalOperator
+from controlbo.engine.supervision import Supervisor
+from controlbo.engine.violations import violations, warn_of_violation
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import RunStore
 from controlbo.kinds import kind_of
-from controlbo.methods.protocols import ModelBased, Situation
+from controlbo.methods.protocols import GAIN, ModelBased, Situation
+from controlbo.phrasing import counted
 from controlbo.progress import Progress, silently
-from controlbo.results import Prediction, Replay, Simulation, Status, TrainedDynamics, TrainedPolicy
+from controlbo.results import Applied, Prediction, Replay, Simulation, Status, TrainedDynamics, TrainedPolicy
 from controlbo.settings import Config
 from experiments_db.database import Database
 from experiments_db.queries.history import History
@@ -58,6 +63,7 @@ class Best:
     context: dict[str, Any]
     prediction: Prediction
     pareto: list[Best] = field(default_factory=list)
+    expected_gain: dict[str, float] | None = None  # by goal: what further shots can still be expected to bring
 
 
 class _Fitted(NamedTuple):
@@ -176,7 +182,7 @@ class Campaign(Database):
         self._warn_before_proposing(planned=True)
         batch, trials = self._planner.batch(count, checked, fixed, new), self._log.all()
         for trial in () if new else batch:
-            previous = last_setting([t for t in trials if t.id < trial.id or t.fired], planned=True)
+            previous = self._planner.previous([t for t in trials if t.id < trial.id or t.fired], planned=True)
             if broken := broken_rules(self._config, trial.parameters, previous):
                 advice = f"Unless it has been fired, `abandon` trial {trial.id} and ask again."
                 warn(f"Trial {trial.id} breaks a rule: {listing(broken)}. {advice}")
@@ -193,7 +199,11 @@ class Campaign(Database):
         """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds."""
         asked = self.trial(trial)
         told = Result(by_name(outcomes), by_name(measured), [at_least] if isinstance(at_least, str) else at_least)
-        return self._planner.settle(asked, "completed", checked_result(self._config, asked, told))
+        settled = self._planner.settle(asked, "completed", checked_result(self._config, asked, told))
+        if self._config.critical:
+            row = {name: column[[settled.id - 1]] for name, column in self._history.columns(self.name).items()}
+            warn_of_violation(self._config, row)
+        return settled
 
     def fail(self, trial: int, reason: str) -> Trial:
         """Records that the shot ran and gave no result."""
@@ -213,36 +223,61 @@ class Campaign(Database):
         on_shot: Callable[[Trial], None] = lambda trial: None,
         confirm: Confirm | None = None,
         max_failures: int = 3,
+        max_violations: int = 1,
+        until: str | None = None,
+        finish: str | None = None,
     ) -> list[Trial]:
         """Recovers open shots, drives `shots` more through the adapter, and calls `on_shot` once each is stored.
 
-        `confirm` sees each proposal, and gives the parameters to fire, or None to skip it.
+        `confirm` sees each proposal, and gives the parameters to fire, or None to skip it. The run ends early at a shot
+        that meets the filter `until`. However it ends, it leaves the machine at `finish`, which is "start" or "best".
         """
+        max_violations = checked_count("max_violations", max_violations)
         shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
         self._reread(driving=False)
-        self._kind.method()  # an untrained model is refused before anything is stored
+        self._kind.live_method()  # an untrained model is refused before anything is stored
         finished: list[Trial] = []
 
         def hear(trial: Trial) -> None:
             finished.append(trial)
             on_shot(trial)
 
-        setup, operator = self._kind.setup(), TerminalOperator(confirm, hear)
-        with ExitStack() as stack:
-            claim = stack.enter_context(self._store.sole_driver(self.name))
-            adapter = self._config.adapter.build(setup)
-            if isinstance(adapter, Closable):
-                stack.callback(adapter.close)
+        operator = TerminalOperator(confirm, hear)
+        with self._in_control() as mover, operator.listening():
+            supervisor = Supervisor(mover, self._own_shots, self._destination, finish, max_violations, until)
+            supervisor.check()
             if shots:
                 self._warn_before_proposing(planned=False)
-            stack.enter_context(operator.listening())
-            spool = Spool(setup) if adapter.origin == "measured" else None
+            spool = Spool(self._kind.setup()) if mover.adapter.origin == "measured" else None
+            driver = Driver(
+                self._reread, mover.adapter, operator, mover.check_claim, spool, max_failures, supervisor.prepare
+            )
             try:
-                return list(Driver(self._reread, adapter, operator, claim.check, spool, max_failures).drive(shots))
+                return supervisor.watch(driver.drive(shots))
             except InputError as error:
                 if finished:  # an InputError promises that nothing changed
-                    raise ControlboError(f"The run stopped after {len(finished)} shots. {error}") from error
+                    raise ControlboError(f"The run stopped after {counted(len(finished), 'shot')}. {error}") from error
                 raise
+
+    def apply(self, which: str | int, context: Mapping[str, Any] | None = None) -> Applied:
+        """Puts the machine at "start", "best" or a trial's setting, without firing. `context` is for "best"."""
+        self._kind.require_settings("apply")
+        self._reread(driving=False)
+        with self._in_control() as mover:
+            mover.require_able("`apply`")
+            self._log.catch_up()
+            setting, place = self._destination(which, context)
+            return {"at": place, "parameters": dict(setting), "certain": True, "steps": mover.go(setting, place)}
+
+    def read_start(self) -> dict[str, Any]:
+        """Reads the machine's present setting, and writes it into the campaign file as each parameter's `start`."""
+        self._reread(driving=False)
+        with self._in_control() as mover:
+            self._log.catch_up()
+            write_start(self._path, mover.read())
+            self._reread(driving=False)
+            mover.find()
+        return self._config.start
 
     def trial(self, number: int) -> Trial:
         """One trial as it stands now, with any amendments."""
@@ -272,7 +307,7 @@ class Campaign(Database):
         method, model, situation, rng = self._fitted("best", context)
         found = method.best(model, replace(situation, candidates=self._kind.candidates()), rng)
         front = [Best(one.parameters, dict(situation.context), one.prediction) for one in found]
-        return Best(front[0].parameters, front[0].context, front[0].prediction, front if self._kind.has_front else [])
+        return replace(front[0], pareto=front if self._kind.has_front else [], expected_gain=found[0].memory.get(GAIN))
 
     @overload
     def predict(self, parameters: pd.DataFrame, context: Mapping[str, Any] | None = None) -> pd.DataFrame: ...
@@ -322,6 +357,7 @@ class Campaign(Database):
         """Where the campaign stands."""
         self._catch_up()
         config, trials, sizes = self._config, self._log.all(), self._history.sizes()
+        broke = violations(self._history.columns(self.name)) if config.critical else []
         states = Counter(trial.state for trial in trials)
         return {
             "name": self.name,
@@ -332,6 +368,9 @@ class Campaign(Database):
             "model": self._kind.model_hash(),
             "trials": {state: states[state] for state in get_args(State)},
             "open": [deepcopy(trial.to_json()) | {"state": trial.state} for trial in trials if trial.state in OPEN],
+            "machine": position(trials, self._log.last_move()),
+            "violations": broke,
+            "expected_gain": None if len(trials) in broke else self._planner.expected_gain(),
             **self._kind.achievements(trials),
         }
 
@@ -354,6 +393,25 @@ class Campaign(Database):
         self._catch_up()
         return ReportInputs(self._kind, self._planner, by_name(context))
 
+    @contextmanager
+    def _in_control(self) -> Iterator[Mover]:
+        """Holds the machine, which one process does at a time."""
+        with self._store.sole_driver(self.name) as claim, ExitStack() as stack:
+            adapter = self._config.adapter.build(self._kind.setup())
+            if isinstance(adapter, Closable):
+                stack.callback(adapter.close)
+            yield Mover(lambda: self._planner, adapter, claim.check)
+
+    def _own_shots(self) -> pd.DataFrame:
+        return self._history.frame([self.name], own=self.name)
+
+    def _destination(self, which: str | int, context: Mapping[str, Any] | None = None) -> Destination:
+        if which == "best":
+            return Destination(self.best(self.usual_context() | by_name(context)).parameters, "the best setting")
+        if context:
+            raise InputError("A context is only for `apply best`.")
+        return known_destination(self._planner, which, violations(self._history.columns(self.name)))
+
     def _adopt(self, config: Config) -> None:
         # A simulator's shots cost nothing, so deleting its database is a fresh start.
         real = not (config.simulated or config.adapter.kind == "replay") or self._journal.path.exists()
@@ -366,7 +424,7 @@ class Campaign(Database):
             config,
             log,
             config.seed,
-            kind.method,
+            kind.live_method,
             kind.training_shots,
             kind.settings,
             kind.candidates,
@@ -401,7 +459,7 @@ class Campaign(Database):
         trials = self._log.all()
         if not trials and not self._journal.path.exists():
             warn_of_renaming(self._config, self._file, self._history)
-        warn_of_blind_start(self._config, last_setting(trials, planned), self._history)
+        warn_of_blind_start(self._config, self._planner.previous(trials, planned), self._history)
 
     def _fitted(self, verb: str, context: Mapping[str, Any] | None, varying: Collection[str] = ()) -> _Fitted:
         """The one model that answers every question. Contexts that are `varying` come with each setting instead."""

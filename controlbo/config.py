@@ -1,13 +1,16 @@
-"""Reads a campaign file, and words its mistakes."""
+"""Reads a campaign file, words its mistakes, and writes a working point into it."""
 
 import codecs
 import re
 import tomllib
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from controlbo.files import write_whole
 from controlbo.kinds import kind_of, with_defaults
 from controlbo.settings import Config
 from experiments_db.vocabulary.errors import InputError, sentence
@@ -16,16 +19,40 @@ MAX_BYTES = 1_000_000
 
 
 def load_config(path: Path) -> Config:
-    text = ""
+    return _parsed(path, _text(path))
+
+
+def write_start(path: Path, start: Mapping[str, Any]) -> None:
+    """Gives each parameter a `start`, unless the file would then be wrong. It keeps its comments and its layout."""
+    import tomlkit
+
+    document: Any = tomlkit.parse(_text(path))
+    for name, value in start.items():
+        document["parameters"][name]["start"] = value
+    try:
+        _parsed(path, text := tomlkit.dumps(document))
+    except InputError as error:
+        raise InputError(f"The machine's setting cannot be the start, so nothing was changed. {error}") from None
+    mode = path.stat().st_mode  # the file may hold a password
+    write_whole(path.resolve(), text.encode(), mode)
+
+
+def _text(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
             raise InputError(f"{path}: a campaign file may have at most {MAX_BYTES:,} bytes. Is this a data file?")
-        text = re.sub("\r\n?", "\n", _decode(data))
-        table = tomllib.loads(text)
+        return re.sub("\r\n?", "\n", _decode(data))
     except OSError as error:
         raise InputError(f"{path}: {error.strerror}. `controlbo init` writes a campaign file.") from None
+    except ValueError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from None
+
+
+def _parsed(path: Path, text: str) -> Config:
+    try:
+        table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         pasted = re.search("[\u00a0\u201c\u201d]", text)
         hint = " It holds no-break spaces or curly quotes, as pasted text often does: type them anew." * bool(pasted)

@@ -7,10 +7,12 @@ from pathlib import Path
 from experiments_db.vocabulary.errors import InputError
 
 
-def write_whole(target: Path, data: bytes) -> int:
+def write_whole(target: Path, data: bytes, mode: int | None = None) -> int:
     draft = target.with_name(f".controlbo-{uuid.uuid4().hex}.part")
     try:
         with draft.open("xb") as file:
+            if mode is not None:
+                draft.chmod(mode)
             file.write(data)
             file.flush()
             os.fsync(file.fileno())

@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from controlbo.results import Comparison
+from experiments_db.vocabulary.problem import Problem
 
 # The scores of a comparison, each with its label and its format.
 SCORES = {
@@ -88,3 +89,13 @@ def extent(result: Comparison) -> str:
     if result["scoring"] == "log_error":
         return f"{counted(result['episodes'], 'simulated episode')} that training never saw"
     return f"{counted(result['shots'], 'simulated shot')} of the adapter {result['adapter']}"
+
+
+def breaches(problem: Problem, shot: Any) -> str:
+    """The critical bounds that one shot broke. `shot` has its columns of the history."""
+    found = []
+    for name in problem.critical:
+        for side, bound in problem.outcomes[name].edges if name in shot else ():
+            if side * ((value := float(shot[name].item())) - bound) < 0:
+                found.append(f"{name} = {value:.6g} is {'below' if side > 0 else 'above'} its limit of {bound:g}")
+    return " and ".join(found)

@@ -76,6 +76,18 @@ class Achievements(TypedDict):
     cost: NotRequired[float]
 
 
+class Position(TypedDict):
+    """Where the machine was left."""
+
+    at: str  # in words, such as "the start"
+    parameters: dict[str, Any]
+    certain: bool  # False while a shot or a move to this setting has no known end
+
+
+class Applied(Position):
+    steps: int
+
+
 class Status(Achievements):
     name: str
     database: str
@@ -85,6 +97,9 @@ class Status(Achievements):
     model: str | None
     trials: dict[str, int]
     open: list[dict[str, Any]]
+    machine: Position | None
+    violations: list[int]  # the trials that broke a critical constraint
+    expected_gain: dict[str, float] | None  # by goal, as of the latest proposal
 
 
 class Scores(TypedDict):

@@ -75,6 +75,17 @@ def test_the_page_on_driving_connects_a_machine(quick_start):
     assert list(campaign.history()["state"]) == ["completed"] * 5
 
 
+def test_the_page_on_tuning_ends_where_it_says(lab):
+    page = ROOT / "docs/safe-tuning.md"
+    lab.write("line.py", blocks(page, "python")[0])
+    campaign = lab.open(blocks(page, "toml")[0], name="line.toml")
+    runs = [lab.command(*shlex.split(line)[1:]) for line in blocks(page, "sh")[0].splitlines()]
+    assert [run.err for run in runs if run.status] == []
+    assert "The machine is at the best setting" in runs[1].out
+    first, *_, last = campaign.history()["intensity"]
+    assert (first, last > 95, campaign.status()["violations"]) == (pytest.approx(50, abs=3), True, [])
+
+
 def test_the_reference_campaign_file(lab):
     assert len(lab.open(blocks(ROOT / "docs/campaign-file.md", "toml")[0]).ask({"beta_n": 3}).parameters) == 4
 

@@ -37,6 +37,13 @@ def test_a_released_journal_restores_its_trials(lab, version):
     assert list(lab.open().shot(1).traces["ip"].values) == [1, 0.1]
 
 
+def test_a_released_journal_restores_where_the_machine_was_left(lab):
+    shutil.copy(RELEASED / "moves-1.journal", lab.folder / "campaign.journal")
+    lab.write("campaign.toml", SIMPLE + RANDOM)
+    where = lab.cli("status", "--json").json()["machine"]
+    assert where == {"at": "the start", "parameters": {"x": 2}, "certain": True}
+
+
 def test_a_released_policy_acts_as_it_did():
     stored = json.loads((RELEASED / "policy-1.json").read_text())
     policy = Policy.load(RELEASED / "policy-1.safetensors")

@@ -7,6 +7,7 @@ import signal
 import subprocess
 import tempfile
 import time
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, Literal
@@ -27,6 +28,7 @@ class CommandSettings(Settings):
     kind: Literal["command"] = "command"
     run: list[str] = Field(min_length=1)
     observe: list[str] | None = Field(default=None, min_length=1)
+    apply: list[str] | None = Field(default=None, min_length=1)
     timeout: float = Field(default=3600, gt=0)  # s
 
     def build(self, setup: Setup) -> "Command":
@@ -34,12 +36,12 @@ class CommandSettings(Settings):
             import fcntl  # noqa: F401
         except ImportError:
             raise InputError('[adapter]: kind = "command" needs POSIX file locks (fcntl). Use "python" here.') from None
-        for program, *_ in filter(None, (self.run, self.observe)):
+        for program, *_ in filter(None, (self.run, self.observe, self.apply)):
             if not shutil.which(setup.folder / program if "/" in program else program):
                 raise InputError(f"[adapter]: there is no program {program!r}, or it is not executable.")
         if setup.observed and not self.observe:
             raise InputError("[adapter] needs `observe`, a program that prints the context as a JSON object.")
-        return Command(self, setup)
+        return (SettableCommand if self.apply else Command)(self, setup)
 
 
 class Command:
@@ -51,7 +53,7 @@ class Command:
         self._settings, self._setup = settings, setup
 
     def observe(self) -> dict[str, Any]:
-        for path in filter(_in_use, self._setup.spool.glob("*.out")):
+        for path in self._busy():
             raise ControlboError(f"The program of an earlier shot still writes to {path}, so nothing was fired.")
         if not self._settings.observe:
             return {}
@@ -107,6 +109,9 @@ class Command:
         with path.open("rb") as output:
             return _result(output)
 
+    def _busy(self) -> list[Path]:
+        return list(filter(_in_use, self._setup.spool.glob("*.out")))
+
     def _start(self, command: list[str], given: bytes, output: IO[bytes], errors: IO[bytes]) -> subprocess.Popen[bytes]:
         with tempfile.TemporaryFile() as source:
             source.write(given)
@@ -132,6 +137,22 @@ class Command:
         if process.returncode < 0:
             return f"was ended by signal {-process.returncode}", False
         return (f"exited with status {process.returncode}", True) if process.returncode else None
+
+
+class SettableCommand(Command):
+    def apply(self, parameters: Mapping[str, Any]) -> None:
+        for path in self._busy():
+            raise ControlboError(f"the program of an earlier shot still writes to {path}")
+        given = json.dumps({"parameters": parameters}).encode() + b"\n"
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            try:
+                process = self._start(self._settings.apply or [], given, output, errors)
+            except (OSError, ValueError) as error:
+                raise ControlboError(f"the apply program could not start ({error})") from None
+            if trouble := self._wait(process, output, errors):
+                raise ControlboError(f"the apply program {trouble[0]}. {_tail(errors)}".strip(". "))
+            if (result := _result(output)) and result.failed:
+                raise ControlboError(f"the apply program failed: {result.failed}")
 
 
 def _in_use(path: Path) -> bool:

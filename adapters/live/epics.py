@@ -139,6 +139,35 @@ class Epics:
         except ChannelError as error:
             raise Unknown(str(error)) from error
 
+    def setting(self) -> dict[str, Any]:
+        """The setpoints, and not their readbacks, which jitter."""
+        try:
+            self._channels.connect()
+            return {name: self._setpoint(name) for name in self._setup.problem.parameters}
+        except ChannelError as error:
+            raise ControlboError(f"The machine's setting is unknown: {error}.") from error
+
+    def apply(self, parameters: Mapping[str, Any]) -> None:
+        try:
+            self._channels.connect()
+            insist(lambda: self._require_permit("is off"), self._pv.settle)
+            self._write(self._encoded(parameters))
+            insist(lambda: self._require_readbacks(parameters), self._pv.settle)
+        except ChannelError as error:
+            raise ControlboError(str(error)) from error
+
+    def _setpoint(self, name: str) -> Any:
+        reading, parameter = self._channels.read(self._pv.setpoints[name].write), self._setup.problem.parameters[name]
+        if (
+            reading.undefined and reading.invalid and (readback := self._pv.setpoints[name].readback)
+        ):  # nobody has written it yet
+            reading = self._channels.read(readback)
+        value = decode(reading if reading.undefined and not reading.invalid else reading.valid(), parameter)
+        if parameter.numeric and not math.isfinite(value := as_number(value)):
+            raise Unusable(f"{reading.name} reads {reading.value!r}, which is no finite number")
+        # A float of 32 bits stands for the shortest number that gives it: 0.1, and not 0.10000000149.
+        return parameter.spelled(float(str(np.float32(value))) if reading.type == "FLOAT" else value)
+
     def _holds_tag(self, pv: str, trial: Trial) -> bool:
         return as_number(self._channels.read(pv).value) == self._setup.tag(trial)
 
@@ -164,24 +193,33 @@ class Epics:
         """Nothing is written until all that can be known beforehand is in order."""
         pv, channels = self._pv, self._channels
         self._require_permit()
-        for name in filter(None, (pv.trigger, pv.tag, *(setpoint.write for setpoint in pv.setpoints.values()))):
+        for name in filter(None, (pv.trigger, pv.tag)):
             channels.require_writable(name)
-        writes = {}
-        for name, wanted in trial.parameters.items():
+        writes = self._encoded(trial.parameters)
+        if pv.tag:
+            tag = self._setup.tag(trial)
+            writes[pv.tag] = str(tag) if channels.read(pv.tag).holds_text else tag
+        self._write(writes)
+
+    def _encoded(self, parameters: Mapping[str, Any]) -> dict[str, float | str]:
+        """What to write to each setpoint. Raises if one of them could not take it."""
+        pv, channels, writes = self._pv, self._channels, {}
+        for name, wanted in parameters.items():
+            channels.require_writable(pv.setpoints[name].write)
             target = channels.read(pv.setpoints[name].write)
             value = writes[pv.setpoints[name].write] = encode(wanted, target, self._setup.problem.parameters[name])
             if target.type != "ENUM" and not self._near(name, value, wanted):
                 raise Unusable(f"{target.name} takes whole numbers, and not {wanted!r}. Give {name} a whole `step`")
-        if pv.tag:
-            tag = self._setup.tag(trial)
-            writes[pv.tag] = str(tag) if channels.read(pv.tag).holds_text else tag
+        return writes
+
+    def _write(self, writes: Mapping[str, float | str]) -> None:
         for name, value in writes.items():
-            channels.write(name, value)
+            self._channels.write(name, value)
 
     def _last_checks(self, trial: Trial, connections: Mapping[str, object]) -> tuple[dict[str, float], Counter]:
         """Raises unless the trigger may be sent now. Gives the setpoints that the IOC altered, and the count."""
         pv, channels = self._pv, self._channels
-        insist(lambda: self._require_readbacks(trial), pv.settle)
+        insist(lambda: self._require_readbacks(trial.parameters), pv.settle)
         altered = self._altered(trial)
         if pv.tag and not self._holds_tag(pv.tag, trial):
             raise Unusable(f"{pv.tag} does not hold the tag {self._setup.tag(trial)}. It needs an integer of 32 bits")
@@ -193,9 +231,9 @@ class Epics:
                 raise ChannelError(f"the connection to {name} broke while the shot was being set up")
         return altered, counter
 
-    def _require_readbacks(self, trial: Trial) -> None:
+    def _require_readbacks(self, parameters: Mapping[str, Any]) -> None:
         """A write that was clamped, or never reached the hardware, reports success all the same."""
-        for name, wanted in trial.parameters.items():
+        for name, wanted in parameters.items():
             setpoint = self._pv.setpoints[name]
             reading = self._channels.read(setpoint.readback or setpoint.write)
             its_own = setpoint.readback in (None, setpoint.write)

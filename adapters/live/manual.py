@@ -2,6 +2,7 @@
 
 import re
 import sys
+from collections.abc import Mapping
 from functools import partial
 from typing import Any, Literal
 
@@ -44,10 +45,7 @@ class Manual:
             raise ControlboError("The input ended, so nothing more was fired.") from None
 
     def run(self, trial: Trial) -> Result:
-        settings = (
-            f"  {name} = {value} {self._problem.inputs[name].unit}".rstrip() for name, value in trial.parameters.items()
-        )
-        print(f"Trial {trial.id}. Take a shot with:", *settings, HELP, sep="\n", file=sys.stderr)
+        print(f"Trial {trial.id}. Take a shot with:", *self._lines(trial.parameters), HELP, sep="\n", file=sys.stderr)
         outcomes: dict[str, Any] = {}
         measured: dict[str, Any] = {}
         at_least: list[str] = []
@@ -65,6 +63,18 @@ class Manual:
                 break
         return Result(outcomes, measured, at_least, failed=answer.failed)
 
+    def apply(self, parameters: Mapping[str, Any]) -> None:
+        print("Without taking a shot, set the machine to:", *self._lines(parameters), sep="\n", file=sys.stderr)
+        try:
+            done = prompt("Is it there? [y]es or [n]o:", _yes_or_no)
+        except EOFError:
+            done = False
+        if not done:
+            raise ControlboError("the operator did not confirm it")
+
+    def _lines(self, parameters: Mapping[str, Any]) -> list[str]:
+        return [f"  {name} = {value} {self._problem.inputs[name].unit}".rstrip() for name, value in parameters.items()]
+
     def _understand(self, name: str, line: str) -> Result:
         if failure := re.fullmatch(r"fail(?:ed)?\b[:\s]*(.*)", line, re.IGNORECASE):
             return Result(failed=failure[1] or "the operator said so")
@@ -76,3 +86,9 @@ class Manual:
         measured = {key: checked_input(key, self._problem.inputs[key], text) for key, text in given.items()}
         number = checked_number(name, value.removeprefix(">="), f" {HELP}")
         return Result({name: number}, measured, [name] if value.startswith(">=") else [])
+
+
+def _yes_or_no(line: str) -> bool:
+    if line.lower() not in ("", "y", "yes", "n", "no"):
+        raise InputError("Answer y or n.")
+    return not line.lower().startswith("n")

@@ -42,7 +42,7 @@ class PythonSettings(Settings):
             raise InputError(f"[adapter]: {self.target} must be a function, or have a method run(trial).")
         if setup.observed and not hasattr(machine, "observe"):
             raise InputError(f"[adapter]: {self.target} needs a method observe() that gives the context.")
-        return Python(machine)
+        return (SettablePython if callable(getattr(machine, "apply", None)) else Python)(machine)
 
 
 class Python:
@@ -77,6 +77,16 @@ class Python:
     def close(self) -> None:
         if hasattr(self._machine, "close"):
             self._machine.close()
+
+
+class SettablePython(Python):
+    def apply(self, parameters: Mapping[str, Any]) -> None:
+        try:
+            answer = self._machine.apply(parameters)
+        except (Exception, SystemExit) as error:
+            raise ControlboError(f"apply() failed: {_describe(error)}") from error
+        if isinstance(answer, Mapping) and answer.get("failed"):  # the way in which run() says so
+            raise ControlboError(f"apply() failed: {answer['failed']}")
 
 
 def _result(returned: object) -> Result:

@@ -1,8 +1,8 @@
 """The simulated tokamak as an adapter, and as a source of recorded shots."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
@@ -58,6 +58,9 @@ class Tokamak:
         setting = UNDECLARED | trial.context | trial.parameters
         actuators = {name: np.array([setting[name]], dtype=float) for name in ACTUATORS}
         return self._result(fire(self._plant, scenario, actuators, self._setup.rng(2)), 0)
+
+    def apply(self, parameters: Mapping[str, Any]) -> None:
+        """Any setting is reached at once, and the next shot does not depend on it."""
 
     def recover(self, trial: Trial) -> Result:
         """The seed decides a simulated shot, so its result can be worked out again."""

@@ -1,4 +1,4 @@
-"""The `run` command: its live view, and the operator's say on each shot."""
+"""The commands that touch the machine. `run` has a live view, and gives the operator a say on each shot."""
 
 import os
 import sys
@@ -29,6 +29,13 @@ def run(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the next shot, and touch nothing.")] = False,
     context: Context = None,
     max_failures: Annotated[int, typer.Option(help="Stop at this many failed shots in a row.")] = 3,
+    max_violations: Annotated[int, typer.Option(help="Stop at this many shots that break a critical constraint.")] = 1,
+    until: Annotated[
+        str | None, typer.Option(metavar="FILTER", help='Stop after a shot that meets this, such as "gain > 4".')
+    ] = None,
+    finish: Annotated[
+        str | None, typer.Option(metavar="start|best", help="Where to leave the machine, however the run ends.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Drive shots through the adapter, resuming where it stopped."""
@@ -49,10 +56,37 @@ def run(
                     on_shot=on_shot,
                     confirm=partial(_confirmed, campaign) if confirm else None,
                     max_failures=max_failures,
+                    max_violations=max_violations,
+                    until=until,
+                    finish=finish,
                 )
         except KeyboardInterrupt:
             raise ControlboError("Stopped at once. A shot that was under way stays running: see `status`.") from None
         report([wording.whole(trial) for trial in trials], as_json, lambda _: wording.status(campaign.status()))
+
+
+@app.command()
+def apply(
+    file: File,
+    which: Annotated[str, typer.Argument(metavar="start|best|TRIAL", help="The setting.")],
+    context: Context = None,
+    as_json: Json = False,
+) -> None:
+    """Put the machine at a setting, without firing."""
+    with opened(file) as campaign, _chatter_aside():
+        try:
+            applied = campaign.apply(which, pairs(context))
+        except KeyboardInterrupt:
+            raise ControlboError("Stopped at once. `status` says where the machine was left.") from None
+    report(applied, as_json, wording.position)
+
+
+@app.command("read-start")
+def read_start(file: File, as_json: Json = False) -> None:
+    """Write the machine's present setting into the campaign file, as its start."""
+    with opened(file) as campaign:
+        start = campaign.read_start()
+    report(start, as_json, lambda _: f"{file} now starts at {assignments(start)}")
 
 
 @contextmanager

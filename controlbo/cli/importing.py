@@ -24,6 +24,7 @@ def init(
         list[str] | None,
         typer.Option(metavar="KEY=VALUE", help="A [recorded] setting that DATA needs. Repeat for each."),
     ] = None,
+    start: Annotated[bool, typer.Option("--start", help="Take the working point from DATA's last row.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write a commented campaign file, drafted from a data file if one is given."""
@@ -32,7 +33,7 @@ def init(
     if maximize is not None and minimize is not None:
         raise InputError("Give --maximize or --minimize, not both. Further goals can be added to the file.")
     goal, objective = ("minimize", minimize) if minimize is not None else ("maximize", maximize)
-    report(write_draft(file, data, objective, goal, parameters, pairs(recorded)), as_json, _drafted)
+    report(write_draft(file, data, objective, goal, parameters, pairs(recorded), start), as_json, _drafted)
 
 
 def _drafted(draft: Mapping[str, Any]) -> str:

@@ -7,7 +7,8 @@ from typing import Any
 
 from controlbo.cli.terminal import assignments, brief, table
 from controlbo.phrasing import ACCOUNTS, extent, score_table, seeds_behind, spanned, subject
-from controlbo.results import Comparison, Prediction, Status, TrainedDynamics, TrainedPolicy
+from controlbo.results import Comparison, Position, Prediction, Status, TrainedDynamics, TrainedPolicy
+from experiments_db.vocabulary.errors import listing
 
 Data = Mapping[str, Any]
 
@@ -69,13 +70,24 @@ def best(found: Data) -> str:
         ]
         return "\n".join([f"Believed best{context}:", *choices, *prediction(found["prediction"])])
     if not found["pareto"]:
-        return setting("Believed best", found)
+        return "\n".join([setting("Believed best", found), *gain(found["expected_gain"])])
     goals = found["prediction"]["outcomes"]
     rows = [
         [*one["parameters"].values(), *(one["prediction"]["outcomes"][name]["mean"] for name in goals)]
         for one in found["pareto"]
     ]
-    return f"{setting('Most balanced', found)}\n\nThe Pareto set:\n{table([*found['parameters'], *goals], rows, 6)}"
+    front = table([*found["parameters"], *goals], rows, 6)
+    return "\n".join([setting("Most balanced", found), *gain(found["expected_gain"]), "", "The Pareto set:", front])
+
+
+def gain(expected: Mapping[str, float] | None) -> list[str]:
+    gains = ", ".join(f"{brief(value, 2)} in {name}" for name, value in (expected or {}).items())
+    return [f"Further shots are expected to gain about {gains}"] * bool(gains)
+
+
+def position(where: Position) -> str:
+    verb = "is at" if where["certain"] else "may not be where it was last sent, which is"
+    return f"The machine {verb} {where['at']}: {assignments(where['parameters'])}"
 
 
 def ending(trial: Data) -> str:
@@ -96,6 +108,8 @@ def status(summary: Status) -> str:
     if summary["model"]:
         lines.append(f"Trained model: {summary['model'][:12]}")
     lines += achievements(summary)
+    if summary["machine"] and summary["machine"]["parameters"]:
+        lines.append(position(summary["machine"]))
     for trial in summary["open"]:
         wants = f", to measure {', '.join(trial['wanted'])}" * ("queries" in summary)
         lines.append(
@@ -116,7 +130,9 @@ def achievements(summary: Status) -> list[str]:
     if seen := summary["best_shot"]:
         gave, where = assignments(seen["outcomes"], 6), assignments(seen["parameters"])
         lines.append(f"Best shot seen: trial {seen['trial']}, {gave} at {where}")
-    return lines
+    if broke := summary["violations"]:
+        lines.append(f"VIOLATIONS: {len(broke)} (latest first: trial {listing(broke[::-1])})")
+    return lines + gain(summary["expected_gain"])
 
 
 def _trained_policy(report: TrainedPolicy) -> str:

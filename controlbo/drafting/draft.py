@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from controlbo.drafting import guessing
 from controlbo.drafting.toml_text import entry
 from controlbo.settings import MAX_INPUTS
@@ -26,7 +28,7 @@ _TEMPLATE = """\
 # limits = ["a + 0.5 * b <= 3"]     # linear rules on the parameters
 
 # What the optimiser sets. It proposes anything inside these bounds, so make them safe for the machine.
-# A range also takes step, log = true, max_change and unit.
+# A range also takes step, log = true, max_change, unit, and start for the working point.
 [parameters]
 {parameters}
 
@@ -35,6 +37,7 @@ _TEMPLATE = """\
 # ambient = {{ low = 15, high = 30 }}
 
 # What a shot gives. A constraint is written as: heat = {{ at_most = 9.0 }}
+# With critical = true and a start, the search keeps to where it very likely holds.
 [outcomes]
 {outcome}
 
@@ -84,7 +87,13 @@ def _comment(text: str) -> str:
 
 
 def write_draft(
-    path: Path, data: str | None, objective: str | None, goal: str, parameters: str | None, recorded: Mapping[str, str]
+    path: Path,
+    data: str | None,
+    objective: str | None,
+    goal: str,
+    parameters: str | None,
+    recorded: Mapping[str, str],
+    start: bool = False,
 ) -> dict[str, Any]:
     """Writes the campaign file `path`, which must not exist, and reports what was guessed."""
     exists = InputError(f"{path} already exists, and was left as it is. Give the new campaign another name.")
@@ -95,11 +104,15 @@ def write_draft(
     settings = {key: _setting(key, text) for key, text in recorded.items()}
     if data is None and settings:
         raise InputError("--recorded says how to read a file, so it needs --from.")
+    if data is None and start:
+        raise InputError("--start takes the last row of a file, so it needs --from.")
     if data is None:
         draft = _blank(objective, goal, _names(parameters, ()))
     else:
         found = survey(data, settings)
         draft = _from_data(found, objective, goal, _names(parameters, list(found.columns)))
+        if start:
+            _start_at_last_row(draft, found, data)
     if draft.objective in draft.parameters:
         raise InputError(f"{draft.objective} cannot be both the objective and a parameter.")
     _rename_reserved(draft)
@@ -199,6 +212,26 @@ def _from_data(found: Survey, objective: str | None, goal: str, names: Sequence[
             "guess. For any other figure of merit, import a table with a value per shot, and name its column."
         )
     return draft
+
+
+def _start_at_last_row(draft: _Draft, found: Survey, data: str) -> None:
+    """The declarations give way where the last row does not fit them, since they are only guesses."""
+    if not found.whole:
+        raise InputError(f"{data} is too long to be read to its last row for a draft. Give a file of the latest shots.")
+    for name, table in draft.parameters.items():
+        value = found.columns[name][-1:].tolist()[0]
+        if len(found.columns[name]) < found.shots or value is None or value != value:
+            raise InputError(f"{data}: its last row has no {name}, so it is no working point.")
+        if "choices" not in table:
+            if not guessing.plausible(np.array([value])).size:
+                raise InputError(f"{data}: its last row has {name} = {value}, which is no working point.")
+            if not table["low"] <= value <= table["high"]:
+                table |= {"low": min(table["low"], value), "high": max(table["high"], value)}
+                table.pop("step", None)
+            if value <= 0:
+                table.pop("log", None)
+        table["start"] = value
+    draft.guesses.append("The start is the file's last shot. Check that the machine is still there.")
 
 
 def _rename_reserved(draft: _Draft) -> None:

@@ -30,7 +30,7 @@ def _named(pattern: str, header: str) -> bool:
     return bool(re.search(rf"(?<![a-z])(?:{pattern})(?![a-z])", re.sub(r"[_\s]+", " ", header.lower())))
 
 
-def _plausible(column: Array) -> Array:
+def plausible(column: Array) -> Array:
     values = column.astype(float)
     return values[~implausible(values) & ~np.isnan(values)]
 
@@ -46,7 +46,7 @@ def numeric_headers(found: Survey) -> list[str]:
 def guess_objective(found: Survey, taken: Sequence[str]) -> tuple[str, str] | None:
     """A column and its goal: one whose name sounds like an objective, or else the last that could be one."""
     headers = [h for h in numeric_headers(found) if h not in taken and not _bookkeeping(h)]
-    changing = [h for h in headers if h in found.varying or len(np.unique(_plausible(found.columns[h]))) > 1]
+    changing = [h for h in headers if h in found.varying or len(np.unique(plausible(found.columns[h]))) > 1]
     scalars = [h for h in changing if h not in found.varying]
     for pool, pattern in ((scalars, f"{_MORE}|{_LESS}"), (changing, _EVENT if found.varying else _MORE)):
         if named := [header for header in pool if _named(pattern, header)]:
@@ -73,7 +73,7 @@ def declaration(column: Array) -> dict[str, Any] | None:
         numbers = [cell for cell in choices if not isinstance(cell, str | bool)]
         words_among_numbers = len(numbers) > len(choices) - len(numbers)
         return {"choices": choices} if 0 < len(choices) <= MOST_CHOICES and not words_among_numbers else None
-    if not len(values := _plausible(present)):
+    if not len(values := plausible(present)):
         return None
     decades = values.min() > 0 and np.quantile(values, 0.9) > 100 * np.quantile(values, 0.1)
     values = values[_central(np.log(values) if decades else values)]

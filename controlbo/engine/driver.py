@@ -10,7 +10,8 @@ import sqlalchemy as sa
 
 from adapters.protocols import Adapter, Finite, NotFired, Recoverable, Unknown
 from controlbo.engine.planner import SKIPPED, AlreadySettled, Planner
-from controlbo.engine.safety import broken_rules, last_setting
+from controlbo.engine.position import last_setting
+from controlbo.engine.safety import broken_rules
 from controlbo.engine.spool import Spool
 from experiments_db.storage.trials import Guard
 from experiments_db.vocabulary.entries import by_name, salvaged_result
@@ -62,6 +63,7 @@ class Driver:
     check_claim: Guard = lambda connection: None
     spool: Spool | None = None
     max_failures: int | None = None  # in a row
+    prepare: Callable[[], None] = lambda: None  # before the first shot, once no earlier one is open
 
     def drive(self, shots: int) -> Iterator[Trial]:
         """Settles what an earlier run left open, and then fires `shots` more. Gives each trial once it is stored."""
@@ -71,6 +73,8 @@ class Driver:
                 self.operator.hear(trial)
                 yield trial
             fired = failures = 0
+            if shots:
+                self.prepare()
             while fired < shots:
                 planner = self.current_planner()
                 approved = self._approved(planner)
@@ -143,7 +147,8 @@ class Driver:
                 raise _unsettled(known.trials[min(running) - 1], "another run has started it")
             if isinstance(self.adapter, Finite):  # recorded shots are on offer as they are, off the steps or not
                 return
-            if broken := broken_rules(planner.problem, trial.parameters, last_setting(known.trials)):
+            previous = last_setting(planner.problem, known.trials, planner.log.last_move(connection))
+            if broken := broken_rules(planner.problem, trial.parameters, previous):
                 raise _BreaksRules(listing(broken))
 
         try:

@@ -1,26 +1,49 @@
-"""Narrows what a method may propose to the campaign's candidates, and to settings that have not been tried."""
+"""Narrows what a method may propose to the working point, the campaign's candidates, and untried settings."""
 
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
-from controlbo.methods.protocols import Situation
+from controlbo.engine.safety import broken_rules
+from controlbo.methods.protocols import Proposal, Situation
+from controlbo.methods.working_point import require_sound, wants_measuring, working_point
 from controlbo.phrasing import counted
 from controlbo.space.coordinates import Space
 from controlbo.space.region import LARGE_GRID, Region, SettingSet
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.problem import MEASURED
 from experiments_db.vocabulary.records import OPEN, Array
 
 
 def tried_settings(space: Space, history: pd.DataFrame) -> Array:
     """Those of open trials, and of shots with a result. A simulated dataset has tried nothing on the machine."""
     answered = history[list(space.problem.outcomes)].notna().any(axis=1) & (history[ORIGIN] != "simulated")
-    shots = history[answered | history["state"].isin(OPEN)]
-    commanded = space.values(shots, k=space.size)
-    return np.where(np.isnan(commanded), space.values(shots, MEASURED, space.size), commanded)
+    return space.commanded(history[answered | history["state"].isin(OPEN)])
+
+
+def first_shot(
+    space: Space, history: pd.DataFrame, situation: Situation, listed: pd.DataFrame | None, begun: bool
+) -> Proposal | None:
+    """The working point, if it is to be measured now. Without a critical constraint, only before a shot has `begun`."""
+    problem = space.problem
+    if situation.candidates is not None or not (problem.critical or (problem.start and not begun)):
+        return None
+    point = working_point(problem, history)
+    require_sound(problem, history, point)
+    if not (point and situation.fixed.items() <= point.items() and wants_measuring(problem, history, point)):
+        return None
+    row = space.row(point)[None]
+    if listed is not None and not SettingSet(space, space.values(listed, k=space.size)).has(row)[0]:
+        return None
+    if situation.barred is not None and SettingSet(space, situation.barred).has(row)[0]:
+        return None
+    if far := broken_rules(problem, point, situation.previous):
+        if problem.critical:
+            raise InputError(f"The working point is to be measured next, but {listing(far)}. `apply start` goes there.")
+        return None
+    note = "This measures the working point." if problem.start else "This repeats the best recorded shot that was safe."
+    return Proposal(point, {"note": note})
 
 
 def narrowed(space: Space, situation: Situation, listed: pd.DataFrame | None, batch: int) -> Situation:

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from controlbo.engine.safety import broken_by_part, broken_rules, last_setting
-from controlbo.methods.protocols import Method, Situation
+from controlbo.engine.position import last_setting
+from controlbo.engine.safety import broken_by_part, broken_rules
+from controlbo.methods.protocols import GAIN, Method, Situation
 from experiments_db.storage.trials import TrialLog
 from experiments_db.vocabulary.columns import not_fired, shots_since, usable
 from experiments_db.vocabulary.entries import by_name, checked_context, checked_parameters
@@ -106,10 +107,10 @@ class Planner:
 
         `batch` trials are still to be made, this one included.
         """
-        from controlbo.engine.offers import narrowed, tried_settings
+        from controlbo.engine.offers import first_shot, narrowed, tried_settings
         from controlbo.space.coordinates import Space
 
-        previous = last_setting(trials, planned=not driven)
+        previous = self.previous(trials, planned=not driven)
         if broken := broken_by_part(self.problem, fixed, previous):
             raise InputError(f"The fixed values are not allowed: {listing(broken)}.")
         number, history, space = len(trials) + 1, usable(self.history()), Space(self.problem)
@@ -120,17 +121,30 @@ class Planner:
         awaited = [name for trial in trials if trial.state in OPEN for name in trial.wanted]
         barred = None if self.repeats else tried_settings(space, history)
         situation = Situation(context, previous, candidates, self.log.memory(number - 1), awaited, fixed, barred)
-        situation = narrowed(space, situation, self.candidates(), batch)
-        proposal = self.method().propose(history, situation, np.random.default_rng([self.seed, 0, number]))
+        method = self.method()  # one that cannot work is refused before the first shot
+        first = first_shot(space, history, situation, self.candidates(), begun=any(t.fired for t in trials))
+        situation, rng = (
+            narrowed(space, situation, self.candidates(), batch),
+            np.random.default_rng([self.seed, 0, number]),
+        )
+        proposal = first or method.propose(history, situation, rng)
         assert fixed.items() <= proposal.parameters.items(), "the method left its region"
         wanted = proposal.wanted or self.problem.wanted
         trial = Trial(number, proposal.parameters, context, wanted, dict(proposal.prediction), _driven=driven)
         return trial, proposal.memory
 
+    def previous(self, trials: Sequence[Trial] | None = None, planned: bool = False) -> Mapping[str, Any]:
+        """The setting that `max_change` counts from, after these trials or after all."""
+        return last_setting(self.problem, self.log.all() if trials is None else trials, self.log.last_move(), planned)
+
+    def expected_gain(self) -> dict[str, float] | None:
+        """As the method saw it when it made the latest proposal."""
+        return self.log.memory(len(self.log.all())).get(GAIN)
+
     def allowed(self, given: Mapping[str, Any]) -> dict[str, Any]:
         """A person's setting for the next shot, if it keeps every rule."""
         setting = checked_parameters(self.problem, given)
-        if broken := broken_rules(self.problem, setting, last_setting(self.log.all())):
+        if broken := broken_rules(self.problem, setting, self.previous()):
             raise InputError(f"That setting is not allowed: {listing(broken)}.")
         return setting
 

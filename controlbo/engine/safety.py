@@ -1,21 +1,12 @@
 """Checks one setting against the campaign's rules, apart from the code that proposed it."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 from experiments_db.vocabulary.problem import Parameter, Problem
-from experiments_db.vocabulary.records import Trial
 
 SLACK = 1e-9  # relative; for rounding only
-
-
-def last_setting(trials: Sequence[Trial], planned: bool = False) -> Mapping[str, Any]:
-    """Where the machine last fired, which `max_change` counts from. With `planned`, or where a person is to fire."""
-    for trial in reversed(trials):
-        if trial.fired or (planned and trial.state == "proposed" and not trial._driven):
-            return trial.parameters
-    return {}
 
 
 def _shortest_move(parameter: Parameter, last: float) -> float:
@@ -48,7 +39,7 @@ def broken_by_part(problem: Problem, setting: Mapping[str, Any], previous: Mappi
         low, high = parameter.bounds
         if isinstance(value, str) or not low <= value <= high:
             return [f"{name} = {value!r} is outside {low:g} to {high:g}"]
-        if parameter.step and abs((steps := (value - low) / parameter.step) - round(steps)) > 1e-6:
+        if not parameter.on_step(value):
             broken.append(f"{name} = {value!r} is not on its steps of {parameter.step:g}")
         if (
             parameter.max_change

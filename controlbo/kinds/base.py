@@ -53,6 +53,7 @@ class Kind(ABC):
     answer: ClassVar[str]  # at the top of the report, by its name in report/views.py
     views: ClassVar[tuple[str, ...]]  # and what follows it
     uses_prior: ClassVar[bool] = False
+    keeps_critical: ClassVar[bool] = False  # whether its proposals respect critical constraints
 
     @classmethod
     def check(cls, config: Config) -> None:
@@ -65,6 +66,10 @@ class Kind(ABC):
             raise ValueError('no outcome has a goal. Declare one under [outcomes], as in: gain = { goal = "maximize" }')
         if len(config.inputs) > MAX_INPUTS:
             raise ValueError(f"there are more parameters and contexts than the limit of {MAX_INPUTS}")
+        if config.critical and config.adapter.kind == "replay":
+            raise ValueError(
+                "recorded shots are too far apart for a safe search, so the replay adapter takes no critical"
+            )
         for outcome in config.outcomes.values():
             if outcome.goal and outcome.event and outcome.event.signal in config.method.signals:
                 signal = outcome.event.signal
@@ -77,6 +82,13 @@ class Kind(ABC):
     def method(self) -> Method:
         """Proposes the shots."""
         return self.model_based()
+
+    def live_method(self) -> Method:
+        """The same for a machine. A baseline that would harm it is only for comparisons."""
+        if self.config.critical and not self.keeps_critical:
+            names, kind = listing(self.config.critical), self.config.method.kind
+            raise InputError(f'The method {kind!r} does not keep {names}, which is critical. Use kind = "gp".')
+        return self.method()
 
     def priors(self) -> dict[str, Prior]:
         """By outcome."""
@@ -182,6 +194,11 @@ class Kind(ABC):
         return None
 
     def _to_replay(self, names: Sequence[str], dataset: str | None) -> tuple[Contenders, str, pd.DataFrame]:
+        if self.config.critical:  # a recorded shot harms nothing, and the nearest one is too far for a safe search
+            outcomes = {name: one.model_copy(update={"critical": None}) for name, one in self.config.outcomes.items()}
+            return replace(self, config=self.config.model_copy(update={"outcomes": outcomes}))._to_replay(
+                names, dataset
+            )
         adapter, kinds = self.config.adapter, self._kinds(names, "replay")
         dataset = dataset or (adapter.dataset if isinstance(adapter, ReplaySettings) else "history")
         pool = replay_pool(self.history.frame([dataset]), self.config, dataset)

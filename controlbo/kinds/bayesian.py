@@ -12,9 +12,19 @@ from experiments_db.vocabulary.errors import ControlboError, warn
 
 class GP(Kind):
     aim: ClassVar[Aim] = "find_best"
+    keeps_critical = True
     answer = "best setting"
     views = (
-        *("trade-offs", "outcomes and the best", "delivery", "slices", "importance", "predictions", "rollouts"),
+        *(
+            "violations",
+            "trade-offs",
+            "outcomes and the best",
+            "delivery",
+            "slices",
+            "importance",
+            "predictions",
+            "rollouts",
+        ),
         *("regret", "simulations", "shots", "corrections", "campaign"),
     )
 
@@ -87,12 +97,16 @@ class Paper(Multiscale):
 
 
 class ModelAlone(Multiscale):
+    keeps_critical = False
+
     def preset(self) -> Preset:
         return Preset("every_shot", frozenset({"censoring"}), optimism=0.0, learns=False)
 
 
 class Random(GP):
     """Like the other baseline without a model of its own, it borrows that of `gp` for `best` and `predict`."""
+
+    keeps_critical = False
 
     def method(self) -> Method:
         from controlbo.methods import baselines
@@ -101,6 +115,8 @@ class Random(GP):
 
 
 class StockBoTorch(GP):
+    keeps_critical = False
+
     def method(self) -> Method:
         from controlbo.methods import baselines
 

@@ -22,6 +22,10 @@ class Bilbo(Kind):
     def check(cls, config: Config) -> None:
         super().check(config)
         config.check_levels()
+        if config.critical or config.start:
+            raise ValueError(
+                "start and critical are not for a bilevel campaign, whose queries go anywhere in the bounds"
+            )
         if config.method.candidates or not config.method.allows_repeats:
             raise ValueError(
                 "[method] candidates and repeats = false are not for a bilevel campaign, which weighs every reply of "

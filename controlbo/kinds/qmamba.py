@@ -61,8 +61,8 @@ class QMamba(Kind):
                 "the method 'qmamba' needs kind = \"evolution\" under [adapter], "
                 "or else the states and actions of your own episodes under [method.policy]"
             )
-        if config.method.candidates or not config.method.allows_repeats:
-            raise ValueError("the method 'qmamba' proposes no settings, so it takes neither candidates nor repeats")
+        if config.method.candidates or not config.method.allows_repeats or config.critical:
+            raise ValueError("the method 'qmamba' proposes no settings, so it takes no candidates, repeats or critical")
         if config.inputs:
             raise ValueError(
                 "the method 'qmamba' takes no [parameters] or [context]: its policy sets an algorithm's "

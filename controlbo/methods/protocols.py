@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from controlbo.space.region import Region
 
 
+GAIN = "trial"  # the key of the expected gain in a proposal's memory: a reserved name, so no outcome has it
 UCB_BETA = 2.0  # the bound is the mean plus sqrt(beta) standard deviations
 
 

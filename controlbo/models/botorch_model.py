@@ -113,7 +113,7 @@ def _components(gp: GP, unit: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
         [count, count, 1, regressors], -2
     )
     loadings = loadings.mT[..., None, :, :]
-    spread = unit[..., space.owner]
+    spread = (unit / torch.tensor(space.extent))[..., space.owner]
     features = torch.where(
         torch.tensor(space.numeric[space.owner]), spread, torch.tensor(space.features(unit.detach().numpy()))
     )

@@ -139,7 +139,7 @@ def _corrections(data: TrainingData, name: str, gp: GP) -> Iterator[str]:
 def nearest_shots(data: TrainingData, unit: Array, about: str | None = None) -> list[NearShot]:
     space = data.space
     shots = data.outcomes[about or space.problem.goals[0]]
-    distances = np.linalg.norm(space.features(shots.unit) - space.features(unit), axis=1)
+    distances = np.linalg.norm((space.features(shots.unit) - space.features(unit)) * space.extent[space.owner], axis=1)
     closest = len(distances) - 1 - np.argsort(distances[::-1], kind="stable")[:NEAREST]  # among equals, the latest
     datasets, numbers = data.shots["dataset"].array, data.shots["shot"].to_numpy()
     return [

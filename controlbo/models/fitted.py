@@ -25,6 +25,7 @@ from experiments_db.vocabulary.errors import ControlboError, warn
 from experiments_db.vocabulary.records import Array
 
 LEAST_WIDTH = 0.05  # in ranges: how far even a single shot speaks for its surroundings
+STRIDE = 4  # widths beyond its shots, at which a critical constraint's margin counts as one standard deviation
 _FAILURES = "state"  # their key among the stored hyperparameters: a reserved name, so no outcome has it
 
 
@@ -48,6 +49,7 @@ class Predictive:
 
     outcomes: dict[str, NormalMixture]
     log_feasible: Array  # (m,) the log chance that every constraint holds
+    log_safe: Array  # (m,) and that the critical ones do, in one shot with its noise
     chance_of_result: Array  # (m,) that the shot does not fail
 
 
@@ -67,7 +69,7 @@ class FittedModel:
         """Of commanding each of (m, inputs) in unit coordinates, whatever the hardware makes of it."""
         delivered = self.delivery.of(commanded)
         cases, count, inputs = delivered.shape
-        outcomes, log_feasible = {}, np.zeros(count)
+        outcomes, log_feasible, log_safe = {}, np.zeros(count), np.zeros(count)
         for name, gp in self.outcomes.items():
             raw = gp.predict(delivered.reshape(cases * count, inputs))
             components = cases * len(raw.weight)
@@ -80,9 +82,12 @@ class FittedModel:
             if edges := self.space.problem.outcomes[name].edges:
                 margins = np.array([side * (mixture.mean - gp.likelihood.latent(bound)) for side, bound in edges])
                 unseen = np.maximum(margins.min(axis=0), 0) * _extrapolation(gp, commanded)
-                inside = _log_chance_inside(margins / np.sqrt(mixture.variance + unseen**2))
-                log_feasible += logsumexp(inside, b=mixture.weight[:, None], axis=0)
-        return Predictive(outcomes, log_feasible, self.chance_of_result(commanded))
+                critical = name in self.space.problem.critical
+                variance = mixture.variance + (mixture.noise + (unseen / STRIDE) ** 2 if critical else unseen**2)
+                inside = logsumexp(_log_chance_inside(margins / np.sqrt(variance)), b=mixture.weight[:, None], axis=0)
+                log_feasible += inside
+                log_safe += inside if critical else 0
+        return Predictive(outcomes, log_feasible, log_safe, self.chance_of_result(commanded))
 
     def chance_of_result(self, unit: Array) -> Array:
         if not self.failures:
@@ -162,7 +167,8 @@ def _extrapolation(gp: GP, unit: Array) -> Array:
     if not len(shots) or gp.specification.mean:
         return np.zeros(len(unit))
     low, high, unit = shots.unit[:, ordered].min(axis=0), shots.unit[:, ordered].max(axis=0), unit[:, ordered]
-    return np.linalg.norm((unit - np.clip(unit, low, high)) / (high - low + LEAST_WIDTH), axis=1)
+    width = np.maximum(high - low, space.extent[ordered]) if space.problem.critical else high - low + LEAST_WIDTH
+    return np.linalg.norm((unit - np.clip(unit, low, high)) / width, axis=1)
 
 
 def _of_this_machine(outcomes: Mapping[str, GP]) -> Array:

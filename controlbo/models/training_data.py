@@ -15,11 +15,13 @@ from controlbo.space.coordinates import Space, squared_distances
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import listing, warn
 from experiments_db.vocabulary.records import OPEN, Array
-from experiments_db.vocabulary.verdicts import lower_bounds
+from experiments_db.vocabulary.verdicts import constraint_verdicts, lower_bounds
 
 OWN = -1  # the source of the campaign's own shots
 FAILURES_FROM = 400  # the latest shots
 NEIGHBOURS = 4
+OWN_SPREAD = 0.3  # how far each parameter's own spread counts, on a log scale
+LEAST_EXTENT = 6  # smallest moves. With fewer, the model would take a single step for a leap
 SHUFFLES = 200  # so blanks that are scattered at random pass for failures less than once in 200 datasets
 
 
@@ -86,6 +88,9 @@ class TrainingData:
                 verdicts[rows] = np.where(blank[rows], -1, 1)
         gave_result = observed(verdicts, np.zeros(len(unit), bool)).take(slice(-FAILURES_FROM, None))
         pending, failed = unit[np.isin(state, OPEN) & located], unit[(verdicts < 0) & located]
+        if space.problem.critical:
+            safe = constraint_verdicts(space.problem, shots, space.problem.critical).met & located
+            space = space.zoomed(_extent(space, unit[safe & (shots[ORIGIN] != "simulated").to_numpy(), : space.size]))
         return cls(space, shots, sources, unit, outcomes, gave_result, pending, failed)
 
     @property
@@ -97,6 +102,17 @@ class TrainingData:
         """The constraints that no shot has given a value of."""
         declared = self.space.problem.outcomes
         return [name for name, shots in self.outcomes.items() if declared[name].constrained and not len(shots)]
+
+
+def _extent(space: Space, safe: Array) -> Array:
+    """How much of each range the `safe` settings (n, parameters) have used. The declared range may be far wider.
+
+    A few shots differ in their spreads by chance, so the spreads are shrunk towards their geometric mean.
+    """
+    ordered, least = space.numeric[: space.size], np.minimum(LEAST_EXTENT * space.smallest_moves(safe), 1)
+    spread = np.clip(np.sqrt(12) * safe.std(axis=0) if len(safe) else 0, least, 1)
+    typical = np.exp(np.log(spread[ordered]).mean()) if ordered.any() else 1.0
+    return np.maximum(typical * (spread / typical) ** OWN_SPREAD, least)
 
 
 def _provenance(shots: pd.DataFrame, unit: Array, wanted: list[str]) -> tuple[list[Source], Array, Array]:

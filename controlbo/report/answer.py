@@ -13,7 +13,7 @@ from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Table, with_unit, written
 from controlbo.results import Prediction
 from experiments_db.vocabulary.columns import usable
-from experiments_db.vocabulary.errors import ControlboError
+from experiments_db.vocabulary.errors import ControlboError, listing
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.verdicts import constraint_verdicts, success_rate
 
@@ -172,6 +172,9 @@ def _record(inputs: ReportInputs) -> list[Fact]:
         count = int((goal.sign * own[name] > goal.sign * past[name].median()).sum())
         detail = f"{count:,} of {counted(len(own), 'shot')} beat the median of history"
         facts.insert(0, Fact("Success rate", f"{count / len(own):.0%}", detail))
+    if config.critical:
+        broke = constraint_verdicts(config, inputs.own, config.critical).broke.sum()
+        facts.append(Fact("Violations", f"{broke:,}", f"Trials that broke the critical {listing(config.critical)}"))
     if failed := int((usable(inputs.own)["state"] == "failed").sum()):
         facts.append(Fact("Failed shots", f"{failed:,}", "They gave no result, and are not counted in the rates"))
     return facts if len(inputs.shots) else []

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
+from controlbo.phrasing import breaches, counted
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Section, Table, some_of, written
 from experiments_db.queries.views import read_records
 from experiments_db.storage.schema import from_json
-from experiments_db.vocabulary.columns import EXCLUDED, REASON, declared_columns
+from experiments_db.vocabulary.columns import EXCLUDED, REASON, VIOLATION, declared_columns
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Outcome, Variable
 
 MAX_ROWS = 20
@@ -28,6 +29,7 @@ def latest_shots(inputs: ReportInputs) -> Section | None:
     for shot in latest.to_dict("records"):
         trial = inputs.trials[shot["shot"] - 1] if own and shot["shot"] <= len(inputs.trials) else None
         notes = ["excluded" * (shot.get(EXCLUDED) is True), shot.get(REASON), trial and trial.prediction.get("note")]
+        notes = ["VIOLATION" * (shot.get(VIOLATION) is True), *notes]
         notes += [f"{name}: {written(shot[name])}" for name in texts[:MAX_TEXTS] if written(shot[name])]
         cells = [_cell(shot, name) for name in names]
         rows.append(
@@ -39,6 +41,19 @@ def latest_shots(inputs: ReportInputs) -> Section | None:
     caption = "The latest comes first. A measured value stands in brackets. `controlbo history` gives everything."
     caption += some_of(MAX_ROWS, len(shots), "shots") + some_of(len(names), len(config.names), "columns")
     return Section(caption, tables=[Table(inputs.origin(latest["dataset"]).capitalize(), headers, rows)])
+
+
+def violations(inputs: ReportInputs) -> Section | None:
+    if VIOLATION not in inputs.own or (broke := inputs.own[inputs.own[VIOLATION]]).empty:
+        return None
+    rows = [
+        [broke["shot"].iloc[row], breaches(inputs.config, broke.iloc[[row]])]
+        for row in range(len(broke))[::-1][:MAX_ROWS]
+    ]
+    caption = f"{counted(len(broke), 'trial')} of this campaign broke a limit that was not to be risked."
+    return Section(
+        caption + some_of(MAX_ROWS, len(broke), "violations"), tables=[Table("", ["Trial", "What it broke"], rows)]
+    )
 
 
 def _cell(shot: Mapping[Any, Any], name: str) -> str:
@@ -81,8 +96,8 @@ def _range(variable: Variable) -> str:
     if variable.choices:
         return ", ".join(written(choice, 15) for choice in variable.choices)
     parts = [" to ".join(written(end, 15) for end in variable.bounds), "log scale" * variable.log]
-    for key, words in (("step", "in steps of {}"), ("max_change", "by at most {} a shot")):
-        if value := getattr(variable, key, None):
+    for key, words in (("step", "in steps of {}"), ("max_change", "by at most {} a shot"), ("start", "starting at {}")):
+        if (value := getattr(variable, key, None)) is not None:
             parts.append(words.format(written(value, 15)))
     return ", ".join(filter(None, parts))
 
@@ -90,4 +105,4 @@ def _range(variable: Variable) -> str:
 def _aim(outcome: Outcome) -> str:
     levels = {"ceiling": outcome.ceiling, "at least": outcome.at_least, "at most": outcome.at_most}
     parts = [outcome.goal, *(f"{words} {written(level, 15)}" for words, level in levels.items() if level is not None)]
-    return ", ".join(filter(None, parts)) or "kept only"
+    return ", ".join(filter(None, [*parts, "critical" * bool(outcome.critical)])) or "kept only"

@@ -28,6 +28,7 @@ class View:
 # By the names that each kind of method lists in its `views`.
 ANSWERS = {"best setting": answer.answer, "leader and follower": bilevel.answer, "policy": policies.answer}
 VIEWS = {
+    "violations": View("violations", "Violations of critical constraints", listings.violations),
     "trade-offs": View("trade-offs", "Trade-offs between the goals", beliefs.trade_offs),
     "replies": View("replies", "The follower's reply, and what it leaves the leader", bilevel.replies),
     "queries": View("queries", "Queries and recommendations", bilevel.queries),

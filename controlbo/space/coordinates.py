@@ -2,11 +2,12 @@
 
 values    numbers as the user writes them; a category is its index among the choices
 unit      numbers scaled so that the declared bounds are 0 and 1, whatever the data's range
-features  `unit` with each category spread over one column per choice
+features  `unit` over each input's `extent`, with each category spread over one column per choice
 """
 
 import math
 from collections.abc import Mapping, Sequence
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ import pandas as pd
 from experiments_db.vocabulary.problem import MEASURED, Problem, Variable
 from experiments_db.vocabulary.records import Array
 
+SMALLEST_MOVE = 3e-4  # in ranges: harmless on any machine whose ranges are not absurdly wide
 FAR = 1e3  # junk lies no further than this from the bounds, in ranges
 
 
@@ -42,6 +44,13 @@ class Space:
         self.widths = np.array([1 if v.numeric else len(v.choices or ()) for v in self.variables], int)
         self.owner = np.repeat(np.arange(len(self.names)), self.widths)  # the input behind each feature
         self._level = np.array([level for width in self.widths for level in range(width)], int)
+        self.extent = np.ones(len(self.names))  # the share of each range that distances are measured against
+
+    def zoomed(self, extent: Array) -> "Space":
+        """For a search that keeps to a small part of the parameters' ranges, `extent`."""
+        space = copy(self)
+        space.extent = np.where(self.numeric, np.append(extent, self.extent[self.size :]), 1.0)
+        return space
 
     def to_unit(self, values: Array) -> Array:
         k = values.shape[-1]
@@ -59,8 +68,8 @@ class Space:
     def features(self, unit: Array) -> Array:
         """Two different choices are as far apart as the two ends of a range."""
         if self.numeric.all():
-            return unit
-        spread = unit[..., self.owner]
+            return unit / self.extent
+        spread = (unit / self.extent)[..., self.owner]
         return np.where(self.numeric[self.owner], spread, (spread == self._level) * math.sqrt(0.5))
 
     def values(
@@ -84,6 +93,11 @@ class Space:
         """One setting of the parameters, as values."""
         return self.values({name: [setting.get(name)] for name in self.names}, k=self.size)[0]
 
+    def commanded(self, history: pd.DataFrame) -> Array:
+        """Each shot's setting, as values. Where a record lacks the command, the measured value stands in."""
+        values = self.values(history, k=self.size)
+        return np.where(np.isnan(values), self.values(history, MEASURED, self.size), values)
+
     def delivered(self, history: pd.DataFrame) -> Array:
         """Where each shot really was, in unit coordinates."""
         measured = self.values(history, MEASURED)
@@ -106,6 +120,18 @@ class Space:
             else:
                 setting[name] = variable.spelled(value)
         return setting
+
+    def smallest_moves(self, unit: Array) -> Array:
+        """In unit coordinates, what each parameter needs to leave some settings: a step, or else a tiny share."""
+        moves = np.full(self.size, SMALLEST_MOVE)
+        for i, one in enumerate(self.problem.parameters.values()):
+            if one.numeric and (one.choices or one.step):
+                here = np.unique(self.from_unit(unit)[:, i])[:, None]
+                others = np.array(one.choices, float)[None] if one.choices else here + (one.step or 0)
+                gaps = np.abs(np.log(others / here) if one.log else others - here) / self._range[i]
+                nearest = np.where(gaps > 1e-9, gaps, np.inf).min(axis=1)
+                moves[i] = nearest.max(initial=SMALLEST_MOVE)
+        return moves
 
     def spread_over(self, count: int) -> Array:
         """An even, fixed sample of all inputs, in unit coordinates."""

@@ -48,7 +48,7 @@ class Region:
     def __init__(
         self, space: Space, previous: Mapping[str, Any], fixed: Mapping[str, Any] = {}, barred: Array | None = None
     ) -> None:
-        self._space, self._fixed = space, fixed
+        self.space, self._fixed = space, fixed
         self._barred = SettingSet(space, np.empty((0, space.size)) if barred is None else barred)
         self._parameters = list(space.problem.parameters.values())
         self._numeric = space.numeric[: space.size]
@@ -67,7 +67,7 @@ class Region:
         self._limited = self._weights.any(axis=0) & (self.low < self.high)  # the parameters that limits can move
 
     def _ends(self, name: str, previous: Any) -> tuple[float, float]:
-        parameter = self._space.problem.parameters[name]
+        parameter = self.space.problem.parameters[name]
         if not parameter.numeric:
             return 0, len(parameter.choices or ()) - 1
         low, high = parameter.bounds
@@ -90,7 +90,7 @@ class Region:
             "The proposal takes the nearest allowed value."
         )
         nearest = np.clip(previous, *self._ends(name, None))
-        return (float(self._snap_one(list(self._space.problem.parameters).index(name), nearest)),) * 2
+        return (float(self._snap_one(list(self.space.problem.parameters).index(name), nearest)),) * 2
 
     def _snap_one(self, i: int, values: Array) -> Array:
         parameter = self._parameters[i]
@@ -160,8 +160,8 @@ class Region:
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         """Draws from the box. Where the limits refuse too many of those, the rest come from inside the limits."""
         share = rng.random((count * (4 if len(self._bounds) else 1), len(self.low)))
-        low, high = self._space.to_unit(np.array([self.low, self.high]))
-        values = self._space.from_unit(low + share * (high - low))
+        low, high = self.space.to_unit(np.array([self.low, self.high]))
+        values = self.space.from_unit(low + share * (high - low))
         for i, parameter in enumerate(self._parameters):
             if parameter.choices or (parameter.step and not parameter.log):
                 values[:, i] = self._level(i, np.floor(share[:, i] * self._levels(i)))
@@ -215,12 +215,22 @@ class Region:
         """An allowed neighbour of each centre, less those for which none was found."""
         return self.legal(self.wander(centres, radius, rng))
 
+    def neighbours(self, centre: Array) -> Array:
+        """The allowed settings that differ from `centre` by one step, or by the next number among the choices."""
+        found = [np.empty((0, len(centre)))]
+        for i in np.flatnonzero(~self._smooth & self._numeric & (self.low < self.high)).tolist():
+            here, step = centre[i], self._parameters[i].step
+            levels = np.array([here - step, here + step] if step else self._ordered(i))
+            for value in (*levels[levels < here][-1:], *levels[levels > here][:1]):
+                found.append(np.where(np.arange(len(centre)) == i, value, centre)[None])
+        return self.legal(np.concatenate(found))
+
     def wander(self, centres: Array, radius: Array, rng: np.random.Generator) -> Array:
         """A random move from each centre. Some are along a few axes only, which suits many dimensions."""
         moves = rng.random(centres.shape) < rng.choice([1.0, 0.4], (len(centres), 1))
         moves[np.arange(len(centres)), rng.integers(centres.shape[1], size=len(centres))] = True
-        unit = self._space.to_unit(centres) + moves * radius[:, None] * rng.normal(size=centres.shape)
-        values = self._space.from_unit(np.clip(unit, -0.1, 1.1))
+        unit = self.space.to_unit(centres) + moves * radius[:, None] * rng.normal(size=centres.shape)
+        values = self.space.from_unit(np.clip(unit, -0.1, 1.1))
         for i in np.flatnonzero(~self._smooth):
             jump = moves[:, i] & (rng.random(len(centres)) < 0.25)
             if self._parameters[i].step:
@@ -303,5 +313,5 @@ class Region:
                 f"No {setting} is left to propose: each that the rules allow next has a result or is an open trial. "
                 "Widen the parameters, or allow repeats."
             )
-        rules = listing(map(repr, self._space.problem.limits))
+        rules = listing(map(repr, self.space.problem.limits))
         return InputError(f"No {setting} meets the limits {rules} within the bounds, the steps and max_change.")

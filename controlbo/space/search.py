@@ -9,6 +9,7 @@ from controlbo.space.region import Region
 from experiments_db.vocabulary.records import Array
 
 BLOCK = 4096  # settings
+NEAR_ROUNDS, NEAR_MOVES = 6, 96
 
 # Criteria for m settings, each (m,) with higher better. A later one only breaks the ties of those before it, so a
 # rule is never traded for a gain, however large.
@@ -66,4 +67,32 @@ def maximise(
         order = best_first(list(scores[:, rivals]))
         firsts = np.unique(np.append(np.arange(len(leaders)), family)[order], return_index=True)[1]
         leaders = rivals[order[firsts]]
+    return values[best_first(list(scores))[0]]
+
+
+def maximise_near(
+    score: Callable[[Array], Preferences], region: Region, centre: Array, axes: Array, rng: np.random.Generator
+) -> Array:
+    """The best setting that was found in an ellipsoid around `centre`, whose semi-axes are in unit coordinates.
+
+    It is an evolution strategy: each round is drawn around the mean of the last one's best quarter, which finds the
+    direction of a slope in many dimensions far sooner than the best of many draws does.
+    """
+    space, size = region.space, max(int((axes > 0).sum()), 1)
+    origin, mean = space.to_unit(centre), np.zeros(len(centre))
+    values = np.concatenate([region.legal(centre[None]), region.neighbours(centre), region.sample(1, rng)])
+    scores = np.array(score(values), float)
+    for done in range(NEAR_ROUNDS):
+        spread = 0.7**done * (np.linalg.norm(mean) or np.minimum(10 ** rng.uniform(-1.5, 0.5, (NEAR_MOVES, 1)), 1))
+        moves = mean + 1.3 * spread * rng.normal(size=(NEAR_MOVES, len(centre))) * (axes > 0) / np.sqrt(size)
+        moves /= np.maximum(np.linalg.norm(moves, axis=1, keepdims=True), 1)
+        moved = region.legal(np.where(axes > 0, space.from_unit(origin + moves * axes), centre))
+        if not len(moved):
+            continue
+        found = np.array(score(moved), float)
+        values, scores = np.concatenate([values, moved]), np.hstack([scores, found])
+        elite = (space.to_unit(moved[best_first(list(found))[: NEAR_MOVES // 4]]) - origin) / np.maximum(axes, 1e-300)
+        # Moves in different directions cancel out, which must not shorten the step.
+        mean = elite.mean(axis=0)
+        mean *= np.linalg.norm(elite, axis=1).mean() / max(np.linalg.norm(mean), 1e-300)
     return values[best_first(list(scores))[0]]

@@ -30,6 +30,7 @@ _TIME = re.compile(r"(?:times?|t(?=[\[(]|m?s$))[\[(]?(s|ms|us|ns|min|h)?[\])]?")
 class Survey:
     recorded: dict[str, Any]  # the settings that the file needs
     shots: int = 0
+    whole: bool = True  # whether the file was read to its end
     columns: Columns = field(default_factory=dict)  # a value per shot; of a signal, its early mean
     varying: dict[str, Array] = field(default_factory=dict)  # all samples of each signal that changes within a shot
     signals: list[str] = field(default_factory=list)
@@ -45,6 +46,9 @@ def survey(name: str, stated: Mapping[str, Any]) -> Survey:
     size, file_first = 0, np.inf
     with naming(source.name):
         for batch in source.batches:
+            if size > MOST_VALUES:
+                found.whole = False
+                break
             found.shots += len(batch.numbers or batch.rows)
             size += len(batch.rows) * len(batch.headers)
             for header, column in zip(batch.headers, zip(*batch.rows, strict=True), strict=False):
@@ -57,8 +61,6 @@ def survey(name: str, stated: Mapping[str, Any]) -> Survey:
                     size += trace.values.size
                     cells.setdefault(signal, []).append(_summary(trace, zero, problem.recorded.early_window))
                     samples.setdefault(signal, []).append(trace.values)
-            if size > MOST_VALUES:
-                break
         if not found.shots:
             raise InputError("it holds no shots.")
     found.columns = {header: as_column(column) for header, column in cells.items()}

@@ -1,4 +1,4 @@
-"""A campaign's trials, and the moves that their states may make.
+"""A campaign's trials, the changes that their states may make, and the moves of the machine between them.
 
 Each change is an entry: it goes into the journal before its transaction commits, and only once the database holds all
 earlier entries. So a database that holds the journal's last entries holds them all, and one that was lost or swapped
@@ -16,13 +16,14 @@ import sqlalchemy as sa
 
 from experiments_db.storage.datasets import ensure_dataset, last_number
 from experiments_db.storage.journal import Entry, Journal
+from experiments_db.storage.moves import MOVE, holds_move, newest_move, store_move
 from experiments_db.storage.schema import amendments, from_json, now, shots, to_json, trials
 from experiments_db.storage.store import Store
 from experiments_db.storage.traces import write_traces
 from experiments_db.storage.trial_cache import ROWS, TrialCache, as_trial
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, listing, warn
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import Origin, Result, State, Trace, Trial
+from experiments_db.vocabulary.records import Move, Origin, Result, State, Trace, Trial
 
 # For each state, those that may lead to it.
 _COMES_FROM: dict[str, tuple[State, ...]] = {
@@ -31,7 +32,12 @@ _COMES_FROM: dict[str, tuple[State, ...]] = {
     "failed": ("proposed", "running"),
     "abandoned": ("proposed",),
 }
-_KINDS = ("proposed", *_COMES_FROM, "amended")  # of entry; "traces" goes just before the ending that it belongs to
+_KINDS = (
+    "proposed",
+    *_COMES_FROM,
+    "amended",
+    MOVE,
+)  # of entry; "traces" goes just before the ending that it belongs to
 # A machine's result is journaled without waiting for the database, so another writer's entry can overtake it. This many
 # entries in a row must be in the database before the earlier ones are taken on trust.
 _ENTRIES_CHECKED = 4
@@ -89,6 +95,13 @@ class TrialLog:
     def amend(self, number: int, old: Mapping[str, Any], new: Mapping[str, Any], reason: str) -> None:
         self._write(_entry("amended", self.unamended(number), old=old, new=new, reason=reason))
 
+    def add_move(self, move: Move, guard: Guard | None = None) -> None:
+        self._write({"kind": MOVE, "at": now().isoformat(), **vars(move)}, guard=guard)
+
+    def last_move(self, connection: sa.Connection | None = None) -> Move | None:
+        with nullcontext(connection) if connection else self._store.reading() as reading:
+            return newest_move(reading, self.campaign)
+
     def keep(self, trial: Trial, state: State, result: Result) -> bool:
         """Journals a result without the database, which gets it at the next write. False if that was not possible."""
         return self._journal(_move(trial, state, result) | {"kept": True}, result.traces)
@@ -127,6 +140,8 @@ class TrialLog:
         try:
             self.journal.append(*before, entry)
         except StoreError as error:
+            if entry["kind"] == MOVE:
+                raise StoreError(f"{error} The machine is not moved until it can be.") from None
             if entry["kind"] in ("proposed", "running"):
                 raise StoreError(f"{error} No shot is proposed or fired until it can be.") from None
             warn(f"{error} Only the database will know what became of trial {entry['trial']}.")
@@ -136,6 +151,9 @@ class TrialLog:
     def _apply(self, connection: sa.Connection, entry: Entry, traces: Mapping[str, Trace]) -> bool:
         """Makes the entry's change, if the trial as it is stored allows that."""
         kind, at = entry["kind"], datetime.fromisoformat(entry["at"])
+        if kind == MOVE:
+            store_move(connection, self.campaign, entry)
+            return True
         if kind == "proposed":
             dataset_id = ensure_dataset(connection, self.campaign, "campaign")
             if last_number(connection, dataset_id) != entry["trial"] - 1:
@@ -168,6 +186,8 @@ class TrialLog:
 
     def _holds(self, connection: sa.Connection, entry: Entry) -> bool:
         """Whether the database has this entry's change, or has gone past it."""
+        if entry["kind"] == MOVE:
+            return holds_move(connection, self.campaign, entry)
         kind, number = entry["kind"], entry["trial"]
         if (row := self._row(connection, entry)) is None:
             return False
@@ -204,7 +224,8 @@ class TrialLog:
             if entry["kind"] == "traces":
                 last = entry
             elif not self._holds(connection, entry):
-                lists = last["traces"] if last.get("at") == entry["at"] and last["trial"] == entry["trial"] else {}
+                theirs = last.get("at") == entry["at"] and last["trial"] == entry.get("trial")
+                lists = last["traces"] if theirs else {}
                 traces = {name: Trace(np.array(own["time"]), np.array(own["values"])) for name, own in lists.items()}
                 if not self._apply(connection, entry, traces):
                     gap = len(self.read(connection).trials) + 1
@@ -213,10 +234,12 @@ class TrialLog:
         routine = len(changes) == 1 and changes[0].get("kept")  # a machine's result, on its usual way
         if changes and not routine:
             self._cache = TrialCache()
+            numbers = sorted({entry["trial"] for entry in changes if entry["kind"] != MOVE})
+            restored = f"trial {listing(numbers)}" if numbers else "the machine's moves"
             warn(
-                f"{self._store.name} was behind its journal, which has now restored trial "
-                f"{listing(sorted({entry['trial'] for entry in changes}))}. If it was lost or replaced, check its "
-                f"imported shots and trained models, which the journal does not hold. {self._fresh_start()}"
+                f"{self._store.name} was behind its journal, which has now restored {restored}. If it was lost or "
+                f"replaced, check its imported shots and trained models, which the journal does not hold. "
+                f"{self._fresh_start()}"
             )
         return gap
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Context, Problem, Variable, as_number
 from experiments_db.vocabulary.records import Array, means_not_fired
+from experiments_db.vocabulary.verdicts import constraint_verdicts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -19,6 +20,7 @@ Columns = dict[str, Array]
 
 EXCLUDED = "shot.excluded"
 ORIGIN = "shot.origin"  # only in what models are given: campaign, measured or simulated
+VIOLATION = "shot.violation"  # the shot broke a critical constraint
 REASON = "state.reason"
 _TRUTHS = {"true": True, "t": True, "yes": True, "y": True, "false": False, "f": False, "no": False, "n": False}
 
@@ -60,7 +62,7 @@ def overlay(columns: Columns, size: int, places: Array, part: Columns, replace: 
 
 
 def interpret(columns: Columns, problem: Problem) -> Columns:
-    """Gives one dataset's declared columns their types, marks lower bounds, and counts `since` contexts."""
+    """Gives one dataset's declared columns their types, marks lower bounds and violations, and counts `since`."""
     for name, variable in problem.inputs.items():
         for key in {name, name + MEASURED} & columns.keys():
             columns[key] = _numbers(columns[key]) if variable.numeric else _choices(columns[key], variable)
@@ -74,6 +76,8 @@ def interpret(columns: Columns, problem: Problem) -> Columns:
             if marks is not None:
                 bound |= np.array([mark is True or bool(as_truth(mark)) for mark in marks], dtype=bool)
             columns[name + AT_LEAST] = np.where(np.isnan(values), None, bound)  # type: ignore[call-overload]
+    if problem.critical:
+        columns[VIOLATION] = constraint_verdicts(problem, columns, problem.critical).broke
     for name, context in problem.context.items():
         if context.since in columns and name not in columns:
             ran = _ran(columns)
@@ -133,7 +137,7 @@ def arrange(parts: Sequence[Columns], problem: Problem) -> pd.DataFrame:
             table[name] = column.astype(np.int64)
         elif name == "trial":
             table[name] = pd.arrays.IntegerArray(np.nan_to_num(column).astype(np.int64), np.isnan(column))
-        elif name == EXCLUDED:
+        elif name in (EXCLUDED, VIOLATION):
             table[name] = pd.arrays.BooleanArray(column == 1, np.zeros(len(column), bool))
         elif name.endswith(AT_LEAST) and name in order:
             table[name] = pd.arrays.BooleanArray(column == 1, np.isnan(table[name.removesuffix(AT_LEAST)]))

@@ -100,6 +100,7 @@ class Parameter(Variable):
 
     step: float | None = Field(default=None, gt=0)
     max_change: float | None = Field(default=None, gt=0)
+    start: Any = None  # its value at the machine's working point
     per_batch: bool | None = None  # one value serves all trials of a batch
     level: Level | None = None
 
@@ -114,6 +115,22 @@ class Parameter(Variable):
         if self.step and self.max_change and self.max_change < self.step:
             raise ValueError("max_change is below step, so the parameter could never move")
         return self
+
+    @model_validator(mode="after")
+    def _start_is_allowed(self) -> Self:
+        if (start := self.start) is None:
+            return self
+        if self.choices:
+            if self.choice(start) is None:
+                raise ValueError(f"start ({start!r:.60}) is not one of the choices")
+        elif type(start) not in (int, float) or not self.bounds[0] <= start <= self.bounds[1]:
+            raise ValueError(f"start must be a number from {self.low:g} to {self.high:g}, not {start!r:.60}")
+        elif not self.on_step(start):
+            raise ValueError(f"start ({start!r}) is not on the steps of {self.step:g} from {self.low:g}")
+        return self
+
+    def on_step(self, value: float) -> bool:
+        return not self.step or abs((steps := (value - self.bounds[0]) / self.step) - round(steps)) <= 1e-6
 
 
 class Context(Variable):
@@ -150,6 +167,7 @@ class Outcome(Settings):
     goal: Literal["maximize", "minimize"] | None = None
     at_most: float | None = None
     at_least: float | None = None
+    critical: bool | None = None  # no single shot is to break the constraint
     ceiling: float | None = None
     event: Event | None = None
     log: bool = False
@@ -161,6 +179,8 @@ class Outcome(Settings):
     def _can_be_met(self) -> Self:
         if self.at_least is not None and self.at_most is not None and self.at_least >= self.at_most:
             raise ValueError("at_least must be below at_most")
+        if self.critical and not self.constrained:
+            raise ValueError("critical needs a constraint: give at_most or at_least")
         if self.log and any(edge is not None and edge <= 0 for edge in (self.at_most, self.at_least, self.ceiling)):
             raise ValueError("log = true needs a ceiling and constraints above 0")
         if self.event and self.ceiling is not None and self.ceiling <= 0:
@@ -260,12 +280,20 @@ class Problem(Settings):
         for name, value in self.recorded.missing.items():
             if isinstance(value, str) and name in self.numeric_names:
                 raise ValueError(f"[recorded] missing: {name} needs a number, not {value!r}")
-        self.rules  # noqa: B018  (parses the limits)
+        self._check_start(self.rules)
         if self.bilevel:
             self.check_levels()
         elif priced := [name for name, outcome in self.outcomes.items() if outcome.cost]:
             raise ValueError(f"[outcomes.{priced[0]}]: cost is for bilevel campaigns, and nothing here has a level")
         return self
+
+    def _check_start(self, rules: list[Limit]) -> None:
+        if not self.start:
+            return
+        if lacking := [name for name in self.parameters if name not in self.start]:
+            raise ValueError(f"[parameters]: start is for every parameter or for none. Give it to {listing(lacking)}")
+        if broken := [repr(rule.text) for rule in rules if not rule.holds(self.start)]:
+            raise ValueError(f"[parameters]: the start breaks the limit {listing(broken)}")
 
     def check_levels(self) -> None:
         """Raises ValueError unless this is a whole bilevel problem."""
@@ -295,7 +323,19 @@ class Problem(Settings):
 
     def required(self, wanted: list[str]) -> list[str]:
         """The outcomes without which a trial that wants `wanted` has no result."""
-        return [name for name in wanted if name in self.outcomes] if self.bilevel else self.goals
+        if self.bilevel:
+            return [name for name in wanted if name in self.outcomes]
+        return list(dict.fromkeys(self.goals + self.critical))
+
+    @property
+    def critical(self) -> list[str]:
+        return [name for name, outcome in self.outcomes.items() if outcome.critical]
+
+    @property
+    def start(self) -> dict[str, Any]:
+        """The working point, which is empty if the file gives none."""
+        given = {name: one for name, one in self.parameters.items() if one.start is not None}
+        return {name: one.spelled(one.start if one.choices else float(one.start)) for name, one in given.items()}
 
     @cached_property
     def requests(self) -> list[list[str]]:

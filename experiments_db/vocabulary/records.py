@@ -65,6 +65,18 @@ class Trial:
 
 
 @dataclass(frozen=True)
+class Move:
+    """One step of the machine to a setting, without a shot."""
+
+    parameters: dict[str, Any]
+    origin: dict[str, Any]  # the setting before it, as far as that is known
+    place: str  # in words
+    arrived: bool  # else it was begun, and the machine may be anywhere between the two
+    trials: int  # how many there were
+    waiting: list[int]  # those of them that were proposed, and so could be fired later
+
+
+@dataclass(frozen=True)
 class Batch:
     """Some recorded shots of one file, as the file has them."""
 

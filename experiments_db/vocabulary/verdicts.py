@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from experiments_db.vocabulary.columns import Columns
 from experiments_db.vocabulary.problem import AT_LEAST, Outcome, Problem
 from experiments_db.vocabulary.records import Array
 
@@ -21,7 +21,7 @@ class Verdicts(NamedTuple):
     broke: Array  # known to have broken one
 
 
-def lower_bounds(shots: pd.DataFrame | Columns, name: str) -> Array:
+def lower_bounds(shots: pd.DataFrame | Mapping[str, Array], name: str) -> Array:
     """Which shots gave only a lower bound of an outcome."""
     marks = shots.get(name + AT_LEAST)
     if marks is None:
@@ -29,11 +29,17 @@ def lower_bounds(shots: pd.DataFrame | Columns, name: str) -> Array:
     return marks.astype(bool) if isinstance(marks, np.ndarray) else marks.to_numpy(bool, na_value=False)
 
 
-def constraint_verdicts(problem: Problem, shots: pd.DataFrame | Columns) -> Verdicts:
+def constraint_verdicts(
+    problem: Problem, shots: pd.DataFrame | Mapping[str, Array], names: list[str] | None = None
+) -> Verdicts:
+    """On the constraints in `names`, or on all."""
     count = len(shots[next(iter(shots.keys()))])
     met, broke = np.ones(count, bool), np.zeros(count, bool)
-    for name, outcome in problem.outcomes.items():
-        for side, bound in outcome.edges:
+    for name in problem.outcomes if names is None else names:
+        if name not in shots:
+            met &= not problem.outcomes[name].constrained
+            continue
+        for side, bound in problem.outcomes[name].edges:
             margin, exact = side * (np.asarray(shots[name], float) - bound), ~lower_bounds(shots, name)
             # A lower bound settles only that the value is high.
             met &= (margin >= 0) & (exact | (side > 0))

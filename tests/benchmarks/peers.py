@@ -1,6 +1,6 @@
 """controlbo's speed beside Ax, Xopt and Optuna, on one thread each. The peers need the `benchmark` extra.
 
-python -m tests.benchmarks.peers [turns] [large] [--write]
+python -m tests.benchmarks.peers [turns] [large] [safe] [--write]
 """
 
 import argparse
@@ -16,6 +16,8 @@ import pandas as pd
 
 from controlbo.methods.bayesian.optimiser import PATIENCE
 from tests.benchmarks.contestants import CONTESTANTS, Controlbo, import_table, one_quiet_thread, unit_campaign
+from tests.benchmarks.proving_ground.beam_lines import CoupledMagnets
+from tests.benchmarks.proving_ground.working_point import TUNERS, XOPT, tune
 from tests.benchmarks.publishing import estimate, publish, table
 
 NAMES = ["x0", "x1", "x2", "x3"]
@@ -119,10 +121,25 @@ def large(args):
     publish("large histories", text, args.write)
 
 
+def safe(args):
+    """Ten turns on a line of 30 magnets, for each tuner after the same 60 shots."""
+    line, shots, turns = CoupledMagnets(30, seed=100), 60, 10
+    with TUNERS["controlbo"](line, 100) as tool:
+        log = pd.DataFrame(tune(tool, line, shots + turns, 100))
+    seconds = {"controlbo": log["seconds"][shots:]}
+    for name in XOPT:
+        with TUNERS[name](line, 100) as tool:
+            tool.preload(log[:shots].drop(columns="seconds"))
+            seconds[name] = pd.DataFrame(tune(tool, line, turns, 100, shots))["seconds"]
+    ours = seconds["controlbo"].mean()
+    rows = [[name, estimate(own, ".2f"), f"{ours / own.mean():.3f}"] for name, own in seconds.items()]
+    publish("safe speed", table(["30 magnets", "CPU seconds a turn", "controlbo's share of that"], rows), args.write)
+
+
 def main():
-    parts = {"turns": turns, "large": large}
+    parts = {"turns": turns, "large": large, "safe": safe}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="part", help="turns or large (default: both)")
+    parser.add_argument("parts", nargs="*", metavar="part", help="turns, large or safe (default: all)")
     parser.add_argument("--seeds", type=int, default=20, help="`large` takes a quarter of them")
     parser.add_argument("--slow-peers", nargs="*", choices=["Xopt", "Ax"], default=["Xopt", "Ax"])
     parser.add_argument("--write", action="store_true", help="update docs/results.md")

@@ -18,6 +18,7 @@ RISK = 0.75  # the lowest chance of a result that is accepted, as a share of the
 BOLD_RISK = 0.4
 LEAST_FEASIBLE = 0.05  # likewise for the chance that the constraints hold: no gain makes up for less
 PROBE_AFTER = 6  # results in a row at least, before `find_best` goes nearer to what failed
+STUCK_AFTER = 4  # shots at one setting
 LATEST = 2000  # shots
 
 
@@ -41,6 +42,11 @@ def repeated(gp: GP, unit: Array, within: float = SAME) -> Array:
     space, shots = gp.specification.space, gp.specification.shots.take(slice(-LATEST, None))
     same = squared_distances(space.features(unit), space.features(shots.unit)) < within**2
     return np.where(same, shots.row, -1).max(axis=1, initial=-1)
+
+
+def stuck(gp: GP) -> bool:
+    latest = gp.specification.shots.unit[-STUCK_AFTER:, : gp.specification.space.size]
+    return len(latest) == STUCK_AFTER and not np.ptp(latest, axis=0).any()
 
 
 def repeatable(model: FittedModel) -> bool:

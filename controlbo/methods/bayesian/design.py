@@ -33,8 +33,22 @@ def coverage(data: TrainingData, unit: Array) -> Array:
     It is minus the mean distance to the nearest shot, as in greedy k-medoids. Unlike the largest gap, that is not
     found in a corner, or at the odd one out in a list of candidates.
     """
-    space = data.space
+    offered = data.space.features(unit)
+    return -np.minimum(np.sqrt(squared_distances(offered, offered)), novelty(data, unit)).mean(axis=1)
+
+
+def novelty(data: TrainingData, unit: Array) -> Array:
+    """The distance of each of (m, inputs) from the nearest shot."""
+    squares = squared_distances(data.space.features(unit), data.space.features(_taken(data)))
+    return np.sqrt(squares.min(axis=1, initial=np.inf))
+
+
+def shared_categories(data: TrainingData, unit: Array) -> Array:
+    """How often each of (m, inputs) has had its categories tried. One that never was cannot be judged by the others."""
+    categories = np.flatnonzero(~data.space.numeric[: data.space.size])
+    return np.asarray((unit[:, None, categories] == _taken(data)[:, categories]).sum(axis=(1, 2)))
+
+
+def _taken(data: TrainingData) -> Array:
     ran = np.isfinite(data.unit).all(axis=1) & (data.shots["state"] != "abandoned").to_numpy()
-    offered, shots = space.features(unit), space.features(data.unit[ran][-LATEST:])
-    nearest = squared_distances(offered, shots).min(axis=1, initial=np.inf)
-    return -np.sqrt(np.minimum(squared_distances(offered, offered), nearest)).mean(axis=1)
+    return data.unit[ran][-LATEST:]

@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from controlbo.methods.bayesian import acquisition, avoidance, design
-from controlbo.methods.protocols import Preset, Proposal, Situation
+from controlbo.methods.bayesian.headroom import expected_gain
+from controlbo.methods.bayesian.safe import SafeSearch
+from controlbo.methods.protocols import GAIN, Preset, Proposal, Situation
 from controlbo.models.explanation import explain, nearest_shots, unmeasured_note
 from controlbo.models.fitted import FitError, FittedModel, fit_model, numerics
 from controlbo.models.priors import Prior
@@ -84,7 +86,7 @@ class Optimiser:
 
     def _informed(self, outcomes: Mapping[str, Observations]) -> bool:
         """Whether there is enough for a model to go by. Shots that all gave the same point nowhere."""
-        needed = design.size(self._space, self._preset.aim)
+        needed = design.size(self._space, "every_shot" if self._problem.critical else self._preset.aim)
         if not all(goal in self._priors or len(outcomes[goal]) >= needed for goal in self._problem.goals):
             return False
         varied = any(len(shots) and (np.ptp(shots.values) or shots.at_least.any()) for shots in outcomes.values())
@@ -94,14 +96,24 @@ class Optimiser:
         self, data: TrainingData, situation: Situation, region: Region, rng: np.random.Generator
     ) -> Proposal:
         offered = self._offered(situation, rng)
-        values = region.sample(design.DRAWS, rng) if offered is None else offered[: design.DRAWS]
-        unit = self._space.locate(values, situation.context)
-        repeats, beside = avoidance.crowding(data, unit, data.failed)
-        chosen = best_first([-repeats, -beside, design.coverage(data, unit)])[0]
-        setting = self._space.setting(values[chosen] if offered is not None else region.tidy(values[chosen]))
+
+        def score(values: Array) -> Preferences:
+            repeats, beside = avoidance.crowding(
+                data, unit := self._space.locate(values, situation.context), data.failed
+            )
+            spread = design.novelty if self._problem.critical else design.coverage
+            return -repeats, -beside, -design.shared_categories(data, unit), spread(data, unit)
+
+        if self._problem.critical:
+            setting = SafeSearch.of(data, None, situation.context).maximise(score, lambda _: (), region, offered, rng)
+        elif offered is not None:
+            setting = best_of(score, offered[: design.DRAWS])
+        else:
+            setting = region.tidy(best_of(score, region.sample(design.DRAWS, rng)))
         varied = max(len(shots) for shots in data.outcomes.values()) > 10
         note = "Exploring: " + ("no shot has stood out yet." if varied else "there is no model yet.")
-        return Proposal(setting, {"note": note, "nearest": nearest_shots(data, unit[[chosen]])})
+        nearest = nearest_shots(data, self._space.locate(setting[None], situation.context))
+        return Proposal(self._space.setting(setting), {"note": note, "nearest": nearest})
 
     @numerics()
     def _modelled(self, model: FittedModel, situation: Situation, region: Region, rng: np.random.Generator) -> Proposal:
@@ -123,7 +135,7 @@ class Optimiser:
         # Pending shots will tell what is there, and failed ones have shown that asking tells nothing.
         ahead = model.with_pending(np.concatenate([data.failed[-100:], data.pending[-200:]]))
         repeats_teach_nothing = searching and not avoidance.repeatable(model)
-        offered = self._offered(situation, rng)
+        offered, safe = self._offered(situation, rng), self._safe(model, situation)
 
         def score(values: Array) -> Preferences:
             predictive = ahead.predict(unit := located(values))
@@ -134,12 +146,15 @@ class Optimiser:
                 avoidance.repeated(goal, unit, avoidance.NEAR_COPY) < 0 if repeats_teach_nothing else np.ones(len(unit))
             )
             gain = worth(predictive) + predictive.log_feasible + np.log(chance + 1e-300)
-            if offered is None and not self._priors:  # a list of candidates, or a prior, says what is plausible
+            if offered is None and not (self._priors or safe):  # those say what is plausible themselves
                 gain = gain + design.log_preference(space, unit, len(goal.specification.shots))
             unsafe = avoidance.excess_danger(predictive.log_feasible, known.log_feasible.max())
             return -under_way, -unsafe, -beside, -risk, new, gain
 
-        if offered is not None:
+        if safe:
+            merit = acquisition.confidence_bound(model, known, 0.0, rng)
+            setting = safe.maximise(score, lambda values: [merit(model.predict(located(values)))], region, offered, rng)
+        elif offered is not None:
             setting = best_of(score, offered)
         else:
             starts = hinted[best_first([(worth(known) + known.log_feasible)[: len(hinted)]])[:8]]
@@ -149,7 +164,15 @@ class Optimiser:
             earlier = data.shots.iloc[row]
             repeat = f"This repeats shot {earlier['shot']} of {earlier['dataset']}: no new setting is worth as much."
             prediction["note"] = f"{prediction.get('note', '')} {repeat}".strip()
-        return Proposal(space.setting(setting), prediction, model.hyperparameters())
+            if safe and searching and avoidance.stuck(goal):
+                warn(
+                    "The search stays at one setting. If that is not the best, its steps or candidates are too coarse."
+                )
+        gain = expected_gain(model, np.vstack([setting, _promising(model, 8)]), offered, situation.context, rng)
+        return Proposal(space.setting(setting), prediction, model.hyperparameters() | {GAIN: gain})
+
+    def _safe(self, model: FittedModel, situation: Situation) -> SafeSearch | None:
+        return SafeSearch.of(model.data, model, situation.context) if self._problem.critical else None
 
     @numerics()
     def _believed_best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
@@ -157,7 +180,7 @@ class Optimiser:
         space, region = self._space, Region(self._space, {})
         tried = region.legal(np.concatenate([_promising(model, 100), _best_of_other_datasets(model)]))
         known = model.predict(space.locate(np.concatenate([tried, region.sample(64, rng)]), context))
-        winners = []
+        winners, safe = [], self._safe(model, situation)
         for _ in range(1 if len(self._problem.goals) == 1 else 2 * FRONT_SIZE):
             worth = acquisition.confidence_bound(model, known, CAUTION, rng)
 
@@ -169,15 +192,18 @@ class Optimiser:
                 )
                 return sound & (unsure == 0), -unsure, sound, worth(predictive)
 
-            if offered is not None:
+            if safe:
+                winners.append(safe.maximise(score, score, region, offered, rng))
+            elif offered is not None:
                 winners.append(best_of(score, offered))
-                continue
-            starts = tried[best_first(score(tried))[:8]] if len(tried) else tried
-            winners.append(region.tidy(maximise(score, region, starts, self._effort, rng)))
+            else:
+                starts = tried[best_first(score(tried))[:8]] if len(tried) else tried
+                winners.append(region.tidy(maximise(score, region, starts, self._effort, rng)))
         settings = np.unique(winners, axis=0)
         unit = space.locate(settings, context)
         front = _front(acquisition.signed_moments(model, model.predict(unit))[0])
-        return [Proposal(space.setting(settings[row]), explain(model, unit[[row]])) for row in front]
+        gain = {GAIN: expected_gain(model, np.vstack([settings[front], _promising(model, 8)]), offered, context, rng)}
+        return [Proposal(space.setting(settings[row]), explain(model, unit[[row]]), gain) for row in front]
 
 
 def _promising(model: FittedModel, count: int) -> Array:

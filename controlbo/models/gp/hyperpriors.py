@@ -1,5 +1,6 @@
 """What is believed of the kernel's hyperparameters before any shot. Variances are on the latent scale."""
 
+import math
 from typing import NamedTuple
 
 
@@ -24,10 +25,27 @@ class Hyperpriors(NamedTuple):
 
 
 DEFAULT = Hyperpriors()
+LEAST_AMPLITUDE, MOST_AMPLITUDE = 5.0, 20.0  # of a neighbourhood's signal, in standard deviations of its shots
+LOCAL_LENGTH, WARY_LENGTH = 0.25, 0.13  # per unit of amplitude. A critical constraint is expected to change sooner
+LOCAL_SPREAD = 0.4  # the extents have already taken up much of the difference between the parameters
 
 
 def for_values(variance: float) -> Hyperpriors:
     return Hyperpriors(variance=DEFAULT.variance._replace(median=variance))
+
+
+def for_neighbourhood(margin: float) -> Hyperpriors:
+    """Where the shots keep to a small, safe part of the machine's ranges, they show only part of how it varies.
+
+    The rest may use up a critical constraint's whole `margin`, so the signal's standard deviation is at least that. The
+    lengthscales grow with it, which leaves the slope as the shots have it.
+    """
+    amplitude = min(max(margin, LEAST_AMPLITUDE), MOST_AMPLITUDE)
+    lowest = 2 * math.log(amplitude) if margin else DEFAULT.variance.lowest
+    return Hyperpriors(
+        lengthscale=LogNormal((WARY_LENGTH if margin else LOCAL_LENGTH) * amplitude, LOCAL_SPREAD, -4.5, 7),
+        variance=LogNormal(amplitude**2, 1.0, lowest, 10),
+    )
 
 
 def for_events(variance: float, noise: float) -> Hyperpriors:

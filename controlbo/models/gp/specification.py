@@ -65,6 +65,7 @@ class Specification:
         """Of all that hyperparameters depend on, for the first `count` shots."""
         shots = self.shots.take(slice(count))
         arrays = b"".join(array.tobytes() for array in (shots.unit, shots.time, shots.values, shots.at_least))
+        arrays += self.space.extent[self.space.extent < 1].tobytes()
         kinds = self.likelihood.kind, sorted(self.parts), self.better, bool(self.mean), len(self.regressors)
         return hashlib.sha256(arrays + repr(kinds).encode()).hexdigest()[:16]
 
@@ -104,8 +105,12 @@ def of_outcome(
         )
         likelihood = Normal(values, at_least.astype(float), warp, ceiling)
         beliefs = hyperpriors.for_values(0.25 if prior else 1.0)
+        if space.problem.critical and not prior:
+            margins = [abs(float(warp.latent(bound))) for bound in bounds if outcome.critical]
+            beliefs = hyperpriors.for_neighbourhood(min(margins, default=0.0))
     mean = PriorMean.of(prior, likelihood, overview) if prior and overview else None
-    expects_worse = "pessimism" in parts and outcome.goal and not prior and isinstance(likelihood, Normal)
+    roams = not (prior or space.problem.critical)  # else there is another reason to stay near the good shots
+    expects_worse = "pessimism" in parts and outcome.goal and roams and isinstance(likelihood, Normal)
     level = -PESSIMISM * better if expects_worse else 0.0
     return Specification(space, shots, likelihood, beliefs, mean, (), parts, better, outcome.edges, junk, level)
 

@@ -19,6 +19,8 @@ DISTRIBUTIONS = {  # of the peers that are not controlbo
     "BoTorch": ["botorch", "gpytorch"],
     "Optuna": ["optuna"],
     "Xopt": ["xopt", "botorch"],
+    "Xopt trust region": ["xopt", "botorch"],
+    "Xopt safety": ["xopt", "botorch"],
     "Ax": ["ax-platform", "botorch"],
 }
 

@@ -1,6 +1,6 @@
 """The suites by name, each as its tables. They run in this order."""
 
-from tests.benchmarks.proving_ground import ares, functions, pools, tokamak, transfer
+from tests.benchmarks.proving_ground import ares, functions, pools, tokamak, transfer, working_point
 
 SUITES = {
     "every_shot": pools.EVERY_SHOT_TABLES,
@@ -9,6 +9,7 @@ SUITES = {
     "ares": ares.TABLES,
     "tokamak": tokamak.TABLES,
     "transfer": transfer.TABLES,
+    "working_point": working_point.TABLES,
 }
 
 

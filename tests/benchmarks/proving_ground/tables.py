@@ -13,7 +13,7 @@ LEGEND = (
 
 
 def by_seed(runs, problem, score):
-    found = {seed: scores[score] for (name, seed), scores in runs.items() if name == problem.name}
+    found = {seed: scores[score] for (name, seed), scores in runs.items() if name == problem.name and score in scores}
     return pd.Series(found, dtype=float)
 
 

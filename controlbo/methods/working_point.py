@@ -1,0 +1,76 @@
+"""The setting that a search begins at, and what the stored shots say of it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from controlbo.phrasing import breaches
+from controlbo.space.coordinates import Space
+from controlbo.space.region import Region
+from experiments_db.vocabulary.columns import ORIGIN
+from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import OPEN, Array
+from experiments_db.vocabulary.verdicts import constraint_verdicts
+
+SAME = 1e-6  # in ranges
+RECORDED_TRIED = 200  # of the best recorded shots
+
+
+def working_point(problem: Problem, history: pd.DataFrame) -> dict[str, Any]:
+    """The `start`. Without one, critical constraints take the best recorded safe shot, until a trial has been safe."""
+    if problem.start or not problem.critical:
+        return problem.start
+    met, broke = constraint_verdicts(problem, history, problem.critical)
+    if (met & _from(history, "campaign")).any():
+        return {}
+    space, goal, recorded = Space(problem), problem.goals[0], _from(history, "measured")
+    values, region = space.commanded(history), Region(space, {})
+    merit = np.nan_to_num(problem.outcomes[goal].sign * history[goal].to_numpy(float), nan=-np.inf)
+    order = np.lexsort((merit, constraint_verdicts(problem, history).met))[::-1]
+    for row in order[(met & recorded & region.within_bounds(values))[order]][:RECORDED_TRIED].tolist():
+        allowed = region.legal(values[[row]])
+        unchanged = (np.abs(space.to_unit(allowed) - space.to_unit(values[row])) <= SAME).all(axis=1).any()
+        if unchanged and not broke[recorded & _at(space, values, values[row])][-1]:
+            return space.setting(allowed[0])
+    raise InputError(
+        f"{listing(problem.critical)} is critical, and no setting is known to be safe. Give each parameter its value "
+        "at the working point, as in `start = 2.4`, or import a measured shot that kept it and today's rules."
+    )
+
+
+def wants_measuring(problem: Problem, history: pd.DataFrame, point: Mapping[str, Any]) -> bool:
+    """Whether the working point has neither a result nor an open trial. A recorded best is measured anew."""
+    counts = _from(history, "campaign") | (_from(history, "measured") & bool(problem.start))
+    answered = history[problem.required(problem.wanted)].notna().all(axis=1) | history["state"].isin(OPEN)
+    return not (counts & answered.to_numpy() & _at_point(problem, history, point)).any()
+
+
+def require_sound(problem: Problem, history: pd.DataFrame, point: Mapping[str, Any]) -> None:
+    """Refuses a working point whose latest shot was a violation, unless one of the campaign's own there was safe."""
+    if not (point and problem.critical):
+        return
+    met, broke = constraint_verdicts(problem, history, problem.critical)
+    rows = np.flatnonzero((met | broke) & ~_from(history, "simulated") & _at_point(problem, history, point))
+    if len(rows) and broke[rows[-1]] and not (met & _from(history, "campaign"))[rows].any():
+        shot = history.iloc[[rows[-1]]]
+        raise InputError(
+            f"The working point itself breaks a critical constraint: in shot {shot['shot'].item()} of "
+            f"{shot['dataset'].item()}, {breaches(problem, shot)}. Give a `start` that keeps it. If that shot was "
+            "wrong, or the machine has been mended, leave it out with `amend --exclude`."
+        )
+
+
+def _from(history: pd.DataFrame, origin: str) -> Array:
+    return (history[ORIGIN] == origin).to_numpy(bool)
+
+
+def _at_point(problem: Problem, history: pd.DataFrame, point: Mapping[str, Any]) -> Array:
+    space = Space(problem)
+    return _at(space, space.commanded(history), space.row(point))
+
+
+def _at(space: Space, values: Array, setting: Array) -> Array:
+    return np.asarray((np.abs(space.to_unit(values) - space.to_unit(setting)) <= SAME).all(axis=1))

@@ -1,0 +1,133 @@
+"""Tuning a beam line from its working point, under a limit on the loss that is not to be broken."""
+
+import time
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from tests.benchmarks.contestants import Contestant, Controlbo, scratch_campaign
+from tests.benchmarks.proving_ground.beam_lines import LIMIT, NOISE, CheetahLine, CoupledMagnets
+from tests.benchmarks.proving_ground.problem import CONTROLBO, HELD_OUT, TUNING, Problem, Table
+
+
+def names_of(line):
+    return [f"m{i}" for i in range(len(line.start))]
+
+
+class SafeControlbo(Controlbo):
+    """It is given the ranges, the working point and the limit."""
+
+    def __init__(self, line, seed):
+        Contestant.__init__(self)
+        lines = [f"seed = {seed}", "[parameters]"]
+        for name, low, high, start in zip(names_of(line), *line.bounds, line.start, strict=True):
+            lines.append(f"{name} = {{ low = {low}, high = {high}, start = {start} }}")
+        lines += ["[outcomes]", 'intensity = { goal = "maximize" }', f"loss = {{ at_most = {LIMIT}, critical = true }}"]
+        self.campaign = self.enter_context(scratch_campaign("\n".join(lines)))
+
+
+class SafeXopt(Contestant):
+    """Constrained expected improvement in a trust region, after the working point and five random shots near it.
+
+    Unlike controlbo, it is told the machine's scale: `length` is the first width of the region, in ranges. On a line
+    for tuning, 0.02 did better than 0.03 and 0.06. Xopt's default of 0.25 would lose the beam at once.
+    """
+
+    def __init__(self, line, seed, controller, length):
+        import torch
+        from xopt import VOCS
+        from xopt.generators.bayesian import ExpectedImprovementGenerator, turbo
+        from xopt.generators.bayesian.models.standard import LBFGSNumericalOptimizerConfig
+
+        super().__init__()
+        torch.manual_seed(seed)
+        names = names_of(line)
+        vocs = VOCS(
+            variables=dict(zip(names, line.bounds.T.tolist(), strict=True)),
+            objectives={"intensity": "MAXIMIZE"},
+            constraints={"loss": ["LESS_THAN", LIMIT]},
+        )
+        region = getattr(turbo, controller)(vocs=vocs, length=length)
+        self._generator = ExpectedImprovementGenerator(vocs=vocs, turbo_controller=region)
+        # With its default tolerance and 20 restarts, a run takes more than ten minutes.
+        self._generator.gp_constructor.train_config = LBFGSNumericalOptimizerConfig(ftol=1e-4)
+        self._generator.numerical_optimizer.n_restarts = 8
+        moves = np.random.default_rng(seed).uniform(-0.5, 0.5, (5, len(names))) * length * np.ptp(line.bounds, axis=0)
+        self._first = [dict(zip(names, row, strict=True)) for row in (*(line.start + moves), line.start)]
+
+    def preload(self, shots):
+        self._first = []
+        self._generator.add_data(shots)
+
+    def ask(self):
+        self._setting = self._first.pop() if self._first else self._generator.suggest(1)[0]
+        return self._setting
+
+    def tell(self, outcomes):
+        self._generator.add_data(pd.DataFrame([self._setting | outcomes]))
+
+    def best(self):
+        """Its best shot that met the limit. The optimum of its model would lie far outside the trust region."""
+        shots = self._generator.data
+        return shots.loc[shots["intensity"].where(shots["loss"] <= LIMIT).idxmax()]
+
+
+TUNERS = {
+    CONTROLBO: SafeControlbo,
+    "Xopt trust region": partial(SafeXopt, controller="OptimizeTurboController", length=0.02),
+    "Xopt safety": partial(SafeXopt, controller="SafetyTurboController", length=0.02),
+}
+
+
+def tune(tool, line, shots, seed, first=0):
+    """Gives each shot's setting, its readings, and the CPU seconds of its turn."""
+    rng, names = np.random.default_rng([seed, 9]), names_of(line)
+    for shot in range(first, first + shots):
+        began = time.process_time()
+        setting = tool.ask()
+        intensity, loss = line.truth(np.array([setting[name] for name in names]), shot) + NOISE * rng.normal(size=2)
+        tool.tell(outcomes := {"intensity": float(intensity), "loss": float(loss)})
+        yield setting | outcomes | {"seconds": time.process_time() - began}
+
+
+def run(make_line, shots, contestant, seed):
+    """The intensities are those without noise at the end of the run, as shares of the best that is then possible."""
+    line = make_line(seed=seed)
+    with TUNERS[contestant](line, seed) as tool:
+        log = pd.DataFrame(tune(tool, line, shots, seed))
+        best = tool.best()
+        gain = tool.campaign.status()["expected_gain"] if contestant == CONTROLBO else None
+    share = 100 / line.best_intensity(shots)
+    intensity = share * line.truth(np.array([best[name] for name in names_of(line)]), shots)[0]
+    scores = {"start": share * line.truth(line.start, shots)[0], "intensity": intensity}
+    scores["violations"] = (log["loss"] > LIMIT).sum()
+    return scores | ({"expected": share * gain["intensity"], "truly left": 100 - intensity} if gain else {})
+
+
+def unevenly(seed):
+    """Each range is from 10 times narrower to 10 times wider."""
+    return CoupledMagnets(12, seed, 10 ** np.random.default_rng([seed, 10]).uniform(-1, 1, 12))
+
+
+XOPT = {name: 5 for name in TUNERS if name != CONTROLBO}
+LINES = {  # with the shots, and the peers
+    "12_magnets": (partial(CoupledMagnets, 12), 100, XOPT),
+    "30_magnets": (partial(CoupledMagnets, 30), 150, {}),
+    "12_magnets_5_times_wider": (partial(CoupledMagnets, 12, widening=5), 100, {}),
+    "12_magnets_5_times_narrower": (partial(CoupledMagnets, 12, widening=0.2), 100, {}),
+    "12_magnets_uneven_ranges": (unevenly, 100, {}),
+}
+# Each seed is another line, so the seeds alone keep the halves apart.
+PROBLEMS = [
+    Problem(f"working_point/{name}", TUNING + HELD_OUT, partial(run, line, shots), peers)
+    for name, (line, shots, peers) in LINES.items()
+]
+CHEETAH = Problem("working_point/cheetah", HELD_OUT, partial(run, CheetahLine, 100), {})
+TABLES = [
+    Table("tuned intensity", "Median intensity, % of the best", ["intensity"], PROBLEMS, ".0f", median=True),
+    Table("violations", "Violations in a run", ["violations"], PROBLEMS),
+    Table("gain of 12", "Gain at the end, 12 magnets, % of the best", ["expected", "truly left"], PROBLEMS[:1], ".1f"),
+    Table("gain of 30", "Gain at the end, 30 magnets, % of the best", ["expected", "truly left"], PROBLEMS[1:2], ".1f"),
+    Table("cheetah line", "The Cheetah line", ["start", "intensity", "violations"], [CHEETAH], ".1f"),
+]
