@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from tests.benchmarks.contestants import Contestant, Controlbo, scratch_campaign
+from tests.benchmarks.contestants import Contestant, Controlbo, Xopt, scratch_campaign
 from tests.benchmarks.proving_ground.beam_lines import LIMIT, NOISE, CheetahLine, CoupledMagnets
 from tests.benchmarks.proving_ground.problem import CONTROLBO, HELD_OUT, TUNING, Problem, Table
 
@@ -27,7 +27,7 @@ class SafeControlbo(Controlbo):
         self.campaign = self.enter_context(scratch_campaign("\n".join(lines)))
 
 
-class SafeXopt(Contestant):
+class SafeXopt(Xopt):
     """Constrained expected improvement in a trust region, after the working point and five random shots near it.
 
     Unlike controlbo, it is told the machine's scale: `length` is the first width of the region, in ranges. On a line
@@ -40,7 +40,7 @@ class SafeXopt(Contestant):
         from xopt.generators.bayesian import ExpectedImprovementGenerator, turbo
         from xopt.generators.bayesian.models.standard import LBFGSNumericalOptimizerConfig
 
-        super().__init__()
+        Contestant.__init__(self)
         torch.manual_seed(seed)
         names = names_of(line)
         vocs = VOCS(
@@ -55,17 +55,6 @@ class SafeXopt(Contestant):
         self._generator.numerical_optimizer.n_restarts = 8
         moves = np.random.default_rng(seed).uniform(-0.5, 0.5, (5, len(names))) * length * np.ptp(line.bounds, axis=0)
         self._first = [dict(zip(names, row, strict=True)) for row in (*(line.start + moves), line.start)]
-
-    def preload(self, shots):
-        self._first = []
-        self._generator.add_data(shots)
-
-    def ask(self):
-        self._setting = self._first.pop() if self._first else self._generator.suggest(1)[0]
-        return self._setting
-
-    def tell(self, outcomes):
-        self._generator.add_data(pd.DataFrame([self._setting | outcomes]))
 
     def best(self):
         """Its best shot that met the limit. The optimum of its model would lie far outside the trust region."""
