@@ -122,12 +122,10 @@ class Planner:
         barred = None if self.repeats else tried_settings(space, history)
         situation = Situation(context, previous, candidates, self.log.memory(number - 1), awaited, fixed, barred)
         method = self.method()  # one that cannot work is refused before the first shot
-        first = first_shot(space, history, situation, self.candidates(), begun=any(t.fired for t in trials))
-        situation, rng = (
-            narrowed(space, situation, self.candidates(), batch),
-            np.random.default_rng([self.seed, 0, number]),
-        )
-        proposal = first or method.propose(history, situation, rng)
+        listed = self.candidates()
+        first = first_shot(space, history, situation, listed, begun=any(t.fired for t in trials))
+        situation = narrowed(space, situation, listed, batch)
+        proposal = first or method.propose(history, situation, np.random.default_rng([self.seed, 0, number]))
         assert fixed.items() <= proposal.parameters.items(), "the method left its region"
         wanted = proposal.wanted or self.problem.wanted
         trial = Trial(number, proposal.parameters, context, wanted, dict(proposal.prediction), _driven=driven)

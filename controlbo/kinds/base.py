@@ -196,9 +196,8 @@ class Kind(ABC):
     def _to_replay(self, names: Sequence[str], dataset: str | None) -> tuple[Contenders, str, pd.DataFrame]:
         if self.config.critical:  # a recorded shot harms nothing, and the nearest one is too far for a safe search
             outcomes = {name: one.model_copy(update={"critical": None}) for name, one in self.config.outcomes.items()}
-            return replace(self, config=self.config.model_copy(update={"outcomes": outcomes}))._to_replay(
-                names, dataset
-            )
+            plain = self.config.model_copy(update={"outcomes": outcomes})
+            return replace(self, config=plain)._to_replay(names, dataset)
         adapter, kinds = self.config.adapter, self._kinds(names, "replay")
         dataset = dataset or (adapter.dataset if isinstance(adapter, ReplaySettings) else "history")
         pool = replay_pool(self.history.frame([dataset]), self.config, dataset)

@@ -15,17 +15,8 @@ class GP(Kind):
     keeps_critical = True
     answer = "best setting"
     views = (
-        *(
-            "violations",
-            "trade-offs",
-            "outcomes and the best",
-            "delivery",
-            "slices",
-            "importance",
-            "predictions",
-            "rollouts",
-        ),
-        *("regret", "simulations", "shots", "corrections", "campaign"),
+        *("violations", "trade-offs", "outcomes and the best", "delivery", "slices", "importance", "predictions"),
+        *("rollouts", "regret", "simulations", "shots", "corrections", "campaign"),
     )
 
     @classmethod

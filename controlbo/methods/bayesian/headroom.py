@@ -35,14 +35,14 @@ def expected_gain(
     chance = np.exp(predictive.log_feasible) * predictive.chance_of_result
     if not (likely := chance >= LIKELY).any() or (problem.critical and likely.mean() < FENCED_IN):
         return None
-    usable, gains = rng.random((DRAWS, 1)) < chance, {}
+    feasible, gains = rng.random((DRAWS, 1)) < chance, {}
     for name, means in zip(problem.goals, signed_moments(model, predictive)[0].T, strict=True):
         gp, sign = model.outcomes[name], problem.outcomes[name].sign
         variances, directions = np.linalg.eigh(gp.joint(unit)[1])  # some settings coincide, so it may be singular
         root = directions * np.sqrt(np.maximum(variances, 0))
         drawn = sign * gp.likelihood.outcome(sign * means + rng.normal(size=(DRAWS, len(unit))) @ root.T)
         chosen = drawn[:, [np.argmax(np.where(likely, means, -np.inf))]]
-        gains[name] = float(np.max(np.where(usable, drawn - chosen, 0), axis=1, initial=0).mean())
+        gains[name] = float(np.max(np.where(feasible, drawn - chosen, 0), axis=1, initial=0).mean())
     return gains if np.isfinite(list(gains.values())).all() else None
 
 

@@ -19,8 +19,9 @@ from experiments_db.vocabulary.records import Array
 RISK = 0.002  # of a violation in one shot: about three standard deviations
 LEEWAY = 1.2  # where even the safest known setting has more risk than that, a shot may have this many times as much
 NOTABLE_RISK = 0.02  # from here on, the user is warned
-EXPLORE_UP_TO = 0.15
+EXPLORE_UP_TO = 0.15  # with more risk than this at the safest setting, only known ones are repeated
 WORST_RISK = 0.5  # after a violation, `ask` refuses from here on
+RISK_OF_ROUNDING = 0.05  # the share of the accepted risk that rounding a setting may add
 
 Score = Callable[[Array], Preferences]
 
@@ -87,7 +88,7 @@ class SafeSearch:
     def _allows(self, setting: Array) -> bool:
         """Rounding a setting may cost a little."""
         reach, risk = self.guarded(lambda values: ())(setting[None])
-        return bool(reach[0] > -ROUNDING and risk[0] >= 0.05 * self.log_accepted)
+        return bool(reach[0] > -ROUNDING and risk[0] >= RISK_OF_ROUNDING * self.log_accepted)
 
 
 def _relative_lengths(model: FittedModel) -> Array:
