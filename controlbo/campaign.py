@@ -20,11 +20,12 @@ from controlbo.engine.moving import Destination, Mover, known_destination
 from controlbo.engine.openings import warn_of_blind_start, warn_of_renaming
 from controlbo.engine.planner import Planner
 from controlbo.engine.position import position
+from controlbo.engine.recording import Recorder
 from controlbo.engine.safety import broken_rules
 from controlbo.engine.spool import Spool
 from controlbo.engine.stopping import Confirm, TerminalOperator
 from controlbo.engine.supervision import Supervisor
-from controlbo.engine.violations import violations, warn_of_violation
+from controlbo.engine.violations import violations
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import RunStore
 from controlbo.kinds import kind_of
@@ -38,7 +39,7 @@ from experiments_db.queries.history import History
 from experiments_db.storage.journal import Journal
 from experiments_db.storage.store import Store, database_url
 from experiments_db.vocabulary.columns import usable
-from experiments_db.vocabulary.entries import by_name, checked_count, checked_parameters, checked_result
+from experiments_db.vocabulary.entries import as_names, by_name, checked_count, checked_machine, checked_parameters
 from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial
@@ -191,19 +192,41 @@ class Campaign(Database):
     def tell(
         self,
         trial: int,
-        outcomes: Mapping[str, float],
+        outcomes: Mapping[str, float] | None = None,
         *,
         measured: Mapping[str, Any] | None = None,
         at_least: Sequence[str] = (),
+        fired: Mapping[str, Any] | None = None,
+        file: str | Path | None = None,
+        shot: int | None = None,
+        partial: bool = False,
+        note: str | None = None,
+        key: str | None = None,
     ) -> Trial:
-        """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds."""
-        asked = self.trial(trial)
-        told = Result(by_name(outcomes), by_name(measured), [at_least] if isinstance(at_least, str) else at_least)
-        settled = self._planner.settle(asked, "completed", checked_result(self._config, asked, told))
-        if self._config.critical:
-            row = {name: column[[settled.id - 1]] for name, column in self._history.columns(self.name).items()}
-            warn_of_violation(self._config, row)
-        return settled
+        """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds.
+
+        `fired` is what a person commanded instead of the proposal. A data `file` gives outcomes, measured values and
+        traces, and `shot` is the machine's own number. With `partial`, a goal may be missing, and be told later.
+        """
+        told = Result(by_name(outcomes), by_name(measured), as_names(at_least), fired=by_name(fired))
+        told = replace(told, machine=checked_machine(shot), key=key, note=note)
+        return self._recorder().tell(trial, told, partial, file)
+
+    def add(
+        self,
+        values: Mapping[str, Any],
+        *,
+        measured: Mapping[str, Any] | None = None,
+        at_least: Sequence[str] = (),
+        shot: int | None = None,
+        partial: bool = False,
+        note: str | None = None,
+        key: str | None = None,
+    ) -> Trial:
+        """Records a shot that nobody asked for, as a trial. `values` has its parameters, context and outcomes."""
+        self._kind.require_settings("add")
+        told = Result({}, by_name(measured), as_names(at_least), machine=checked_machine(shot), key=key, note=note)
+        return self._recorder().add(by_name(values), told, partial)
 
     def fail(self, trial: int, reason: str) -> Trial:
         """Records that the shot ran and gave no result."""
@@ -401,6 +424,10 @@ class Campaign(Database):
             if isinstance(adapter, Closable):
                 stack.callback(adapter.close)
             yield Mover(lambda: self._planner, adapter, claim.check)
+
+    def _recorder(self) -> Recorder:
+        self._log.catch_up()
+        return Recorder(self._planner, self._history)
 
     def _own_shots(self) -> pd.DataFrame:
         return self._history.frame([self.name], own=self.name)

@@ -39,6 +39,7 @@ class Shot:
     amendments: list[dict[str, Any]]
     prediction: dict[str, Any] | None  # of a trial
     traces: dict[str, Trace]  # on the shot's clock
+    proposed: dict[str, Any] | None = None  # the proposal, where a person fired another setting
 
 
 class Database:
@@ -117,11 +118,12 @@ class Database:
         for amendment in found["amendments"]:
             amendment |= {key: schema.from_json(amendment[key]) for key in ("old", "new")}
         simulated = any(row["origin"] == "simulated" for row in found["sources"] + found["trials"])
-        prediction = schema.from_json(found["trials"][0]["proposal"])["prediction"] if found["trials"] else None
+        trial = self._history.log(dataset).get(number) if found["trials"] else None
         traces = self._history.stored_traces(values["dataset"], number)
-        return Shot(
-            values, "simulated" if simulated else "measured", found["sources"], found["amendments"], prediction, traces
-        )
+        origin, prediction, proposed = "simulated" if simulated else "measured", None, None
+        if trial:
+            prediction, proposed = trial.prediction, trial.proposed
+        return Shot(values, origin, found["sources"], found["amendments"], prediction, traces, proposed)
 
     def nearest(
         self, setting: Mapping[str, Any], count: int = 5, dataset: str | None = None, *, where: str | None = None

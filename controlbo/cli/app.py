@@ -42,6 +42,9 @@ Json = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 Context = Annotated[
     list[str] | None, typer.Option(metavar="NAME=VALUE", help="A context of the shot. Repeat for each.")
 ]
+Measured = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="What an input really was.")]
+AtLeast = Annotated[list[str] | None, typer.Option(metavar="NAME", help="An outcome that is a lower bound.")]
+Note = Annotated[str | None, typer.Option(metavar="TEXT", help="A note to keep with the shot.")]
 Processes = Annotated[int, typer.Option("--workers", help="How many processes on this machine share the work.")]
 Scheduler = Annotated[
     str | None, typer.Option(metavar="ADDRESS", help="A Dask scheduler whose workers share it, as tcp://node:8786.")

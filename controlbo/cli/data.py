@@ -126,6 +126,7 @@ def _in_full(shot: "Shot") -> str:
     lines = [assignments({name: value}) for name, value in shot.values.items() if value is not None]
     lines += [f"Origin: {shot.origin}", *(f"From {row['file']}, imported {row['created_at']}" for row in shot.sources)]
     lines += [f"Amended {row['created_at']}: {_change(row)}" for row in shot.amendments]
+    lines += [f"Proposed, and fired otherwise: {assignments(shot.proposed)}"] if shot.proposed else []
     lines += wording.prediction(cast(Prediction, shot.prediction or {}))
     rows = [[name, " x ".join(map(str, t.values.shape)), t.time[0], t.time[-1]] for name, t in shot.traces.items()]
     return "\n".join(lines + [table(["trace", "samples", "from (s)", "to (s)"], rows)] * bool(rows))

@@ -6,10 +6,13 @@ from typing import Annotated
 import typer
 
 from controlbo.cli import wording
-from controlbo.cli.app import Context, File, Json, app, opened, pairs
+from controlbo.cli.app import AtLeast, Context, File, Json, Measured, Note, app, opened, pairs
 from controlbo.cli.terminal import report
 
 TrialId = Annotated[int, typer.Argument(metavar="TRIAL", help="The id that `ask` printed.")]
+MachineShot = Annotated[int | None, typer.Option(metavar="N", help="The machine's own number for the shot.")]
+Partial = Annotated[bool, typer.Option("--partial", help="Accept a result that lacks a goal, to be told later.")]
+Key = Annotated[str | None, typer.Option(metavar="TEXT", help="A label of the shot, such as JD-001.")]
 
 
 @app.command()
@@ -38,17 +41,62 @@ def ask(
 def tell(
     file: File,
     trial: TrialId,
-    outcomes: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...", help="The outcomes.")],
-    measured: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="What an input really was.")] = None,
-    at_least: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="An outcome that is a lower bound.")
+    outcomes: Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="The outcomes.")] = None,
+    measured: Measured = None,
+    at_least: AtLeast = None,
+    fired: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE", help="What a person commanded instead.")
     ] = None,
+    data: Annotated[
+        str | None, typer.Option("--file", metavar="DATA", help="The shot's data file, with its result and traces.")
+    ] = None,
+    shot: MachineShot = None,
+    partial: Partial = False,
+    note: Note = None,
+    key: Key = None,
     as_json: Json = False,
 ) -> None:
     """Record the result of a shot."""
     with opened(file) as campaign:
-        told = campaign.tell(trial, pairs(outcomes), measured=pairs(measured), at_least=at_least or ())  # type: ignore[arg-type]
+        told = campaign.tell(
+            trial,
+            pairs(outcomes),  # type: ignore[arg-type]
+            measured=pairs(measured),
+            at_least=at_least or (),
+            fired=pairs(fired),
+            file=data,
+            shot=shot,
+            partial=partial,
+            note=note,
+            key=key,
+        )
     report(wording.whole(told), as_json, wording.ending)
+
+
+@app.command()
+def add(
+    file: File,
+    values: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...", help="Parameters, context and outcomes.")],
+    measured: Measured = None,
+    at_least: AtLeast = None,
+    shot: MachineShot = None,
+    partial: Partial = False,
+    note: Note = None,
+    key: Key = None,
+    as_json: Json = False,
+) -> None:
+    """Record a shot of your own, which was not asked for."""
+    with opened(file) as campaign:
+        added = campaign.add(
+            pairs(values),
+            measured=pairs(measured),
+            at_least=at_least or (),
+            shot=shot,
+            partial=partial,
+            note=note,
+            key=key,
+        )
+    report(wording.whole(added), as_json, wording.ending)
 
 
 @app.command()

@@ -14,8 +14,9 @@ Data = Mapping[str, Any]
 
 
 def whole(trial: object) -> dict[str, Any]:
-    """A trial with its result, as JSON."""
-    return {key: value for key, value in vars(trial).items() if not key.startswith("_")}
+    """A trial with its result, as JSON. What few trials have is there only where it applies."""
+    unused = [key for key in ("proposed", "machine", "key", "note") if getattr(trial, key) is None]
+    return {key: value for key, value in vars(trial).items() if not key.startswith("_") and key not in unused}
 
 
 def prediction(expected: Prediction) -> list[str]:
@@ -94,7 +95,9 @@ def ending(trial: Data) -> str:
     values = (
         f"{name} {'>=' if name in trial['at_least'] else '='} {brief(y, 6)}" for name, y in trial["outcomes"].items()
     )
-    said = trial["reason"] or ", ".join(values)
+    said = trial["reason"] or listing(values)
+    if proposed := trial.get("proposed"):
+        said += f", fired at {assignments({n: x for n, x in trial['parameters'].items() if x != proposed.get(n)})}"
     return f"Trial {trial['id']} {trial['state']}" + (f": {said}" if said else ".")
 
 

@@ -166,13 +166,20 @@ class Planner:
         trial = self.log.get(number)
         if moved or agrees(trial) or agrees(self.log.unamended(number)):
             return trial
-        if trial.state == "proposed":
-            raise AlreadySettled(f"Trial {number} is another one by now: the database was replaced. See `status`.")
-        if trial.state == "running":
-            raise InputError(f"Trial {number} may have been fired, so it cannot be abandoned. Use `tell` or `fail`.")
-        if trial.state == "abandoned":
-            raise AlreadySettled(f"Trial {number} was abandoned. If it ran after all, give its result with `amend`.")
-        values = ", ".join(f"{name}={value}" for name, value in trial.outcomes.items())
-        raise AlreadySettled(
-            f"Trial {number} is already {trial.state} ({values or trial.reason}). Correct it with `amend`."
-        )
+        raise already_settled(trial)
+
+
+def already_settled(trial: Trial, differing: str | None = None) -> InputError:
+    """Why a trial cannot take another ending. `differing` names a value that was told otherwise before."""
+    number = trial.id
+    if trial.state == "proposed":
+        return AlreadySettled(f"Trial {number} is another one by now: the database was replaced. See `status`.")
+    if trial.state == "running":
+        return InputError(f"Trial {number} may have been fired, so it cannot be abandoned. Use `tell` or `fail`.")
+    if trial.state == "abandoned":
+        return AlreadySettled(f"Trial {number} was abandoned. If it ran after all, give its result with `amend`.")
+    values = listing(f"{name}={value}" for name, value in trial.outcomes.items())
+    other = f", with another {differing}" if differing and differing not in trial.outcomes else ""
+    return AlreadySettled(
+        f"Trial {number} is already {trial.state} ({values or trial.reason}){other}. Correct it with `amend`."
+    )

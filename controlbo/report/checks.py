@@ -58,7 +58,7 @@ def _against_observed(inputs: ReportInputs, forecasts: _Forecasts) -> Section | 
 def _stored(inputs: ReportInputs) -> _Forecasts:
     shots = usable(inputs.own)
     shots = shots[shots["shot"] <= len(inputs.trials)]
-    said = [inputs.trials[number - 1].prediction.get("outcomes", {}) for number in shots["shot"]]
+    said = [_foretold(inputs, number).get("outcomes", {}) for number in shots["shot"]]
     means = {name: np.array([one.get(name, {}).get("mean") for one in said], float) for name in inputs.config.wanted}
     return _Forecasts(shots, means, "Each prediction was stored before its shot was fired.")
 
@@ -101,7 +101,7 @@ def _scatter(inputs: ReportInputs, forecasts: _Forecasts, name: str) -> Chart:
 def _calibration(inputs: ReportInputs) -> list[Table]:
     name = inputs.config.goals[0]
     goal, shots = inputs.config.outcomes[name], _stored(inputs).shots
-    said = [inputs.trials[number - 1].prediction.get("success", {}).get("chance") for number in shots["shot"]]
+    said = [_foretold(inputs, number).get("success", {}).get("chance") for number in shots["shot"]]
     chance, seen = np.array(said, float), shots[name].to_numpy(float)
     rows = np.flatnonzero(np.isfinite(chance + seen))
     if goal.success_at is None or len(rows) < ENOUGH:
@@ -159,3 +159,9 @@ def rollouts(inputs: ReportInputs) -> Section | None:
     headers = ["State", "RMS error", "If nothing changes", "Inside the 90% band"]
     summary = Table(f"Over all {counted(figures['shots'], 'shot')} that training held back", headers, table)
     return Section(caption + some_of(MAX_CHARTS, len(states), "states"), charts, [summary])
+
+
+def _foretold(inputs: ReportInputs, number: int) -> dict[str, Any]:
+    """A trial's prediction says nothing of another setting that a person fired in its place."""
+    trial = inputs.trials[number - 1]
+    return {} if trial.proposed else trial.prediction

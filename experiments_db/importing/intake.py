@@ -143,7 +143,7 @@ def _write(
 ) -> list[SourceWriter]:
     writers = []
     for place, own in groupby(pieces, key=lambda piece: piece[0]):
-        writers.append(writer := SourceWriter(connection, dataset, sources[place], problem.names))
+        writers.append(writer := SourceWriter(connection, dataset, sources[place], problem))
         for _, batch in own:
             with naming(sources[place].name):
                 writer.write(batch)

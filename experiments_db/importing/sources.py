@@ -1,7 +1,7 @@
 """Stores recorded shots: all of them or none, and never over what is there."""
 
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +14,7 @@ from experiments_db.storage.schema import from_json, scalars, shots, sources, to
 from experiments_db.storage.traces import read_traces, write_traces
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import match_headers
-from experiments_db.vocabulary.problem import as_number
+from experiments_db.vocabulary.problem import Problem, as_number
 from experiments_db.vocabulary.records import Batch, Origin, Trace
 
 
@@ -50,8 +50,8 @@ class Counts:
 class SourceWriter:
     """Writes one source into a dataset, inside the caller's transaction."""
 
-    def __init__(self, connection: sa.Connection, dataset: str, source: Source, declared: Collection[str] = ()) -> None:
-        self._declared = declared
+    def __init__(self, connection: sa.Connection, dataset: str, source: Source, problem: Problem) -> None:
+        self._declared = problem.names
         self._matches: dict[tuple[tuple[str, ...], tuple[str, ...]], dict[str, str]] = {}
         self._connection = connection
         self._dataset = dataset

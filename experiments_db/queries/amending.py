@@ -8,6 +8,7 @@ import sqlalchemy as sa
 
 from experiments_db.queries.history import History
 from experiments_db.storage.schema import amendments, datasets, shots, to_json
+from experiments_db.storage.trials import amended
 from experiments_db.vocabulary.columns import EXCLUDED
 from experiments_db.vocabulary.entries import checked_input, checked_number, require_known
 from experiments_db.vocabulary.errors import InputError, listing
@@ -68,7 +69,8 @@ def store_amendment(history: History, shot: Mapping[str, Any], new: Mapping[str,
     """Gives the old values."""
     old = {name: shot.get(name) for name in new}
     if shot["trial"] is not None:
-        history.log(shot["dataset"]).amend(shot["trial"], old, new, reason)
+        log = history.log(shot["dataset"])
+        log.commit([amended(log.unamended(shot["trial"]), old, new, reason)])
         return old
     which = (
         sa.select(shots.c.id).join(datasets).where(datasets.c.name == shot["dataset"], shots.c.number == shot["shot"])

@@ -16,7 +16,17 @@ from experiments_db.storage.schema import amendments, from_json, scalars, shots,
 from experiments_db.storage.store import Store
 from experiments_db.storage.trial_cache import Version
 from experiments_db.storage.trials import TrialLog
-from experiments_db.vocabulary.columns import ORIGIN, REASON, Columns, arrange, as_column, gaps, interpret, overlay
+from experiments_db.vocabulary.columns import (
+    LABELS,
+    ORIGIN,
+    REASON,
+    Columns,
+    arrange,
+    as_column,
+    gaps,
+    interpret,
+    overlay,
+)
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import Array, Trace, Trial
@@ -169,7 +179,7 @@ class History:
 
     def _trial_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
         read = self.log(dataset.name).read(connection)
-        rows = [_row(trial) for trial in read.trials]
+        rows = [trial_row(trial) for trial in read.trials]
         events = {name for name, outcome in self.problem.outcomes.items() if outcome.event}
         lacking = {
             version: row
@@ -191,7 +201,7 @@ class History:
         return np.array([shot_id for shot_id, _ in read.versions]), columns
 
 
-def _row(trial: Trial) -> dict[str, Any]:
+def trial_row(trial: Trial) -> dict[str, Any]:
     row: dict[str, Any] = {"shot": trial.id, "trial": trial.id, "state": trial.state}
     row |= trial.parameters | trial.context | trial.outcomes
     for name, value in trial.measured.items():
@@ -200,4 +210,7 @@ def _row(trial: Trial) -> dict[str, Any]:
         row[name + AT_LEAST] = True
     if trial.reason is not None:
         row[REASON] = trial.reason
+    for name, field in LABELS.items():
+        if (label := getattr(trial, field)) is not None:
+            row[name] = label
     return row

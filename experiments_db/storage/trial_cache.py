@@ -8,7 +8,7 @@ from typing import Any
 import sqlalchemy as sa
 
 from experiments_db.storage.schema import amendments, datasets, from_json, shots, trials
-from experiments_db.vocabulary.columns import EXCLUDED, REASON
+from experiments_db.vocabulary.columns import EXCLUDED, LABELS, REASON
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
 from experiments_db.vocabulary.records import OPEN, Trial
 
@@ -70,9 +70,11 @@ class TrialCache:
         for row in rows:
             place = slice(row.number - 1, row.number)  # replaces a trial, or adds the next
             known[place], versions[place] = [as_trial(row)], [(row.shot_id, row.changed_at)]
-        if count and not last:
+        fresh = {row.number for row in rows}
+        if count and min(fresh) <= (last or 1):  # an open trial may have been given a note
             for number, new in connection.execute(_AMENDMENTS, {"campaign": campaign}):
-                known[number - 1] = _amended(known[number - 1], from_json(new), problem)
+                if number in fresh:
+                    known[number - 1] = _amended(known[number - 1], from_json(new), problem)
         stepped = [(name, one) for name, one in problem.parameters.items() if one.step]
         for row in rows:  # an earlier release, or earlier bounds, may have stored 5.0 for 5
             setting = known[row.number - 1].parameters
@@ -82,7 +84,10 @@ class TrialCache:
 
 
 def as_trial(row: sa.Row[Any]) -> Trial:
-    return Trial(row.number, state=row.state, _driven=row.driven, **from_json(row.proposal), **from_json(row.result))
+    proposal, result = from_json(row.proposal), from_json(row.result)
+    if fired := result.pop("fired", None):
+        proposal |= {"proposed": proposal["parameters"], "parameters": proposal["parameters"] | fired}
+    return Trial(row.number, state=row.state, _driven=row.driven, **proposal, **result)
 
 
 def _amended(trial: Trial, new: Mapping[str, Any], problem: Problem) -> Trial:
@@ -91,6 +96,8 @@ def _amended(trial: Trial, new: Mapping[str, Any], problem: Problem) -> Trial:
         change: dict[str, Any] = {}
         if name in ("state", REASON):
             change["state" if name == "state" else "reason"] = value
+        elif name in LABELS:
+            change[LABELS[name]] = value
         elif name.endswith(AT_LEAST):
             outcome = name.removesuffix(AT_LEAST)
             change["at_least"] = sorted({*trial.at_least, outcome} - (set() if value else {outcome}))

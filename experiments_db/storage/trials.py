@@ -5,11 +5,11 @@ earlier entries. So a database that holds the journal's last entries holds them 
 is mended by making the same changes again.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from copy import deepcopy
 from datetime import datetime
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -45,6 +45,15 @@ _ROW = ROWS.where(shots.c.number == sa.bindparam("number"))
 _MEMORY = _ROW.with_only_columns(trials.c.memory)
 
 Guard = Callable[[sa.Connection], None]  # raises to stop a change, inside its transaction
+
+
+class Change(NamedTuple):
+    entry: Entry
+    traces: Mapping[str, Trace] = {}
+
+
+class _Overtaken(Exception):
+    """A change no longer fits the stored trials, so those before it are rolled back."""
 
 
 class TrialLog:
@@ -84,19 +93,21 @@ class TrialLog:
 
     def add(self, trial: Trial, memory: Mapping[str, Any], settings: str, origin: Origin) -> bool:
         """Stores a proposal. False if someone else took its number first."""
-        proposal = {"wanted": trial.wanted, "prediction": trial.prediction, "driven": trial._driven}
-        return self._write(_entry("proposed", trial, **proposal, origin=origin, memory=memory, settings=settings))
+        return self.commit([proposed(trial, memory, settings, origin)])
 
     def move(self, trial: Trial, state: State, result: Result | None = None, guard: Guard | None = None) -> bool:
         """Moves a trial to `state`, with its result. False if its present state does not allow that."""
-        result = result or Result()
-        return self._write(_move(trial, state, result), result.traces, guard)
+        return self.commit([ended(trial, state, result or Result())], guard)
 
-    def amend(self, number: int, old: Mapping[str, Any], new: Mapping[str, Any], reason: str) -> None:
-        self._write(_entry("amended", self.unamended(number), old=old, new=new, reason=reason))
+    def commit(self, changes: Sequence[Change], guard: Guard | None = None) -> bool:
+        """Makes all the changes, or none if the stored trials do not allow one of them."""
+        try:
+            return self._write(changes, guard)
+        except _Overtaken:
+            return False
 
     def add_move(self, move: Move, guard: Guard | None = None) -> None:
-        self._write({"kind": MOVE, "at": now().isoformat(), **vars(move)}, guard=guard)
+        self._write([Change({"kind": MOVE, "at": now().isoformat(), **vars(move)})], guard)
 
     def last_move(self, connection: sa.Connection | None = None) -> Move | None:
         with nullcontext(connection) if connection else self._store.reading() as reading:
@@ -104,7 +115,7 @@ class TrialLog:
 
     def keep(self, trial: Trial, state: State, result: Result) -> bool:
         """Journals a result without the database, which gets it at the next write. False if that was not possible."""
-        return self._journal(_move(trial, state, result) | {"kept": True}, result.traces)
+        return self._journal([Change(ended(trial, state, result).entry | {"kept": True}, result.traces)])
 
     def catch_up(self, insist: bool = True) -> None:
         """Gives the database what only the journal has. Unless we `insist`, what prevents that is only a warning."""
@@ -116,29 +127,37 @@ class TrialLog:
             behind = self._first_lacking(connection) is not None
         if behind:
             with tolerate():
-                self._write(None)
+                self._write(())
 
-    def _write(self, entry: Entry | None, traces: Mapping[str, Trace] = {}, guard: Guard | None = None) -> bool:
+    def _write(self, changes: Sequence[Change], guard: Guard | None = None) -> bool:
         with self._store.writing(self.campaign) as connection:
             start = self._first_lacking(connection)
             if start is None or not (gap := self._replay(connection, start)):
-                if entry is None or (start is not None and entry["kind"] == "proposed"):  # made from a stale history
+                if not changes or (
+                    start is not None and changes[0].entry["kind"] == "proposed"
+                ):  # from a stale history
                     return False
                 if guard:
                     guard(connection)
-                if done := self._apply(connection, entry, traces):
-                    self._journal(entry, traces)
-                return done
+                if not self._apply(connection, *changes[0]):
+                    return False
+                if not all(self._apply(connection, *change) for change in changes[1:]):
+                    raise _Overtaken
+                self._journal(changes)
+                return True
         # What came before the gap is committed, so that the journals of several hosts can fill in for each other.
         raise self._diverged(f"neither has trial {gap}, which came before later trials of the journal")
 
-    def _journal(self, entry: Entry, traces: Mapping[str, Trace]) -> bool:
+    def _journal(self, changes: Sequence[Change]) -> bool:
         if not self.journal:
             return False
-        lists = {name: {"time": own.time.tolist(), "values": own.values.tolist()} for name, own in traces.items()}
-        before = [{"kind": "traces", "trial": entry["trial"], "at": entry["at"], "traces": lists}] if lists else []
+        lines: list[Entry] = []
+        for entry, traces in changes:
+            lists = {name: {"time": own.time.tolist(), "values": own.values.tolist()} for name, own in traces.items()}
+            lines += [{"kind": "traces", "trial": entry["trial"], "at": entry["at"], "traces": lists}] if lists else []
+            lines.append(entry)
         try:
-            self.journal.append(*before, entry)
+            self.journal.append(*lines)
         except StoreError as error:
             if entry["kind"] == MOVE:
                 raise StoreError(f"{error} The machine is not moved until it can be.") from None
@@ -173,6 +192,7 @@ class TrialLog:
         if kind == "amended":
             new = {"new": to_json(entry["new"]), "old": to_json(entry["old"]), "reason": entry["reason"]}
             connection.execute(amendments.insert(), new | {"shot_id": row.shot_id, "created_at": at})
+            write_traces(connection, [(row.shot_id, traces)], source_id=None)
             return True
         if row.state not in _COMES_FROM[kind]:
             return False
@@ -268,13 +288,28 @@ def _as_warning() -> Iterator[None]:
 
 def _entry(kind: str, trial: Trial, **details: Any) -> Entry:
     """Each entry repeats its trial's setting, which tells that trial from another of the same number."""
-    setting = {"parameters": trial.parameters, "context": trial.context}
+    setting = {"parameters": trial.proposed or trial.parameters, "context": trial.context}
     return {"kind": kind, "trial": trial.id, "at": now().isoformat(), **setting, **details}
 
 
-def _move(trial: Trial, state: State, result: Result) -> Entry:
+def proposed(trial: Trial, memory: Mapping[str, Any], settings: str, origin: Origin) -> Change:
+    proposal = {"wanted": trial.wanted, "prediction": trial.prediction, "driven": trial._driven}
+    return Change(_entry("proposed", trial, **proposal, origin=origin, memory=memory, settings=settings))
+
+
+def ended(trial: Trial, state: State, result: Result) -> Change:
     stored = {"outcomes": result.outcomes, "measured": result.measured, "at_least": sorted(result.at_least)}
-    return _entry(state, trial, result=stored | {"reason": result.failed})
+    fired = {name: value for name, value in result.fired.items() if value != trial.parameters.get(name)}
+    rare = {"fired": fired or None, "machine": result.machine, "key": result.key, "note": result.note}
+    rare = {name: value for name, value in rare.items() if value is not None}
+    return Change(_entry(state, trial, result=stored | {"reason": result.failed} | rare), result.traces)
+
+
+def amended(
+    original: Trial, old: Mapping[str, Any], new: Mapping[str, Any], reason: str, traces: Mapping[str, Trace] = {}
+) -> Change:
+    """`original` is the trial without its amendments, and `traces` are ones that it lacks."""
+    return Change(_entry("amended", original, old=old, new=new, reason=reason), traces)
 
 
 def _same_setting(row: sa.Row[Any], entry: Entry) -> bool:

@@ -22,6 +22,8 @@ EXCLUDED = "shot.excluded"
 ORIGIN = "shot.origin"  # only in what models are given: campaign, measured or simulated
 VIOLATION = "shot.violation"  # the shot broke a critical constraint
 REASON = "state.reason"
+NOTE, KEY, MACHINE = "shot.note", "shot.key", "shot.machine"
+LABELS = {MACHINE: "machine", KEY: "key", NOTE: "note"}  # with the field of a trial that each shows
 _TRUTHS = {"true": True, "t": True, "yes": True, "y": True, "false": False, "f": False, "no": False, "n": False}
 
 
@@ -135,7 +137,7 @@ def arrange(parts: Sequence[Columns], problem: Problem) -> pd.DataFrame:
         column = np.concatenate(pieces) if pieces else np.empty(0)
         if name == "shot":
             table[name] = column.astype(np.int64)
-        elif name == "trial":
+        elif name == "trial" or (name == MACHINE and column.dtype != object):
             table[name] = pd.arrays.IntegerArray(np.nan_to_num(column).astype(np.int64), np.isnan(column))
         elif name in (EXCLUDED, VIOLATION):
             table[name] = pd.arrays.BooleanArray(column == 1, np.zeros(len(column), bool))

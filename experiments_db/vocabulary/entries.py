@@ -10,6 +10,8 @@ from experiments_db.vocabulary.errors import InputError, listing, nearest, warn
 from experiments_db.vocabulary.problem import RESERVED, Problem, Variable, as_number
 from experiments_db.vocabulary.records import Result, Trial
 
+MAX_TEXT = 100_000  # characters, as in a cell of a file
+
 
 def require_known(names: Iterable[str], valid: Iterable[str], role: str) -> None:
     for name in names:
@@ -22,6 +24,11 @@ def by_name(values: Any) -> dict[str, Any]:
     if values is not None and not hasattr(values, "items"):
         raise InputError(f'Give values by name, as in {{"gain": 4.2}}, and not {values!r:.60}.')
     return {} if values is None else dict(values.items())
+
+
+def as_names(names: str | Iterable[str]) -> list[str]:
+    """One name stands for a list of it."""
+    return [names] if isinstance(names, str) else list(names)
 
 
 def checked_count(name: str, value: int, least: int = 1) -> int:
@@ -65,18 +72,36 @@ def checked_context(problem: Problem, given: Mapping[str, Any], but: Collection[
     return context
 
 
-def checked_result(problem: Problem, trial: Trial, told: Result) -> Result:
+def checked_text(name: str, value: object) -> str | None:
+    """A note or a key. An empty one is none."""
+    text = "" if value is None else str(value).strip()
+    if len(text) > MAX_TEXT or "\0" in text or text != text.encode(errors="replace").decode():
+        raise InputError(f"The {name} must be valid text of at most {MAX_TEXT:,} characters.")
+    return text or None
+
+
+def checked_machine(value: object) -> int | None:
+    number = as_number(value)
+    if value is not None and (isinstance(value, bool) or not (number.is_integer() and 0 <= number < 2**53)):
+        raise InputError(f"The machine's shot number must be a whole number from 0 up, not {value!r:.60}.")
+    return None if value is None else int(number)
+
+
+def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool = False) -> Result:
     """A person's result. Any doubt refuses it, since they can tell it again."""
     require_known(told.outcomes, problem.outcomes, "an outcome")
     require_known(told.measured, problem.inputs, "a parameter or a context")
     require_known(told.at_least, problem.outcomes, "an outcome")
     advice = " If the shot gave no result, record that with `fail`."
     outcomes = {name: checked_number(name, value, advice) for name, value in told.outcomes.items()}
-    required = dict.fromkeys((*problem.required(trial.wanted), *told.at_least))
+    # A result may come in parts, and each later one need only bring something.
+    in_parts = (partial or trial.state == "completed") and (outcomes or told.traces)
+    required = dict.fromkeys((*(() if in_parts else problem.required(trial.wanted)), *told.at_least))
     if missing := [name for name in required if name not in outcomes]:
-        raise InputError(f"The outcome {listing(missing)} is missing. Give it as {missing[0]}=VALUE.{advice}")
-    if missing := [name for name in trial.wanted if name in problem.outcomes and name not in outcomes]:
-        warn(f"No value for {listing(missing)}. `amend` can add it later.")
+        later = ", or later with --partial" * bool(outcomes)
+        raise InputError(f"The outcome {listing(missing)} is missing. Give it as {missing[0]}=VALUE{later}.{advice}")
+    if missing := [name for name in trial.wanted if name in problem.outcomes and name not in outcomes | trial.outcomes]:
+        warn(f"No value for {listing(missing)}. `tell` or `amend` can add it later.")
     measured = {name: checked_input(name, problem.inputs[name], value) for name, value in told.measured.items()}
     for name, value in measured.items():
         if (variable := problem.inputs[name]).numeric and abs(value - sum(variable.bounds) / 2) > 1.5 * (
@@ -86,7 +111,15 @@ def checked_result(problem: Problem, trial: Trial, told: Result) -> Result:
     for name, value in outcomes.items():
         if (outcome := problem.outcomes[name]).event and not 0 <= value <= 10 * (outcome.ceiling or math.inf):
             warn(f"{name} = {value:g} is an odd time to an event. Check its unit.")
-    return replace(told, outcomes=outcomes, measured=measured, at_least=sorted(set(told.at_least)))
+    return replace(
+        told,
+        outcomes=outcomes,
+        measured=measured,
+        at_least=sorted(set(told.at_least)),
+        fired=checked_parameters(problem, told.fired),
+        key=checked_text("key", told.key),
+        note=checked_text("note", told.note),
+    )
 
 
 def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:

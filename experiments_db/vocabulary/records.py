@@ -36,6 +36,10 @@ class Result:
     at_least: Sequence[str] = ()
     traces: Mapping[str, Trace] = field(default_factory=dict)
     failed: str | None = None
+    fired: Mapping[str, Any] = field(default_factory=dict)  # parameters that a person commanded instead
+    machine: int | None = None  # the machine's own number for the shot
+    key: str | None = None  # a label such as JD-001
+    note: str | None = None
 
 
 @dataclass(frozen=True)
@@ -53,6 +57,10 @@ class Trial:
     at_least: list[str] = field(default_factory=list)
     reason: str | None = None
     _driven: bool = field(default=False, repr=False)  # proposed by `run`, so no person may have fired it
+    proposed: dict[str, Any] | None = None  # the proposal, where a person fired other `parameters`
+    machine: int | None = None
+    key: str | None = None
+    note: str | None = None
 
     @property
     def fired(self) -> bool:

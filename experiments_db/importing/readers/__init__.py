@@ -21,8 +21,11 @@ from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Origin
 
 
-def open_source(name: str | Path, problem: Problem, *, simulated: bool = False) -> Source:
-    """A file, or an mdsplus:// address, as a source. Its shots are read as they are asked for."""
+def open_source(name: str | Path, problem: Problem, *, simulated: bool = False, lone: int | None = None) -> Source:
+    """A file, or an mdsplus:// address, as a source. Its shots are read as they are asked for.
+
+    With `lone`, a file that does not number its samples holds one shot, of that number.
+    """
     origin: Origin = "simulated" if simulated else "measured"
     notes: list[str] = []
     if isinstance(name, str) and name.startswith(SCHEME):
@@ -32,7 +35,7 @@ def open_source(name: str | Path, problem: Problem, *, simulated: bool = False) 
         format_of(path)
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     shown = str(path.resolve()).encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return Source(shown, file_batches(path.resolve(), problem, notes), sha256, origin, notes)
+    return Source(shown, file_batches(path.resolve(), problem, notes, lone), sha256, origin, notes)
 
 
 def frame_source(table: pd.DataFrame, problem: Problem, *, simulated: bool = False) -> Source:

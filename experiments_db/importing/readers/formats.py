@@ -61,14 +61,16 @@ def damage_explained(kind: str) -> Iterator[None]:
         raise InputError(f"it cannot be read as {kind}, and may be damaged or cut short ({cause}).") from None
 
 
-def table_chunks(path: Path, kind: str, problem: Problem, notes: list[str]) -> Iterator[Chunk] | None:
+def table_chunks(
+    path: Path, kind: str, problem: Problem, notes: list[str], lone: int | None = None
+) -> Iterator[Chunk] | None:
     """The file's rows, or None for a format that holds arrays."""
     if kind == "Excel":
         return read_excel(path, problem, notes)
     if kind == "Parquet":
         return read_parquet(path)
     if kind == "MAT":
-        return read_matlab(path, problem.recorded, notes)
+        return read_matlab(path, problem.recorded, notes, lone)
     if kind != "text":
         return None
     encoding = find_encoding(path, problem.recorded.encoding, notes)
@@ -79,15 +81,15 @@ def table_chunks(path: Path, kind: str, problem: Problem, notes: list[str]) -> I
     return read_json_list(path, encoding) if start["list"] else read_json_lines(path, encoding)
 
 
-def file_batches(path: Path, problem: Problem, notes: list[str]) -> Iterator[Batch]:
+def file_batches(path: Path, problem: Problem, notes: list[str], lone: int | None = None) -> Iterator[Batch]:
     kind = format_of(path)
     with damage_explained(kind):
-        if (chunks := table_chunks(path, kind, problem, notes)) is not None:
-            yield from table_batches(chunks, problem, notes)
+        if (chunks := table_chunks(path, kind, problem, notes, lone)) is not None:
+            yield from table_batches(chunks, problem, notes, lone)
             return
         from experiments_db.importing.readers import hdf5  # h5py is slow to import
 
         if kind == "HDF5" and not hdf5.is_netcdf(path):
-            yield from shot_batches(hdf5.read_hdf5(path, problem.recorded, notes), problem)
+            yield from shot_batches(hdf5.read_hdf5(path, problem.recorded, notes, lone), problem)
         else:
-            yield from read_netcdf(path, kind == "NetCDF-3", problem, notes)
+            yield from read_netcdf(path, kind == "NetCDF-3", problem, notes, lone)

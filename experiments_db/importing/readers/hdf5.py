@@ -44,13 +44,13 @@ def is_netcdf(path: Path) -> bool:
         return "_NCProperties" in file.attrs or any(variable.is_scale for variable in variables)
 
 
-def read_hdf5(path: Path, recorded: Recorded, notes: list[str]) -> Iterator[Shot]:
+def read_hdf5(path: Path, recorded: Recorded, notes: list[str], lone: int | None = None) -> Iterator[Shot]:
     with h5py.File(path, "r") as file:
         reader = _Reader(file, recorded)
         if reader.groups:
             yield from reader.archive()
         elif any(isinstance(item, h5py.Group) and "zdata" in item for item in file.values()):
-            yield reader.single_shot(path)
+            yield reader.single_shot(path, lone)
         else:
             raise InputError(
                 "this HDF5 file has neither a group per shot number, nor a group per signal with xdata and zdata. "
@@ -113,10 +113,10 @@ class _Reader:
         for name in self.groups:
             yield self._archived_shot(int(name), file[name], shared)
 
-    def single_shot(self, path: Path) -> Shot:
+    def single_shot(self, path: Path, lone: int | None) -> Shot:
         budget, items, key = _Budget(), dict(self._file.items()), self._recorded.shot
         stated = budget.read(items.pop(key)) if key in items else self._file.attrs.get(key)
-        shot = Shot(number_in_name(path) if stated is None else int(np.asarray(stated).item()))
+        shot = Shot(number_in_name(path, lone) if stated is None else int(np.asarray(stated).item()))
         for name, item in items.items():
             if isinstance(item, h5py.Dataset) and item.size == 1:
                 shot.add_scalar(name, budget.read(item))

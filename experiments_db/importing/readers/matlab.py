@@ -21,7 +21,7 @@ _COMPRESSED = 15  # the type of an element
 _MOST_CHANNELS = limits.CELL_CHARACTERS // 25  # a row of a profile passes through one cell, as text
 
 
-def read_matlab(path: Path, recorded: Recorded, notes: list[str]) -> Iterator[Chunk]:
+def read_matlab(path: Path, recorded: Recorded, notes: list[str], lone: int | None = None) -> Iterator[Chunk]:
     from scipy import io
 
     _check_unpacked_size(path)
@@ -34,7 +34,7 @@ def read_matlab(path: Path, recorded: Recorded, notes: list[str]) -> Iterator[Ch
     length = len(columns[0])
     found = match_headers([recorded.shot, recorded.time], headers)
     if recorded.shot not in found and recorded.time in found:
-        headers, columns = [recorded.shot, *headers], [np.full(length, number_in_name(path)), *columns]
+        headers, columns = [recorded.shot, *headers], [np.full(length, number_in_name(path, lone)), *columns]
     step = rows_per_chunk(len(headers))
     for start in range(0, length, step):
         lines = range(start + 1, min(start + step, length) + 1)

@@ -18,7 +18,9 @@ from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array, Batch, Trace
 
 
-def read_netcdf(path: Path, classic: bool, problem: Problem, notes: list[str]) -> Iterator[Batch]:
+def read_netcdf(
+    path: Path, classic: bool, problem: Problem, notes: list[str], lone: int | None = None
+) -> Iterator[Batch]:
     with needs_extra("netcdf", "NetCDF"):
         import h5netcdf  # noqa: F401  (xarray would report its absence in its own words)
         import xarray
@@ -46,7 +48,7 @@ def read_netcdf(path: Path, classic: bool, problem: Problem, notes: list[str]) -
         if shot is not None and shot.ndim and (time is None or set(time.dims) <= set(shot.dims)):
             yield from table_batches(_long_table(variables, shot.dims[0], notes), problem, notes)
         else:
-            yield from shot_batches(_grid(path, variables, shot_name, time_name, problem), problem)
+            yield from shot_batches(_grid(path, variables, shot_name, time_name, problem, lone), problem)
 
 
 def _long_table(variables: dict[str, Any], dimension: object, notes: list[str]) -> Iterator[Chunk]:
@@ -64,10 +66,14 @@ def _long_table(variables: dict[str, Any], dimension: object, notes: list[str]) 
         yield Chunk(headers, range(start + 1, start + len(cells[0]) + 1), cells)
 
 
-def _grid(path: Path, variables: dict[str, Any], shot_name: str, time_name: str, problem: Problem) -> Iterator[Shot]:
+def _grid(
+    path: Path, variables: dict[str, Any], shot_name: str, time_name: str, problem: Problem, lone: int | None
+) -> Iterator[Shot]:
     shots = variables.get(shot_name)
     if shots is None or not shots.ndim:
-        yield _shot(number_in_name(path) if shots is None else shots.values, variables, shot_name, time_name, problem)
+        yield _shot(
+            number_in_name(path, lone) if shots is None else shots.values, variables, shot_name, time_name, problem
+        )
         return
     [dimension] = shots.dims
     for i in range(shots.size):

@@ -16,6 +16,7 @@ from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array, Batch, Trace
 
+UNNUMBERED = -1  # stands for the number of a lone shot that was given none
 ABSENT_POINT = "taken as missing, since one placeholder value is how an absent point comes."
 BY_VALUES = "no axis has a unit of time, so time was told from the other axes by its values."
 
@@ -83,10 +84,12 @@ class SignalNotes:
         ]
 
 
-def number_in_name(path: Path) -> int:
-    """The shot of a file that holds one: the longest run of digits in its name."""
+def number_in_name(path: Path, lone: int | None = None) -> int:
+    """The shot of a file that holds one: the user's number `lone`, or else the longest run of digits in its name."""
     runs = set(re.findall(r"(?<![0-9])[0-9]{1,18}(?![0-9])", path.stem))
     longest = [run for run in runs if len(run) == max(map(len, runs))]
+    if lone is not None and (lone != UNNUMBERED or len(longest) != 1):
+        return lone
     if len(longest) != 1:
         raise InputError("it does not say which shot it holds. Put that one number in its name, as in 174042.h5.")
     return int(longest[0])

@@ -25,7 +25,10 @@ _DATE_HEADER = re.compile(r"(?<![a-z])(date|day)(?![a-z])", re.IGNORECASE)
 _NEVER_RAN = ("proposed", "running", "abandoned")
 
 
-def table_batches(chunks: Iterator[Chunk], problem: Problem, notes: list[str]) -> Iterator[Batch]:
+def table_batches(
+    chunks: Iterator[Chunk], problem: Problem, notes: list[str], lone: int | None = None
+) -> Iterator[Batch]:
+    """With `lone`, a table that has times and no shot numbers holds the samples of that one shot."""
     if (first := next(chunks, None)) is None:
         return
     recorded, chunks, headers = problem.recorded, chain([first], chunks), first.headers
@@ -34,7 +37,10 @@ def table_batches(chunks: Iterator[Chunk], problem: Problem, notes: list[str]) -
         shot_name, headers, chunks = "shot", _unexported(first).headers, _without_open_trials(chunks, notes)
     found = match_headers([shot_name, recorded.time], headers, strict=True)
     shot, time = found.get(shot_name), found.get(recorded.time)
-    if shot is None and shot_name != "shot":
+    if shot is None and lone is not None and time is not None:
+        shot, headers = shot_name, [shot_name, *headers]
+        chunks = (replace(c, headers=headers, columns=[np.full(len(c.lines), lone), *c.columns]) for c in chunks)
+    if shot is None and shot_name != "shot" and lone is None:
         raise InputError(f"it has no column {shot_name!r}, which [recorded] shot names. {nearest(shot_name, headers)}")
     chunks = map(CellReader(problem, headers, list(found.values())).read, chunks)
     notes += _serial_dates(first)

@@ -1,0 +1,166 @@
+"""Records what people tell: results of trials, and shots that nobody asked for.
+
+A person can say a thing again, so any doubt refuses it. Saying the same twice changes nothing, and saying more fills
+what was missing.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from controlbo.engine.planner import Planner, already_settled
+from controlbo.engine.safety import broken_by_part
+from controlbo.engine.violations import warn_of_violation
+from experiments_db.queries.history import History, trial_row
+from experiments_db.storage.trials import Change, amended, ended, proposed
+from experiments_db.vocabulary.columns import NOTE
+from experiments_db.vocabulary.entries import checked_parameters, checked_result, require_known
+from experiments_db.vocabulary.errors import InputError, listing, warn
+from experiments_db.vocabulary.problem import AT_LEAST
+from experiments_db.vocabulary.records import OPEN, Result, State, Trial
+
+TOLD_LATER = "told later"  # the reason of an amendment that only fills gaps
+ADDED = "Added by hand."
+
+
+@dataclass(frozen=True)
+class Recorder:
+    planner: Planner
+    history: History
+
+    def tell(self, number: int, told: Result, partial: bool, file: str | Path | None = None) -> Trial:
+        """What is `told` wins over what the shot's `file` gives."""
+        problem, log = self.planner.problem, self.planner.log
+        asked, extras = log.get(number), dict[str, Any]()
+        if file is not None:
+            told, extras = self._with_file(asked, told, file, partial)
+        result = checked_result(problem, asked, told, partial)
+        result = replace(result, outcomes={**result.outcomes, **extras})
+        self.commit(lambda trials: self.changes(trials[asked.id - 1], "completed", result))
+        self.warn_about([asked.id])
+        return log.get(number)
+
+    def add(self, values: Mapping[str, Any], told: Result, partial: bool) -> Trial:
+        """`values` holds parameters, context and outcomes. A key that a trial has already stands for that trial."""
+        problem, log, numbers = self.planner.problem, self.planner.log, list[int]()
+        require_known(values, problem.names, "a parameter, a context or an outcome")
+        own = self.own_trial({name: value for name, value in values.items() if name in problem.inputs})
+        told = replace(told, outcomes={name: value for name, value in values.items() if name in problem.outcomes})
+        if problem.bilevel:
+            own = replace(own, wanted=list(told.outcomes))
+        result = checked_result(problem, own, told, partial)
+
+        def plan(trials: Sequence[Trial]) -> list[Change]:
+            known = next((trial for trial in trials if result.key and trial.key == result.key), None)
+            numbers[:] = [known.id if known else len(trials) + 1]
+            if known:
+                return self.changes(known, "completed", replace(result, fired=own.parameters))
+            return self.addition(replace(own, id=numbers[0]), "completed", result)
+
+        self.commit(plan)
+        self.warn_about(numbers)
+        return log.get(numbers[0])
+
+    def own_trial(self, inputs: Mapping[str, Any]) -> Trial:
+        """A trial, yet without a number, for a setting that a person chose."""
+        problem = self.planner.problem
+        setting = checked_parameters(problem, {name: inputs[name] for name in problem.parameters if name in inputs})
+        if missing := [name for name in problem.parameters if name not in setting]:
+            raise InputError(f"The parameter {listing(missing)} is missing. Give it as {missing[0]}=VALUE.")
+        context = self.planner.context({name: inputs[name] for name in problem.context if name in inputs})
+        return Trial(0, setting, context, problem.wanted, {"note": ADDED})
+
+    def addition(self, own: Trial, state: State, result: Result) -> list[Change]:
+        planner = self.planner
+        memory = planner.log.memory(len(planner.log.all()))
+        return [proposed(own, memory, planner.settings(), "measured"), ended(own, state, result)]
+
+    def changes(self, trial: Trial, state: State, result: Result) -> list[Change]:
+        """What it takes for the record to hold a checked result. Raises `AlreadySettled` if it holds another."""
+        log = self.planner.log
+        original = log.unamended(trial.id)
+        if trial.state in OPEN:
+            if state == "abandoned" and trial.state == "running":
+                raise already_settled(trial)
+            # A note that the open trial was given is an amendment, and would hide the newer one.
+            renewed = self.note(trial, result.note) if trial.note else []
+            return [ended(original, state, result), *renewed]
+        if state not in (trial.state, original.state):
+            raise already_settled(trial)
+        said = trial_row(Trial(trial.id, dict(result.fired), {}, [], {}, **_told(result)))
+        now, first, new = trial_row(trial), trial_row(original), dict[str, Any]()
+        for name in (*result.fired, *(name for name in said if name not in ("shot", "trial", "state", NOTE))):
+            if name.endswith(AT_LEAST):
+                continue
+            meant = _value(said, name)
+            if name not in now and name not in first and name not in result.fired:
+                new |= {key: said[key] for key in (name, name + AT_LEAST) if key in said}
+            elif all(meant != _value(row, name) for row in (now, first)):
+                raise already_settled(trial, name)
+        stored = self.history.stored_traces(log.campaign, trial.id) if result.traces else {}
+        traces = {name: trace for name, trace in result.traces.items() if name not in stored}
+        changes = [amended(original, dict.fromkeys(new), new, TOLD_LATER, traces)] if new or traces else []
+        return changes + (self.note(trial, result.note) if result.note != original.note else [])
+
+    def note(self, trial: Trial, note: str | None) -> list[Change]:
+        if note in (None, trial.note):
+            return []
+        return [amended(self.planner.log.unamended(trial.id), {NOTE: trial.note}, {NOTE: note}, TOLD_LATER)]
+
+    def commit(self, plan: Callable[[Sequence[Trial]], list[Change]]) -> None:
+        """Makes all the planned changes or none. It plans again if another process came first."""
+        log = self.planner.log
+        while (changes := plan(log.all())) and not log.commit(changes):
+            log.catch_up()
+
+    def warn_about(self, numbers: Sequence[int]) -> None:
+        """Of what is odd in trials that were just recorded. It has happened, so it is kept all the same."""
+        problem, trials = self.planner.problem, self.planner.log.all()
+        columns = self.history.columns(self.planner.log.campaign) if problem.critical else {}
+        for trial in (trials[number - 1] for number in numbers):
+            by_hand = trial.proposed or trial.prediction.get("note") == ADDED
+            if by_hand and (broken := broken_by_part(problem, trial.parameters, {})):
+                warn(f"Trial {trial.id} is recorded as it was fired, though it breaks a rule: {listing(broken)}.")
+            for label, own in (("the machine's shot", "machine"), ("the key", "key")):
+                value = getattr(trial, own)
+                if value is not None and (twins := [t.id for t in trials if getattr(t, own) == value and t != trial]):
+                    warn(f"Trial {trial.id} has {label} {value}, and so has trial {listing(twins)}.")
+            if columns:
+                warn_of_violation(problem, {name: column[[trial.id - 1]] for name, column in columns.items()})
+
+    def _with_file(self, asked: Trial, told: Result, file: str | Path, partial: bool) -> tuple[Result, dict[str, Any]]:
+        """The result, and the file's undeclared values."""
+        from controlbo.engine.shot_files import read_shot
+
+        problem = self.planner.problem
+        found = read_shot(file, told.machine, problem)
+        outcomes = {name: value for name, value in found.outcomes.items() if name in problem.outcomes} | {
+            **told.outcomes
+        }
+        if not partial and (missing := [name for name in problem.required(asked.wanted) if name not in outcomes]):
+            held = listing([*found.measured, *found.outcomes, *found.traces]) or "nothing"
+            raise InputError(
+                f"{file}: it gives no {listing(missing)}. It has {held}. "
+                f"Map names in [recorded] columns, add {missing[0]}=VALUE, or accept that with --partial."
+            )
+        result = replace(
+            told,
+            outcomes=outcomes,
+            measured={**found.measured, **told.measured},
+            at_least=[*told.at_least, *(name for name in found.at_least if name not in told.outcomes)],
+            traces=found.traces,
+            machine=found.machine,
+            key=told.key or found.key,
+            note=told.note or found.note,
+        )
+        return result, {name: value for name, value in found.outcomes.items() if name not in problem.outcomes}
+
+
+def _told(result: Result) -> dict[str, Any]:
+    return {name: getattr(result, name) for name in ("outcomes", "measured", "at_least", "machine", "key")}
+
+
+def _value(row: Mapping[str, Any], name: str) -> tuple[Any, bool]:
+    """With whether it is a lower bound."""
+    return row.get(name), bool(row.get(name + AT_LEAST))

@@ -1,0 +1,96 @@
+"""Takes a trial's result from the data file of its shot.
+
+The shot is imported into a database in memory, and read back as any recorded shot would be.
+"""
+
+from collections.abc import Iterable
+from contextlib import closing
+from dataclasses import replace
+from pathlib import Path
+
+from experiments_db.importing.readers import open_source
+from experiments_db.importing.readers.shots import UNNUMBERED
+from experiments_db.importing.sources import Source, SourceWriter, naming
+from experiments_db.queries.exports import records
+from experiments_db.queries.history import History
+from experiments_db.storage.clock import shot_zero
+from experiments_db.storage.store import Store
+from experiments_db.vocabulary.columns import KEY, NOTE
+from experiments_db.vocabulary.errors import InputError, listing, warn
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
+from experiments_db.vocabulary.records import Batch, Result, Trace
+
+_DATASET = "shot"
+
+
+def read_shot(file: str | Path, number: int | None, problem: Problem) -> Result:
+    """`number` is the machine's own, which picks the shot where the file has several.
+
+    The file's value of an input counts as measured. Its undeclared scalars are kept among the outcomes.
+    """
+    source = open_source(file, problem, lone=UNNUMBERED if number is None else number)
+    with naming(str(file)):
+        batch = _only_shot(source, number, problem)
+    with closing(Store.in_memory()) as scratch:
+        with scratch.writing(_DATASET) as connection, naming(str(file)):
+            SourceWriter(connection, _DATASET, source, problem).write(batch)
+        [row] = records(History(scratch, problem).frame())
+    for note in source.notes:
+        warn(f"{file}: {note}")
+    row = {name: value for name, value in row.items() if value is not None}
+    counted = [name for name, context in problem.context.items() if context.since]
+    inputs = [name for name in problem.inputs if name not in counted]
+    measured = {name: row.get(name + MEASURED, row.get(name)) for name in inputs}
+    outcomes = {
+        name: value
+        for name, value in row.items()
+        if name not in (*RESERVED, *problem.inputs) and not name.endswith((MEASURED, AT_LEAST))
+        if not name.startswith("shot.")
+    }
+    stated = batch.numbers[0] if batch.numbers and batch.numbers[0] != UNNUMBERED else number
+    return Result(
+        outcomes,
+        {name: value for name, value in measured.items() if value is not None},
+        [name for name in problem.outcomes if row.get(name + AT_LEAST)],
+        batch.traces[0] if batch.traces else {},
+        machine=stated,
+        key=row.get(KEY),
+        note=row.get(NOTE),
+    )
+
+
+def _only_shot(source: Source, number: int | None, problem: Problem) -> Batch:
+    """The file is read to its end, since any shot of it may show that its clock runs before 0."""
+    found, numbers, file_first = list[Batch](), list[int | None](), 0.0
+    for batch in source.batches:
+        numbers += batch.numbers or [None] * len(batch.rows)
+        file_first = min([file_first, *(_first_time(own.values()) for own in batch.traces if own)])
+        for row, stated in enumerate(batch.numbers or [number] * len(batch.rows)):
+            if number in (None, stated) and len(found) < 2:
+                one = slice(row, row + 1)
+                numbered = batch.numbers and batch.numbers[one]
+                found.append(replace(batch, numbers=numbered, rows=batch.rows[one], traces=batch.traces[one]))
+    if not numbers:
+        raise InputError(" ".join(["it holds no shot.", *source.notes]))
+    if not found:
+        raise InputError(f"it has no shot {number}, only {listing(numbers)}.")
+    if len(found) > 1 and None in numbers:
+        raise InputError(
+            f"it holds {len(numbers):,} shots without numbers. If its rows are samples, name their column of times "
+            "in [recorded] time. If it is a sheet of results, give it with --from."
+        )
+    if len(found) > 1:
+        raise InputError(f"it holds the shots {listing(numbers)}. Name one with --shot.")
+    for own in filter(None, found[0].traces):
+        first = _first_time(own.values())
+        if (zero := shot_zero(problem.recorded, first, first)) and problem.recorded.start is None:
+            source.notes.append(
+                f"Times count from the shot's first sample, at {zero:g} s"
+                + ", though other shots of the file start before 0" * (file_first < 0)
+                + ". Set [recorded] start = 0 to keep the file's own zero."
+            )
+    return found[0]
+
+
+def _first_time(traces: Iterable[Trace]) -> float:
+    return float(min(trace.time[0] for trace in traces))
