@@ -1,6 +1,7 @@
 """The views that hold models to what really happened."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
