@@ -36,6 +36,7 @@ from controlbo.results import Applied, Prediction, Replay, Simulation, Status, T
 from controlbo.settings import Config
 from experiments_db.database import Database
 from experiments_db.queries.history import History
+from experiments_db.storage.artifacts import prune_artifacts
 from experiments_db.storage.journal import Journal
 from experiments_db.storage.store import Store, database_url
 from experiments_db.vocabulary.columns import usable
@@ -327,6 +328,7 @@ class Campaign(Database):
 
     def best(self, context: Mapping[str, Any] | None = None) -> Best:
         """The setting that the model believes is best at this context, with its interval."""
+        self._kind.warn_of_needs()
         method, model, situation, rng = self._fitted("best", context)
         found = method.best(model, replace(situation, candidates=self._kind.candidates()), rng)
         front = [Best(one.parameters, dict(situation.context), one.prediction) for one in found]
@@ -396,6 +398,16 @@ class Campaign(Database):
             "expected_gain": None if len(trials) in broke else self._planner.expected_gain(),
             **self._kind.achievements(trials),
         }
+
+    def drop(self, dataset: str, *, undo: bool = False) -> dict[str, Any]:
+        done = super().drop(dataset, undo=undo)
+        if not undo and self._kind.model_hash():
+            warn(f"If the stored model learned from {dataset}, it still does until the next `train`.")
+        return done
+
+    def prune(self, *, dry_run: bool = False) -> dict[str, Any]:
+        """Deletes the stored runs, checkpoints and maps of rollouts that nothing uses. No shot or model is touched."""
+        return prune_artifacts(self._store, self.name, bool(dry_run))
 
     def report(self, path: str | Path = "report.html", context: Mapping[str, Any] | None = None) -> dict[str, Any]:
         """Writes one HTML page that works offline. A context that is not given is chosen, and the page says so."""
@@ -487,6 +499,7 @@ class Campaign(Database):
         if not trials and not self._journal.path.exists():
             warn_of_renaming(self._config, self._file, self._history)
         warn_of_blind_start(self._config, self._planner.previous(trials, planned), self._history)
+        self._kind.warn_of_needs()
 
     def _fitted(self, verb: str, context: Mapping[str, Any] | None, varying: Collection[str] = ()) -> _Fitted:
         """The one model that answers every question. Contexts that are `varying` come with each setting instead."""

@@ -5,6 +5,7 @@ What needs pandas is imported where it is used, since that would double the time
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
@@ -13,17 +14,18 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from experiments_db.importing.sources import Source
-from experiments_db.queries.amending import changes_to, store_amendment
-from experiments_db.queries.exports import records
+from experiments_db.queries.amending import changes_to, store_amendments
+from experiments_db.queries.exports import records, strict_json
 from experiments_db.queries.history import History
 from experiments_db.storage import schema
 from experiments_db.storage.copying import copy_store
 from experiments_db.storage.store import Store, database_url
-from experiments_db.vocabulary.columns import not_fired
-from experiments_db.vocabulary.entries import by_name
+from experiments_db.storage.withdrawals import drop_dataset, restore_dataset
+from experiments_db.vocabulary.columns import KEY, NOTE, not_fired
+from experiments_db.vocabulary.entries import as_names, by_name
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import Trace
+from experiments_db.vocabulary.records import OPEN, Trace
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -75,8 +77,13 @@ class Database:
         *,
         dry_run: bool = False,
         simulated: bool = False,
+        replace: bool = False,
     ) -> dict[str, Any]:
-        """Stores recorded shots, all or none, and reports what the files held."""
+        """Stores recorded shots, all or none, and reports what the files held.
+
+        With `replace`, a file's values win over stored ones, and rows that it has lost are withdrawn. The old values
+        stay on record.
+        """
         import pandas as pd
 
         from experiments_db.importing.readers import frame_source, open_source
@@ -87,7 +94,7 @@ class Database:
             else open_source(one, self._problem, simulated=simulated)
             for one in ([files] if isinstance(files, str | Path | pd.DataFrame) else files)
         ]
-        return self._import(sources, dataset, dry_run)
+        return self._import(sources, dataset, dry_run, replace)
 
     def history(
         self,
@@ -106,17 +113,17 @@ class Database:
         columns, sort = ([names] if isinstance(names, str) else names for names in (columns, sort))
         return select(shots, self._problem, where, columns, sort, limit)
 
-    def shot(self, number: int, dataset: str | None = None) -> Shot:
-        """One shot with its traces. `dataset` is needed where several have this number."""
+    def shot(self, number: int | str, dataset: str | None = None) -> Shot:
+        """One shot with its traces, by its number or its key. `dataset` is needed where several have this number."""
         from experiments_db.queries.views import RECORDS, read_records
 
         values = self._row(number, dataset)
-        dataset, number = values["dataset"], values["shot"]
+        dataset, number = str(values["dataset"]), int(values["shot"])
         this = schema.datasets.c.name == dataset, schema.shots.c.number == number
         with self._store.reading() as connection:
             found = {view: records(read_records(connection, view, *this).iloc[:, 2:]) for view in RECORDS}
         for amendment in found["amendments"]:
-            amendment |= {key: schema.from_json(amendment[key]) for key in ("old", "new")}
+            amendment |= {key: strict_json(amendment[key]) for key in ("old", "new")}
         simulated = any(row["origin"] == "simulated" for row in found["sources"] + found["trials"])
         trial = self._history.log(dataset).get(number) if found["trials"] else None
         traces = self._history.stored_traces(values["dataset"], number)
@@ -135,7 +142,7 @@ class Database:
         return nearest_shots(shots[~not_fired(shots)], self._problem, setting, count)
 
     def sql(self, query: str) -> pd.DataFrame:
-        """One SELECT, in SQLite's dialect, over the views `shots`, `sources`, `trials`, `amendments` and `signals`."""
+        """One SELECT, in SQLite's dialect, over `shots`, `withdrawn`, `sources`, `trials`, `amendments`, `signals`."""
         from experiments_db.queries.views import RECORDS, read_records, run_query
 
         self._catch_up()
@@ -145,28 +152,51 @@ class Database:
                 return read_records(connection, view)
 
         views = {view: partial(load, view) for view in RECORDS}
-        return run_query(query, {"shots": self.history, "history": self.history, **views})
+        return run_query(
+            query, {"shots": self.history, "history": self.history, "withdrawn": self._history.withdrawn, **views}
+        )
 
     def amend(
         self,
-        shot: int,
+        shot: int | str | None = None,
         values: Mapping[str, Any] | None = None,
         *,
-        reason: str,
+        reason: str = "",
         dataset: str | None = None,
         measured: Mapping[str, Any] | None = None,
         at_least: Sequence[str] = (),
         exclude: bool | None = None,
+        note: str | None = None,
+        where: str | None = None,
     ) -> dict[str, Any]:
-        """Corrects a shot, or hides it from models with `exclude`. None blanks a value. The old ones are kept."""
-        if not reason.strip():
-            raise InputError("An amendment needs a reason.")
-        row = self._row(shot, dataset)
-        bounds = [at_least] if isinstance(at_least, str) else at_least
-        old: dict[str, Any] = {}
-        if new := changes_to(row, self._problem, by_name(values), by_name(measured), bounds, exclude):
-            old = store_amendment(self._history, row, new, reason)
-        return {"dataset": row["dataset"], "shot": row["shot"], "old": old, "new": new, "reason": reason}
+        """Corrects a shot, or hides it from models with `exclude`. None blanks a value. The old ones are kept.
+
+        In place of one shot, the filter `where` takes all the finished ones that meet it. A `note` needs no reason.
+        """
+        values, measured, bounds = by_name(values), by_name(measured), as_names(at_least)
+        if (shot is None) == (not where):
+            raise InputError("Say which shots to amend: give either a shot or --where.")
+        if not reason.strip() and (note is None or values or measured or bounds or exclude is not None):
+            raise InputError("An amendment needs a reason. Give it with --reason.")
+        values, reason = values | ({} if note is None else {NOTE: note}), reason if reason.strip() else "a note"
+        if shot is not None:
+            rows = [self._row(shot, dataset)]
+        else:  # a filter must not complete trials that never ran
+            found = self.history(dataset, where=where)
+            rows = records(found[~found["state"].isin([*OPEN, "abandoned"]) & ~not_fired(found)])
+        if not rows:
+            raise InputError(f"No finished shot meets the filter {where!r:.80}.")
+        done = []
+        for row in rows:
+            new = changes_to(row, self._problem, values, measured, bounds, exclude)
+            old = {name: row.get(name) for name in new}
+            done.append({"dataset": row["dataset"], "shot": row["shot"], "old": old, "new": new, "reason": reason})
+        store_amendments(self._history, changed := [one for one in done if one["new"]])
+        return done[0] if shot is not None else {"matched": len(rows), "amended": changed}
+
+    def drop(self, dataset: str, *, undo: bool = False) -> dict[str, Any]:
+        """Withdraws an imported dataset from the history and the models, or brings it back. No shot is destroyed."""
+        return (restore_dataset if undo else drop_dataset)(self._store, dataset)
 
     def copy_to(self, target: str | Path) -> dict[str, Any]:
         """Copies every dataset, trial and model into another database, which must lack their names."""
@@ -174,21 +204,29 @@ class Database:
         with closing(Store(database_url(str(target), Path.cwd()))) as store:
             return copy_store(self._store, store)
 
-    def _row(self, number: int, dataset: str | None) -> dict[str, Any]:
+    def _row(self, number: int | str, dataset: str | None) -> dict[str, Any]:
+        """A text is a shot's key, or else its number."""
         shots = self.history(dataset)
-        rows = records(shots[shots["shot"] == number])
+        rows = records(shots[shots[KEY] == number]) if isinstance(number, str) and KEY in shots else []
+        numbered = int(number) if isinstance(number, str) and re.fullmatch(r"[+-]?[0-9]{1,18}", number) else number
+        if str(numbered) == number or not rows:  # a plain number is a number first
+            rows = records(shots[shots["shot"] == numbered]) or rows
         if not rows:
-            raise InputError(f"There is no shot {number!r} in {dataset or 'the database'}.")
+            gone = self._history.withdrawn()
+            hint = " It was withdrawn: `sql` shows it in the view `withdrawn`." * bool((gone["shot"] == numbered).any())
+            raise InputError(f"There is no shot {numbered!r} in {dataset or 'the database'}.{hint}")
         if len(rows) > 1:
             raise InputError(f"Shot {number} is in {listing(row['dataset'] for row in rows)}. Name one with --dataset.")
         return rows[0]
 
-    def _import(self, sources: Sequence[Source], dataset: str, dry_run: bool = False) -> dict[str, Any]:
+    def _import(
+        self, sources: Sequence[Source], dataset: str, dry_run: bool = False, replace: bool = False
+    ) -> dict[str, Any]:
         from experiments_db.importing.intake import import_sources
 
         if dataset == self._campaign:
             raise InputError(f"The dataset {dataset!r} is for this campaign's own shots. Choose another --dataset.")
-        return import_sources(self._store, self._problem, sources, dataset, self._signals(), dry_run)
+        return import_sources(self._store, self._problem, sources, dataset, self._signals(), dry_run, replace)
 
     def _catch_up(self) -> None:
         """Called before trials are read. Only a campaign has a journal to catch up with."""

@@ -15,13 +15,13 @@ def main() -> NoReturn:
     with lasting_imports():  # these add their commands
         from controlbo.cli import data, demo, driving, importing, learning, predicting, reporting, shots, simulating  # noqa: F401
     from controlbo.cli.app import app
-    from controlbo.cli.terminal import say, tell_user
+    from controlbo.cli.terminal import one_line, say, tell_user
 
     usual = warnings.showwarning
 
     def show_warning(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
         if issubclass(category, ControlboWarning):
-            tell_user(f"Warning: {message}")
+            tell_user(one_line(f"Warning: {message}"))
         else:
             usual(message, category, *args, **kwargs)
 
@@ -35,7 +35,7 @@ def main() -> NoReturn:
         tell_user(str(finding))
         sys.exit(3)
     except ControlboError as error:
-        tell_user(f"Error: {error}")
+        tell_user(one_line(f"Error: {error}"))
         sys.exit(2 if isinstance(error, InputError) else 1)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain again at exit

@@ -1,6 +1,7 @@
 """The commands that query, correct and copy stored shots."""
 
 import re
+import shlex
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -9,8 +10,9 @@ from typing import TYPE_CHECKING, Annotated, Any, cast
 import typer
 
 from controlbo.cli import wording
-from controlbo.cli.app import File, Json, app, opened, pairs
-from controlbo.cli.terminal import assignments, brief, report, say, table, tell_user
+from controlbo.cli.app import AtLeast, File, Json, Measured, Note, app, opened, pairs
+from controlbo.cli.terminal import assignments, brief, one_line, report, say, table, tell_user
+from controlbo.phrasing import counted
 from controlbo.results import Prediction
 from experiments_db.vocabulary.errors import InputError
 
@@ -32,7 +34,7 @@ Style = Annotated[Format | None, typer.Option("--format", help="By default a tab
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="Write to this file.")]
 Dataset = Annotated[str | None, typer.Option(help="One dataset; by default all.")]
 Where = Annotated[str | None, typer.Option(help="A filter, such as \"beta_n > 3 and gas == 'D'\".")]
-Number = Annotated[int, typer.Argument(metavar="SHOT", help="The shot's number; for a trial, its id.")]
+Number = Annotated[str, typer.Argument(metavar="SHOT", help="The shot's number or key; for a trial, its id.")]
 
 
 def emit(campaign: "Campaign", rows: "pd.DataFrame", style: Format | None, as_json: bool, output: Path | None) -> None:
@@ -53,6 +55,8 @@ def emit(campaign: "Campaign", rows: "pd.DataFrame", style: Format | None, as_js
         say(table(list(rows.columns), exports.plain_rows(rows), digits=6))
     elif style == Format.parquet and sys.stdout.isatty():
         raise InputError("Parquet is not for a terminal. Give --output FILE.")
+    elif style == Format.csv and sys.stdout.isatty():
+        say(exports.WRITERS[style](rows.map(one_line).rename(columns=one_line)).decode().replace("\r\n", "\n").rstrip())
     else:
         sys.stdout.buffer.write(exports.WRITERS[style](rows))
         sys.stdout.flush()
@@ -101,7 +105,9 @@ def nearest(
 @app.command()
 def sql(
     file: File,
-    query: Annotated[str, typer.Argument(help="One SELECT over shots, sources, trials, amendments or signals.")],
+    query: Annotated[
+        str, typer.Argument(help="One SELECT over shots, withdrawn, sources, trials, amendments or signals.")
+    ],
     style: Style = None,
     output: Output = None,
     as_json: Json = False,
@@ -125,35 +131,33 @@ def show(file: File, shot: Number, dataset: Dataset = None, as_json: Json = Fals
 def _in_full(shot: "Shot") -> str:
     lines = [assignments({name: value}) for name, value in shot.values.items() if value is not None]
     lines += [f"Origin: {shot.origin}", *(f"From {row['file']}, imported {row['created_at']}" for row in shot.sources)]
-    lines += [f"Amended {row['created_at']}: {_change(row)}" for row in shot.amendments]
+    lines += [f"Amended {row['created_at']}: {wording.change(row)} ({brief(row['reason'])})" for row in shot.amendments]
     lines += [f"Proposed, and fired otherwise: {assignments(shot.proposed)}"] if shot.proposed else []
     lines += wording.prediction(cast(Prediction, shot.prediction or {}))
     rows = [[name, " x ".join(map(str, t.values.shape)), t.time[0], t.time[-1]] for name, t in shot.traces.items()]
     return "\n".join(lines + [table(["trace", "samples", "from (s)", "to (s)"], rows)] * bool(rows))
 
 
-def _change(amendment: dict[str, Any]) -> str:
-    old, new = ({k: brief(v, 15) or "empty" for k, v in amendment[side].items()} for side in ("old", "new"))
-    return ", ".join(f"{name} from {old[name]} to {new[name]}" for name in new) + f" ({amendment['reason']})"
-
-
 @app.command()
 def amend(
     file: File,
-    shot: Number,
-    reason: Annotated[str, typer.Option(help="Why.")],
+    shot: Annotated[str | None, typer.Argument(metavar="[SHOT]", help="Its number or key; or give --where.")] = None,
     values: Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="NAME= blanks a value.")] = None,
+    reason: Annotated[str, typer.Option(help="Why. Only a note needs none.")] = "",
     dataset: Dataset = None,
-    measured: Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="What an input really was.")] = None,
-    at_least: Annotated[
-        list[str] | None, typer.Option(metavar="NAME", help="An outcome that is a lower bound.")
-    ] = None,
+    where: Where = None,
+    measured: Measured = None,
+    at_least: AtLeast = None,
     exclude: Annotated[
         bool | None, typer.Option("--exclude/--include", help="Hide the shot from models, or undo that.")
     ] = None,
+    note: Note = None,
     as_json: Json = False,
 ) -> None:
-    """Correct or exclude a stored shot. The old value is kept."""
+    """Correct, exclude or annotate stored shots. The old values are kept."""
+    if shot is not None and "=" in shot:
+        values = [shot, *(values or ())]
+        shot = None
     with opened(file) as campaign:
         done = campaign.amend(
             shot,
@@ -163,9 +167,49 @@ def amend(
             measured=pairs(measured),
             at_least=at_least or (),
             exclude=exclude,
+            note=note,
+            where=where,
         )
-    said = _change(done) if done["new"] else "it was so already"
-    report(done, as_json, lambda _: f"Shot {done['shot']} of {done['dataset']}: {said}.")
+    report(done, as_json, _amended)
+
+
+def _amended(done: dict[str, Any]) -> str:
+    def said(one: dict[str, Any]) -> str:
+        what = f"{wording.change(one)} ({brief(one['reason'])})" if one["new"] else "it was so already"
+        return f"Shot {one['shot']} of {one['dataset']}: {what}."
+
+    if "amended" not in done:
+        return said(done)
+    total = f"Amended {len(done['amended']):,} of the {counted(done['matched'], 'shot')} that the filter gave."
+    return "\n".join([total, *wording.first_lines(list(map(said, done["amended"])))])
+
+
+@app.command()
+def drop(
+    file: File,
+    dataset: Annotated[str, typer.Option(help="An imported dataset.")],
+    undo: Annotated[bool, typer.Option("--undo", help="Bring it back.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Withdraw a dataset from the history and the models. Its shots stay on record."""
+    with opened(file) as campaign:
+        done = campaign.drop(dataset, undo=undo)
+    what = f"{done['dataset']}, with {counted(done['shots'], 'shot')}"
+    back = shlex.join(["controlbo", "drop", str(file), "--dataset", done["kept_as"], "--undo"])
+    report(done, as_json, lambda _: f"Restored {what}." if undo else f"Dropped {what}. To bring it back: {back}")
+
+
+@app.command()
+def prune(
+    file: File,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Report the same, and delete nothing.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Delete stored runs and checkpoints that nothing uses. No shot or model is touched."""
+    with opened(file) as campaign:
+        done = campaign.prune(dry_run=dry_run)
+    what = ", ".join(counted(done[f"{noun}s"], noun) for noun in ("run", "checkpoint", "map"))
+    report(done, as_json, lambda _: f"{'Would delete' if dry_run else 'Deleted'} {what}: {done['bytes'] / 1e6:.1f} MB.")
 
 
 @app.command()

@@ -5,8 +5,9 @@ from typing import Annotated, Any
 
 import typer
 
+from controlbo.cli import wording
 from controlbo.cli.app import File, Json, app, opened, pairs
-from controlbo.cli.terminal import report
+from controlbo.cli.terminal import one_line, report
 from controlbo.phrasing import counted
 from experiments_db.vocabulary.errors import InputError, listing
 
@@ -52,11 +53,14 @@ def import_files(
     dataset: Annotated[str, typer.Option(help="The dataset to store them in.")] = "history",
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Report the same, and write nothing.")] = False,
     simulated: Annotated[bool, typer.Option("--simulated", help="The shots were simulated, not measured.")] = False,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="The file's values win over stored ones, which stay on record.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Store recorded shots."""
     with opened(file) as campaign:
-        result = campaign.import_files(data, dataset, dry_run=dry_run, simulated=simulated)
+        result = campaign.import_files(data, dataset, dry_run=dry_run, simulated=simulated, replace=replace)
     report(result, as_json, imported)
 
 
@@ -64,8 +68,8 @@ def imported(report: Mapping[str, Any]) -> str:
     parts = [f"{report['added']:,} new"]
     parts += [
         f"{report[key]:,} {label}"
-        for key, label in (("extended", "with new columns"), ("unchanged", "already there"))
-        if report[key]
+        for key, label in (("extended", "with new values"), ("replaced", "replaced"), ("unchanged", "already there"))
+        if report.get(key)
     ]
     lines = [f"Read {counted(report['shots'], 'shot')} into {report['dataset']}: {', '.join(parts)}."]
     for place, file in enumerate(report.get("files", ())):
@@ -73,6 +77,9 @@ def imported(report: Mapping[str, Any]) -> str:
             held = [counted(len(file[f"{noun}s"]), noun) for noun in ("column", "signal") if file[f"{noun}s"]]
             lines.append(f"  {file['name']}: {', '.join([counted(file['shots'], file['origin'] + ' shot'), *held])}.")
             lines += [f"    {note}" for note in file["notes"]]
+    if changes := report.get("changes"):
+        lines.append(f"Changes to {counted(len(changes), 'stored shot')}, whose old values stay on record:")
+        lines += wording.first_lines([f"Shot {one['shot']}: {wording.change(one)}" for one in changes])
     for key, label in (("missing", "Missing"), ("out_of_bounds", "Out of bounds, and kept")):
         if report.get(key):
             lines.append(f"{label}: {listing(f'{name} in {counted(n)}' for name, n in report[key].items())}.")
@@ -82,4 +89,4 @@ def imported(report: Mapping[str, Any]) -> str:
         lines.append(f"Looks like junk, and kept: {listing(junk)}.")
     if report.get("dry_run"):
         lines.append("This was a dry run: nothing was written.")
-    return "\n".join(lines)
+    return "\n".join(map(one_line, lines))

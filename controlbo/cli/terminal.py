@@ -13,13 +13,19 @@ from controlbo.progress import Progress
 if TYPE_CHECKING:
     import rich.progress
 
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+# Control characters but the line feed, Unicode's own line breaks, and the marks that reorder text.
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2066-\u2069]")
 
 
 def harmless(text: str) -> str:
     """Users' text must not steer the terminal, or fail in a narrow encoding."""
     encoding = sys.stdout.encoding or "utf-8"
     return _CONTROL.sub(lambda match: repr(match[0])[1:-1], text).encode(encoding, "backslashreplace").decode(encoding)
+
+
+def one_line(value: Any) -> Any:
+    """A user's text, such that it cannot forge a line of output. Any other value stays as it is."""
+    return value.replace("\r", "\\r").replace("\n", "\\n") if isinstance(value, str) else value
 
 
 def say(text: str = "") -> None:
@@ -37,11 +43,11 @@ def report(result: Any, as_json: bool, wording: Callable[[Any], str]) -> None:
 def brief(value: object, digits: int = 4) -> str:
     if isinstance(value, float):
         return rounded(value, digits)
-    return "" if value is None else str(value).replace("\n", "\\n")
+    return "" if value is None else one_line(str(value))
 
 
 def assignments(values: Mapping[str, Any], digits: int = 15) -> str:
-    return ", ".join(f"{name} = {brief(value, digits)}" for name, value in values.items())
+    return ", ".join(f"{one_line(name)} = {brief(value, digits)}" for name, value in values.items())
 
 
 def table(headers: Sequence[str], rows: Iterable[Sequence[object]], digits: int = 4) -> str:

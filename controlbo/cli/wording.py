@@ -8,6 +8,7 @@ from typing import Any
 from controlbo.cli.terminal import assignments, brief, table
 from controlbo.phrasing import ACCOUNTS, extent, score_table, seeds_behind, spanned, subject
 from controlbo.results import Comparison, Position, Prediction, Status, TrainedDynamics, TrainedPolicy
+from experiments_db.vocabulary.columns import WITHDRAWN
 from experiments_db.vocabulary.errors import listing
 
 Data = Mapping[str, Any]
@@ -95,10 +96,27 @@ def ending(trial: Data) -> str:
     values = (
         f"{name} {'>=' if name in trial['at_least'] else '='} {brief(y, 6)}" for name, y in trial["outcomes"].items()
     )
-    said = trial["reason"] or listing(values)
+    said = brief(trial["reason"]) or listing(values)
     if proposed := trial.get("proposed"):
         said += f", fired at {assignments({n: x for n, x in trial['parameters'].items() if x != proposed.get(n)})}"
     return f"Trial {trial['id']} {trial['state']}" + (f": {said}" if said else ".")
+
+
+def change(amendment: Data) -> str:
+    old, new = amendment["old"], amendment["new"]
+    if new.get(WITHDRAWN):
+        return f"withdrawn, with {listing(assignments({name: old[name]}) for name in old if name != WITHDRAWN)}"
+
+    def shown(value: object) -> str:
+        return f"{len(value['time']):,} samples" if isinstance(value, dict) else brief(value, 15) or "empty"
+
+    parts = [f"{brief(name)} from {shown(old[name])} to {shown(new[name])}" for name in new if name != WITHDRAWN]
+    return ", ".join(["restored"] * (WITHDRAWN in new) + parts) or "traces added"
+
+
+def first_lines(lines: list[str], most: int = 20) -> list[str]:
+    rest = [f"and {len(lines) - most:,} more, which --json lists"] * (len(lines) > most)
+    return [f"  {line}" for line in lines[:most] + rest]
 
 
 def status(summary: Status) -> str:

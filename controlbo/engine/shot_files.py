@@ -10,7 +10,8 @@ from pathlib import Path
 
 from experiments_db.importing.readers import open_source
 from experiments_db.importing.readers.shots import UNNUMBERED
-from experiments_db.importing.sources import Source, SourceWriter, naming
+from experiments_db.importing.sources import Source, naming
+from experiments_db.importing.writer import SourceWriter
 from experiments_db.queries.exports import records
 from experiments_db.queries.history import History
 from experiments_db.storage.clock import shot_zero
@@ -33,7 +34,7 @@ def read_shot(file: str | Path, number: int | None, problem: Problem) -> Result:
         batch = _only_shot(source, number, problem)
     with closing(Store.in_memory()) as scratch:
         with scratch.writing(_DATASET) as connection, naming(str(file)):
-            SourceWriter(connection, _DATASET, source, problem).write(batch)
+            SourceWriter(connection, _DATASET, source, problem).write(replace(batch, numbers=[1]))
         [row] = records(History(scratch, problem).frame())
     for note in source.notes:
         warn(f"{file}: {note}")

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, ClassVar
 
 from adapters.protocols import Policy, Setup
 from adapters.replay import ReplaySettings, replay_pool
+from controlbo.engine import growth
 from controlbo.evaluation.achievements import best_and_success
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import Contenders, RunStore
@@ -118,6 +119,14 @@ class Kind(ABC):
         if replayed:
             self._refuse_leak(replayed, [self])
         return self.history.frame([*self._warm_start(replayed), config.name], own=config.name, origins=True)
+
+    def warn_of_needs(self) -> None:
+        """Says what the user could add, for the shots from before a new name to count."""
+        config, known = self.config, self.history.datasets()
+        tables = [] if config.method.dynamics else self._warm_start(None)  # an archive teaches through its signals
+        learned = [name for name in dict.fromkeys((*tables, config.name)) if name in known]
+        for need in growth.needs(config, self.history, learned) if config.parameters else ():
+            warn(need)
 
     def candidates(self) -> pd.DataFrame | None:
         """The only settings that may be proposed, if the campaign lists them."""

@@ -13,10 +13,12 @@ from typing import Any
 import sqlalchemy as sa
 
 from experiments_db.importing.findings import Findings, Starts
-from experiments_db.importing.sources import Source, SourceWriter, naming
+from experiments_db.importing.sources import Source, naming
+from experiments_db.importing.writer import SourceWriter
 from experiments_db.storage.clock import first_samples, shot_zeros
 from experiments_db.storage.datasets import ensure_dataset
 from experiments_db.storage.store import Store
+from experiments_db.vocabulary.columns import KEY
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import Problem
@@ -34,6 +36,7 @@ def import_sources(
     dataset: str,
     signals: Sequence[str] = (),
     dry_run: bool = False,
+    replace: bool = False,
 ) -> dict[str, Any]:
     """Stores every source or none. `signals` are further names that the campaign uses."""
     if not sources:
@@ -45,27 +48,31 @@ def import_sources(
         # Trying the start in memory keeps most refusals from creating a database. One file cannot conflict with itself.
         with closing(Store.in_memory()) as scratch, scratch.writing(dataset) as connection:
             ensure_dataset(connection, dataset, "imported")
-            _write(connection, dataset, problem, sources, ahead if len(sources) > 1 else ())
+            _write(connection, dataset, problem, sources, ahead if len(sources) > 1 else (), replace)
     with _rehearsal(store, dataset) if dry_run else store.writing(dataset) as connection:
-        writers = _write(connection, dataset, problem, sources, chain(ahead, pieces))
+        writers = _write(connection, dataset, problem, sources, chain(ahead, pieces), replace)
         firsts: Sequence[Any] = ()
         for source, writer, contents in zip(sources, writers, reading.contents, strict=True):
-            if writer.counts.extended and contents["signals"]:
+            if (writer.counts.extended or writer.counts.replaced) and contents["signals"]:
                 firsts = firsts or first_samples(connection, ensure_dataset(connection, dataset, "imported"))
                 source.notes.extend(_moved_zeros(problem, firsts, writer.source_ids))
     totals, files = Counter[str](), []
     for source, writer, contents in zip(sources, writers, reading.contents, strict=True):
         counts = asdict(writer.counts)
         totals.update(counts)
+        del counts["withdrawn"]
         about = {"name": source.name, "origin": source.origin, "shots": sum(counts.values())}
-        files.append(
-            about | {k: list(names) for k, names in contents.items()} | {"notes": source.notes + writer.notes()}
-        )
+        files.append(about | {k: list(names) for k, names in contents.items()} | {"notes": source.notes + writer.notes})
     derived = {n for n, o in problem.outcomes.items() if o.event and o.event.signal in reading.found}
     derived |= {name for name, context in problem.context.items() if context.since}
+    derived |= problem.inputs.keys() & problem.recorded.missing.keys()
     if absent := [name for name in problem.names if name not in reading.found | derived]:
         warn(f"No column for {listing(absent)}. That is fine if another file has them.")
-    summary = {"dataset": dataset, "shots": totals.total(), **totals, "absent": absent}
+    summary = {"dataset": dataset, "shots": totals.total() - totals["withdrawn"], **totals, "absent": absent}
+    if replace:
+        summary["changes"] = [change for writer in writers for change in writer.changes]
+    else:
+        del summary["replaced"], summary["withdrawn"]
     return summary | {"dry_run": dry_run, "files": files} | reading.findings.to_json()
 
 
@@ -88,7 +95,7 @@ class _Reading:
                     contents["signals"] |= dict.fromkeys(chain(*batch.traces))
                     headers = list(contents["columns"] | contents["signals"])
                     declared = declared_headers(self._problem, headers, self._signals, strict=True)
-                    own |= declared.keys()
+                    own |= declared.keys() - {KEY}
                     # A table shows all its columns at once, but an archive's later shots may have more.
                     if not batch.traces:
                         self._require(own, headers)
@@ -139,14 +146,21 @@ def _read_ahead(pieces: Iterator[_Piece]) -> list[_Piece]:
 
 
 def _write(
-    connection: sa.Connection, dataset: str, problem: Problem, sources: Sequence[Source], pieces: Iterable[_Piece]
+    connection: sa.Connection,
+    dataset: str,
+    problem: Problem,
+    sources: Sequence[Source],
+    pieces: Iterable[_Piece],
+    replace: bool,
 ) -> list[SourceWriter]:
     writers = []
     for place, own in groupby(pieces, key=lambda piece: piece[0]):
-        writers.append(writer := SourceWriter(connection, dataset, sources[place], problem))
+        writers.append(writer := SourceWriter(connection, dataset, sources[place], problem, replace))
         for _, batch in own:
             with naming(sources[place].name):
                 writer.write(batch)
+        with naming(sources[place].name):
+            writer.finish()
     return writers
 
 

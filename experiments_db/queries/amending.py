@@ -4,13 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import sqlalchemy as sa
-
 from experiments_db.queries.history import History
-from experiments_db.storage.schema import amendments, datasets, shots, to_json
+from experiments_db.storage.datasets import numbered_shots
+from experiments_db.storage.schema import amendments, to_json
 from experiments_db.storage.trials import amended
-from experiments_db.vocabulary.columns import EXCLUDED
-from experiments_db.vocabulary.entries import checked_input, checked_number, require_known
+from experiments_db.vocabulary.columns import EXCLUDED, KEY, LABELS, MACHINE, NOTE
+from experiments_db.vocabulary.entries import (
+    checked_input,
+    checked_machine,
+    checked_number,
+    checked_text,
+    require_known,
+)
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem, as_number
 from experiments_db.vocabulary.records import OPEN
@@ -25,13 +30,12 @@ def changes_to(
     exclude: bool | None,
 ) -> dict[str, Any]:
     """The new values by column of the history, less those that `shot` has already."""
-    if shot["state"] in OPEN:
+    if shot["state"] in OPEN and (values.keys() - {NOTE} or measured or at_least or exclude is not None):
         raise InputError(f"Trial {shot['trial']} is still {shot['state']}. Use `tell`, `fail` or `abandon`.")
     if not (values or measured or at_least or exclude is not None):
-        raise InputError("Say what to amend: NAME=VALUE, --measured, --at-least, --exclude or --include.")
-    require_known(
-        values, [name for name in shot if name not in (*RESERVED, EXCLUDED) and not name.endswith(AT_LEAST)], "a value"
-    )
+        raise InputError("Say what to amend: NAME=VALUE, --measured, --at-least, --note, --exclude or --include.")
+    known = [name for name in (*shot, *LABELS) if name not in (*RESERVED, EXCLUDED) and not name.endswith(AT_LEAST)]
+    require_known(values, known, "a value")
     require_known(measured, problem.inputs, "a parameter or a context")
     require_known(at_least, problem.outcomes, "an outcome")
     given = dict(values) | {name + MEASURED: value for name, value in measured.items()}
@@ -58,6 +62,10 @@ def changes_to(
 def _checked(problem: Problem, name: str, value: object) -> Any:
     if value is None or value == "":
         return None
+    if name in (NOTE, KEY):
+        return checked_text(LABELS[name], value)
+    if name == MACHINE:
+        return checked_machine(value)
     if variable := problem.inputs.get(name.removesuffix(MEASURED)):
         return checked_input(name, variable, value)
     if name in problem.outcomes or not isinstance(value, str):
@@ -65,17 +73,19 @@ def _checked(problem: Problem, name: str, value: object) -> Any:
     return as_number(value) if math.isfinite(as_number(value)) else value
 
 
-def store_amendment(history: History, shot: Mapping[str, Any], new: Mapping[str, Any], reason: str) -> dict[str, Any]:
-    """Gives the old values."""
-    old = {name: shot.get(name) for name in new}
-    if shot["trial"] is not None:
-        log = history.log(shot["dataset"])
-        log.commit([amended(log.unamended(shot["trial"]), old, new, reason)])
-        return old
-    which = (
-        sa.select(shots.c.id).join(datasets).where(datasets.c.name == shot["dataset"], shots.c.number == shot["shot"])
-    )
-    with history.store.writing(shot["dataset"]) as connection:
-        row = {"shot_id": connection.scalar(which), "new": to_json(new), "old": to_json(old), "reason": reason}
-        connection.execute(amendments.insert(), row)
-    return old
+def store_amendments(history: History, amended_shots: Sequence[Mapping[str, Any]]) -> None:
+    """Each has `dataset`, `shot`, `old`, `new` and `reason`. Those of one dataset are stored all or none."""
+    known = history.datasets()
+    for name in dict.fromkeys(one["dataset"] for one in amended_shots):
+        own = [one for one in amended_shots if one["dataset"] == name]
+        if known[name].kind == "campaign":
+            log = history.log(name)
+            log.commit([amended(log.unamended(one["shot"]), one["old"], one["new"], one["reason"]) for one in own])
+            continue
+        with history.store.writing(name) as connection:
+            ids = {number: shot_id for shot_id, number in numbered_shots(connection, known[name].id)}
+            rows = [
+                {"shot_id": ids[one["shot"]], "reason": one["reason"]} | {k: to_json(one[k]) for k in ("old", "new")}
+                for one in own
+            ]
+            connection.execute(amendments.insert(), rows)

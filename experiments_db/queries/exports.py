@@ -37,6 +37,11 @@ def records(table: pd.DataFrame) -> list[dict[str, Any]]:
     ]
 
 
+def strict_json(text: str) -> Any:
+    """Stored JSON, with None for what is not finite."""
+    return json.loads(text, parse_constant=lambda _: None)
+
+
 def plain_trace(trace: Trace) -> dict[str, Any]:
     """A trace for strict JSON."""
     values = trace.values

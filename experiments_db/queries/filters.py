@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from experiments_db.vocabulary.columns import EXCLUDED, VIOLATION
+from experiments_db.vocabulary.columns import EXCLUDED, LABELS, VIOLATION
 from experiments_db.vocabulary.errors import InputError, nearest
 from experiments_db.vocabulary.expressions import parse
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
@@ -43,7 +43,7 @@ def select(
     if where or columns or sort:
         unmarked = pd.Series(False, shots.index, "boolean")
         implied: dict[str, Any] = {name + MEASURED: float("nan") for name in problem.inputs}
-        implied |= {EXCLUDED: unmarked, VIOLATION: unmarked}
+        implied |= dict.fromkeys(LABELS) | {EXCLUDED: unmarked, VIOLATION: unmarked}
         implied |= {name + AT_LEAST: unmarked.mask(shots[name].isna()) for name in problem.outcomes}
         shots = shots.assign(**{name: column for name, column in implied.items() if name not in shots})
     if where:

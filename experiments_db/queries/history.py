@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Container, Iterator, Sequence
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,16 +12,29 @@ import sqlalchemy as sa
 
 from experiments_db.queries.shot_traces import declared_traces, stored_traces
 from experiments_db.queries.summaries import signal_index, summarise_traces
-from experiments_db.storage.datasets import Dataset, all_datasets, numbered_shots, pick, shot_counts, simulated_shots
+from experiments_db.storage.datasets import (
+    DROPPED,
+    Dataset,
+    all_datasets,
+    dropped_datasets,
+    numbered_shots,
+    pick,
+    shot_counts,
+    simulated_shots,
+)
 from experiments_db.storage.journal import Journal
 from experiments_db.storage.schema import amendments, from_json, scalars, shots, sources
 from experiments_db.storage.store import Store
 from experiments_db.storage.trial_cache import Version
 from experiments_db.storage.trials import TrialLog
+from experiments_db.storage.withdrawals import withdrawn_shots
 from experiments_db.vocabulary.columns import (
     LABELS,
     ORIGIN,
     REASON,
+    REPLACED,
+    TRACE,
+    WITHDRAWN,
     Columns,
     arrange,
     as_column,
@@ -27,6 +42,7 @@ from experiments_db.vocabulary.columns import (
     interpret,
     overlay,
 )
+from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import Array, Trace, Trial
@@ -64,6 +80,12 @@ class History:
         """One row per shot of these datasets, or of all. The campaign `own` comes last, and may be empty."""
         with self.store.reading() as connection:
             known = all_datasets(connection)
+            for name in set(datasets or ()) - known.keys() - {own}:
+                if any(kept_as.startswith(f"{name} (dropped ") for kept_as in dropped_datasets(connection)):
+                    raise InputError(
+                        f"The dataset {name!r} was dropped. Take it out of the campaign file if it is named there, "
+                        "or bring it back with `drop --undo`."
+                    )
             chosen = pick(known, datasets and [name for name in datasets if name != own or own in known])
             chosen.sort(key=lambda dataset: dataset.name == own)
             parts = [self._columns(connection, dataset) for dataset in chosen]
@@ -83,8 +105,15 @@ class History:
     def sizes(self) -> dict[str, int]:
         """How many shots each dataset has, if any."""
         with self.store.reading() as connection:
-            counts = shot_counts(connection)
+            counts = Counter(shot_counts(connection)) - Counter(withdrawn_shots(connection).values())
             return {name: counts[one.id] for name, one in all_datasets(connection).items() if one.id in counts}
+
+    def withdrawn(self) -> pd.DataFrame:
+        """As `frame`, the shots of dropped datasets, and those that their files no longer have."""
+        with self.store.reading() as connection:
+            every = all_datasets(connection) | dropped_datasets(connection)
+            parts = [self._columns(connection, one, withdrawn=True) for one in every.values() if one.kind != "campaign"]
+        return arrange(parts, self.problem)
 
     def signals(self, dataset: str) -> list[str]:
         """The stored names of a dataset's signals."""
@@ -108,7 +137,7 @@ class History:
         """Every trace of one shot under its stored name, on the shot's clock."""
         return stored_traces(self.store, self.problem, dataset, number)
 
-    def _columns(self, connection: sa.Connection, dataset: Dataset) -> Columns:
+    def _columns(self, connection: sa.Connection, dataset: Dataset, withdrawn: bool = False) -> Columns:
         if dataset.kind == "campaign":
             ids, columns = self._trial_columns(connection, dataset)
         else:
@@ -121,16 +150,39 @@ class History:
             _, ids, columns = known
         columns = {name: column.copy() for name, column in columns.items()}
         columns["dataset"] = np.full(len(ids), dataset.name, dtype=object)
-        corrections = sa.select(amendments.c.shot_id, amendments.c.new).join(shots)
-        for shot_id, new in connection.execute(
-            corrections.where(shots.c.dataset_id == dataset.id).order_by(amendments.c.id)
-        ):
-            change = {name: as_column([value]) for name, value in from_json(new).items()}
-            # A column that was amended under its header may have been given a declared name since.
-            renamed = declared_headers(self.problem, [name for name in change if name not in columns])
-            change |= {name: change.pop(header) for name, header in renamed.items()}
-            overlay(columns, len(ids), np.flatnonzero(ids == shot_id), change, replace=True)
+        for name, cells in self._corrections(connection, dataset, ids, columns).items():
+            overlay(columns, len(ids), np.array(list(cells)), {name: as_column(list(cells.values()))}, replace=True)
+        # A trial lacks the inputs that were declared after it.
+        for name, meaning in self.problem.recorded.missing.items():
+            if name in self.problem.inputs and dataset.kind == "campaign":
+                overlay(columns, len(ids), np.arange(len(ids)), {name: as_column([meaning] * len(ids))})
+        gone = columns.pop(WITHDRAWN) == 1 if WITHDRAWN in columns else np.zeros(len(ids), bool)
+        if withdrawn or gone.any():
+            shown = (gone | (dataset.kind == DROPPED)) if withdrawn else ~gone
+            columns = {name: column[shown] for name, column in columns.items()}
         return interpret(columns, self.problem)
+
+    def _corrections(
+        self, connection: sa.Connection, dataset: Dataset, ids: Array, columns: Columns
+    ) -> dict[str, dict[int, Any]]:
+        """By column and row, the latest amended value."""
+        query = sa.select(*amendments.c["shot_id", "new", "reason"]).join(shots).order_by(amendments.c.id)
+        made = connection.execute(query.where(shots.c.dataset_id == dataset.id)).all()
+        places = {shot_id: place for place, shot_id in enumerate(ids.tolist())} if made else {}
+        found: dict[str, dict[int, Any]] = {}
+
+        @cache
+        def column_of(key: str) -> str:
+            """A column that was amended under its header may have been given a declared name."""
+            return key if key in columns else next(iter(declared_headers(self.problem, [key])), key)
+
+        for shot_id, new, reason in made:
+            for key, value in from_json(new).items():
+                if value is None and reason.startswith(REPLACED):  # an empty cell of a file
+                    value = self.problem.recorded.missing.get(column_of(key))
+                if shot_id in places and not (key.startswith(TRACE) and key not in columns):
+                    found.setdefault(column_of(key), {})[places[shot_id]] = value
+        return found
 
     def _imported_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
         import pandas as pd
@@ -157,6 +209,8 @@ class History:
             places = ids.get_indexer(pd.Index(members))
             self._add_summary(columns, len(ids), places, self._renamed(part, match=False))
             empty += [(places, name) for name in self.problem.recorded.missing if name in part]
+        # An input may have no column at all, as when it was declared after these shots. An outcome is then unknown.
+        empty += [(np.arange(len(ids)), name) for name in self.problem.recorded.missing if name in self.problem.inputs]
         for places, name in empty:
             meaning = as_column([self.problem.recorded.missing[name]] * len(places))
             overlay(columns, len(ids), places, {name: meaning})

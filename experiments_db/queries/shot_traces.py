@@ -10,6 +10,7 @@ from experiments_db.storage.datasets import all_datasets, pick
 from experiments_db.storage.schema import shots
 from experiments_db.storage.store import Store
 from experiments_db.storage.traces import read_traces, short_reads
+from experiments_db.storage.withdrawals import withdrawn_shots
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import Problem, Recorded
 from experiments_db.vocabulary.records import Trace
@@ -22,7 +23,8 @@ def declared_traces(
     with store.reading() as connection:
         [found] = pick(all_datasets(connection), [dataset])
         index, firsts = signal_index(connection, found.id), first_samples(connection, found.id)
-    index = [row for row in index if numbers is None or row.number in numbers]
+        gone = withdrawn_shots(connection)
+    index = [row for row in index if (numbers is None or row.number in numbers) and row.shot_id not in gone]
     zeros, number_of = shot_zeros(problem.recorded, firsts), {row.shot_id: row.number for row in index}
     stored: dict[int, list[str]] = {}
     for row in index:

@@ -58,7 +58,7 @@ def run_query(query: str, views: Mapping[str, Callable[[], pd.DataFrame]]) -> pd
         try:
             for name, load in views.items():
                 if re.search(rf"\b{name}\b", query, re.IGNORECASE):
-                    _fill(scratch, name, load())
+                    _fill(scratch, name, _narrowed(load(), query, scratch.getlimit(sqlite3.SQLITE_LIMIT_COLUMN)))
             deadline = time.monotonic() + MAX_SECONDS
             scratch.setlimit(sqlite3.SQLITE_LIMIT_LENGTH, MAX_BYTES)
             scratch.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
@@ -89,8 +89,19 @@ def _distinct(names: list[str]) -> list[str]:
     return list(taken.values())
 
 
+def _narrowed(table: pd.DataFrame, query: str, most: int) -> pd.DataFrame:
+    """A table with more columns than SQLite can hold keeps those that the query names."""
+    table = table.set_axis(_distinct(list(table.columns)), axis=1)
+    if len(table.columns) <= most:
+        return table
+    if re.search(r"(\bselect|\bdistinct|\ball|[,.])\s*\*", query, re.IGNORECASE):
+        raise ValueError(f"* would give {len(table.columns):,} columns, and SQL holds {most:,}. Name those you need")
+    words = query.lower().replace("``", "`")
+    return table[[name for name in table.columns if name in ("shot", "dataset") or name.lower() in words]]
+
+
 def _fill(scratch: sqlite3.Connection, name: str, table: pd.DataFrame) -> None:
-    columns = _distinct(list(table.columns))
+    columns = list(table.columns)
     scratch.execute(f"CREATE TABLE {name} ({', '.join(map(_quote, columns))})")
     rows = ([str(c) if isinstance(c, int) and abs(c) >= 2**63 else c for c in row] for row in plain_rows(table))
     scratch.executemany(f"INSERT INTO {name} VALUES ({', '.join('?' * len(columns))})", rows)

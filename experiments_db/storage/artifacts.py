@@ -10,6 +10,9 @@ from experiments_db.storage.store import Store
 from experiments_db.vocabulary.errors import StoreError
 from experiments_db.vocabulary.records import Artifact
 
+# By the first word of a kind of artifact, the kinds whose storing shows that it has done its work.
+_FINISHED_BY = {"run": ("replay", "simulation"), "checkpoint": ("policy", "cloning"), "rollouts": ("dynamics",)}
+
 
 def save_artifact(store: Store, campaign: str, kind: str, artifact: Artifact) -> Artifact:
     sha256 = hashlib.sha256(artifact.weights).hexdigest()
@@ -52,3 +55,25 @@ def load_artifact(store: Store, campaign: str, kind: str) -> Artifact | None:
     if hashlib.sha256(row.weights).hexdigest() != row.sha256:
         raise StoreError(f"{store.name}: the stored model is damaged. Run `controlbo train` again.")
     return Artifact(row.weights, from_json(row.details), row.sha256)
+
+
+def prune_artifacts(store: Store, campaign: str, dry_run: bool) -> dict[str, Any]:
+    """Deletes what served only to resume work that has since finished. Models, summaries and moves stay."""
+    size = sa.func.length(artifacts.c.weights) + sa.func.length(artifacts.c.details)
+    query = sa.select(artifacts.c.id, artifacts.c.kind, size).where(artifacts.c.campaign == campaign)
+    with store.reading() as connection:
+        rows = connection.execute(query.order_by(artifacts.c.id)).all()
+    newest = {kind: row_id for row_id, kind, _ in rows}
+    unused: dict[str, dict[int, int]] = {family: {} for family in _FINISHED_BY}
+    for row_id, kind, own in rows:
+        if (family := kind.partition(" ")[0]) in unused and any(
+            row_id < newest.get(later, 0) for later in (kind, *_FINISHED_BY[family])
+        ):
+            unused[family][row_id] = own
+    doomed = [{"row": row_id} for sizes in unused.values() for row_id in sizes]
+    if doomed and not dry_run:
+        with store.writing(campaign) as connection:
+            connection.execute(artifacts.delete().where(artifacts.c.id == sa.bindparam("row")), doomed)
+        store.compact()
+    counts = {"runs": len(unused["run"]), "checkpoints": len(unused["checkpoint"]), "maps": len(unused["rollouts"])}
+    return counts | {"bytes": sum(sum(sizes.values()) for sizes in unused.values()), "dry_run": dry_run}

@@ -4,7 +4,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from experiments_db.storage.datasets import all_datasets
+from experiments_db.storage.datasets import all_datasets, dropped_datasets
 from experiments_db.storage.schema import artifacts, clocks, metadata, shots
 from experiments_db.storage.store import Store
 from experiments_db.storage.traces import add_clocks
@@ -16,13 +16,13 @@ ROWS_PER_WRITE = 500
 def copy_store(source: Store, target: Store) -> dict[str, Any]:
     """The target may hold other datasets. Copied rows get ids after those that it has."""
     with source.reading() as old:
-        if not (names := list(all_datasets(old))):
+        if not (names := [*all_datasets(old), *dropped_datasets(old)]):
             raise InputError(f"{source.name} holds no shots to copy.")
         with target.writing("a copy") as new:
             postgres = new.dialect.name == "postgresql"
             if postgres:
                 new.exec_driver_sql(f"LOCK TABLE {', '.join(metadata.tables)} IN EXCLUSIVE MODE")
-            if taken := [name for name in names if name in all_datasets(new)]:
+            if taken := [name for name in names if name in all_datasets(new) | dropped_datasets(new)]:
                 raise InputError(f"{target.name} already has the dataset {listing(taken)}. Copy to a new database.")
             numbered = [table for table in metadata.sorted_tables if "id" in table.c]
             offsets = {table.c.id: new.scalar(sa.select(sa.func.max(table.c.id))) or 0 for table in numbered}

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from experiments_db.storage.schema import datasets, scalars, shots, sources, traces, trials
 from experiments_db.vocabulary.errors import InputError, nearest
 
-Kind = Literal["imported", "campaign"]
+Kind = Literal["imported", "campaign", "dropped"]
+DROPPED: Kind = "dropped"
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,15 @@ class Dataset:
 
 def all_datasets(connection: sa.Connection) -> dict[str, Dataset]:
     """By name, in the history's order: imported ones before campaigns, and each kind oldest first."""
-    query = sa.select(datasets.c.id, datasets.c.name, datasets.c.kind)
+    return _datasets(connection, datasets.c.kind != DROPPED)
+
+
+def dropped_datasets(connection: sa.Connection) -> dict[str, Dataset]:
+    return _datasets(connection, datasets.c.kind == DROPPED)
+
+
+def _datasets(connection: sa.Connection, which: Any) -> dict[str, Dataset]:
+    query = sa.select(datasets.c.id, datasets.c.name, datasets.c.kind).where(which)
     rows = connection.execute(query.order_by(datasets.c.kind.desc(), datasets.c.id))
     return {row.name: Dataset(*row) for row in rows}
 
@@ -55,6 +64,8 @@ def ensure_dataset(connection: sa.Connection, name: str, kind: Kind) -> int:
     if not name.strip() or not name.isprintable():
         raise InputError(f"{name!r} cannot name a dataset: it is empty or has control characters.")
     found = all_datasets(connection).get(name)
+    if found is None and name in dropped_datasets(connection):
+        raise InputError(f"A dropped dataset is kept as {name!r}. Choose another name.")
     if found is None:
         insert = datasets.insert().values(name=name, kind=kind).returning(datasets.c.id)
         return int(connection.execute(insert).scalar_one())

@@ -46,7 +46,7 @@ datasets = sa.Table(
     metadata,
     _id(),
     sa.Column("name", sa.Text, nullable=False, unique=True),
-    _text("kind"),  # imported | campaign
+    _text("kind"),  # imported | campaign | dropped
     _created(),
 )
 

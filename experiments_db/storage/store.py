@@ -83,6 +83,12 @@ class Store:
         finally:
             claim.release()
 
+    def compact(self) -> None:
+        """Gives a SQLite file's free pages back to the disk. PostgreSQL does that by itself."""
+        if self.path:
+            with self._plain_errors(), self._engine.connect() as connection:
+                connection.exec_driver_sql("VACUUM")
+
     def require_same_file(self) -> None:
         """An open connection follows its file into deletion, where whatever it writes is lost."""
         if self.path is None:

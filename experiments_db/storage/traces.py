@@ -35,6 +35,11 @@ def write_traces(
         connection.execute(traces.insert(), rows)
 
 
+def delete_traces(connection: sa.Connection, shot_id: int, signals: Sequence[str]) -> None:
+    """For a caller that keeps them in an amendment."""
+    connection.execute(traces.delete().where(traces.c.shot_id == shot_id, traces.c.signal.in_(signals)))
+
+
 def add_clocks(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
     from sqlalchemy.dialects import postgresql, sqlite  # slow to import
 

@@ -24,6 +24,10 @@ VIOLATION = "shot.violation"  # the shot broke a critical constraint
 REASON = "state.reason"
 NOTE, KEY, MACHINE = "shot.note", "shot.key", "shot.machine"
 LABELS = {MACHINE: "machine", KEY: "key", NOTE: "note"}  # with the field of a trial that each shows
+# In the amendments that `import --replace` makes:
+REPLACED = "replaced from "  # starts the reason, and the file's name follows
+WITHDRAWN = "shot.withdrawn"  # the file no longer has the shot. It is the first key
+TRACE = "trace of "  # starts the key of a signal
 _TRUTHS = {"true": True, "t": True, "yes": True, "y": True, "false": False, "f": False, "no": False, "n": False}
 
 
@@ -43,6 +47,13 @@ def as_truth(cell: object) -> bool | None:
     """What a cell of a true/false column says, or None."""
     number = as_number(cell)
     return bool(number) if number in (0, 1) else _TRUTHS.get(str(cell).strip().lower())
+
+
+def key_text(cell: object) -> str | None:
+    """A key that looks like a number was stored as one, if it was imported before it was declared."""
+    if cell is None or cell != cell:
+        return None
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
 
 
 def gaps(column: Array) -> Array:
@@ -78,6 +89,8 @@ def interpret(columns: Columns, problem: Problem) -> Columns:
             if marks is not None:
                 bound |= np.array([mark is True or bool(as_truth(mark)) for mark in marks], dtype=bool)
             columns[name + AT_LEAST] = np.where(np.isnan(values), None, bound)  # type: ignore[call-overload]
+    if KEY in columns:
+        columns[KEY] = np.array([key_text(cell) for cell in columns[KEY].tolist()], dtype=object)
     if problem.critical:
         columns[VIOLATION] = constraint_verdicts(problem, columns, problem.critical).broke
     for name, context in problem.context.items():

@@ -4,8 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from experiments_db.vocabulary.columns import KEY
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
 
 
 def fold(name: str) -> str:
@@ -47,8 +48,16 @@ def declared_headers(
     columns += [outcome.event.signal for outcome in problem.outcomes.values() if outcome.event]
     mapped = problem.recorded.columns | {n + AT_LEAST: h for n, h in problem.recorded.censored.items()}
     sought = {name: mapped.get(name, name) for name in (*columns, *signals)}
+    sought |= {KEY: problem.recorded.key} if problem.recorded.key else {}
     found = match_headers(sought.values(), headers, strict)
     matched = {name: found[header] for name, header in sought.items() if header in found}
     # An export, or a simulator, uses the declared names even where the lab's files have others.
     free = [header for header in headers if header not in matched.values()]
     return {name: name for name in sought if name in free} | matched
+
+
+def history_names(problem: Problem, headers: Sequence[str]) -> dict[str, str]:
+    """By header, its column in the history."""
+    declared = declared_headers(problem, headers)
+    plain = {header: f"{header}.recorded" if header in RESERVED or header in declared else header for header in headers}
+    return plain | {header: name for name, header in reversed(declared.items())}

@@ -216,6 +216,7 @@ class Recorded(Settings):
     """How recorded files map onto the declared names."""
 
     shot: str = "shot"
+    key: str | None = Field(default=None, min_length=1)  # a column of any text that identifies a row
     time: str = "time"
     time_unit: Literal["s", "ms", "us", "ns", "min", "h"] = "s"
     start: float | Literal["first_sample"] | None = None  # s: the shot's zero on the file's clock

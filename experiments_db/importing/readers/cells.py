@@ -13,7 +13,7 @@ import numpy as np
 from experiments_db.importing.readers import limits, spelling
 from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.storage.schema import to_json
-from experiments_db.vocabulary.columns import as_column, as_truth
+from experiments_db.vocabulary.columns import KEY, as_column, as_truth, key_text
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
@@ -37,6 +37,7 @@ class CellReader:
         found = declared_headers(problem, headers)
         self._numeric = {h for name, h in found.items() if name.removesuffix(MEASURED) in problem.numeric_names}
         self._truths = {h for name, h in found.items() if name.endswith(AT_LEAST)}
+        self._key = found.get(KEY)
         self._never_labels = self._numeric | set(counters)
         self._choices = {
             header: {choice for choice in variable.choices or () if isinstance(choice, str)}
@@ -68,7 +69,7 @@ class CellReader:
         points = any("." in text for text in texts)
         if any("," in text for text in texts) or (points and chunk.point_in_doubt):
             for header, cells, text in zip(chunk.headers, chunk.columns, texts, strict=True):
-                if ("," in text or "." in text) and not self._choices.get(header):
+                if ("," in text or "." in text) and not self._choices.get(header) and header != self._key:
                     own = {cell.strip() for cell in cells if isinstance(cell, str)}
                     if header in self._numeric:  # a stray word is refused later, and must not hide the notation
                         own = set(filter(spelling.is_number, own))
@@ -85,6 +86,9 @@ class CellReader:
         return None if not own else "," if own == {","} and header in self._never_labels else "."
 
     def _column(self, header: str, cells: Sequence[Any] | Array, text: str, point_in_doubt: bool) -> Array:
+        if header == self._key:  # 1.10 is not 1.1, and NA may be someone's initials
+            cells = cells.tolist() if isinstance(cells, np.ndarray) else cells
+            return np.array([key_text(_tidy(c) if isinstance(c, str) else _typed(c)) or None for c in cells], object)
         mark = self._mark(header)
         doubt = point_in_doubt or "," in self._marks
         column = None

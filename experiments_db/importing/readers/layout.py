@@ -38,7 +38,7 @@ def _uncommented(words: Sequence[str]) -> list[str]:
 def known_names(problem: Problem) -> set[str]:
     """The folded headers by which a problem recognises a header row."""
     recorded = problem.recorded
-    return set(map(fold, (*problem.names, *recorded.columns.values(), recorded.shot)))
+    return set(map(fold, (*problem.names, *recorded.columns.values(), recorded.shot, recorded.key or recorded.shot)))
 
 
 def _header_place(opening: Sequence[Row], problem: Problem, unit: str) -> int:

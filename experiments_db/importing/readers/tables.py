@@ -14,9 +14,9 @@ from experiments_db.importing.readers.cells import CellReader
 from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.importing.readers.spool import Spool, plain_cells
 from experiments_db.storage.schema import from_json
-from experiments_db.vocabulary.columns import as_column
+from experiments_db.vocabulary.columns import KEY, as_column
 from experiments_db.vocabulary.errors import InputError, listing, nearest
-from experiments_db.vocabulary.headers import match_headers
+from experiments_db.vocabulary.headers import declared_headers, match_headers
 from experiments_db.vocabulary.problem import RESERVED, SECONDS, Problem, as_number
 from experiments_db.vocabulary.records import Array, Batch, Trace
 
@@ -36,6 +36,7 @@ def table_batches(
     if tuple(headers[: len(RESERVED)]) == RESERVED:
         shot_name, headers, chunks = "shot", _unexported(first).headers, _without_open_trials(chunks, notes)
     found = match_headers([shot_name, recorded.time], headers, strict=True)
+    key = declared_headers(problem, headers).get(KEY)
     shot, time = found.get(shot_name), found.get(recorded.time)
     if shot is None and lone is not None and time is not None:
         shot, headers = shot_name, [shot_name, *headers]
@@ -44,7 +45,11 @@ def table_batches(
         raise InputError(f"it has no column {shot_name!r}, which [recorded] shot names. {nearest(shot_name, headers)}")
     chunks = map(CellReader(problem, headers, list(found.values())).read, chunks)
     notes += _serial_dates(first)
-    if shot is None:
+    if recorded.key and key is None and shot is None and lone is None:
+        notes.append(
+            f"It has no column {recorded.key!r}, which [recorded] key names, so its rows are known by content."
+        )
+    if shot is None and key is None:
         for chunk in chunks:
             rows = zip(*(plain_cells(np.asarray(column)) for column in chunk.columns), strict=True)
             yield Batch(None, headers, list(rows))
@@ -54,10 +59,10 @@ def table_batches(
         time = None
     others = [header for header in headers if header != shot]
     with tempfile.TemporaryFile() as file:
-        spool, spans = Spool(file), []
+        spool, spans, keys = Spool(file), [], dict[str, int]()
         for chunk in chunks:
             columns = {h: np.asarray(column) for h, column in zip(headers, chunk.columns, strict=True)}
-            numbers = _shot_numbers(columns.pop(shot), chunk)
+            numbers = _shot_numbers(columns.pop(shot), chunk) if shot else _key_places(columns, key or "", keys, chunk)
             spool.add([numbers, np.array(chunk.lines, dtype=np.int64), *columns.values()])
             if time:
                 moments = pd.Series(pd.to_numeric(columns[time], errors="coerce"), dtype=float)
@@ -66,8 +71,9 @@ def table_batches(
         share = _share_with_several_times(spans)
         traced = share >= 0.5 or (share > 0 and time_is_named)
         for numbers, lines, *rest in spool.by_shot():
-            table = _Rows(numbers, lines, dict(zip(others, rest, strict=True)), first.unit)
-            yield table.traces(time, SECONDS[recorded.time_unit]) if time and traced else table.scalars()
+            table = _Rows(numbers, lines, dict(zip(others, rest, strict=True)), first.unit, None if shot else key)
+            batch = table.traces(time, SECONDS[recorded.time_unit]) if time and traced else table.scalars()
+            yield batch if shot else replace(batch, numbers=None)
 
 
 def _serial_dates(chunk: Chunk) -> list[str]:
@@ -118,6 +124,14 @@ def _shot_numbers(column: Array, chunk: Chunk) -> Array:
     return column.astype(np.int64)
 
 
+def _key_places(columns: dict[str, Array], key: str, known: dict[str, int], chunk: Chunk) -> Array:
+    """Stand-ins for shot numbers, in the order in which the keys first appear."""
+    for line, cell in zip(chunk.lines, columns[key], strict=True):
+        if cell is None:
+            raise InputError(f"{chunk.unit} {line}: {key} is empty, and [recorded] key says that it names each row.")
+    return np.array([known.setdefault(cell, len(known)) for cell in columns[key]], dtype=np.int64)
+
+
 def _share_with_several_times(spans: Sequence[pd.DataFrame]) -> float:
     if not spans:
         return 0.0
@@ -128,8 +142,9 @@ def _share_with_several_times(spans: Sequence[pd.DataFrame]) -> float:
 class _Rows:
     """All rows of some shots, sorted by shot."""
 
-    def __init__(self, numbers: Array, lines: Array, columns: dict[str, Array], unit: str) -> None:
-        self._numbers, self._lines, self._columns, self._unit = numbers, lines, columns, unit
+    def __init__(self, numbers: Array, lines: Array, columns: dict[str, Array], unit: str, key: str | None) -> None:
+        """`key` is the header that names the shots, where `numbers` only stand in for it."""
+        self._numbers, self._lines, self._columns, self._unit, self._key = numbers, lines, columns, unit, key
 
     def scalars(self) -> Batch:
         advice = "If the rows are samples, name their column of times, which must be numbers, in [recorded] time."
@@ -145,11 +160,12 @@ class _Rows:
         self._drop_repeats(repeats, f" at the same {time}", "Correct one, or name another column in [recorded] time.")
         seconds = self._columns.pop(time) / per_second
         numbers, starts = np.unique(self._numbers, return_index=True)
+        keys = [[cell] for cell in self._columns.pop(self._key)[starts]] if self._key else []
         traces = []
         for start, stop in pairwise([*starts.tolist(), len(seconds)]):
             clock = seconds[start:stop]
             traces.append({h: Trace(clock, _samples(column[start:stop])) for h, column in self._columns.items()})
-        return Batch(numbers.tolist(), traces=traces)
+        return Batch(numbers.tolist(), [self._key] if self._key else [], keys, traces)
 
     def _keep(self, rows: Array) -> None:
         self._numbers, self._lines = self._numbers[rows], self._lines[rows]
@@ -174,9 +190,10 @@ class _Rows:
             one, other = column[rows], column[rows + 1]
             for row in rows[(one != other) & ~(pd.isna(one) & pd.isna(other))][:1]:
                 values = " and then ".join(f"{cell!r:.60}" for cell in plain_cells(column[row : row + 2]))
+                shot = self._columns[self._key][row] if self._key else self._numbers[row]
                 raise InputError(
                     f"{self._unit} {self._lines[row]} and {self._unit} {self._lines[row + 1]} conflict: both are "
-                    f"shot {self._numbers[row]}{where}, but {header} is {values}. {advice}"
+                    f"shot {shot}{where}, but {header} is {values}. {advice}"
                 )
         self._keep(np.append(True, ~repeats))
 
