@@ -174,8 +174,18 @@ class Campaign(Database):
         *,
         new: bool = False,
         fix: Mapping[str, Any] | None = None,
+        sheet: str | Path | None = None,
     ) -> list[Trial]:
-        """Tops the proposed trials that fit `context` and `fix` up to `count`, or with `new` makes `count` more."""
+        """Tops the proposed trials that fit `context` and `fix` up to `count`, or with `new` makes `count` more.
+
+        They are also written to the .xlsx or .csv file `sheet`, which `tell_many` takes back.
+        """
+        if sheet is not None:
+            from controlbo.engine.sheets import sheet_target, write_sheet
+
+            target = sheet_target(self._recorder(), sheet)
+            write_sheet(self._recorder(), batch := self.ask_many(count, context, new=new, fix=fix), target)
+            return batch
         if checked_count("count", count) > MAX_BATCH:
             raise InputError(f"count may be at most {MAX_BATCH}.")
         self._kind.require_settings("ask")
@@ -212,6 +222,15 @@ class Campaign(Database):
         told = Result(by_name(outcomes), by_name(measured), as_names(at_least), fired=by_name(fired))
         told = replace(told, machine=checked_machine(shot), key=key, note=note)
         return self._recorder().tell(trial, told, partial, file)
+
+    def tell_many(self, table: str | Path | pd.DataFrame, *, partial: bool = False) -> list[Trial]:
+        """Records the filled rows of a sheet, all or none, and gives the trials that changed.
+
+        A changed setting counts as `fired`, and a row without a trial as `add`.
+        """
+        from controlbo.engine.sheets import tell_sheet
+
+        return tell_sheet(self._recorder(), table, partial)
 
     def add(
         self,

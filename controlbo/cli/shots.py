@@ -1,6 +1,7 @@
 """The commands of the day's work: propose a shot, record it, and see where things stand."""
 
 from dataclasses import asdict
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,6 +9,7 @@ import typer
 from controlbo.cli import wording
 from controlbo.cli.app import AtLeast, Context, File, Json, Measured, Note, app, opened, pairs
 from controlbo.cli.terminal import report
+from experiments_db.vocabulary.errors import InputError
 
 TrialId = Annotated[int, typer.Argument(metavar="TRIAL", help="The id that `ask` printed.")]
 MachineShot = Annotated[int | None, typer.Option(metavar="N", help="The machine's own number for the shot.")]
@@ -24,28 +26,36 @@ def ask(
     fix: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="Hold a parameter at this value. Repeat for each.")
     ] = None,
+    sheet: Annotated[
+        Path | None, typer.Option("--output", "-o", metavar="SHEET", help="Write an .xlsx or .csv sheet to fill in.")
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Propose the next shot, with its prediction."""
     with opened(file) as campaign:
-        batch = campaign.ask_many(1 if count is None else count, pairs(context), new=new, fix=pairs(fix))
+        batch = campaign.ask_many(1 if count is None else count, pairs(context), new=new, fix=pairs(fix), sheet=sheet)
     trials = [trial.to_json() for trial in batch]
     report(
         trials[0] if count is None else trials,
         as_json,
-        lambda _: "\n\n".join(wording.proposal(one, file) for one in trials),
+        lambda _: (
+            wording.sheet(trials, file, sheet) if sheet else "\n\n".join(wording.proposal(t, file) for t in trials)
+        ),
     )
 
 
 @app.command()
 def tell(
     file: File,
-    trial: TrialId,
+    trial: Annotated[int | None, typer.Argument(metavar="[TRIAL]", help="The id that `ask` printed.")] = None,
     outcomes: Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="The outcomes.")] = None,
     measured: Measured = None,
     at_least: AtLeast = None,
     fired: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE", help="What a person commanded instead.")
+    ] = None,
+    sheet: Annotated[
+        Path | None, typer.Option("--from", metavar="SHEET", help="A sheet from `ask -o`, filled in.")
     ] = None,
     data: Annotated[
         str | None, typer.Option("--file", metavar="DATA", help="The shot's data file, with its result and traces.")
@@ -56,7 +66,17 @@ def tell(
     key: Key = None,
     as_json: Json = False,
 ) -> None:
-    """Record the result of a shot."""
+    """Record the result of a shot, or the filled rows of a sheet."""
+    if sheet is not None:
+        if any(option is not None for option in (trial, data, shot, note, key)) or measured or at_least or fired:
+            raise InputError("--from takes everything from the sheet, and goes only with --partial.")
+        with opened(file) as campaign:
+            changed = list(map(wording.whole, campaign.tell_many(sheet, partial=partial)))
+            waiting = [one["id"] for one in campaign.status()["open"]]
+        report(changed, as_json, lambda _: wording.told_sheet(changed, waiting))
+        return
+    if trial is None:
+        raise InputError("Missing argument: give a TRIAL with its result, or a sheet with --from.")
     with opened(file) as campaign:
         told = campaign.tell(
             trial,

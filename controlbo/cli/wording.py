@@ -10,6 +10,7 @@ from controlbo.phrasing import ACCOUNTS, extent, score_table, seeds_behind, span
 from controlbo.results import Comparison, Position, Prediction, Status, TrainedDynamics, TrainedPolicy
 from experiments_db.vocabulary.columns import WITHDRAWN
 from experiments_db.vocabulary.errors import listing
+from experiments_db.vocabulary.records import OPEN
 
 Data = Mapping[str, Any]
 
@@ -63,6 +64,19 @@ def proposal(trial: Data, file: Path) -> str:
     return f"{setting(title, trial)}\nAfter the shot: controlbo tell {shlex.quote(str(file))} {trial['id']} {values}"
 
 
+def sheet(trials: list[dict[str, Any]], file: Path, path: Path) -> str:
+    names = list(dict.fromkeys(name for trial in trials for name in trial["parameters"]))
+    rows = [[trial["id"], *map(trial["parameters"].get, names)] for trial in trials]
+    back = shlex.join(["controlbo", "tell", str(file), "--from", str(path)])
+    return f"{table(['trial', *names], rows, 15)}\nWrote {path}. Once it has results: {back}"
+
+
+def told_sheet(changed: list[dict[str, Any]], waiting: list[int]) -> str:
+    lines = [f"Trial {one['id']} has a new note." if one["state"] in OPEN else ending(one) for one in changed]
+    still = [f"Still waiting: trial {listing(waiting)}."] * bool(waiting)
+    return "\n".join([*(lines or ["The sheet holds nothing new."]), *still])
+
+
 def best(found: Data) -> str:
     if levels := found["prediction"].get("levels"):
         context = f" at {assignments(found['context'])}" if found["context"] else ""
@@ -98,7 +112,8 @@ def ending(trial: Data) -> str:
     )
     said = brief(trial["reason"]) or listing(values)
     if proposed := trial.get("proposed"):
-        said += f", fired at {assignments({n: x for n, x in trial['parameters'].items() if x != proposed.get(n)})}"
+        other = {name: value for name, value in trial["parameters"].items() if value != proposed.get(name)}
+        said += ", " * bool(said) + f"fired at {assignments(other)}"
     return f"Trial {trial['id']} {trial['state']}" + (f": {said}" if said else ".")
 
 

@@ -30,6 +30,8 @@ SKIPPED = "skipped by the operator"
 class AlreadySettled(InputError):
     """The trial's state does not allow this ending."""
 
+    differing: str | None = None  # the value that was told otherwise before
+
 
 @dataclass(frozen=True)
 class Planner:
@@ -180,6 +182,8 @@ def already_settled(trial: Trial, differing: str | None = None) -> InputError:
         return AlreadySettled(f"Trial {number} was abandoned. If it ran after all, give its result with `amend`.")
     values = listing(f"{name}={value}" for name, value in trial.outcomes.items())
     other = f", with another {differing}" if differing and differing not in trial.outcomes else ""
-    return AlreadySettled(
+    refusal = AlreadySettled(
         f"Trial {number} is already {trial.state} ({values or trial.reason}){other}. Correct it with `amend`."
     )
+    refusal.differing = differing
+    return refusal

@@ -88,6 +88,8 @@ class Recorder:
             return [ended(original, state, result), *renewed]
         if state not in (trial.state, original.state):
             raise already_settled(trial)
+        if state != "completed":  # what else is said of a shot without a result changes nothing
+            return self.note(trial, result.note) if result.note != original.note else []
         said = trial_row(Trial(trial.id, dict(result.fired), {}, [], {}, **_told(result)))
         now, first, new = trial_row(trial), trial_row(original), dict[str, Any]()
         for name in (*result.fired, *(name for name in said if name not in ("shot", "trial", "state", NOTE))):
@@ -108,11 +110,12 @@ class Recorder:
             return []
         return [amended(self.planner.log.unamended(trial.id), {NOTE: trial.note}, {NOTE: note}, TOLD_LATER)]
 
-    def commit(self, plan: Callable[[Sequence[Trial]], list[Change]]) -> None:
+    def commit(self, plan: Callable[[Sequence[Trial]], list[Change]]) -> list[Change]:
         """Makes all the planned changes or none. It plans again if another process came first."""
         log = self.planner.log
         while (changes := plan(log.all())) and not log.commit(changes):
             log.catch_up()
+        return changes
 
     def warn_about(self, numbers: Sequence[int]) -> None:
         """Of what is odd in trials that were just recorded. It has happened, so it is kept all the same."""

@@ -151,6 +151,6 @@ def _warn_of_gaps(space: Space, shots: pd.DataFrame, unit: Array, finished: Arra
     problem = space.problem
     gaps = dict(zip(space.names, np.isnan(unit[finished]).T, strict=True))
     in_every_shot = [goal for goal in problem.goals if all(goal in request for request in problem.requests)]
-    gaps |= {name: shots[name].isna().to_numpy()[finished] for name in in_every_shot}
+    gaps |= {name: shots[name].isna().to_numpy()[finished] for name in in_every_shot if len(problem.goals) == 1}
     if lost := [name for name, missing in gaps.items() if missing.sum() > max(0.8 * finished.sum(), 2)]:
         warn(f"Most past shots lack {listing(lost)}, so the model cannot use them.")

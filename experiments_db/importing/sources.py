@@ -25,4 +25,5 @@ def naming(source: str) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        raise InputError(f"{source}: {error}") from None
+        error.args = (f"{source}: {error}",)  # it keeps its kind
+        raise

@@ -104,9 +104,7 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
         warn(f"No value for {listing(missing)}. `tell` or `amend` can add it later.")
     measured = {name: checked_input(name, problem.inputs[name], value) for name, value in told.measured.items()}
     for name, value in measured.items():
-        if (variable := problem.inputs[name]).numeric and abs(value - sum(variable.bounds) / 2) > 1.5 * (
-            variable.bounds[1] - variable.bounds[0]
-        ):
+        if (variable := problem.inputs[name]).numeric and variable.far_outside(value):
             warn(f"The measured {name} = {value:g} is far outside its bounds.")
     for name, value in outcomes.items():
         if (outcome := problem.outcomes[name]).event and not 0 <= value <= 10 * (outcome.ceiling or math.inf):

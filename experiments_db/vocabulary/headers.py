@@ -14,6 +14,12 @@ def fold(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()
 
 
+def split_unit(header: str) -> tuple[str, str]:
+    """The name and the unit in a header such as "Power (MW)" or "flow [mL/min]". The unit may be empty."""
+    found = re.fullmatch(r"([^(\[]*[^(\[\s_])[\s_]*(?:\((.{1,30})\)|\[(.{1,30})\])", header[:200].strip())
+    return (found[1], (found[2] or found[3]).strip()) if found else (header, "")
+
+
 def match_headers(sought: Iterable[str], headers: Sequence[str], strict: bool = False) -> dict[str, str]:
     """The header for each sought name that has one: an exact match, else one in another case or spacing.
 

@@ -77,6 +77,11 @@ class Variable(Settings):
         ends: Any = self.choices or (self.low, self.high)
         return float(min(ends) if self.choices else ends[0]), float(max(ends) if self.choices else ends[1])
 
+    def far_outside(self, value: float) -> bool:
+        """By more than the whole range, as a slip of the unit or of the decimal mark would put it."""
+        low, high = self.bounds
+        return not 2 * low - high <= value <= 2 * high - low
+
     def choice(self, value: object) -> Any:
         """The choice that `value` spells, or None. Files and terminals turn 1 into "1", and back."""
         for choice in self.choices or ():

@@ -54,18 +54,24 @@ def frame_source(table: pd.DataFrame, problem: Problem, *, simulated: bool = Fal
 
 def read_table(name: str | Path, problem: Problem) -> pd.DataFrame:
     """A file's rows in their own order, read as an import would read them. The index holds their line numbers."""
+    chunks = raw_rows(name, problem)
+    with naming(str(name)):
+        chunks = list(map(CellReader(problem, chunks[0].headers).read, chunks))
+    return pd.concat(
+        pd.DataFrame(dict(zip(chunk.headers, chunk.columns, strict=True)), pd.Index(chunk.lines, name=chunk.unit))
+        for chunk in chunks
+    )
+
+
+def raw_rows(name: str | Path, problem: Problem) -> list[Chunk]:
+    """A table with its cells as they are written."""
     notes: list[str] = []
     with _regular_file(name) as path, damage_explained(kind := format_of(path)):
-        parts, reader = [], None
-        for chunk in table_chunks(path, kind, problem, notes) or ():
-            reader = reader or CellReader(problem, chunk.headers)
-            columns = dict(zip(chunk.headers, reader.read(chunk).columns, strict=True))
-            parts.append(pd.DataFrame(columns, pd.Index(chunk.lines, name=chunk.unit)))
-        if not parts:
+        if not (chunks := list(table_chunks(path, kind, problem, notes) or ())):
             raise InputError("it holds no rows of a table.")
     for note in notes:
         warn(f"{name}: {note}")
-    return pd.concat(parts)
+    return chunks
 
 
 def first_rows(name: str | Path, problem: Problem) -> Chunk | None:

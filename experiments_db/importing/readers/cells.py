@@ -204,7 +204,7 @@ def _tidy(text: str) -> str:
 def _typed(cell: object) -> Any:
     """A cell of a format that has types, as one that JSON can hold."""
     if cell is None or isinstance(cell, int | float):
-        return cell if cell == cell else None
+        return None if cell != cell else float(cell) if isinstance(cell, float) else cell
     if isinstance(cell, date | time):
         return spelling.iso(cell)
     if isinstance(cell, timedelta):

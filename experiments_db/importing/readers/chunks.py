@@ -21,6 +21,12 @@ class Chunk:
     columns: Sequence[Sequence[Any] | Array]
     unit: str = "row"  # what `lines` counts
     point_in_doubt: bool = False  # whether 1.234 may be a thousand and more, as where semicolons part the cells
+    margin: int = 0  # empty columns to the left of the table
+    units: Sequence[str] = ()  # from a row under the header, up to its last filled cell
+
+
+class Percent(float):
+    """A share that a spreadsheet shows as a percentage, so whoever typed it meant a hundred times as much."""
 
 
 def rows_per_chunk(width: int) -> int:

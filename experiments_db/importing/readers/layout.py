@@ -16,6 +16,13 @@ from experiments_db.vocabulary.problem import SECONDS, Problem
 Row = tuple[int, Sequence[Any]]  # its line, and its cells
 
 OPENING_ROWS = 200
+MOST_SUBHEADERS = 3
+_TOTAL = r"(?:grand |sub-? ?)?totals?|sum|averages?|avg|mean"
+_SUMMARY = re.compile(
+    rf"(?:(?P<plain>{_TOTAL})|median|min(?:imum)?|max(?:imum)?|count"
+    r"|s\.?d|st(?:d|andard)?\.? ?(?:dev(?:iation)?)?)[.:]?",
+    re.IGNORECASE,
+)
 _UNIT = re.compile(
     r"[\[(].*[\])]|(?:[pnuµμmckMGT]?(?:s|m|g|A|V|W|J|T|K|M|N|L|l|Hz|Pa|eV|Wb|bar|mol|rad|Torr)|min|h|%|°?C|deg|rpm|a\.u\.)"
     r"(?:[/^*·⁻²³-].{0,12}|\d)?"
@@ -51,13 +58,15 @@ def _header_place(opening: Sequence[Row], problem: Problem, unit: str) -> int:
     numeric = [any(map(is_number, row)) for row in rows]
     first_data = next((i for i, row in enumerate(rows) if numeric[i] and len(row) >= width and not comment[i]), None)
 
-    def rank(i: int) -> tuple[int, bool, bool, int, int]:
+    def rank(i: int) -> tuple[int, bool, bool, bool, int, int]:
         row = _uncommented(rows[i])
         if comment[i] and len(row) < width:
-            return -1, False, False, 0, -i
+            return -1, False, False, False, 0, -i
         above_data = len(row) >= width and (first_data is None or i < first_data)
-        filled = sum(map(bool, row)) if first_data is not None else 0
-        return len(known & set(map(fold, row))), above_data, not comment[i], filled, -i
+        filled = sum(map(bool, row[1:])) if first_data is not None else 0  # an index has no name
+        under_header = i > 0 and len(rows[i - 1]) >= width and sum(map(bool, rows[i - 1])) >= max(width - 1, 2)
+        units = under_header and _holds_units(opening[i:])
+        return len(known & set(map(fold, row))), above_data, not comment[i], not units, filled, -i
 
     place = max(range(len(rows)), key=rank)
     if not rank(place)[0] and not rank(place)[1] and 2 * sum(map(is_number, rows[place])) >= len(rows[place]):
@@ -78,6 +87,45 @@ def _holds_units(opening: Sequence[Row]) -> bool:
     dashes = not given and all(not unit.strip("-") or _UNIT.fullmatch(unit) for unit in units)
     known = sum(bool(_UNIT.fullmatch(unit)) for unit in given)
     return not any(map(is_number, units)) and (2 * known > len(given) or (dashes and "-" in over_numbers))
+
+
+def _holds_words(opening: Sequence[Row]) -> bool:
+    """Whether the first of these rows describes the columns: it has different words over all the numbers below."""
+    rows = [_words(cells) for _, cells in opening[: MOST_SUBHEADERS + 1]]
+    below = next((row for row in rows if any(map(is_number, row))), None)
+    if below is None or below is rows[0]:
+        return False
+    over_numbers = {word.lower() for word, cell in zip(rows[0], below, strict=False) if is_number(cell)}
+    return len(over_numbers - GAPS - {"true", "false", "yes", "no"}) > 1
+
+
+def is_summary(cells: Sequence[Any]) -> bool:
+    """Whether a row starts with a word such as "Total"."""
+    return bool(_SUMMARY.fullmatch(next(filter(None, _words(cells)), "")))
+
+
+def _without_summaries(
+    rows: Iterator[Row], body: Sequence[Row], problem: Problem, notes: list[str], unit: str
+) -> Iterator[Row]:
+    """Such a word marks a summary where numbers should be. Among other words it may be a choice, as "mean" is."""
+    choices = {choice for variable in problem.inputs.values() for choice in variable.choices or ()}
+    opening, skipped, waiting = [_words(cells) for _, cells in body], list[int](), list[Row]()
+    for line, cells in rows:
+        place = 0 if cells and cells[0] else next((i for i, cell in enumerate(cells) if cell not in (None, "")), 0)
+        label = str(cells[place]).strip() if cells else ""
+        if (found := _SUMMARY.fullmatch(label)) and label not in choices:
+            column = [row[place] for row in opening if len(row) > place and row[place]]
+            if 2 * sum(map(is_number, column)) > sum(not _SUMMARY.fullmatch(word) for word in column):
+                skipped.append(line)
+                continue
+            if (found["plain"] or waiting) and column.count(label) <= 1:
+                waiting.append((line, cells))  # a summary, if no shot follows
+                continue
+        yield from waiting
+        waiting.clear()
+        yield line, cells
+    if skipped := sorted(skipped + [line for line, _ in waiting]):
+        notes.append(f"Skipped as totals or averages: {unit} {listing(skipped)}.")
 
 
 def _check_time_unit(headers: Sequence[str], units: Row, problem: Problem, unit: str) -> None:
@@ -105,13 +153,19 @@ def laid_out(rows: Iterator[Row], problem: Problem, notes: list[str], unit: str)
     widest = max((len(_words(cells)) for _, cells in body), default=0)
     names += [""] * ((min(widest, len(header_cells)) if unit == "line" else widest) - len(names))
     headers = distinct_headers(names)
-    if _holds_units(body):
-        _check_time_unit(headers, body[0], problem, unit)
-        notes.append(f"Skipped as units: {unit} {body.pop(0)[0]}.")
-    data = _data_rows(chain(body, rows), names, unit)
+    units: Sequence[str] = ()
+    for _ in range(MOST_SUBHEADERS):
+        if not units and _holds_units(body):
+            _check_time_unit(headers, body[0], problem, unit)
+            units = _words(body[0][1])
+            notes.append(f"Skipped as units: {unit} {body.pop(0)[0]}.")
+        elif _holds_words(body) and list(map(fold, _words(body[0][1]))) != list(map(fold, _words(names))):
+            _check_time_unit(headers, body[0], problem, unit)
+            notes.append(f"Skipped as words under the header: {unit} {body.pop(0)[0]}.")
+    data = _data_rows(_without_summaries(chain(body, rows), body, problem, notes, unit), names, unit)
     while some := list(islice(data, rows_per_chunk(len(headers)))):
         lines, cells = zip(*some, strict=True)
-        yield Chunk(headers, lines, list(zip(*cells, strict=True)), unit)
+        yield Chunk(headers, lines, list(zip(*cells, strict=True)), unit, margin=margin, units=units)
 
 
 def _past_margin(rows: Iterator[Row], margin: int, unit: str) -> Iterator[Row]:

@@ -76,6 +76,11 @@ def table_batches(
             yield batch if shot else replace(batch, numbers=None)
 
 
+def without_guard(text: str) -> str:
+    """Without the apostrophe that an export puts before text which a spreadsheet would run."""
+    return _INERT.sub("", text)
+
+
 def _serial_dates(chunk: Chunk) -> list[str]:
     """A spreadsheet counts days from 1900. Only a header can hint that a number is such a count."""
     return [
@@ -91,10 +96,10 @@ def _unexported(chunk: Chunk) -> Chunk:
     columns = [
         column
         if isinstance(column, np.ndarray)
-        else [_INERT.sub("", cell) if isinstance(cell, str) else cell for cell in column]
+        else [without_guard(cell) if isinstance(cell, str) else cell for cell in column]
         for column in (chunk.columns[i] for i in kept)
     ]
-    return replace(chunk, headers=[_INERT.sub("", chunk.headers[i]) for i in kept], columns=columns)
+    return replace(chunk, headers=[without_guard(chunk.headers[i]) for i in kept], columns=columns)
 
 
 def _without_open_trials(chunks: Iterator[Chunk], notes: list[str]) -> Iterator[Chunk]:

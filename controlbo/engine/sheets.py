@@ -1,0 +1,255 @@
+"""The round trip of a batch: out as a sheet, and back as results, all or none."""
+
+import re
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from decimal import Decimal
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from controlbo.engine.planner import AlreadySettled
+from controlbo.engine.recording import Recorder
+from controlbo.engine.sheet_cells import TRIAL, Row, Sheet, sheet_rows
+from controlbo.engine.sheet_writing import SHEETS
+from controlbo.files import write_whole
+from experiments_db.importing.readers import spelling
+from experiments_db.importing.sources import naming
+from experiments_db.storage.trials import Change
+from experiments_db.vocabulary.columns import KEY, MACHINE, key_text
+from experiments_db.vocabulary.entries import checked_input, checked_machine, checked_result, checked_text
+from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, InputError, listing, warn
+from experiments_db.vocabulary.problem import MEASURED, RESERVED, Variable
+from experiments_db.vocabulary.records import OPEN, Result, State, Trial
+
+ROUNDING = 1e-3  # of a range. A spreadsheet that shows fewer digits changes a setting by less, and a person by more
+ADDED_WITH = "added_with"  # in the prediction of a row of one's own: the trials of its sheet
+_ENDINGS: dict[State, re.Pattern[str]] = {
+    "failed": re.compile(r"(fail(ed|ure)?|not fired)\b.*", re.IGNORECASE | re.DOTALL),
+    "abandoned": re.compile(r"(skip(ped)?|abandon(ed)?|cancell?ed|not run)\b.*", re.IGNORECASE | re.DOTALL),
+}
+
+
+def sheet_target(recorder: Recorder, path: str | Path) -> Path:
+    """Where a sheet may go. It replaces only a sheet that holds nothing which the campaign lacks."""
+    target = Path(path)
+    if target.suffix.lower() not in SHEETS:
+        raise InputError(f"{path}: end the sheet's name in .xlsx or .csv.")
+    if not target.parent.is_dir():
+        raise InputError(f"Cannot write {path}: its folder does not exist.")
+    if target.exists():
+        try:
+            with warnings.catch_warnings(action="ignore", category=ControlboWarning):
+                problem = recorder.planner.problem
+                reading = _Reading(recorder, Sheet(sheet_rows(target, problem), problem), partial=True)
+                untold = bool(reading.plan(recorder.planner.log.all()) or reading.remarks)
+        except InputError:
+            untold = True
+        if untold:
+            raise InputError(
+                f"{path} exists, and may hold results that were never told. Give it to `tell --from`, or name "
+                "another file."
+            )
+    return target
+
+
+def write_sheet(recorder: Recorder, trials: Sequence[Trial], target: Path) -> None:
+    planner = recorder.planner
+    try:
+        write_whole(target, SHEETS[target.suffix.lower()](planner.problem, trials, planner.log.campaign))
+    except InputError as error:  # which would promise that nothing changed
+        raise ControlboError(f"{error} The trials are stored, and the same `ask` without --new gives them.") from None
+
+
+def tell_sheet(recorder: Recorder, table: str | Path | pd.DataFrame, partial: bool) -> list[Trial]:
+    """Gives the trials that changed."""
+    name = "The table" if isinstance(table, pd.DataFrame) else str(table)
+    chunks = sheet_rows(table, recorder.planner.problem)
+    with naming(name):
+        reading = _Reading(recorder, Sheet(chunks, recorder.planner.problem), partial)
+        changes = recorder.commit(reading.plan)
+    for remark in reading.remarks:
+        warn(f"{name}: {remark}")
+    numbers = sorted({change.entry["trial"] for change in changes})
+    recorder.warn_about(numbers)
+    return [recorder.planner.log.get(number) for number in numbers]
+
+
+@dataclass
+class _Reading:
+    recorder: Recorder
+    sheet: Sheet
+    partial: bool
+    remarks: list[str] = field(default_factory=list)  # on what was not recorded
+
+    def plan(self, trials: Sequence[Trial]) -> list[Change]:
+        sheet, changes, self.remarks = self.sheet, list[Change](), []
+        asked, own = self._sorted_rows(trials)
+        for number, row in asked.items():
+            for name, value in trials[number - 1].parameters.items():
+                sheet.learn_mark(row, name, value)
+        for number, row in asked.items():
+            changes += self._of_trial(row, trials[number - 1], [trials[other - 1] for other in asked])
+        # Rows of one's own have no number. They are known by their key, or else by their sheet and their setting.
+        added = [t for t in trials if (beside := t.prediction.get(ADDED_WITH)) is not None and _meet(beside, asked)]
+        keyed, number = {trial.key: trial for trial in trials if trial.key}, len(trials)
+        for row in own:
+            inputs = self._inputs(row, {})
+            with sheet.at(
+                row, next((name for name in self.recorder.planner.problem.inputs if name not in inputs), None)
+            ):
+                new = self.recorder.own_trial(inputs)
+            key = key_text(sheet.get(row, KEY))
+            alike = [t for t in added if self._same_setting(t, new) and (key is None or t.key is None)]
+            if known := keyed.get(key or "") or next(iter(alike), None):
+                added = [trial for trial in added if trial.id != known.id]
+                changes += self._of_trial(row, known, [])
+                continue
+            state, result = self._result(row, new, {})
+            if state not in OPEN and state != "abandoned":
+                number += 1
+                new = replace(new, id=number, prediction=new.prediction | {ADDED_WITH: list(asked)})
+                changes += self.recorder.addition(new, state, result)
+            else:
+                self.remarks.append(f"{row.place} has neither a trial nor a result, and was left out.")
+        if asked and (lost := [trial.id for trial in added if trial.id not in asked]) and number > len(trials):
+            raise InputError(
+                f"trial {listing(lost)} came from a row without a number that is no longer in the sheet, and a new "
+                "row has come. If that is the same experiment, `amend` its setting. If not, `add` the new one."
+            )
+        return changes
+
+    def _same_setting(self, known: Trial, new: Trial) -> bool:
+        return new.parameters in (known.parameters, self.recorder.planner.log.unamended(known.id).parameters)
+
+    def _sorted_rows(self, trials: Sequence[Trial]) -> tuple[dict[int, Row], list[Row]]:
+        """The rows of trials by number, and the rows of one's own."""
+        sheet, problem, asked, own = self.sheet, self.recorder.planner.problem, dict[int, Row](), []
+        if not any(name in sheet.headers for name in problem.outcomes):
+            raise InputError(f"it has no column for {listing(problem.wanted)}.")
+        for row in sheet.rows:
+            cell = sheet.get(row, TRIAL)
+            number = cell
+            if isinstance(cell, str):
+                number = next((n for mark in ".," if (n := spelling.number(cell, mark)) is not None), cell)
+            if not any(sheet.get(row, name) is not None for name in problem.names) and isinstance(number, str | None):
+                self.remarks += [f"{row.place} is no experiment, and was left out."] * bool(cell or sheet.note(row))
+            elif cell is None:
+                own.append(row)
+            else:
+                with sheet.at(row, TRIAL):
+                    if isinstance(number, bool) or number not in range(1, len(trials) + 1):
+                        raise InputError(
+                            f"there is no trial {cell!r:.24}. For an experiment of your own, leave it empty."
+                        )
+                    if (first := asked.setdefault(int(number), row)).cells != row.cells:
+                        raise InputError(
+                            f"{first.place} is trial {int(number)} too. For a repeat, leave the trial empty."
+                        )
+        return asked, own
+
+    def _of_trial(self, row: Row, trial: Trial, batch: Sequence[Trial]) -> list[Change]:
+        sheet, problem = self.sheet, self.recorder.planner.problem
+        inputs = self._inputs(row, trial.parameters | trial.context)
+        setting = {name: value for name, value in inputs.items() if name in problem.parameters}
+        changed = [name for name, value in setting.items() if value != trial.parameters.get(name)]
+        state, result = self._result(row, trial, inputs)
+        twins = [other.id for other in batch if changed and other.parameters == setting]
+        if twins and sum(self._moved(other, batch) for other in sheet.rows) > 1:
+            with sheet.at(row, TRIAL):
+                raise InputError(
+                    f"trial {trial.id} has the setting of trial {twins[0]}, and other rows are mixed up too. Were only "
+                    "some columns sorted? If this is right, record it with `tell --fired`."
+                )
+        if state in OPEN:
+            if changed and trial.state in OPEN:
+                self.remarks.append(f"{row.place} has another {listing(changed)}, which counts once it has a result.")
+            return self.recorder.note(trial, result.note)
+        try:
+            return self.recorder.changes(trial, state, result)
+        except InputError as refusal:
+            with sheet.at(row, refusal.differing if isinstance(refusal, AlreadySettled) else None):
+                raise
+
+    def _moved(self, row: Row, batch: Sequence[Trial]) -> bool:
+        """Whether a row has the whole setting of a trial, and the number of one with another."""
+        problem, cell = self.recorder.planner.problem, key_text(self.sheet.get(row, TRIAL))
+        if (own := next((trial for trial in batch if str(trial.id) == cell), None)) is None:
+            return False
+        setting = {name: value for name, value in self._inputs(row, {}).items() if name in problem.parameters}
+        return setting != own.parameters and any(setting == trial.parameters for trial in batch)
+
+    def _inputs(self, row: Row, proposed: dict[str, Any]) -> dict[str, Any]:
+        """The parameters and contexts that the row gives. One that is only rounded is the proposed one."""
+        values = {}
+        for name, variable in self.recorder.planner.problem.inputs.items():
+            if self.sheet.get(row, name) is not None:
+                with self.sheet.at(row, name):
+                    value = checked_input(name, variable, self.sheet.input(row, name))
+                    if variable.numeric and _is_rounded(variable, value, proposed.get(name)):
+                        value = proposed[name]
+                    elif variable.numeric and variable.far_outside(value):
+                        raise InputError(
+                            "{:g} is far outside {:g} to {:g}. ".format(value, *variable.bounds)
+                            + "If it is right, widen the bounds in the campaign file."
+                        )
+                values[name] = value
+        return values
+
+    def _result(self, row: Row, trial: Trial, inputs: dict[str, Any]) -> tuple[State, Result]:
+        """The state is "proposed" for a row that is not filled in."""
+        sheet, problem = self.sheet, self.recorder.planner.problem
+        outcomes, bounds, words = dict[str, Any](), [], dict[State, str]()
+        for name in problem.outcomes:
+            if (cell := sheet.get(row, name)) is None:
+                continue
+            if ending := next((state for state, word in _ENDINGS.items() if word.fullmatch(str(cell))), None):
+                words[ending] = cell
+                continue
+            with sheet.at(row, name):
+                outcomes[name], bound = sheet.result(row, name)
+            bounds += [name] * bound
+        measured = {name: value for name, value in inputs.items() if value != trial.context.get(name, value)}
+        for name, variable in problem.inputs.items():
+            if sheet.get(row, name + MEASURED) is not None:
+                with sheet.at(row, name + MEASURED):
+                    measured[name] = checked_input(name, variable, sheet.input(row, name + MEASURED))
+        with sheet.at(row, MACHINE):
+            machine = checked_machine(sheet.get(row, MACHINE))
+        fired = {name: value for name, value in inputs.items() if name in problem.parameters}
+        key, note = checked_text("key", key_text(sheet.get(row, KEY))), checked_text("note", sheet.note(row))
+        result = Result(outcomes, measured, bounds, fired=fired, machine=machine, key=key, note=note)
+        required = problem.required(trial.wanted)
+        if words and not outcomes.keys() & set(required):
+            state: State = "failed" if "failed" in words or outcomes else "abandoned"
+            return state, replace(result, failed=words.get(state) or words["abandoned"])
+        if not outcomes:
+            return "proposed", result
+        if not outcomes.keys() <= trial.outcomes.keys():  # a row that was told before has had its warnings
+            with sheet.at(row, next((name for name in required if name not in outcomes), None)):
+                if not self.partial and trial.state in OPEN and (lacking := set(required) - outcomes.keys()):
+                    raise InputError(f"{listing(sorted(lacking))} has no value. Fill it in, or give --partial.")
+                result = checked_result(problem, trial, result, self.partial)
+        extras = {f"{name}.recorded" if name in RESERVED else name: cell for name, cell in sheet.extras(row).items()}
+        if stale := [name for name, cell in extras.items() if trial.outcomes.get(name, cell) != cell]:
+            self.remarks.append(f"{row.place} has another {listing(stale)} than was stored. `amend` corrects that.")
+        extras = {name: cell for name, cell in extras.items() if name not in trial.outcomes}
+        return "completed", replace(result, outcomes={**result.outcomes, **extras})
+
+
+def _meet(earlier: Sequence[int], asked: dict[int, Row]) -> bool:
+    """Whether two sheets are versions of one, going by their trials."""
+    return not asked.keys().isdisjoint(earlier) if earlier else not asked
+
+
+def _is_rounded(variable: Variable, value: float, proposed: Any) -> bool:
+    if not isinstance(proposed, int | float):
+        return False
+    if value == proposed or variable.choices:
+        return bool(value == proposed)
+    scale = abs(proposed) if variable.log else variable.bounds[1] - variable.bounds[0]
+    # Half a unit of the cell's last digit, as rounding may go either way at a 5.
+    half = 0.5 * 10.0 ** int(Decimal(repr(value)).normalize().as_tuple().exponent) * (1 + 1e-6)
+    return abs(value - proposed) <= max(min(half, ROUNDING * scale), 1e-12 * scale)
