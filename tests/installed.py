@@ -82,6 +82,10 @@ def file_formats():
     table.to_parquet("three.parquet")
     imports_three_shots("three.xlsx")
     imports_three_shots("three.parquet")
+    write("three.yaml", "vocs: {}\ndata:\n" + "".join(f"  {name}: {cells}\n" for name, cells in THREE_SHOTS.items()))
+    imports_three_shots("three.yaml")
+    command("ask rig.toml --count 2 -o batch.xlsx")
+    assert command("tell rig.toml --from batch.xlsx --json") == []
 
 
 def training():
@@ -174,6 +178,24 @@ def netcdf():
     imports_three_shots("three.nc")
 
 
+def zarr():
+    import xarray
+
+    xarray.Dataset({name: ("row", values) for name, values in THREE_SHOTS.items()}).to_zarr("three.zarr")
+    imports_three_shots("three.zarr")
+
+
+def hdf5():
+    import h5py
+    import hdf5plugin
+
+    with h5py.File("packed.h5", "w") as file:
+        file["times"] = [0.0, 1.0]
+        file.create_dataset("1/x", data=[2.0, 2.0], **hdf5plugin.Zstd())
+    write("packed.toml", SIMPLE)
+    assert command("import packed.toml packed.h5 --json")["added"] == 1
+
+
 def postgres():
     import psycopg
 
@@ -198,7 +220,9 @@ def torax():
     completes_a_shot("torax.toml")
 
 
-USES = {use.__name__: use for use in (core, cluster, epics, evolution, gest, mdsplus, netcdf, postgres, torax)}
+USES = {
+    use.__name__: use for use in (core, cluster, epics, evolution, gest, hdf5, mdsplus, netcdf, postgres, torax, zarr)
+}
 
 if __name__ == "__main__":
     assert Path(controlbo.__file__).is_relative_to(sys.prefix), f"{controlbo.__file__} is not an installed copy"

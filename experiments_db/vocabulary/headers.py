@@ -8,6 +8,8 @@ from experiments_db.vocabulary.columns import KEY
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
 
+_WIDE = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")  # brackets from East Asian keyboards
+
 
 def fold(name: str) -> str:
     """A name without its case, spaces and underscores."""
@@ -16,7 +18,9 @@ def fold(name: str) -> str:
 
 def split_unit(header: str) -> tuple[str, str]:
     """The name and the unit in a header such as "Power (MW)" or "flow [mL/min]". The unit may be empty."""
-    found = re.fullmatch(r"([^(\[]*[^(\[\s_])[\s_]*(?:\((.{1,30})\)|\[(.{1,30})\])", header[:200].strip())
+    found = re.fullmatch(
+        r"([^(\[]*[^(\[\s_])[\s_]*(?:\((.{1,30})\)|\[(.{1,30})\])", header[:200].translate(_WIDE).strip()
+    )
     return (found[1], (found[2] or found[3]).strip()) if found else (header, "")
 
 

@@ -235,6 +235,7 @@ class Recorded(Settings):
     date_order: Literal["dmy", "mdy"] | None = None
     encoding: str | None = None
     header_line: int | None = Field(default=None, ge=1)
+    header: list[str] | None = Field(default=None, min_length=1)  # the names of the columns, for a file without any
     sheet: str | None = None
     empty: list[Value] = []  # further spellings of an empty cell
     signals: dict[str, str] = {}  # MDSplus expressions, by the name to store them under

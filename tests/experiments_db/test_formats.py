@@ -188,7 +188,6 @@ def virtual(file):
         (lambda file: file.create_dataset("174042/odd", (4,), "f8", external=[("other.h5", 0, 32)]), "another file"),
         (virtual, "another file"),
         (lambda file: file.create_dataset("174042/odd", (4, 10**12), "f8", chunks=(1, 100)), "limit"),
-        (lambda file: file.update({"174042/odd": [1, 2, 3]}), "4 times"),
     ],
 )
 def test_an_archive_that_cannot_be_trusted(lab, change, saying):
@@ -203,3 +202,11 @@ def test_a_file_of_one_shot_must_say_which(lab):
     one_shot("latest.h5")
     lab.write("campaign.toml", SIMPLE)
     lab.refuses("import", "latest.h5", saying="which shot")
+
+
+def test_a_declared_signal_must_fit_the_times(lab):
+    archive("shots.h5")
+    with h5py.File("shots.h5", "a") as file:
+        file["174042/odd"] = [1, 2, 3]
+    lab.write("campaign.toml", SIMPLE + "odd = {}")
+    lab.refuses("import", "shots.h5", saying=["odd", "4 times"])

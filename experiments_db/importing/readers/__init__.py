@@ -5,16 +5,20 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.cells import CellReader
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
+from experiments_db.importing.readers.dumps import is_dump, read_vocs
 from experiments_db.importing.readers.formats import damage_explained, file_batches, format_of, table_chunks
 from experiments_db.importing.readers.mdsplus import SCHEME, read_mdsplus
 from experiments_db.importing.readers.shots import shot_batches
 from experiments_db.importing.readers.tables import table_batches
+from experiments_db.importing.readers.text import find_encoding
+from experiments_db.importing.readers.zarr_stores import checked_digest, is_zarr
 from experiments_db.importing.sources import Source, naming
 from experiments_db.vocabulary.errors import InputError, warn
 from experiments_db.vocabulary.problem import Problem
@@ -31,9 +35,13 @@ def open_source(name: str | Path, problem: Problem, *, simulated: bool = False, 
     if isinstance(name, str) and name.startswith(SCHEME):
         batches = shot_batches(read_mdsplus(name, problem.recorded, notes), problem)
         return Source(name, batches, hashlib.sha256(name.encode(errors="replace")).hexdigest(), origin, notes)
-    with _regular_file(name) as path, path.open("rb") as file:
-        format_of(path)
-        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    with _regular_file(name) as path:
+        if format_of(path) == "Zarr":
+            with damage_explained("Zarr"):
+                sha256 = checked_digest(path)
+        else:
+            with path.open("rb") as file:
+                sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     shown = str(path.resolve()).encode(errors="surrogateescape").decode(errors="backslashreplace")
     return Source(shown, file_batches(path.resolve(), problem, notes, lone), sha256, origin, notes)
 
@@ -82,12 +90,24 @@ def first_rows(name: str | Path, problem: Problem) -> Chunk | None:
         return next(table_chunks(path, kind, problem, []) or iter(()), None)
 
 
+def stated_vocs(name: str | Path, problem: Problem) -> dict[str, Any]:
+    """The problem that a dump of Xopt or Badger states, by part. Any other source states none."""
+    if str(name).startswith(SCHEME):
+        return {}
+    with _regular_file(name) as path, damage_explained(kind := format_of(path)):
+        encoding = find_encoding(path, problem.recorded.encoding, []) if kind == "text" else None
+        return read_vocs(path, encoding) if encoding and is_dump(path, encoding) else {}
+
+
 @contextmanager
 def _regular_file(name: str | Path) -> Iterator[Path]:
     path = Path(name)
     with naming(str(path)):
         try:
             status = path.stat()
+            if stat.S_ISDIR(status.st_mode) and is_zarr(path):
+                yield path
+                return
             if stat.S_ISDIR(status.st_mode):
                 raise InputError(f"it is a directory. Name the files in it, as in {path / '*.csv'}.")
             if not stat.S_ISREG(status.st_mode):

@@ -88,7 +88,7 @@ class CellReader:
     def _column(self, header: str, cells: Sequence[Any] | Array, text: str, point_in_doubt: bool) -> Array:
         if header == self._key:  # 1.10 is not 1.1, and NA may be someone's initials
             cells = cells.tolist() if isinstance(cells, np.ndarray) else cells
-            return np.array([key_text(_tidy(c) if isinstance(c, str) else _typed(c)) or None for c in cells], object)
+            return np.array([key_text(tidy(c) if isinstance(c, str) else _typed(c)) or None for c in cells], object)
         mark = self._mark(header)
         doubt = point_in_doubt or "," in self._marks
         column = None
@@ -107,7 +107,7 @@ class CellReader:
         return column
 
     def _meanings(self, header: str, cells: Sequence[Any], mark: str | None, doubt: bool) -> dict[str, Any]:
-        texts = {cell: _tidy(cell) for cell in cells if isinstance(cell, str)}
+        texts = {cell: tidy(cell) for cell in cells if isinstance(cell, str)}
         self._orders = self._orders or spelling.date_orders(texts.values())
         choices = self._choices.get(header, ())
 
@@ -195,7 +195,7 @@ def _plain_numbers(cells: Sequence[Any] | Array, text: str) -> Array | None:
     return None if rounded else column
 
 
-def _tidy(text: str) -> str:
+def tidy(text: str) -> str:
     if not text.isascii():
         text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip("\ufeff\u200b")
     return text.replace("\0", "").strip()

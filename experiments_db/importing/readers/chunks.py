@@ -2,8 +2,11 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any
+
+import numpy as np
 
 from experiments_db.importing.readers import limits
 from experiments_db.vocabulary.records import Array
@@ -23,6 +26,10 @@ class Chunk:
     point_in_doubt: bool = False  # whether 1.234 may be a thousand and more, as where semicolons part the cells
     margin: int = 0  # empty columns to the left of the table
     units: Sequence[str] = ()  # from a row under the header, up to its last filled cell
+
+    def only(self, kept: Sequence[bool]) -> "Chunk":
+        columns = [c[list(kept)] if isinstance(c, np.ndarray) else list(compress(c, kept)) for c in self.columns]
+        return replace(self, lines=list(compress(self.lines, kept)), columns=columns)
 
 
 class Percent(float):

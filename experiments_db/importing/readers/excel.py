@@ -12,10 +12,12 @@ from typing import Any
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.chunks import Chunk, Percent
 from experiments_db.importing.readers.layout import OPENING_ROWS, Row, is_summary, known_names, laid_out
+from experiments_db.importing.readers.spelling import is_number
 from experiments_db.vocabulary.errors import InputError, listing, nearest
 from experiments_db.vocabulary.headers import fold
 from experiments_db.vocabulary.problem import Problem
 
+BENCH_SHEETS = "Batch", "About"  # of the workbook that `ask` writes, whose second holds only its instructions
 _LAST_ROW = 2**20  # Excel's own
 _MERGED = re.compile(rb"<(?:\w+:)?mergeCell\s+ref=[\"']([A-Z]+\d+:[A-Z]+\d+)[\"']")
 _RECALCULATE = re.compile(rb"fullCalcOnLoad=[\"'](?:1|true)")
@@ -40,7 +42,7 @@ def read_excel(path: Path, problem: Problem, notes: list[str]) -> Iterator[Chunk
             )
         with closing(values), closing(formulas):
             name = _sheet_name(values, problem)
-            if len(values.worksheets) > 1 and values.sheetnames != ["Batch", "About"]:
+            if len(values.worksheets) > 1 and values.sheetnames != list(BENCH_SHEETS):
                 notes.append(f"Only the sheet {name!r} was read.")
             rows = _filled_down(_rows(values[name], formulas[name], stale), _merged(path, values[name]), notes)
             yield from laid_out(rows, problem, notes, "row")
@@ -52,14 +54,16 @@ def _sheet_name(book: Any, problem: Problem) -> str:
         if name not in sheets:
             raise InputError(f"it has no sheet {name!r}, which [recorded] sheet names. {nearest(name, sheets)}")
         return name
-    known, named = known_names(problem), {}
+    known, named, tables = known_names(problem), {}, []
     for title, sheet in sheets.items():
         sheet.reset_dimensions()
         opening = islice(sheet.iter_rows(values_only=True), OPENING_ROWS)
-        rows = ({fold(str(cell)) for cell in row if cell is not None} for row in opening)
+        rows = [{fold(str(cell)) for cell in row if cell is not None} for row in opening]
         named[title] = max((len(row & known) for row in rows if row), default=-1)
+        tables += [title] * any(len(row) > 1 and any(map(is_number, row)) for row in rows)
     # A header has several names in one row, and a legend only one.
     fitting = [title for title in sheets if named[title] >= max(min(2, max(named.values())), 0)]
+    fitting = [title for title in fitting if title in tables] or fitting
     if len(fitting) > 1:
         raise InputError(f"the sheets {listing(fitting)} may all hold shots. Name one in [recorded] sheet.")
     return str((fitting or list(sheets))[0])

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.importing.readers.delimited import read_delimited
+from experiments_db.importing.readers.dumps import is_dump, read_dump
 from experiments_db.importing.readers.excel import read_excel
 from experiments_db.importing.readers.json_rows import read_json_lines, read_json_list
-from experiments_db.importing.readers.matlab import read_matlab
-from experiments_db.importing.readers.netcdf import read_netcdf
+from experiments_db.importing.readers.matlab import matlab_shots, read_matlab
+from experiments_db.importing.readers.netcdf import read_arrays
 from experiments_db.importing.readers.parquet import read_parquet
 from experiments_db.importing.readers.shots import shot_batches
 from experiments_db.importing.readers.tables import table_batches
@@ -24,12 +25,12 @@ _SIGNATURES = {
     b"PK\x03\x04": "Excel",
     b"PAR1\x15": "Parquet",
     b"MATLAB 5.0": "MAT",
+    b"MATLAB 7.3": "MAT",
     b"CDF\x01": "NetCDF-3",
     b"CDF\x02": "NetCDF-3",
 }
 _UNREAD = {
     (b"\xd0\xcf\x11\xe0",): "an old or encrypted Excel workbook. Save it as .xlsx or CSV",
-    (b"MATLAB 7.3",): "a MAT file of version 7.3. Save it with -v7",
     (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed. Unpack it first",
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which could run code. Save it as Parquet or CSV",
     (b"SQLite format 3",): "a database. Export its shots, as with `controlbo history --format parquet`",
@@ -39,14 +40,15 @@ _JSON = re.compile(r'(?:\s*(?:#|//|```).*\n)*\s*(?:(?P<list>\[\s*[{\]])|\{\s*["}
 
 
 def format_of(path: Path) -> str:
+    if path.is_dir():
+        return "Zarr"
     with path.open("rb") as file:
         head = file.read(4096)
     for starts, what in _UNREAD.items():
         if head.startswith(starts):
             raise InputError(f"it is {what}.")
-    if any(head.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048)):  # after a block of the user's own
-        return "HDF5"
-    return next((name for start, name in _SIGNATURES.items() if head.startswith(start)), "text")
+    is_hdf5 = any(head.startswith(_HDF5, offset) for offset in (0, 512, 1024, 2048))  # after a block of the user's own
+    return next((name for start, name in _SIGNATURES.items() if head.startswith(start)), "HDF5" if is_hdf5 else "text")
 
 
 @contextmanager
@@ -70,10 +72,12 @@ def table_chunks(
     if kind == "Parquet":
         return read_parquet(path)
     if kind == "MAT":
-        return read_matlab(path, problem.recorded, notes, lone)
+        return read_matlab(path, problem, notes, lone)
     if kind != "text":
         return None
     encoding = find_encoding(path, problem.recorded.encoding, notes)
+    if is_dump(path, encoding):
+        return read_dump(path, encoding, notes)
     with path.open(encoding=encoding, errors="replace") as file:
         start = _JSON.match(file.read(4096))
     if start is None:
@@ -89,7 +93,9 @@ def file_batches(path: Path, problem: Problem, notes: list[str], lone: int | Non
             return
         from experiments_db.importing.readers import hdf5  # h5py is slow to import
 
-        if kind == "HDF5" and not hdf5.is_netcdf(path):
-            yield from shot_batches(hdf5.read_hdf5(path, problem.recorded, notes, lone), problem)
+        if kind == "MAT":
+            yield from shot_batches(matlab_shots(path, problem, notes, lone), problem)
+        elif kind == "HDF5" and not hdf5.is_netcdf(path):
+            yield from shot_batches(hdf5.read_hdf5(path, problem, notes, lone), problem)
         else:
-            yield from read_netcdf(path, kind == "NetCDF-3", problem, notes, lone)
+            yield from read_arrays(path, kind, problem, notes, lone)

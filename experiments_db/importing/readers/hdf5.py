@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +11,11 @@ import h5py
 import numpy as np
 
 from experiments_db.importing.readers import limits
+from experiments_db.importing.readers.hdf5_storage import check_storage, refuse_links
 from experiments_db.importing.readers.shots import (
     ABSENT_POINT,
     BY_VALUES,
+    NoSignal,
     Shot,
     SignalNotes,
     is_placeholder,
@@ -20,7 +23,8 @@ from experiments_db.importing.readers.shots import (
 )
 from experiments_db.importing.readers.time_axis import Axis, UnclearTime, find_time, in_seconds
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.problem import Recorded
+from experiments_db.vocabulary.headers import declared_headers
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 
 _SHOT_GROUP = re.compile(r"[0-9]{1,18}")
@@ -30,23 +34,19 @@ _UNSET = -1  # what DIII-D's gadata leaves in xdata and zdata for a signal that 
 def is_netcdf(path: Path) -> bool:
     """Whether this HDF5 file is NetCDF-4. Also refuses a file that reaches into others."""
     with h5py.File(path, "r") as file:
-
-        def outside(name: bytes, link: Any) -> bytes | None:
-            return None if link.type in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT) else name
-
-        if name := file.id.links.visit(outside, info=True):
-            raise InputError(f"{name.decode(errors='replace')} is a link to another file, and those are not followed.")
-        if any(map(_SHOT_GROUP.fullmatch, file)):
+        refuse_links(file)
+        written_so = "_NCProperties" in file.attrs
+        if any(map(_SHOT_GROUP.fullmatch, file)) and not written_so:
             return False
-        variables = [item for item in file.values() if isinstance(item, h5py.Dataset)]
-        for variable in variables:
-            _check_storage(variable)
-        return "_NCProperties" in file.attrs or any(variable.is_scale for variable in variables)
+        if not written_so and not any(isinstance(item, h5py.Dataset) and item.is_scale for item in file.values()):
+            return False
+        file.visititems(lambda _, item: check_storage(item) if isinstance(item, h5py.Dataset) else None)
+        return True
 
 
-def read_hdf5(path: Path, recorded: Recorded, notes: list[str], lone: int | None = None) -> Iterator[Shot]:
+def read_hdf5(path: Path, problem: Problem, notes: list[str], lone: int | None = None) -> Iterator[Shot]:
     with h5py.File(path, "r") as file:
-        reader = _Reader(file, recorded)
+        reader = _Reader(file, problem)
         if reader.groups:
             yield from reader.archive()
         elif any(isinstance(item, h5py.Group) and "zdata" in item for item in file.values()):
@@ -59,12 +59,6 @@ def read_hdf5(path: Path, recorded: Recorded, notes: list[str], lone: int | None
     if reader.skipped:
         notes.append(f"Skipped as neither a signal nor a scalar: {listing(reader.skipped)}.")
     notes += reader.notes.lines()
-
-
-def _check_storage(dataset: Any) -> None:
-    if dataset.external or dataset.is_virtual:
-        raise InputError(f"{dataset.name} keeps its values in another file, and those are not read.")
-    limits.within(math.prod(dataset.chunks or ()) * dataset.dtype.itemsize, limits.UNPACKED_BYTES, "bytes in a chunk")
 
 
 class _Budget:
@@ -81,7 +75,7 @@ class _Budget:
         self._values += math.prod(dataset.shape) * max(1, dataset.dtype.itemsize // 8)
         if self._values > limits.SHOT_VALUES:
             raise InputError(f"{dataset.name} is past the limit of {limits.SHOT_VALUES:,} values in one shot.")
-        _check_storage(dataset)
+        check_storage(dataset)
         return np.asarray(dataset[()])
 
     def axis(self, group: Any, name: str) -> Axis:
@@ -98,9 +92,9 @@ class _Budget:
 class _Reader:
     """Reads the shots of one file, and keeps what it skipped or assumed."""
 
-    def __init__(self, file: Any, recorded: Recorded) -> None:
-        self._file, self._recorded = file, recorded
-        self._clocks = (recorded.time, "times")
+    def __init__(self, file: Any, problem: Problem) -> None:
+        self._file, self._problem, self._recorded = file, problem, problem.recorded
+        self._clocks = (problem.recorded.time, "times")
         self._traced: dict[str, bool] = {}
         self.groups = sorted(filter(_SHOT_GROUP.fullmatch, file), key=int)
         self.skipped: dict[str, None] = {}
@@ -138,15 +132,30 @@ class _Reader:
                 continue
             values = budget.read(item)
             single = not values.ndim or (values.size == 1 and (seconds is None or len(seconds) > 1))
-            if single and is_placeholder(values) and self._is_traced(name):
+            if values.dtype.kind in "Vc" or h5py.check_ref_dtype(item.dtype):  # records, complex numbers, references
+                self.skipped[name] = None
+            elif single and is_placeholder(values) and self._is_traced(name):
                 self.notes.add(ABSENT_POINT, name, number)
             elif single or name.endswith("_sql"):
                 shot.add_scalar(name, values)
             elif seconds is None:
                 raise InputError(f"shot {number}: {name} has no times. Name their dataset in [recorded] time.")
-            elif shot.add_trace(name, seconds, values):
-                self.notes.add("several axes are as long as the times, and the first was taken for time.", name, number)
+            else:
+                with self._skipping(name, number):
+                    if shot.add_trace(name, seconds, values):
+                        remark = "several axes are as long as the times, and the first was taken for time."
+                        self.notes.add(remark, name, number)
         return shot
+
+    @contextmanager
+    def _skipping(self, name: str, number: int) -> Iterator[None]:
+        """Archives also keep lists of names and grids of radii. Only a declared one must be a signal."""
+        try:
+            yield
+        except NoSignal:
+            if declared_headers(self._problem, [name]):
+                raise
+            self.notes.add("skipped, since it holds text or is not as long as the times.", name, number)
 
     def _is_traced(self, name: str) -> bool:
         """Whether any shot of the archive has a trace of this name. If none has, its single values are scalars."""
@@ -171,7 +180,8 @@ class _Reader:
         else:
             axes += [budget.axis(group, "ydata")] if values.ndim > 1 and "ydata" in group else []
             try:
-                self._add_trace(shot, name, values, axes)
+                with self._skipping(name, shot.number):
+                    self._add_trace(shot, name, values, axes)
             except UnclearTime as error:
                 self.notes.add(f"skipped, since {error}", name, shot.number)
 

@@ -62,7 +62,9 @@ def _header_place(opening: Sequence[Row], problem: Problem, unit: str) -> int:
         row = _uncommented(rows[i])
         if comment[i] and len(row) < width:
             return -1, False, False, False, 0, -i
-        above_data = len(row) >= width and (first_data is None or i < first_data)
+        # The last column may have no name, as when an index was moved there.
+        spans = len(row) >= width or (2 <= len(row) == width - 1 < len(opening[i][1]) and not numeric[i])
+        above_data = spans and (first_data is None or i < first_data)
         filled = sum(map(bool, row[1:])) if first_data is not None else 0  # an index has no name
         under_header = i > 0 and len(rows[i - 1]) >= width and sum(map(bool, rows[i - 1])) >= max(width - 1, 2)
         units = under_header and _holds_units(opening[i:])
@@ -72,7 +74,7 @@ def _header_place(opening: Sequence[Row], problem: Problem, unit: str) -> int:
     if not rank(place)[0] and not rank(place)[1] and 2 * sum(map(is_number, rows[place])) >= len(rows[place]):
         raise InputError(
             f"{unit} {opening[place][0]} holds numbers where the names of the columns should be. "
-            "Add a header, or point to it with [recorded] header_line."
+            "Add a header, name the columns with `init --header A,B`, or point to it with [recorded] header_line."
         )
     return place
 
@@ -143,7 +145,12 @@ def laid_out(rows: Iterator[Row], problem: Problem, notes: list[str], unit: str)
     if not (opening := list(islice(filled, OPENING_ROWS))):
         return
     limits.within(max(len(_words(cells)) for _, cells in opening), limits.COLUMNS, "columns")
-    place = _header_place(opening, problem, unit)
+    if (given := problem.recorded.header) and not any(
+        set(map(fold, given)) & set(map(fold, _words(cells))) for _, cells in opening
+    ):
+        opening, place = [(0, given), *opening], 0
+    else:
+        place = _header_place(opening, problem, unit)
     if titles := [line for line, cells in opening[:place] if not str(cells[0]).startswith("#")]:
         notes.append(f"Skipped above the header: {unit} {listing(titles)}.")
     if margin := min(next(i for i, word in enumerate(_words(cells)) if word) for _, cells in opening[place:]):

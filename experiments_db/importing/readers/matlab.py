@@ -1,7 +1,5 @@
-"""Reads MAT files up to version 7: the cell arrays `fields` and `values`, or a vector for each column."""
+"""Reads MAT files: the cell arrays `fields` and `values`, a vector for each column, or structs of either."""
 
-import struct
-import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -10,25 +8,98 @@ import numpy as np
 
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
-from experiments_db.importing.readers.shots import number_in_name
+from experiments_db.importing.readers.matlab_files import load_matlab
+from experiments_db.importing.readers.shots import Shot, number_in_name, short_names
+from experiments_db.importing.readers.time_axis import Axis, in_seconds
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.headers import match_headers
-from experiments_db.vocabulary.problem import Recorded
+from experiments_db.vocabulary.headers import fold, match_headers
+from experiments_db.vocabulary.problem import Problem, Recorded
 from experiments_db.vocabulary.records import Array
 
-_HEADER_BYTES = 128
-_COMPRESSED = 15  # the type of an element
 _MOST_CHANNELS = limits.CELL_CHARACTERS // 25  # a row of a profile passes through one cell, as text
+_SAMPLES = ("data", "values", "value", "signal", "y")  # the field that holds a signal, beside its times
+
+Struct = dict[str, Any]
 
 
-def read_matlab(path: Path, recorded: Recorded, notes: list[str], lone: int | None = None) -> Iterator[Chunk]:
-    from scipy import io
+def read_matlab(path: Path, problem: Problem, notes: list[str], lone: int | None = None) -> Iterator[Chunk] | None:
+    """None for a file whose signals have times of their own, which `matlab_shots` reads."""
+    if _traced(content := load_matlab(path), problem.recorded):
+        return None
+    flat = _flat(content)
+    variables = {short: flat[name] for name, short in short_names(flat, problem).items()}
+    return _table(path, variables, problem.recorded, notes, lone)
 
-    _check_unpacked_size(path)
-    with path.open("rb") as file:
-        declared = sum(int(np.prod(shape, dtype=object)) for _, shape, _ in io.whosmat(file))
-        limits.within(declared, limits.SHOT_VALUES, "values in a MAT file")
-        variables = {name: value for name, value in io.loadmat(file).items() if not name.startswith("__")}
+
+def matlab_shots(path: Path, problem: Problem, notes: list[str], lone: int | None = None) -> Iterator[Shot]:
+    recorded, skipped = problem.recorded, dict[str, None]()
+    structs = _traced(load_matlab(path), recorded)
+    for place, struct in enumerate(structs, 1):
+        flat = _flat(struct)
+        clocks = {name.rpartition("/")[0]: name for name in flat if _is_clock(name, flat[name], recorded)}
+        # The struct ip, with the fields time and data, is the signal ip.
+        signals = {
+            group if group in clocks and group and leaf.lower() in _SAMPLES else name: name
+            for name in flat
+            if name not in clocks.values()
+            for group, _, leaf in [name.rpartition("/")]
+        }
+        names = {short: signals[name] for name, short in short_names(signals, problem).items()}
+        if key := match_headers([recorded.shot], list(names)).get(recorded.shot):
+            number = _cell(flat[names.pop(key)])
+        else:
+            number = number_in_name(path, lone) if len(structs) == 1 else None
+        if not isinstance(number, int | float) or not float(number).is_integer():
+            raise InputError(f"struct {place} has no whole number in a field {recorded.shot!r}. See [recorded] shot.")
+        shot = Shot(int(number))
+        for short, name in names.items():
+            values, around = flat[name], [group for group in clocks if name.startswith(f"{group}/") or not group]
+            time = flat[clocks[max(around, key=len)]] if around else np.empty(0)
+            if values is not None and values.size <= 1 and not values.dtype.hasobject:
+                shot.add_scalar(short, values)
+            elif values is not None and values.dtype.kind in "biuf" and time.size in values.shape:
+                shot.add_trace(short, in_seconds(Axis(time), recorded, "s"), values)
+            else:
+                skipped[short] = None
+        yield shot
+    if skipped:
+        notes.append(f"Skipped as neither a signal nor a scalar: {listing(skipped)}.")
+
+
+def _is_clock(name: str, value: Any, recorded: Recorded) -> bool:
+    named = fold(name.rpartition("/")[2]) in (fold(recorded.time), *(("t", "times") * ("/" in name)))
+    return named and isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and 1 < value.size in value.shape
+
+
+def _traced(content: Struct, recorded: Recorded) -> list[Struct]:
+    """A struct for each shot, where each has its own times, or each of its signals has. Otherwise none."""
+
+    def clocks(struct: Struct) -> list[str]:
+        return [name for name, value in _flat(struct).items() if _is_clock(name, value, recorded)]
+
+    for value in content.values():
+        if isinstance(value, list) and any(map(clocks, value)):
+            return value
+        if isinstance(value, dict) and len(content) == 1 and (inner := _traced(value, recorded)):
+            return inner
+    flat, found = _flat(content), clocks(content)
+    sampled = any(f"{name.rpartition('/')[0]}/{leaf}" in flat for name in found for leaf in _SAMPLES[:-1])
+    return [content] if len(found) > 1 or sampled else []
+
+
+def _flat(struct: Struct, prefix: str = "") -> dict[str, Any]:
+    """Arrays by path. An array of structs gives a column for each field."""
+    flat: dict[str, Any] = {}
+    for name, value in struct.items():
+        if isinstance(value, list):
+            rows = [_flat(one) for one in value]
+            fields = dict.fromkeys(field for row in rows for field in row)
+            value = {field: np.fromiter((row.get(field) for row in rows), object, len(rows)) for field in fields}
+        flat |= _flat(value, f"{prefix}{name}/") if isinstance(value, dict) else {prefix + name: value}
+    return flat
+
+
+def _table(path: Path, variables: Struct, recorded: Recorded, notes: list[str], lone: int | None) -> Iterator[Chunk]:
     read = _fields if {"fields", "values"} <= variables.keys() else _vectors
     headers, columns = read(variables, recorded, notes)
     length = len(columns[0])
@@ -39,21 +110,6 @@ def read_matlab(path: Path, recorded: Recorded, notes: list[str], lone: int | No
     for start in range(0, length, step):
         lines = range(start + 1, min(start + step, length) + 1)
         yield Chunk(headers, lines, [column[start : start + step] for column in columns])
-
-
-def _check_unpacked_size(path: Path) -> None:
-    """SciPy unpacks whole variables, so their size is counted first, in pieces."""
-    size = path.stat().st_size
-    limits.within(size, limits.UNPACKED_BYTES, "bytes in a MAT file")
-    with path.open("rb") as file:
-        order = "<" if file.read(_HEADER_BYTES).endswith(b"IM") else ">"
-        while len(tag := file.read(8)) == 8:
-            kind, length = struct.unpack(f"{order}II", tag)
-            end, stream = file.tell() + length, zlib.decompressobj()
-            while kind == _COMPRESSED and (piece := file.read(min(1 << 14, end - file.tell()))):
-                size += len(stream.decompress(piece))
-                limits.within(size, limits.UNPACKED_BYTES, "bytes when unpacked")
-            file.seek(end)
 
 
 def _cell(value: Any) -> Any:
@@ -107,7 +163,9 @@ def _vectors(
     length = times or max(map(len, vectors.values()), default=0)  # a radius may be longer than the times
     kept = {name: np.resize(value, length) for name, value in vectors.items() if length and len(value) in (1, length)}
     if not kept:
-        raise InputError("it has neither the cell arrays fields and values, nor a vector for each column.")
+        raise InputError(
+            "it has neither the cell arrays fields and values, nor a vector for each column. Save a table as CSV."
+        )
     if skipped := [name for name in variables if name not in kept]:
         notes.append(f"Skipped as not vectors of {length} values: {listing(skipped)}.")
     return distinct_headers(kept), list(map(_column, kept.values()))

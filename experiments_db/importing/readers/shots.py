@@ -1,7 +1,8 @@
 """Gathers shots that arrive one at a time, as arrays, into batches."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,10 @@ ABSENT_POINT = "taken as missing, since one placeholder value is how an absent p
 BY_VALUES = "no axis has a unit of time, so time was told from the other axes by its values."
 
 
+class NoSignal(InputError):
+    """An array is no trace on the shot's times: it holds text, or has another length."""
+
+
 @dataclass
 class Shot:
     number: int
@@ -29,7 +34,7 @@ class Shot:
 
     def add_scalar(self, name: str, values: Array) -> None:
         if values.size:
-            self.scalars[name] = values.item() if values.size == 1 else values.tolist()
+            self.scalars[name] = values.item() if values.size == 1 else _decoded(values.tolist())
 
     def add_trace(self, name: str, seconds: Array, values: Array, axis: int = 0) -> bool:
         """Puts time first and in order. Where several axes of `values` would fit, `axis` is time, and this is true."""
@@ -37,13 +42,13 @@ class Shot:
             return False
         values, place = np.atleast_1d(values), f"shot {self.number}: {name}"
         if values.dtype.kind not in "biuf":
-            raise InputError(f"{place} does not hold real numbers.")
+            raise NoSignal(f"{place} does not hold real numbers.")
         fits = [i for i, length in enumerate(values.shape) if length == len(seconds)]
         if fits:
             axis = axis if axis in fits else fits[0]
             values = values.T if axis == values.ndim - 1 else np.moveaxis(values, axis, 0)
         if len(values) != len(seconds):
-            raise InputError(f"{place} has the shape {values.shape}, but there are {len(seconds)} times.")
+            raise NoSignal(f"{place} has the shape {values.shape}, but there are {len(seconds)} times.")
         values = values.astype(float).reshape(len(seconds), -1)
         if not (np.isfinite(seconds).all() and (np.diff(seconds) > 0).all()):
             seconds, values = _in_order(seconds, values, place)
@@ -82,6 +87,15 @@ class SignalNotes:
             f"{listing(f'{name} (shot {listing(shots, 3)})' for name, shots in places.items())}: {remark}"
             for remark, places in self._places.items()
         ]
+
+
+def short_names(paths: Collection[str], problem: Problem) -> dict[str, str]:
+    """By a path such as "magnetics/ip", the name to store: its end if that is unique, unless the whole is declared."""
+    ends = {path: path.rpartition("/")[2] for path in paths}
+    counts, declared = Counter(ends.values()), {*problem.names, *problem.recorded.columns.values()}
+    declared |= {problem.recorded.shot, problem.recorded.time}
+    declared |= {outcome.event.signal for outcome in problem.outcomes.values() if outcome.event}
+    return {path: path if counts[end] > 1 or path in declared else end for path, end in ends.items()}
 
 
 def number_in_name(path: Path, lone: int | None = None) -> int:
@@ -123,4 +137,6 @@ def _batch(shots: Sequence[Shot], problem: Problem) -> Batch:
 
 
 def _decoded(cell: object) -> object:
+    if isinstance(cell, list):
+        return list(map(_decoded, cell))
     return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell

@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, compress, pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pandas as pd
@@ -13,6 +13,7 @@ import pandas as pd
 from experiments_db.importing.readers.cells import CellReader
 from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.importing.readers.spool import Spool, plain_cells
+from experiments_db.importing.readers.trial_tables import ended_trials, tool_of
 from experiments_db.storage.schema import from_json
 from experiments_db.vocabulary.columns import KEY, as_column
 from experiments_db.vocabulary.errors import InputError, listing, nearest
@@ -35,6 +36,8 @@ def table_batches(
     shot_name = recorded.shot
     if tuple(headers[: len(RESERVED)]) == RESERVED:
         shot_name, headers, chunks = "shot", _unexported(first).headers, _without_open_trials(chunks, notes)
+    elif tool := tool_of(headers):
+        chunks = ended_trials(chunks, tool, notes)
     found = match_headers([shot_name, recorded.time], headers, strict=True)
     key = declared_headers(problem, headers).get(KEY)
     shot, time = found.get(shot_name), found.get(recorded.time)
@@ -108,8 +111,7 @@ def _without_open_trials(chunks: Iterator[Chunk], notes: list[str]) -> Iterator[
         ran = [state not in _NEVER_RAN for state in chunk.columns[RESERVED.index("state")]]
         if not all(ran):
             skipped += [number for number, kept in zip(chunk.columns[0], ran, strict=True) if not kept]
-            columns = [c[ran] if isinstance(c, np.ndarray) else list(compress(c, ran)) for c in chunk.columns]
-            chunk = replace(chunk, lines=list(compress(chunk.lines, ran)), columns=columns)
+            chunk = chunk.only(ran)
         if chunk.lines:
             yield _unexported(chunk)
     if skipped:
