@@ -13,7 +13,7 @@ from pydantic_core import ErrorDetails
 from controlbo.files import write_whole
 from controlbo.kinds import kind_of, with_defaults
 from controlbo.settings import Config
-from experiments_db.vocabulary.errors import InputError, sentence
+from experiments_db.vocabulary.errors import ControlboError, InputError, listing, sentence
 
 MAX_BYTES = 1_000_000
 
@@ -22,17 +22,46 @@ def load_config(path: Path) -> Config:
     return _parsed(path, _text(path))
 
 
+def reload_config(path: Path, old: Config, driving: bool) -> Config | None:
+    """The file as it is now, if it has changed. While `driving`, what the adapter was built from must stay."""
+    refusal = ControlboError if driving else InputError
+    try:
+        new = load_config(path)
+    except InputError as error:
+        raise refusal(f"No shot is fired without the campaign file's rules. {error}") from None
+    changed = [key for key in ("name", "database") if getattr(new, key) != getattr(old, key)]
+    if not changed and repr(new) == repr(old):  # unlike ==, this takes a NaN for itself
+        return None
+    if driving:
+        tables = ("parameters", "context", "outcomes")
+        changed += [key for key in tables if getattr(new, key).keys() != getattr(old, key).keys()]
+        changed += ["adapter"] * (repr(new.adapter) != repr(old.adapter))
+        changed += ["pool to replay"] * (old.adapter.kind == "replay")
+    if changed:
+        raise refusal(f"{path} has changed in its {listing(changed)}. Open it and run again.")
+    return new
+
+
 def write_start(path: Path, start: Mapping[str, Any]) -> None:
     """Gives each parameter a `start`, unless the file would then be wrong. It keeps its comments and its layout."""
+    changes = {("parameters", name, "start"): value for name, value in start.items()}
+    edit_config(path, changes, "The machine's setting cannot be the start")
+
+
+def edit_config(path: Path, changes: Mapping[tuple[str, str, str], Any], refusal: str) -> None:
+    """Sets keys by table and name, or with None removes them."""
     import tomlkit
 
     document: Any = tomlkit.parse(_text(path))
-    for name, value in start.items():
-        document["parameters"][name]["start"] = value
+    for (table, name, key), value in changes.items():
+        if value is None:
+            document[table][name].pop(key, None)
+        else:
+            document[table][name][key] = value
     try:
         _parsed(path, text := tomlkit.dumps(document))
     except InputError as error:
-        raise InputError(f"The machine's setting cannot be the start, so nothing was changed. {error}") from None
+        raise InputError(f"{refusal}, so nothing was changed. {error}") from None
     mode = path.stat().st_mode  # the file may hold a password
     write_whole(path.resolve(), text.encode(), mode)
 

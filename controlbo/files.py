@@ -23,3 +23,18 @@ def write_whole(target: Path, data: bytes, mode: int | None = None) -> int:
         if draft.exists():
             draft.unlink()
     return len(data)
+
+
+def write_new(target: Path, data: bytes) -> None:
+    """Never replaces a file, and leaves none behind if the disk is full."""
+    made = False
+    try:
+        with target.open("xb") as file:
+            made = True
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        if made:
+            target.unlink()
+        raise InputError(f"Cannot write {target}: {error.strerror}.") from None

@@ -1,18 +1,25 @@
 """controlbo as a gest-api generator, for Xopt, libEnsemble and optimas. `Generator` is public."""
 
 import math
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import pandas as pd
 
 from controlbo.campaign import Campaign
+from controlbo.config import edit_config, load_config
 from controlbo.drafting.toml_text import entry
+from controlbo.drafting.vocs import Tables, vocs_tables
+from controlbo.files import write_new
+from experiments_db.importing.readers.dumps import RUNTIME, evaluations
+from experiments_db.queries.exports import records
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.extras import needs_extra
-from experiments_db.vocabulary.problem import as_number
+from experiments_db.vocabulary.problem import Problem, as_number
+from experiments_db.vocabulary.records import OPEN, Trial
 
 with needs_extra("gest", "The generator"):
     import gest_api
@@ -20,36 +27,48 @@ with needs_extra("gest", "The generator"):
 
 __all__ = ["Generator"]
 INGESTED = "ingested"  # the dataset of points that were not suggested here
+DUMP_PRECISION = 1e-10  # Xopt's dumps keep ten decimals
+
+Point = dict[str, Any]
 
 
+@dataclass(eq=False)  # whose fields Xopt writes into its dumps
 class Generator(gest_api.Generator):  # type: ignore[misc]
     """Keeps everything in an ordinary campaign, so that a loop can stop and go on.
 
-    `file` is written from `vocs` unless it exists. Edit it for steps, limits, or another method.
+    `file` is written from `vocs` unless it exists. Edit it for steps, limits, or another method. A later change to the
+    ranges or constraints of `vocs` is written into it.
     """
 
+    vocs: gest.VOCS
+    file: str | Path
+    seed: int = 0
+
+    name: ClassVar[str] = "controlbo"
     returns_id = True
 
-    def __init__(self, vocs: gest.VOCS, file: str | Path, seed: int = 0) -> None:
-        self._validate_vocs(vocs)
-        self.vocs, self._file = vocs, Path(file).resolve()
-        if not self._file.exists():
-            self._file.write_text(_campaign_file(vocs, seed), encoding="utf-8")
+    def __post_init__(self) -> None:
+        self._validate_vocs(self.vocs)
+        self.file, self._followed = str(Path(self.file).resolve()), self._tables()
+        if not Path(self.file).exists():
+            with _value_errors():
+                write_new(Path(self.file), _campaign_file(self._followed, self.seed).encode())
         with self._campaign() as campaign:
-            problem = campaign.problem
-        if set(problem.inputs) != set(vocs.variables) or not set(problem.wanted) <= set(vocs.output_names):
-            raise ValueError(f"{self._file} declares other names than the VOCS. Edit it, or name another file.")
-        for name, declared in _tables(vocs)["parameters"].items():
-            own = problem.inputs[name]
-            if "low" in declared and not (
-                own.numeric and declared["low"] <= own.bounds[0] and own.bounds[1] <= declared["high"]
-            ):
-                raise ValueError(
-                    f"{self._file} lets {name} leave its domain in the VOCS. Edit it, or name another file."
-                )
-        goals = {name: own["goal"] for name, own in _tables(vocs)["outcomes"].items() if "goal" in own}
-        if goals != {name: problem.outcomes[name].goal for name in problem.goals}:
-            raise ValueError(f"{self._file} has other goals than the VOCS. Edit it, or name another file.")
+            self._require_agreement(campaign.problem, self._followed)
+            # The points of an earlier session, which a loop that resumes hands in again.
+            self._earlier = set(range(1, campaign.status()["datasets"].get(INGESTED, 0) + 1))
+
+    @classmethod
+    def model_validate(cls, dumped: Mapping[str, Any]) -> Self:
+        """How `Xopt.from_file` makes a generator."""
+        return cls(
+            gest.VOCS(**{part: own for part, own in dumped["vocs"].items() if own}), dumped["file"], dumped["seed"]
+        )
+
+    def add_data(self, data: pd.DataFrame | None) -> None:
+        """How Xopt hands in the data that it starts with."""
+        if data is not None and len(data):
+            self.ingest(data.to_dict("records"))  # type: ignore[arg-type]
 
     def _validate_vocs(self, vocs: gest.VOCS) -> None:
         if not vocs.objectives or any(isinstance(o, gest.ExploreObjective) for o in vocs.objectives.values()):
@@ -58,77 +77,149 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
             if isinstance(variable, gest.ContinuousVariable) and not all(map(math.isfinite, variable.domain)):
                 raise ValueError(f"controlbo needs a finite domain for {name}.")
 
-    def suggest(self, num_points: int | None = None) -> list[dict[str, Any]]:
+    def suggest(self, num_points: int | None = None) -> list[Point]:
         """A contextual variable is taken to be as `Campaign.usual_context` gives it."""
         if num_points == 0:
             return []
+        self._follow_vocs()
         with self._campaign() as campaign:
+            self._require_agreement(campaign.problem, self._followed)
             trials = campaign.ask_many(1 if num_points is None else num_points, campaign.usual_context(), new=True)
         constants = {name: constant.value for name, constant in self.vocs.constants.items()}
         return [trial.parameters | constants | {"_id": trial.id} for trial in trials]
 
-    def ingest(self, results: list[dict[str, Any]]) -> None:
-        """A point without a finite objective has failed. Points without `_id` go to the dataset "ingested"."""
-        own = [point for point in results if not math.isnan(as_number(point.get("_id")))]
-        foreign = [point for point in results if math.isnan(as_number(point.get("_id")))]
+    def ingest(self, results: list[Point]) -> None:
+        """A point without a finite objective has failed. Points without `_id` go to the dataset "ingested".
+
+        A point that is already stored changes nothing.
+        """
+        by_id: dict[Any, list[Point]] = {}
+        for point in results:
+            by_id.setdefault(None if math.isnan(as_number(point.get("_id"))) else point["_id"], []).append(point)
+        foreign = by_id.pop(None, [])
         with self._campaign() as campaign:
             problem = campaign.problem
             for point in results:
                 if (lacking := set(problem.goals) - point.keys()) and not point.get("xopt_error"):
                     raise ValueError(f"A result lacks {lacking.pop()!r}. Give NaN for a point that failed.")
-            for trial, point in [(campaign.trial(point["_id"]), point) for point in own]:
-                outcomes = {n: point[n] for n in problem.outcomes if math.isfinite(as_number(point.get(n)))}
-                if outcomes.keys() >= set(problem.goals):
-                    asked = trial.parameters | trial.context
-                    measured = {
-                        n: point[n] for n in asked if point.get(n, asked[n]) != asked[n] and _cell(point[n]) is not None
-                    }
-                    campaign.tell(trial.id, outcomes, measured=measured)
-                else:
-                    campaign.fail(trial.id, str(point.get("xopt_error_str") or "no finite objective"))
+            for trial, rows in [(campaign.trial(number), rows) for number, rows in by_id.items()]:
+                _record(campaign, trial, rows)
             if foreign:
-                rows = pd.DataFrame([{name: _cell(point.get(name)) for name in problem.names} for point in foreign])
-                # Equal points in two calls are replicates, so each gets a number of its own.
-                first = campaign.status()["datasets"].get(INGESTED, 0) + 1
-                campaign.import_files(rows.assign(**{problem.recorded.shot: rows.index + first}), INGESTED)
+                self._import(campaign, evaluations(foreign, [*problem.inputs, *problem.wanted]))
+
+    def _import(self, campaign: Campaign, points: Sequence[Point]) -> None:
+        """Equal points are replicates, unless Xopt's timing shows one evaluation, or an earlier session gave them."""
+        count = campaign.status()["datasets"].get(INGESTED, 0)
+        stored = {row["shot"]: row for row in records(campaign.history(INGESTED))} if count else {}
+        new: list[Point] = []
+        for point in points:
+            row = {name: _cell(point.get(name)) for name in (*campaign.problem.names, RUNTIME)}
+            for number, old in stored.items():
+                timed = None not in (row[RUNTIME], old.get(RUNTIME))
+                compared = [name for name in row if timed or name != RUNTIME]
+                if (timed or number in self._earlier) and all(_close(row[name], old.get(name)) for name in compared):
+                    self._earlier.discard(number)
+                    del stored[number]
+                    break
+            else:
+                new.append(row | {campaign.problem.recorded.shot: count + len(new) + 1})
+        if new:
+            table = pd.DataFrame(new)
+            campaign.import_files(table if table[RUNTIME].notna().any() else table.drop(columns=RUNTIME), INGESTED)
+
+    def _tables(self) -> Tables:
+        with _value_errors():
+            return vocs_tables(self.vocs.model_dump())
+
+    def _follow_vocs(self) -> None:
+        """A bound that the user has set in the file gives way only to a tighter one."""
+        self._validate_vocs(self.vocs)
+        if (tables := self._tables()) == self._followed:
+            return
+        changes = {}
+        with _value_errors():
+            config = load_config(Path(self.file))
+            for table, declared in tables.items():
+                for name in declared.keys() & getattr(config, table).keys():
+                    new, old = declared[name], self._followed[table].get(name, {})
+                    for key in (key for key in new | old if new.get(key) != old.get(key)):
+                        own = getattr(getattr(config, table)[name], key)
+                        edited = own != old.get(key) and None not in (own, new.get(key)) and key in _TIGHTER
+                        changes[table, name, key] = _TIGHTER[key](own, new[key]) if edited else new.get(key)
+            edit_config(Path(self.file), changes, "The campaign file cannot follow the VOCS")
+        self._followed = tables
+
+    def _require_agreement(self, problem: Problem, tables: Tables) -> None:
+        advice = "Edit it, or name another file."
+        if set(problem.inputs) != set(self.vocs.variables) or not set(problem.wanted) <= set(self.vocs.output_names):
+            raise ValueError(f"{self.file} declares other names than the VOCS. {advice}")
+        for name, declared in tables["parameters"].items():
+            own = problem.inputs[name]
+            if "choices" in declared:
+                inside = own.choices is not None and set(own.choices) <= set(declared["choices"])
+            else:
+                inside = own.numeric and declared["low"] <= own.bounds[0] and own.bounds[1] <= declared["high"]
+                values = own.choices or (own.low, getattr(own, "step", None) or math.nan)
+                inside = inside and ("step" not in declared or all(as_number(x).is_integer() for x in values))
+            if not inside:
+                raise ValueError(f"{self.file} lets {name} leave its domain in the VOCS. {advice}")
+        goals = {name: own["goal"] for name, own in tables["outcomes"].items() if "goal" in own}
+        if goals != {name: problem.outcomes[name].goal for name in problem.goals}:
+            raise ValueError(f"{self.file} has other goals than the VOCS. {advice}")
 
     @contextmanager
     def _campaign(self) -> Iterator[Campaign]:
         """Opened for each call, because Xopt copies its generator and libEnsemble moves it between processes."""
-        try:
-            with Campaign.open(self._file) as campaign:
-                yield campaign
-        except InputError as error:
-            raise ValueError(str(error)) from error
+        with _value_errors(), Campaign.open(self.file) as campaign:
+            yield campaign
+
+
+_TIGHTER: dict[str, Any] = {"low": max, "at_least": max, "high": min, "at_most": min}
+_TIGHTER["choices"] = lambda own, new: [choice for choice in own if choice in new]
+
+
+@contextmanager
+def _value_errors() -> Iterator[None]:
+    try:
+        yield
+    except InputError as error:
+        raise ValueError(str(error)) from error
+
+
+def _record(campaign: Campaign, trial: Trial, rows: Sequence[Point]) -> None:
+    """Xopt spreads a list over rows. The values of a goal or a constraint are then repeats, whose mean counts."""
+    problem, point, outcomes, lists = campaign.problem, rows[0], {}, []
+    for name in problem.outcomes:
+        values = [as_number(row.get(name)) for row in rows]
+        finite, varies = list(filter(math.isfinite, values)), len(set(map(repr, values))) > 1
+        if varies or isinstance(point.get(name), list | tuple):
+            lists.append(f"{name} = {values if varies else point[name]}")
+        if finite and (not varies or name in problem.wanted):
+            outcomes[name] = math.fsum(finite) / len(finite) if varies else finite[0]
+    if not outcomes.keys() >= set(problem.goals):
+        campaign.fail(trial.id, str(point.get("xopt_error_str") or "no finite objective"))
+    elif trial.state in OPEN or not all(_close(value, trial.outcomes.get(name)) for name, value in outcomes.items()):
+        asked = trial.parameters | trial.context
+        measured = {n: point[n] for n in asked if _cell(point.get(n)) is not None and not _close(point[n], asked[n])}
+        campaign.tell(trial.id, outcomes, measured=measured, note="; ".join(lists)[:10_000])
+
+
+def _close(one: Any, other: Any) -> bool:
+    return one == other or math.isclose(as_number(one), as_number(other), rel_tol=1e-9, abs_tol=DUMP_PRECISION)
 
 
 def _cell(value: object) -> float | str | None:
     return value if isinstance(value, str) else None if math.isnan(as_number(value)) else as_number(value)
 
 
-def _tables(vocs: gest.VOCS) -> dict[str, dict[str, Mapping[str, Any]]]:
-    tables: dict[str, dict[str, Mapping[str, Any]]] = {"parameters": {}, "context": {}, "outcomes": {}}
-    for name, variable in vocs.variables.items():
-        if isinstance(variable, gest.DiscreteVariable):
-            tables["parameters"][name] = {"choices": sorted(variable.values, key=lambda v: (str(type(v)), v))}
-        else:
-            table = "context" if isinstance(variable, gest.ContextualVariable) else "parameters"
-            tables[table][name] = dict(zip(("low", "high"), variable.domain, strict=True))
-    for name in vocs.output_names:
-        outcome: dict[str, Any] = {}
-        if name in vocs.objectives:
-            outcome["goal"] = "minimize" if isinstance(vocs.objectives[name], gest.MinimizeObjective) else "maximize"
-        constraint = vocs.constraints.get(name)
-        if isinstance(constraint, gest.BoundsConstraint):
-            outcome["at_least"], outcome["at_most"] = constraint.range
-        elif constraint is not None:
-            outcome["at_most" if isinstance(constraint, gest.LessThanConstraint) else "at_least"] = constraint.value
-        tables["outcomes"][name] = outcome
-    return tables
-
-
-def _campaign_file(vocs: gest.VOCS, seed: int) -> str:
+def _campaign_file(tables: Tables, seed: int) -> str:
     lines = [entry("seed", seed)]
-    for title, own in _tables(vocs).items():
+    for title, own in tables.items():
         lines += ["", f"[{title}]", *(entry(name, declaration) for name, declaration in own.items())]
     return "\n".join(lines) + "\n"
+
+
+with suppress(ImportError):  # Xopt finds the generator of a dump by its name
+    from xopt.generators import generators
+
+    generators[Generator.name] = Generator

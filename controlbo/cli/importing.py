@@ -1,5 +1,6 @@
 """The commands that start a campaign and bring recorded shots in."""
 
+import sys
 from collections.abc import Mapping
 from typing import Annotated, Any
 
@@ -7,7 +8,7 @@ import typer
 
 from controlbo.cli import wording
 from controlbo.cli.app import File, Json, app, opened, pairs
-from controlbo.cli.terminal import one_line, report
+from controlbo.cli.terminal import harmless, one_line, report
 from controlbo.phrasing import counted
 from experiments_db.vocabulary.errors import InputError, listing
 
@@ -17,7 +18,11 @@ _FILES_SHOWN = 10
 @app.command()
 def init(
     file: File,
-    data: Annotated[str | None, typer.Option("--from", metavar="DATA", help="Recorded shots to draft it from.")] = None,
+    more: Annotated[list[str] | None, typer.Argument(metavar="[DATA]...", help="Further files, after --from.")] = None,
+    data: Annotated[
+        list[str] | None, typer.Option("--from", metavar="DATA", help="Recorded shots to draft it from.")
+    ] = None,
+    header: Annotated[str | None, typer.Option(metavar="A,B", help="The columns of DATA, if it has no header.")] = None,
     maximize: Annotated[str | None, typer.Option(metavar="NAME", help="The objective; by default a guess.")] = None,
     minimize: Annotated[str | None, typer.Option(metavar="NAME", help="The objective, where less is better.")] = None,
     parameters: Annotated[str | None, typer.Option(metavar="A,B", help="What is set; by default a guess.")] = None,
@@ -28,19 +33,33 @@ def init(
     start: Annotated[bool, typer.Option("--start", help="Take the working point from DATA's last row.")] = False,
     as_json: Json = False,
 ) -> None:
-    """Write a commented campaign file, drafted from a data file if one is given."""
+    """Write a commented campaign file, drafted from data files if any are given."""
     from controlbo.drafting.draft import write_draft
 
     if maximize is not None and minimize is not None:
         raise InputError("Give --maximize or --minimize, not both. Further goals can be added to the file.")
     goal, objective = ("minimize", minimize) if minimize is not None else ("maximize", maximize)
-    report(write_draft(file, data, objective, goal, parameters, pairs(recorded), start), as_json, _drafted)
+    if more and not data:
+        raise InputError(f"Put --from before {more[0]}, to draft the campaign from it.")
+    files, settings = [*(data or ()), *(more or ())], pairs(recorded) | ({"header": header} if header else {})
+    ask = _confirm if sys.stdin and sys.stdin.isatty() and not as_json else None
+    report(write_draft(file, files, objective, goal, parameters, settings, start, ask), as_json, _drafted)
+
+
+def _confirm(question: str, usual: bool) -> bool:
+    while True:
+        print(harmless(one_line(question)), "[Y/n]" if usual else "[y/N]", end=" ", file=sys.stderr, flush=True)
+        if (answer := sys.stdin.readline().strip().lower()) in ("", "y", "yes", "n", "no"):
+            return answer.startswith("y") if answer else usual
 
 
 def _drafted(draft: Mapping[str, Any]) -> str:
     lines = [f"Wrote {draft['file']}: {draft['goal']} {draft['objective']} over {listing(draft['parameters'])}."]
     return "\n".join(
-        [*lines, *(f"  {guess}" for guess in draft["guesses"]), f"Check the file, then run: {draft['next']}"]
+        map(
+            one_line,
+            [*lines, *(f"  {guess}" for guess in draft["guesses"]), f"Check the file, then run: {draft['next']}"],
+        )
     )
 
 

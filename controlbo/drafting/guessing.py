@@ -1,4 +1,4 @@
-"""Guesses from recorded columns what was set, over which range, and to what end."""
+"""Guesses from a recorded column what its name means, which range it covers, and whether it is the objective."""
 
 import math
 import re
@@ -11,10 +11,10 @@ import pandas as pd
 
 from experiments_db.importing.findings import FEWEST, implausible
 from experiments_db.importing.survey import Survey
+from experiments_db.vocabulary.headers import split_unit
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED
 from experiments_db.vocabulary.records import Array
 
-MOST_PARAMETERS = 8
 MOST_CHOICES = 30
 FEW_LEVELS = 5
 
@@ -23,11 +23,34 @@ _MORE = (
 )
 _LESS = r"loss|cost|regret|rmse"
 _EVENT = r"disrupt|tearing|n1rms|mode|quench"
-_LABEL = r"^(index|idx|id|entry|row|run|no|n[ro]|#|trial|notes?|comments?|remarks?|date|day|operator|column \d+)$| id$"
+_RESULT = r"purity|selectivity|accuracy|response|output|turnover"
+_ID = r"id|uuid|label|barcode|key|serial"
+_LABEL = (
+    rf"^(({_ID}|index|idx|entry|row|run|no|n[ro]|number|#|trial|exp(eriment|t)?|sample|batch|block|campaign|round|plate"
+    r"|well|vial|lot|rep(licate|eat)?|iter(ation)?|step|seed|order|day|week|month|year|name|(std|run) ?order)"
+    r"( ?(no|n[ro]|num|number|index|name|order|#)\.?)?"
+    r"|notes?|comments?|remarks?|operator|user|author|initials|status|ok|valid|failed|aborted|success|column \d+)$"
+    rf"| ({_ID}|#)$|^(xopt|unnamed)|date|datetime|time ?stamp|file ?name"
+)
 
 
-def _named(pattern: str, header: str) -> bool:
-    return bool(re.search(rf"(?<![a-z])(?:{pattern})(?![a-z])", re.sub(r"[_\s]+", " ", header.lower())))
+def named(pattern: str, header: str) -> bool:
+    """Whether some words of a header, less its unit, fit the pattern."""
+    words = re.sub(r"[_\s]+|(?<=[a-z])(?=[A-Z])", " ", split_unit(header)[0]).lower().strip()
+    return bool(re.search(rf"(?:(?<![a-z])|(?= ))(?:{pattern})(?![a-z])", words))
+
+
+def sounds_like_result(header: str) -> bool:
+    """A word such as "duration", "gain" or "target" names a setting as often."""
+    return named(f"{_RESULT}|objective|yield|score|efficiency|reward|conversion|outcome|result|{_LESS}", header)
+
+
+def goal_by_name(header: str) -> str | None:
+    return "minimize" if named(_LESS, header) else "maximize" if named(f"{_MORE}|{_RESULT}", header) else None
+
+
+def identifies(header: str) -> bool:
+    return named(rf"({_ID}|sample|experiment|run|name)$", header)
 
 
 def plausible(column: Array) -> Array:
@@ -35,8 +58,9 @@ def plausible(column: Array) -> Array:
     return values[~implausible(values) & ~np.isnan(values)]
 
 
-def _bookkeeping(header: str) -> bool:
-    return _named(_LABEL, header) or header.endswith((AT_LEAST, MEASURED))
+def bookkeeping(header: str) -> bool:
+    """A header with a unit names a quantity, as "Step (mm)" does."""
+    return (named(_LABEL, header) and not split_unit(header)[1]) or header.endswith((AT_LEAST, MEASURED))
 
 
 def numeric_headers(found: Survey) -> list[str]:
@@ -45,12 +69,12 @@ def numeric_headers(found: Survey) -> list[str]:
 
 def guess_objective(found: Survey, taken: Sequence[str]) -> tuple[str, str] | None:
     """A column and its goal: one whose name sounds like an objective, or else the last that could be one."""
-    headers = [h for h in numeric_headers(found) if h not in taken and not _bookkeeping(h)]
+    headers = [h for h in numeric_headers(found) if h not in taken and not bookkeeping(h)]
     changing = [h for h in headers if h in found.varying or len(np.unique(plausible(found.columns[h]))) > 1]
     scalars = [h for h in changing if h not in found.varying]
     for pool, pattern in ((scalars, f"{_MORE}|{_LESS}"), (changing, _EVENT if found.varying else _MORE)):
-        if named := [header for header in pool if _named(pattern, header)]:
-            return named[0], "minimize" if _named(_LESS, named[0]) else "maximize"
+        if fitting := [header for header in pool if named(pattern, header)]:
+            return fitting[0], goal_by_name(fitting[0]) or "maximize"
     return ((scalars or changing or headers)[-1], "maximize") if headers else None
 
 
@@ -59,7 +83,7 @@ def guess_event(signal: str, samples: Array) -> dict[str, Any]:
     values = samples[~implausible(samples, by_spread=False) & ~np.isnan(samples)]
     values = values if len(values) else np.zeros(1)
     low, high = (float(end) for end in np.quantile(values, [0.05, 0.9]))
-    if _named("until", signal):
+    if named("until", signal):
         return {"signal": signal, "below": float(f"{high / 1000:.1g}")}
     middle = high if low < high < values.max() else (values.min() + values.max()) / 2
     return {"signal": signal, "above": float(f"{middle:.3g}")}
@@ -76,7 +100,7 @@ def declaration(column: Array) -> dict[str, Any] | None:
     if not len(values := plausible(present)):
         return None
     decades = values.min() > 0 and np.quantile(values, 0.9) > 100 * np.quantile(values, 0.1)
-    values = values[_central(np.log(values) if decades else values)]
+    values = values[central(np.log(values) if decades else values)]
     levels = np.unique(values)
     if len(levels) == 1:
         reach = abs(levels[0]) / 2 or 1.0
@@ -84,12 +108,19 @@ def declaration(column: Array) -> dict[str, Any] | None:
     steps = np.diff(levels)
     if len(levels) <= min(len(values) / 3, 20) and len(levels) > 2 and np.allclose(steps, steps[0], 1e-9, 0):
         return {"low": levels[0].item(), "high": levels[-1].item(), "step": float(f"{steps[0]:.12g}")}
-    if decades:
+    return span(levels, bool(decades))
+
+
+def span(levels: Array, log: bool | None = None) -> dict[str, Any]:
+    """A range over some rising values. By default it is on a log scale if they crowd at the low end of decades."""
+    if log is None:
+        log = bool(levels[0] > 0 and levels[-1] > 100 * levels[0] and np.median(levels) < levels[-1] / 10)
+    if log:
         return {"low": _round(levels[0], levels[0], -1), "high": _round(levels[-1], levels[-1], 1), "log": True}
     return _range(levels[0], levels[-1])
 
 
-def _central(values: Array) -> Array:
+def central(values: Array) -> Array:
     """Marks all but the outliers. A few values, or a few levels, have none."""
     if len(values) >= FEWEST and len(np.unique(values)) > FEW_LEVELS:
         for tail in (0.2, 0.05):  # the second is for a setting that most shots share
@@ -108,25 +139,3 @@ def _round(value: float, scale: float, direction: int) -> float:
     unit = Decimal(1).scaleb(math.floor(math.log10(scale)) - 2)
     steps = (Decimal(repr(float(value))) / unit).to_integral_value(ROUND_CEILING if direction > 0 else ROUND_FLOOR)
     return float(steps * unit)
-
-
-def guess_parameters(found: Survey, objective: str) -> list[str]:
-    """The columns that look set by hand: well filled, changing, and in a wide table given to round values."""
-    spread: dict[str, float] = {}
-    repeating, constant = [], []
-    for header, column in found.columns.items():
-        present = pd.Series(column).dropna()
-        if header == objective or _bookkeeping(header) or 2 * len(present) < found.shots or not declaration(column):
-            continue
-        shares = present.value_counts(normalize=True).to_numpy()
-        is_date = column.dtype == object and re.match(r"\d{4}-\d\d-\d\d", str(present.iloc[0]))
-        is_label = column.dtype == object and len(shares) > max(3, len(present) / 2)
-        if len(shares) == 1:
-            constant.append(header)
-        elif not is_date and not is_label:
-            spread[header] = float(-(shares * np.log(shares)).sum())
-            repeating += [header] if 2 < len(shares) <= len(present) / 20 and shares[0] < 0.9 else []
-    if len(spread) <= MOST_PARAMETERS:
-        return list(spread) or constant[:MOST_PARAMETERS]
-    chosen = sorted(repeating, key=lambda header: -spread[header]) or list(spread)
-    return [header for header in spread if header in chosen[:MOST_PARAMETERS]]

@@ -1,7 +1,7 @@
-"""Looks through a recorded file that no campaign describes yet."""
+"""Looks through recorded files that no campaign describes yet."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,13 +9,14 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
-from experiments_db.importing.readers import first_rows, open_source
+from experiments_db.importing.readers import first_rows, open_source, stated_vocs
+from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.importing.readers.spelling import is_number
 from experiments_db.importing.sources import naming
 from experiments_db.storage.clock import shot_zero
 from experiments_db.vocabulary.columns import Columns, as_column
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.headers import fold
+from experiments_db.vocabulary.headers import fold, match_headers
 from experiments_db.vocabulary.problem import Problem, Recorded
 from experiments_db.vocabulary.records import Array, Trace
 from experiments_db.vocabulary.signals import early_mean
@@ -34,36 +35,52 @@ class Survey:
     columns: Columns = field(default_factory=dict)  # a value per shot; of a signal, its early mean
     varying: dict[str, Array] = field(default_factory=dict)  # all samples of each signal that changes within a shot
     signals: list[str] = field(default_factory=list)
+    numbered: bool = False  # whether a file gives shot numbers
+    units: dict[str, str] = field(default_factory=dict)  # from a row under the header
+    vocs: dict[str, Any] = field(default_factory=dict)  # the problem, where a dump states it
 
 
-def survey(name: str, stated: Mapping[str, Any]) -> Survey:
-    """`stated` are [recorded] settings, which win over guesses."""
-    found = Survey(_counters(name, _problem(stated)) | dict(stated))
+def survey(names: Sequence[str], stated: Mapping[str, Any]) -> Survey:
+    """`stated` are [recorded] settings, which win over guesses. Files that number their shots may share some."""
+    chunk = first_rows(names[0], _problem(stated))
+    found = Survey(_counters(chunk, _problem(stated)) | dict(stated))
     problem = _problem(found.recorded)
-    source = open_source(name, problem)
-    cells: dict[str, list[Any]] = {}
+    if chunk:
+        found.units = {h: u.strip("[]() ") for h, u in zip(chunk.headers, chunk.units, strict=False) if u.strip("-")}
+    found.vocs = stated_vocs(names[0], problem)
+    cells: dict[str, dict[int, Any]] = {}  # by header and row
+    rows: dict[object, int] = {}
     samples: dict[str, list[Array]] = {}
-    size, file_first = 0, np.inf
-    with naming(source.name):
-        for batch in source.batches:
-            if size > MOST_VALUES:
-                found.whole = False
-                break
-            found.shots += len(batch.numbers or batch.rows)
-            size += len(batch.rows) * len(batch.headers)
-            for header, column in zip(batch.headers, zip(*batch.rows, strict=True), strict=False):
-                cells.setdefault(header, []).extend(column)
-            traced = [(min(trace.time[0] for trace in own.values()), own) for own in batch.traces if own]
-            file_first = min([file_first, *(first for first, _ in traced)])
-            for first, traces in traced:
-                zero = shot_zero(problem.recorded, first, file_first)
-                for signal, trace in traces.items():
-                    size += trace.values.size
-                    cells.setdefault(signal, []).append(_summary(trace, zero, problem.recorded.early_window))
-                    samples.setdefault(signal, []).append(trace.values)
-        if not found.shots:
-            raise InputError("it holds no shots.")
-    found.columns = {header: as_column(column) for header, column in cells.items()}
+    size = 0
+    for source in (open_source(name, problem) for name in names):
+        file_first, empty = np.inf, True
+        with naming(source.name):
+            for batch in source.batches:
+                if size > MOST_VALUES:
+                    found.whole = empty = False
+                    break
+                empty, found.numbered = False, found.numbered or batch.numbers is not None
+                places = [rows.setdefault(who, len(rows)) for who in batch.numbers or (object() for _ in batch.rows)]
+                size += len(batch.rows) * len(batch.headers)
+                known = match_headers(batch.headers, list(cells))
+                for header, column in zip(batch.headers, zip(*batch.rows, strict=True), strict=False):
+                    cells.setdefault(known.get(header, header), {}).update(zip(places, column, strict=True))
+                firsts = [min((trace.time[0] for trace in own.values()), default=np.inf) for own in batch.traces]
+                file_first = min([file_first, *firsts])
+                for place, first, traces in zip(places, firsts, batch.traces, strict=False):
+                    zero = shot_zero(problem.recorded, first, file_first)
+                    for signal, trace in traces.items():
+                        size += trace.values.size
+                        cells.setdefault(signal, {}).setdefault(
+                            place, _summary(trace, zero, problem.recorded.early_window)
+                        )
+                        samples.setdefault(signal, []).append(trace.values)
+            if empty:
+                raise InputError(" ".join(["it holds no shots.", *source.notes]))
+        if not found.whole:
+            break
+    found.shots = len(rows)
+    found.columns = {header: as_column(list(map(own.get, range(len(rows))))) for header, own in cells.items()}
     found.signals = list(samples)
     for signal, parts in samples.items():
         plain = [part for part in parts if part.ndim == 1 and part.dtype.kind == "f"]
@@ -81,9 +98,9 @@ def _problem(settings: Mapping[str, Any]) -> Problem:
         raise InputError(f"{place}: {fault['msg'].removeprefix('Value error, ')}") from None
 
 
-def _counters(name: str, problem: Problem) -> dict[str, Any]:
+def _counters(chunk: Chunk | None, problem: Problem) -> dict[str, Any]:
     """The settings for a shot column and a time column that go by other names than the usual."""
-    if (chunk := first_rows(name, problem)) is None:
+    if chunk is None:
         return {}
     columns = dict(zip(chunk.headers, map(list, chunk.columns), strict=True))
     shots = [h for h, cells in columns.items() if _SHOT.fullmatch(fold(h)) and all(is_number(str(c)) for c in cells)]
@@ -99,7 +116,11 @@ def _counters(name: str, problem: Problem) -> dict[str, Any]:
             settings["time"] = next(header for header in columns if fold(header) == times[0].string)
             settings |= {"time_unit": times[0][1]} if times[0][1] else {}
         return settings if times or "time" in problem.recorded.model_fields_set else {}
-    return settings
+    rows = {tuple(map(str, row)) for row in zip(*chunk.columns, strict=True)}
+    whole = all(re.fullmatch(r"[+-]?\d+([.,]0*)?", str(cell).strip()) for cell in columns[shot])
+    timed = any(_TIME.fullmatch(fold(header)) for header in columns)
+    # "Pulse" may also be a length or a rate, which does not tell the rows apart.
+    return settings if whole and (timed or len(rows) == len(set(map(str, columns[shot])))) else {}
 
 
 def _summary(trace: Trace, zero: float, window: float) -> Any:

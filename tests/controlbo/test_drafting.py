@@ -1,8 +1,13 @@
 """`init` writes a campaign file that works as it is."""
 
+import itertools
+import json
+import os
+import sys
 import tomllib
 
 import numpy as np
+import pandas as pd
 import pytest
 
 X = np.linspace(1, 2, 40)
@@ -31,8 +36,8 @@ def test_without_data_it_can_be_asked_at_once_and_is_never_overwritten(lab):
 
 def test_a_draft_says_what_it_guessed_and_leads_to_a_proposal(lab):
     result, file = drafted(lab, "--from", lab.write("log.csv", LOG))
-    assert file["outcomes"] == {"Yield (%)": {"goal": "maximize"}}
-    assert file["recorded"] == {"shot": "Pulse No", "columns": {"state_value": "state"}}
+    assert file["outcomes"] == {"Yield": {"goal": "maximize", "unit": "%"}}
+    assert file["recorded"] == {"shot": "Pulse No", "columns": {"state_value": "state", "Yield": "Yield (%)"}}
     assert file["parameters"] == {
         "power, MW": {"low": 1.051, "high": 2},
         "state_value": {"choices": ["hot", "cold"]},
@@ -101,3 +106,85 @@ def test_real_files(lab, real_data, name, objective):
 def test_choices_that_differ_only_in_case_get_a_note(lab):
     data = lab.write("shots.csv", {"gas": ["Ar", "ar", "N2"] * 2, "gain": range(6)})
     assert "Ar, ar differ only in case" in lab.cli("init", "--from", data).out
+
+
+def tables():
+    """Of several shapes, each with its knobs. The objective is y."""
+    rng = np.random.default_rng(0)
+    even, among = (lambda: rng.random(40).round(4)), (lambda *levels: rng.choice(levels, 40))
+    heat, probes = among(40, 60, 80), {f"probe{i}": rng.normal(10, 2, 40).round(3) for i in range(10)}
+    grid = pd.DataFrame(itertools.product([1, 2, 3], [-1, 1], "uv"), columns=list("abc"))
+    return {
+        "wide": (probes | {"a": heat, "b": among(1, 2, 5), "parked": [5] + [4] * 39, "y": even()}, "ab"),
+        "many knobs": ({name: even() for name in "abcdefghijkl"} | {"y": even()}, "abcdefghijkl"),
+        "counters": ({"k": range(7, 47), "clock": 1.7e9 + np.cumsum(even()), "a": even(), "y": even()}, "a"),
+        "blocks": ({"a": even(), "b": even(), "series": np.arange(40) // 10, "y": even(), "later": even()}, "ab"),
+        "readback": ({"a": heat, "oven": heat + even(), "kelvin": heat + 273, "b": even(), "y": even()}, "ab"),
+        "factorial": ({**grid, "place": rng.permutation(12) + 1, "y": even()[:12]}, "abc"),
+        "a pulse that is no shot": (
+            {"a": even(), "pulse": [*range(40, 110, 2), 50, 52, 60, 44, 48], "y": even()},
+            ["a", "pulse"],
+        ),
+    }
+
+
+@pytest.mark.parametrize("shape", tables())
+def test_it_finds_the_knobs(lab, shape):
+    table, knobs = tables()[shape]
+    assert list(drafted(lab, "--from", lab.write("t.csv", table), "--maximize", "y")[0]["parameters"]) == list(knobs)
+
+
+def test_a_mixture_keeps_its_sum(lab):
+    shares = np.random.default_rng(0).dirichlet(np.ones(3), 30) * 100
+    table = {"oil (%)": shares[:, 0], "cure": [1, 5, 9] * 10, "wax (%)": shares[:, 1], "fine sand (%)": shares[:, 2]}
+    data = lab.write("t.csv", {name: np.round(cells, 1) for name, cells in table.items()} | {"gain": shares[:, 0] % 7})
+    _, file = drafted(lab, "--from", data, "--maximize", "gain")
+    assert (file["limits"], file["parameters"]["oil"]["unit"]) == (["oil + wax + `fine sand` == 100"], "%")
+    setting = lab.cli("ask", "--json").json()["parameters"]
+    assert sum(setting.values()) - setting["cure"] == pytest.approx(100)
+
+
+def test_several_files_a_row_of_units_and_a_key(lab):
+    for day in (1, 2):
+        lab.write(f"{day}.csv", f"Sample ID,heat,gain\n,K,J\nA-{day}1,{day}00,1.5\nA-{day}2,{day}70,2.5\n")
+    result, file = drafted(lab, "--from", "1.csv", "2.csv")
+    assert file["parameters"] == {"heat": {"low": 100, "high": 270, "unit": "K"}}
+    assert (file["recorded"], result["next"].endswith("1.csv 2.csv")) == ({"key": "Sample ID"}, True)
+
+
+def test_a_file_without_a_header(lab):
+    drafted(lab, "--from", lab.write("t.csv", "1.5,4\n2.5,6\n"), "--header", "heat,gain")
+    lab.cli("import", "t.csv", lab.write("named.csv", "gain,heat\n7,3\n"))
+    assert lab.open().history()[["heat", "gain"]].to_numpy().tolist() == [[1.5, 4], [2.5, 6], [3, 7]]
+
+
+def test_it_says_where_it_cannot_tell_and_asks_on_a_terminal(lab, monkeypatch):
+    data = lab.write("t.csv", tables()["blocks"][0])
+    assert "cannot tell whether you set series" in lab.command("init", "a.toml", "--from", data, "--maximize", "y").out
+    lab.type("y", "")
+    monkeypatch.setattr(sys.stdin, "isatty", lambda: True)
+    run = lab.cli("init", "--from", data, "--maximize", "y")
+    assert ("Do you set later?" in run.err, list(lab.open().problem.parameters)) == (True, ["a", "b", "series"])
+
+
+def test_a_full_disk_leaves_nothing(lab, monkeypatch):
+    def full(descriptor):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    lab.refuses("init", saying="No space left")
+
+
+def test_the_knobs_of_real_tables(lab, real_data):
+    cases = {
+        ("golem/close_shots.txt", "plasma_life", ""): ["tcd", "pressure_request", "ucd", "ub"],
+        ("graphene/PI.csv", "target", ""): ["power", "time", "gas", "pressure"],
+    }
+    for config in sorted(real_data.glob("olympus/*/config.json")):
+        knobs, results = (
+            [one["name"] for one in json.loads(config.read_text())[part]] for part in ("parameters", "measurements")
+        )
+        cases[config.with_name("data.csv"), results[0], ",".join(knobs + results)] = knobs
+    for place, ((name, objective, header), knobs) in enumerate(cases.items()):
+        args = "--from", real_data / name, "--maximize", objective, "--header", header, "--json"
+        assert list(lab.command("init", f"{place}.toml", *args).json()["parameters"]) == knobs, name

@@ -1,10 +1,13 @@
 import math
+import sys
+from types import SimpleNamespace
 
 import pytest
-from gest_api.vocs import VOCS, ContextualVariable
+from gest_api.vocs import VOCS, ContextualVariable, ContinuousVariable
 from xopt import Evaluator, Xopt
 
 from controlbo.gest import Generator
+from tests.kit import RANDOM
 
 PLAIN = {"variables": {"x": [0, 1]}, "objectives": {"f": "MINIMIZE"}}
 
@@ -67,3 +70,45 @@ def test_what_it_cannot_do_is_a_value_error(lab):
         Generator(VOCS(**PLAIN | {"objectives": {"f": "MAXIMIZE"}}), lab.file)
     with pytest.raises(ValueError, match="lacks 'f'"):
         Generator(VOCS(**PLAIN), lab.file).ingest([{"x": 0.5, "F": 1}])
+
+
+def bowl(point):
+    return {"f": (point["x"] - 0.3) ** 2 / 3}
+
+
+def random_loop(lab, vocs=PLAIN, function=bowl):
+    Generator(VOCS(**vocs), lab.file)
+    if "[method]" not in lab.file.read_text():
+        lab.file.write_text(lab.file.read_text() + RANDOM)
+    return Xopt(generator=Generator(VOCS(**vocs), lab.file), evaluator=Evaluator(function=function))
+
+
+def test_it_follows_a_range_that_is_narrowed_and_widened_again(lab):
+    loop = random_loop(lab)
+    loop.vocs.variables["x"] = [0.2, 0.25]
+    assert all(0.2 <= point["x"] <= 0.25 for point in loop.generator.suggest(5))
+    lab.edit("low = 0.2", "low = 0.22")
+    loop.vocs.variables["x"] = [0, 1]
+    loop.step()
+    assert lab.open().problem.parameters["x"].bounds == (0.22, 1)
+
+
+def test_whole_numbers_and_an_observable_that_is_a_list(lab):
+    variables = {"x": ContinuousVariable(domain=[0.5, 9], dtype="int")}
+    vocs = PLAIN | {"variables": variables, "observables": ["profile"]}
+    loop = random_loop(lab, vocs, lambda point: {"f": 1.5, "profile": [1.0, 2.0]})
+    loop.step()
+    trial = lab.open().trial(1)
+    assert (type(trial.parameters["x"]), trial.outcomes, trial.note) == (int, {"f": 1.5}, "profile = [1.0, 2.0]")
+
+
+def test_a_loop_resumes_from_its_data_or_its_dump_without_duplicates(lab, monkeypatch):
+    monkeypatch.setitem(sys.modules, bowl.__module__, SimpleNamespace(bowl=bowl))
+    loop = random_loop(lab)
+    loop.evaluate_data([{"x": 0.1}, {"x": 0.1}])
+    loop.step()
+    loop.dump("run.yaml")
+    random_loop(lab).add_data(loop.data)
+    random_loop(lab).add_data(loop.data.drop(columns="xopt_runtime"))
+    Xopt.from_file("run.yaml").step()
+    assert lab.open().status()["datasets"] == {"ingested": 2, "campaign": 2}
