@@ -10,9 +10,10 @@ from typing import TYPE_CHECKING, Any
 from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, Infeasible, InputError, StoreError
 
 if TYPE_CHECKING:
-    from controlbo.campaign import Best, Campaign
+    from controlbo.campaign import Campaign
     from controlbo.policies.minimizing import minimize
     from controlbo.policies.policy import Policy
+    from controlbo.results import Best
     from experiments_db.vocabulary.records import Trial
 
 __all__ = [
@@ -32,7 +33,7 @@ __all__ = [
 warnings.filterwarnings("ignore", r"`torch\.jit\.script` is (deprecated|not supported)", FutureWarning)
 
 _HOMES = {
-    "Best": "controlbo.campaign",
+    "Best": "controlbo.results",
     "Campaign": "controlbo.campaign",
     "Policy": "controlbo.policies.policy",
     "Trial": "experiments_db.vocabulary.records",

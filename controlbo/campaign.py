@@ -2,27 +2,26 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
+from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, get_args, overload
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 
 import numpy as np
 
 from adapters.protocols import Closable
-from controlbo.config import load_config, write_start
+from controlbo.config import load_config, reload_config, write_start
 from controlbo.engine.contexts import assumed_context
 from controlbo.engine.driver import Driver
 from controlbo.engine.moving import Destination, Mover, known_destination
 from controlbo.engine.openings import warn_of_blind_start, warn_of_renaming
 from controlbo.engine.planner import Planner
-from controlbo.engine.position import position
 from controlbo.engine.recording import Recorder
 from controlbo.engine.safety import broken_rules
 from controlbo.engine.spool import Spool
+from controlbo.engine.standing import campaign_table, standing
 from controlbo.engine.stopping import Confirm, TerminalOperator
 from controlbo.engine.supervision import Supervisor
 from controlbo.engine.violations import violations
@@ -30,9 +29,8 @@ from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import RunStore
 from controlbo.kinds import kind_of
 from controlbo.methods.protocols import GAIN, ModelBased, Situation
-from controlbo.phrasing import counted
 from controlbo.progress import Progress, silently
-from controlbo.results import Applied, Prediction, Replay, Simulation, Status, TrainedDynamics, TrainedPolicy
+from controlbo.results import Applied, Best, Prediction, Replay, Simulation, Status, TrainedDynamics, TrainedPolicy
 from controlbo.settings import Config
 from experiments_db.database import Database
 from experiments_db.queries.history import History
@@ -41,9 +39,9 @@ from experiments_db.storage.journal import Journal
 from experiments_db.storage.store import Store, database_url
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.entries import as_names, by_name, checked_count, checked_machine, checked_parameters
-from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
+from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import OPEN, Result, State, Trial
+from experiments_db.vocabulary.records import Result, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -55,17 +53,6 @@ if TYPE_CHECKING:
     from controlbo.report.inputs import ReportInputs
 
 MAX_BATCH = 1000
-
-
-@dataclass(frozen=True)
-class Best:
-    """What the model believes is best. With several goals, `pareto` holds the whole front."""
-
-    parameters: dict[str, Any]
-    context: dict[str, Any]
-    prediction: Prediction
-    pareto: list[Best] = field(default_factory=list)
-    expected_gain: dict[str, float] | None = None  # by goal: what further shots can still be expected to bring
 
 
 class _Fitted(NamedTuple):
@@ -279,13 +266,7 @@ class Campaign(Database):
         shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
         self._reread(driving=False)
         self._kind.live_method()  # an untrained model is refused before anything is stored
-        finished: list[Trial] = []
-
-        def hear(trial: Trial) -> None:
-            finished.append(trial)
-            on_shot(trial)
-
-        operator = TerminalOperator(confirm, hear)
+        operator = TerminalOperator(confirm, on_shot)
         with self._in_control() as mover, operator.listening():
             supervisor = Supervisor(mover, self._own_shots, self._destination, finish, max_violations, until)
             supervisor.check()
@@ -295,12 +276,7 @@ class Campaign(Database):
             driver = Driver(
                 self._reread, mover.adapter, operator, mover.check_claim, spool, max_failures, supervisor.prepare
             )
-            try:
-                return supervisor.watch(driver.drive(shots))
-            except InputError as error:
-                if finished:  # an InputError promises that nothing changed
-                    raise ControlboError(f"The run stopped after {counted(len(finished), 'shot')}. {error}") from error
-                raise
+            return supervisor.watch(driver.drive(shots))
 
     def apply(self, which: str | int, context: Mapping[str, Any] | None = None) -> Applied:
         """Puts the machine at "start", "best" or a trial's setting, without firing. `context` is for "best"."""
@@ -400,23 +376,8 @@ class Campaign(Database):
     def status(self) -> Status:
         """Where the campaign stands."""
         self._catch_up()
-        config, trials, sizes = self._config, self._log.all(), self._history.sizes()
-        broke = violations(self._history.columns(self.name)) if config.critical else []
-        states = Counter(trial.state for trial in trials)
-        return {
-            "name": self.name,
-            "database": self._store.name,
-            "method": config.method.kind,
-            "adapter": config.adapter.kind,
-            "datasets": dict(sorted(sizes.items(), key=lambda item: item[0] == self.name)),
-            "model": self._kind.model_hash(),
-            "trials": {state: states[state] for state in get_args(State)},
-            "open": [deepcopy(trial.to_json()) | {"state": trial.state} for trial in trials if trial.state in OPEN],
-            "machine": position(trials, self._log.last_move()),
-            "violations": broke,
-            "expected_gain": None if len(trials) in broke else self._planner.expected_gain(),
-            **self._kind.achievements(trials),
-        }
+        achieved = self._kind.achievements(self._log.all())
+        return standing(self._config, self._planner, self._history, self._kind.model_hash(), achieved)
 
     def drop(self, dataset: str, *, undo: bool = False) -> dict[str, Any]:
         done = super().drop(dataset, undo=undo)
@@ -428,12 +389,21 @@ class Campaign(Database):
         """Deletes the stored runs, checkpoints and maps of rollouts that nothing uses. No shot or model is touched."""
         return prune_artifacts(self._store, self.name, bool(dry_run))
 
-    def report(self, path: str | Path = "report.html", context: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """Writes one HTML page that works offline. A context that is not given is chosen, and the page says so."""
+    def report(
+        self,
+        path: str | Path = "report.html",
+        context: Mapping[str, Any] | None = None,
+        *,
+        since: str | date | None = None,
+    ) -> dict[str, Any]:
+        """Writes one HTML page that works offline. A context that is not given is chosen, and the page says so.
+
+        With `since`, which is "today", a date or a time, it sums up the shots from then on, and lists them all.
+        """
         from controlbo.report.page import destination, write_report
 
         target = destination(path, [self._file, self._store.path, self._journal.path])
-        return write_report(self._report_inputs(context), target)
+        return write_report(self._report_inputs(context, since), target)
 
     def figures(self, context: Mapping[str, Any] | None = None) -> dict[str, Figure]:
         """The report's matplotlib figures, by name."""
@@ -441,11 +411,14 @@ class Campaign(Database):
 
         return figures(self._report_inputs(context))
 
-    def _report_inputs(self, context: Mapping[str, Any] | None) -> ReportInputs:
+    def _repr_html_(self) -> str:
+        return campaign_table(self._config, self.status())
+
+    def _report_inputs(self, context: Mapping[str, Any] | None, since: str | date | None = None) -> ReportInputs:
         from controlbo.report.inputs import ReportInputs
 
         self._catch_up()
-        return ReportInputs(self._kind, self._planner, by_name(context))
+        return ReportInputs(self._kind, self._planner, by_name(context), since)
 
     @contextmanager
     def _in_control(self) -> Iterator[Mover]:
@@ -490,23 +463,9 @@ class Campaign(Database):
         )
 
     def _reread(self, driving: bool = True) -> Planner:
-        """The planner for the campaign file as it is now. What an adapter was built from cannot change under it."""
-        old, refusal = self._config, ControlboError if driving else InputError
-        try:
-            new = load_config(self._path)
-        except InputError as error:
-            raise refusal(f"No shot is fired without the campaign file's rules. {error}") from None
-        changed = [key for key in ("name", "database") if getattr(new, key) != getattr(old, key)]
-        if not changed and repr(new) == repr(old):  # unlike ==, this takes a NaN for itself
-            return self._planner
-        if driving:
-            tables = ("parameters", "context", "outcomes")
-            changed += [key for key in tables if getattr(new, key).keys() != getattr(old, key).keys()]
-            changed += ["adapter"] * (repr(new.adapter) != repr(old.adapter))
-            changed += ["pool to replay"] * (old.adapter.kind == "replay")
-        if changed:
-            raise refusal(f"{self._path} has changed in its {listing(changed)}. Open it and run again.")
-        self._adopt(new)
+        """The planner for the campaign file as it is now."""
+        if changed := reload_config(self._path, self._config, driving):
+            self._adopt(changed)
         return self._planner
 
     def _catch_up(self) -> None:

@@ -1,6 +1,9 @@
-"""The shapes of what `Campaign` returns and `--json` prints. At run time they are plain dicts."""
+"""The shapes of what `Campaign` returns and `--json` prints. At run time all but `Best` are plain dicts."""
 
+from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict
+
+from experiments_db.vocabulary.notebooks import html_table, setting_table
 
 
 class Expected(TypedDict):
@@ -61,6 +64,27 @@ class Prediction(TypedDict, total=False):
     recommendation: dict[str, Any]
     policy: str
     edited_from: int
+
+
+@dataclass(frozen=True)
+class Best:
+    """What the model believes is best. With several goals, `pareto` holds the whole front."""
+
+    parameters: dict[str, Any]
+    context: dict[str, Any]
+    prediction: Prediction
+    pareto: list["Best"] = field(default_factory=list)
+    expected_gain: dict[str, float] | None = None  # by goal: what further shots can still be expected to bring
+
+    def _repr_html_(self) -> str:
+        shown = setting_table(
+            "Most balanced" if self.pareto else "Believed best", self.parameters | self.context, self.prediction
+        )
+        goals = self.prediction.get("outcomes", {})
+        front = [
+            [*one.parameters.values(), *(one.prediction["outcomes"][n]["mean"] for n in goals)] for one in self.pareto
+        ]
+        return shown + (html_table("The Pareto set", [*self.parameters, *goals], front) if front else "")
 
 
 class BestShot(TypedDict):

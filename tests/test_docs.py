@@ -3,6 +3,7 @@
 import re
 import runpy
 import shlex
+import shutil
 
 import pytest
 
@@ -48,6 +49,15 @@ def test_the_tutorial(lab):
     assert [run.err for run in runs if run.status] == []
     assert "Expected gain" in runs[2].out
     assert (lab.folder / "report.html").exists()
+
+
+def test_the_bench_page_and_moving_in(lab):
+    page = ROOT / "docs/bench.md"
+    lab.write("coupling.toml", blocks(page, "toml")[0])
+    shutil.copy(ROOT / "tests/samples/xopt.yaml", lab.folder)
+    lines = "".join(blocks(page, "sh") + blocks(ROOT / "docs/moving-in.md", "sh")).splitlines()
+    assert [run.err for line in lines if (run := lab.command(*shlex.split(line)[1:])).status] == []
+    assert lab.open(name="coupling.toml").shot("JD-001").values["yield"] == 63
 
 
 def test_the_bilevel_example_ends_where_its_comment_says(lab):

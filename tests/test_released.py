@@ -48,3 +48,21 @@ def test_a_released_policy_acts_as_it_did():
     stored = json.loads((RELEASED / "policy-1.json").read_text())
     policy = Policy.load(RELEASED / "policy-1.safetensors")
     assert [policy.step(state) for state in stored["states"]] == stored["actions"]
+
+
+@pytest.mark.filterwarnings("ignore:.*was behind its journal")
+def test_a_released_journal_restores_what_people_told(lab):
+    shutil.copy(RELEASED / "told-1.journal", lab.folder / "campaign.journal")
+    campaign = lab.open(SIMPLE + RANDOM)
+    first, own = campaign.trial(1), campaign.trial(2)
+    assert (first.parameters, first.proposed != first.parameters, first.machine) == ({"x": 4}, True, 174042)
+    assert (first.note, list(campaign.shot(1).traces["ip"].values)) == ("by hand", [1, 0.1])
+    assert (own.key, own.outcomes, own.state) == ("JD-001", {"y": 3}, "completed")
+
+
+def test_a_released_database_keeps_its_corrections(lab):
+    shutil.copy(RELEASED / "corrected-0001.sqlite", lab.folder / "campaign.db")
+    campaign = lab.open(SIMPLE)
+    assert campaign.history()["y"].tolist() == [10, 20]
+    assert campaign.sql("select y from withdrawn")["y"].tolist() == [30, 99]
+    assert campaign.drop("old", undo=True)["shots"] == 1

@@ -14,11 +14,15 @@ def report(
     file: File,
     output: Annotated[Path, typer.Option("--output", "-o", help="The page to write.")] = Path("report.html"),
     context: Context = None,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="Sum up and list all shots from today, or from a date or time, on."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
     """Write one page of figures and tables, which works offline."""
     with opened(file) as campaign:
-        result = campaign.report(output, pairs(context))
+        result = campaign.report(output, pairs(context), since=since)
     terminal.report(result, as_json, _written)
 
 

@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,6 +12,7 @@ import pandas as pd
 
 from controlbo.engine.sheet_writing import PREDICTED, UNIT
 from experiments_db.importing.readers import raw_rows, spelling
+from experiments_db.importing.readers.cells import tidy
 from experiments_db.importing.readers.chunks import Chunk, Percent, distinct_headers
 from experiments_db.importing.readers.tables import without_guard
 from experiments_db.vocabulary.columns import KEY, MACHINE, as_truth
@@ -37,7 +38,7 @@ class Sheet:
 
     def __init__(self, chunks: Sequence[Chunk], problem: Problem) -> None:
         self._problem = problem
-        self._first, self._all = chunks[0], [without_guard(header) for header in chunks[0].headers]
+        self._first, self._all = chunks[0], [without_guard(tidy(header)) for header in chunks[0].headers]
         self.headers = self._matched()
         rest = [h for h in self._all if h not in self.headers.values() and not fold(h).endswith((PREDICTED, UNIT))]
         self.notes = [header for header in rest if _NOTES.fullmatch(fold(header))]
@@ -74,8 +75,8 @@ class Sheet:
         return found
 
     def _filled(self, cells: list[Any]) -> dict[str, Any]:
-        tidy = (without_guard(c.strip("\ufeff\u200b").strip()) if isinstance(c, str) else c for c in cells)
-        return {h: cell for h, cell in zip(self._all, tidy, strict=True) if cell not in (None, "") and cell == cell}
+        plain = (without_guard(tidy(c)) if isinstance(c, str) else c for c in cells)
+        return {h: cell for h, cell in zip(self._all, plain, strict=True) if cell not in (None, "") and cell == cell}
 
     def _shown_marks(self, header: str) -> set[str]:
         texts = [_BOUND.sub("", cell) for row in self.rows if isinstance(cell := row.cells.get(header), str)]
@@ -132,7 +133,7 @@ class Sheet:
         cell, variable = self.get(row, name), self._problem.inputs[name.removesuffix(MEASURED)]
         if variable.numeric:
             return self._number(name, cell, variable.unit)
-        alike = [choice for choice in variable.choices or () if str(choice).casefold() == str(cell).casefold()]
+        alike = [choice for choice in variable.choices or () if tidy(str(choice)).casefold() == str(cell).casefold()]
         return alike[0] if len(alike) == 1 else cell
 
     def _number(self, name: str, cell: Any, unit: str) -> float:
@@ -171,13 +172,21 @@ class Sheet:
 
 
 def sheet_rows(table: str | Path | pd.DataFrame, problem: Problem) -> list[Chunk]:
-    return [_chunk(table)] if isinstance(table, pd.DataFrame) else raw_rows(table, _as_written(problem))
+    """[recorded] describes the lab's own files, so its layout serves only if the sheet cannot be read without it."""
+    if isinstance(table, pd.DataFrame):
+        return [_chunk(table)]
 
+    def read(**layout: None) -> list[Chunk]:
+        recorded = problem.recorded.model_copy(update={"shot": TRIAL, "header": None, **layout})
+        return raw_rows(table, problem.model_copy(update={"recorded": recorded}))
 
-def _as_written(problem: Problem) -> Problem:
-    """The layout of the lab's own files says nothing of this one, whose header has `trial`."""
-    layout = {"separator": None, "header_line": None, "sheet": None, "shot": TRIAL}
-    return problem.model_copy(update={"recorded": problem.recorded.model_copy(update=layout)})
+    try:
+        return read(separator=None, header_line=None, sheet=None)
+    except InputError as error:
+        with suppress(InputError):
+            if TRIAL in map(fold, (chunks := read())[0].headers):
+                return chunks
+        raise error
 
 
 def _chunk(table: pd.DataFrame) -> Chunk:

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from experiments_db.importing.readers.excel import BENCH_SHEETS
 from experiments_db.queries.exports import WRITERS
 from experiments_db.vocabulary.columns import NOTE
 from experiments_db.vocabulary.problem import Problem
@@ -58,8 +59,8 @@ def _xlsx(problem: Problem, trials: Sequence[Trial], title: str) -> bytes:
     from openpyxl.styles import Alignment, Border, Font, PatternFill, Side
 
     book, columns = Workbook(), sheet_columns(problem, trials)
-    sheet, about = book.active, book.create_sheet("About")
-    sheet.title, line = "Batch", Side(style="thin", color="999999")
+    sheet, about = book.active, book.create_sheet(BENCH_SHEETS[1])
+    sheet.title, line = BENCH_SHEETS[0], Side(style="thin", color="999999")
     for place, (header, cells) in enumerate(columns.items(), 1):
         unit, is_note = _unit(problem, header), place == len(columns)
         to_fill = header in problem.outcomes or header == problem.recorded.key or is_note

@@ -82,7 +82,7 @@ class _Reading:
     recorder: Recorder
     sheet: Sheet
     partial: bool
-    remarks: list[str] = field(default_factory=list)  # on what was not recorded
+    remarks: list[str] = field(default_factory=list)  # on what was left out or assumed
 
     def plan(self, trials: Sequence[Trial]) -> list[Change]:
         sheet, changes, self.remarks = self.sheet, list[Change](), []
@@ -167,6 +167,9 @@ class _Reading:
             if changed and trial.state in OPEN:
                 self.remarks.append(f"{row.place} has another {listing(changed)}, which counts once it has a result.")
             return self.recorder.note(trial, result.note)
+        blank = [name for name in trial.parameters if name in sheet.headers and name not in inputs]
+        if blank and trial.state in OPEN and state != "abandoned":
+            self.remarks.append(f"{row.place} has no {listing(blank)}, which is taken to be as it was proposed.")
         try:
             return self.recorder.changes(trial, state, result)
         except InputError as refusal:

@@ -57,8 +57,18 @@ class Supervisor:
 
     def watch(self, shots: Iterable[Trial]) -> list[Trial]:
         """Takes `shots` from a driver until there is a reason to stop, and then leaves the machine as was asked."""
+        ended: list[Trial] = []
         try:
-            ended = self._taken(shots)
+            self._take_and_leave(shots, ended)
+        except InputError as error:
+            if ended:  # an InputError promises that nothing changed
+                raise ControlboError(f"The run stopped after {counted(len(ended), 'shot')}. {error}") from error
+            raise
+        return ended
+
+    def _take_and_leave(self, shots: Iterable[Trial], ended: list[Trial]) -> None:
+        try:
+            self._take(shots, ended)
         except BaseException:
             for move, where in ((self._go_back, "a safe setting"), (self._leave, self.finish)):
                 try:
@@ -67,10 +77,9 @@ class Supervisor:
                     warn(f"The machine was not put at {where}. {error}")
             raise
         self._leave()
-        return ended
 
-    def _taken(self, shots: Iterable[Trial]) -> list[Trial]:
-        ended, violations = [], 0
+    def _take(self, shots: Iterable[Trial], ended: list[Trial]) -> None:
+        violations = 0
         for trial in shots:
             ended.append(trial)
             if trial.fired and self.mover.planner().problem.critical:
@@ -82,7 +91,6 @@ class Supervisor:
                 )
             if self.until is not None and self._reached(trial):
                 break
-        return ended
 
     def _met_with_care(self, trial: Trial) -> bool:
         """Goes back unless the shot is known to have been safe. Gives whether it is known to have been a violation."""

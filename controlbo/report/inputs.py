@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from datetime import date
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ from controlbo.kinds.base import Kind
 from controlbo.methods.protocols import ModelBased, Proposal, Situation
 from controlbo.models import inspection
 from controlbo.models.fitted import FittedModel
+from controlbo.report import day
 from controlbo.report.parts import Unavailable
 from controlbo.settings import DYNAMICS_ARTIFACT
 from controlbo.space.coordinates import Space
@@ -21,6 +23,7 @@ from experiments_db.storage.artifacts import artifact_details
 from experiments_db.storage.datasets import simulated_datasets
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.errors import ControlboError
+from experiments_db.vocabulary.headers import split_unit
 from experiments_db.vocabulary.records import Array
 
 
@@ -30,7 +33,8 @@ class _Fit(NamedTuple):
 
 
 class ReportInputs:
-    def __init__(self, kind: Kind, planner: Planner, given: Mapping[str, Any]) -> None:
+    def __init__(self, kind: Kind, planner: Planner, given: Mapping[str, Any], since: str | date | None = None) -> None:
+        self.since = None if since is None else day.moment(since)
         self.kind, self.config, self.history, self.progress = kind, kind.config, kind.history, kind.progress
         self.trials = planner.log.all()
         self.shots = self.history.frame(own=self.config.name)  # of every dataset, with the excluded ones
@@ -48,12 +52,22 @@ class ReportInputs:
     def space(self) -> Space:
         return Space(self.config)
 
+    @cached_property
+    def listed(self) -> pd.DataFrame:
+        """The campaign's own shots, or without any the imported ones. Only those from `since` on, if it is given."""
+        shots = self.own if len(self.own) else self.imported
+        return day.shots_from(self.history, shots, self.since) if self.since else shots
+
+    @cached_property
+    def day(self) -> dict[str, Any] | None:
+        return day.summary(self.history, self.config.name, self.listed, self.since) if self.since else None
+
     def unit(self, name: str) -> str:
         declared = self.config.outcomes.get(name) or self.config.inputs.get(name)
         return declared.unit if declared else ""
 
     def heading(self, name: str) -> str:
-        return f"{name} ({unit})" if (unit := self.unit(name)) else name
+        return f"{name} ({unit})" if (unit := self.unit(name)) and split_unit(name)[1] != unit else name
 
     def origin(self, datasets: Iterable[str]) -> str:
         """The label of a figure that draws on these datasets."""

@@ -8,7 +8,19 @@ from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Section, Table, some_of, written
 from experiments_db.queries.views import read_records
 from experiments_db.storage.schema import from_json
-from experiments_db.vocabulary.columns import EXCLUDED, REASON, VIOLATION, declared_columns
+from experiments_db.vocabulary.columns import (
+    EXCLUDED,
+    KEY,
+    LABELS,
+    MACHINE,
+    NOTE,
+    REASON,
+    TRACE,
+    VIOLATION,
+    WITHDRAWN,
+    declared_columns,
+)
+from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Outcome, Variable
 
 MAX_ROWS = 20
@@ -18,29 +30,48 @@ MAX_TEXTS = 3
 
 def latest_shots(inputs: ReportInputs) -> Section | None:
     config, own = inputs.config, bool(len(inputs.own))
-    shots = inputs.own if own else inputs.imported
-    if shots.empty:
-        return None
-    latest = shots.iloc[::-1][:MAX_ROWS]
+    if (shots := inputs.listed).empty:
+        return Section(_day_in_words(inputs.day)) if inputs.day else None
+    latest = shots.iloc[::-1][: None if inputs.day else MAX_ROWS]
     names = [*list(config.outcomes)[:MAX_INPUTS], *list(config.inputs)[:MAX_INPUTS]]
-    known = {*RESERVED, REASON, *declared_columns(latest, config)}
+    known = {*RESERVED, REASON, *LABELS, *declared_columns(latest, config)}
     texts = [name for name in latest if name not in known and any(isinstance(cell, str) for cell in latest[name])]
+    titles = {KEY: config.recorded.key or "Key", MACHINE: "Machine's shot"}
+    labels = {name: title for name, title in titles.items() if name in latest and latest[name].notna().any()}
     rows = []
     for shot in latest.to_dict("records"):
         trial = inputs.trials[shot["shot"] - 1] if own and shot["shot"] <= len(inputs.trials) else None
-        notes = ["excluded" * (shot.get(EXCLUDED) is True), shot.get(REASON), trial and trial.prediction.get("note")]
+        notes = ["excluded" * (shot.get(EXCLUDED) is True), shot.get(REASON), shot.get(NOTE)]
+        notes += ["fired otherwise than proposed" if trial.proposed else trial.prediction.get("note")] if trial else []
         notes = ["VIOLATION" * (shot.get(VIOLATION) is True), *notes]
         notes += [f"{name}: {written(shot[name])}" for name in texts[:MAX_TEXTS] if written(shot[name])]
-        cells = [_cell(shot, name) for name in names]
+        cells = [*(written(shot[name]) for name in labels), *(_cell(shot, name) for name in names)]
         rows.append(
             [shot["shot"], shot["state" if own else "dataset"], *cells, "; ".join(filter(None, map(written, notes)))]
         )
-    headers = [*(("Trial", "State") if own else ("Shot", "Dataset")), *map(inputs.heading, names), "Notes"]
+    headers = [
+        *(("Trial", "State") if own else ("Shot", "Dataset")),
+        *labels.values(),
+        *map(inputs.heading, names),
+        "Notes",
+    ]
     if not any(row[-1] for row in rows):
         headers, rows = headers[:-1], [row[:-1] for row in rows]
     caption = "The latest comes first. A measured value stands in brackets. `controlbo history` gives everything."
-    caption += some_of(MAX_ROWS, len(shots), "shots") + some_of(len(names), len(config.names), "columns")
+    caption = f"{_day_in_words(inputs.day)} {caption}" if inputs.day else caption
+    caption += some_of(len(latest), len(shots), "shots") + some_of(len(names), len(config.names), "columns")
     return Section(caption, tables=[Table(inputs.origin(latest["dataset"]).capitalize(), headers, rows)])
+
+
+def _day_in_words(day: Mapping[str, Any]) -> str:
+    states = ", ".join(f"{count:,} {state}" for state, count in day["states"].items())
+    said = [f"From {day['time'].replace('T', ' ')} on: {states or 'no shots'}."]
+    if day["success_rate"] is not None:
+        said.append(f"{day['success_rate']:.0%} of the results were a success.")
+    if best := day["best_shot"]:
+        gave = listing(f"{name} = {written(value, 6)}" for name, value in best["outcomes"].items())
+        said.append(f"The best was trial {best['trial']}, with {gave}.")
+    return " ".join(said + [f"VIOLATIONS: {listing(day['violations'])}."] * bool(day["violations"]))
 
 
 def violations(inputs: ReportInputs) -> Section | None:
@@ -74,8 +105,11 @@ def corrections(inputs: ReportInputs) -> Section | None:
         old, changes = from_json(one["old"]), []
         for name, new in from_json(one["new"]).items():
             change = f"{name}: {written(old.get(name), 6) or 'empty'} → {written(new, 6) or 'empty'}"
-            changes.append(change if name != EXCLUDED else "excluded" if new else "included again")
-        rows.append([one["dataset"], one["shot"], "; ".join(changes), one["reason"], one["created_at"][:10]])
+            flags = {EXCLUDED: ("included again", "excluded"), WITHDRAWN: ("restored", "withdrawn")}
+            changes.append(flags[name][bool(new)] if name in flags else name if name.startswith(TRACE) else change)
+        rows.append(
+            [one["dataset"], one["shot"], "; ".join(changes) or "traces added", one["reason"], one["created_at"][:10]]
+        )
     caption = "Models and figures use the corrected values." + some_of(MAX_ROWS, len(amendments), "corrections")
     return Section(caption, tables=[Table("", ["Dataset", "Shot", "Change", "Reason", "Date"], rows)])
 

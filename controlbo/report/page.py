@@ -80,7 +80,7 @@ def write_report(inputs: ReportInputs, target: Path) -> dict[str, Any]:
         "simulated": simulated,
         "views": [part["view"].name for part in parts if "section" in part],
         "unavailable": {part["view"].name: part["why"] for part in parts if "why" in part},
-    }
+    } | ({"since": inputs.day} if inputs.day else {})
 
 
 def _drawn(view: View, section: Section | str) -> dict[str, Any]:

@@ -54,6 +54,8 @@ VIEWS = {
 def sections(inputs: ReportInputs) -> Iterator[tuple[View, Section | str]]:
     """Each view that applies, with its section or the reason why it has none. Call it inside `house_style`."""
     views = [VIEWS[name] for name in inputs.kind.views]
+    if inputs.since:
+        views = [View("shots", "The day's shots", listings.latest_shots), *(v for v in views if v.name != "shots")]
     for done, view in enumerate(views):
         inputs.progress("Drawing", done, len(views))
         try:

@@ -184,7 +184,9 @@ class TrialLog:
                 "memory": to_json(entry["memory"]),
                 **{key: entry[key] for key in ("origin", "driven", "settings")},
             }
-            connection.execute(trials.insert(), new | {"state": kind, "result": "{}", "created_at": at})
+            connection.execute(
+                trials.insert(), new | {"state": kind, "result": "{}", "created_at": at, "changed_at": at}
+            )
             return True
         row = self._row(connection, entry)
         if row is None or not _same_setting(row, entry):
@@ -197,7 +199,7 @@ class TrialLog:
         if row.state not in _COMES_FROM[kind]:
             return False
         update = trials.update().where(trials.c.shot_id == row.shot_id)
-        connection.execute(update, {"state": kind, "result": to_json(entry["result"])})
+        connection.execute(update, {"state": kind, "result": to_json(entry["result"]), "changed_at": at})
         write_traces(connection, [(row.shot_id, traces)], source_id=None)
         return True
 

@@ -6,6 +6,8 @@ from typing import Any, Literal
 
 from numpy.typing import NDArray
 
+from experiments_db.vocabulary.notebooks import setting_table
+
 Array = NDArray[Any]
 State = Literal["proposed", "running", "completed", "failed", "abandoned"]
 Origin = Literal["measured", "simulated"]
@@ -66,6 +68,14 @@ class Trial:
     def fired(self) -> bool:
         """Whether the machine took this shot, or may have."""
         return self.state in FIRED and not (self.state == "failed" and means_not_fired(self.reason))
+
+    def _repr_html_(self) -> str:
+        results = {
+            name: f"\u2265 {value:g}" if name in self.at_least else value for name, value in self.outcomes.items()
+        }
+        labels = {name: text for name in ("reason", "key", "note") if (text := getattr(self, name))}
+        values = labels | self.parameters | self.context | results
+        return setting_table(f"Trial {self.id}, {self.state}", values, {} if self.proposed else self.prediction)
 
     def to_json(self) -> dict[str, Any]:
         """What `ask --json` prints."""
