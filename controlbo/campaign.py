@@ -484,7 +484,7 @@ class Campaign(Database):
         self._kind.require_settings(verb)
         self._catch_up()
         situation = Situation(self._planner.context(context, varying), memory=self._log.memory(len(self._log.all())))
-        method, rng = self._kind.model_based(), np.random.default_rng(self._config.seed)
+        method, rng = self._kind.for_known_goals().model_based(), np.random.default_rng(self._config.seed)
         return _Fitted(method, method.fit(usable(self._kind.training_shots()), situation.memory), situation, rng)
 
     def _runs(self, seeds: int, workers: int, scheduler: str | None) -> RunStore:

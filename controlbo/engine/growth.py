@@ -36,8 +36,8 @@ def needs(config: Config, history: History, datasets: Sequence[str]) -> list[str
         if count
     ]
     return said + [
-        f"No shot has a value of {name} yet, and the earlier ones still teach the other outcomes. "
-        "Tell it from now on. `amend` adds it to shots for which it is known."
+        f"No shot has a value of {name} yet, so only the other goals count for now. "
+        "Tell it from here on. `amend` adds it to shots for which it is known."
         for name, count in outcomes.items()
-        if count and count == total and not config.bilevel
+        if count and count == total and name in config.goals and len(config.goals) > 1 and not config.bilevel
     ]

@@ -89,7 +89,20 @@ class Kind(ABC):
         if self.config.critical and not self.keeps_critical:
             names, kind = listing(self.config.critical), self.config.method.kind
             raise InputError(f'The method {kind!r} does not keep {names}, which is critical. Use kind = "gp".')
-        return self.method()
+        return self.for_known_goals().method()
+
+    def for_known_goals(self) -> Kind:
+        """A goal that was added later, and that no shot has yet, must not set aside what is known of the others."""
+        config = self.config
+        if len(config.goals) < 2 or config.bilevel:
+            return self
+        shots = usable(self.training_shots())
+        if len(unknown := [name for name in config.goals if shots[name].isna().all()]) in (0, len(config.goals)):
+            return self
+        waiting = {name: config.outcomes[name].model_copy(update={"goal": None}) for name in unknown}
+        fields = {name: getattr(config, name) for name in Config.model_fields}  # without what it has cached
+        fields["outcomes"] = config.outcomes | waiting
+        return replace(self, config=Config.model_construct(config.model_fields_set, **fields))
 
     def priors(self) -> dict[str, Prior]:
         """By outcome."""

@@ -152,6 +152,11 @@ def test_several_files_a_row_of_units_and_a_key(lab):
     assert (file["recorded"], result["next"].endswith("1.csv 2.csv")) == ({"key": "Sample ID"}, True)
 
 
+def test_a_header_whose_first_cell_is_empty_outranks_the_units_under_it(lab):
+    _, file = drafted(lab, "--from", lab.write("t.csv", ",power,gain\nunit,MW,kJ\n0,1.5,2\n1,2.5,3\n"))
+    assert file["parameters"] == {"power": {"low": 1.5, "high": 2.5, "unit": "MW"}}
+
+
 def test_a_file_without_a_header(lab):
     drafted(lab, "--from", lab.write("t.csv", "1.5,4\n2.5,6\n"), "--header", "heat,gain")
     lab.cli("import", "t.csv", lab.write("named.csv", "gain,heat\n7,3\n"))

@@ -151,6 +151,18 @@ def test_a_choice_that_looks_like_a_formula_stays_text(lab, name):
 def test_a_new_goal_keeps_the_past_and_says_what_it_needs(lab):
     lab.open(SIMPLE, {"x": range(8), "y": [0, 2, 4, 5, 5, 4, 2, 0]})
     with pytest.warns(ControlboWarning) as said:
-        trial = lab.open(SIMPLE + 'cost = { goal = "minimize" }').ask()
+        trial = (campaign := lab.open(SIMPLE + 'cost = { goal = "minimize" }')).ask()
     assert [str(one.message)[:30] for one in said] == ["No shot has a value of cost ye"]
-    assert trial.parameters.keys() == {"x"}
+    assert (trial.parameters["x"], trial.wanted) == (pytest.approx(3.5, abs=0.7), ["y", "cost"])
+    with pytest.warns(ControlboWarning, match="other goals"):
+        assert campaign.best().parameters["x"] == pytest.approx(3.5, abs=0.5)
+
+
+def test_a_new_parameter_keeps_what_the_model_knew(lab):
+    campaign = lab.open(SIMPLE, {"x": range(8), "y": [0, 2, 4, 5, 5, 4, 2, 0]})
+    campaign.tell(campaign.ask().id, {"y": 5.1})
+    grown = lab.open(
+        edited(SIMPLE, "[outcomes]", "z = { low = 0, high = 5 }\n[outcomes]") + "[recorded]\nmissing = { z = 2 }"
+    )
+    assert grown.predict({"x": 2, "z": 2})["outcomes"]["y"]["mean"] == pytest.approx(4, abs=0.3)
+    assert grown.ask().parameters.keys() == {"x", "z"}
