@@ -105,9 +105,13 @@ class Campaign(Database):
         shots, spread = checked_count("shots", shots), Workers(workers, scheduler)
         return self._kind.collect(shots, dataset, scenario, spread, self._import)
 
-    def train(self) -> TrainedDynamics | TrainedPolicy:
-        """Fits the dynamics model and the hazard, or the policy, stores that, and reports its held-out figures."""
-        return self._kind.train()
+    def train(self, *, update: bool = False) -> TrainedDynamics | TrainedPolicy:
+        """Fits the model of the shot, or the policy, stores that, and reports its held-out figures.
+
+        With `update`, it goes on from the stored model of the shot, with the shots that came since.
+        """
+        self._catch_up()
+        return self._kind.update() if update else self._kind.train()
 
     def policy(self) -> Policy:
         """The trained policy of a Q-Mamba campaign."""
@@ -142,7 +146,7 @@ class Campaign(Database):
         workers: int = 1,
         scheduler: str | None = None,
     ) -> Simulation:
-        """Compares methods in campaigns on the file's adapter, which must be a built-in simulator. It resumes too."""
+        """Compares methods in campaigns on the file's adapter, which must be a simulator. It resumes too."""
         shots, runs = checked_count("shots", shots), self._runs(seeds, workers, scheduler)
         result = self._kind.simulate(_names(methods), shots, runs)
         runs.keep_summary(result, self._kind.settings())

@@ -22,6 +22,14 @@ class Success(TypedDict):
     high: float
 
 
+class Risk(TypedDict):
+    """The share of single shots that would break a constraint, with its 95% interval."""
+
+    share: float
+    low: float
+    high: float
+
+
 class PriorAlone(TypedDict):
     """What a model of the machine expects by itself, and how far the shots bear it out."""
 
@@ -51,9 +59,11 @@ class Prediction(TypedDict, total=False):
 
     outcomes: dict[str, Expected]
     success: Success
+    risk: dict[str, Risk]  # of each constraint that has one
     feasible: float
     failure: float
-    model: PriorAlone
+    model: PriorAlone  # of the first goal
+    models: dict[str, PriorAlone]  # of the other outcomes
     datasets: dict[str, DatasetTrust]
     delivered: dict[str, float]
     corrections: list[str]
@@ -159,11 +169,15 @@ class TrainedDynamics(TypedDict):
     model: str
     datasets: list[str]
     shots: int
+    left_out: int  # further shots, which lack an actuator or every state
     events: int
     step: float
     device: str
     validation: dict[str, Any]
+    unvaried: list[str]  # actuators
+    verdict: list[str]
     map_error: NotRequired[float]
+    new_shots: NotRequired[int]  # of an update
 
 
 class TrainedPolicy(TypedDict):

@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from adapters.evolution.actions import BINS
 from adapters.evolution.episodes import BEST
 from adapters.live.manual import ManualSettings
+from adapters.live.python import PythonSettings
 from adapters.protocols import SimulatorSettings
 from adapters.settings import AdapterSettings
 from experiments_db.vocabulary.errors import InputError
@@ -35,10 +36,13 @@ class Dynamics(Settings):
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
-        signals = self.states + self.actuators
-        if twice := [name for name in signals if signals.count(name) > 1]:
+        if twice := [name for name in self.signals if self.signals.count(name) > 1]:
             raise ValueError(f"{twice[0]!r} is listed twice among the states and actuators")
         return self
+
+    @property
+    def signals(self) -> list[str]:
+        return self.states + self.actuators
 
 
 class PolicySettings(Settings):
@@ -88,7 +92,7 @@ class MethodSettings(Settings):
     @property
     def signals(self) -> list[str]:
         """Those that the dynamics model takes."""
-        return self.dynamics.states + self.dynamics.actuators if self.dynamics else []
+        return self.dynamics.signals if self.dynamics else []
 
 
 class Config(Problem):
@@ -106,12 +110,19 @@ class Config(Problem):
 
     def require_simulator(self) -> None:
         """A run may be repeated, and its shots are not recorded, so it must never reach a real machine."""
-        if not self.simulated:
+        if not self._repeatable:
+            own = "If yours is one, give it `simulated = true` under [adapter]. " * (self.adapter.kind == "python")
             raise InputError(
-                f"`simulate` takes only a built-in simulator, such as tokamak, and the adapter is {self.adapter.kind}. "
+                f"`simulate` takes only a built-in simulator, such as tokamak, or a Python plant that declares itself "
+                f"simulated, and the adapter is {self.adapter.kind}. {own}"
                 "Use `run` to drive a machine, or `replay` to compare methods on recorded shots."
             )
 
+    @property
+    def _repeatable(self) -> bool:
+        return self.simulated or (isinstance(self.adapter, PythonSettings) and bool(self.adapter.simulated))
+
     def portable(self) -> Self:
         """A copy for workers, without the way to the database or to a real machine. Either may hold a password."""
-        return self.model_copy(update={"database": "", "adapter": self.adapter if self.simulated else ManualSettings()})
+        adapter = self.adapter if self._repeatable else ManualSettings()
+        return self.model_copy(update={"database": "", "adapter": adapter})

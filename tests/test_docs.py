@@ -5,9 +5,10 @@ import runpy
 import shlex
 import shutil
 
+import numpy as np
 import pytest
 
-from tests.kit import ROOT
+from tests.kit import ROOT, edited
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BILBO = ROOT / "docs/bilbo.md"  # its example has a test of its own
@@ -58,6 +59,37 @@ def test_the_bench_page_and_moving_in(lab):
     lines = "".join(blocks(page, "sh") + blocks(ROOT / "docs/moving-in.md", "sh")).splitlines()
     assert [run.err for line in lines if (run := lab.command(*shlex.split(line)[1:])).status] == []
     assert lab.open(name="coupling.toml").shot("JD-001").values["yield"] == 63
+
+
+def test_the_run_day(lab, monkeypatch):
+    page = ROOT / "docs/run-day.md"
+    lab.write("machine.py", (ROOT / "docs/examples/machine.py").read_text())
+    lab.write("day.toml", edited(blocks(page, "toml")[0], "[adapter]", "effort = 0.25\nwidth = 24\n[adapter]"))
+    said = {}
+    for line in "".join(blocks(page, "sh")).replace("--seeds 2", "--seeds 1").splitlines():
+        command, _, output = line.partition(" > ")
+        program, *arguments = shlex.split(command)
+        if program == "python":
+            monkeypatch.setattr("sys.argv", arguments)
+            runpy.run_path(arguments[0], run_name="__main__")
+            continue
+        run = said[command] = lab.command(*arguments)
+        assert run.status == 0, run.err
+        lab.write(output or "output.txt", run.out)
+    assert "can be trusted to rank settings by time_to_tearing" in said["controlbo train day.toml"].out
+    assert "New since the last training: 2 shots" in said["controlbo train day.toml --update"].out
+    assert "pech through time" in said["controlbo ask day.toml"].out
+    assert 'id="waveforms"' in (lab.folder / "report.html").read_text()
+    assert "could not be made" not in (lab.folder / "report.html").read_text()
+
+    # The timing comes from the signals alone. The truth is that of the machine itself.
+    campaign, signals = lab.open(name="day.toml"), runpy.run_path("machine.py")["signals"]
+    best, rng = campaign.best(), np.random.default_rng(0)
+    shots = [signals(campaign.problem.waveform_points(best.parameters), rng) for _ in range(200)]
+    torn = np.mean([shot.query("0.3 < time < 3")["n1rms"].max() > 12 for shot in shots])
+    assert torn < 0.25
+    assert best.prediction["risk"]["time_to_tearing"]["share"] == pytest.approx(torn, abs=0.1)
+    assert np.median([shot["beta"][45] for shot in shots]) > 2.2  # without ECH, that risk allows only 1.5
 
 
 def test_the_bilevel_example_ends_where_its_comment_says(lab):

@@ -37,6 +37,16 @@ def test_a_released_journal_restores_its_trials(lab, version):
     assert list(lab.open().shot(1).traces["ip"].values) == [1, 0.1]
 
 
+def test_a_released_model_of_format_2_answers_and_goes_on(lab):
+    shutil.copy(RELEASED / "0001.toml", lab.folder / "campaign.toml")
+    shutil.copy(RELEASED / "dynamics-2.sqlite", lab.folder / "campaign.db")
+    stored = json.loads((RELEASED / "dynamics-2.json").read_text())
+    lab.edit("[method.dynamics]", "warm_start = []\n[method.dynamics]")
+    assert lab.open().predict({"heater": 50})["model"]["chance"] == pytest.approx(stored["chance"], abs=1e-3)
+    campaign = lab.open(shots={"shot": 900, "time": [0, 9000], "T (K)": 300, "heater": 5, "flow": 1})
+    assert campaign.train(update=True)["new_shots"] == 1
+
+
 def test_a_released_journal_restores_where_the_machine_was_left(lab):
     shutil.copy(RELEASED / "moves-1.journal", lab.folder / "campaign.journal")
     lab.write("campaign.toml", SIMPLE + RANDOM)

@@ -130,10 +130,12 @@ class Channels:
                     return self._read(self._long_form(name))
             return reading
 
-    def write(self, name: str, value: float | str) -> None:
+    def write(self, name: str, value: Any) -> None:
         """Waits until the write has been processed, or the readback would be stale."""
         with self._trying("write", name):
             pv, data = self._pvs[name], [value.encode() if isinstance(value, str) else value]
+            if isinstance(value, np.ndarray):
+                data = value.tolist()
             if isinstance(value, str):
                 if pv.channel.native_data_type.name == "STRING" and len(value.encode()) > LONGEST_STRING:
                     pv = self._connected(self._long_form(name))
@@ -142,7 +144,7 @@ class Channels:
                     if len(data) > (room := pv.channel.native_data_count):
                         raise Unusable(f"{self._prefix}{name} holds {room - 1} bytes, too few for {value!r}")
             if not (status := pv.write(data, wait=True).status).success:
-                raise Unusable(f"{self._prefix}{name} refused {value!r} ({status.description})")
+                raise Unusable(f"{self._prefix}{name} refused {value!r:.200} ({status.description})")
 
     def send_once(self, name: str, value: int) -> None:
         """A write that waits is sent again if its connection drops, which must never happen to a trigger."""

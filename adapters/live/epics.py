@@ -12,12 +12,14 @@ from pydantic import Field, model_validator
 from adapters.live.channels import ChannelError, Channels, Unusable, insist, wait_for
 from adapters.live.epics_trigger import ActsOn, Counter, Trigger
 from adapters.live.epics_values import decode, encode
+from adapters.live.epics_waveforms import WaveformArrays, require_arrays
 from adapters.protocols import NotFired, Setup, Unknown
 from adapters.replies import from_reply
 from experiments_db.vocabulary.entries import require_known
 from experiments_db.vocabulary.errors import ControlboError, InputError, warn
 from experiments_db.vocabulary.problem import Settings, as_number
 from experiments_db.vocabulary.records import Array, Origin, Result, Trial
+from experiments_db.vocabulary.waveforms import Points
 
 DEFAULT_TOLERANCE = 1e-3  # of a parameter's range, or of its value on a log scale
 ROUNDING = 1e-6  # relative: a little more than a float of 32 bits loses
@@ -34,7 +36,8 @@ class EpicsSettings(Settings):
 
     kind: Literal["epics"] = "epics"
     prefix: str = ""
-    setpoints: dict[str, Setpoint]
+    setpoints: dict[str, Setpoint] = {}
+    waveforms: dict[str, WaveformArrays] | None = None
     context: dict[str, str] = {}
     permit: str | None = None
     trigger: str
@@ -61,9 +64,12 @@ class EpicsSettings(Settings):
 
     def build(self, setup: Setup) -> "Epics":
         problem = setup.problem
-        derived = [name for name, o in problem.outcomes.items() if o.event and o.event.signal in self.traces]
+        derived = [name for name, o in problem.outcomes.items() if o.signal in self.traces]
+        written = self.waveforms or {}
+        require_known(written, problem.curves, "a waveform")
+        shaping = {name for curve in written for name in problem.curves[curve].names}
         for key, needed, allowed in (
-            ("setpoints", problem.parameters, problem.parameters),
+            ("setpoints", [name for name in problem.parameters if name not in shaping], problem.parameters),
             ("context", setup.observed, problem.context),
             ("outcomes", [name for name in problem.wanted if name not in derived], self.outcomes),
             ("measured", (), problem.inputs),
@@ -83,6 +89,7 @@ class Epics:
         s = settings
         names = [s.permit, s.trigger, s.counter, s.fault, s.time, s.tag, s.finished_tag]
         names += [name for setpoint in s.setpoints.values() for name in (setpoint.write, setpoint.readback)]
+        names += [name for arrays in (s.waveforms or {}).values() for name in (arrays.write, arrays.times)]
         names += [
             name for table in (s.context, s.outcomes, s.measured, s.at_least, s.traces) for name in table.values()
         ]
@@ -140,19 +147,25 @@ class Epics:
             raise Unknown(str(error)) from error
 
     def setting(self) -> dict[str, Any]:
-        """The setpoints, and not their readbacks, which jitter."""
+        """The setpoints, and not their readbacks, which jitter. It lacks a parameter that only shapes a waveform."""
         try:
             self._channels.connect()
-            return {name: self._setpoint(name) for name in self._setup.problem.parameters}
+            return {name: self._setpoint(name) for name in self._with_setpoints(self._setup.problem.parameters)}
         except ChannelError as error:
             raise ControlboError(f"The machine's setting is unknown: {error}.") from error
 
     def apply(self, parameters: Mapping[str, Any]) -> None:
+        problem = self._setup.problem
+        shaped = {name for curve in self._pv.waveforms or () for name in problem.curves[curve].names}
+        context = self.observe() if shaped - parameters.keys() else {}
+        if unknown := shaped - parameters.keys() - context.keys():
+            raise ControlboError(f"a waveform depends on {min(unknown)}, which is known only for a shot")
+        points = {name: problem.curves[name].points({**parameters, **context}) for name in self._pv.waveforms or ()}
         try:
             self._channels.connect()
             insist(lambda: self._require_permit("is off"), self._pv.settle)
-            self._write(self._encoded(parameters))
-            insist(lambda: self._require_readbacks(parameters), self._pv.settle)
+            self._write(self._encoded(parameters) | self._arrays(points))
+            insist(lambda: self._require_readbacks(parameters, points), self._pv.settle)
         except ChannelError as error:
             raise ControlboError(str(error)) from error
 
@@ -195,16 +208,25 @@ class Epics:
         self._require_permit()
         for name in filter(None, (pv.trigger, pv.tag)):
             channels.require_writable(name)
-        writes = self._encoded(trial.parameters)
+        writes = self._encoded(trial.parameters) | self._arrays(trial.waveforms)
         if pv.tag:
             tag = self._setup.tag(trial)
             writes[pv.tag] = str(tag) if channels.read(pv.tag).holds_text else tag
         self._write(writes)
 
-    def _encoded(self, parameters: Mapping[str, Any]) -> dict[str, float | str]:
+    def _with_setpoints(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
+        return {name: value for name, value in parameters.items() if name in self._pv.setpoints}
+
+    def _arrays(self, waveforms: Mapping[str, Points]) -> dict[str, Array]:
+        writes: dict[str, Array] = {}
+        for name, arrays in (self._pv.waveforms or {}).items():
+            writes |= arrays.encoded(waveforms[name], self._channels)
+        return writes
+
+    def _encoded(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
         """What to write to each setpoint. Raises if one of them could not take it."""
         pv, channels, writes = self._pv, self._channels, {}
-        for name, wanted in parameters.items():
+        for name, wanted in self._with_setpoints(parameters).items():
             channels.require_writable(pv.setpoints[name].write)
             target = channels.read(pv.setpoints[name].write)
             value = writes[pv.setpoints[name].write] = encode(wanted, target, self._setup.problem.parameters[name])
@@ -212,14 +234,14 @@ class Epics:
                 raise Unusable(f"{target.name} takes whole numbers, and not {wanted!r}. Give {name} a whole `step`")
         return writes
 
-    def _write(self, writes: Mapping[str, float | str]) -> None:
+    def _write(self, writes: Mapping[str, float | str | Array]) -> None:
         for name, value in writes.items():
             self._channels.write(name, value)
 
     def _last_checks(self, trial: Trial, connections: Mapping[str, object]) -> tuple[dict[str, float], Counter]:
         """Raises unless the trigger may be sent now. Gives the setpoints that the IOC altered, and the count."""
         pv, channels = self._pv, self._channels
-        insist(lambda: self._require_readbacks(trial.parameters), pv.settle)
+        insist(lambda: self._require_readbacks(trial.parameters, trial.waveforms), pv.settle)
         altered = self._altered(trial)
         if pv.tag and not self._holds_tag(pv.tag, trial):
             raise Unusable(f"{pv.tag} does not hold the tag {self._setup.tag(trial)}. It needs an integer of 32 bits")
@@ -231,9 +253,10 @@ class Epics:
                 raise ChannelError(f"the connection to {name} broke while the shot was being set up")
         return altered, counter
 
-    def _require_readbacks(self, parameters: Mapping[str, Any]) -> None:
+    def _require_readbacks(self, parameters: Mapping[str, Any], waveforms: Mapping[str, Points]) -> None:
         """A write that was clamped, or never reached the hardware, reports success all the same."""
-        for name, wanted in parameters.items():
+        require_arrays(self._channels, self._arrays(waveforms))
+        for name, wanted in self._with_setpoints(parameters).items():
             setpoint = self._pv.setpoints[name]
             reading = self._channels.read(setpoint.readback or setpoint.write)
             its_own = setpoint.readback in (None, setpoint.write)
@@ -246,7 +269,7 @@ class Epics:
     def _altered(self, trial: Trial) -> dict[str, float]:
         """The setpoints that were rounded or clamped, though by less than their tolerance."""
         altered = {}
-        for name, wanted in trial.parameters.items():
+        for name, wanted in self._with_setpoints(trial.parameters).items():
             if (parameter := self._setup.problem.parameters[name]).numeric:
                 held = as_number(decode(self._channels.read(self._pv.setpoints[name].write), parameter))
                 if self._near(name, held, wanted) and not math.isclose(held, wanted, rel_tol=ROUNDING):
@@ -273,7 +296,7 @@ class Epics:
             if fault.invalid and not fault.undefined:  # many IOCs write it only when there is a fault
                 failures.append(f"a fault cannot be ruled out, because {fault.name} is INVALID ({fault.status})")
         needed = problem.required(trial.wanted)
-        events = {name: o.event.signal for name in needed if (o := problem.outcomes[name]).event}
+        events = {name: signal for name in needed if (signal := problem.outcomes[name].signal)}
 
         def gather(table: Mapping[str, str], what: str, read: Callable[[str, str], Any], vital: list[str]) -> Any:
             """All that can be read. Without one of the `vital` names, the shot has no result."""

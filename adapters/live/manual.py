@@ -45,7 +45,8 @@ class Manual:
             raise ControlboError("The input ended, so nothing more was fired.") from None
 
     def run(self, trial: Trial) -> Result:
-        print(f"Trial {trial.id}. Take a shot with:", *self._lines(trial.parameters), HELP, sep="\n", file=sys.stderr)
+        lines = self._lines(trial.parameters) + [f"  {name} = {points}" for name, points in trial.waveforms.items()]
+        print(f"Trial {trial.id}. Take a shot with:", *lines, HELP, sep="\n", file=sys.stderr)
         outcomes: dict[str, Any] = {}
         measured: dict[str, Any] = {}
         at_least: list[str] = []

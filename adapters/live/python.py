@@ -1,5 +1,6 @@
 """A user's function or class as the machine, named in the campaign file or by another package's entry point."""
 
+import inspect
 import subprocess
 import traceback
 from collections.abc import Mapping
@@ -11,7 +12,7 @@ from pydantic import Field
 
 from adapters.protocols import Setup, Unknown
 from adapters.replies import from_reply, is_reply
-from adapters.user_code import load_object
+from adapters.user_code import load_object, source_digest
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.problem import Settings
 from experiments_db.vocabulary.records import Origin, Result, Trial
@@ -28,12 +29,25 @@ class PythonSettings(Settings):
     kind: Literal["python"] = "python"
     target: str
     options: dict[str, Any] = Field(default={}, exclude=True)  # not stored with trials: they may hold a password
+    simulated: bool | None = None  # its shots cost nothing and may be repeated
+
+    def declares_simulated(self, folder: Path) -> bool:
+        """Here, or by an attribute `simulated = True` of the target. The target is loaded, and never started."""
+        if self.simulated is not None:
+            return self.simulated
+        return getattr(load_object(self.target, folder), "simulated", None) is True
+
+    def fingerprint(self, folder: Path) -> object:
+        load_object(self.target, folder)
+        return self.target, repr(self.options), source_digest(self.target, folder)
 
     def build(self, setup: Setup) -> "Python":
         machine = load_object(self.target, setup.folder)
+        simulated = self.simulated if self.simulated is not None else getattr(machine, "simulated", None) is True
         if isinstance(machine, type):
             try:
-                machine = machine(**self.options)
+                seeded = simulated and "seed" in inspect.signature(machine).parameters
+                machine = machine(**({"seed": setup.seed} if seeded else {}) | self.options)
             except Exception as error:
                 raise InputError(f"[adapter]: {self.target} could not start: {_describe(error)}") from error
         elif self.options:
@@ -42,14 +56,13 @@ class PythonSettings(Settings):
             raise InputError(f"[adapter]: {self.target} must be a function, or have a method run(trial).")
         if setup.observed and not hasattr(machine, "observe"):
             raise InputError(f"[adapter]: {self.target} needs a method observe() that gives the context.")
-        return (SettablePython if callable(getattr(machine, "apply", None)) else Python)(machine)
+        return (SettablePython if callable(getattr(machine, "apply", None)) else Python)(machine, simulated)
 
 
 class Python:
-    origin: Origin = "measured"
-
-    def __init__(self, machine: Any) -> None:
+    def __init__(self, machine: Any, simulated: bool) -> None:
         self._machine = machine
+        self.origin: Origin = "simulated" if simulated else "measured"
 
     def observe(self) -> Mapping[str, Any]:
         try:

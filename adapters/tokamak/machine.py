@@ -12,11 +12,13 @@ from adapters.tokamak.plant import ACTUATORS, Plant, Scenario, Shots, fire
 from experiments_db.vocabulary.errors import InputError, nearest
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
 from experiments_db.vocabulary.records import Array, Batch, Origin, Result, Trace, Trial
+from experiments_db.vocabulary.waveforms import sampled, sampled_points
 
 TEARING = "time_to_tearing"
 DISRUPTED = "disrupted"
 RANGES = {"beta_n": (2.9, 3.5), "ech_center": (0.2, 0.8), "ech_width": (0.03, 0.15), "ech_power": (0.0, 2.8)}
 UNDECLARED = {"beta_n": 3.2, "ech_center": 0.58, "ech_width": 0.06, "ech_power": 2.8}
+RAMP_START, RAMP_RATES, ECH_TIMES = 0.2, (0.8, 4.0), (0.0, 3.0)  # s, 1/s and s, in an archive with `timing`
 REFERENCE_SHOTS = 8  # an archive ends with this many in the campaign's scenario
 _DAY = 20  # shots that share a wall
 _TIME = np.round(np.arange(STEPS) * STEP, 2)
@@ -45,7 +47,7 @@ class Tokamak:
             if variable.choices:
                 context[name] = float(rng.choice(variable.choices))
             elif not variable.since:
-                low, high = np.clip(RANGES[name], *variable.bounds)
+                low, high = np.clip(RANGES.get(name, variable.bounds), *variable.bounds)
                 context[name] = float(np.clip(round(rng.uniform(low, high), 3), low, high))
         return context
 
@@ -57,6 +59,8 @@ class Tokamak:
         scenario = Scenario.of_campaign(self._plant.aim_error(np.array([len(fired)])), dirt)
         setting = UNDECLARED | trial.context | trial.parameters
         actuators = {name: np.array([setting[name]], dtype=float) for name in ACTUATORS}
+        actuators |= {name: sampled_points(points, _TIME)[None] for name, points in trial.waveforms.items()}
+        _check_waveforms({name: actuators[name] for name in trial.waveforms})
         return self._result(fire(self._plant, scenario, actuators, self._setup.rng(2)), 0)
 
     def apply(self, parameters: Mapping[str, Any]) -> None:
@@ -79,6 +83,8 @@ class Tokamak:
                 scenario.q0_base[other] = rng.uniform(1.0, 1.6, other.sum())
                 setting["beta_n"][other] = rng.uniform(2.6, 3.8, other.sum()).round(4)
             waves = _waveforms(setting, rng) if archive and self._plant.waveforms else setting
+            if self._plant.timing:  # these shots leave only their signals
+                waves, setting = waves | _timed(setting, rng), {}
             results = self._fire_days(scenario, waves, rng)
             yield self._batch(order + 1, setting, [results[i] for i in range(len(order))])
 
@@ -122,7 +128,7 @@ class Tokamak:
             result,
             outcomes=outcomes,
             measured={"ech_power": float(shots.signals["ech_power"][i, 0])}
-            if "ech_power" in self._problem.inputs
+            if "ech_power" in self._problem.inputs and "ech_power" not in self._problem.curves
             else {},
             at_least=[TEARING] if self._reports_onset and onset > FLAT_TOP else [],
         )
@@ -139,14 +145,35 @@ def _waveforms(setting: dict[str, Array], rng: np.random.Generator) -> dict[str,
     return waves
 
 
+def _timed(setting: dict[str, Array], rng: np.random.Generator) -> dict[str, Array]:
+    """beta_N ramps up from 1.5 at a random rate, and the ECH comes on at a random time."""
+    top, power, zero = setting["beta_n"], setting["ech_power"], np.zeros_like(setting["beta_n"])
+    rate, on = rng.uniform(*RAMP_RATES, len(top)), rng.uniform(*ECH_TIMES, len(top))
+    ramp = np.column_stack([zero + RAMP_START, RAMP_START + (top - 1.5) / rate]), np.column_stack([zero + 1.5, top])
+    step = np.column_stack([on, on]), np.column_stack([zero, power])
+    return {"beta_n": sampled(*ramp, _TIME), "ech_power": sampled(*step, _TIME)}
+
+
+def _check_waveforms(waves: Mapping[str, Array]) -> None:
+    for name, wave in waves.items():
+        if wave.min() < _lowest(name):
+            raise InputError(f"The simulated tokamak needs numbers above 0 for {name}.")
+
+
+def _lowest(actuator: str) -> float:
+    return 1e-3 if actuator in ("ech_width", "beta_n") else 0.0
+
+
 def _check_names(problem: Problem) -> None:
     inputs = [name for name in problem.inputs if name in problem.parameters or not problem.context[name].since]
-    outcomes = [name for name in problem.wanted if not problem.outcomes[name].event]
-    for names, known in ((inputs, ACTUATORS), (outcomes, (TEARING, DISRUPTED))):
+    shaping = {name for waveform in problem.curves.values() for name in waveform.names}
+    inputs = [name for name in inputs if name not in shaping]
+    outcomes = [name for name in problem.wanted if not problem.outcomes[name].signal]
+    for names, known in (([*inputs, *problem.curves], ACTUATORS), (outcomes, (TEARING, DISRUPTED))):
         for name in names:
             if name not in known:
                 raise InputError(f"The simulated tokamak has nothing named {name!r}. {nearest(name, known)}")
     for name in inputs:
         variable = problem.inputs[name]
-        if not variable.numeric or variable.bounds[0] < (1e-3 if name in ("ech_width", "beta_n") else 0):
+        if not variable.numeric or variable.bounds[0] < _lowest(name):
             raise InputError(f"The simulated tokamak needs numbers above 0 for {name}.")

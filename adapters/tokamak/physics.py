@@ -69,3 +69,19 @@ def brake_rotation(rotation: Array, natural: Array, width: Array) -> Array:
     drag = 25 * (width / 9) ** 4 / (rotation**2 + 0.5**2)
     pace = STEP / 0.1
     return (rotation + pace * natural) / (1 + pace * (1 + drag))
+
+
+def gather_impurities(impurities: Array, beta_n: Array, power: Array) -> Array:
+    """The level one step later. ECH that a thin plasma does not absorb hits the wall, and that fades in 4 s."""
+    unabsorbed = power * np.clip((2.6 - beta_n) / 1.1, 0, 1)
+    return impurities + STEP * (unabsorbed - impurities / 4)
+
+
+def drive_efficiency(impurities: Array) -> Array:
+    """The share of the driven current that impurities leave."""
+    return 1 / (1 + 2 * impurities)
+
+
+def seed_factor(rise: Array) -> Array:
+    """How much larger seeds are while beta_N rises by `rise` per second."""
+    return 1 + 0.2 * np.maximum(rise, 0)

@@ -26,6 +26,7 @@ class Plant(Settings):
     wall: bool = False  # a disruption raises the seed rate of the next few shots; implies rotation
     drift: bool = False  # the aiming error wanders
     poor_data: bool = False  # dropouts, early ends and failures to start
+    timing: bool | None = None  # ECH that comes too early makes impurities, and a fast ramp makes larger seeds
 
     def aim_error(self, shot: Array) -> Array:
         return self.offset + self.drift * 0.03 * np.sin(2 * np.pi * shot / 120)
@@ -66,6 +67,7 @@ class Plasma:
         self.steps = 0
         self.beta = np.full(shots, 1.5)
         self.width = np.zeros(shots)  # cm
+        self.impurities = np.zeros(shots)
         self.rotation = self._natural_rotation  # kHz
         self.beam_power = physics.power_for(self.beta)  # MW
 
@@ -86,6 +88,9 @@ class Plasma:
         seeded = self._rng.random(self._shots) < self._seed_chance
         seeds = seeded * self._rng.lognormal(np.log(0.225), 0.4, self._shots)
         power = self.delivered(ech_power)
+        if self._plant.timing:
+            seeds = seeds * physics.seed_factor((beta_n - self.beta) / 0.15)
+            self.impurities = physics.gather_impurities(self.impurities, self.beta, power)
         self.width = physics.grow_island(
             np.maximum(self.width, seeds),
             self.beta,
@@ -93,7 +98,7 @@ class Plasma:
             self._scenario.q95,
             ech_center + self._aim_error,
             ech_width,
-            power,
+            power * physics.drive_efficiency(self.impurities),
         )
         if self._plant.beams:
             self._heat(beta_n, power)
@@ -126,6 +131,8 @@ class Plasma:
             true["beam_power"] = (self.beam_power, 0.1)
         if self._plant.rotation or self._plant.wall:
             true["rotation"] = (self.rotation, 0.2)
+        if self._plant.timing:
+            true["radiation"] = (self.impurities, 0.03)
         if self._plant.profiles:
             parabola = 1 - RHO**2
             true["q_profile"] = (q0[:, None] + (q95 - q0)[:, None] * RHO**4, 0.04)

@@ -29,10 +29,16 @@ def collect(
 
 
 @app.command()
-def train(file: File, as_json: Json = False) -> None:
+def train(
+    file: File,
+    update: Annotated[
+        bool, typer.Option("--update", help="Go on from the stored model, with the shots that came since.")
+    ] = False,
+    as_json: Json = False,
+) -> None:
     """Fit the dynamics model or the policy on stored traces, and store it."""
     with opened(file) as campaign:
-        result = campaign.train()
+        result = campaign.train(update=update)
     report(result, as_json, wording.trained)
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from controlbo.cli.terminal import assignments, brief, table
-from controlbo.phrasing import ACCOUNTS, extent, score_table, seeds_behind, spanned, subject
+from controlbo.phrasing import ACCOUNTS, counted, extent, score_table, seeds_behind, spanned, subject
 from controlbo.results import Comparison, Position, Prediction, Status, TrainedDynamics, TrainedPolicy
 from experiments_db.vocabulary.columns import WITHDRAWN
 from experiments_db.vocabulary.errors import listing
@@ -27,6 +27,8 @@ def prediction(expected: Prediction) -> list[str]:
         lines.append(f"Chance of success: {spanned(success['chance'], (success['low'], success['high']), '.0%')}")
     for name, value in expected.get("outcomes", {}).items():
         lines.append(f"Expected {name}: {spanned(value['mean'], (value['low'], value['high']), least=4)}")
+    for name, risk in expected.get("risk", {}).items():
+        lines.append(f"Risk of breaking {name}: {spanned(risk['share'], (risk['low'], risk['high']), '.0%')}")
     if "feasible" in expected:
         lines.append(f"Chance that the constraints hold: {expected['feasible']:.0%}")
     if "failure" in expected:
@@ -55,6 +57,8 @@ def prediction(expected: Prediction) -> list[str]:
 def setting(title: str, result: Data) -> str:
     context = f" at {assignments(result['context'])}" if result["context"] else ""
     values = [f"  {assignments({name: value})}" for name, value in result["parameters"].items()]
+    for name, points in result.get("waveforms", {}).items():
+        values.append(f"  {name} through time: " + ", ".join(f"{brief(y)} at {brief(t)} s" for t, y in points))
     return "\n".join([f"{title}{context}:", *values, *prediction(result["prediction"])])
 
 
@@ -188,14 +192,18 @@ def trained(report: TrainedDynamics | TrainedPolicy) -> str:
     ]
     lines = [
         f"Used {report['shots']:,} shots with {report['events']:,} events, in steps of {brief(report['step'])} s.",
-        f"Rollouts of the latest {figures['shots']:,} shots, which training never saw:",
+        f"Rollouts of {figures['shots']:,} shots, each by a member that had not seen it:",
         table(["state", "rms error", "if nothing changes", "inside the 90% interval"], rows, 3),
     ]
     if hazard := figures.get("hazard"):
         thirds = ", ".join(f"{third['predicted']:.0%} / {third['observed']:.0%}" for third in hazard["calibration"])
         lines.append(f"Hazard concordance: {brief(hazard['concordance'], 2) or 'unknown'} (0.5 is chance)")
         lines.append(f"Share without an event, predicted / observed, by thirds: {thirds}")
-    return "\n".join(lines)
+    if "new_shots" in report:
+        before = {name: own["error"] for name, own in figures.get("new", {}).get("states", {}).items()}
+        errors = f" Its rms errors on them, before: {assignments(before, 3)}" * bool(before and report["new_shots"])
+        lines.append(f"New since the last training: {counted(report['new_shots'])}.{errors}")
+    return "\n".join([*lines, "", "Verdict:", *(f"  {sentence}" for sentence in report["verdict"])])
 
 
 def comparison(result: Comparison) -> str:

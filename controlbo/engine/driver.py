@@ -150,6 +150,8 @@ class Driver:
             previous = last_setting(planner.problem, known.trials, planner.log.last_move(connection))
             if broken := broken_rules(planner.problem, trial.parameters, previous):
                 raise _BreaksRules(listing(broken))
+            if trial.waveforms != planner.problem.waveform_points(trial.parameters | trial.context):
+                raise _BreaksRules("[waveforms] has changed since it was proposed")
 
         try:
             # The machine is touched only once this is on disk, in the journal and in the database.

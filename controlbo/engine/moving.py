@@ -80,7 +80,10 @@ class Mover:
         _require_known_fate(self.planner())
         if not isinstance(self.adapter, Readable):
             raise InputError("Only the `epics` adapter can read the machine's setting. Write `start` by hand.")
-        return self.adapter.setting()
+        setting = self.adapter.setting()
+        if lacking := [name for name in self.planner().problem.parameters if name not in setting]:
+            raise InputError(f"The machine has no setpoint for {listing(lacking)}. Write `start` by hand.")
+        return setting
 
     def find(self) -> None:
         """Makes sure of where the machine is: by reading it, or else by going to one end of a step that broke off."""
@@ -88,7 +91,7 @@ class Mover:
         move = planner.log.last_move()
         broken_off = move if move and not move.arrived and not standing_at(planner.log.all(), move) else None
         if isinstance(self.adapter, Readable):
-            found = dict(self.adapter.setting())
+            found = {**planner.previous(), **self.adapter.setting()}
             if broken_off or not _same(found, planner.previous()):
                 self._record(self._move(found, found, FOUND, arrived=True))
         elif broken_off and self.able and last_shot_in_doubt(planner.problem, planner.history()):

@@ -131,7 +131,10 @@ class Planner:
         assert fixed.items() <= proposal.parameters.items(), "the method left its region"
         wanted = proposal.wanted or self.problem.wanted
         trial = Trial(number, proposal.parameters, context, wanted, dict(proposal.prediction), _driven=driven)
-        return trial, proposal.memory
+        return self._with_waveforms(trial), proposal.memory
+
+    def _with_waveforms(self, trial: Trial) -> Trial:
+        return replace(trial, waveforms=self.problem.waveform_points(trial.parameters | trial.context))
 
     def previous(self, trials: Sequence[Trial] | None = None, planned: bool = False) -> Mapping[str, Any]:
         """The setting that `max_change` counts from, after these trials or after all."""
@@ -152,8 +155,9 @@ class Planner:
         """A new trial with the operator's setting. The prediction for the original would not hold for it."""
         setting = self.allowed(original.parameters | by_name(given))
         prediction = {"note": f"Edited by the operator from trial {original.id}.", "edited_from": original.id}
+        edited = self._with_waveforms(replace(original, parameters=setting, prediction=prediction))
         while True:
-            trial = replace(original, id=len(self.log.all()) + 1, parameters=setting, prediction=prediction)
+            trial = replace(edited, id=len(self.log.all()) + 1)
             if self.log.add(trial, self.log.memory(original.id), self.settings(), origin):
                 return trial
 

@@ -63,5 +63,5 @@ def _warn_of_extrapolation(model: FittedModel, columns: Cells) -> None:
         if variable.numeric and (outside := [x for x in cells if not variable.bounds[0] <= x <= variable.bounds[1]]):
             (low, high), others = variable.bounds, f", and so are {len(outside) - 1:,} more" * (len(outside) > 1)
             warn(f"{name} = {outside[0]:g} is outside its bounds, {low:g} to {high:g}{others}. The model extrapolates.")
-    if model.data.unmeasured:
-        warn(unmeasured_note(model.data.unmeasured))
+    if model.unmeasured:
+        warn(unmeasured_note(model.unmeasured))

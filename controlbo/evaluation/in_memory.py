@@ -1,7 +1,6 @@
 """A campaign that lives in memory, for replays and benchmarks. It runs the same loop as a stored one."""
 
 from collections.abc import Callable, Iterator
-from pathlib import Path
 
 import pandas as pd
 
@@ -31,7 +30,7 @@ class InMemoryCampaign:
             candidates=lambda: contenders.candidates,
             repeats=problem.method.allows_repeats,
         )
-        self.setup = Setup(problem, _NAME, seed, Path(), log.all, lambda _: self.shots())
+        self.setup = Setup(problem, _NAME, seed, contenders.folder, log.all, lambda _: self.shots())
 
     def shots(self) -> pd.DataFrame:
         return self._history.frame([_NAME], own=_NAME, origins=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from controlbo.evaluation.fanout import Workers
@@ -36,6 +37,7 @@ class Contenders:
     methods: Mapping[str, Method]
     fingerprints: Mapping[str, str]  # by method: of all that decides its runs
     candidates: pd.DataFrame | None = None  # the only settings that may be proposed
+    folder: Path = Path()  # of the campaign file, beside which a plant's module may lie
 
 
 @dataclass

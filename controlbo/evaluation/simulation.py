@@ -1,4 +1,4 @@
-"""Compares methods in whole campaigns on a built-in simulator, with the same luck for each."""
+"""Compares methods in whole campaigns on a simulator, with the same luck for each."""
 
 from contextlib import closing
 from functools import partial
@@ -10,6 +10,7 @@ from controlbo.evaluation.in_memory import InMemoryCampaign
 from controlbo.evaluation.runs import Contenders, Run, RunStore
 from controlbo.evaluation.statistics import outcome_scores, paired_summaries
 from controlbo.results import Simulation
+from experiments_db.vocabulary.errors import ControlboError
 from experiments_db.vocabulary.verdicts import constraint_verdicts
 
 
@@ -18,6 +19,8 @@ def _simulate_once(contenders: Contenders, task: tuple[Any, ...]) -> Run:
     config.require_simulator()
     with closing(InMemoryCampaign(contenders, method, seed)) as campaign:
         trials = list(campaign.run(config.adapter.build, count))
+        if not any(trial.state == "completed" for trial in trials) and config.adapter.kind == "python":
+            raise ControlboError(f"Every simulated shot failed. The last: {trials[-1].reason}")
         shots = campaign.shots()  # with the outcomes that traces give
     run = {
         "seed": seed,

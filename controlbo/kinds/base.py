@@ -12,13 +12,14 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
 
+from adapters.live.python import PythonSettings
 from adapters.protocols import Policy, Setup
 from adapters.replay import ReplaySettings, replay_pool
 from controlbo.engine import growth
 from controlbo.evaluation.achievements import best_and_success
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import Contenders, RunStore
-from controlbo.fingerprint import digest, shots_digest
+from controlbo.fingerprint import digest, shots_digest, software_digest
 from controlbo.methods.protocols import Method, ModelBased
 from controlbo.models.priors import Prior
 from controlbo.progress import Progress
@@ -27,9 +28,9 @@ from controlbo.settings import DYNAMICS_ARTIFACT, MAX_INPUTS, Config
 from experiments_db.queries.history import History
 from experiments_db.storage.artifacts import artifact_details, artifact_hash
 from experiments_db.storage.schema import to_json
-from experiments_db.vocabulary.columns import ORIGIN, declared_columns, usable
+from experiments_db.vocabulary.columns import ORIGIN, declared_columns, gaps, usable
 from experiments_db.vocabulary.errors import InputError, listing, sentence, warn
-from experiments_db.vocabulary.problem import RESERVED
+from experiments_db.vocabulary.problem import MEASURED, RESERVED
 from experiments_db.vocabulary.records import Trial
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from controlbo.policies.library import PolicyLibrary
     from experiments_db.importing.sources import Source
 
+POOL_SHARE = 0.3  # of an archive that is split for a replay
 Keep = Callable[[Sequence["Source"], str], dict[str, Any]]  # stores shots in a dataset, and reports on them
 
 
@@ -50,6 +52,7 @@ class Kind(ABC):
     history: History
     progress: Progress
     kind_of: Callable[[Config], type[Kind]]  # looks another kind up in the table
+    slot: str = DYNAMICS_ARTIFACT  # the kind of artifact that its dynamics model is stored as
 
     answer: ClassVar[str]  # at the top of the report, by its name in report/views.py
     views: ClassVar[tuple[str, ...]]  # and what follows it
@@ -72,9 +75,11 @@ class Kind(ABC):
                 "recorded shots are too far apart for a safe search, so the replay adapter takes no critical"
             )
         for outcome in config.outcomes.values():
-            if outcome.goal and outcome.event and outcome.event.signal in config.method.signals:
-                signal = outcome.event.signal
-                raise ValueError(f"[method.dynamics]: {signal!r} defines the event, so it cannot also be an input")
+            dynamics = config.method.dynamics
+            if outcome.goal and outcome.event and dynamics and outcome.signal in dynamics.actuators:
+                raise ValueError(
+                    f"[method.dynamics]: {outcome.signal!r} defines the event, so it cannot be an actuator"
+                )
 
     @abstractmethod
     def model_based(self) -> ModelBased:
@@ -123,7 +128,7 @@ class Kind(ABC):
     def as_kind(self, name: str) -> Kind:
         """The same campaign under another method. Raises ValueError as `check` does."""
         config = self.config.model_copy(update={"method": self.config.method.model_copy(update={"kind": name})})
-        return self.kind_of(config)(config, self.folder, self.history, self.progress, self.kind_of)
+        return self.kind_of(config)(config, self.folder, self.history, self.progress, self.kind_of, self.slot)
 
     def training_shots(self) -> pd.DataFrame:
         """The warm start, and then the campaign's own shots."""
@@ -157,7 +162,7 @@ class Kind(ABC):
 
     def model_hash(self) -> str | None:
         config = self.config
-        return artifact_hash(self.history.store, config.name, DYNAMICS_ARTIFACT) if config.method.dynamics else None
+        return artifact_hash(self.history.store, config.name, self.slot) if config.method.dynamics else None
 
     def settings(self) -> str:
         """What each trial records of the settings that it was proposed under."""
@@ -179,10 +184,13 @@ class Kind(ABC):
 
         if self.config.method.dynamics is None:
             raise InputError("There is nothing to train: the campaign file has no [method.dynamics] table.")
-        return DynamicsTrainer(self.history, self.config.name, self.config.method.dynamics)
+        return DynamicsTrainer(self.history, self.config.name, self.config.method.dynamics, self.progress, self.slot)
 
     def train(self) -> TrainedDynamics | TrainedPolicy:
-        return self.trainer().train(self.config.seed, self.progress)
+        return self.trainer().train(self.config.seed)
+
+    def update(self) -> TrainedDynamics:
+        return self.trainer().update(self.config.seed)
 
     def policies(self) -> PolicyLibrary:
         raise InputError('Only a campaign with kind = "qmamba" has a policy.')
@@ -205,7 +213,14 @@ class Kind(ABC):
     ) -> Replay:
         from controlbo.evaluation.replay import compare
 
-        return compare(*self._to_replay(names, dataset), steps, chronological, runs)
+        contenders, dataset, pool = self._to_replay(names, dataset)
+        result = compare(contenders, dataset, pool, steps, chronological, runs)
+        if self._splits(dataset, self._kinds(names, "replay")):
+            result["note"] = (
+                f"The pool is from the latest {POOL_SHARE:.0%} of {dataset}. The replay's own model and the "
+                "warm start have only the shots before those."
+            )
+        return result
 
     def simulate(self, names: Sequence[str], shots: int, runs: RunStore) -> Simulation:
         from controlbo.evaluation.simulation import compare
@@ -222,15 +237,53 @@ class Kind(ABC):
             return replace(self, config=plain)._to_replay(names, dataset)
         adapter, kinds = self.config.adapter, self._kinds(names, "replay")
         dataset = dataset or (adapter.dataset if isinstance(adapter, ReplaySettings) else "history")
+        if self._splits(dataset, kinds):
+            return self._split_for_replay(kinds, dataset)
         pool = replay_pool(self.history.frame([dataset]), self.config, dataset)
         self._refuse_leak(dataset, kinds)
-        return self._contenders(kinds, self._warm_start(dataset), shots_digest(pool)), dataset, pool
+        return self._contenders(kinds, self._frame(self._warm_start(dataset)), shots_digest(pool)), dataset, pool
+
+    def _splits(self, pool: str, kinds: Sequence[Kind]) -> bool:
+        return bool(self._learners(kinds)) and pool in (self._trained_on()[0] or self.trainer().datasets())
+
+    def _split_for_replay(self, kinds: Sequence[Kind], dataset: str) -> tuple[Contenders, str, pd.DataFrame]:
+        """The latest shots are the pool. The rest are the warm start, and train a model of the replay's own."""
+        shots = self._frame([dataset])
+        later = shots.iloc[round((1 - POOL_SHARE) * len(shots)) :]
+        pool, trainer = replay_pool(later, self.config, dataset), self.trainer()
+
+        def without_pool(table: pd.DataFrame) -> pd.DataFrame:
+            return table[~((table["dataset"] == dataset) & table["shot"].isin(later["shot"]))].reset_index(drop=True)
+
+        files = self.history.source_hashes([dataset])
+        others = [name for name in trainer.datasets() if not files & self.history.source_hashes([name])]
+        earlier = without_pool(usable(self.history.frame([*others, dataset])))
+        recipe = self.config.model_dump(include={"seed", "outcomes", "recorded", "waveforms"}), trainer.dynamics
+        slot = f"run {digest(software_digest(), repr(recipe), sorted(files), shots_digest(earlier))}"
+        if (trainer := replace(trainer, slot=slot)).stored() is None:
+            trainer.train(self.config.seed, earlier)
+        own = [dataset] * (self.config.method.warm_start is None or dataset in self.config.method.warm_start)
+        warm_start = without_pool(self._frame([*self._warm_start(dataset), *own]))
+        return (
+            self._contenders([replace(kind, slot=slot) for kind in kinds], warm_start, shots_digest(pool)),
+            dataset,
+            pool,
+        )
 
     def _to_simulate(self, names: Sequence[str]) -> Contenders:
         """Simulated campaigns start from the warm start, without the campaign's own shots."""
+        adapter, machine = self.config.adapter, list[object]()
+        if isinstance(adapter, PythonSettings) and adapter.declares_simulated(self.folder):
+            if not adapter.simulated:
+                declared = self.config.model_copy(update={"adapter": adapter.model_copy(update={"simulated": True})})
+                return replace(self, config=declared)._to_simulate(names)
+            machine.append(adapter.fingerprint(self.folder))
         self.config.require_simulator()
-        warm_start = [name for name in self._warm_start(None) if name != self.config.name]
-        return self._contenders(self._kinds(names, "simulate"), warm_start, self.config.adapter.model_dump())
+        warm_start = self._frame([name for name in self._warm_start(None) if name != self.config.name])
+        return self._contenders(self._kinds(names, "simulate"), warm_start, [adapter.model_dump(), *machine])
+
+    def _frame(self, datasets: list[str]) -> pd.DataFrame:
+        return usable(self.history.frame(datasets, origins=True))
 
     def _kinds(self, names: Sequence[str], verb: str) -> list[Kind]:
         try:
@@ -238,9 +291,9 @@ class Kind(ABC):
         except ValueError as error:
             raise InputError(f"Cannot {verb}: {sentence(str(error))}") from None
 
-    def _contenders(self, kinds: Sequence[Kind], warm_start: list[str], machine: object) -> Contenders:
+    def _contenders(self, kinds: Sequence[Kind], shots: pd.DataFrame, machine: object) -> Contenders:
         """All that runs need, so that they do not touch the database. Workers are sent no more."""
-        config, shots = self.config.portable(), usable(self.history.frame(warm_start, origins=True))
+        config = self.config.portable()
         shots = shots[[*RESERVED, ORIGIN, *declared_columns(shots, config)]]
         common = config.model_dump(exclude={"name", "seed", "method", "adapter"}), machine, shots_digest(shots)
         listed = None if (candidates := self.candidates()) is None else shots_digest(candidates)
@@ -249,7 +302,7 @@ class Kind(ABC):
             settings, priors = kind.config.method, [_prior_digest(prior, config) for prior in kind.priors().values()]
             methods[settings.kind] = replace(kind, config=kind.config.portable()).method()
             fingerprints[settings.kind] = digest(common, listed, settings.model_dump(), priors)
-        return Contenders(config, shots, methods, fingerprints, candidates)
+        return Contenders(config, shots, methods, fingerprints, candidates, self.folder)
 
     def _trained_on(self) -> tuple[list[str], set[str]]:
         """The datasets and the source files that the stored dynamics model learned from."""
@@ -261,15 +314,25 @@ class Kind(ABC):
         names = method.warm_start
         if names is None:
             trained = (self._trained_on()[0] or method.dynamics.train_on or []) if method.dynamics else []
-            names = [name for name in self.history.imported() if name not in trained]
+            names = [name for name in self.history.imported() if name not in trained or self._has_settings(name)]
         if pool is None:
             return names
         # The same file under another dataset's name is still the pool.
         files = self.history.source_hashes([pool])
         return [name for name in names if name != pool and not files & self.history.source_hashes([name])]
 
+    def _has_settings(self, dataset: str) -> bool:
+        """An archive of signals alone teaches only through the dynamics."""
+        columns = self.history.columns(dataset)
+        known = {name.removesuffix(MEASURED) for name, column in columns.items() if not gaps(column).all()}
+        return known >= self.config.inputs.keys()
+
+    def _learners(self, kinds: Sequence[Kind]) -> list[str]:
+        """Those of some methods whose prior is learned."""
+        return [kind.config.method.kind for kind in kinds if kind.uses_prior and not kind.config.method.prior]
+
     def _refuse_leak(self, pool: str, kinds: Sequence[Kind]) -> None:
-        if learned := [kind.config.method.kind for kind in kinds if kind.uses_prior and not kind.config.method.prior]:
+        if learned := self._learners(kinds):
             datasets, files = self._trained_on()
             if pool in datasets or self.history.source_hashes([pool]) & files:
                 raise InputError(

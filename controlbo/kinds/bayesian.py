@@ -15,8 +15,8 @@ class GP(Kind):
     keeps_critical = True
     answer = "best setting"
     views = (
-        *("violations", "trade-offs", "outcomes and the best", "delivery", "slices", "importance", "predictions"),
-        *("rollouts", "regret", "simulations", "shots", "corrections", "campaign"),
+        *("violations", "trade-offs", "outcomes and the best", "delivery", "waveforms", "slices", "importance"),
+        *("predictions", "rollouts", "regret", "simulations", "shots", "corrections", "campaign"),
     )
 
     @classmethod
@@ -59,8 +59,6 @@ class Multiscale(GP):
         method = config.method
         if not (method.dynamics or method.prior):
             raise ValueError(f"the method {method.kind!r} needs a [method.dynamics] table, or [method] prior")
-        if len(config.goals) > 1:
-            raise ValueError(f"the method {method.kind!r} takes one goal; `gp` takes several")
 
     def priors(self) -> dict[str, Prior]:
         from controlbo.models.physics import UserPrior
@@ -68,8 +66,10 @@ class Multiscale(GP):
         # An import may move the clock of a shot that the model was trained on.
         if (key := (self.model_hash(), len(self.history.source_hashes(self.history.imported())))) not in self._priors:
             config = self.config
-            own = config.method.prior and UserPrior(config.method.prior, self.folder, config.portable())
-            self._priors = {key: {config.goals[0]: own or self.trainer().prior(self.progress, self._stores_rollouts)}}
+            if config.method.prior:
+                self._priors = {key: {config.goals[0]: UserPrior(config.method.prior, self.folder, config.portable())}}
+            else:
+                self._priors = {key: self.trainer().priors().by_outcome(self._stores_rollouts)}
         return self._priors[key]
 
     def read_only(self) -> Kind:

@@ -18,7 +18,6 @@ from torch import Tensor
 
 from controlbo.models.explanation import NORMAL_QUANTILES, average_outcome
 from controlbo.models.fitted import FittedModel
-from controlbo.models.gp.kernel import LEVEL
 from controlbo.models.gp.model import GP
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.records import Array
@@ -102,6 +101,7 @@ class BoTorchModel(Model):  # type: ignore[misc]
 def _components(gp: GP, unit: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
     """Under each hypothesis, the latent mean (..., h, q) and covariance (..., h, q, q), as in `Posterior.predict`."""
     space, count, regressors = gp.specification.space, len(gp.hypotheses.weight), len(gp.specification.regressors)
+    level = gp.specification.level_variance
 
     def pointwise(rows: Array) -> Array:
         prior, (shift, variance) = gp.prior_now(rows), gp.standing_violations(rows)
@@ -118,7 +118,7 @@ def _components(gp: GP, unit: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
         torch.tensor(space.numeric[space.owner]), spread, torch.tensor(space.features(unit.detach().numpy()))
     )
     covariance = (
-        amplitude[..., None] * _correlation(gp, features, features, np.zeros(1)) * amplitude[..., None, :] + LEVEL
+        amplitude[..., None] * _correlation(gp, features, features, np.zeros(1)) * amplitude[..., None, :] + level
     )
     covariance = covariance + loadings @ loadings.mT
     extra = extra + JITTER * covariance.diagonal(dim1=-2, dim2=-1) + noisy * torch.tensor(gp.noise)[:, None]
@@ -126,7 +126,7 @@ def _components(gp: GP, unit: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
         basis = gp.posterior.basis
         age = gp.specification.shots.now - basis.points.time
         correlation = _correlation(gp, features, torch.tensor(basis.points.features), age)
-        cross = amplitude[..., None] * correlation * torch.tensor(basis.amplitude)[:, None] + LEVEL  # (..., h, q, k)
+        cross = amplitude[..., None] * correlation * torch.tensor(basis.amplitude)[:, None] + level  # (..., h, q, k)
         cross = cross + loadings @ torch.tensor(basis.loadings).mT
         mean = mean + torch.einsum("...hqk,hk->...hq", cross, torch.tensor(gp.posterior.weights))
         explained = torch.einsum("...hqk,hjk->...hqj", cross, torch.from_numpy(gp.posterior.root))

@@ -11,9 +11,11 @@ from scipy.special import ndtr, ndtri
 from controlbo.models.fitted import FittedModel, numerics
 from controlbo.models.gp.likelihoods import Likelihood
 from controlbo.models.gp.model import GP, NormalMixture
+from controlbo.models.stacking import Stacked
 from controlbo.models.training_data import Source, TrainingData
-from controlbo.results import NearShot, Prediction, PriorAlone
+from controlbo.results import DatasetTrust, NearShot, Prediction, PriorAlone
 from experiments_db.vocabulary.errors import listing
+from experiments_db.vocabulary.problem import Outcome
 from experiments_db.vocabulary.records import Array
 
 NEAREST = 3
@@ -30,12 +32,18 @@ def summarise(model: FittedModel, unit: Array) -> list[Prediction]:
 def explain(model: FittedModel, unit: Array, about: str | None = None) -> Prediction:
     """The prediction at one point (1, inputs), with the nearest shots that gave `about`, or else the first goal."""
     [prediction] = summarise(model, unit)
-    if unmeasured := model.data.unmeasured:
+    if unmeasured := model.unmeasured:
         prediction["note"] = unmeasured_note(unmeasured)
     goal = model.space.problem.goals[0]
-    if alone := _prior_alone(model.outcomes[goal], unit, model.space.problem.outcomes[goal].ceiling):
-        prediction["model"] = alone
-    if trust := model.trust[goal]:
+    with_prior = [name for name in (goal, *model.outcomes) if model.outcomes[name].specification.mean]
+    if goal in with_prior:
+        prediction["model"] = _prior_alone(model.outcomes[goal], unit, model.space.problem.outcomes[goal].ceiling)
+    if others := [name for name in with_prior if name != goal]:
+        outcomes = model.space.problem.outcomes
+        prediction["models"] = {
+            name: _prior_alone(model.outcomes[name], unit, outcomes[name].ceiling) for name in others
+        }
+    if trust := {**model.trust[goal], **_trust_in_archives(model, goal)}:
         prediction["datasets"] = {_name(source, model.data.sources): trust[source].copy() for source in sorted(trust)}
     if delivered := _delivered(model, unit):
         prediction["delivered"] = delivered
@@ -45,6 +53,16 @@ def explain(model: FittedModel, unit: Array, about: str | None = None) -> Predic
         prediction["nearest_of"] = about
     prediction["nearest"] = nearest_shots(model.data, unit, about)
     return prediction
+
+
+def _trust_in_archives(model: FittedModel, name: str) -> dict[Source, DatasetTrust]:
+    """The datasets whose tables are part of the prior are believed as far as it is."""
+    gp = model.outcomes[name]
+    if not (gp.specification.mean and isinstance(prior := gp.specification.mean.prior, Stacked)):
+        return {}
+    trust = min(float(gp.hypotheses.weight @ gp.hypotheses.trust), 1.0)
+    said = DatasetTrust(trust=trust, account="related" if trust > 0.4 else "unrelated")
+    return {source: said for source in model.data.sources if source.dataset in prior.prior.record.hindcasts.rows}
 
 
 def unmeasured_note(names: list[str]) -> str:
@@ -70,13 +88,24 @@ def _summaries(model: FittedModel, unit: Array) -> list[Prediction]:
             spans = _around(mixture.average(chances), likelihood.success(ends, noise))
             for one, (centre, low, high) in zip(said, spans.tolist(), strict=True):
                 one["success"] = {"chance": centre, "low": low, "high": high}
-    judged = any(problem.outcomes[name].constrained for name in model.outcomes) and not model.data.unmeasured
+        if problem.outcomes[name].risk:
+            shares = _breaking(problem.outcomes[name], likelihood, mixture.mean, mixture.variance + mixture.noise)
+            at_ends = np.sort(_breaking(problem.outcomes[name], likelihood, ends, noise), axis=1)
+            for one, (centre, low, high) in zip(said, _around(mixture.average(shares), at_ends).tolist(), strict=True):
+                one.setdefault("risk", {})[name] = {"share": centre, "low": low, "high": high}
+    judged = any(problem.outcomes[name].constrained for name in model.outcomes) and not model.unmeasured
     for one, log_feasible, result in zip(said, predictive.log_feasible, predictive.chance_of_result, strict=True):
         if judged:
             one["feasible"] = min(float(np.exp(log_feasible)), 1.0)
         if len(model.data.failed):
             one["failure"] = float(1 - result)
     return said
+
+
+def _breaking(outcome: Outcome, likelihood: Likelihood, mean: Array, variance: Array) -> Array:
+    """The share of shots with such latent values that break the outcome's constraint."""
+    shares = [(side < 0) + side * likelihood.below(bound, mean, variance) for side, bound in outcome.edges]
+    return np.clip(np.sum(shares, axis=0), 0, 1)
 
 
 def _around(centre: Array, ends: Array) -> Array:
@@ -92,10 +121,9 @@ def _interval(mixture: NormalMixture) -> Array:
     return np.array([np.interp([0.025, 0.975], *pair) for pair in zip(below, grids, strict=True)])
 
 
-def _prior_alone(gp: GP, unit: Array, ceiling: float | None) -> PriorAlone | None:
+def _prior_alone(gp: GP, unit: Array, ceiling: float | None) -> PriorAlone:
     space, hypotheses = gp.specification.space, gp.hypotheses
-    if not gp.specification.mean:
-        return None
+    assert gp.specification.mean
     forecast = gp.specification.mean.prior.forecast(unit)
     shift = (space.from_unit(unit + hypotheses.weight @ hypotheses.shift) - space.from_unit(unit))[0]
     alone: PriorAlone = {
@@ -123,6 +151,8 @@ def _delivered(model: FittedModel, unit: Array) -> dict[str, float]:
 
 def _corrections(data: TrainingData, name: str, gp: GP) -> Iterator[str]:
     """Each way in which the model does not take the shots at face value."""
+    if gp.specification.mean and isinstance(prior := gp.specification.mean.prior, Stacked) and prior.adds:
+        yield f"The archive's table shows what the dynamics miss of {name}. Beside it, they count by {prior.gain:.0%}."
     if gp.kernel.drifts:
         yield f"{name} drifts, so older shots count for less."
     if gp.tuning and gp.tuning.tail:

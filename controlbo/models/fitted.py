@@ -50,6 +50,7 @@ class Predictive:
     outcomes: dict[str, NormalMixture]
     log_feasible: Array  # (m,) the log chance that every constraint holds
     log_safe: Array  # (m,) and that the critical ones do, in one shot with its noise
+    log_within_risk: Array  # (m,) and that those with a `risk` do
     chance_of_result: Array  # (m,) that the shot does not fail
 
 
@@ -65,11 +66,15 @@ class FittedModel:
     def space(self) -> Space:
         return self.data.space
 
+    @property
+    def unmeasured(self) -> list[str]:
+        return self.data.unmeasured(self.outcomes)
+
     def predict(self, commanded: Array) -> Predictive:
         """Of commanding each of (m, inputs) in unit coordinates, whatever the hardware makes of it."""
         delivered = self.delivery.of(commanded)
         cases, count, inputs = delivered.shape
-        outcomes, log_feasible, log_safe = {}, np.zeros(count), np.zeros(count)
+        outcomes, log_feasible, log_safe, log_within_risk = {}, *np.zeros((3, count))
         for name, gp in self.outcomes.items():
             raw = gp.predict(delivered.reshape(cases * count, inputs))
             components = cases * len(raw.weight)
@@ -80,14 +85,21 @@ class FittedModel:
                 np.outer(raw.weight, self.delivery.weight).ravel(),
             )
             if edges := self.space.problem.outcomes[name].edges:
-                margins = np.array([side * (mixture.mean - gp.likelihood.latent(bound)) for side, bound in edges])
+                risk = self.space.problem.outcomes[name].risk
+                margins = np.array(
+                    [
+                        side * (mixture.mean - gp.likelihood.edge(side, bound, risk, mixture.noise))
+                        for side, bound in edges
+                    ]
+                )
                 unseen = np.maximum(margins.min(axis=0), 0) * _extrapolation(gp, commanded)
                 critical = name in self.space.problem.critical
                 variance = mixture.variance + (mixture.noise + (unseen / STRIDE) ** 2 if critical else unseen**2)
                 inside = logsumexp(_log_chance_inside(margins / np.sqrt(variance)), b=mixture.weight[:, None], axis=0)
                 log_feasible += inside
                 log_safe += inside if critical else 0
-        return Predictive(outcomes, log_feasible, log_safe, self.chance_of_result(commanded))
+                log_within_risk += inside if risk else 0
+        return Predictive(outcomes, log_feasible, log_safe, log_within_risk, self.chance_of_result(commanded))
 
     def chance_of_result(self, unit: Array) -> Array:
         if not self.failures:

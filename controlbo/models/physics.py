@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from adapters.user_code import load_object, source_digest
-from controlbo.models.priors import Forecast
+from controlbo.models.priors import Forecast, TrackRecord
 from controlbo.space.coordinates import Space
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.problem import Problem
@@ -18,6 +18,7 @@ class UserPrior:
     """Calls `function(shots)`, where `shots` has a column per parameter and context, for one objective per row."""
 
     horizon: float | None = None
+    record = TrackRecord()
 
     def __init__(self, reference: str, folder: Path, problem: Problem) -> None:
         self._reference, self._space = reference, Space(problem)

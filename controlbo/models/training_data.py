@@ -5,6 +5,7 @@ neither the order of imports nor the datasets' names mean anything.
 """
 
 import hashlib
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -97,11 +98,14 @@ class TrainingData:
     def results_in_a_row(self) -> int:
         return int(np.argmin(np.append(self.gave_result.values[::-1], -1) > 0))
 
-    @property
-    def unmeasured(self) -> list[str]:
-        """The constraints that no shot has given a value of."""
-        declared = self.space.problem.outcomes
-        return [name for name, shots in self.outcomes.items() if declared[name].constrained and not len(shots)]
+    def unmeasured(self, modelled: Collection[str]) -> list[str]:
+        """The constraints that no shot has given a value of, and that are not `modelled` all the same."""
+        declared, unknown = self.space.problem.outcomes, self.outcomes.keys() - set(modelled)
+        return [
+            name
+            for name, own in self.outcomes.items()
+            if declared[name].constrained and not len(own) and name in unknown
+        ]
 
 
 def _extent(space: Space, safe: Array) -> Array:

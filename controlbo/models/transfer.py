@@ -7,6 +7,7 @@ Each dataset is fitted once, alone, which gives its shape m(x). The latest shots
 
 The relatedness r runs from alike, through unrelated, to upside down. Measured datasets are judged first, by the
 campaign's shots, and simulated ones then by all of those. While there is no judge, a dataset counts as this machine.
+A dataset that the prior has learned from is fitted in the same way, but beside that prior, as `stacking.py` says.
 """
 
 from collections.abc import Collection, Sequence
@@ -22,6 +23,7 @@ from controlbo.models.gp.likelihoods import Normal
 from controlbo.models.gp.model import GP
 from controlbo.models.gp.specification import Specification, of_outcome
 from controlbo.models.priors import Prior
+from controlbo.models.stacking import stacked
 from controlbo.models.training_data import OWN, Observations, Source, TrainingData
 from controlbo.results import DatasetTrust
 from experiments_db.vocabulary.records import Array
@@ -68,10 +70,13 @@ def compose(
     """The model of an outcome, and how far each dataset that has it is believed. The `settled` are this machine."""
     space, shots = data.space, data.outcomes[name]
     pooled, others, trust = shots.source == OWN, [], dict[Source, DatasetTrust]()
+    trained = [i for i, source in enumerate(data.sources) if prior and source.dataset in prior.record.hindcasts.rows]
+    if prior and trained and "transfer" in parts:
+        prior = stacked(data, name, shots.take(np.isin(shots.source, trained)), prior, parts)
     for simulated in (False, True):
         judges = _judges(shots.take(pooled))
         for index, source in enumerate(data.sources):
-            if source.simulated != simulated or not (rows := shots.source == index).any():
+            if source.simulated != simulated or index in trained or not (rows := shots.source == index).any():
                 continue
             if source in settled or not len(judges) or "transfer" not in parts or rows.sum() < FIT_FROM:
                 same = not (len(judges) and simulated and "transfer" in parts)

@@ -76,6 +76,9 @@ def confidence(config: Problem, said: Prediction) -> list[Fact]:
         digits = enough_digits([one["low"], one["high"]])
         ends = f"95% interval of the mean: {written(one['low'], digits)} to {written(one['high'], digits)}"
         facts.append(Fact(f"Expected {name}", with_unit(one["mean"], config.outcomes[name].unit, digits), ends))
+    for name, risk in said.get("risk", {}).items():
+        ends = f"95% interval: {_chance(risk['low'])} to {_chance(risk['high'])}"
+        facts.append(Fact(f"Risk of breaking {name}", _chance(risk["share"]), ends))
     chances = {"Chance that the constraints hold": said.get("feasible"), "Chance of no result": said.get("failure")}
     facts += [Fact(name, _chance(chance)) for name, chance in chances.items() if chance is not None]
     if model := said.get("model"):

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
+from controlbo.models.dynamics.verdict import verdict
 from controlbo.models.explanation import summarise
 from controlbo.models.hardware import Delivery
 from controlbo.phrasing import counted
@@ -14,8 +15,6 @@ from controlbo.report import drawing
 from controlbo.report.drawing import BLUE, GREEN, GREY, PURPLE, canvas, dots, label, pinned, scale
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section, Table, Unavailable, some_of, with_unit, written
-from controlbo.settings import DYNAMICS_ARTIFACT
-from experiments_db.storage.artifacts import load_artifact
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.verdicts import lower_bounds, success_rate
@@ -118,15 +117,15 @@ def rollouts(inputs: ReportInputs) -> Section | None:
     config = inputs.config
     if config.method.dynamics is None:
         return None
-    stored = load_artifact(inputs.history.store, config.name, DYNAMICS_ARTIFACT)
-    if stored is None:
+    if (stored := inputs.kind.trainer().stored()) is None:
         raise Unavailable("The dynamics model is not trained yet. Run `controlbo train`.")
-    inputs.kind.trainer().check_clock(stored.details)
-    from controlbo.models.dynamics.held_out import held_out_rollouts
+    stored.check_clock(inputs.history)
+    from controlbo.models.dynamics.examples import example_rollouts
 
-    shots, goal = held_out_rollouts(inputs.history, stored, ROLLOUTS), config.goals[0]
+    shots, unseen = example_rollouts(inputs.history, stored, config.name, ROLLOUTS)
+    hazards = [target for target in stored.targets if target.way == "hazard" and target.name in config.outcomes]
     if not shots:
-        raise Unavailable("Every shot that training held back has been excluded since.")
+        raise Unavailable("Every shot that the model was trained on has been excluded since.")
     states, charts = list(dict.fromkeys(name for one in shots for name in one.states)), []
     for name in states[:MAX_CHARTS]:
         figure, axes = canvas(inputs.origin(one.shot["dataset"] for one in shots))
@@ -134,15 +133,13 @@ def rollouts(inputs: ReportInputs) -> Section | None:
         for i, one, rollout in drawn:
             style = drawing.series(i)
             # A rollout assumes that no event has come, so it says nothing of what follows one.
-            end = one.shot[goal] / config.outcomes[goal].per_second if stored.details["events"] else np.nan
+            end = min((one.shot[target.name] / target.outcome.per_second for target in hazards), default=np.nan)
             rows = ~(one.time > max(end, one.time[1]))
             time, mean, reach = one.time[rows], rollout.mean[rows], 1.645 * rollout.deviation[rows]
             axes.fill_between(time, mean - reach, mean + reach, color=style["color"], alpha=0.16, linewidth=0)
             axes.plot(time, mean, color=style["color"], linewidth=1.5)
-            step = 1 + len(one.time) // 50
-            dots(
-                axes, time[::step], rollout.recorded[rows][::step], f"shot {one.shot['shot']}", markersize=3.5, **style
-            )
+            step, who = 1 + len(one.time) // 50, f"shot {one.shot['shot']} of {drawing.short(one.shot['dataset'], 18)}"
+            dots(axes, time[::step], rollout.recorded[rows][::step], who, markersize=3.5, **style)
         axes.add_line(Line2D([], [], color=GREY, label="rollout"))
         unit = inputs.unit(name) or "as recorded"
         axes.set(xlabel="time (s)", ylabel=label(name, unit, "mean " * (drawn[0][2].channels > 1)))
@@ -154,11 +151,12 @@ def rollouts(inputs: ReportInputs) -> Section | None:
         for name, own in figures["states"].items()
     ]
     caption = (
-        "Markers are recorded traces of shots that training never saw. Each line is the model's rollout, with its 90% "
-        "band, from the shot's start state and its actuators alone. Both end at the shot's event."
+        f"Markers are recorded traces of shots that the model has {'never seen' if unseen else 'learned from'}. "
+        "Each line is its rollout, with its 90% band, from the shot's start state and its actuators alone. Both end "
+        "at the shot's event. " + " ".join(sentence for sentence, _ in verdict(config, stored.details))
     )
     headers = ["State", "RMS error", "If nothing changes", "Inside the 90% band"]
-    summary = Table(f"Over all {counted(figures['shots'], 'shot')} that training held back", headers, table)
+    summary = Table(f"Over {counted(figures['shots'], 'shot')}, each held back from its rollout", headers, table)
     return Section(caption + some_of(MAX_CHARTS, len(states), "states"), charts, [summary])
 
 

@@ -6,7 +6,7 @@ from functools import partial
 
 from matplotlib.figure import Figure
 
-from controlbo.report import answer, beliefs, bilevel, checks, comparisons, listings, policies, shots
+from controlbo.report import answer, beliefs, bilevel, checks, comparisons, listings, policies, shots, waveforms
 from controlbo.report.drawing import house_style
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section
@@ -37,6 +37,7 @@ VIEWS = {
     "outcomes": View("outcomes", "Outcome by shot", shots.outcome_by_shot),
     "outcomes and the best": View("outcomes", "Outcome by shot", partial(shots.outcome_by_shot, best_so_far=True)),
     "delivery": View("delivery", "Commanded against measured", shots.commanded_and_measured),
+    "waveforms": View("waveforms", "Waveforms, commanded and measured", waveforms.commanded_and_measured),
     "slices": View("slices", "Prior and posterior", beliefs.slices),
     "importance": View("importance", "Which inputs matter", beliefs.importance),
     "predictions": View("predictions", "Predicted against observed", checks.stored_or_held_back_predictions),

@@ -234,7 +234,7 @@ class History:
     def _trial_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
         read = self.log(dataset.name).read(connection)
         rows = [trial_row(trial) for trial in read.trials]
-        events = {name for name, outcome in self.problem.outcomes.items() if outcome.event}
+        events = {name for name, outcome in self.problem.outcomes.items() if outcome.signal}
         lacking = {
             version: row
             for version, row in zip(read.versions, rows, strict=True)

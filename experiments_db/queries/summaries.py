@@ -1,5 +1,6 @@
-"""Gives shots with traces their one-per-shot values: constants, early means and event times."""
+"""Gives shots with traces their one-per-shot values: constants, means and event times."""
 
+import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any
@@ -13,7 +14,7 @@ from experiments_db.vocabulary.columns import Columns, as_column
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
 from experiments_db.vocabulary.records import Trace
-from experiments_db.vocabulary.signals import early_mean, time_to_event
+from experiments_db.vocabulary.signals import early_mean, shot_end, time_to_event, window_mean
 
 
 def signal_index(connection: sa.Connection, dataset_id: int, first_id: int = 0) -> Sequence[Any]:
@@ -40,24 +41,31 @@ def summarise_traces(
         groups.setdefault(tuple(row.signal for row in rows), {})[shot_id] = rows
     for signals, members in groups.items():
         found = declared_headers(problem, signals)
-        events = {n: o for n, o in problem.outcomes.items() if o.event and o.event.signal in found}
-        means = [n for n, header in found.items() if n.removesuffix(MEASURED) in problem.inputs and header in varying]
+        derived = {name: found[o.signal] for name, o in problem.outcomes.items() if o.signal in found}
+        end = problem.recorded.end if derived else None
+        ending = [found[end.signal]] if end and end.signal in found else []
+        held = problem.inputs.keys() - problem.curves.keys()  # a waveform's first moments do not show its setting
+        means = [n for n, header in found.items() if n.removesuffix(MEASURED) in held and header in varying]
         shown = {signal: signal for signal in signals if signal not in varying and signal not in found.values()}
         declared = {n: h for n, h in found.items() if n.removesuffix(AT_LEAST) in problem.names or n.endswith(MEASURED)}
         cells = {
             name: {i: from_json(own[signals.index(header)].constant or "null") for i, own in members.items()}
             for name, header in (shown | declared).items()
         }
-        needed = {found[name] for name in means} | {found[o.event.signal] for o in events.values() if o.event}
+        needed = {*(found[name] for name in means), *derived.values(), *ending}
         for shot_id, own in _read_in_turns(connection, chain(*members.values()), needed):
             zero = zeros[members[shot_id][0].number]
             for name in means:
                 if cells[name][shot_id] is None:
                     cells[name][shot_id] = early_mean(own[found[name]], zero, problem.recorded.early_window)
-            for name, outcome in events.items():
-                if outcome.event and cells.setdefault(name, {}).get(shot_id) is None:
-                    value, bound = time_to_event(own[found[outcome.event.signal]], zero, outcome)
-                    cells[name][shot_id] = value
+            over = shot_end(own[ending[0]], zero, end) if end and ending else math.inf
+            for name, header in derived.items():
+                if cells.setdefault(name, {}).get(shot_id) is not None:
+                    continue
+                if window := problem.outcomes[name].mean:
+                    cells[name][shot_id] = window_mean(own[header], zero, window, over)
+                else:
+                    cells[name][shot_id], bound = time_to_event(own[header], zero, problem.outcomes[name], over)
                     cells.setdefault(name + AT_LEAST, {})[shot_id] = bound
         yield (list(members), {name: as_column([by_id.get(i) for i in members]) for name, by_id in cells.items()})
 

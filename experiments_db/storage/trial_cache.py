@@ -9,6 +9,7 @@ import sqlalchemy as sa
 
 from experiments_db.storage.schema import amendments, datasets, from_json, shots, trials
 from experiments_db.vocabulary.columns import EXCLUDED, LABELS, REASON
+from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
 from experiments_db.vocabulary.records import OPEN, Trial
 
@@ -79,6 +80,8 @@ class TrialCache:
         for row in rows:  # an earlier release, or earlier bounds, may have stored 5.0 for 5
             setting = known[row.number - 1].parameters
             setting |= {name: one.spelled(setting[name]) for name, one in stepped if name in setting}
+            if (trial := known[row.number - 1]).waveforms and trial.proposed:
+                known[row.number - 1] = replace(trial, waveforms=_as_fired(trial, problem))
         still_open = frozenset(n for n in (*self.open, *(row.number for row in rows)) if known[n - 1].state in OPEN)
         return TrialCache(known, versions, still_open, max(rows, key=lambda row: row.changed_at).number, count)
 
@@ -88,6 +91,14 @@ def as_trial(row: sa.Row[Any]) -> Trial:
     if fired := result.pop("fired", None):
         proposal |= {"proposed": proposal["parameters"], "parameters": proposal["parameters"] | fired}
     return Trial(row.number, state=row.state, _driven=row.driven, **proposal, **result)
+
+
+def _as_fired(trial: Trial, problem: Problem) -> dict[str, Any]:
+    """The waveforms of a setting that a person fired in place of the proposal, if today's file can tell."""
+    try:
+        return problem.waveform_points(trial.parameters | trial.context)
+    except (InputError, KeyError):
+        return {}
 
 
 def _amended(trial: Trial, new: Mapping[str, Any], problem: Problem) -> Trial:

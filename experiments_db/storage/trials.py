@@ -41,6 +41,7 @@ _KINDS = (
 # A machine's result is journaled without waiting for the database, so another writer's entry can overtake it. This many
 # entries in a row must be in the database before the earlier ones are taken on trust.
 _ENTRIES_CHECKED = 4
+_PROPOSAL = ("parameters", "context", "wanted", "prediction", "waveforms")
 _ROW = ROWS.where(shots.c.number == sa.bindparam("number"))
 _MEMORY = _ROW.with_only_columns(trials.c.memory)
 
@@ -180,7 +181,7 @@ class TrialLog:
             shot = {"dataset_id": dataset_id, "number": entry["trial"]}
             new = {
                 "shot_id": connection.execute(shots.insert().returning(shots.c.id), shot).scalar_one(),
-                "proposal": to_json({key: entry[key] for key in ("parameters", "context", "wanted", "prediction")}),
+                "proposal": to_json({key: entry[key] for key in _PROPOSAL if key in entry}),
                 "memory": to_json(entry["memory"]),
                 **{key: entry[key] for key in ("origin", "driven", "settings")},
             }
@@ -296,6 +297,7 @@ def _entry(kind: str, trial: Trial, **details: Any) -> Entry:
 
 def proposed(trial: Trial, memory: Mapping[str, Any], settings: str, origin: Origin) -> Change:
     proposal = {"wanted": trial.wanted, "prediction": trial.prediction, "driven": trial._driven}
+    proposal |= {"waveforms": trial.waveforms} if trial.waveforms else {}
     return Change(_entry("proposed", trial, **proposal, origin=origin, memory=memory, settings=settings))
 
 

@@ -135,7 +135,7 @@ def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
             measured[name] = checked_input(name, problem.inputs.get(name, Variable(low=0, high=1)), value)
         except InputError as error:
             warn(f"A measured value was left out: {error}")
-    derived = {name for name, o in problem.outcomes.items() if o.event and o.event.signal in given.traces}
+    derived = {name for name, o in problem.outcomes.items() if o.signal in given.traces}
     missing = [name for name in problem.required(trial.wanted) if name not in outcomes and name not in derived]
     failed = given.failed
     if missing and failed is None:

@@ -17,7 +17,7 @@ _TOKEN = re.compile(
       | `(?P<quoted>[^`]+)`
       | (?P<number>(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)
       | (?P<word>[^\W\d][\w.]*)
-      | (?P<sign><=|>=|==|!=|<>|[-+*/<>=(),\[\]])
+      | (?P<sign>\*\*|<=|>=|==|!=|<>|[-+*/<>=(),\[\]])
       | (?P<other>\S)""",
     re.VERBOSE,
 )
@@ -25,8 +25,8 @@ _WORDS = {"and": "and", "or": "or", "not": "not", "in": "in", "is": "is"}
 _WORDS |= {"null": "None", "none": "None", "true": "True", "false": "False"}
 
 
-def parse(text: str, names: Collection[str]) -> ast.expr:
-    """The tree of `text`, whose Name nodes are all in `names`. Raises ValueError with the cause."""
+def parse(text: str, names: Collection[str], functions: Collection[str] = ()) -> ast.expr:
+    """The tree of `text`, whose Name nodes are in `names`, or called `functions`. Raises ValueError with the cause."""
     if len(text) > MAX_LENGTH:
         raise ValueError(f"it is longer than the limit of {MAX_LENGTH:,} characters")
     # Names become placeholders first, so that `yield` and `Qtot(uL/min)` can be names.
@@ -41,7 +41,8 @@ def parse(text: str, names: Collection[str]) -> ast.expr:
         if kind == "word" and word not in names and word.lower() in _WORDS:
             parts.append(_WORDS[word.lower()])
         elif kind in ("word", "quoted"):
-            if word not in names:
+            called = word in functions and text[token.end() :].lstrip().startswith("(")
+            if word not in names and not called:
                 raise ValueError(f"{word!r} is not a known name. {nearest(word, names)}")
             parts.append(f"_{len(found)}")
             found.append(word)

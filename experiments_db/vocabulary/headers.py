@@ -55,7 +55,7 @@ def declared_headers(
     """The header behind each of the problem's columns, and behind each of `signals`, where there is one."""
     columns = [*problem.names, *(name + MEASURED for name in problem.inputs)]
     columns += [name + AT_LEAST for name in problem.outcomes]
-    columns += [outcome.event.signal for outcome in problem.outcomes.values() if outcome.event]
+    columns += problem.signals
     mapped = problem.recorded.columns | {n + AT_LEAST: h for n, h in problem.recorded.censored.items()}
     sought = {name: mapped.get(name, name) for name in (*columns, *signals)}
     sought |= {KEY: problem.recorded.key} if problem.recorded.key else {}

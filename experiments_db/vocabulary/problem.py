@@ -1,19 +1,23 @@
 """The declaration of a problem: what is set, what is known, what is measured, and how files name them."""
 
 import math
+from collections.abc import Mapping
 from functools import cached_property
 from numbers import Real
 from typing import Any, Literal, Self, get_args
 
+import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
-from experiments_db.vocabulary.errors import listing, nearest
+from experiments_db.vocabulary.errors import InputError, listing, nearest
 from experiments_db.vocabulary.expressions import Limit, parse_limits
+from experiments_db.vocabulary.waveforms import Points, Waveform
 
 RESERVED = ("shot", "dataset", "trial", "state")
 MEASURED = ".measured"
 AT_LEAST = ".at_least"
 SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "h": 1 / 3600}  # units per second
+SETTINGS_TRIED = 2048  # to find one at which a waveform is unsound
 
 Value = float | str
 Level = Literal["upper", "lower"]
@@ -152,17 +156,41 @@ class Context(Variable):
 
 
 class Event(Settings):
-    """A signal that stays past a threshold for `hold` seconds."""
+    """A signal that stays past a threshold for `hold` seconds. What it does before `after` does not count."""
 
     signal: str
     above: float | None = None
     below: float | None = None
     hold: float = Field(default=0.0, ge=0)
+    after: float | None = Field(default=None, ge=0)  # s
 
     @model_validator(mode="after")
     def _one_threshold(self) -> Self:
         if (self.above is None) == (self.below is None):
             raise ValueError("give either above or below")
+        return self
+
+    @property
+    def side(self) -> float:
+        """A value is past the threshold where side * (value - threshold) > 0."""
+        return 1.0 if self.above is not None else -1.0
+
+    @property
+    def threshold(self) -> float:
+        return self.above if self.above is not None else self.below or 0.0
+
+
+class Mean(Settings):
+    """The mean of a signal over a window of the shot."""
+
+    signal: str
+    start: float = 0.0  # s
+    end: float | None = None  # by default the shot's
+
+    @model_validator(mode="after")
+    def _has_a_length(self) -> Self:
+        if self.end is not None and self.end <= self.start:
+            raise ValueError("end must be later than start")
         return self
 
 
@@ -173,8 +201,10 @@ class Outcome(Settings):
     at_most: float | None = None
     at_least: float | None = None
     critical: bool | None = None  # no single shot is to break the constraint
+    risk: float | None = Field(default=None, gt=0, lt=1)  # the share of single shots that may break it
     ceiling: float | None = None
     event: Event | None = None
+    mean: Mean | None = None
     log: bool = False
     unit: str = ""
     level: Level | None = None
@@ -186,11 +216,25 @@ class Outcome(Settings):
             raise ValueError("at_least must be below at_most")
         if self.critical and not self.constrained:
             raise ValueError("critical needs a constraint: give at_most or at_least")
+        if self.risk and not self.constrained:
+            raise ValueError("risk needs a constraint: give at_most or at_least")
+        if self.risk and self.critical:
+            raise ValueError("critical means that no shot is to break the constraint, so it takes no risk")
+        if self.event and self.mean:
+            raise ValueError("give either event or mean")
+        if self.event and self.ceiling is not None and (self.at_least or 0) > self.ceiling:
+            raise ValueError("at_least is above the ceiling, which no shot can pass")
         if self.log and any(edge is not None and edge <= 0 for edge in (self.at_most, self.at_least, self.ceiling)):
             raise ValueError("log = true needs a ceiling and constraints above 0")
         if self.event and self.ceiling is not None and self.ceiling <= 0:
             raise ValueError("the ceiling of a time to an event must be above 0")
         return self
+
+    @property
+    def signal(self) -> str | None:
+        """The one whose trace gives this outcome."""
+        definition = self.event or self.mean
+        return definition.signal if definition else None
 
     @property
     def sign(self) -> float:
@@ -225,6 +269,7 @@ class Recorded(Settings):
     time: str = "time"
     time_unit: Literal["s", "ms", "us", "ns", "min", "h"] = "s"
     start: float | Literal["first_sample"] | None = None  # s: the shot's zero on the file's clock
+    end: Event | None = None  # the shot is over once this signal, having been clear of its threshold, is past it
     early_window: float = Field(default=0.1, gt=0)  # s
     columns: dict[str, str] = {}
     missing: dict[str, Value] = {}
@@ -257,6 +302,7 @@ class Problem(Settings):
     parameters: dict[str, Parameter] = {}
     context: dict[str, Context] = {}
     outcomes: dict[str, Outcome] = {}
+    waveforms: dict[str, list[Any]] | None = None
     recorded: Recorded = Recorded()
 
     @field_validator("parameters", "context", "outcomes")
@@ -288,6 +334,7 @@ class Problem(Settings):
             if isinstance(value, str) and name in self.numeric_names:
                 raise ValueError(f"[recorded] missing: {name} needs a number, not {value!r}")
         self._check_start(self.rules)
+        self._check_waveforms()
         if self.bilevel:
             self.check_levels()
         elif priced := [name for name, outcome in self.outcomes.items() if outcome.cost]:
@@ -301,6 +348,49 @@ class Problem(Settings):
             raise ValueError(f"[parameters]: start is for every parameter or for none. Give it to {listing(lacking)}")
         if broken := [repr(rule.text) for rule in rules if not rule.holds(self.start)]:
             raise ValueError(f"[parameters]: the start breaks the limit {listing(broken)}")
+
+    def _check_waveforms(self) -> None:
+        """Tries corners of the bounds, and settings between. Each trial is checked too, so a miss fires nothing."""
+        if not self.curves:
+            return
+        rng, settings = np.random.default_rng(0), {}
+        for name, variable in self.inputs.items():
+            if variable.numeric:
+                low, high = variable.bounds
+                inside = rng.choice(variable.choices or np.linspace(low, high, 101), SETTINGS_TRIED)
+                at_bound = rng.random(SETTINGS_TRIED) < np.linspace(2, 0, SETTINGS_TRIED)
+                settings[name] = np.where(at_bound, rng.choice([low, high], SETTINGS_TRIED), inside)
+        allowed = np.all([np.ones(SETTINGS_TRIED), *(rule.holds(settings) for rule in self.rules)], axis=0)
+        for name, waveform in self.curves.items():
+            for row in np.flatnonzero(waveform.faulty(settings) & allowed)[:1]:
+                try:
+                    waveform.points({key: values[row] for key, values in settings.items()})
+                except ValueError as error:
+                    advice = ". Narrow the bounds, or rule that out under `limits`" * bool(waveform.names)
+                    raise ValueError(f"[waveforms] {name}: {error}{advice}") from None
+
+    @cached_property
+    def curves(self) -> dict[str, Waveform]:
+        """The parsed `waveforms`."""
+        curves, numeric = {}, [name for name, variable in self.inputs.items() if variable.numeric]
+        for name, points in (self.waveforms or {}).items():
+            try:
+                if name in self.outcomes or name in RESERVED:
+                    raise ValueError("that is the name of an outcome, or a reserved one")
+                curves[name] = Waveform.parsed(points, numeric)
+            except ValueError as error:
+                raise ValueError(f"[waveforms] {name}: {error}") from None
+        return curves
+
+    def waveform_points(self, setting: Mapping[str, Any]) -> dict[str, Points]:
+        """Of each waveform, for the parameters and the context of one shot."""
+        points = {}
+        for name, waveform in self.curves.items():
+            try:
+                points[name] = waveform.points(setting)
+            except ValueError as error:
+                raise InputError(f"The waveform {name} cannot be played: {error}.") from None
+        return points
 
     def check_levels(self) -> None:
         """Raises ValueError unless this is a whole bilevel problem."""
@@ -371,6 +461,13 @@ class Problem(Settings):
     @cached_property
     def numeric_names(self) -> list[str]:
         return [name for name in self.names if name in self.outcomes or self.inputs[name].numeric]
+
+    @cached_property
+    def signals(self) -> list[str]:
+        """Those that the declaration names: of events and means, of the shot's end, and of waveforms."""
+        named = [outcome.signal for outcome in self.outcomes.values()]
+        named += [self.recorded.end.signal if self.recorded.end else None, *self.curves]
+        return [name for name in dict.fromkeys(named) if name]
 
     @cached_property
     def goals(self) -> list[str]:

@@ -63,6 +63,7 @@ class Trial:
     machine: int | None = None
     key: str | None = None
     note: str | None = None
+    waveforms: dict[str, list[list[float]]] = field(default_factory=dict)  # points of [seconds, value]
 
     @property
     def fired(self) -> bool:
@@ -79,7 +80,8 @@ class Trial:
 
     def to_json(self) -> dict[str, Any]:
         """What `ask --json` prints."""
-        return {key: getattr(self, key) for key in ("id", "parameters", "context", "wanted", "prediction")}
+        keys = ["id", "parameters", "context", "wanted", "prediction", *["waveforms"] * bool(self.waveforms)]
+        return {key: getattr(self, key) for key in keys}
 
 
 @dataclass(frozen=True)

@@ -78,6 +78,9 @@ class Rig:
     def __getitem__(self, name):
         return self._pv(name).read().data[0]
 
+    def array(self, name):
+        return list(self._pv(name).read().data)
+
     def __setitem__(self, name, value):
         """Bytes go to an array of characters, and a str as a string, which may be a state's label."""
         as_string = {"data_type": 0} if isinstance(value, str) else {}

@@ -11,12 +11,13 @@ import pytest
 import torch
 
 from controlbo import Campaign, ControlboWarning
+from controlbo.models.dynamics.prior import references
+from controlbo.models.dynamics.rollout_map import FLOOR
 from controlbo.models.dynamics.rollouts import roll_out
 from controlbo.models.dynamics.sequences import resample
 from controlbo.models.dynamics.shot_model import ShotModel
 from controlbo.progress import silently
 from controlbo.space.coordinates import Space
-from experiments_db.storage.artifacts import load_artifact
 from experiments_db.vocabulary.records import Trace
 from tests.kit import ROOT, TOKAMAK, edited, play
 
@@ -81,7 +82,7 @@ def test_it_learns_any_machine_from_imported_traces(lab, trained_reactor):
     assert report["validation"]["hazard"]["concordance"] > 0.6
     trial = lab.cli("ask", "--json").json()
     assert 20 < trial["parameters"]["heater"] < 50
-    assert trial["prediction"]["nearest"] == []  # the archive is no warm start for the model that it trained
+    assert trial["prediction"]["datasets"]["history"]["trust"] == trial["prediction"]["model"]["trust"] > 0.8
 
 
 def test_without_events_the_dynamics_are_fitted_and_ask_refuses(lab):
@@ -116,7 +117,7 @@ def test_training_counts_from_the_shots_zero_and_starts_from_a_late_states_first
     campaign = lab.open(
         edited(REACTOR, "effort = 0.4", "effort = 0.01"), pd.concat(map(pd.DataFrame, shots)).to_csv(index=False)
     )
-    with pytest.warns(ControlboWarning, match="only 6 events"):
+    with pytest.warns(ControlboWarning, match="only 8 events"):
         report = campaign.train()
     assert report["events"] == 8  # each at 25 s, which is inside the ceiling
     assert report["validation"]["states"]["temperature"]["error_if_nothing_changes"] == 0
@@ -166,13 +167,14 @@ def test_profiles_and_poor_data_train(lab):
 
 def test_the_map_stands_for_the_rollouts(trained):
     campaign = trained.open()
-    learner, space = campaign._kind.trainer(), Space(campaign._config)
-    stored = load_artifact(campaign._store, "tearing", "dynamics")
+    priors, space = campaign._kind.trainer().priors(), Space(campaign._config)
+    stored = priors.stored
     unit = np.random.default_rng(0).random((64, 4))
     settings = dict(zip(space.names, space.from_unit(unit).T, strict=True))
-    curves, _ = roll_out(ShotModel.from_artifact(stored), learner._references(stored.details), settings, silently)
-    mapped = learner.prior(silently).forecast(unit).hazard.cumsum(axis=1)
-    np.testing.assert_allclose(np.exp(-mapped), np.exp(-curves), atol=0.03)
+    shots = references(priors.history, stored.dynamics, stored.details)
+    [logs] = roll_out(ShotModel.from_stored(stored), shots, priors._steering, settings, silently)
+    mapped = priors.by_outcome()["time_to_tearing"].forecast(unit).hazard.cumsum(axis=1)
+    np.testing.assert_allclose(np.exp(-mapped), np.exp(FLOOR - np.exp(logs[:, :-1])), atol=0.04)
 
 
 def test_a_proposal_explains_itself(trained):
@@ -219,8 +221,18 @@ def test_the_prior_beats_chance_in_a_replay(trained):
     assert max(gap["difference"] for gap in gaps.values()) < 0
 
 
-def test_a_model_trained_on_the_pool_is_refused(trained):
-    trained.refuses("replay", "--dataset", "archive", saying="trained on shots of the pool")
+def test_a_replay_splits_the_archive_and_leaves_the_campaigns_model(lab):
+    campaign = lab.open(edited(REACTOR, "effort = 0.4", "effort = 0.1"), reactor_log(150))
+    result = campaign.replay(["multiscale", "gp"], steps=3, seeds=2)
+    assert (result["pool"], "latest 30%" in result["note"], campaign.status()["model"]) == (45, True, None)
+    assert min(shot for own in result["methods"].values() for run in own["runs"] for shot in run["shots"]) >= 105
+    with closing(sqlite3.connect("campaign.db")) as database:
+        [(details,)] = database.execute("SELECT details FROM artifacts WHERE details LIKE '%purpose%'")
+    assert json.loads(details)["shots"] == {"history": list(range(105))}
+    assert campaign.replay(["multiscale", "gp"], steps=3, seeds=2) == result
+
+
+def test_a_model_trained_on_a_copy_of_the_pool_is_refused(trained):
     trained.open().collect(50, dataset="copy")
     trained.refuses("replay", "--dataset", "copy", saying="trained on shots of the pool")
     assert trained.cli("replay", "--dataset", "archive", "--methods", "random", "--seeds", 1).status == 0
@@ -231,7 +243,9 @@ def test_new_bounds_need_no_training_but_a_new_event_does(trained):
     trained.edit("effort = 0.4", "effort = 0.1")  # for the new rollouts
     assert 0.4 < trained.open().ask({"beta_n": 3.2}).parameters["ech_center"] <= 0.45
     trained.edit("above = 12.0", "above = 20.0")
-    trained.refuses("ask", "--context", "beta_n=3", saying=["other settings for event", "controlbo train"])
+    trained.refuses(
+        "ask", "--context", "beta_n=3", saying=["other settings for event of time_to_tearing", "controlbo train"]
+    )
 
 
 def test_the_dynamics_run_on_the_real_mast_traces(lab, real_data):

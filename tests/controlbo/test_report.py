@@ -96,7 +96,7 @@ def test_the_page_opens_with_what_best_and_status_say(trained, visit):
     assert np.interp(at, *along["prior"].T) == pytest.approx(said["model"]["expects"], abs=0.05)
     assert np.interp(at, *along["posterior"].T) == pytest.approx(said["outcomes"]["time_to_tearing"]["mean"], abs=0.05)
     rollout, recorded = figures["rollouts: beta"].axes[0].lines[:2]
-    trace = campaign.shot(int(recorded.get_label().split()[1]), "archive").traces["beta"]
+    trace = campaign.shot(int(recorded.get_label().split()[1]), recorded.get_label().split()[3]).traces["beta"]
     time, values = recorded.get_data()
     assert values == pytest.approx(np.interp(time, trace.time, trace.values), rel=1e-5)
     assert np.interp(time, *rollout.get_data()) == pytest.approx(values, abs=0.3)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from controlbo.models.fitted import FittedModel
+from controlbo.models.fitted import FittedModel, Predictive
 from controlbo.models.gp.model import GP
 from controlbo.models.training_data import TrainingData
 from controlbo.space.coordinates import squared_distances
@@ -17,6 +17,8 @@ NO_NOISE = 1e-3  # a fitted variance on the latent scale
 RISK = 0.75  # the lowest chance of a result that is accepted, as a share of the best known chance
 BOLD_RISK = 0.4
 LEAST_FEASIBLE = 0.05  # likewise for the chance that the constraints hold: no gain makes up for less
+AT_THE_LIMIT = 0.5  # the chance that a setting is within its `risk`, down to which a proposal loses nothing
+STEEPNESS = 4  # of the loss beyond that
 PROBE_AFTER = 6  # results in a row at least, before `find_best` goes nearer to what failed
 STUCK_AFTER = 4  # shots at one setting
 LATEST = 2000  # shots
@@ -66,6 +68,15 @@ def excess_risk(data: TrainingData, unit: Array, chance: Array, best_chance: flo
     calm = len(data.failed) and data.results_in_a_row >= max(PROBE_AFTER, 3 * len(data.failed))
     accepted = np.where(_beside_a_result(data, unit, margin=1), BOLD_RISK, RISK) if may_probe and calm else RISK
     return np.maximum(accepted * best_chance - chance, 0)
+
+
+def log_allowed(predictive: Predictive) -> Array:
+    """The log chance that the constraints hold, as a proposal weighs it.
+
+    A `risk` has already allowed for some shots to break one. Only shots near that limit can show where it lies.
+    """
+    beyond = np.minimum(predictive.log_within_risk - np.log(AT_THE_LIMIT), 0)
+    return predictive.log_feasible - predictive.log_within_risk + STEEPNESS * beyond
 
 
 def excess_danger(log_feasible: Array, best_log_feasible: float) -> Array:

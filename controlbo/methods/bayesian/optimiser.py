@@ -27,6 +27,8 @@ CAUTION = -1.0  # standard deviations: `best` prefers a setting that is known to
 PATIENCE = 0.05  # hyperparameters are fitted again once the shots have grown by this share
 FRONT_SIZE = 20
 LIKELY_FEASIBLE = 0.9  # the chance of meeting the constraints that `best` asks for
+# The same where a `risk` already says how safe to be. A few dozen shots can hardly make a small share 90% sure.
+LIKELY_WITHIN_RISK = 0.67
 ROUNDING = 0.002  # of that chance, which rounding the setting may cost
 
 
@@ -39,8 +41,8 @@ class Optimiser:
 
     def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
         region, data = situation.region(self._space), self._training_data(history)
-        if data.unmeasured and (self._priors or any(map(len, data.outcomes.values()))):
-            warn(unmeasured_note(data.unmeasured))
+        if (unmeasured := data.unmeasured(self._priors)) and (self._priors or any(map(len, data.outcomes.values()))):
+            warn(unmeasured_note(unmeasured))
         if self._informed(data.outcomes):
             try:
                 model = fit_model(data, self._priors, self._preset.parts, situation.memory, PATIENCE)
@@ -62,8 +64,10 @@ class Optimiser:
 
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         found = self._believed_best(model, situation, rng)
+        risks = [bool(outcome.risk) for outcome in self._problem.outcomes.values() if outcome.constrained]
+        least = (LIKELY_WITHIN_RISK if any(risks) else 1) * (1 if all(risks) else LIKELY_FEASIBLE)
         for prediction in (one.prediction for one in found):
-            if (chance := prediction.get("feasible", 1)) < LIKELY_FEASIBLE:
+            if (chance := prediction.get("feasible", 1)) < least:
                 likeliest = f"The likeliest has a chance of {math.floor(100 * chance)}%."
                 prediction["note"] = f"No setting is known to meet the constraints yet. {likeliest}"
         if "note" in found[0].prediction:
@@ -145,7 +149,7 @@ class Optimiser:
             new = (
                 avoidance.repeated(goal, unit, avoidance.NEAR_COPY) < 0 if repeats_teach_nothing else np.ones(len(unit))
             )
-            gain = worth(predictive) + predictive.log_feasible + np.log(chance + 1e-300)
+            gain = worth(predictive) + avoidance.log_allowed(predictive) + np.log(chance + 1e-300)
             if offered is None and not (self._priors or safe):  # those say what is plausible themselves
                 gain = gain + design.log_preference(space, unit, len(goal.specification.shots))
             unsafe = avoidance.excess_danger(predictive.log_feasible, known.log_feasible.max())
@@ -157,7 +161,7 @@ class Optimiser:
         elif offered is not None:
             setting = best_of(score, offered)
         else:
-            starts = hinted[best_first([(worth(known) + known.log_feasible)[: len(hinted)]])[:8]]
+            starts = hinted[best_first([(worth(known) + avoidance.log_allowed(known))[: len(hinted)]])[:8]]
             setting = region.tidy(maximise(score, region, starts, self._effort, rng))
         prediction = explain(model, unit := located(setting[None]))
         if (row := int(avoidance.repeated(goal, unit)[0])) >= 0:
@@ -186,7 +190,9 @@ class Optimiser:
 
             def score(values: Array, worth: acquisition.Acquisition = worth) -> Preferences:
                 predictive = model.predict(unit := space.locate(values, context))
-                unsure = np.maximum(math.log(LIKELY_FEASIBLE + ROUNDING) - predictive.log_feasible, 0)
+                risks, others = predictive.log_within_risk, predictive.log_feasible - predictive.log_within_risk
+                unsure = np.maximum(math.log(LIKELY_FEASIBLE + ROUNDING) - others, 0)
+                unsure += np.maximum(math.log(LIKELY_WITHIN_RISK + ROUNDING) - risks, 0)
                 sound = avoidance.dependable(
                     model.data, unit, predictive.chance_of_result, known.chance_of_result.max()
                 )

@@ -13,15 +13,19 @@ from torch.nn import functional
 class Dynamics(nn.Module):
     """A Gaussian over the change of each state since it was last seen.
 
-    Training hides long stretches of the states, so the GRU learns to carry them on its own. A rollout is
+    Training hides long stretches of the states, so its memory learns to carry them on its own. A rollout is
     then one pass that sees only the start, and does not pile up the errors of feeding predictions back.
     """
 
-    def __init__(self, states: int, actuators: int, width: int) -> None:
+    def __init__(self, states: int, actuators: int, width: int, gru: bool = False) -> None:
+        """Models of format 1 have a `gru`. An LSTM trains three times as fast on a CPU."""
         super().__init__()
         inputs = 2 * states + actuators
         self.encoder = nn.Sequential(nn.Linear(inputs, width), nn.SiLU())
-        self.memory = nn.GRU(width, width)
+        self.memory = nn.GRU(width, width) if gru else nn.LSTM(width, width)
+        if not gru:  # the forget gates start on time scales from one step to some fifty
+            self.memory.get_parameter("bias_hh_l0").data[width : 2 * width] = torch.linspace(0, 4, width)
+            self.memory.get_parameter("bias_hh_l0").data[:width] = -torch.linspace(0, 4, width)
         self.head = nn.Sequential(nn.Linear(width + inputs, width), nn.SiLU(), nn.Linear(width, 2 * states))
         self.shortcut = nn.Linear(inputs, states, bias=False)
         nn.init.zeros_(self.shortcut.weight)
@@ -57,5 +61,8 @@ class Perceptrons(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         for layer, (weight, bias) in enumerate(zip(self.weights, self.biases, strict=True)):
-            x = torch.baddbmm(bias, functional.silu(x) if layer else x, weight)
+            x = torch.baddbmm(bias, self.activate(x, layer) if layer else x, weight)
         return x
+
+    def activate(self, x: Tensor, layer: int) -> Tensor:
+        return functional.silu(x)

@@ -15,28 +15,55 @@ from experiments_db.queries.history import History
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.problem import MEASURED
 from experiments_db.vocabulary.records import Array, Trace
+from experiments_db.vocabulary.signals import shot_end
+from experiments_db.vocabulary.waveforms import Waveform, sampled
 
 COMPONENTS = 4  # at most, of a profile
 CLIP = 8.0  # scaled values further out are junk
+WAVEFORM_SAMPLES = 1000
 
 
 def shot_traces(
     history: History, shots: pd.DataFrame, states: Sequence[str], actuators: Sequence[str]
 ) -> Iterator[tuple[int, dict[str, Trace]]]:
-    """The traces of each row of `shots` that has a state and every actuator. A scalar is a constant actuator."""
+    """The traces of each row of `shots` that has a state and every actuator, up to the shot's end.
+
+    An actuator that was not recorded follows its waveform, or is held at its scalar.
+    """
+    problem, end = history.problem, history.problem.recorded.end
+    wanted = [*states, *actuators]
     for dataset, own in shots.reset_index(drop=True).groupby("dataset", sort=False):
         rows = dict(zip(own["shot"].tolist(), own.index.tolist(), strict=True))
-        scalars = {name: _scalar(own, name) for name in actuators}
-        for number, traces in history.traces(str(dataset), [*states, *actuators], rows.keys()):
+        shaping = [
+            name for actuator in actuators if actuator in problem.curves for name in problem.curves[actuator].names
+        ]
+        scalars = {name: _scalar(own, name) for name in (*actuators, *shaping)}
+        signals = list(dict.fromkeys([*wanted, end.signal])) if end else wanted
+        for number, traces in history.traces(str(dataset), signals, rows.keys()):
             for name, trace in traces.items():
                 if trace.values.dtype.kind != "f":
                     raise InputError(f"The signal {name} holds text in shot {number} of {dataset!r}.")
-            traces = {name: trace for name, trace in traces.items() if np.isfinite(trace.values).any()}
-            for name, values in scalars.items():
-                if name not in traces and math.isfinite(value := values[rows[number]]):
-                    traces[name] = Trace(np.zeros(1), np.array([value]))
+            if end and end.signal in traces and (over := shot_end(traces[end.signal], 0.0, end)) < math.inf:
+                traces = {name: Trace(t.time[t.time < over], t.values[t.time < over]) for name, t in traces.items()}
+            traces = {
+                name: trace for name, trace in traces.items() if name in wanted and np.isfinite(trace.values).any()
+            }
+            for name in set(actuators) - traces.keys():
+                setting = {key: values[rows[number]] for key, values in scalars.items()}
+                if commanded := _commanded(problem.curves.get(name), setting, name):
+                    traces[name] = commanded
             if traces.keys() >= set(actuators) and traces.keys() & set(states):
                 yield rows[number], traces
+
+
+def _commanded(waveform: Waveform | None, setting: Mapping[str, float], name: str) -> Trace | None:
+    if waveform is None:
+        return Trace(np.zeros(1), np.array([setting[name]])) if math.isfinite(setting[name]) else None
+    if waveform.faulty(setting):
+        return None
+    times, values = waveform.numbers(setting)
+    grid = np.union1d(times, np.linspace(min(times[0], 0), times[-1], WAVEFORM_SAMPLES))
+    return Trace(grid, sampled(times, values, grid))
 
 
 def _scalar(shots: pd.DataFrame, name: str) -> dict[Any, float]:
@@ -96,8 +123,8 @@ class Scaling:
 class Sequences:
     states: Array  # (N, T, S); NaN in gaps and past the end
     actuators: Array  # (N, T, A)
-    lasted: Array  # (N,) steps until the event or the end of watching for it; NaN where unknown
-    happened: Array  # (N,)
+    values: Array  # (N, targets) on the scale of their predictions, or in steps for a hazard; NaN where unknown
+    at_least: Array  # (N, targets)
 
     def take(self, rows: Any) -> "Sequences":
         return Sequences(*(getattr(self, field.name)[rows] for field in fields(self)))
@@ -117,6 +144,11 @@ class Layout:
     lead: int  # steps
     scalings: dict[str, Scaling]
     start_steps: int = 0  # a state that is first seen within these lends that value to the start state
+
+    @classmethod
+    def from_json(cls, stored: Mapping[str, Any]) -> "Layout":
+        scalings = {name: Scaling.from_lists(**lists) for name, lists in stored["scalings"].items()}
+        return cls(**{**stored, "scalings": scalings})
 
     def gridded(self, traces: Mapping[str, Trace]) -> dict[str, Array]:
         grid = np.arange(self.steps) * self.step

@@ -23,6 +23,7 @@ from experiments_db.vocabulary.records import Array
 
 EXACT_UP_TO = 1200  # shots; past this the model is sparse
 INDUCING = 600
+INSIDE_A_PRIOR = 256  # both of those, for a GP that becomes part of a prior, which is asked far more often
 MOST_LOADINGS = 20_000_000  # shots times inducing shots, which is what a sparse model holds in memory
 TUNE_FROM = 3  # shots
 TUNE_ON = 300  # shots that the hyperparameters are fitted on
@@ -72,10 +73,9 @@ def _weighed_hypotheses(specification: Specification) -> Hypotheses:
     if "drift" in specification.parts and count:
         onsets[8:17] = 0
         onsets[17:] = rng.choice(shots.time[-WEIGH_ON:], 3)
-    drawn, kernel = (
-        Hypotheses.drawn(space, HYPOTHESES_DRAWN, onsets, rng),
-        Kernel.default(space, specification.hyperpriors),
-    )
+    assert specification.mean
+    drawn = Hypotheses.drawn(space, HYPOTHESES_DRAWN, onsets, specification.mean.prior.record.earned, rng)
+    kernel = Kernel.default(space, specification.hyperpriors)
     log_evidence = np.zeros(HYPOTHESES_DRAWN)
     if count:
         gp = GP(specification, specification.likelihood, kernel, drawn)
@@ -138,8 +138,9 @@ def _conditioned(specification: Specification, tuning: Tuning | None) -> GP:
     if not count:
         return gp
     process, likelihood = gp.prior_at_shots(np.arange(count))
-    size = min(INDUCING, MOST_LOADINGS // count)
-    inference = Inference(gp.kernel, process, _subset(specification, size, size // 6) if count > EXACT_UP_TO else None)
+    exact_up_to, size = (INSIDE_A_PRIOR,) * 2 if specification.covariate else (EXACT_UP_TO, INDUCING)
+    size = min(size, MOST_LOADINGS // count)
+    inference = Inference(gp.kernel, process, _subset(specification, size, size // 6) if count > exact_up_to else None)
     noise = Noise.even(count)
     posterior = inference.condition(likelihood, noise.variance(gp.noise))
     # An outlier makes its neighbours look odd too, until it has been discounted.

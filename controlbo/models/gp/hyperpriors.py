@@ -61,3 +61,17 @@ def for_events(variance: float, noise: float) -> Hyperpriors:
 def for_hazard(noise: float) -> Hyperpriors:
     """Without a prior model. A log hazard changes by more than a value does, and over shorter distances."""
     return for_events(2.5, noise)._replace(lengthscale=DEFAULT.lengthscale._replace(median=0.17))
+
+
+def for_tested(error_variance: float) -> Hyperpriors:
+    """Beside a model whose errors on unseen shots are known. They are partly noise, and today adds its own."""
+    return Hyperpriors(
+        variance=DEFAULT.variance._replace(median=0.05 + 0.3 * error_variance),
+        noise=DEFAULT.noise._replace(median=1e-3 + 0.7 * error_variance),
+    )
+
+
+def for_residuals(hazard: bool) -> Hyperpriors:
+    """Of what a model misses in its own archive, which may be anything from nothing to all."""
+    beliefs = for_hazard(0.08) if hazard else DEFAULT
+    return beliefs._replace(variance=DEFAULT.variance._replace(median=0.5))

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
-from scipy.special import log_ndtr, ndtr
+from scipy.special import log_ndtr, ndtr, ndtri
 
 from controlbo.models.gp.warp import Warp
+from controlbo.models.priors import mean_time
 from experiments_db.vocabulary.records import Array
 
 Moments = tuple[Array, Array, Array]  # log normaliser, mean and variance of a normal times a likelihood
@@ -66,6 +67,14 @@ class Normal:
 
     def latent(self, value: Array | float) -> Array:
         return self.warp.latent(value)
+
+    def edge(self, side: int, bound: float, risk: float | None, noise: Array) -> Array:
+        """The latent value at which a share `risk` of shots, by default half, is on the wrong `side` of `bound`."""
+        return self.latent(bound) - side * ndtri(risk or 0.5) * np.sqrt(noise)
+
+    def below(self, bound: float, mean: Array, variance: Array) -> Array:
+        """The chance that a shot stays below `bound`."""
+        return ndtr((self.latent(bound) - mean) / np.sqrt(variance))
 
     def outcome(self, latent: Array) -> Array:
         return np.clip(self.warp.outcome(latent), -HUGE, HUGE if self.ceiling is None else self.ceiling)
@@ -153,6 +162,17 @@ class Survival:
     def outcome(self, latent: Array) -> Array:
         return np.interp(latent, _LOG_HAZARDS, self._mean_times())
 
+    def _log_exposure(self, time: float) -> float:
+        return float(np.log(self.for_shots(np.array([time]), np.ones(1, bool))[0].exposure.item()))
+
+    def edge(self, side: int, bound: float, risk: float | None, noise: Array) -> Array:
+        """A shot lasts until the bound with the chance exp(-exposure * exp(noise / 2 - latent))."""
+        lasting = 1 - (risk or 0.5) if side > 0 else risk or 0.5
+        return self._log_exposure(bound) - math.log(-math.log(lasting)) + noise / 2
+
+    def below(self, bound: float, mean: Array, variance: Array) -> Array:
+        return 1 - self.success(mean - self._log_exposure(bound), variance)
+
     def success(self, mean: Array, variance: Array) -> Array:
         """The chance that no event comes within the horizon."""
         nodes = mean[..., None] + np.sqrt(variance)[..., None] * _NODES[2:-2:2]
@@ -161,10 +181,3 @@ class Survival:
 
 
 Likelihood = Normal | Survival
-
-
-def mean_time(hazard: Array, horizon: float) -> Array:
-    """The mean time to the event or the horizon, from the hazard (..., bins) in equal parts of the horizon."""
-    hazard = np.maximum(hazard, 1e-12)
-    alive = np.exp(hazard - np.cumsum(hazard, axis=-1))
-    return (alive * -np.expm1(-hazard) / hazard).mean(axis=-1) * horizon

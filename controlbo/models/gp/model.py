@@ -122,6 +122,12 @@ class GP:
     def prior_at_shots(self, rows: Array) -> tuple[Process, Likelihood]:
         shots = self.specification.shots
         process, hazard_shares = self._prior(shots.unit[rows], shots.time[rows])
+        if covariate := self.specification.covariate:
+            offsets = covariate.latent[rows] - covariate.centre
+            process = replace(
+                process, mean=process.mean + offsets, loadings=covariate.deviation * offsets[None, :, None]
+            )
+            hazard_shares = None if covariate.shares is None else covariate.shares[None, rows]
         return process, self.likelihood.take(rows, hazard_shares)
 
     def _prior(self, unit: Array, time: Array) -> tuple[Process, Array | None]:
@@ -134,7 +140,11 @@ class GP:
             [one.at(unit) for one in self.specification.regressors], (len(self.specification.regressors), 3, len(unit))
         ).transpose(1, 2, 0)
         points, amplitude = Points(self.specification.space.features(unit), time), np.sqrt(variance + shapes[2].sum(1))
-        return Process(points, mean + shapes[0].sum(axis=1), amplitude, shapes[1][None]), shares
+        if covariate := self.specification.covariate:  # away from the shots, it is at its centre
+            return Process(points, mean + covariate.centre, amplitude, flat[..., None]), shares
+        return Process(
+            points, mean + shapes[0].sum(axis=1), amplitude, shapes[1][None], self.specification.level_variance
+        ), shares
 
     def signature(self) -> bytes:
         """Equal for two fits without a prior model or drift only if they predict the same."""

@@ -10,15 +10,17 @@ import numpy as np
 
 from controlbo.models.gp import hyperpriors
 from controlbo.models.gp.hyperpriors import Hyperpriors
+from controlbo.models.gp.kernel import LEVEL
 from controlbo.models.gp.likelihoods import Likelihood, Normal, Survival
 from controlbo.models.gp.prior_mean import PriorMean, hazard_shares
 from controlbo.models.gp.warp import standardise
-from controlbo.models.priors import Prior
+from controlbo.models.priors import Prior, TrackRecord
 from controlbo.models.training_data import Observations
 from controlbo.space.coordinates import Space
 from experiments_db.vocabulary.records import Array
 
-MODEL_ERROR = 0.08  # the usual variance of a trusted model's log hazard around the truth
+MODEL_ERROR = 0.12  # the usual variance of a trusted model's log hazard around the truth
+HAZARD_LEVEL = 0.4  # and of its error that is the same at every setting
 FRAILTY = 0.08  # and of one shot's log hazard around that of its setting
 # In standard deviations. Shots gather where results are good, so an untried region is likely worse than their mean.
 PESSIMISM = 1.5
@@ -33,6 +35,19 @@ class Regressor(Protocol):
 
     def at(self, unit: Array) -> tuple[Array, Array, Array]:
         """At (m, inputs), each (m,): mean gain * shape, the gain's sd * shape, and the variance of its own error."""
+
+
+@dataclass(frozen=True)
+class Covariate:
+    """A number for each shot, which enters its latent value times a gain with a normal prior around 1."""
+
+    latent: Array  # (n,)
+    shares: Array | None  # (n, bins) how each shot's hazard is spread over the horizon
+    deviation: float  # of the gain
+
+    @cached_property
+    def centre(self) -> float:
+        return float(self.latent.mean())
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +65,8 @@ class Specification:
     edges: Sequence[tuple[int, float]] = ()  # of its constraint
     junk: Any = False  # by shot, whether its value was pulled in
     level: float = 0.0  # the prior mean, where no model gives one
+    level_variance: float = LEVEL
+    covariate: Covariate | None = None  # in place of a prior model and regressors
 
     @property
     def weighs_prior(self) -> bool:
@@ -58,7 +75,7 @@ class Specification:
     @property
     def may_warp(self) -> bool:
         """A prior's values, and lower bounds, could not choose a warp. A constraint's bad tail is what it guards."""
-        plain = not (self.mean or self.edges) and self.likelihood.exact.all()
+        plain = not (self.mean or self.covariate or self.edges) and self.likelihood.exact.all()
         return "warping" in self.parts and bool(self.better) and bool(plain)
 
     def digest(self, count: int) -> str:
@@ -73,7 +90,8 @@ class Specification:
     def _key(self) -> object:
         settings = repr(self.space.problem.inputs), self.hyperpriors, tuple(self.edges), self.shots.now
         sources = self.mean and self.mean.prior, *(regressor.key for regressor in self.regressors)
-        return self.digest(len(self.shots)), self.shots.row.tobytes(), settings, sources
+        covariate = self.covariate and self.covariate.latent.tobytes()
+        return self.digest(len(self.shots)), self.shots.row.tobytes(), settings, sources, covariate
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -88,7 +106,8 @@ def of_outcome(
     outcome, censoring = space.problem.outcomes[name], "censoring" in parts
     at_least, ceiling = (shots.at_least, outcome.ceiling) if censoring else (shots.at_least & False, None)
     overview = prior.forecast(space.spread_over(256)) if prior else None
-    timed = prior.horizon is not None if prior else bool(outcome.event) and space.problem.goals == [name]
+    is_hazard = bool(outcome.event) and (space.problem.goals == [name] or bool(outcome.risk))
+    timed, record = (prior.horizon is not None, prior.record) if prior else (is_hazard, TrackRecord())
     better = outcome.sign if outcome.goal else float(sum(side for side, _ in outcome.edges))
     likelihood: Likelihood
     if censoring and timed:
@@ -101,10 +120,18 @@ def of_outcome(
         hint = np.empty(0) if overview is None else np.quantile(overview.value(), np.linspace(0.05, 0.95, 10))
         bounds = [bound for _, bound in outcome.edges]
         warp, values, junk = standardise(
-            shots.values, space.features(shots.unit), hint, outcome.log, bounds, better, bool(outcome.goal)
+            shots.values,
+            space.features(shots.unit),
+            hint,
+            outcome.log or record.log,
+            bounds,
+            better,
+            bool(outcome.goal),
         )
         likelihood = Normal(values, at_least.astype(float), warp, ceiling)
         beliefs = hyperpriors.for_values(0.25 if prior else 1.0)
+        if record.error is not None:
+            beliefs = hyperpriors.for_tested((record.error / warp.scale) ** 2)
         if space.problem.critical and not prior:
             margins = [abs(float(warp.latent(bound))) for bound in bounds if outcome.critical]
             beliefs = hyperpriors.for_neighbourhood(min(margins, default=0.0))
@@ -112,7 +139,10 @@ def of_outcome(
     roams = not (prior or space.problem.critical)  # else there is another reason to stay near the good shots
     expects_worse = "pessimism" in parts and outcome.goal and roams and isinstance(likelihood, Normal)
     level = -PESSIMISM * better if expects_worse else 0.0
-    return Specification(space, shots, likelihood, beliefs, mean, (), parts, better, outcome.edges, junk, level)
+    level_variance = LEVEL + record.earned * (HAZARD_LEVEL - LEVEL) if prior and timed else LEVEL
+    return Specification(
+        space, shots, likelihood, beliefs, mean, (), parts, better, outcome.edges, junk, level, level_variance
+    )
 
 
 def of_values(space: Space, shots: Observations) -> Specification:

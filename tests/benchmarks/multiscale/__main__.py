@@ -1,0 +1,194 @@
+"""python -m tests.benchmarks.multiscale --work FOLDER [--write] [PART...]
+
+Each finished run is kept in the folder, so several of these may work on different parts, and any can resume.
+"""
+
+import argparse
+import json
+import shutil
+import time
+import warnings
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import brentq
+
+from adapters.tokamak.machine import _TIME
+from adapters.tokamak.plant import ACTUATORS, Plant, Scenario, fire
+from controlbo import Campaign
+from experiments_db.vocabulary.waveforms import sampled_points
+from tests.benchmarks.multiscale import batteries, tokamak, torax
+from tests.benchmarks.publishing import estimate, publish, table
+
+ARCHIVES = 3
+CELLS = [(name, 1000) for name in list(tokamak.SCENARIOS)[:7]]
+CELLS += [("Offset 0.06", 300), ("Logbook", 300), ("Offset 0.06", 4000), ("Offset 0.12", 4000)]
+METHODS = {"multiscale": "`multiscale`", "alone": "Without the table", "gp": "`gp` with the table"}
+TORAX_RUNS = 100
+
+
+class Runs:
+    def __init__(self, folder, seeds):
+        self.folder, self.seeds, self._file = folder, seeds, folder / "runs.jsonl"
+
+    def of(self, cell, make, seeds=None):
+        """A run per seed: the stored one, or else `make(seed)`."""
+        lines = self._file.read_text().splitlines() if self._file.exists() else []
+        stored = {tuple(run["cell"]): run for run in map(json.loads, lines)}
+        for key in ((*cell, seed) for seed in seeds or self.seeds):
+            if key not in stored:
+                stored[key] = {"cell": key, **make(key[-1])}
+                with self._file.open("a") as file:
+                    file.write(json.dumps(stored[key]) + "\n")
+            yield stored[key]
+
+    def archive_seed(self, seed):
+        return self.seeds[0] + (seed - self.seeds[0]) % ARCHIVES
+
+    def file(self, scenario, size, seed):
+        return tokamak.archive_file(self.folder, tokamak.SCENARIOS[scenario].campaign, size, self.archive_seed(seed))
+
+    def tokamak(self, scenario, size, method, key="stable"):
+        runs = self.of(
+            (scenario, size, method), lambda s: tokamak.run(self.file(scenario, size, s), scenario, method, s)
+        )
+        return np.array([run[key] for run in runs])
+
+
+def paired(own, first, style):
+    return estimate(own, style) + ("" if own is first else f" ({estimate(own - first, '+' + style)})")
+
+
+def stable(runs):
+    rows = []
+    for scenario, size in CELLS:
+        methods = ["multiscale", "gp"] if scenario == "Timing" else METHODS  # that archive has no table
+        shares = {method: 100 * runs.tokamak(scenario, size, method) for method in methods}
+        means = {method: own.mean(axis=1) for method, own in shares.items()}
+        cells = [paired(means[method], means["multiscale"], ".0f") if method in means else "" for method in METHODS]
+        rows.append([scenario, f"{size:,}", estimate(shares["multiscale"][:, :8].mean(axis=1), ".0f"), *cells])
+    return table(["Scenario", "Archive", "First 8 shots", *METHODS.values()], rows)
+
+
+def baselines(runs):
+    rows = []
+    for scenario in ("Offset 0.06", "Offset 0.12"):
+        first, *others = (100 * runs.tokamak(scenario, 1000, m).mean(axis=1) for m in ("multiscale", "paper", "model"))
+        rows.append([scenario, *(paired(own, first, ".0f") for own in (first, *others))])
+    return table(["Scenario", "`multiscale`", "`paper`", "`model`"], rows)
+
+
+def calibration(runs):
+    groups = {f"{scenario}, {size:,}": [(scenario, size)] for scenario, size in CELLS if scenario != "Interlock"}
+    rows = []
+    for title, cells in (groups | {"All together": [cell for [cell] in groups.values()]}).items():
+        seen, chance = (
+            np.concatenate([runs.tokamak(*cell, "multiscale", key).ravel() for cell in cells])
+            for key in ("stable", "chances")
+        )
+        thirds = np.array_split(np.argsort(chance), 3)
+        rows.append([title, *(f"{100 * chance[own].mean():.0f} / {100 * seen[own].mean():.0f}" for own in thirds)])
+    return table(["Predicted / observed, %", "Lowest third", "Middle", "Highest"], rows)
+
+
+def true_chance(setting, offset, timing=False, shots=1000):
+    waves = {name: np.broadcast_to(setting[name], (shots, len(_TIME))) for name in ACTUATORS}
+    scenario = Scenario.of_campaign(np.full(shots, offset), np.zeros(shots))
+    return np.isinf(fire(Plant(timing=timing), scenario, waves, np.random.default_rng(0)).onset).mean()
+
+
+def timing(runs):
+    with Campaign.open(runs.file("Timing", 1000, runs.seeds[0])) as campaign:
+        problem = campaign.problem
+
+    def chance(**setting):
+        points = problem.waveform_points(setting | {"p_ech": 2.8, "beta_top": 3.2})
+        return true_chance(setting | {name: sampled_points(own, _TIME) for name, own in points.items()}, 0.03, True)
+
+    best = max(
+        chance(t_ech=on, ramp=0.8, ech_center=centre, ech_width=width)
+        for on in (1.0, 1.2, 1.4)
+        for centre in (0.53, 0.545)
+        for width in (0.045, 0.06)
+    )
+    share = 100 * runs.tokamak("Timing", 1000, "multiscale").mean(axis=1) / best
+    return f"In Timing, `multiscale` gets {estimate(share, '.0f')}% of the best setting's chance, which is {best:.0%}."
+
+
+def risk(runs):
+    @cache
+    def excess(beta_n):
+        aims = [{"ech_center": centre, "ech_width": width} for centre in (0.5, 0.515) for width in (0.045, 0.06)]
+        return 0.8 - max(true_chance(aim | {"beta_n": beta_n, "ech_power": 2.8}, 0.06) for aim in aims)
+
+    allowed, bests = brentq(excess, 3.4, 4.2, xtol=0.02), runs.tokamak("Risk", 4000, "multiscale", "best")
+    risks = np.array([1 - true_chance(best, 0.06) for best in bests])
+    share = 100 * np.array([best["beta_n"] for best in bests]) / allowed
+    return (
+        f"The true risk of `best` is at most 25% in {(risks <= 0.25).sum()} of {len(risks)} runs, and "
+        f"{estimate(100 * risks, '.0f')}% on average. Its beta_N is {estimate(share, '.0f')}% of the "
+        f"{allowed:.2f} that a risk of 20% allows. {((risks <= 0.25) & (share >= 90)).sum()} runs have both that "
+        "risk and 90% of that beta_N."
+    )
+
+
+def update(runs):
+    source, rows = runs.file("Offset 0.06", 1000, runs.seeds[0]), []
+    shutil.copy(source.with_suffix(".db"), runs.folder / "update.db")
+    with Campaign.open(shutil.copy(source, runs.folder / "update.toml")) as campaign:
+        campaign.run(25)
+        for updating in (True, False):
+            start = time.process_time()
+            campaign.train(update=updating)
+            rows.append(time.process_time() - start)
+    return f"With 25 shots added to 1,000, `train --update` takes {rows[0] / rows[1]:.2f} of the time of `train`."
+
+
+def cells(runs):
+    rows = []
+    for title, days in (("Whole lives", 10**6), ("Cut at day 30", 30)):
+        own, gp = (
+            np.array(
+                [
+                    run["correlation"]
+                    for run in runs.of(("cells", days, m), lambda s, d=days, m=m: batteries.run(d, m, s))
+                ]
+            )
+            for m in ("multiscale", "gp")
+        )
+        rows.append([title, estimate(own, ".2f"), paired(gp, own, ".2f")])
+    return table(["Archive", "`multiscale`", "`gp` on the table"], rows)
+
+
+def pulses(runs):
+    times = {}
+    for m in (*METHODS, "random"):
+        made = runs.of(
+            ("TORAX", TORAX_RUNS, m), lambda s, m=m: torax.run(runs.folder, TORAX_RUNS, runs.archive_seed(s), m, s)
+        )
+        times[m] = np.array([run["times"] for run in made]).mean(axis=1)
+    row = [paired(own, times["multiscale"], ".2f") for own in times.values()]
+    return table([*METHODS.values(), "`random`"], [row])
+
+
+PARTS = {part.__name__: part for part in (stable, timing, calibration, baselines, risk, update, cells, pulses)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=PARTS, help=f"of {', '.join(PARTS)}; pulses needs TORAX")
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, default=21)
+    parser.add_argument("--first-seed", type=int, default=100, help="settings were chosen on seeds from 1000")
+    parser.add_argument("--write", action="store_true", help="update docs/results.md")
+    args = parser.parse_args()
+    args.work.mkdir(exist_ok=True)
+    warnings.simplefilter("ignore")
+    runs = Runs(args.work, range(args.first_seed, args.first_seed + args.seeds))
+    for name in args.parts:
+        publish(f"multiscale {name}", PARTS[name](runs), args.write)
+
+
+if __name__ == "__main__":
+    main()
