@@ -16,6 +16,7 @@ from experiments_db.vocabulary.waveforms import Points, sampled
 UNDECLARED = {"ecrh_power": 10.0, "ecrh_location": 0.35, "ecrh_width": 0.1}  # MW, rho, rho
 LOWEST = {"ecrh_power": 0.0, "ecrh_location": 0.0, "ecrh_width": 1e-3}
 STEP_TAKES = 1e-6  # s: TORAX has one value for each time, so a step becomes a ramp of this length
+CELLS = "cells"  # as a parameter, the size of the radial grid is a fidelity
 OUTCOMES = ("Q_fusion", "q_min", "beta_N", "q95", "H98")
 
 
@@ -23,11 +24,12 @@ class ToraxSettings(SimulatorSettings):
     kind: Literal["torax"] = "torax"
     evolve_current: bool | None = None  # lets the current diffuse, so that q_min changes during a run
     duration: float | None = Field(default=None, gt=0)  # s; TORAX's own is 5
+    cells: int | None = Field(default=None, ge=4, le=1000)  # of the radial grid; its own are 25
 
     def build(self, setup: Setup) -> "Torax":
         problem = setup.problem
         shaping = {name for waveform in problem.curves.values() for name in waveform.names}
-        direct = [name for name in problem.parameters if name not in shaping]
+        direct = [name for name in problem.parameters if name not in {*shaping, CELLS}]
         signals = [problem.outcomes[name].signal or name for name in problem.wanted]
         for names, known in (([*direct, *problem.curves], UNDECLARED), (signals, OUTCOMES)):
             for name in names:
@@ -39,21 +41,25 @@ class ToraxSettings(SimulatorSettings):
         for name in direct:
             if not (parameter := problem.parameters[name]).numeric or parameter.bounds[0] < LOWEST[name]:
                 raise InputError(f"TORAX needs numbers above 0 for {name}.")
+        return self.machine([name for name, outcome in problem.outcomes.items() if outcome.signal])
+
+    def machine(self, derived: list[str]) -> "Torax":
         numerics = {"evolve_current": self.evolve_current, "t_final": self.duration}
-        given = {key: value for key, value in numerics.items() if value is not None}
-        return Torax(given, [name for name, outcome in problem.outcomes.items() if outcome.signal])
+        changes = {"numerics": {key: value for key, value in numerics.items() if value is not None}}
+        return Torax(changes, self.cells, derived)
 
 
 class Torax:
     origin: Origin = "simulated"
 
-    def __init__(self, numerics: dict[str, Any], derived: list[str]) -> None:
+    def __init__(self, changes: dict[str, Any], cells: int | None, derived: list[str]) -> None:
+        self._cells = cells
         self._derived = derived  # the outcomes that the campaign takes from traces
         with needs_extra("torax", "The torax adapter"):
             import torax
             from torax.examples import basic_config
 
-        self._torax, self._config = torax, basic_config.CONFIG | {"numerics": numerics}
+        self._torax, self._config = torax, basic_config.CONFIG | changes
 
     def observe(self) -> dict[str, Any]:
         return {}
@@ -66,6 +72,8 @@ class Torax:
         )
         if low := [name for name, wave in waves.items() if wave.values.min() < LOWEST[name]]:
             return Result(failed=f"TORAX needs numbers above 0 for {low[0]}")
+        if cells := trial.parameters.get(CELLS, self._cells):
+            config["geometry"]["n_rho"] = int(cells)
         config["sources"]["ecrh"] = {
             "P_total": (waves["ecrh_power"].time, 1e6 * waves["ecrh_power"].values),
             "gaussian_location": (waves["ecrh_location"].time, waves["ecrh_location"].values),

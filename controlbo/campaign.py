@@ -364,8 +364,9 @@ class Campaign(Database):
         """The fitted model at one context, as a BoTorch `Model` with a joint posterior.
 
         Its inputs are the parameters, in declared order and units, with a choice that is no number as its index. Its
-        outputs are the goals and constraints that have data, in their own units and not negated; `outcome_names` lists
-        them. They are independent of each other, and the chance that a shot fails is left out.
+        outputs are the goals and constraints that have data, or a formula's readings, in their own units and not
+        negated; `outcome_names` lists them. They are independent of each other, and the chance that a shot fails is
+        left out.
 
         It is exact for one GP. A mixture, over a prior's hypotheses or the hardware's gaps, becomes the normal
         distribution with the same latent mean and covariance. Where an outcome is not linear in that latent value, as

@@ -39,6 +39,15 @@ class PriorAlone(TypedDict):
     shift: dict[str, float]
 
 
+class Unknown(TypedDict):
+    """A constant of the prior model, with its 90% interval."""
+
+    mean: float
+    low: float
+    high: float
+    determined: bool  # whether the shots have at least halved that interval
+
+
 class DatasetTrust(TypedDict):
     """How far another dataset is believed, and as what."""
 
@@ -64,6 +73,7 @@ class Prediction(TypedDict, total=False):
     failure: float
     model: PriorAlone  # of the first goal
     models: dict[str, PriorAlone]  # of the other outcomes
+    unknowns: dict[str, Unknown]
     datasets: dict[str, DatasetTrust]
     delivered: dict[str, float]
     corrections: list[str]
@@ -103,11 +113,18 @@ class BestShot(TypedDict):
     outcomes: dict[str, float]
 
 
+class Spending(TypedDict):
+    runs: int
+    runs_at_target: int
+    at_target: float  # the part of the cost that went to those
+
+
 class Achievements(TypedDict):
     best_shot: BestShot | None
     success_rate: float | None
     queries: NotRequired[dict[str, int]]  # by outcome, where each trial measures one
     cost: NotRequired[float]
+    spent: NotRequired[Spending]  # where there are fidelities
 
 
 class Position(TypedDict):

@@ -11,12 +11,13 @@ from adapters.live.python import PythonSettings
 from adapters.protocols import SimulatorSettings
 from adapters.settings import AdapterSettings
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.problem import Problem, Settings, Variable, as_number
+from experiments_db.vocabulary.problem import RESERVED, Problem, Settings, Variable, as_number
 
 Aim = Literal["every_shot", "find_best"]
 # The parts of the model that can be left out.
 Part = Literal["censoring", "trust", "drift", "hardware", "failures", "robustness", "warping", "transfer", "pessimism"]
 MAX_INPUTS = 200
+MAX_UNKNOWNS = 64
 DYNAMICS_ARTIFACT = "dynamics"
 POLICY_ARTIFACT = "policy"
 
@@ -74,6 +75,7 @@ class MethodSettings(Settings):
     repeats: bool | None = None  # by default allowed
     without: list[Part] = []
     prior: str | None = None
+    unknowns: dict[str, Variable] | None = Field(default=None, max_length=MAX_UNKNOWNS)  # constants of the `prior`
     dynamics: Dynamics | None = None
     policy: PolicySettings = PolicySettings()
     confidence: float | Literal["theory"] = 2.0  # BILBO's bounds, in standard deviations
@@ -103,6 +105,17 @@ class Config(Problem):
     seed: int = Field(default=0, ge=0, lt=2**63)
     method: MethodSettings = MethodSettings()
     adapter: AdapterSettings = ManualSettings()
+
+    @model_validator(mode="after")
+    def _usable_unknowns(self) -> Self:
+        for name, unknown in (self.method.unknowns or {}).items():
+            if not self.method.prior:
+                raise ValueError("[method.unknowns] are constants of a prior, and [method] names none")
+            if name in self.names or name in RESERVED:
+                raise ValueError(f"[method.unknowns]: the name {name!r} is declared twice, or reserved")
+            if unknown.choices is not None:
+                raise ValueError(f"[method.unknowns] {name}: give low and high, and not choices")
+        return self
 
     @property
     def simulated(self) -> bool:

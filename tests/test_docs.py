@@ -104,9 +104,21 @@ def test_the_campaign_files_of_the_page_on_policies(lab):
 
 
 def test_the_example_prior_steers_the_readmes_campaign(quick_start):
-    quick_start.write("physics.py", blocks(ROOT / "docs/multiscale.md", "python")[0])
+    quick_start.write("physics.py", blocks(ROOT / "docs/physics.md", "python")[0])
     text = quick_start.file.read_text() + '[method]\nkind = "multiscale"\nprior = "physics:gain"'
     assert quick_start.open(text).ask().parameters == {"power": pytest.approx(2, abs=0.5), "gas": "D"}
+
+
+def test_the_page_on_physics_ends_where_it_says(lab):
+    pytest.importorskip("cheetah")
+    page = ROOT / "docs/physics.md"
+    lab.write("cheetah_line.py", (ROOT / "docs/examples/cheetah_line.py").read_text())
+    campaign = lab.open("".join(blocks(page, "toml")[:2]), name="line.toml")
+    runs = [lab.command(*shlex.split(line)[1:]) for line in blocks(page, "sh")[0].splitlines()]
+    assert [run.err for run in runs if run.status] == []
+    assert "q1_offset" in runs[1].out
+    readings = runpy.run_path("cheetah_line.py")["Machine"]().run(campaign.best({"aim": 500}))
+    assert readings == pytest.approx({"position": 500, "size": 150}, abs=10)
 
 
 def test_the_page_on_driving_connects_a_machine(quick_start):

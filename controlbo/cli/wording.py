@@ -6,7 +6,17 @@ from pathlib import Path
 from typing import Any
 
 from controlbo.cli.terminal import assignments, brief, table
-from controlbo.phrasing import ACCOUNTS, counted, extent, score_table, seeds_behind, spanned, subject
+from controlbo.phrasing import (
+    ACCOUNTS,
+    UNKNOWN_HEADERS,
+    counted,
+    extent,
+    score_table,
+    seeds_behind,
+    spanned,
+    subject,
+    unknown_rows,
+)
 from controlbo.results import Comparison, Position, Prediction, Status, TrainedDynamics, TrainedPolicy
 from experiments_db.vocabulary.columns import WITHDRAWN
 from experiments_db.vocabulary.errors import listing
@@ -36,7 +46,7 @@ def prediction(expected: Prediction) -> list[str]:
     if model := expected.get("model"):
         chance = f", with success {model['chance']:.0%}" if "chance" in model else ""
         lines.append(f"The model alone expects {brief(model['expects'])}{chance}. Trust in it: {model['trust']:.0%}")
-        if expected["nearest"]:  # without shots, the shift is only the hyperprior's
+        if expected["nearest"] and "unknowns" not in expected:  # without shots, the shift is only the hyperprior's
             lines.append(f"The machine acts as if shifted by: {assignments(model['shift'], 2)}")
     for name, one in expected.get("datasets", {}).items():
         lines.append(f"Trust in {name}: {one['trust']:.0%}. {ACCOUNTS[one['account']]}")
@@ -90,14 +100,30 @@ def best(found: Data) -> str:
         ]
         return "\n".join([f"Believed best{context}:", *choices, *prediction(found["prediction"])])
     if not found["pareto"]:
-        return "\n".join([setting("Believed best", found), *gain(found["expected_gain"])])
+        return "\n".join(
+            [setting("Believed best", found), *gain(found["expected_gain"]), *unknowns(found["prediction"])]
+        )
     goals = found["prediction"]["outcomes"]
     rows = [
         [*one["parameters"].values(), *(one["prediction"]["outcomes"][name]["mean"] for name in goals)]
         for one in found["pareto"]
     ]
     front = table([*found["parameters"], *goals], rows, 6)
-    return "\n".join([setting("Most balanced", found), *gain(found["expected_gain"]), "", "The Pareto set:", front])
+    return "\n".join(
+        [
+            setting("Most balanced", found),
+            *gain(found["expected_gain"]),
+            "",
+            "The Pareto set:",
+            front,
+            *unknowns(found["prediction"]),
+        ]
+    )
+
+
+def unknowns(expected: Prediction) -> list[str]:
+    rows = unknown_rows(expected)
+    return ["", table(UNKNOWN_HEADERS, rows)] if rows else []
 
 
 def gain(expected: Mapping[str, float] | None) -> list[str]:
@@ -167,6 +193,11 @@ def achievements(summary: Status) -> list[str]:
     if "queries" in summary:
         asked = ", ".join(f"{count} of {name}" for name, count in summary["queries"].items())
         lines.append(f"Queries: {asked}, at a cost of {summary['cost']:g}")
+    if spent := summary.get("spent"):
+        lines.append(
+            f"Spent {summary['cost']:g} on {counted(spent['runs'], 'run')}, "
+            f"of which {spent['at_target']:g} on the {spent['runs_at_target']} at the target"
+        )
     if seen := summary["best_shot"]:
         gave, where = assignments(seen["outcomes"], 6), assignments(seen["parameters"])
         lines.append(f"Best shot seen: trial {seen['trial']}, {gave} at {where}")

@@ -15,7 +15,8 @@ STRETCH = 3  # shots at the start of a file. Fewer without a value are taken for
 
 def needs(config: Config, history: History, datasets: Sequence[str]) -> list[str]:
     """A sentence for each name that whole stretches of the past lack. Gaps here and there are not its concern."""
-    inputs, outcomes, total = dict.fromkeys(config.inputs, 0), dict.fromkeys(config.wanted, 0), 0
+    needed = [name for name in config.inputs if name not in config.formula_contexts]
+    inputs, outcomes, total = dict.fromkeys(needed, 0), dict.fromkeys(config.wanted, 0), 0
     for columns in filter(None, map(history.columns, datasets)):
         blank = np.full(len(columns["shot"]), np.nan)
         known = {

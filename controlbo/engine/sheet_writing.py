@@ -30,8 +30,9 @@ def sheet_columns(problem: Problem, trials: Sequence[Trial]) -> dict[str, list[A
     for name in problem.inputs:
         columns[name] = [(trial.parameters | trial.context).get(name) for trial in trials]
     for name in problem.outcomes:
-        columns[name] = [None] * len(trials)
-        if name in problem.wanted:
+        if name not in problem.computed:
+            columns[name] = [None] * len(trials)
+        if name in problem.modelled:
             said = [trial.prediction.get("outcomes", {}).get(name) for trial in trials]
             columns[name + PREDICTED] = [float(f"{one['mean']:.4g}") if one else None for one in said]
     return columns | {NOTE if "note" in columns else "note": [trial.note for trial in trials]}

@@ -206,7 +206,7 @@ class _Reading:
         sheet, problem = self.sheet, self.recorder.planner.problem
         outcomes, bounds, words = dict[str, Any](), [], dict[State, str]()
         for name in problem.outcomes:
-            if (cell := sheet.get(row, name)) is None:
+            if name in problem.computed or (cell := sheet.get(row, name)) is None:
                 continue
             if ending := next((state for state, word in _ENDINGS.items() if word.fullmatch(str(cell))), None):
                 words[ending] = cell

@@ -45,7 +45,8 @@ def read_shot(file: str | Path, number: int | None, problem: Problem) -> Result:
     outcomes = {
         name: value
         for name, value in row.items()
-        if name not in (*RESERVED, *problem.inputs) and not name.endswith((MEASURED, AT_LEAST))
+        if name not in (*RESERVED, *problem.inputs, *problem.computed.formulas)
+        and not name.endswith((MEASURED, AT_LEAST))
         if not name.startswith("shot.")
     }
     stated = batch.numbers[0] if batch.numbers and batch.numbers[0] != UNNUMBERED else number

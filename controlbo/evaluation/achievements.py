@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from controlbo.results import Achievements, BestShot
+from controlbo.results import Achievements, BestShot, Spending
 from experiments_db.vocabulary.columns import EXCLUDED, Columns, gaps, not_fired
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Trial
@@ -19,6 +19,8 @@ def best_and_success(problem: Problem, columns: Columns) -> Achievements:
     blank = np.full(len(columns[goal]), np.nan)
     shots = dict.fromkeys((*problem.names, EXCLUDED), blank) | columns
     values = np.where(not_fired(shots) | (shots[EXCLUDED] == 1), np.nan, shots[goal])
+    for name, target in problem.targets.items():
+        values = np.where(shots[name] == target, values, np.nan)
     feasible = np.flatnonzero(np.isfinite(values) & constraint_verdicts(problem, shots).met)
     best: BestShot | None = None
     if len(feasible):
@@ -31,6 +33,13 @@ def best_and_success(problem: Problem, columns: Columns) -> Achievements:
         }
     rate = success_rate(problem.outcomes[goal], values)
     return {"best_shot": best, "success_rate": None if np.isnan(rate) else float(rate)}
+
+
+def fidelity_spent(problem: Problem, trials: Sequence[Trial]) -> Spending:
+    """On every trial that was fired, whether or not it gave a result."""
+    fired = [trial.parameters for trial in trials if trial.fired]
+    at_target = [setting for setting in fired if problem.targets.items() <= setting.items()]
+    return {"runs": len(fired), "runs_at_target": len(at_target), "at_target": sum(map(problem.cost_of, at_target))}
 
 
 def queries_spent(problem: Problem, trials: Sequence[Trial]) -> Achievements:

@@ -38,7 +38,7 @@ def _replay_once(shared: tuple[Contenders, pd.DataFrame], task: tuple[Any, ...])
     machine = partial(_Scored, pool=pool, periods=steps if chronological else None, bests=bests)
     with closing(InMemoryCampaign(contenders, method, seed)) as campaign:
         trials = list(campaign.run(machine, steps))
-    outcomes = [trial.outcomes[contenders.config.goals[0]] for trial in trials]
+        outcomes = campaign.shots()[contenders.config.goals[0]].tolist()
     return {
         "seed": seed,
         "shots": [trial.outcomes[replay.REPLAYED] for trial in trials],

@@ -16,7 +16,7 @@ from adapters.live.python import PythonSettings
 from adapters.protocols import Policy, Setup
 from adapters.replay import ReplaySettings, replay_pool
 from controlbo.engine import growth
-from controlbo.evaluation.achievements import best_and_success
+from controlbo.evaluation.achievements import best_and_success, fidelity_spent
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import Contenders, RunStore
 from controlbo.fingerprint import digest, shots_digest, software_digest
@@ -177,7 +177,11 @@ class Kind(ABC):
         return Setup(config, config.name, config.seed, self.folder, history.log(config.name).all, shots, self._policy)
 
     def achievements(self, trials: Sequence[Trial]) -> Achievements:
-        return best_and_success(self.config, self.history.columns(self.config.name))
+        achieved = best_and_success(self.config, self.history.columns(self.config.name))
+        if self.config.targets:
+            achieved["cost"] = sum(self.config.cost_of(trial.parameters) for trial in trials if trial.fired)
+            achieved["spent"] = fidelity_spent(self.config, trials)
+        return achieved
 
     def trainer(self) -> DynamicsTrainer:
         from controlbo.models.dynamics.learning import DynamicsTrainer

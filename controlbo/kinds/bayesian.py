@@ -3,10 +3,12 @@
 from dataclasses import dataclass, field, replace
 from typing import ClassVar, get_args
 
+from controlbo.fingerprint import digest
 from controlbo.kinds.base import Kind
 from controlbo.methods.protocols import UCB_BETA, Method, ModelBased, Preset
 from controlbo.models.priors import Prior
 from controlbo.settings import Aim, Config, Part
+from experiments_db.storage.artifacts import load_artifact, save_artifact
 from experiments_db.vocabulary.errors import ControlboError, warn
 
 
@@ -32,7 +34,10 @@ class GP(Kind):
 
     def preset(self) -> Preset:
         method = self.config.method
-        return Preset(method.aim or self.aim, frozenset(get_args(Part)) - set(method.without))
+        return Preset(
+            method.aim or ("find_best" if self.config.targets or method.unknowns else self.aim),
+            frozenset(get_args(Part)) - set(method.without),
+        )
 
     def model_based(self) -> ModelBased:
         from controlbo.methods.bayesian.optimiser import Optimiser
@@ -61,16 +66,29 @@ class Multiscale(GP):
             raise ValueError(f"the method {method.kind!r} needs a [method.dynamics] table, or [method] prior")
 
     def priors(self) -> dict[str, Prior]:
-        from controlbo.models.physics import UserPrior
-
         # An import may move the clock of a shot that the model was trained on.
         if (key := (self.model_hash(), len(self.history.source_hashes(self.history.imported())))) not in self._priors:
-            config = self.config
-            if config.method.prior:
-                self._priors = {key: {config.goals[0]: UserPrior(config.method.prior, self.folder, config.portable())}}
+            if self.config.method.prior:
+                self._priors = {key: self._own_priors(self.config.method.prior)}
             else:
                 self._priors = {key: self.trainer().priors().by_outcome(self._stores_rollouts)}
         return self._priors[key]
+
+    def _own_priors(self, reference: str) -> dict[str, Prior]:
+        """A slow model is tabulated once. A stored table is always used, so proposals do not depend on a clock."""
+        from controlbo.models import emulator
+        from controlbo.models.physics import UserModel
+
+        config, store = self.config, self.history.store
+        model = UserModel(reference, self.folder, config.portable(), config.method.unknowns or {})
+        box = [(name, one.choices or one.bounds, one.log) for name, one in model.space.problem.inputs.items()]
+        kind = f"emulator {digest(reference, model.source, box, list(config.outcomes), config.goals)}"
+        if (table := load_artifact(store, config.name, kind)) is None and model.is_slow():
+            warn(f"The prior {reference} is slow, so {emulator.ROWS} of its answers are stored and interpolated.")
+            table = emulator.tabulate(model.called, model.space, self.progress)
+            table = save_artifact(store, config.name, kind, table) if self._stores_rollouts else table
+        model.emulator = emulator.Emulator(model.space, table) if table else None
+        return dict(model.priors())
 
     def read_only(self) -> Kind:
         kind = replace(self, _stores_rollouts=False)

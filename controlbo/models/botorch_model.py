@@ -16,6 +16,7 @@ from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNorm
 from linear_operator import to_linear_operator
 from torch import Tensor
 
+from controlbo.models.computed import ComputedModel
 from controlbo.models.explanation import NORMAL_QUANTILES, average_outcome
 from controlbo.models.fitted import FittedModel
 from controlbo.models.gp.model import GP
@@ -34,7 +35,8 @@ class BoTorchModel(Model):  # type: ignore[misc]
         super().__init__()
         self._model, self._space = model, model.space
         self._context = torch.tensor(model.space.locate(np.ones((1, model.space.size)), context)[0, model.space.size :])
-        self.parameter_names, self.outcome_names = list(model.space.problem.parameters), list(model.outcomes)
+        self.parameter_names = list(model.space.problem.parameters)
+        self.outcome_names = [name for name, gp in model.outcomes.items() if not isinstance(gp, ComputedModel)]
 
     @property
     def num_outputs(self) -> int:
@@ -101,7 +103,7 @@ class BoTorchModel(Model):  # type: ignore[misc]
 def _components(gp: GP, unit: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
     """Under each hypothesis, the latent mean (..., h, q) and covariance (..., h, q, q), as in `Posterior.predict`."""
     space, count, regressors = gp.specification.space, len(gp.hypotheses.weight), len(gp.specification.regressors)
-    level = gp.specification.level_variance
+    level = torch.tensor(gp.level, dtype=torch.float64)
 
     def pointwise(rows: Array) -> Array:
         prior, (shift, variance) = gp.prior_now(rows), gp.standing_violations(rows)

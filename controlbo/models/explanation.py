@@ -8,13 +8,15 @@ from collections.abc import Iterator
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from controlbo.models.computed import ComputedModel
 from controlbo.models.fitted import FittedModel, numerics
 from controlbo.models.gp.likelihoods import Likelihood
 from controlbo.models.gp.model import GP, NormalMixture
 from controlbo.models.stacking import Stacked
+from controlbo.models.standing import prior_alone, unknowns_of
 from controlbo.models.training_data import Source, TrainingData
-from controlbo.results import DatasetTrust, NearShot, Prediction, PriorAlone
-from experiments_db.vocabulary.errors import listing
+from controlbo.results import DatasetTrust, NearShot, Prediction
+from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import Outcome
 from experiments_db.vocabulary.records import Array
 
@@ -31,18 +33,20 @@ def summarise(model: FittedModel, unit: Array) -> list[Prediction]:
 
 def explain(model: FittedModel, unit: Array, about: str | None = None) -> Prediction:
     """The prediction at one point (1, inputs), with the nearest shots that gave `about`, or else the first goal."""
+    for name, gp in model.outcomes.items():
+        if isinstance(gp, ComputedModel) and (why := gp.why_undefined(unit)):
+            raise InputError(f"The formula of {name} has no value here: {why}.")
     [prediction] = summarise(model, unit)
     if unmeasured := model.unmeasured:
         prediction["note"] = unmeasured_note(unmeasured)
     goal = model.space.problem.goals[0]
-    with_prior = [name for name in (goal, *model.outcomes) if model.outcomes[name].specification.mean]
-    if goal in with_prior:
-        prediction["model"] = _prior_alone(model.outcomes[goal], unit, model.space.problem.outcomes[goal].ceiling)
-    if others := [name for name in with_prior if name != goal]:
-        outcomes = model.space.problem.outcomes
-        prediction["models"] = {
-            name: _prior_alone(model.outcomes[name], unit, outcomes[name].ceiling) for name in others
-        }
+    alone = {name: found for name in model.outcomes if (found := prior_alone(model, name, unit))}
+    if goal in alone:
+        prediction["model"] = alone.pop(goal)
+    if alone:
+        prediction["models"] = alone
+    if unknowns := unknowns_of(model):
+        prediction["unknowns"] = unknowns
     if trust := {**model.trust[goal], **_trust_in_archives(model, goal)}:
         prediction["datasets"] = {_name(source, model.data.sources): trust[source].copy() for source in sorted(trust)}
     if delivered := _delivered(model, unit):
@@ -78,7 +82,11 @@ def _summaries(model: FittedModel, unit: Array) -> list[Prediction]:
     problem, predictive = model.space.problem, model.predict(unit)
     said: list[Prediction] = [{"outcomes": {}} for _ in unit]
     for name, mixture in predictive.outcomes.items():
-        likelihood, ends, noise = model.outcomes[name].likelihood, _interval(mixture), mixture.average(mixture.noise)
+        likelihood, ends, noise = (
+            model.outcomes[name].likelihood,
+            _interval(mixture),
+            mixture.average(mixture.noise)[:, None],
+        )
         mean = mixture.average(average_outcome(likelihood, mixture.mean, mixture.variance + mixture.noise))
         highest = likelihood.outcome(np.array(np.inf))  # rounding must not lift an average past the ceiling
         spans = np.minimum(_around(mean, average_outcome(likelihood, ends, noise)), highest)
@@ -119,21 +127,6 @@ def _interval(mixture: NormalMixture) -> Array:
     grids = np.linspace((mean - 3 * deviation).min(axis=0), (mean + 3 * deviation).max(axis=0), 400, axis=1)
     below = np.tensordot(mixture.weight, ndtr((grids - mean[..., None]) / deviation[..., None]), 1)
     return np.array([np.interp([0.025, 0.975], *pair) for pair in zip(below, grids, strict=True)])
-
-
-def _prior_alone(gp: GP, unit: Array, ceiling: float | None) -> PriorAlone:
-    space, hypotheses = gp.specification.space, gp.hypotheses
-    assert gp.specification.mean
-    forecast = gp.specification.mean.prior.forecast(unit)
-    shift = (space.from_unit(unit + hypotheses.weight @ hypotheses.shift) - space.from_unit(unit))[0]
-    alone: PriorAlone = {
-        "expects": float(forecast.value()[0]),
-        "trust": min(float(hypotheses.weight @ hypotheses.trust), 1.0),
-        "shift": {name: float(shift[i]) for i, name in enumerate(space.problem.parameters) if space.numeric[i]},
-    }
-    if forecast.hazard is not None and ceiling is not None:
-        alone["chance"] = float(np.exp(-forecast.hazard[0].sum()))
-    return alone
 
 
 def _name(source: Source, sources: list[Source]) -> str:

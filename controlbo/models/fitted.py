@@ -5,13 +5,15 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 from scipy.special import log_ndtr, logsumexp
 
-from controlbo.models import transfer
+from controlbo.models import composition
+from controlbo.models.calibration import Calibration
+from controlbo.models.computed import ComputedModel
 from controlbo.models.gp import specification
 from controlbo.models.gp.fitting import fit_gp
 from controlbo.models.gp.model import GP, NormalMixture
@@ -61,6 +63,8 @@ class FittedModel:
     failures: GP | None
     delivery: Delivery
     trust: Mapping[str, Mapping[Source, DatasetTrust]]  # by outcome
+    priors: Mapping[str, Prior] = field(default_factory=dict)  # as they were given
+    calibration: Calibration | None = None  # of their unknowns
 
     @property
     def space(self) -> Space:
@@ -75,13 +79,15 @@ class FittedModel:
         delivered = self.delivery.of(commanded)
         cases, count, inputs = delivered.shape
         outcomes, log_feasible, log_safe, log_within_risk = {}, *np.zeros((3, count))
-        for name, gp in self.outcomes.items():
-            raw = gp.predict(delivered.reshape(cases * count, inputs))
+        for name, raw in self._at(delivered.reshape(cases * count, inputs)).items():
+            gp = self.outcomes[name]
             components = cases * len(raw.weight)
             mixture = outcomes[name] = NormalMixture(
                 raw.mean.reshape(components, count),
                 raw.variance.reshape(components, count),
-                np.repeat(raw.noise, cases, axis=0),
+                np.repeat(raw.noise, cases, axis=0)
+                if raw.noise.shape[1] == 1
+                else raw.noise.reshape(components, count),
                 np.outer(raw.weight, self.delivery.weight).ravel(),
             )
             if edges := self.space.problem.outcomes[name].edges:
@@ -100,6 +106,14 @@ class FittedModel:
                 log_safe += inside if critical else 0
                 log_within_risk += inside if risk else 0
         return Predictive(outcomes, log_feasible, log_safe, log_within_risk, self.chance_of_result(commanded))
+
+    def _at(self, unit: Array) -> dict[str, NormalMixture]:
+        """Each reading is predicted once, however many formulas use it."""
+        found = {name: gp.predict(unit) for name, gp in self.outcomes.items() if not isinstance(gp, ComputedModel)}
+        return {
+            name: gp.from_readings(unit, found) if isinstance(gp, ComputedModel) else found[name]
+            for name, gp in self.outcomes.items()
+        }
 
     def chance_of_result(self, unit: Array) -> Array:
         if not self.failures:
@@ -139,19 +153,8 @@ def fit_model(
 
     @numerics()
     def fitted(tune: bool) -> FittedModel:
-        outcomes, failures, trust = {}, None, dict[str, dict[Source, DatasetTrust]]()
-        names, goals = (
-            [name for name, shots in data.outcomes.items() if len(shots) or name in priors],
-            space.problem.goals,
-        )
-        for name in sorted(names, key=lambda name: name not in goals):
-            # A few safe shots must not disown measured violations. Only a goal can show them to be another machine's.
-            foreign = {one for goal in goals for one, said in trust.get(goal, {}).items() if said["account"] != "same"}
-            settled = [one for one in data.sources if name not in goals and not (one.simulated or one in foreign)]
-            composed, trust[name] = transfer.compose(
-                data, name, priors.get(name), parts if tune else parts - {"transfer"}, settled
-            )
-            outcomes[name] = fit_gp(composed, stored.get(name), tune, patience)
+        outcomes, trust, calibration = composition.fit_outcomes(data, priors, parts, stored, tune, patience)
+        failures = None
         if len(data.failed) and (data.gave_result.values < 0).any():
             failures = fit_gp(specification.of_failures(space, data.gave_result), stored.get(_FAILURES), tune, patience)
         delivery = (
@@ -159,7 +162,7 @@ def fit_model(
             if "hardware" in parts
             else Delivery.exact(space)
         )
-        return FittedModel(data, {name: outcomes[name] for name in names}, failures, delivery, trust)
+        return FittedModel(data, outcomes, failures, delivery, trust, priors, calibration)
 
     try:
         return fitted(tune=True)
@@ -176,7 +179,8 @@ def _extrapolation(gp: GP, unit: Array) -> Array:
     """
     space, shots = gp.specification.space, gp.specification.shots
     ordered = np.flatnonzero(space.numeric[: space.size])
-    if not len(shots) or gp.specification.mean:
+    parts = gp.readings.values() if isinstance(gp, ComputedModel) else [gp]
+    if not len(shots) or all(part.specification.mean for part in parts):
         return np.zeros(len(unit))
     low, high, unit = shots.unit[:, ordered].min(axis=0), shots.unit[:, ordered].max(axis=0), unit[:, ordered]
     width = np.maximum(high - low, space.extent[ordered]) if space.problem.critical else high - low + LEAST_WIDTH

@@ -6,6 +6,7 @@ import numpy as np
 
 from controlbo.models.explanation import summarise
 from controlbo.models.fitted import FittedModel, numerics
+from controlbo.models.standing import prior_forecast
 from experiments_db.vocabulary.problem import Parameter
 from experiments_db.vocabulary.records import Array
 
@@ -25,8 +26,8 @@ def slice_through(model: FittedModel, unit: Array) -> Slice:
     for name, gp in model.outcomes.items():
         spans = [one["outcomes"][name] for one in said]
         bands[name] = np.array([[span["mean"], span["low"], span["high"]] for span in spans]).T
-        mean = gp.specification.mean
-        priors[name] = mean.prior.forecast(unit).value() if mean else gp.likelihood.outcome(np.zeros(len(unit)))
+        alone = prior_forecast(model, name, unit)
+        priors[name] = alone.value() if alone else gp.likelihood.outcome(np.zeros(len(unit)))
     return Slice(bands, priors)
 
 

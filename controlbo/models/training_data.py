@@ -58,7 +58,7 @@ class TrainingData:
     shots: pd.DataFrame  # in order of time
     sources: list[Source]
     unit: Array  # (shots, inputs) where each shot really was, with NaN for an input that it lacks
-    outcomes: dict[str, Observations]  # of every goal and constraint
+    outcomes: dict[str, Observations]  # of every goal, constraint and reading
     gave_result: Observations  # 1 for a shot that gave a result, and -1 for one that failed
     pending: Array  # (trials, inputs) of those that are still open
     failed: Array
@@ -67,6 +67,8 @@ class TrainingData:
     def of(cls, space: Space, shots: pd.DataFrame) -> "TrainingData":
         """`shots` has the column `ORIGIN`, and each dataset's rows are in their own order."""
         unit = space.delivered(shots)
+        # Readings from before a formula had its context still count.
+        unit = np.where(np.isnan(unit) & np.isin(space.names, space.problem.formula_contexts), 0.5, unit)
         sources, source, time = _provenance(shots, unit, space.problem.wanted)
         if (np.diff(order := np.lexsort((source, time))) < 0).any():
             shots, unit, source, time = shots.iloc[order], unit[order], source[order], time[order]
@@ -78,7 +80,7 @@ class TrainingData:
             every = Observations(unit, np.arange(len(unit)), source, time, values, at_least, now)
             return every.take(np.isfinite(values) & located)
 
-        wanted = space.problem.wanted
+        wanted = space.problem.modelled
         outcomes = {name: observed(shots[name].to_numpy(float), lower_bounds(shots, name)) for name in wanted}
         _warn_of_gaps(space, shots, unit, finished=(state == "completed") | (state == ""))
         verdicts = np.select([state == "completed", state == "failed"], [1, -1], np.nan)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from controlbo.phrasing import ACCOUNTS, counted, enough_digits, spanned
+from controlbo.phrasing import ACCOUNTS, UNKNOWN_HEADERS, counted, enough_digits, spanned, unknown_rows
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Table, with_unit, written
 from controlbo.results import Prediction
@@ -63,6 +63,8 @@ def _believed(inputs: ReportInputs) -> Answer:
     found = Answer("Most balanced setting" if several else "Best setting", lead, _setting(config, best.parameters))
     found.best = {"parameters": best.parameters, "context": inputs.context, "prediction": best.prediction}
     found.confidence = confidence(config, best.prediction)
+    if rows := unknown_rows(best.prediction):
+        found.tables.append(Table("The unknowns of the prior model", UNKNOWN_HEADERS, rows))
     return found
 
 

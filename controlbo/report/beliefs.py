@@ -23,7 +23,7 @@ MAX_COLUMNS = 12
 
 def _modelled(inputs: ReportInputs) -> list[str]:
     config = inputs.config
-    return [name for name in dict.fromkeys(config.goals + config.wanted) if name in inputs.model.outcomes]
+    return [name for name in dict.fromkeys(config.goals + config.modelled) if name in inputs.model.outcomes]
 
 
 def slices(inputs: ReportInputs) -> Section:

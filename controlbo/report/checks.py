@@ -59,7 +59,7 @@ def _stored(inputs: ReportInputs) -> _Forecasts:
     shots = usable(inputs.own)
     shots = shots[shots["shot"] <= len(inputs.trials)]
     said = [_foretold(inputs, number).get("outcomes", {}) for number in shots["shot"]]
-    means = {name: np.array([one.get(name, {}).get("mean") for one in said], float) for name in inputs.config.wanted}
+    means = {name: np.array([one.get(name, {}).get("mean") for one in said], float) for name in inputs.config.modelled}
     return _Forecasts(shots, means, "Each prediction was stored before its shot was fired.")
 
 

@@ -25,7 +25,7 @@ TREND_FROM = 60  # shots
 
 def outcome_by_shot(inputs: ReportInputs, best_so_far: bool = False) -> Section | None:
     config = inputs.config
-    if not (names := list(dict.fromkeys(config.goals + config.wanted))):
+    if not (names := list(dict.fromkeys(config.goals + config.modelled))):
         return None
     own = inputs.own[inputs.own["state"].isin(["completed", "failed"]) & ~not_fired(inputs.own)]
     recorded = [shots for _, shots in inputs.imported.groupby("dataset", sort=False)]

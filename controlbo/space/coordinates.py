@@ -6,7 +6,7 @@ features  `unit` over each input's `extent`, with each category spread over one 
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from typing import Any
 
@@ -17,6 +17,8 @@ from experiments_db.vocabulary.problem import MEASURED, Problem, Variable
 from experiments_db.vocabulary.records import Array
 
 SMALLEST_MOVE = 3e-4  # in ranges: harmless on any machine whose ranges are not absurdly wide
+FIDELITY_EXTENT = 2.5  # a run changes less over the whole range of a fidelity than over that of a parameter
+IGNORED = 1e9  # as an extent
 FAR = 1e3  # junk lies no further than this from the bounds, in ranges
 
 
@@ -45,6 +47,13 @@ class Space:
         self.owner = np.repeat(np.arange(len(self.names)), self.widths)  # the input behind each feature
         self._level = np.array([level for width in self.widths for level in range(width)], int)
         self.extent = np.ones(len(self.names))  # the share of each range that distances are measured against
+        self.extent[np.isin(self.names, list(problem.targets))] = FIDELITY_EXTENT
+
+    def ignoring(self, names: Collection[str]) -> "Space":
+        """Where these inputs make no distance."""
+        space = copy(self)
+        space.extent = np.where(np.isin(self.names, list(names)), IGNORED, self.extent)
+        return space
 
     def zoomed(self, extent: Array) -> "Space":
         """For a search that keeps to a small part of the parameters' ranges, `extent`."""
@@ -69,8 +78,9 @@ class Space:
         """Two different choices are as far apart as the two ends of a range."""
         if self.numeric.all():
             return unit / self.extent
-        spread = (unit / self.extent)[..., self.owner]
-        return np.where(self.numeric[self.owner], spread, (spread == self._level) * math.sqrt(0.5))
+        spread = unit[..., self.owner]
+        features = np.where(self.numeric[self.owner], spread, (spread == self._level) * math.sqrt(0.5))
+        return features / self.extent[self.owner]
 
     def values(
         self, table: pd.DataFrame | Mapping[str, Sequence[Any]], suffix: str = "", k: int | None = None

@@ -52,7 +52,7 @@ class Region:
         self._barred = SettingSet(space, np.empty((0, space.size)) if barred is None else barred)
         self._parameters = list(space.problem.parameters.values())
         self._numeric = space.numeric[: space.size]
-        self._smooth = np.array([not p.step and not p.choices for p in self._parameters])
+        self.smooth = np.array([not p.step and not p.choices for p in self._parameters])
         ends = [
             (value, value) if name in fixed else self._ends(name, previous.get(name))
             for name, value in zip(space.problem.parameters, space.row(fixed), strict=True)
@@ -94,7 +94,7 @@ class Region:
 
     def _snap_one(self, i: int, values: Array) -> Array:
         parameter = self._parameters[i]
-        if self._smooth[i]:
+        if self.smooth[i]:
             return values
         if not parameter.numeric:
             return np.round(values)
@@ -106,7 +106,7 @@ class Region:
 
     def snap(self, values: Array) -> Array:
         values = np.clip(values, self.low, self.high)
-        for i in np.flatnonzero(~self._smooth):
+        for i in np.flatnonzero(~self.smooth):
             values[:, i] = np.clip(self._snap_one(int(i), values[:, i]), self.low[i], self.high[i])
         return values
 
@@ -140,7 +140,7 @@ class Region:
         if (outside := ~self.within_limits(values)).any():
             # One parameter at a time goes back on its steps, the coarsest first, and the rest make up for it.
             movable, moved = self._limited.copy(), values[outside]
-            for i in sorted(np.flatnonzero(movable & ~self._smooth).tolist(), key=self._levels):
+            for i in sorted(np.flatnonzero(movable & ~self.smooth).tolist(), key=self._levels):
                 moved = self._project(moved, movable)
                 moved[:, i], movable[i] = np.clip(self._snap_one(i, moved[:, i]), self.low[i], self.high[i]), False
             values[outside] = self._project(moved, movable)
@@ -186,7 +186,7 @@ class Region:
         return sorted(c for c in self._parameters[i].choices or () if self.low[i] <= c <= self.high[i])
 
     def _levels(self, i: int) -> float:
-        if self._smooth[i]:
+        if self.smooth[i]:
             return math.inf if self.low[i] < self.high[i] else 1
         if self._numeric[i] and self._parameters[i].choices:
             return len(self._ordered(i))
@@ -218,7 +218,7 @@ class Region:
     def neighbours(self, centre: Array) -> Array:
         """The allowed settings that differ from `centre` by one step, or by the next number among the choices."""
         found = [np.empty((0, len(centre)))]
-        for i in np.flatnonzero(~self._smooth & self._numeric & (self.low < self.high)).tolist():
+        for i in np.flatnonzero(~self.smooth & self._numeric & (self.low < self.high)).tolist():
             here, step = centre[i], self._parameters[i].step
             levels = np.array([here - step, here + step] if step else self._ordered(i))
             for value in (*levels[levels < here][-1:], *levels[levels > here][:1]):
@@ -231,7 +231,7 @@ class Region:
         moves[np.arange(len(centres)), rng.integers(centres.shape[1], size=len(centres))] = True
         unit = self.space.to_unit(centres) + moves * radius[:, None] * rng.normal(size=centres.shape)
         values = self.space.from_unit(np.clip(unit, -0.1, 1.1))
-        for i in np.flatnonzero(~self._smooth):
+        for i in np.flatnonzero(~self.smooth):
             jump = moves[:, i] & (rng.random(len(centres)) < 0.25)
             if self._parameters[i].step:
                 values[:, i] += jump * rng.choice([-1, 1], len(centres)) * (self._parameters[i].step or 0)
@@ -246,13 +246,13 @@ class Region:
 
         def rounded(values: Array) -> Array:
             short = [v if n is None else round(v, n) for v, n in zip(values.tolist(), digits, strict=True)]
-            return np.where(self._smooth | (self.low == self.high), np.clip(short, self.low, self.high), short)
+            return np.where(self.smooth | (self.low == self.high), np.clip(short, self.low, self.high), short)
 
         options = [rounded(setting)]
         if not self._strictly_allowed(options[0]):
             # One parameter, the roomiest first, may take up what rounding the others has cost.
             room = np.minimum(setting - self.low, self.high - setting)
-            for i in sorted(np.flatnonzero(self._smooth & self._limited), key=lambda i: -room[i]):
+            for i in sorted(np.flatnonzero(self.smooth & self._limited), key=lambda i: -room[i]):
                 mended = self._project(options[0][None], np.arange(len(setting)) == i)[0]
                 if abs(mended[i] - setting[i]) <= 1e-4 * (self.high[i] - self.low[i]):
                     inward = np.sign(mended - options[0]) * 10.0 ** -(digits[i] or 0)
@@ -269,7 +269,7 @@ class Region:
 
     def _strictly_allowed(self, setting: Array) -> bool:
         """An inequality must hold as the user would compute it, unless only steps are left to choose from."""
-        slack = self._slack * (self._equality | ~self._smooth.any())
+        slack = self._slack * (self._equality | ~self.smooth.any())
         return bool((self._weights @ setting <= self._bounds + slack).all() and not self._barred.has(setting[None])[0])
 
     def _any_setting(self) -> Array:
@@ -279,7 +279,7 @@ class Region:
         for i, parameter in enumerate(self._parameters):
             if parameter.numeric and parameter.choices:
                 sizes, most = [choice - self.low[i] for choice in self._ordered(i)], 1.0
-            elif self._smooth[i]:
+            elif self.smooth[i]:
                 sizes, most = [self.high[i] - self.low[i]], 1.0
             else:
                 sizes, most = [parameter.step or 1.0], self._levels(i) - 1
@@ -294,7 +294,7 @@ class Region:
         answer = milp(
             np.zeros(len(owner)),
             constraints=[limits, one_choice],
-            integrality=~self._smooth[owner],
+            integrality=~self.smooth[owner],
             bounds=Bounds(0, upper),
             options={"time_limit": 10},
         )

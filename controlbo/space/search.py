@@ -10,6 +10,7 @@ from experiments_db.vocabulary.records import Array
 
 BLOCK = 4096  # settings
 NEAR_ROUNDS, NEAR_MOVES = 6, 96
+REFINE_ROUNDS, REFINE_MOVES = 20, 48
 
 # Criteria for m settings, each (m,) with higher better. A later one only breaks the ties of those before it, so a
 # rule is never traded for a gain, however large.
@@ -96,3 +97,35 @@ def maximise_near(
         mean = elite.mean(axis=0)
         mean *= np.linalg.norm(elite, axis=1).mean() / max(np.linalg.norm(mean), 1e-300)
     return values[best_first(list(scores))[0]]
+
+
+def refine(
+    score: Callable[[Array], Preferences], region: Region, starts: Array, radius: float, rng: np.random.Generator
+) -> Array:
+    """Climbs from each start, with moves that take the shape of the valley and shrink without limit from `radius`.
+
+    Each round is drawn with the covariance of the last one's best moves. Where a score is a sum of misses, or a model
+    is exact, the optimum is far sharper than the last moves of `maximise`.
+    """
+    space, free = region.space, region.smooth & (region.low < region.high)
+    bests, scores = starts.copy(), np.array(score(starts), float)
+    means, covariances = space.to_unit(starts)[:, free], np.tile(radius**2 * np.eye(free.sum()), (len(starts), 1, 1))
+    for _ in range(REFINE_ROUNDS if free.any() else 0):
+        variances, axes = np.linalg.eigh(covariances)
+        steps = rng.normal(size=(len(starts), REFINE_MOVES, free.sum())) * np.sqrt(np.maximum(variances, 0))[:, None]
+        unit = np.repeat(space.to_unit(starts)[:, None], REFINE_MOVES, axis=1)
+        unit[..., free] = means[:, None] + steps @ axes.transpose(0, 2, 1)
+        families = [
+            region.legal(np.where(free, space.from_unit(own), start)) for own, start in zip(unit, starts, strict=True)
+        ]
+        if not (ends := np.cumsum([len(family) for family in families]))[-1]:
+            break
+        found = np.split(np.array(score(np.concatenate(families)), float), ends[:-1], axis=1)
+        for i in np.flatnonzero([len(family) for family in families]):
+            order = best_first(list(found[i]))
+            if best_first(list(np.column_stack([scores[:, i], found[i][:, order[0]]])))[0]:
+                bests[i], scores[:, i] = families[i][order[0]], found[i][:, order[0]]
+            moves = space.to_unit(families[i][order[: REFINE_MOVES // 5]])[:, free] - means[i]
+            means[i] += moves.mean(axis=0)
+            covariances[i] = 0.3 * covariances[i] + 0.7 * moves.T @ moves / len(moves)
+    return bests

@@ -63,7 +63,7 @@ def import_sources(
         del counts["withdrawn"]
         about = {"name": source.name, "origin": source.origin, "shots": sum(counts.values())}
         files.append(about | {k: list(names) for k, names in contents.items()} | {"notes": source.notes + writer.notes})
-    derived = {n for n, o in problem.outcomes.items() if o.signal in reading.found}
+    derived = {n for n, o in problem.outcomes.items() if o.signal in reading.found or o.formula}
     derived |= {name for name, context in problem.context.items() if context.since}
     derived |= problem.inputs.keys() & problem.recorded.missing.keys()
     if absent := [name for name in problem.names if name not in reading.found | derived]:

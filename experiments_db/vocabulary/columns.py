@@ -91,13 +91,29 @@ def interpret(columns: Columns, problem: Problem) -> Columns:
             columns[name + AT_LEAST] = np.where(np.isnan(values), None, bound)  # type: ignore[call-overload]
     if KEY in columns:
         columns[KEY] = np.array([key_text(cell) for cell in columns[KEY].tolist()], dtype=object)
-    if problem.critical:
-        columns[VIOLATION] = constraint_verdicts(problem, columns, problem.critical).broke
     for name, context in problem.context.items():
         if context.since in columns and name not in columns:
             ran = _ran(columns)
             columns[name] = shots_since(columns[context.since][ran], context)[np.cumsum(ran) - ran]
+    for name in problem.computed.formulas if columns.keys() - {"dataset"} else ():
+        columns[name] = _computed(columns, problem, name)
+    if problem.critical:
+        columns[VIOLATION] = constraint_verdicts(problem, columns, problem.critical).broke
     return columns
+
+
+def _computed(columns: Columns, problem: Problem, name: str) -> Array:
+    """From inputs as they were measured. A recorded value stands only where the formula lacks something."""
+    formula, blank = problem.computed.formulas[name], np.full(len(columns["dataset"]), np.nan)
+    pairs = {key: (columns.get(key + MEASURED, blank), columns.get(key, blank)) for key in formula.names}
+    parts = {key: np.where(np.isnan(measured), own, measured) for key, (measured, own) in pairs.items()}
+    values, whole = (
+        formula(parts) + np.zeros(len(blank)),
+        ~np.isnan([np.zeros(len(blank)), *parts.values()]).any(axis=0),
+    )
+    if "state" in columns:  # a formula of the setting alone has no value before its shot
+        whole &= columns["state"] == "completed"
+    return np.where(whole, np.where(np.isfinite(values), values, np.nan), columns.get(name, blank))
 
 
 def _ran(columns: Columns) -> Array:

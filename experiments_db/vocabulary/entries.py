@@ -92,6 +92,9 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
     require_known(told.outcomes, problem.outcomes, "an outcome")
     require_known(told.measured, problem.inputs, "a parameter or a context")
     require_known(told.at_least, problem.outcomes, "an outcome")
+    for name in told.outcomes.keys() & problem.computed.formulas.keys():
+        readings = listing(problem.readings([name])) or "nothing"
+        raise InputError(f"{name} is computed by its formula, so it is never told. Give its readings: {readings}.")
     advice = " If the shot gave no result, record that with `fail`."
     outcomes = {name: checked_number(name, value, advice) for name, value in told.outcomes.items()}
     # A result may come in parts, and each later one need only bring something.
@@ -109,6 +112,7 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
     for name, value in outcomes.items():
         if (outcome := problem.outcomes[name]).event and not 0 <= value <= 10 * (outcome.ceiling or math.inf):
             warn(f"{name} = {value:g} is an odd time to an event. Check its unit.")
+    _warn_of_undefined(problem, trial.parameters | trial.context | measured | outcomes)
     return replace(
         told,
         outcomes=outcomes,
@@ -118,6 +122,14 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
         key=checked_text("key", told.key),
         note=checked_text("note", told.note),
     )
+
+
+def _warn_of_undefined(problem: Problem, values: Mapping[str, Any]) -> None:
+    computed = problem.computed
+    for name in computed.formulas:
+        whole = all(key in values or key in computed for key in computed.needed([name]))
+        if whole and not math.isfinite(computed.value(name, values)):
+            warn(f"The readings are kept, but {name} has no value: {computed.why_undefined(name, values)}.")
 
 
 def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
@@ -138,6 +150,7 @@ def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
     derived = {name for name, o in problem.outcomes.items() if o.signal in given.traces}
     missing = [name for name in problem.required(trial.wanted) if name not in outcomes and name not in derived]
     failed = given.failed
+    _warn_of_undefined(problem, trial.parameters | trial.context | measured | outcomes)
     if missing and failed is None:
         others = f", only {listing(outcomes)}" if outcomes else ""
         failed = f"the machine gave no finite value of {listing(missing)}{others}"

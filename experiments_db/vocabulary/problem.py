@@ -9,6 +9,7 @@ from typing import Any, Literal, Self, get_args
 import numpy as np
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
 
+from experiments_db.vocabulary.computed import Computed
 from experiments_db.vocabulary.errors import InputError, listing, nearest
 from experiments_db.vocabulary.expressions import Limit, parse_limits
 from experiments_db.vocabulary.waveforms import Points, Waveform
@@ -111,7 +112,16 @@ class Parameter(Variable):
     max_change: float | None = Field(default=None, gt=0)
     start: Any = None  # its value at the machine's working point
     per_batch: bool | None = None  # one value serves all trials of a batch
+    target: Any = None  # of a fidelity: the value at which answers are wanted
+    cost: list[float] | None = None  # of a run at each choice, or at low and at high
     level: Level | None = None
+
+    def cost_at(self, value: Any) -> float:
+        """Of a fidelity. A value that is no longer a choice counts as the dearest."""
+        assert self.cost
+        if self.choices and value in self.choices:
+            return self.cost[self.choices.index(value)]
+        return max(self.cost) if self.choices else float(np.interp(value, self.bounds, self.cost))
 
     def spelled(self, value: Any) -> Any:
         whole = self.step and all(isinstance(x, float) and x.is_integer() for x in (value, self.step, *self.bounds))
@@ -126,16 +136,25 @@ class Parameter(Variable):
         return self
 
     @model_validator(mode="after")
-    def _start_is_allowed(self) -> Self:
-        if (start := self.start) is None:
-            return self
-        if self.choices:
-            if self.choice(start) is None:
-                raise ValueError(f"start ({start!r:.60}) is not one of the choices")
-        elif type(start) not in (int, float) or not self.bounds[0] <= start <= self.bounds[1]:
-            raise ValueError(f"start must be a number from {self.low:g} to {self.high:g}, not {start!r:.60}")
-        elif not self.on_step(start):
-            raise ValueError(f"start ({start!r}) is not on the steps of {self.step:g} from {self.low:g}")
+    def _named_values_are_allowed(self) -> Self:
+        for key, value in (("start", self.start), ("target", self.target)):
+            if value is None:
+                continue
+            if self.choices:
+                if self.choice(value) is None:
+                    raise ValueError(f"{key} ({value!r:.60}) is not one of the choices")
+            elif type(value) not in (int, float) or not self.bounds[0] <= value <= self.bounds[1]:
+                raise ValueError(f"{key} must be a number from {self.low:g} to {self.high:g}, not {value!r:.60}")
+            elif not self.on_step(value):
+                raise ValueError(f"{key} ({value!r}) is not on the steps of {self.step:g} from {self.low:g}")
+        return self
+
+    @model_validator(mode="after")
+    def _whole_fidelity(self) -> Self:
+        if (self.target is None) != (self.cost is None):
+            raise ValueError("a fidelity needs both target and cost")
+        if self.cost is not None and (len(self.cost) != len(self.choices or self.bounds) or min(self.cost) <= 0):
+            raise ValueError(f"cost needs a number above 0 for {'each choice' if self.choices else 'low and for high'}")
         return self
 
     def on_step(self, value: float) -> bool:
@@ -205,6 +224,7 @@ class Outcome(Settings):
     ceiling: float | None = None
     event: Event | None = None
     mean: Mean | None = None
+    formula: str | None = None  # of parameters, contexts and other outcomes
     log: bool = False
     unit: str = ""
     level: Level | None = None
@@ -220,8 +240,10 @@ class Outcome(Settings):
             raise ValueError("risk needs a constraint: give at_most or at_least")
         if self.risk and self.critical:
             raise ValueError("critical means that no shot is to break the constraint, so it takes no risk")
-        if self.event and self.mean:
-            raise ValueError("give either event or mean")
+        if sum(way is not None for way in (self.event, self.mean, self.formula)) > 1:
+            raise ValueError("give only one of event, mean and formula")
+        if self.formula is not None and self.ceiling is not None:
+            raise ValueError("a formula takes no ceiling: write min(..., ceiling) in it")
         if self.event and self.ceiling is not None and (self.at_least or 0) > self.ceiling:
             raise ValueError("at_least is above the ceiling, which no shot can pass")
         if self.log and any(edge is not None and edge <= 0 for edge in (self.at_most, self.at_least, self.ceiling)):
@@ -335,6 +357,14 @@ class Problem(Settings):
                 raise ValueError(f"[recorded] missing: {name} needs a number, not {value!r}")
         self._check_start(self.rules)
         self._check_waveforms()
+        if self.computed.formulas and self.goals and not self.wanted:
+            raise ValueError(
+                "[outcomes]: no goal or constraint needs a reading, so there is nothing to learn from shots"
+            )
+        if self.targets and self.critical:
+            raise ValueError("[parameters]: a safe search takes small steps, so it cannot go between fidelities")
+        if self.bilevel and (self.targets or self.computed.formulas):
+            raise ValueError("a bilevel campaign takes no formula and no fidelity")
         if self.bilevel:
             self.check_levels()
         elif priced := [name for name, outcome in self.outcomes.items() if outcome.cost]:
@@ -422,7 +452,34 @@ class Problem(Settings):
         """The outcomes without which a trial that wants `wanted` has no result."""
         if self.bilevel:
             return [name for name in wanted if name in self.outcomes]
-        return list(dict.fromkeys(self.goals + self.critical))
+        return self.readings(self.goals + self.critical) or self.wanted
+
+    @cached_property
+    def computed(self) -> Computed:
+        given = {name: outcome.formula for name, outcome in self.outcomes.items() if outcome.formula is not None}
+        return Computed.parsed(given, self.numeric_names)
+
+    def readings(self, names: list[str]) -> list[str]:
+        """These outcomes, with each formula replaced by the outcomes that it is computed from."""
+        needed = self.computed.needed(names)
+        ordered = dict.fromkeys((*names, *self.outcomes))
+        return [name for name in ordered if name in needed and name not in self.computed]
+
+    @cached_property
+    def formula_contexts(self) -> list[str]:
+        """The contexts that a formula uses. Such as a target, they mostly leave the readings as they are."""
+        needed = self.computed.needed(self.judged)
+        return [name for name in self.context if name in needed]
+
+    @cached_property
+    def targets(self) -> dict[str, Any]:
+        """By fidelity, the value at which answers are wanted."""
+        given = {name: one for name, one in self.parameters.items() if one.target is not None}
+        return {name: one.spelled(one.target if one.choices else float(one.target)) for name, one in given.items()}
+
+    def cost_of(self, setting: Mapping[str, Any]) -> float:
+        """Of a run. Those of several fidelities multiply."""
+        return math.prod(self.parameters[name].cost_at(setting.get(name, self.targets[name])) for name in self.targets)
 
     @property
     def critical(self) -> list[str]:
@@ -474,9 +531,18 @@ class Problem(Settings):
         return [name for name, outcome in self.outcomes.items() if outcome.goal]
 
     @cached_property
-    def wanted(self) -> list[str]:
-        """The outcomes that a shot must give: the goals and the constraints."""
+    def judged(self) -> list[str]:
+        """The goals and the constraints."""
         return [name for name, outcome in self.outcomes.items() if outcome.goal or outcome.constrained]
+
+    @cached_property
+    def wanted(self) -> list[str]:
+        """The outcomes that a shot must give: the goals and the constraints, or for a formula its readings."""
+        return self.readings(self.judged)
+
+    @cached_property
+    def modelled(self) -> list[str]:
+        return list(dict.fromkeys(self.judged + self.wanted))
 
 
 def as_number(value: object) -> float:

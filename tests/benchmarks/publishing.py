@@ -1,5 +1,6 @@
 """Puts a benchmark's table into docs/results.md, between its markers."""
 
+import json
 import re
 from pathlib import Path
 
@@ -7,6 +8,25 @@ import numpy as np
 from scipy.special import stdtrit
 
 RESULTS = Path(__file__).parents[2] / "docs" / "results.md"
+
+
+class StoredRuns:
+    """Keeps each finished run in a folder, so that a benchmark resumes."""
+
+    def __init__(self, folder, seeds):
+        folder.mkdir(exist_ok=True)
+        self.folder, self.seeds, self._file = folder, seeds, folder / "runs.jsonl"
+
+    def of(self, cell, make):
+        """A run per seed: the stored one, or else `make(seed)`."""
+        lines = self._file.read_text().splitlines() if self._file.exists() else []
+        stored = {tuple(run["cell"]): run for run in map(json.loads, lines)}
+        for key in ((*cell, seed) for seed in self.seeds):
+            if key not in stored:
+                stored[key] = {"cell": key, **make(key[-1])}
+                with self._file.open("a") as file:
+                    file.write(json.dumps(stored[key]) + "\n")
+            yield stored[key]
 
 
 def half_width(values):

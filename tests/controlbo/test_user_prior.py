@@ -43,6 +43,8 @@ def test_a_wrong_model_loses_its_trust(lab):
     ("body", "saying"),
     [
         ("shots.x * np.nan", "gave nan at"),
+        ("{'yy': shots.x}", "no outcome"),
+        ("{'y': np.ones((2, len(shots)))}", "in the shape (2, "),
         ("shots.q", "AttributeError"),
         ("1.0", "one finite number per row"),
         (")", "Syntax"),

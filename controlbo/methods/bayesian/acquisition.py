@@ -4,8 +4,9 @@ import math
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import erfcx, ndtr
+from scipy.special import erfcx, logsumexp, ndtr
 
+from controlbo.models.computed import ComputedModel
 from controlbo.models.fitted import FittedModel, Predictive
 from experiments_db.vocabulary.records import Array
 
@@ -13,6 +14,7 @@ Acquisition = Callable[[Predictive], Array]
 
 HYPERVOLUME_UP_TO = 3  # goals; the cost of its cells grows exponentially
 DRAWS = 32
+SMOOTHING = 0.1
 OPTIMISM = 0.25  # standard deviations. More sends shots to the outskirts, where a GP always knows least
 OPTIMISM_UNDER_A_CEILING = 0.5  # shots that reach it all look alike, so greed would learn nothing from them
 # The chance of a gain of one standard deviation where the model sees none. Once the optimum is settled, it sends shots
@@ -41,7 +43,7 @@ def log_expected_improvement(mean: Array, deviation: Array, best: float) -> Arra
 
 def improvement(model: FittedModel, tried: Predictive, rng: np.random.Generator) -> Acquisition:
     """For `find_best`: the expected gain over the settings already tried, as the model now sees them."""
-    known = signed_moments(model, tried)[0][tried.log_feasible > np.log(0.5)]
+    known, goals = signed_moments(model, tried)[0][tried.log_feasible > np.log(0.5)], model.space.problem.goals
     if not len(known):
         return lambda predictive: np.zeros(len(predictive.log_feasible))  # feasibility alone decides
     if known.shape[1] > HYPERVOLUME_UP_TO:
@@ -55,10 +57,17 @@ def improvement(model: FittedModel, tried: Predictive, rng: np.random.Generator)
         def gain(mean: Array, deviation: Array) -> Array:
             return log_expected_improvement(mean, deviation, known.max())[:, 0]
 
+    # A formula's samples are blurred only as far as the best shots differ, or the blur would promise gains of its own.
+    smoothing = np.array(SMOOTHING * np.ptp(np.sort(known[:, 0])[-3:]) + 1e-6)
+
     def acquisition(predictive: Predictive) -> Array:
         mean, deviation = signed_moments(model, predictive)
         behind = np.maximum(known.max(axis=0) - mean, 0).min(axis=1)
         hope = np.log(MODEL_IS_WRONG * deviation.mean(axis=1)) - behind / ERROR_OF_MODEL
+        if len(goals) == 1 and isinstance(model.outcomes[goals[0]], ComputedModel):  # its samples are far from normal
+            samples, sign = predictive.outcomes[goals[0]], model.space.problem.outcomes[goals[0]].sign
+            gains = log_expected_improvement(sign * samples.mean, smoothing, known.max())
+            return logsumexp(gains, b=samples.weight[:, None], axis=0) + _log_share_learned(predictive)
         return np.logaddexp(gain(mean, deviation), hope) + _log_share_learned(predictive)
 
     return acquisition

@@ -53,7 +53,7 @@ def stuck(gp: GP) -> bool:
 
 def repeatable(model: FittedModel) -> bool:
     """Whether a setting that is fired again could give another result."""
-    for gp in model.outcomes.values():
+    for gp in (gp for name, gp in model.outcomes.items() if name not in model.space.problem.computed):
         shots = gp.specification.shots.take(slice(-LATEST, None))
         settings = len(np.unique(shots.unit, axis=0))
         results = len(np.unique(np.column_stack([shots.unit, shots.values]), axis=0))

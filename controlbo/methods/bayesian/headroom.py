@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from controlbo.methods.bayesian.acquisition import signed_moments
+from controlbo.models.computed import ComputedModel
 from controlbo.models.fitted import FittedModel
 from controlbo.models.gp.model import GP
 from controlbo.space.coordinates import Space
@@ -49,6 +50,8 @@ def expected_gain(
 def _can_tell(gp: GP) -> bool:
     """Shots that are few, or that differ only by noise as the first safe ones do, would make any gain seem small."""
     space, likelihood = gp.specification.space, gp.likelihood
+    if isinstance(gp, ComputedModel):
+        return all(map(_can_tell, gp.readings.values()))
     if gp.specification.mean:
         return True
     stands_out = not likelihood.exact.all() or np.var(likelihood.values) > STANDS_OUT * gp.noise[0]
@@ -57,7 +60,7 @@ def _can_tell(gp: GP) -> bool:
 
 def _sample(space: Space, promising: Array, offered: Array | None, rng: np.random.Generator) -> Array:
     """Settings as values. Under critical constraints, the model knows only the surroundings of the shots."""
-    region = Region(space, {})
+    region = Region(space, {}, space.problem.targets)
     if offered is not None:
         return np.concatenate([region.legal(promising), offered[: 2 * SAMPLE]])
     centres = space.to_unit(promising[rng.integers(min(len(promising), 3), size=SAMPLE)])

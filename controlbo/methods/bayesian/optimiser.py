@@ -9,16 +9,18 @@ import numpy as np
 import pandas as pd
 
 from controlbo.methods.bayesian import acquisition, avoidance, design
+from controlbo.methods.bayesian.fidelity import Fidelities
 from controlbo.methods.bayesian.headroom import expected_gain
-from controlbo.methods.bayesian.safe import SafeSearch
+from controlbo.methods.bayesian.safe import SafeSearch, Score
 from controlbo.methods.protocols import GAIN, Preset, Proposal, Situation
 from controlbo.models.explanation import explain, nearest_shots, unmeasured_note
 from controlbo.models.fitted import FitError, FittedModel, fit_model, numerics
 from controlbo.models.priors import Prior
+from controlbo.models.standing import prior_forecast
 from controlbo.models.training_data import Observations, TrainingData
 from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
-from controlbo.space.search import Effort, Preferences, best_first, best_of, maximise
+from controlbo.space.search import Effort, Preferences, best_first, best_of, maximise, refine
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Array
@@ -26,6 +28,8 @@ from experiments_db.vocabulary.records import OPEN, Array
 CAUTION = -1.0  # standard deviations: `best` prefers a setting that is known to be good
 PATIENCE = 0.05  # hyperparameters are fitted again once the shots have grown by this share
 FRONT_SIZE = 20
+VALLEYS = 12
+WIDE, NARROW = 0.2, 0.02  # in ranges: the first moves down a valley, and those that refine a good setting
 LIKELY_FEASIBLE = 0.9  # the chance of meeting the constraints that `best` asks for
 # The same where a `risk` already says how safe to be. A few dozen shots can hardly make a small share 90% sure.
 LIKELY_WITHIN_RISK = 0.67
@@ -36,6 +40,7 @@ class Optimiser:
     def __init__(self, problem: Problem, preset: Preset, priors: Mapping[str, Prior]) -> None:
         self._problem, self._preset, self._priors = problem, preset, priors
         self._space = Space(problem)
+        self._fidelities = Fidelities(self._space)
         # Each setting costs a forecast per hypothesis, and a prior is smooth enough for a coarser search.
         self._effort = Effort(128, 3, 40) if priors else Effort(768, 8, 96)
 
@@ -58,7 +63,7 @@ class Optimiser:
 
     def fit(self, history: pd.DataFrame, memory: Mapping[str, Any]) -> FittedModel:
         data = self._training_data(history)
-        if lacking := [goal for goal in self._problem.goals if not (goal in self._priors or len(data.outcomes[goal]))]:
+        if lacking := self._lacking(data.outcomes, 1):
             raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
         return fit_model(data, self._priors, self._preset.parts, memory, PATIENCE)
 
@@ -88,10 +93,39 @@ class Optimiser:
         values = self._space.values(situation.candidates, k=self._space.size)
         return rng.permutation(values[~pd.DataFrame(values).duplicated().to_numpy()])
 
+    def _lacking(self, outcomes: Mapping[str, Observations], needed: int) -> list[str]:
+        """The goals, or their readings, that have neither a prior nor that many shots."""
+        readings = self._problem.readings([goal for goal in self._problem.goals if goal not in self._priors])
+        return [name for name in readings if name not in self._priors and len(outcomes[name]) < needed]
+
+    def _maximise(
+        self,
+        score: Score,
+        region: Region,
+        starts: Array,
+        model: FittedModel,
+        context: Mapping[str, Any],
+        rng: np.random.Generator,
+    ) -> Array:
+        """With a formula or exact physics, optima are sharp, and a draw seldom lands near any."""
+        goal = self._problem.goals[0]
+        if model.calibration and model.calibration.useful and prior_forecast(model, goal, self._space.spread_over(1)):
+
+            def alone(values: Array) -> Preferences:
+                forecast = prior_forecast(model, goal, self._space.locate(self._fidelities.at_target(values), context))
+                assert forecast
+                return [np.nan_to_num(self._problem.outcomes[goal].sign * forecast.value(), nan=-np.inf)]
+
+            # The physics alone is cheap to ask, so all of its valleys are followed down.
+            starts = np.concatenate([starts, refine(alone, region, region.sample(VALLEYS, rng), WIDE, rng)])
+        setting = maximise(score, region, starts, self._effort, rng)
+        sharp = model.calibration or any(name in self._problem.computed for name in self._problem.goals)
+        return region.tidy(refine(score, region, setting[None], NARROW, rng)[0] if sharp else setting)
+
     def _informed(self, outcomes: Mapping[str, Observations]) -> bool:
         """Whether there is enough for a model to go by. Shots that all gave the same point nowhere."""
         needed = design.size(self._space, "every_shot" if self._problem.critical else self._preset.aim)
-        if not all(goal in self._priors or len(outcomes[goal]) >= needed for goal in self._problem.goals):
+        if self._lacking(outcomes, needed):
             return False
         varied = any(len(shots) and (np.ptp(shots.values) or shots.at_least.any()) for shots in outcomes.values())
         return bool(self._priors) or varied
@@ -106,14 +140,17 @@ class Optimiser:
                 data, unit := self._space.locate(values, situation.context), data.failed
             )
             spread = design.novelty if self._problem.critical else design.coverage
-            return -repeats, -beside, -design.shared_categories(data, unit), spread(data, unit)
+            if not (fidelities := self._fidelities):
+                return -repeats, -beside, -design.shared_categories(data, unit), spread(data, unit)
+            thrift = np.where(fidelities.affordable(data, None, values), -fidelities.cost(values), -np.inf)
+            return -repeats, -beside, thrift, -design.shared_categories(data, unit), spread(data, unit)
 
         if self._problem.critical:
             setting = SafeSearch.of(data, None, situation.context).maximise(score, lambda _: (), region, offered, rng)
         elif offered is not None:
             setting = best_of(score, offered[: design.DRAWS])
         else:
-            setting = region.tidy(best_of(score, region.sample(design.DRAWS, rng)))
+            setting = region.tidy(best_of(score, self._fidelities.at_ends(region, region.sample(design.DRAWS, rng))))
         varied = max(len(shots) for shots in data.outcomes.values()) > 10
         note = "Exploring: " + ("no shot has stood out yet." if varied else "there is no model yet.")
         nearest = nearest_shots(data, self._space.locate(setting[None], situation.context))
@@ -124,8 +161,11 @@ class Optimiser:
         space, data, searching = self._space, model.data, self._preset.aim == "find_best"
         goal = model.outcomes[self._problem.goals[0]]
 
+        fidelities = self._fidelities
+
         def located(*values: Array) -> Array:
-            return space.locate(np.concatenate(values), situation.context)
+            """At the target fidelity, where every setting is judged."""
+            return space.locate(fidelities.at_target(np.concatenate(values)), situation.context)
 
         promising = _promising(model, 16 if self._priors else 50)
         tried = replace(situation, barred=None).region(space).legal(promising)
@@ -142,7 +182,7 @@ class Optimiser:
         offered, safe = self._offered(situation, rng), self._safe(model, situation)
 
         def score(values: Array) -> Preferences:
-            predictive = ahead.predict(unit := located(values))
+            predictive, unit = ahead.predict(judged := located(values)), space.locate(values, situation.context)
             chance = predictive.chance_of_result
             risk = avoidance.excess_risk(data, unit, chance, known.chance_of_result.max(), may_probe=searching)
             under_way, beside = avoidance.crowding(data, unit, data.failed[-2:], goal.kernel.lengths)
@@ -151,9 +191,12 @@ class Optimiser:
             )
             gain = worth(predictive) + avoidance.log_allowed(predictive) + np.log(chance + 1e-300)
             if offered is None and not (self._priors or safe):  # those say what is plausible themselves
-                gain = gain + design.log_preference(space, unit, len(goal.specification.shots))
+                gain = gain + design.log_preference(space, judged, len(goal.specification.shots))
             unsafe = avoidance.excess_danger(predictive.log_feasible, known.log_feasible.max())
-            return -under_way, -unsafe, -beside, -risk, new, gain
+            if not fidelities:
+                return -under_way, -unsafe, -beside, -risk, new, gain
+            gain = gain + fidelities.log_worth(ahead, unit, judged, values)
+            return -under_way, fidelities.affordable(data, model, values), -unsafe, -beside, -risk, new, gain
 
         if safe:
             merit = acquisition.confidence_bound(model, known, 0.0, rng)
@@ -162,8 +205,10 @@ class Optimiser:
             setting = best_of(score, offered)
         else:
             starts = hinted[best_first([(worth(known) + avoidance.log_allowed(known))[: len(hinted)]])[:8]]
-            setting = region.tidy(maximise(score, region, starts, self._effort, rng))
-        prediction = explain(model, unit := located(setting[None]))
+            setting = self._maximise(score, region, fidelities.at_ends(region, starts), model, situation.context, rng)
+            if fidelities:
+                setting = region.tidy(best_of(score, fidelities.at_ends(region, setting[None])))
+        prediction = explain(model, unit := space.locate(setting[None], situation.context))
         if (row := int(avoidance.repeated(goal, unit)[0])) >= 0:
             earlier = data.shots.iloc[row]
             repeat = f"This repeats shot {earlier['shot']} of {earlier['dataset']}: no new setting is worth as much."
@@ -181,7 +226,9 @@ class Optimiser:
     @numerics()
     def _believed_best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         context, offered = situation.context, self._offered(situation, rng)
-        space, region = self._space, Region(self._space, {})
+        space, region = self._space, Region(self._space, {}, self._problem.targets)
+        if offered is not None and (at_target := self._fidelities.is_target(offered)).any():
+            offered = offered[at_target]
         tried = region.legal(np.concatenate([_promising(model, 100), _best_of_other_datasets(model)]))
         known = model.predict(space.locate(np.concatenate([tried, region.sample(64, rng)]), context))
         winners, safe = [], self._safe(model, situation)
@@ -204,7 +251,7 @@ class Optimiser:
                 winners.append(best_of(score, offered))
             else:
                 starts = tried[best_first(score(tried))[:8]] if len(tried) else tried
-                winners.append(region.tidy(maximise(score, region, starts, self._effort, rng)))
+                winners.append(self._maximise(score, region, starts, model, context, rng))
         settings = np.unique(winners, axis=0)
         unit = space.locate(settings, context)
         front = _front(acquisition.signed_moments(model, model.predict(unit))[0])

@@ -40,7 +40,7 @@ def fit_gp(
 ) -> GP:
     """The `stored` hyperparameters start the fit. They stay as they are until the shots have grown by `patience`."""
     count, tuning = len(specification.shots), Tuning.from_json(stored, specification.space)
-    if not tune or count < (WEIGH_ON // 2 if specification.weighs_prior else TUNE_FROM):
+    if not tune or specification.hypotheses or count < (WEIGH_ON // 2 if specification.weighs_prior else TUNE_FROM):
         return _conditioned(specification, None)
     current = tuning and tuning.shots <= count < max(tuning.shots * (1 + patience), tuning.shots + 1)
     if not (tuning and current and tuning.digest == specification.digest(tuning.shots)):
@@ -51,9 +51,12 @@ def fit_gp(
 def _prior(specification: Specification, tuning: Tuning | None) -> GP:
     """The model before it is conditioned on the shots."""
     kernel, likelihood = Kernel.default(specification.space, specification.hyperpriors), specification.likelihood
-    hypotheses = (
-        _weighed_hypotheses(specification) if specification.weighs_prior else Hypotheses.at_face_value(kernel.space)
-    )
+    if specification.hypotheses:
+        hypotheses = specification.hypotheses.leading(2 * _affordable(len(specification.shots)) - 1)
+    elif specification.weighs_prior:
+        hypotheses = _weighed_hypotheses(specification)
+    else:
+        hypotheses = Hypotheses.at_face_value(kernel.space)
     if tuning:
         ones = np.ones_like(hypotheses.weight)
         kernel = replace(kernel, logs=np.array(tuning.logs), drifts=tuning.drifts and "drift" in specification.parts)
@@ -82,8 +85,14 @@ def _weighed_hypotheses(specification: Specification) -> Hypotheses:
         process, likelihood = gp.prior_at_shots(np.arange(count)[-WEIGH_ON:])
         noise = Noise.even(min(count, WEIGH_ON)).variance(gp.noise)
         log_evidence = Inference(kernel, process).condition(likelihood, noise, sweeps=5).log_evidence
-    affordable = np.clip(HYPOTHESES_KEPT * (100 / max(count, 1)) ** 1.5, 1, HYPOTHESES_KEPT)
-    return drawn.thinned(log_evidence, int(affordable) if count <= EXACT_UP_TO else 1)
+    return drawn.thinned(log_evidence, _affordable(count))
+
+
+def _affordable(shots: int) -> int:
+    """How many hypotheses. Each needs a GP of its own."""
+    return (
+        int(np.clip(HYPOTHESES_KEPT * (100 / max(shots, 1)) ** 1.5, 1, HYPOTHESES_KEPT)) if shots <= EXACT_UP_TO else 1
+    )
 
 
 @lru_cache(FITS_KEPT)

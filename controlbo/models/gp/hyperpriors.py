@@ -75,3 +75,10 @@ def for_residuals(hazard: bool) -> Hyperpriors:
     """Of what a model misses in its own archive, which may be anything from nothing to all."""
     beliefs = for_hazard(0.08) if hazard else DEFAULT
     return beliefs._replace(variance=DEFAULT.variance._replace(median=0.5))
+
+
+def for_discrepancy(lengthscale: float) -> Hyperpriors:
+    """Of what a physics model misses. Each hypothesis has the variance and the noise itself."""
+    return Hyperpriors(
+        lengthscale=DEFAULT.lengthscale._replace(median=lengthscale), noise=DEFAULT.noise._replace(median=1.0)
+    )

@@ -16,7 +16,9 @@ FULL_TRUST = 0.85  # the chance that the model's shape holds in full
 
 @dataclass(frozen=True)
 class Hypotheses:
-    """Under each, the machine at x does what the model expects at x + shift, shrunk by `trust`, plus a GP."""
+    """Under each, the machine at x does what the model expects at x + shift and its `unknowns`, shrunk by `trust`,
+    plus a GP. A model that declares its unknowns has said how it may be off, so it gets no shifts.
+    """
 
     shift: Array  # (h, inputs), in unit coordinates
     onset: Array  # (h,) the time before which there was no shift yet
@@ -25,10 +27,18 @@ class Hypotheses:
     variance: Array  # (h,) of the GP, as a multiple of the kernel's
     noise: Array  # (h,) likewise
     weight: Array  # (h,), summing to 1
+    unknowns: Array  # (h, those declared), in unit coordinates
 
     @classmethod
     def at_face_value(cls, space: Space) -> "Hypotheses":
-        return cls(np.zeros((1, len(space.names))), np.zeros(1), *np.ones((5, 1)))
+        return cls(np.zeros((1, len(space.names))), np.zeros(1), *np.ones((5, 1)), unknowns=np.empty((1, 0)))  # type: ignore[misc]
+
+    @classmethod
+    def of_unknowns(cls, space: Space, unknowns: Array, variance: Array, noise: Array) -> "Hypotheses":
+        ones = np.ones(len(unknowns))
+        return cls(
+            np.zeros((len(ones), len(space.names))), 0 * ones, ones, ones, variance, noise, ones / len(ones), unknowns
+        )
 
     @classmethod
     def drawn(cls, space: Space, count: int, onsets: Array, earned: float, rng: np.random.Generator) -> "Hypotheses":
@@ -50,7 +60,7 @@ class Hypotheses:
         trust = np.where(skilled > 0, np.minimum(skilled / (1 - FULL_TRUST), 1), unskilled)
         variance, noise = np.exp(ndtri(draws[:, 1:3])).T
         onset, gain = onsets[(draws[:, 3] * len(onsets)).astype(int)], GAIN * np.exp(GAIN_SPREAD * ndtri(draws[:, -1]))
-        return cls(shift, onset, trust, gain, variance, noise, np.full(count, 1 / count))
+        return cls(shift, onset, trust, gain, variance, noise, np.full(count, 1 / count), np.empty((count, 0)))
 
     def thinned(self, log_evidence: Array, count: int) -> "Hypotheses":
         """At most `count` that stand for the posterior over all, the likeliest first."""
@@ -61,9 +71,14 @@ class Hypotheses:
         ranks, copies = np.unique(np.searchsorted(np.cumsum(chance[order]), marks), return_counts=True)
         return self._take(order[np.minimum(ranks, len(order) - 1)], copies / count)
 
+    def leading(self, count: int) -> "Hypotheses":
+        """Of an even sample in no order."""
+        rows = np.arange(min(count, len(self.weight)))
+        return self._take(rows, np.full(len(rows), 1 / len(rows)))
+
     def first(self) -> "Hypotheses":
         return self._take(np.zeros(1, int), np.ones(1))
 
     def _take(self, rows: Array, weight: Array) -> "Hypotheses":
         kept = (self.shift, self.onset, self.trust, self.gain, self.variance, self.noise)
-        return Hypotheses(*(array[rows] for array in kept), weight=weight)  # type: ignore[misc]
+        return Hypotheses(*(array[rows] for array in kept), weight=weight, unknowns=self.unknowns[rows])  # type: ignore[misc]

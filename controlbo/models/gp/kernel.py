@@ -14,7 +14,7 @@ from scipy.optimize import minimize
 from scipy.special import expit
 
 from controlbo.models.gp.hyperpriors import Hyperpriors
-from controlbo.space.coordinates import Space, squared_distances
+from controlbo.space.coordinates import IGNORED, Space, squared_distances
 from experiments_db.vocabulary.records import Array
 
 LEVEL = 1.0  # the variance of the unknown constant
@@ -45,7 +45,7 @@ class Kernel:
         """With each hyperparameter at its median, and no drift."""
         lengths = (hyperpriors.lengthscale if numeric else hyperpriors.choice_lengthscale for numeric in space.numeric)
         table = np.array([*lengths, *(getattr(hyperpriors, name) for name in _SCALARS)], float).T
-        table[0, : len(space.names)] *= math.sqrt(len(space.names))
+        table[0, : len(space.names)] *= math.sqrt((space.extent < IGNORED).sum())
         table[0] = np.log(table[0])
         return cls(space, False, table[0], table)
 
@@ -72,7 +72,9 @@ class Kernel:
 
     @property
     def diagonal(self) -> float:
-        return 1 + self.drifts * self.scalar("wander") + (not self.space.numeric.all()) * self.scalar("effects")
+        categories = self.space.extent[~self.space.numeric]
+        effects = self.scalar("effects") * float(np.mean(categories**-2)) if len(categories) else 0.0
+        return 1 + self.drifts * self.scalar("wander") + effects
 
     def correlation(self, a: Points, b: Points) -> Array:
         """(len(a), len(b)): the bracket of the module's formula."""

@@ -23,6 +23,7 @@ from controlbo.models.gp.violations import Violations
 from controlbo.space.coordinates import Space
 from experiments_db.vocabulary.records import Array
 
+PAIRS = 64  # of settings, whose joint posterior is worked out at once
 CACHE_SIZE = 200_000  # numbers: blocks of this size stay inside a processor's cache
 
 
@@ -32,7 +33,7 @@ class NormalMixture:
 
     mean: Array  # (components, m)
     variance: Array
-    noise: Array  # (components, 1) the variance that a single shot adds
+    noise: Array  # (components, 1 or m) the variance that a single shot adds
     weight: Array  # (components,)
 
     def average(self, values: Array) -> Array:
@@ -81,6 +82,24 @@ class GP:
     def noise(self) -> Array:
         """(h,) variances."""
         return self.kernel.scalar("noise") * self.hypotheses.noise
+
+    @property
+    def level(self) -> Array | float:
+        """The variance of the unknown constant. A physics model that is right has none to speak of."""
+        return (
+            self.hypotheses.variance[:, None, None]
+            if self.specification.hypotheses
+            else self.specification.level_variance
+        )
+
+    def share_learned(self, unit: Array, other: Array) -> Array:
+        """Of the variance at each of `other`, what a shot at the same row of `unit` would remove."""
+        shares = []
+        for rows in np.split(np.arange(len(unit)), range(PAIRS, len(unit), PAIRS)):
+            covariance, count = self.joint(np.vstack([unit[rows], other[rows]]))[1], len(rows)
+            variances = np.maximum(covariance.diagonal(), 1e-12)
+            shares.append(covariance.diagonal(count) ** 2 / ((variances[:count] + self.noise[0]) * variances[count:]))
+        return np.minimum(np.concatenate(shares), 1)
 
     def predict(self, unit: Array) -> NormalMixture:
         """Of the next shot at each of `unit`, which is (m, inputs)."""
@@ -142,9 +161,7 @@ class GP:
         points, amplitude = Points(self.specification.space.features(unit), time), np.sqrt(variance + shapes[2].sum(1))
         if covariate := self.specification.covariate:  # away from the shots, it is at its centre
             return Process(points, mean + covariate.centre, amplitude, flat[..., None]), shares
-        return Process(
-            points, mean + shapes[0].sum(axis=1), amplitude, shapes[1][None], self.specification.level_variance
-        ), shares
+        return Process(points, mean + shapes[0].sum(axis=1), amplitude, shapes[1][None], self.level), shares
 
     def signature(self) -> bytes:
         """Equal for two fits without a prior model or drift only if they predict the same."""

@@ -28,11 +28,17 @@ class PriorMean:
         plain = PLAIN_VARIANCE if isinstance(likelihood, Normal) else PLAIN_HAZARD_VARIANCE
         return cls(prior, likelihood, latent.mean(), max(latent.var(), plain))
 
+    def forecast(self, unit: Array, unknowns: Array) -> Forecast:
+        """(h, m): the model alone, at (m, inputs) or (h, m, inputs) and each of (h, unknowns)."""
+        shape = len(unknowns), unit.shape[-2]
+        parts = [np.broadcast_to(part, (*shape, part.shape[-1])) for part in (unit, unknowns[:, None])]
+        return self.prior.forecast(np.concatenate(parts, axis=2))
+
     def at(self, hypotheses: Hypotheses, unit: Array, time: Array) -> tuple[Array, Array, Array | None]:
         """At (m, inputs): the mean (h, m), the variance of its error (h, m), and any hazard's shares (h, m, bins)."""
         shift = hypotheses.shift[:, None] * (time >= hypotheses.onset[:, None])[..., None]
         # A shift does not lead outside the bounds, where a model may be undefined.
-        forecast = self.prior.forecast(np.clip(unit + shift, np.minimum(unit, 0), np.maximum(unit, 1)))
+        forecast = self.forecast(np.clip(unit + shift, np.minimum(unit, 0), np.maximum(unit, 1)), hypotheses.unknowns)
         trust, likelihood = hypotheses.trust[:, None], self.likelihood
         gain = hypotheses.gain[:, None] if isinstance(likelihood, Survival) else 1.0
         mean = self.average + trust * gain * (latent_of(forecast, likelihood) - self.average)

@@ -10,6 +10,7 @@ import numpy as np
 
 from controlbo.models.gp import hyperpriors
 from controlbo.models.gp.hyperpriors import Hyperpriors
+from controlbo.models.gp.hypotheses import Hypotheses
 from controlbo.models.gp.kernel import LEVEL
 from controlbo.models.gp.likelihoods import Likelihood, Normal, Survival
 from controlbo.models.gp.prior_mean import PriorMean, hazard_shares
@@ -24,6 +25,7 @@ HAZARD_LEVEL = 0.4  # and of its error that is the same at every setting
 FRAILTY = 0.08  # and of one shot's log hazard around that of its setting
 # In standard deviations. Shots gather where results are good, so an untried region is likely worse than their mean.
 PESSIMISM = 1.5
+NO_VALUES = np.empty(0)
 
 
 class Regressor(Protocol):
@@ -66,6 +68,7 @@ class Specification:
     junk: Any = False  # by shot, whether its value was pulled in
     level: float = 0.0  # the prior mean, where no model gives one
     level_variance: float = LEVEL
+    hypotheses: Hypotheses | None = None  # where they were found together with other outcomes'
     covariate: Covariate | None = None  # in place of a prior model and regressors
 
     @property
@@ -82,7 +85,7 @@ class Specification:
         """Of all that hyperparameters depend on, for the first `count` shots."""
         shots = self.shots.take(slice(count))
         arrays = b"".join(array.tobytes() for array in (shots.unit, shots.time, shots.values, shots.at_least))
-        arrays += self.space.extent[self.space.extent < 1].tobytes()
+        arrays += self.space.extent[self.space.extent != 1].tobytes()
         kinds = self.likelihood.kind, sorted(self.parts), self.better, bool(self.mean), len(self.regressors)
         return hashlib.sha256(arrays + repr(kinds).encode()).hexdigest()[:16]
 
@@ -91,7 +94,8 @@ class Specification:
         settings = repr(self.space.problem.inputs), self.hyperpriors, tuple(self.edges), self.shots.now
         sources = self.mean and self.mean.prior, *(regressor.key for regressor in self.regressors)
         covariate = self.covariate and self.covariate.latent.tobytes()
-        return self.digest(len(self.shots)), self.shots.row.tobytes(), settings, sources, covariate
+        given = self.hypotheses and (self.hypotheses.unknowns.tobytes(), self.hypotheses.variance.tobytes())
+        return self.digest(len(self.shots)), self.shots.row.tobytes(), settings, sources, covariate, given
 
     def __hash__(self) -> int:
         return hash(self._key)
@@ -101,8 +105,9 @@ class Specification:
 
 
 def of_outcome(
-    space: Space, shots: Observations, name: str, prior: Prior | None, parts: frozenset[str]
+    space: Space, shots: Observations, name: str, prior: Prior | None, parts: frozenset[str], hint: Array = NO_VALUES
 ) -> Specification:
+    """`hint` holds values that are typical of the outcome, which help to set its scale."""
     outcome, censoring = space.problem.outcomes[name], "censoring" in parts
     at_least, ceiling = (shots.at_least, outcome.ceiling) if censoring else (shots.at_least & False, None)
     overview = prior.forecast(space.spread_over(256)) if prior else None
@@ -117,7 +122,7 @@ def of_outcome(
         beliefs = hyperpriors.for_events(MODEL_ERROR, FRAILTY) if prior else hyperpriors.for_hazard(FRAILTY)
     else:
         # A prior's own range sets the scale until the shots outnumber it.
-        hint = np.empty(0) if overview is None else np.quantile(overview.value(), np.linspace(0.05, 0.95, 10))
+        hint = hint if overview is None else np.quantile(overview.value(), np.linspace(0.05, 0.95, 10))
         bounds = [bound for _, bound in outcome.edges]
         warp, values, junk = standardise(
             shots.values,

@@ -93,8 +93,7 @@ def short_names(paths: Collection[str], problem: Problem) -> dict[str, str]:
     """By a path such as "magnetics/ip", the name to store: its end if that is unique, unless the whole is declared."""
     ends = {path: path.rpartition("/")[2] for path in paths}
     counts, declared = Counter(ends.values()), {*problem.names, *problem.recorded.columns.values()}
-    declared |= {problem.recorded.shot, problem.recorded.time}
-    declared |= {outcome.event.signal for outcome in problem.outcomes.values() if outcome.event}
+    declared |= {problem.recorded.shot, problem.recorded.time, *problem.signals}
     return {path: path if counts[end] > 1 or path in declared else end for path, end in ends.items()}
 
 

@@ -4,7 +4,6 @@ Each finished run is kept in the folder, so several of these may work on differe
 """
 
 import argparse
-import json
 import shutil
 import time
 import warnings
@@ -19,7 +18,7 @@ from adapters.tokamak.plant import ACTUATORS, Plant, Scenario, fire
 from controlbo import Campaign
 from experiments_db.vocabulary.waveforms import sampled_points
 from tests.benchmarks.multiscale import batteries, tokamak, torax
-from tests.benchmarks.publishing import estimate, publish, table
+from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
 
 ARCHIVES = 3
 CELLS = [(name, 1000) for name in list(tokamak.SCENARIOS)[:7]]
@@ -28,21 +27,7 @@ METHODS = {"multiscale": "`multiscale`", "alone": "Without the table", "gp": "`g
 TORAX_RUNS = 100
 
 
-class Runs:
-    def __init__(self, folder, seeds):
-        self.folder, self.seeds, self._file = folder, seeds, folder / "runs.jsonl"
-
-    def of(self, cell, make, seeds=None):
-        """A run per seed: the stored one, or else `make(seed)`."""
-        lines = self._file.read_text().splitlines() if self._file.exists() else []
-        stored = {tuple(run["cell"]): run for run in map(json.loads, lines)}
-        for key in ((*cell, seed) for seed in seeds or self.seeds):
-            if key not in stored:
-                stored[key] = {"cell": key, **make(key[-1])}
-                with self._file.open("a") as file:
-                    file.write(json.dumps(stored[key]) + "\n")
-            yield stored[key]
-
+class Runs(StoredRuns):
     def archive_seed(self, seed):
         return self.seeds[0] + (seed - self.seeds[0]) % ARCHIVES
 
@@ -72,11 +57,10 @@ def stable(runs):
 
 
 def baselines(runs):
-    rows = []
-    for scenario in ("Offset 0.06", "Offset 0.12"):
-        first, *others = (100 * runs.tokamak(scenario, 1000, m).mean(axis=1) for m in ("multiscale", "paper", "model"))
-        rows.append([scenario, *(paired(own, first, ".0f") for own in (first, *others))])
-    return table(["Scenario", "`multiscale`", "`paper`", "`model`"], rows)
+    means = [100 * runs.tokamak("Offset 0.12", 1000, m).mean(axis=1) for m in ("multiscale", "paper", "model")]
+    rows = [["Offset 0.12", *(paired(own, means[0], ".0f") for own in means)]]
+    stale = estimate(100 * runs.tokamak("Stale warm start", 1000, "multiscale").mean(axis=1), ".0f")
+    return table(["Scenario", "`multiscale`", "`paper`", "`model`"], [*rows, ["Stale warm start", stale, "", ""]])
 
 
 def calibration(runs):
@@ -112,8 +96,14 @@ def timing(runs):
         for centre in (0.53, 0.545)
         for width in (0.045, 0.06)
     )
-    share = 100 * runs.tokamak("Timing", 1000, "multiscale").mean(axis=1) / best
-    return f"In Timing, `multiscale` gets {estimate(share, '.0f')}% of the best setting's chance, which is {best:.0%}."
+    whole, aimed = (
+        estimate(100 * runs.tokamak(scenario, 1000, "multiscale").mean(axis=1) / best, ".0f")
+        for scenario in ("Timing", "Timing, well aimed")
+    )
+    return (
+        f"In Timing, the best setting has a chance of {best:.0%}, and `multiscale` gets {whole}% of that. With the aim "
+        f"held where it belongs, so that only the waveforms are to be chosen, it gets {aimed}%."
+    )
 
 
 def risk(runs):
@@ -183,7 +173,6 @@ def main():
     parser.add_argument("--first-seed", type=int, default=100, help="settings were chosen on seeds from 1000")
     parser.add_argument("--write", action="store_true", help="update docs/results.md")
     args = parser.parse_args()
-    args.work.mkdir(exist_ok=True)
     warnings.simplefilter("ignore")
     runs = Runs(args.work, range(args.first_seed, args.first_seed + args.seeds))
     for name in args.parts:

@@ -18,6 +18,7 @@ from tests.kit import ROOT, edited
 GOAL = "time_to_tearing"
 _DEMO = (ROOT / "controlbo" / "demo.toml").read_text()
 BASE = "".join(line for line in _DEMO.splitlines(keepends=True) if not line.startswith("warm_start"))
+TIMING = (ROOT / "docs" / "examples" / "timing.toml").read_text()
 SWITCHES = ("beams", "waveforms", "rotation", "profiles", "wall", "drift", "poor_data")
 CAMPAIGNS = {
     "base": BASE,
@@ -29,7 +30,8 @@ CAMPAIGNS = {
     )
     + "".join(f"{switch} = true\n" for switch in SWITCHES),
     "logbook": edited(BASE, '"beta_n", "ech_center"', '"beta_n"'),  # the aim was written down, and is no signal
-    "timing": (ROOT / "docs" / "examples" / "timing.toml").read_text(),
+    "timing": TIMING,
+    "aimed": "".join(line for line in TIMING.splitlines(keepends=True) if not line.startswith(("ech_c", "ech_w"))),
     "risk": edited(
         BASE,
         *("[context]\nbeta_n = { low = 2.9, high = 3.5, window = 0.04 }", "beta_n = { low = 2.6, high = 4.4 }"),
@@ -56,6 +58,7 @@ SCENARIOS = {
     "Interlock": Scenario("base", 0.06),
     "Logbook": Scenario("logbook", 0.06),
     "Timing": Scenario("timing", 0.03, 25),
+    "Timing, well aimed": Scenario("aimed", 0.0, 25),
     "Stale warm start": Scenario("base", 0.12),
     "Risk": Scenario("risk", 0.06, 40),
 }

@@ -1,0 +1,78 @@
+"""Fits the model of each outcome: with other datasets, a prior and its unknowns, and then the formulas."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from controlbo.models import transfer
+from controlbo.models.calibration import Calibration, calibrate
+from controlbo.models.computed import ComputedModel
+from controlbo.models.gp.fitting import fit_gp
+from controlbo.models.gp.model import GP
+from controlbo.models.gp.specification import Specification
+from controlbo.models.physics import UserPrior
+from controlbo.models.priors import Prior
+from controlbo.models.training_data import Source, TrainingData
+from controlbo.results import DatasetTrust
+
+CONTEXT_FROM = 8  # shots
+CONTEXT_EVIDENCE = 3.0  # the log of the Bayes factor by which a reading must show that a formula's context moves it
+
+Trust = dict[str, dict[Source, DatasetTrust]]
+
+
+def fit_outcomes(
+    data: TrainingData,
+    priors: Mapping[str, Prior],
+    parts: frozenset[str],
+    stored: Mapping[str, Any],
+    tune: bool,
+    patience: float,
+) -> tuple[dict[str, GP], Trust, Calibration | None]:
+    """Of each outcome that has shots or a prior, and of each formula whose readings do."""
+    problem, parts = data.space.problem, parts if tune else parts - {"transfer"}
+    aloof = replace(data, space=data.space.ignoring(problem.formula_contexts))
+    names = [n for n, shots in data.outcomes.items() if n in priors or (len(shots) and n not in problem.computed)]
+    goals, specifications, trust = {*problem.goals, *problem.readings(problem.goals)}, {}, Trust()
+
+    def composed(name: str, prior: Prior | None) -> tuple[Specification, dict[Source, DatasetTrust]]:
+        # A few safe shots must not disown measured violations. Only a goal can show them to be another machine's.
+        foreign = {one for goal in goals for one, said in trust.get(goal, {}).items() if said["account"] != "same"}
+        settled = [one for one in data.sources if name not in goals and not (one.simulated or one in foreign)]
+        return transfer.compose(data if name in problem.computed else aloof, name, prior, parts, settled)
+
+    for name in sorted(names, key=lambda name: name not in goals):
+        specifications[name], trust[name] = composed(name, priors.get(name))
+    calibration, own = None, next(iter(priors.values()), None)
+    if isinstance(own, UserPrior) and own.model.unknowns:
+        calibration = calibrate(tuple((name, specifications[name]) for name in priors), len(own.model.unknowns))
+        for name in priors:
+            useful = name in calibration.useful or "trust" not in parts
+            specifications[name] = calibration.specifications[name] if useful else composed(name, None)[0]
+    outcomes = {name: _fitted(one, data, stored.get(name), tune, patience) for name, one in specifications.items()}
+    for name in problem.judged:
+        if (
+            name not in outcomes
+            and name in problem.computed
+            and set(readings := problem.readings([name])) <= set(names)
+        ):
+            outcomes[name] = ComputedModel.of(data, name, {reading: outcomes[reading] for reading in readings})
+            trust[name] = trust[readings[0]] if readings else {}
+    return {name: outcomes[name] for name in data.outcomes if name in outcomes}, trust, calibration
+
+
+def _fitted(specification: Specification, data: TrainingData, stored: Any, tune: bool, patience: float) -> GP:
+    """Without the formulas' contexts, unless the shots show that those move this outcome too."""
+    gp, space, shots = fit_gp(specification, stored, tune, patience), data.space, specification.shots
+    contexts = shots.unit[:, np.isin(space.names, space.problem.formula_contexts)]
+    if len(shots) < CONTEXT_FROM or not np.ptp(contexts, axis=0).any() or specification.hypotheses:
+        return gp
+    other = fit_gp(replace(specification, space=space), None, tune)
+    assert gp.posterior
+    assert other.posterior
+    # The lengthscales of several contexts fit a little of anything.
+    needed = CONTEXT_EVIDENCE + contexts.shape[1]
+    alike = (gp.tuning and gp.tuning.tail) == (other.tuning and other.tuning.tail)
+    return other if alike and other.posterior.log_evidence.max() > gp.posterior.log_evidence.max() + needed else gp

@@ -1,0 +1,108 @@
+"""The model of a `formula` outcome: samples of its readings, carried through the formula."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+from scipy.special import ndtri
+
+from controlbo.models.gp.hypotheses import Hypotheses
+from controlbo.models.gp.kernel import Kernel
+from controlbo.models.gp.model import GP, NormalMixture
+from controlbo.models.gp.specification import of_outcome
+from controlbo.models.training_data import TrainingData
+from controlbo.space.coordinates import Space
+from experiments_db.vocabulary.records import Array
+
+SAMPLES = 64
+BANDWIDTH = 0.1  # of the samples' spread: each stands for a narrow normal, so that chances are smooth in the setting
+UNDEFINED = 10.0  # latent: how bad a sample counts as, where the formula has no value
+
+
+@cache
+def _normals(stream: int) -> Array:
+    """(SAMPLES, 1), evenly spread and the same for every setting."""
+    return ndtri((np.random.default_rng(stream).permutation(SAMPLES) + 0.5) / SAMPLES)[:, None]
+
+
+def _components(weight: Array) -> Array:
+    """That of each sample. Readings with the same hypotheses get the same, so a sample is one whole machine."""
+    return np.minimum(np.searchsorted(np.cumsum(weight), (np.arange(SAMPLES) + 0.5) / SAMPLES), len(weight) - 1)
+
+
+def formula_value(space: Space, name: str, unit: Array, readings: Mapping[str, Array]) -> Array:
+    inputs = dict(zip(space.names, space.from_unit(unit).T, strict=True))
+    return np.asarray(space.problem.computed.value(name, {**inputs, **readings}))
+
+
+@dataclass(frozen=True)
+class ComputedModel(GP):
+    """It answers as a GP does. Its own shots set only its scale."""
+
+    name: str = ""
+    readings: Mapping[str, GP] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, data: TrainingData, name: str, readings: Mapping[str, GP]) -> "ComputedModel":
+        space, shots = data.space, data.outcomes[name]
+        for gp in readings.values():
+            shots = shots.take(np.isin(shots.row, gp.specification.shots.row))
+        overview = space.spread_over(32)
+        typical = {key: gp.likelihood.outcome(gp.predict(overview).moments()[0]) for key, gp in readings.items()}
+        hint = formula_value(space, name, overview, typical) + np.zeros(len(overview))
+        hint = (
+            np.quantile(hint[np.isfinite(hint)], [0.1, 0.3, 0.5, 0.7, 0.9]) if np.isfinite(hint).any() else np.ones(1)
+        )
+        specification = of_outcome(space, shots, name, None, frozenset(), hint)
+        kernel = next((gp.kernel for gp in readings.values()), Kernel.default(space, specification.hyperpriors))
+        hypotheses = replace(Hypotheses.at_face_value(space), noise=np.zeros(1))
+        return cls(specification, specification.likelihood, kernel, hypotheses, name=name, readings=readings)
+
+    def predict(self, unit: Array) -> NormalMixture:
+        return self.from_readings(unit, {name: gp.predict(unit) for name, gp in self.readings.items()})
+
+    def from_readings(self, unit: Array, mixtures: Mapping[str, NormalMixture]) -> NormalMixture:
+        """A component per sample. The readings' noise gives its noise, and moves its mean where the formula bends."""
+        latents, noise = {}, {}
+        for stream, name in enumerate(self.readings):
+            mixture, rows = mixtures[name], _components(mixtures[name].weight)
+            latents[name] = mixture.mean[rows] + np.sqrt(mixture.variance[rows]) * _normals(2 * stream)
+            noise[name] = np.sqrt(mixture.noise[rows]) * _normals(2 * stream + 1)
+        clean = self._latent(unit, latents)
+        # Mirrored noise cancels in a sum, so a linear formula gets no bias from the sampling.
+        up, down = (
+            self._latent(unit, {name: latents[name] + sign * noise[name] for name in latents}) for sign in (1, -1)
+        )
+        mean = clean.mean(axis=0)
+        centres = (up + down).mean(axis=0) / 2 + (clean - mean) * np.sqrt(1 - BANDWIDTH**2)
+        variance = np.broadcast_to(BANDWIDTH**2 * clean.var(axis=0) + 1e-18, clean.shape)
+        scatter = np.broadcast_to(((up - down) ** 2).mean(axis=0) / 4 + 1e-18, clean.shape)
+        return NormalMixture(centres, variance, scatter, np.full(SAMPLES, 1 / SAMPLES))
+
+    def joint(self, unit: Array) -> tuple[Array, Array]:
+        rng, latents = np.random.default_rng(0), {}
+        for name, gp in self.readings.items():
+            variances, directions = np.linalg.eigh(gp.joint(unit)[1])
+            errors = rng.normal(size=(SAMPLES, len(unit))) @ (directions * np.sqrt(np.maximum(variances, 0))).T
+            latents[name] = gp.predict(unit).mean[_components(gp.hypotheses.weight)] + errors
+        samples = self._latent(unit, latents)
+        return samples.mean(axis=0), np.atleast_2d(np.cov(samples.T))
+
+    def with_pending(self, unit: Array) -> "ComputedModel":
+        return replace(self, readings={name: gp.with_pending(unit) for name, gp in self.readings.items()})
+
+    def why_undefined(self, unit: Array) -> str | None:
+        """At one setting (1, inputs), if the formula has no value at what is expected of the readings."""
+        space = self.specification.space
+        typical = {name: gp.likelihood.outcome(gp.predict(unit).moments()[0]) for name, gp in self.readings.items()}
+        values = dict(zip(space.names, space.from_unit(unit)[0], strict=True)) | {k: v[0] for k, v in typical.items()}
+        computed = space.problem.computed
+        return None if np.isfinite(computed.value(self.name, values)) else computed.why_undefined(self.name, values)
+
+    def _latent(self, unit: Array, latents: Mapping[str, Array]) -> Array:
+        """(SAMPLES, m)"""
+        readings = {name: self.readings[name].likelihood.outcome(latent) for name, latent in latents.items()}
+        values = formula_value(self.specification.space, self.name, unit, readings) + np.zeros((SAMPLES, len(unit)))
+        worst = -UNDEFINED * (self.specification.better or 1)
+        return np.where(np.isfinite(values), np.clip(self.likelihood.latent(values), -1e6, 1e6), worst)
