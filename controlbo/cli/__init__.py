@@ -13,7 +13,18 @@ from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, I
 
 def main() -> NoReturn:
     with lasting_imports():  # these add their commands
-        from controlbo.cli import data, demo, driving, importing, learning, predicting, reporting, shots, simulating  # noqa: F401
+        from controlbo.cli import (  # noqa: F401
+            data,
+            demo,
+            driving,
+            importing,
+            learning,
+            predicting,
+            reporting,
+            serving,
+            shots,
+            simulating,
+        )
     from controlbo.cli.app import app
     from controlbo.cli.terminal import one_line, say, tell_user
 

@@ -1,0 +1,115 @@
+"""What requests may hold. `Campaign` checks the values. No key names a file, and an unknown key is refused."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StrictInt
+
+from experiments_db.vocabulary.errors import InputError
+
+Values = dict[str, Any]  # by declared name
+
+
+class Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class Ask(Strict):
+    context: Values | None = None
+    fix: Values | None = None
+    new: bool = False
+    count: StrictInt | None = None
+
+
+class Sheet(Ask):
+    format: Literal["xlsx", "csv"] = "xlsx"
+
+
+class Predict(Strict):
+    parameters: Values
+    context: Values | None = None
+
+
+class Labels(Strict):
+    measured: Values | None = None
+    at_least: list[str] | str = []
+    shot: StrictInt | str | None = None
+    partial: bool = False
+    note: str | None = None
+    key: str | None = None
+
+
+class Tell(Labels):
+    outcomes: Values | None = None
+    fired: Values | None = None
+
+
+class Add(Labels):
+    values: Values
+
+
+class Fail(Strict):
+    reason: str = Field(min_length=1)
+
+
+class Amend(Strict):
+    shot: StrictInt | str | None = None
+    values: Values | None = None
+    reason: str = ""
+    dataset: str | None = None
+    measured: Values | None = None
+    at_least: list[str] | str = []
+    exclude: bool | None = None
+    note: str | None = None
+    where: str | None = None
+
+
+class Narrow(Strict):
+    parameter: str
+    low: float | str | None = None
+    high: float | str | None = None
+
+
+class Run(Strict):
+    max_failures: StrictInt = Field(default=3, ge=1)
+    max_violations: StrictInt = Field(default=1, ge=1)
+    until: str | None = None
+
+
+class Fire(Strict):
+    parameters: Values = Field(default={}, description="Changes to the proposal. They make a new trial.")
+    shots: StrictInt = Field(default=1, ge=1, description="This one, and those that follow without a confirmation.")
+
+
+class Apply(Strict):
+    which: StrictInt | str = Field(description='"start", "best" or the id of a trial')
+    context: Values = {}
+    expected: Values | None = Field(default=None, description="The move is refused unless it leads to this setting.")
+
+
+class BestQuery(Strict):
+    context: list[str] = Field(default=[], description="NAME=VALUE, once for each")
+
+    def by_name(self) -> dict[str, str]:
+        values: dict[str, str] = {}
+        for text in self.context:
+            name, equals, value = text[1:].partition("`=") if text.startswith("`") else text.partition("=")
+            if not equals or values.setdefault(name.strip(), value) != value:
+                raise InputError(f"{text!r:.80} must have the form NAME=VALUE, once for each name.")
+        return values
+
+
+class HistoryQuery(Strict):
+    dataset: str | None = None
+    where: str | None = None
+    columns: list[str] = Field(default=[], description="Names, with commas between them")
+    sort: list[str] = Field(default=[], description="Likewise. A minus reverses")
+    limit: int | None = None
+    format: Literal["json", "csv", "parquet"] = "json"
+
+
+class ViewQuery(Strict):
+    """The axes of the contour."""
+
+    x: str | None = None
+    y: str | None = None
+    outcome: str | None = None

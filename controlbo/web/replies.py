@@ -1,0 +1,49 @@
+"""Turns results and errors into HTTP responses. An error is {"detail": message}, in the command's own words."""
+
+import json
+from typing import Any
+
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+
+from controlbo.engine.planner import AlreadySettled
+from experiments_db.vocabulary.errors import ControlboError, Infeasible, InputError, StoreError
+from experiments_db.vocabulary.records import Trial
+
+
+class Conflict(ControlboError):
+    """The request does not fit what has happened meanwhile."""
+
+
+class Reply(JSONResponse):
+    """As `--json` prints it: in ASCII, so that any text can be sent."""
+
+    def render(self, content: Any) -> bytes:
+        return json.dumps(content, allow_nan=False).encode()
+
+
+def whole(trial: Trial) -> dict[str, Any]:
+    """A trial with its result, as `tell --json` prints it."""
+    unused = [key for key in ("proposed", "machine", "key", "note") if getattr(trial, key) is None]
+    return {key: value for key, value in vars(trial).items() if not key.startswith("_") and key not in unused}
+
+
+def download(content: bytes, name: str) -> Response:
+    headers = {"Content-Disposition": f'attachment; filename="{name}"'}
+    return Response(content, headers=headers, media_type="application/octet-stream")
+
+
+def refusal(status: int, message: str) -> Reply:
+    return Reply({"detail": message}, status, {"WWW-Authenticate": "Bearer"} if status == 401 else None)
+
+
+async def explain_error(request: Request, error: Exception) -> Reply:
+    if isinstance(error, RequestValidationError):
+        first = error.errors()[0]
+        return refusal(422, f"{'.'.join(map(str, first['loc']))[:200]}: {first['msg']}.")
+    if isinstance(error, Infeasible):
+        finding = {"infeasible": True, "constraints": error.constraints, "message": str(error)}
+        return Reply(finding | {"detail": str(error)}, 409)
+    statuses = ((Conflict | AlreadySettled, 409), (InputError, 400), (StoreError, 503))
+    return refusal(next((status for kind, status in statuses if isinstance(error, kind)), 500), str(error))

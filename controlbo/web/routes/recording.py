@@ -1,0 +1,148 @@
+"""The routes by which operators ask for shots, and say what became of them. None touches a machine."""
+
+import tempfile
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, nullcontext
+from pathlib import Path
+from typing import Any
+
+from fastapi import APIRouter, Request, Response
+from fastapi.concurrency import run_in_threadpool
+from fastapi.exceptions import RequestValidationError
+from pydantic import ValidationError
+from starlette.requests import ClientDisconnect
+
+from controlbo.web import bodies
+from controlbo.web.guard import UPLOAD
+from controlbo.web.notices import collected_warnings
+from controlbo.web.replies import Conflict, Reply, download, whole
+from controlbo.web.room import Room, TheRoom
+from controlbo.web.served import ServedCampaign
+from experiments_db.vocabulary.errors import InputError, warn
+from experiments_db.vocabulary.records import Trial
+
+router = APIRouter()
+_RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "required": True}}
+
+
+def _asked(room: Room, body: bodies.Ask, sheet: Path | None = None) -> list[Trial]:
+    """Everyone who sees these trials is also shown their warnings."""
+    with collected_warnings() as said:
+        count = 1 if body.count is None else body.count
+        trials = room.current().ask_many(count, body.context, new=body.new, fix=body.fix, sheet=sheet)
+    for trial in trials:
+        room.warnings.setdefault(trial.id, said)
+    for message in said:
+        warn(message)
+    return trials
+
+
+@contextmanager
+def _settling(room: Room, number: int, unfired: bool = False) -> Iterator[ServedCampaign]:
+    campaign = room.campaign()
+    trial = campaign.trial(number)
+    if unfired and trial.state == "running":
+        raise Conflict(f"Trial {number} may have been fired, so it cannot be abandoned. Use `tell` or `fail`.")
+    with room.control.settling(trial) if room.control else nullcontext():
+        yield campaign
+
+
+def _told(room: Room, number: int, body: bodies.Tell, file: Path | None = None) -> Reply:
+    with _settling(room, number) as campaign:
+        return Reply(whole(campaign.tell(number, file=file, **dict(body))))
+
+
+@asynccontextmanager
+async def _uploaded(request: Request) -> AsyncIterator[Path]:
+    """The request's body, under a name of the server's choosing. Readers tell a format from the content."""
+    with tempfile.TemporaryDirectory() as folder, collected_warnings() as said:
+        path = Path(folder, "upload").resolve()
+        try:
+            with path.open("wb") as file:
+                async for part in request.stream():
+                    await run_in_threadpool(file.write, part)
+            yield path
+        except ClientDisconnect:
+            raise InputError("The upload broke off.") from None
+        except InputError as error:
+            raise type(error)(str(error).replace(str(path), "The file")) from None
+    for message in said:
+        warn(message.replace(str(path), "The file"))
+
+
+@router.post("/ask")
+def ask(room: TheRoom, body: bodies.Ask | None = None) -> Reply:
+    body = body or bodies.Ask()
+    trials = [trial.to_json() for trial in _asked(room, body)]
+    return Reply(trials[0] if body.count is None else trials)
+
+
+@router.post("/trials/{id}/tell")
+def tell(room: TheRoom, id: int, body: bodies.Tell) -> Reply:
+    return _told(room, id, body)
+
+
+@router.post("/trials/{id}" + UPLOAD, openapi_extra=_RAW_BODY)
+async def tell_file(room: TheRoom, id: int, request: Request, told: str = "{}") -> Reply:
+    """As `tell --file`. The body is the shot's data file, and `told` is the JSON of a `tell`."""
+    try:
+        body = bodies.Tell.model_validate_json(told)
+    except ValidationError as error:
+        raise RequestValidationError([one | {"loc": ("told", *one["loc"])} for one in error.errors()]) from None
+    async with _uploaded(request) as file:
+        return await run_in_threadpool(_told, room, id, body, file)
+
+
+@router.post("/trials/{id}/fail")
+def fail(room: TheRoom, id: int, body: bodies.Fail) -> Reply:
+    with _settling(room, id) as campaign:
+        return Reply(whole(campaign.fail(id, body.reason)))
+
+
+@router.post("/trials/{id}/abandon")
+def abandon(room: TheRoom, id: int) -> Reply:
+    with _settling(room, id, unfired=True) as campaign:
+        return Reply(whole(campaign.abandon(id)))
+
+
+@router.post("/trials/{id}/skip")
+def skip(room: TheRoom, id: int) -> Reply:
+    """Abandons a proposal, such that the next one is another setting."""
+    with _settling(room, id, unfired=True) as campaign:
+        return Reply(whole(campaign.skip(id)))
+
+
+@router.post("/add")
+def add(room: TheRoom, body: bodies.Add) -> Reply:
+    return Reply(whole(room.campaign().add(**dict(body))))
+
+
+@router.post("/amend")
+def amend(room: TheRoom, body: bodies.Amend) -> Reply:
+    return Reply(room.campaign().amend(**dict(body)))
+
+
+@router.post("/sheet")
+def ask_sheet(room: TheRoom, body: bodies.Sheet) -> Response:
+    """As `ask -o`. The answer is the sheet."""
+    with tempfile.TemporaryDirectory() as folder:
+        _asked(room, body, sheet := Path(folder, f"batch.{body.format}"))
+        return download(sheet.read_bytes(), sheet.name)
+
+
+@router.post("/sheet" + UPLOAD, openapi_extra=_RAW_BODY)
+async def tell_sheet(room: TheRoom, request: Request, partial: bool = False) -> Reply:
+    """As `tell --from`. The body is the sheet, filled in."""
+
+    def told(file: Path) -> list[dict[str, Any]]:
+        return list(map(whole, room.campaign().tell_many(file, partial=partial)))
+
+    async with _uploaded(request) as file:
+        return Reply(await run_in_threadpool(told, file))
+
+
+@router.post("/narrow")
+def narrow(room: TheRoom, body: bodies.Narrow) -> Reply:
+    """Narrows a parameter's range in the campaign file, which keeps its comments."""
+    with room.editing:
+        return Reply(room.current().narrow(body.parameter, body.low, body.high))

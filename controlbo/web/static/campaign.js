@@ -1,0 +1,128 @@
+// The campaign as a whole: its ranges, a sheet for the next batch, the report, and who did what.
+import { act, announce, confirm } from "./actions.js";
+import { query, save } from "./api.js";
+import { button, field, fill, form, h, numberInput, select, table } from "./dom.js";
+import { counted, exact, heading } from "./format.js";
+import { contextFields } from "./next.js";
+
+export function campaignPage(page) {
+  const [ranges, log, context] = [h("section.card"), h("section.card"), contextFields()];
+  const sheets = sheetCard(context);
+  page.append(h("div.stack", ranges, sheets, reportCard()), log);
+  return (state) => {
+    sheets.hidden = !state.asks;
+    context.update(state);
+    const limits = state.limits.length > 0 && h("p.small", `Limits: ${state.limits.join("; ")}`);
+    fill(
+      ranges,
+      state.parameters.length > 0 && [h("h2", "Ranges"), table(null, state.parameters.map(rangeRow)), limits],
+    );
+    const entries = state.log.length
+      ? table(["Time", "Who", "What"], state.log.map(logRow))
+      : h("p.quiet", "Nothing has been changed from here since the server started.");
+    fill(log, h("h2", "Who did what"), entries);
+  };
+}
+
+function rangeRow(declared) {
+  const { name, low, high, choices } = declared;
+
+  function narrow() {
+    const [from, to] = [numberInput(exact(low)), numberInput(exact(high))];
+    const said = [
+      h("div.row", field("Low", from), field("High", to)),
+      h(
+        "p",
+        "This edits the campaign file, and counts from the next shot. Only an edit of the file itself can widen the range again.",
+      ),
+    ];
+    const changed = (input, old) => (input.value === exact(old) ? null : input.value);
+    const attempt = (place) =>
+      act(
+        "narrow",
+        { parameter: name, low: changed(from, low), high: changed(to, high) },
+        { place, done: `The range of ${name} is saved.` },
+      );
+    return confirm(`Narrow ${heading(declared)}`, said, "Narrow", { attempt });
+  }
+  const opener = !choices && Object.assign(button("Narrow…", narrow), { ariaLabel: `Narrow ${name}` });
+  return h(
+    "tr",
+    h("th", heading(declared)),
+    h("td.text", choices ? choices.join(", ") : `${low} to ${high}`),
+    h("td.number.writes", opener),
+  );
+}
+
+function sheetCard(context) {
+  const [count, format, place] = [
+    Object.assign(numberInput(8), { required: true, pattern: "[0-9]+" }),
+    select(["xlsx", "csv"]),
+    h("div.stack"),
+  ];
+  const picker = h("input", { type: "file", hidden: true, onchange: takeBack });
+
+  async function handOut() {
+    const response = await act(
+      "sheet",
+      { count: Number(count.value), format: format.value, context: context.values() },
+      { place },
+    );
+    if (response) await save(response);
+  }
+
+  async function takeBack() {
+    const response = picker.files[0] && (await act("sheet/upload", picker.files[0], { place }));
+    picker.value = "";
+    if (response) announce(`✓ The sheet changed ${counted((await response.json()).length, "trial")}.`);
+  }
+  const controls = h(
+    "div.row",
+    field("Trials", count),
+    field("Format", format),
+    h("button", "Download the sheet"),
+    button("Give a filled sheet back…", () => picker.click()),
+    picker,
+  );
+  return h(
+    "section.card.writes",
+    h("h2", "A sheet for the next batch"),
+    form(handOut, context.element, controls),
+    place,
+  );
+}
+
+function reportCard() {
+  const place = h("div.stack");
+  const maker = (text, since) =>
+    button(text, async () => {
+      fill(place, h("p.quiet", "Writing the report…"));
+      const response = await act(`report?${query({ since })}`, null, { place });
+      if (response) await save(response);
+    });
+  return h(
+    "section.card",
+    h("h2", "The report"),
+    h("div.row", maker("Download the report"), maker("Only today's shots", "today")),
+    place,
+  );
+}
+
+function logRow({ time, operator, address, route, status, warnings }) {
+  const what = route
+    .replace(/^\/api\//, "")
+    .replace(/^trials\/(\d+)\/(.*)/, "$2, trial $1")
+    .replace("/", " ");
+  const said = h(
+    "td.text",
+    what,
+    status !== 200 && h("span.bad", " (refused)"),
+    warnings.map((warning) => h("p.quiet.small", `⚠ ${warning}`)),
+  );
+  return h(
+    "tr",
+    h("td", new Date(time).toLocaleTimeString([], { hour12: false })),
+    h("td.text", operator ?? h("span.quiet", `no name, at ${address}`)),
+    said,
+  );
+}

@@ -1,0 +1,47 @@
+// Numbers and trials in words.
+
+/** A setting is shown with every digit, since someone may have to dial it in. */
+export const exact = (value) => String(value ?? "");
+
+export function brief(value, digits = 4) {
+  if (typeof value !== "number") return exact(value);
+  const size = Math.abs(value);
+  if (size && (size < 1e-4 || size >= 1e9)) return Number(value.toPrecision(digits)).toExponential();
+  return String(size >= 10 ** digits ? Math.round(value) : Number(value.toPrecision(digits)));
+}
+
+/** As many digits as tell the ends of an interval apart. */
+export function digitsFor(low, high) {
+  let digits = 3;
+  while (digits < 12 && low !== high && brief(low, digits) === brief(high, digits)) digits++;
+  return digits;
+}
+
+/** A model is never certain. */
+export const percent = (share) => (share > 0.99 ? ">99%" : share < 0.01 ? "<1%" : `${Math.round(100 * share)}%`);
+
+export const withUnit = (text, declared) => (declared?.unit ? `${text} ${declared.unit}` : text);
+export const heading = (declared) => (declared.unit ? `${declared.name} (${declared.unit})` : declared.name);
+export const named = (list, name) => list.find((one) => one.name === name);
+export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+
+/** Without what every JavaScript object inherits, since a parameter may be named "constructor". */
+export const valueOf = (values, name) => (values && Object.hasOwn(values, name) ? values[name] : undefined);
+
+export function change(value, last) {
+  if (last === undefined) return "";
+  if (String(value) === String(last) || (typeof last === "number" && Number(value) === last)) return "same";
+  const gap = Number(value) - last;
+  if (typeof last !== "number" || Number.isNaN(gap)) return `was ${last}`;
+  return `${gap > 0 ? "▲ +" : "▼ −"}${brief(Math.abs(gap))}`;
+}
+
+export const assignments = (values, declared, digits = 15) =>
+  Object.entries(values)
+    .map(([name, value]) => `${name} = ${withUnit(brief(value, digits), named(declared, name))}`)
+    .join(", ");
+
+export function outcomeOf(trial, name) {
+  const value = valueOf(trial.outcomes, name);
+  return value === undefined ? "" : `${trial.at_least.includes(name) ? "≥ " : ""}${brief(value)}`;
+}

@@ -1,0 +1,83 @@
+// Connects to the server, and gives each new state to the parts of the page that are on the screen.
+import { campaignPage } from "./campaign.js";
+import { alerts, byId, fill, h } from "./dom.js";
+import { historyPage } from "./history.js";
+import { latestShots } from "./latest.js";
+import { nextShot } from "./next.js";
+import { runControl } from "./run.js";
+import { follow } from "./stream.js";
+import { answer, figure, plotsPage } from "./views.js";
+import { wallPage } from "./wall.js";
+
+const [updateRun, updateNext] = [runControl(byId("run")), nextShot(byId("unsettled"), byId("next"))];
+const [updateProgress, updateAnswer] = [
+  figure({ name: "outcomes", title: "Progress" }, byId("progress"), 2),
+  answer(byId("answer")),
+];
+const PAGES = new Map([
+  ["shift", (now) => (latestShots(byId("latest"), now), updateProgress(now), updateAnswer(now))],
+  ["plots", plotsPage(byId("plots"))],
+  ["history", historyPage(byId("history"))],
+  ["campaign", campaignPage(byId("campaign"))],
+  ["wall", wallPage(byId("wall"))],
+]);
+let state, role;
+
+function render() {
+  const fragment = new URLSearchParams(location.hash.slice(1));
+  if (fragment.has("token")) return location.reload(); // another link was pasted into this tab
+  const tab = PAGES.has(fragment.get("tab")) ? fragment.get("tab") : "shift";
+  document.body.classList.toggle("wall", tab === "wall");
+  for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#tab=${tab}` ? "page" : null;
+  for (const name of PAGES.keys()) byId(name).hidden = name !== tab || !state?.status;
+  if (!state) return;
+  const [latest] = state.latest ?? [];
+  const violated = tab !== "wall" && latest && state.status.violations.includes(latest.id);
+  fill(
+    byId("troubles"),
+    alerts(
+      [...state.troubles, ...(violated ? [`VIOLATION: trial ${latest.id} broke a critical constraint.`] : [])],
+      ".danger",
+    ),
+  );
+  if (!state.status) return;
+  document.title = `${state.status.name} · control room`;
+  fill(byId("campaign-name"), state.status.name);
+  fill(
+    byId("badges"),
+    [state.simulated && "simulated", role === "viewer" && "read-only"].map((text) => text && h("span.badge", text)),
+  );
+  updateRun(state);
+  updateNext(state);
+  PAGES.get(tab)(state);
+}
+
+function showConnection(live, why) {
+  document.body.classList.toggle("offline", !live);
+  byId("offline").hidden = live;
+  fill(byId("connection"), live ? "● Live" : "✖ Disconnected");
+  fill(
+    byId("offline"),
+    why ?? "Disconnected: what you see may be out of date. The page keeps trying, and keeps what you typed.",
+  );
+}
+
+byId("operator").value = localStorage.getItem("operator") ?? "";
+byId("operator").oninput = (event) => localStorage.setItem("operator", event.target.value);
+addEventListener("hashchange", render);
+// A file that misses its target would take the browser away from the page.
+for (const type of ["dragover", "drop"])
+  addEventListener(type, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+render();
+follow({
+  onConnected(session) {
+    role = session.role;
+    document.body.classList.toggle("operator", role === "operator");
+  },
+  onState(now) {
+    state = now;
+    render();
+    showConnection(true);
+  },
+  onLost: (why) => showConnection(false, why),
+});

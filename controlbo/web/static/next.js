@@ -1,0 +1,108 @@
+// Chooses what is at the top of the page: a shot of unknown fate, the next shot, or the way to ask for one.
+import { act } from "./actions.js";
+import { arrange, button, field, fill, form, h, inputFor } from "./dom.js";
+import { heading, valueOf } from "./format.js";
+import { trialCard } from "./trial.js";
+
+/** The contexts that a person must give, each as it was in the latest shot until they change it. */
+export function contextFields() {
+  const [element, inputs] = [h("div.row"), new Map()];
+  return {
+    element,
+    values: () =>
+      Object.fromEntries([...element.children].map((label) => [label.dataset.name, label.lastChild.value.trim()])),
+    update(state) {
+      const last = valueOf(state.status.datasets, state.status.name) && state.usual_context; // a guess is not filled in
+      const fields = state.context
+        .filter(({ since }) => !since)
+        .map((declared) => {
+          const key = JSON.stringify(declared);
+          if (!inputs.has(key)) inputs.set(key, field(heading(declared), inputFor(declared)));
+          const label = inputs.get(key);
+          label.dataset.name = declared.name;
+          label.oninput = () => (label.dataset.touched = true);
+          if (!label.dataset.touched && !label.contains(document.activeElement))
+            label.lastChild.value = valueOf(last, declared.name) ?? "";
+          return label;
+        });
+      arrange(element, fields);
+    },
+  };
+}
+
+export function nextShot(top, place) {
+  const cards = new Map(); // by trial and setting, since a database that was started afresh uses its numbers again
+  let state, chosen;
+  const [context, refusal, tabs, idle] = [contextFields(), h("div.stack"), h("div.row"), h("section.card.ask")];
+  const submit = h("button.primary", "Propose the next shot");
+  const asking = h(
+    "section.card.ask.writes",
+    h("h2", "Ready for the next shot"),
+    form(ask, context.element, refusal, h("div.row", submit)),
+  );
+
+  async function ask() {
+    submit.textContent = "Thinking…";
+    await act("ask", { context: context.values() }, { place: refusal, warnings: false });
+    submit.textContent = "Propose the next shot";
+  }
+
+  function onEnded(trial) {
+    // Where there is no context to enter, the next proposal need not wait for a click.
+    const alone = state.open.every((one) => one.id === trial.id);
+    if (alone && !trial.driven && !state.run && state.asks && !context.element.children.length) ask();
+    update(state);
+  }
+
+  function update(now) {
+    state = now;
+    const open = new Map(state.open.map((trial) => [JSON.stringify([trial.id, trial.parameters]), trial]));
+    for (const [key, trial] of open) {
+      const onDismissed = () => (cards.delete(key), update(state));
+      if (!cards.has(key)) cards.set(key, trialCard(trial, state, { onEnded, onDismissed }));
+    }
+    for (const [key, card] of cards) if (!card.update(open.get(key), state)) cards.delete(key);
+    const waiting = [...open.keys()].filter((key) => !cards.get(key).isUnsettled());
+    // The run's own trial comes to the front when it appears, unless someone is at work on another.
+    const driven = waiting.find((key) => open.get(key).driven);
+    if (!waiting.includes(chosen?.key) || !(chosen.picked || cards.get(chosen.key).element.matches(":focus-within")))
+      chosen = { key: (state.run ? driven : waiting.find((key) => !open.get(key).driven)) ?? waiting[0] };
+    const tab = (key) =>
+      Object.assign(
+        button(`Trial ${open.get(key).id}`, () => ((chosen = { key, picked: true }), update(state))),
+        { ariaPressed: key === chosen.key },
+      );
+    fill(
+      tabs,
+      waiting.length > 1 && waiting.map(tab),
+      state.status.open > state.open.length && h("span.quiet", `and ${state.status.open - state.open.length} more`),
+    );
+
+    const elements = (wanted) => [...cards.values()].filter(wanted).map((card) => card.element);
+    const busy = state.run && state.run.phase !== "stopped";
+    const unsettled = elements((card) => card.isUnsettled());
+    const mayAsk = state.asks && !state.run && document.body.classList.contains("operator");
+    context.update(state);
+    fill(
+      idle,
+      h("h2", busy ? "Working out the next shot…" : "No shot is waiting"),
+      !busy &&
+        h(
+          "p.quiet",
+          state.run
+            ? "The run is stopped."
+            : state.asks
+              ? "It appears here once an operator asks for it."
+              : "With --drive, this page plays the policy's episodes.",
+        ),
+    );
+    const main = chosen.key ? [tabs, cards.get(chosen.key).element] : [];
+    // The proposal of a run elsewhere, which may have been killed, does not keep a person from asking.
+    if (mayAsk ? waiting.every((key) => open.get(key).driven) : !chosen.key) main.push(mayAsk ? asking : idle);
+    const hadFocus = place.contains(document.activeElement) || top.contains(document.activeElement);
+    arrange(top, unsettled);
+    arrange(place, [...elements((card) => card.isGone()), ...main]);
+    if (hadFocus && document.activeElement === document.body) place.focus({ preventScroll: true }); // for the keyboard
+  }
+  return update;
+}

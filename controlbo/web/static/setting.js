@@ -1,0 +1,104 @@
+// A trial's setting, with its change from the last one. Any value can be changed, to ask "what if".
+import { fill, h, inputFor, table } from "./dom.js";
+import { brief, change, exact, named, valueOf } from "./format.js";
+
+const NUDGES = 50; // from one end of a range to the other, where a parameter has no step
+
+export function settingEditor(trial, state, onEdit) {
+  const names = [...new Set([...state.parameters.map(({ name }) => name), ...Object.keys(trial.parameters)])];
+  const rows = names
+    .filter((name) => Object.hasOwn(trial.parameters, name))
+    .map((name) => row(name, trial.parameters[name], state, onEdit));
+  return {
+    element:
+      rows.length > 0 &&
+      table(
+        ["Parameter", "Setting", "From last", h("th.place", "In its range")],
+        rows.map((one) => one.element),
+        ".setting",
+      ),
+    /** Only the values that differ from the proposal, as they were typed. */
+    changes: () =>
+      Object.fromEntries(rows.filter((one) => one.edited()).map((one) => [one.name, one.input.value.trim()])),
+    update: (now) => rows.forEach((one) => one.update(now)),
+    reset: () => rows.forEach((one) => one.reset()),
+  };
+}
+
+function row(name, proposed, state, onEdit) {
+  let [declared, last] = [named(state.parameters, name) ?? { name }];
+  const input = Object.assign(inputFor(declared, proposed), { ariaLabel: name, oninput: () => (redraw(), onEdit()) });
+  const edited = () => !input.value.trim() || change(input.value.trim(), proposed) !== "same";
+  const nudger = (sign, text, verb) =>
+    !declared.choices &&
+    h("button", { type: "button", tabIndex: -1, ariaLabel: `${verb} ${name}`, onclick: () => nudge(sign) }, text);
+  const [moved, place, was] = [h("td.change"), h("td.place"), h("div.quiet.small")];
+  const stepper = h(
+    "div.stepper",
+    nudger(-1, "−", "Lower"),
+    input,
+    nudger(1, "+", "Raise"),
+    h("span.quiet", declared.unit),
+  );
+  const level = declared.level && h("span.quiet.small", declared.level === "upper" ? " leader" : " follower");
+  const element = h("tr", h("th", { scope: "row" }, name, level, was), h("td", stepper), moved, place);
+
+  function nudge(sign) {
+    const { low, high, step, log } = declared;
+    const now = Number.isFinite(parseFloat(input.value)) ? parseFloat(input.value) : proposed;
+    const stride = step ?? Number(((log ? now * Math.log(high / low) : high - low) / NUDGES).toPrecision(1));
+    const next = Number((now + sign * stride).toPrecision(12));
+    input.value = step && (next < low || next > high) ? now : Math.min(Math.max(next, low), high);
+    input.oninput();
+  }
+
+  // A click sets a value, and so does a mouse that drags. A finger that drags scrolls the page.
+  function point(event) {
+    const { low, high, step, log } = declared;
+    if (low === undefined) return;
+    const box = place.firstChild.getBoundingClientRect();
+    const share = Math.min(Math.max((event.clientX - box.left) / box.width, 0), 1);
+    const value = log ? low * (high / low) ** share : low + share * (high - low);
+    const grain = 10 ** Math.floor(Math.log10((log ? value : high - low) / 100));
+    const steps = step && Math.min(Math.round((value - low) / step), Math.floor((high - low) / step + 1e-9));
+    const rounded = Number((step ? low + step * steps : grain * Math.round(value / grain)).toPrecision(12));
+    input.value = Math.min(Math.max(rounded, low), high);
+    input.oninput();
+  }
+  place.onclick = point;
+  place.onpointerdown = (event) =>
+    void (event.pointerType === "mouse" && !event.button && place.setPointerCapture(event.pointerId));
+  place.onpointermove = (event) =>
+    void (event.pointerType === "mouse" && place.hasPointerCapture(event.pointerId) && point(event));
+
+  function redraw() {
+    element.classList.toggle("edited", edited());
+    fill(was, edited() && `proposed: ${exact(proposed)}`);
+    fill(moved, change(input.value, last));
+    if (declared.low === undefined) return fill(place);
+    const scale = declared.log ? Math.log : Number;
+    const mark = (style, value, title) => {
+      const share = (scale(value) - scale(declared.low)) / (scale(declared.high) - scale(declared.low));
+      const dot = h(`span${style}`, { title: `${title}: ${value}` });
+      dot.style.left = `${100 * Math.min(Math.max(share, 0), 1)}%`;
+      return Number.isFinite(share) && dot;
+    };
+    const ends = h("div.ends", h("span", brief(declared.low)), h("span", brief(declared.high)));
+    fill(place, h("div.track", mark(".last", last, "last"), mark("", input.value, "next")), ends);
+  }
+
+  return {
+    name,
+    input,
+    element,
+    edited,
+    update(now) {
+      [declared, last] = [named(now.parameters, name) ?? declared, valueOf(now.previous, name)];
+      redraw();
+    },
+    reset() {
+      input.value = String(proposed);
+      redraw();
+    },
+  };
+}

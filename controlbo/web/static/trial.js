@@ -1,0 +1,191 @@
+// One open trial. Its card is built once and updated in place, so no update wipes what someone is typing.
+import { act, confirm } from "./actions.js";
+import { latest, request, warningsOf } from "./api.js";
+import { draw } from "./charts.js";
+import { alerts, button, facts, fill, h } from "./dom.js";
+import { firingOrders } from "./firing.js";
+import { assignments } from "./format.js";
+import { expectations, reasons, waveformCharts } from "./prediction.js";
+import { resultForm } from "./result.js";
+import { settingEditor } from "./setting.js";
+
+/** A trial that is running, though this server is not firing it. */
+export const isUnsettled = (trial, { run }) =>
+  trial.state === "running" && !["waiting", "firing", "proposing"].includes(run?.phase);
+
+export function titleOf(trial, state) {
+  if (isUnsettled(trial, state)) return `What became of trial ${trial.id}?`;
+  return trial.state === "running" ? `Firing trial ${trial.id}…` : `Next: trial ${trial.id}`;
+}
+
+const UNSETTLED =
+  "It may have been fired, and it has no result. If a run in another terminal is firing it, the result will appear by itself. " +
+  "Otherwise find out, and settle it here. It will never be fired again, and no other shot is fired until then.";
+
+export function trialCard(trial, state, { onEnded, onDismissed }) {
+  let whatIf = null; // the answer for the edited setting
+  let [pending, mine, gone, drawn] = [false, false, false];
+  const editor = settingEditor(trial, state, edited);
+  const isEdited = () => Object.keys(editor.changes()).length > 0;
+  const ended = () => ((mine = true), onEnded(trial));
+  const [title, context, notices, expected, why, waveforms] = [
+    "h2",
+    "span.quiet",
+    "div.stack",
+    "div.stack",
+    "ul.small",
+    "div.charts",
+  ].map((one) => h(one));
+  const expectedTitle = h("h3");
+  const reset = button("Back to the proposal", () => (editor.reset(), edited()));
+  const outlook = h("div.stack", h("div.row.middle", expectedTitle, reset), expected, why);
+  const [skip, unfired, recover] = [
+    button("Skip…", abandon),
+    button("It was not fired…", notFired),
+    button("Ask the machine", () => act("run/start", {})),
+  ];
+  const result = resultForm(trial, state, editor.changes, ended, skip, unfired, recover);
+  const orders = firingOrders(trial, () => ({ state, changes: editor.changes(), warnings: warnings() }), ended);
+  const leave = h(
+    "div.alert.row.middle",
+    h("span.grow", `Trial ${trial.id} is no longer open. What you typed is still here.`),
+    button("Discard it", () => (result.forget(), onDismissed())),
+  );
+  const element = h(
+    "section.card.trial",
+    h("div.row.middle", title, context),
+    leave,
+    notices,
+    editor.element,
+    waveforms,
+    outlook,
+    orders.element,
+    result.element,
+  );
+
+  const takesFiles = (event) => event.dataTransfer.types.includes("Files") && result.element.offsetParent;
+  element.ondragover = (event) => takesFiles(event) && (element.classList.add("dropping"), event.preventDefault());
+  element.ondragleave = () => element.classList.remove("dropping");
+  element.ondrop = (event) =>
+    void (element.ondragleave(), takesFiles(event) && result.upload(event.dataTransfer.files[0]));
+
+  const askWhatIf = latest(async (outdated) => {
+    let answer = null;
+    if (isEdited()) {
+      const parameters = { ...trial.parameters, ...editor.changes() };
+      const unfinished = state.parameters.find(
+        ({ name, choices }) => !choices && !Number.isFinite(Number(parameters[name] === "" ? NaN : parameters[name])),
+      );
+      try {
+        if (unfinished) throw new Error(`${unfinished.name} needs a number, with a point for its decimals`);
+        const response = await request("what-if", { parameters, context: trial.context });
+        answer = { ...(await response.json()), warnings: warningsOf(response) };
+      } catch (error) {
+        answer = { broken: [error.message.replace(/\.$/, "")], prediction: {}, warnings: [] };
+      }
+    }
+    if (!outdated()) [whatIf, pending] = [answer, false];
+    redraw();
+  });
+
+  function edited() {
+    pending = true;
+    redraw();
+    askWhatIf();
+  }
+
+  function abandon() {
+    const attempt = (place) => result.end("skip", {}, "is skipped", place);
+    return confirm(
+      `Skip trial ${trial.id}?`,
+      h("p", "It is recorded as never fired, and the next proposal is another setting."),
+      "Skip",
+      { attempt },
+    );
+  }
+
+  function notFired() {
+    const attempt = (place) =>
+      result.end("fail", { reason: "not fired: the operator said so" }, "is recorded as not fired", place);
+    return confirm(
+      `Was trial ${trial.id} not fired?`,
+      h("p", "Say so only if you know that the machine never took this shot."),
+      "It was not fired",
+      { attempt },
+    );
+  }
+
+  const isOurs = () => state.run?.trial === trial.id;
+  const ownWarnings = () => [...trial.warnings, ...(isOurs() ? state.run.warnings : [])];
+  const warnings = () => [...new Set([...ownWarnings(), ...(whatIf?.warnings ?? [])])];
+
+  function redraw() {
+    const { prediction, broken, waveforms: points } = whatIf ?? trial;
+    const [unsettled, running] = [isUnsettled(trial, state), trial.state === "running"];
+    const elsewhere = trial.driven && !running && (!state.run || state.run.phase === "stopped");
+    const isQuery = state.outcomes.some((outcome) => outcome.level); // which measures only some outcomes
+    element.classList.toggle("unknown", unsettled && !gone);
+    fill(title, gone ? `Trial ${trial.id}` : titleOf(trial, state));
+    fill(
+      context,
+      Object.keys(trial.context).length > 0 && `at ${assignments(trial.context, state.context)} `,
+      isQuery && `to measure ${trial.wanted.join(", ")}`,
+    );
+    fill(
+      notices,
+      unsettled && !gone && alerts([UNSETTLED], ".danger"),
+      elsewhere && alerts(["This proposal belongs to a run outside this page. Do not fire it by hand."]),
+      alerts(
+        trial.broken.map((rule) => `The proposal is not allowed: ${rule}.`),
+        ".danger",
+      ),
+      alerts(ownWarnings()),
+    );
+    fill(
+      expectedTitle,
+      whatIf ? "What if: expected of the changed setting" : prediction.outcomes ? "Expected, and why" : "Why",
+    );
+    // What an edit brings goes below the setting, which must not move under a finger.
+    fill(
+      expected,
+      whatIf &&
+        alerts(
+          broken.map((rule) => `Not allowed: ${rule}.`),
+          ".danger",
+        ),
+      !broken.length && alerts(whatIf?.warnings ?? []),
+      facts(expectations(prediction, state)),
+    );
+    fill(
+      why,
+      reasons(prediction, state).map((reason) => h("li", reason)),
+    );
+    outlook.classList.toggle("stale", pending);
+    outlook.hidden = unsettled;
+    reset.hidden = !isEdited();
+    leave.hidden = !gone;
+    orders.element.hidden = !trial.driven || elsewhere || unsettled || gone;
+    orders.update(isOurs() && state.run.phase === "waiting" && !state.run.stopping, !pending && !broken.length);
+    result.element.hidden = trial.driven && !unsettled && !result.isDirty();
+    [skip.hidden, unfired.hidden, recover.hidden] = [running, !running, !running || state.run?.phase !== "stopped"];
+    result.update();
+    editor.update(running ? { ...state, previous: {} } : state);
+    if (drawn !== (drawn = JSON.stringify([points, document.body.classList.contains("wall")])))
+      draw(waveforms, waveformCharts(points)).catch(() => (drawn = null));
+  }
+
+  return {
+    element,
+    /** Without `now`, the trial is no longer open. Gives whether the card is to stay all the same. */
+    update(now, newState) {
+      const changed = newState.revision !== state.revision;
+      [trial, state, gone] = [now ?? trial, newState, !now];
+      if (gone && (mine || !(result.isDirty() || isEdited()))) return false;
+      if (changed && isEdited()) askWhatIf();
+      redraw();
+      return true;
+    },
+    isGone: () => gone,
+    isUnsettled: () => !gone && isUnsettled(trial, state),
+  };
+}

@@ -1,0 +1,120 @@
+"""A control room on loopback, and a machine that notes each shot in a file."""
+
+import json
+import shutil
+import time
+from contextlib import ExitStack
+
+import httpx
+
+from controlbo.web.server import serving
+
+PATIENCE = 120  # s, after which a test fails instead of hanging
+
+BOWL = """# Two knobs.
+[parameters]
+x = { low = 0, high = 10, start = 2, unit = "MW" }  # the power
+z = { low = -1, high = 1, start = 0 }
+
+[outcomes]
+y = { goal = "maximize", unit = "kJ" }
+"""
+ADAPTER = '[adapter]\nkind = "python"\ntarget = "rig:Rig"\n'
+# Files beside it steer it. It holds the shot of trial N while hold-N exists, and cannot tell its fate with lose-N.
+RIG = """
+import json, time
+from pathlib import Path
+
+HERE = Path(__file__).parent
+
+
+def note(**event):
+    with (HERE / "machine.jsonl").open("a") as file:
+        file.write(json.dumps(event) + "\\n")
+
+
+class Rig:
+    def __init__(self):
+        note(built=True)
+
+    def run(self, trial):
+        note(fired=trial.id, parameters=trial.parameters)
+        while (HERE / f"hold-{trial.id}").exists():
+            time.sleep(0.01)
+        if (HERE / f"lose-{trial.id}").exists():
+            raise ConnectionError("the cable came loose")
+        x, z = trial.parameters["x"], trial.parameters["z"]
+        return {"outcomes": {"y": 50 - (x - 6) ** 2 - 9 * z * z}, "traces": {"time": [0, 1, 2], "ip": [0, x, 1]}}
+
+    def apply(self, parameters):
+        note(applied=parameters)
+"""
+
+
+def machine_events(folder, kind):
+    path = folder / "machine.jsonl"
+    events = map(json.loads, path.read_text().splitlines()) if path.exists() else ()
+    return [event[kind] for event in events if kind in event]
+
+
+def until(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "it never happened"
+        time.sleep(0.01)
+    return found
+
+
+def client(url, token=None):
+    headers = {"Authorization": f"Bearer {token}"} if token else {}
+    return httpx.Client(base_url=url, headers=headers, timeout=PATIENCE, trust_env=False, verify=False)
+
+
+class Served(ExitStack):
+    """Its requests are an operator's. `get` and `post` insist on success."""
+
+    def __init__(self, lab, text=None, **options):
+        super().__init__()
+        if text:
+            lab.write("campaign.toml", text)
+            lab.write("rig.py", RIG)
+        self.folder, self.server = lab.folder, self.enter_context(serving(lab.file, **options))
+        self.url, self.tokens = self.server.url, self.server.tokens
+        self.operator, self.viewer, self.stranger = (
+            self.enter_context(client(self.url, token)) for token in (*self.tokens, None)
+        )
+        lab.push(self)
+
+    def get(self, route, **query):
+        return succeeded(self.operator.get(f"/api/{route}", params=query))
+
+    def post(self, route, **body):
+        return succeeded(self.send(route, **body))
+
+    def send(self, route, **body):
+        return self.operator.post(f"/api/{route}", json=body)
+
+    def waiting(self, after=0):
+        """The trial that the run waits with."""
+        return until(lambda: (run := self.get("run"))["phase"] == "waiting" and run["trial"] > after and run["trial"])
+
+    def stopped(self):
+        return until(lambda: (run := self.get("run"))["phase"] == "stopped" and run)
+
+    @property
+    def fired(self):
+        return machine_events(self.folder, "fired")
+
+
+def succeeded(response):
+    assert response.status_code == 200, response.text
+    return response.json()
+
+
+def refused(response, status, saying=""):
+    assert (response.status_code, saying in response.json()["detail"]) == (status, True), response.text
+
+
+def chromium(playwright):
+    quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
+    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)

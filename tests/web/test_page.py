@@ -1,0 +1,222 @@
+"""Whole shifts in Chromium, with two operators and a viewer."""
+
+import json
+import shutil
+
+import pytest
+from playwright.sync_api import expect, sync_playwright
+
+from tests.kit import RANDOM
+from tests.web.kit import ADAPTER, BOWL, PATIENCE, Served, chromium, machine_events
+
+MARKUP = "<img src=x onerror=alert(1)><a href=/x>a</a>"
+X, GAS, Y, C = (f"{name}<b>&amp;" for name in ("x", "gas", "y", "c"))
+NO_PLOTS = "window.Plotly = { react() {}, purge() {} }"
+MARKED = f"""name = "{MARKUP}"
+[parameters]
+"{X}" = {{ low = 0, high = 10, unit = "<i>MW" }}  # the power
+"{GAS}" = {{ choices = ["<s>H", "{MARKUP}"] }}
+[context]
+"{C}" = {{ low = 0, high = 2, unit = "<u>T" }}
+[outcomes]
+"{Y}" = {{ goal = "maximize", unit = "<sup>J" }}
+[waveforms]
+"<em>heat" = [[0, 0], [1, "`{X}`"]]
+"""
+
+
+@pytest.fixture(scope="module")
+def window():
+    """Each person gets a tab, since a window of their own would take seconds."""
+    if not shutil.which("chromium"):
+        pytest.skip("there is no chromium on the PATH")
+    with sync_playwright() as playwright, chromium(playwright) as browser:
+        yield browser.new_context(viewport={"width": 800, "height": 700})
+
+
+@pytest.fixture
+def visit(window):
+    """Opens the page as one more person, and notes what must never happen."""
+    expect.set_options(timeout=1000 * PATIENCE)
+    trouble = []
+
+    def opened(room, token, name=None, tab="shift", plots=False):
+        page = window.new_page()
+        if not plots:  # Plotly costs each page seconds
+            page.route("**/plotly.min.js", lambda route: route.fulfill(content_type="text/javascript", body=NO_PLOTS))
+        page.set_default_timeout(1000 * PATIENCE)
+        page.on("console", lambda message: trouble.append(message.text))
+        page.on("pageerror", lambda error: trouble.append(str(error)))
+        page.on("dialog", lambda dialog: trouble.append(dialog.message))
+        page.on("request", lambda request: request.url.startswith(room.url) or trouble.append(request.url))
+        page.goto(f"{room.url}/#token={token}&tab={tab}")
+        expect(page.locator("#connection")).to_contain_text("Live")
+        assert token not in page.url
+        if name:
+            page.get_by_placeholder("Your name").fill(name)
+        return page
+
+    opened.trouble = trouble
+    yield opened
+    for page in window.pages:
+        page.close()
+
+
+def press(place, name):
+    place.get_by_role("button", name=name, exact=True).click()
+
+
+def go_to(page, tab):
+    page.get_by_role("link", name=tab).click()
+
+
+def shows(page, text):
+    expect(page.get_by_text(text).filter(visible=True).first).to_be_visible()
+
+
+def test_a_manual_shift(lab, visit):
+    gases = ["<s>H", MARKUP] * 6
+    lab.open(MARKED, {X: range(12), GAS: gases, C: [1] * 12, Y: [-((x - 6) ** 2) for x in range(12)]})
+    room = Served(lab)
+    ana, ben = (visit(room, room.tokens.operator, name) for name in (MARKUP, "Ben"))
+    viewer = visit(room, room.tokens.viewer, plots=True)
+    result = f"{Y} (<sup>J)"
+
+    ana.get_by_label(f"{C} (<u>T)", exact=True).first.fill("1.25")
+    press(ana, "Propose the next shot")
+    for page in (ana, ben, viewer):
+        shows(page, f"at {C} = 1.25 <u>T")
+    setting, proposed = viewer.get_by_label(X, exact=True), room.get("status")["open"][0]["parameters"][X]
+    assert float(setting.input_value()) == proposed
+    expect(viewer.get_by_role("button", name="Record the result")).to_be_hidden()
+
+    setting.focus()
+    setting.hover()
+    viewer.mouse.wheel(0, 200)
+    assert float(setting.input_value()) == proposed
+    setting.fill("1")
+    gas = room.get("status")["open"][0]["parameters"][GAS]
+    mean = room.post("predict", parameters={X: 1, GAS: gas}, context={C: 1.25})["outcomes"][Y]["mean"]
+    expect(viewer.locator(".trial .value")).to_contain_text(f"{mean:.3g}"[:3])
+    viewer.wait_for_function("() => document.querySelector('.trial .chart')?.data?.[0].y.at(-1) === 1")
+
+    ben.get_by_role("textbox", name=result).fill("12")
+    ben.get_by_label("Note").fill("half a thou")
+    lab.cli("add", f"{X}=3", f"{GAS}=<s>H", f"{C}=1", f"{Y}=-9", "--note", MARKUP)
+    expect(ben.locator("#latest")).to_contain_text(MARKUP)
+    ben.keyboard.type("ght")
+    ana.get_by_label(X, exact=True).fill("5.5")
+    ana.get_by_role("textbox", name=result).fill(">-1")
+    press(ana, "Record the result")  # which waits for the question below
+    ana.get_by_label("My changed setting").check()
+    ana.get_by_role("textbox", name=result).press("Enter")
+    shows(ben, "Trial 1 is no longer open")
+    assert (ben.get_by_role("textbox", name=result).input_value(), ben.get_by_label("Note").input_value()) == (
+        "12",
+        "half a thought",
+    )
+    told = lab.open().trial(1)
+    assert (told.parameters[X], told.outcomes, told.at_least) == (5.5, {Y: -1}, [Y])
+    press(ben, "Discard it")
+
+    room.post("ask", context={C: 1}, count=2)
+    dropped = "text => { const data = new DataTransfer(); data.items.add(new File([text], '<b>.csv')); return data; }"
+    ben.locator(".trial").dispatch_event("drop", {"dataTransfer": ben.evaluate_handle(dropped, f'"{Y}"\n-4\n')})
+    press(ben.get_by_role("dialog"), "Record")
+    shows(ben, "Next: trial 4")
+    press(ben, "It failed…")
+    ben.get_by_label("What went wrong").fill(MARKUP)
+    press(ben, "Record the failure")
+    expect(viewer.locator("#latest")).to_contain_text(f"failed: {MARKUP}")
+
+    go_to(ben, "History")
+    ben.get_by_label("Filter").fill("shot == 3")
+    press(ben, "Filter")
+    shows(ben, "1 shown, of 4 shots")
+    press(ben, "Edit shot 3")
+    ben.get_by_role("dialog").get_by_role("textbox", name=result).fill("-5")
+    ben.get_by_label("The reason").fill(MARKUP)
+    press(ben, "Save")
+    expect(ben.locator("#history").get_by_role("cell", name="-5", exact=True)).to_be_visible()
+    with ben.expect_download() as export:
+        press(ben, "Export CSV")
+    assert ",-5.0" in export.value.path().read_text()
+
+    go_to(ben, "Campaign")
+    press(ben, f"Narrow {X}")
+    ben.get_by_label("High").fill("8")
+    press(ben, "Narrow")
+    shows(ben, "0 to 8")
+    assert 'high = 8, unit = "<i>MW" }  # the power' in lab.file.read_text()
+    expect(ben.get_by_role("row").filter(has_text="tell, trial 1")).to_contain_text(MARKUP)
+
+    go_to(viewer, "Plots")
+    expect(viewer.locator("#plots .heatmaplayer image")).to_be_attached()
+    expect(viewer.locator("#plots .ytitle").first).to_have_text(result)
+    go_to(viewer, "Wall")
+    expect(viewer.locator("#wall")).to_contain_text("Last: trial 4 failed")
+    for page in (ana, ben, viewer):
+        assert page.locator("img, b, i, s, u, sup, em, main a").count() == 0
+    assert visit.trouble == []
+
+
+def test_a_driven_shift_through_a_restart(lab, visit):
+    room = Served(lab, BOWL + RANDOM + ADAPTER, drive=True)
+    ana, ben = (visit(room, room.tokens.operator, name) for name in ("Ana", "Ben"))
+    wall = visit(room, room.tokens.viewer, tab="wall")
+    press(ana, "Start")
+
+    ana.get_by_role("button", name="Fire trial 1…").dblclick()
+    press(ben, "Fire trial 1…")
+    ana.get_by_role("button", name="Fire", exact=True).dblclick()
+    expect(wall.locator("#wall")).to_contain_text("Next: trial 2")
+    assert visit.trouble == []
+    press(ben, "Fire")  # he still sees trial 1
+    shows(ben, "Trial 1 is already completed, so this request fired nothing")
+    assert (room.fired, len(visit.trouble), "409" in visit.trouble.pop()) == ([1], 1, True)
+    press(ben, "Close")
+
+    ben.get_by_label("x", exact=True).fill("11")
+    shows(ben, "Not allowed: x = 11.0 is outside 0 to 10")
+    expect(ben.get_by_role("button", name="Fire trial 2…")).to_be_disabled()
+    ben.locator(".track").first.click()
+    expect(ben.get_by_label("x", exact=True)).to_have_value("5")
+    for _ in range(5):
+        press(ben, "Raise x")
+    hold = lab.write("hold-4", "")
+    press(ben, "Run several…")
+    ben.get_by_label("Shots in all").fill("5")
+    ben.keyboard.press("Enter")
+    ben.get_by_role("dialog").wait_for(state="detached")
+    shows(ana, "Firing trial 4")
+    ben.close()
+    press(ana, "Pause")
+    shows(ana, "Paused, with 3 shots left")
+    hold.unlink()
+    shows(ana, "Next: trial 5")
+    assert (room.fired, machine_events(lab.folder, "parameters")[1]["x"]) == ([1, 3, 4], 6)
+
+    press(ana, "Go to the start…")
+    press(ana, "Move")
+    shows(ana, "Next: trial 6")
+    assert machine_events(lab.folder, "applied") == [{"x": 2, "z": 0}]
+    assert visit.trouble == []
+
+    lab.write("lose-6", "")
+    room.send("trials/6/fire")
+    go_to(ana, "History")
+    shows(ana, "What became of trial 6?")
+    expect(wall.locator("#wall")).to_contain_text("Trial 6 may have been fired")
+    ana.get_by_role("textbox", name="y (kJ)").fill("41")
+    room.close()
+    for page in (ana, wall):
+        expect(page.locator("#offline")).to_contain_text("Disconnected")
+    room = Served(lab, drive=True, port=int(room.url.rpartition(":")[2]))
+    for page in (ana, wall):
+        expect(page.locator("#offline")).to_be_hidden()
+    press(ana, "Record the result")
+    expect(wall.locator("#wall")).to_contain_text("41 kJ")
+    assert room.fired == [1, 3, 4, 6]
+    assert [line for line in visit.trouble if "net::ERR_" not in line] == []
+    log = map(json.loads, (lab.folder / "campaign.serve.log").read_text().splitlines())
+    assert [line["operator"] for line in log if line.get("status") and "trials/1/" in line["route"]] == ["Ana", "Ben"]
