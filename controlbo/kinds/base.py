@@ -19,18 +19,19 @@ from controlbo.engine import growth
 from controlbo.evaluation.achievements import best_and_success, fidelity_spent
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import Contenders, RunStore
-from controlbo.fingerprint import digest, shots_digest, software_digest
+from controlbo.fingerprint import digest, shots_digest
+from controlbo.kinds.sources import POOL_SHARE, Sources
 from controlbo.methods.protocols import Method, ModelBased
 from controlbo.models.priors import Prior
 from controlbo.progress import Progress
 from controlbo.results import Achievements, Replay, Simulation, TrainedDynamics, TrainedPolicy
 from controlbo.settings import DYNAMICS_ARTIFACT, MAX_INPUTS, Config
 from experiments_db.queries.history import History
-from experiments_db.storage.artifacts import artifact_details, artifact_hash
+from experiments_db.storage.artifacts import artifact_hash
 from experiments_db.storage.schema import to_json
-from experiments_db.vocabulary.columns import ORIGIN, declared_columns, gaps, usable
+from experiments_db.vocabulary.columns import ORIGIN, declared_columns, usable
 from experiments_db.vocabulary.errors import InputError, listing, sentence, warn
-from experiments_db.vocabulary.problem import MEASURED, RESERVED
+from experiments_db.vocabulary.problem import RESERVED
 from experiments_db.vocabulary.records import Trial
 
 if TYPE_CHECKING:
@@ -41,7 +42,6 @@ if TYPE_CHECKING:
     from controlbo.policies.library import PolicyLibrary
     from experiments_db.importing.sources import Source
 
-POOL_SHARE = 0.3  # of an archive that is split for a replay
 Keep = Callable[[Sequence["Source"], str], dict[str, Any]]  # stores shots in a dataset, and reports on them
 
 
@@ -130,18 +130,22 @@ class Kind(ABC):
         config = self.config.model_copy(update={"method": self.config.method.model_copy(update={"kind": name})})
         return self.kind_of(config)(config, self.folder, self.history, self.progress, self.kind_of, self.slot)
 
+    @property
+    def sources(self) -> Sources:
+        return Sources(self.config, self.history)
+
     def training_shots(self) -> pd.DataFrame:
         """The warm start, and then the campaign's own shots."""
         config = self.config
         replayed = config.adapter.dataset if isinstance(config.adapter, ReplaySettings) else None
         if replayed:
-            self._refuse_leak(replayed, [self])
-        return self.history.frame([*self._warm_start(replayed), config.name], own=config.name, origins=True)
+            self.sources.refuse_leak(replayed, self._learners([self]))
+        return self.history.frame([*self.sources.warm_start(replayed), config.name], own=config.name, origins=True)
 
     def warn_of_needs(self) -> None:
         """Says what the user could add, for the shots from before a new name to count."""
         config, known = self.config, self.history.datasets()
-        tables = [] if config.method.dynamics else self._warm_start(None)  # an archive teaches through its signals
+        tables = [] if config.method.dynamics else self.sources.warm_start()  # an archive teaches through its signals
         learned = [name for name in dict.fromkeys((*tables, config.name)) if name in known]
         for need in growth.needs(config, self.history, learned) if config.parameters else ():
             warn(need)
@@ -239,40 +243,19 @@ class Kind(ABC):
             outcomes = {name: one.model_copy(update={"critical": None}) for name, one in self.config.outcomes.items()}
             plain = self.config.model_copy(update={"outcomes": outcomes})
             return replace(self, config=plain)._to_replay(names, dataset)
-        adapter, kinds = self.config.adapter, self._kinds(names, "replay")
+        adapter, kinds, sources = self.config.adapter, self._kinds(names, "replay"), self.sources
         dataset = dataset or (adapter.dataset if isinstance(adapter, ReplaySettings) else "history")
         if self._splits(dataset, kinds):
-            return self._split_for_replay(kinds, dataset)
-        pool = replay_pool(self.history.frame([dataset]), self.config, dataset)
-        self._refuse_leak(dataset, kinds)
-        return self._contenders(kinds, self._frame(self._warm_start(dataset)), shots_digest(pool)), dataset, pool
+            pool, warm_start, slot = sources.split(dataset, self.trainer())
+            kinds = [replace(kind, slot=slot) for kind in kinds]
+        else:
+            pool = replay_pool(self.history.frame([dataset]), self.config, dataset)
+            sources.refuse_leak(dataset, self._learners(kinds))
+            warm_start = sources.shots(sources.warm_start(dataset))
+        return self._contenders(kinds, warm_start, shots_digest(pool)), dataset, pool
 
     def _splits(self, pool: str, kinds: Sequence[Kind]) -> bool:
-        return bool(self._learners(kinds)) and pool in (self._trained_on()[0] or self.trainer().datasets())
-
-    def _split_for_replay(self, kinds: Sequence[Kind], dataset: str) -> tuple[Contenders, str, pd.DataFrame]:
-        """The latest shots are the pool. The rest are the warm start, and train a model of the replay's own."""
-        shots = self._frame([dataset])
-        later = shots.iloc[round((1 - POOL_SHARE) * len(shots)) :]
-        pool, trainer = replay_pool(later, self.config, dataset), self.trainer()
-
-        def without_pool(table: pd.DataFrame) -> pd.DataFrame:
-            return table[~((table["dataset"] == dataset) & table["shot"].isin(later["shot"]))].reset_index(drop=True)
-
-        files = self.history.source_hashes([dataset])
-        others = [name for name in trainer.datasets() if not files & self.history.source_hashes([name])]
-        earlier = without_pool(usable(self.history.frame([*others, dataset])))
-        recipe = self.config.model_dump(include={"seed", "outcomes", "recorded", "waveforms"}), trainer.dynamics
-        slot = f"run {digest(software_digest(), repr(recipe), sorted(files), shots_digest(earlier))}"
-        if (trainer := replace(trainer, slot=slot)).stored() is None:
-            trainer.train(self.config.seed, earlier)
-        own = [dataset] * (self.config.method.warm_start is None or dataset in self.config.method.warm_start)
-        warm_start = without_pool(self._frame([*self._warm_start(dataset), *own]))
-        return (
-            self._contenders([replace(kind, slot=slot) for kind in kinds], warm_start, shots_digest(pool)),
-            dataset,
-            pool,
-        )
+        return bool(self._learners(kinds)) and pool in (self.sources.trained_on()[0] or self.trainer().datasets())
 
     def _to_simulate(self, names: Sequence[str]) -> Contenders:
         """Simulated campaigns start from the warm start, without the campaign's own shots."""
@@ -283,11 +266,8 @@ class Kind(ABC):
                 return replace(self, config=declared)._to_simulate(names)
             machine.append(adapter.fingerprint(self.folder))
         self.config.require_simulator()
-        warm_start = self._frame([name for name in self._warm_start(None) if name != self.config.name])
+        warm_start = self.sources.shots([name for name in self.sources.warm_start() if name != self.config.name])
         return self._contenders(self._kinds(names, "simulate"), warm_start, [adapter.model_dump(), *machine])
-
-    def _frame(self, datasets: list[str]) -> pd.DataFrame:
-        return usable(self.history.frame(datasets, origins=True))
 
     def _kinds(self, names: Sequence[str], verb: str) -> list[Kind]:
         try:
@@ -308,41 +288,9 @@ class Kind(ABC):
             fingerprints[settings.kind] = digest(common, listed, settings.model_dump(), priors)
         return Contenders(config, shots, methods, fingerprints, candidates, self.folder)
 
-    def _trained_on(self) -> tuple[list[str], set[str]]:
-        """The datasets and the source files that the stored dynamics model learned from."""
-        details = artifact_details(self.history.store, self.config.name, DYNAMICS_ARTIFACT) or {}
-        return list(details.get("shots", ())), set(details.get("sources", ()))
-
-    def _warm_start(self, pool: str | None) -> list[str]:
-        method = self.config.method
-        names = method.warm_start
-        if names is None:
-            trained = (self._trained_on()[0] or method.dynamics.train_on or []) if method.dynamics else []
-            names = [name for name in self.history.imported() if name not in trained or self._has_settings(name)]
-        if pool is None:
-            return names
-        # The same file under another dataset's name is still the pool.
-        files = self.history.source_hashes([pool])
-        return [name for name in names if name != pool and not files & self.history.source_hashes([name])]
-
-    def _has_settings(self, dataset: str) -> bool:
-        """An archive of signals alone teaches only through the dynamics."""
-        columns = self.history.columns(dataset)
-        known = {name.removesuffix(MEASURED) for name, column in columns.items() if not gaps(column).all()}
-        return known >= self.config.inputs.keys()
-
     def _learners(self, kinds: Sequence[Kind]) -> list[str]:
         """Those of some methods whose prior is learned."""
         return [kind.config.method.kind for kind in kinds if kind.uses_prior and not kind.config.method.prior]
-
-    def _refuse_leak(self, pool: str, kinds: Sequence[Kind]) -> None:
-        if learned := self._learners(kinds):
-            datasets, files = self._trained_on()
-            if pool in datasets or self.history.source_hashes([pool]) & files:
-                raise InputError(
-                    f"The dynamics model was trained on shots of the pool {pool!r}, so a replay of {listing(learned)} "
-                    "would know the answers. Replay another dataset, or change train_on and train again."
-                )
 
 
 def _prior_digest(prior: Prior, config: Config) -> str:

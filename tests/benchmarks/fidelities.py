@@ -70,7 +70,7 @@ def ours(function, size, seed, both):
     with TemporaryDirectory() as folder:
         (file := Path(folder) / "runs.toml").write_text(text + '[outcomes]\ny = { goal = "maximize" }')
         with Campaign.open(file) as opened:
-            entrants = opened._kind._contenders([opened._kind], opened._kind._frame([]), None)
+            entrants = opened._kind._contenders([opened._kind], opened._kind.sources.shots([]), None)
 
     def value(setting):
         return function(np.array([setting[f"x{i}"] for i in range(size)]), setting.get("grid") == "coarse")

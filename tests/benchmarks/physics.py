@@ -85,7 +85,7 @@ def run(name, seed):
     with TemporaryDirectory() as folder:
         (file := Path(folder) / "ares.toml").write_text(campaign_text(case, machine))
         with Campaign.open(file) as opened:
-            entrants = opened._kind._contenders([opened._kind], opened._kind._frame([]), None)
+            entrants = opened._kind._contenders([opened._kind], opened._kind.sources.shots([]), None)
     [(kind, method)] = entrants.methods.items()
     with closing(InMemoryCampaign(entrants, kind, seed)) as campaign:
         for _ in campaign.run(lambda _: SimpleNamespace(origin="simulated", observe=dict, run=fire), case.shots):
