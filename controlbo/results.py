@@ -28,6 +28,7 @@ class Risk(TypedDict):
     share: float
     low: float
     high: float
+    allowed: float
 
 
 class PriorAlone(TypedDict):

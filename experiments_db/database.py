@@ -23,7 +23,7 @@ from experiments_db.storage.store import Store, database_url
 from experiments_db.storage.withdrawals import drop_dataset, restore_dataset
 from experiments_db.vocabulary.columns import KEY, NOTE, not_fired
 from experiments_db.vocabulary.entries import as_names, by_name
-from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Trace
 
@@ -192,6 +192,12 @@ class Database:
             old = {name: row.get(name) for name in new}
             done.append({"dataset": row["dataset"], "shot": row["shot"], "old": old, "new": new, "reason": reason})
         store_amendments(self._history, changed := [one for one in done if one["new"]])
+        if self._campaign and any(one["new"].keys() - {NOTE, KEY} for one in changed):
+            own = self._history.columns(self._campaign)
+            if waiting := (own["shot"][own["state"] == "proposed"].tolist() if "state" in own else []):
+                were = "was" if len(waiting) == 1 else "were"
+                advice = "To propose anew, `abandon` what is not under way."
+                warn(f"Trial {listing(waiting)} {were} proposed before this correction. {advice}")
         return done[0] if shot is not None else {"matched": len(rows), "amended": changed}
 
     def drop(self, dataset: str, *, undo: bool = False) -> dict[str, Any]:

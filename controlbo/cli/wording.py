@@ -38,16 +38,19 @@ def prediction(expected: Prediction) -> list[str]:
     for name, value in expected.get("outcomes", {}).items():
         lines.append(f"Expected {name}: {spanned(value['mean'], (value['low'], value['high']), least=4)}")
     for name, risk in expected.get("risk", {}).items():
-        lines.append(f"Risk of breaking {name}: {spanned(risk['share'], (risk['low'], risk['high']), '.0%')}")
+        share = spanned(risk["share"], (risk["low"], risk["high"]), ".0%")
+        lines.append(f"Share of such shots that would break {name}: {share}. Allowed: {risk['allowed']:.0%}")
     if "feasible" in expected:
-        lines.append(f"Chance that the constraints hold: {expected['feasible']:.0%}")
+        hold = "hold, within their allowed shares" if "risk" in expected else "hold"
+        lines.append(f"Chance that the constraints {hold}: {expected['feasible']:.0%}")
     if "failure" in expected:
         lines.append(f"Chance of no result: {expected['failure']:.0%}")
     if model := expected.get("model"):
         chance = f", with success {model['chance']:.0%}" if "chance" in model else ""
-        lines.append(f"The model alone expects {brief(model['expects'])}{chance}. Trust in it: {model['trust']:.0%}")
+        alone = f"The model alone expects {brief(model['expects'])} of the goal{chance}"
+        lines.append(f"{alone}. Trust in it: {model['trust']:.0%}")
         if expected["nearest"] and "unknowns" not in expected:  # without shots, the shift is only the hyperprior's
-            lines.append(f"The machine acts as if shifted by: {assignments(model['shift'], 2)}")
+            lines.append(f"The shots so far suggest a shift of: {assignments(model['shift'], 2)}")
     for name, one in expected.get("datasets", {}).items():
         lines.append(f"Trust in {name}: {one['trust']:.0%}. {ACCOUNTS[one['account']]}")
     if delivered := expected.get("delivered"):

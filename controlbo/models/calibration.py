@@ -33,6 +33,7 @@ RIVAL = 12.0  # in chi squared: another optimum that is this close to the best k
 SIZES = np.geomspace(1e-5, 2, 12)  # latent standard deviations, of the model's error and of the noise
 LENGTHS = (0.12, 0.3, 0.7)  # as `Hyperpriors.lengthscale`
 EXACT = 0.3  # the chance, before any shot, that the model's form is right
+FLAT = 0.02  # of the spread of the shots
 ODDS_OF_USE = 9.0  # and the odds that it is any better than no model
 
 
@@ -180,6 +181,9 @@ def calibrate(named: tuple[tuple[str, Specification], ...], count: int) -> Calib
     for name, one in outcomes.items():
         plain = one.log_posterior(one.values - one.values.mean(), np.full((len(one.values), 1), np.sqrt(PRECISION)))
         trust[name] = float(expit(logsumexp(posteriors[name]) - logsumexp(plain) + np.log(ODDS_OF_USE)))
+        # A model that is all but flat where the shots differ, as one in the wrong unit is, ties with having none.
+        if len(one.values) >= 3 and one.model(unknowns).std(axis=1).max() < FLAT * one.values.std():
+            trust[name] = 0.0
     return Calibration(
         unknowns, trust, {name: _specified(one, unknowns, accounts[name]) for name, one in every.items()}
     )

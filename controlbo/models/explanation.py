@@ -96,11 +96,11 @@ def _summaries(model: FittedModel, unit: Array) -> list[Prediction]:
             spans = _around(mixture.average(chances), likelihood.success(ends, noise))
             for one, (centre, low, high) in zip(said, spans.tolist(), strict=True):
                 one["success"] = {"chance": centre, "low": low, "high": high}
-        if problem.outcomes[name].risk:
+        if allowed := problem.outcomes[name].risk:
             shares = _breaking(problem.outcomes[name], likelihood, mixture.mean, mixture.variance + mixture.noise)
             at_ends = np.sort(_breaking(problem.outcomes[name], likelihood, ends, noise), axis=1)
             for one, (centre, low, high) in zip(said, _around(mixture.average(shares), at_ends).tolist(), strict=True):
-                one.setdefault("risk", {})[name] = {"share": centre, "low": low, "high": high}
+                one.setdefault("risk", {})[name] = {"share": centre, "low": low, "high": high, "allowed": allowed}
     judged = any(problem.outcomes[name].constrained for name in model.outcomes) and not model.unmeasured
     for one, log_feasible, result in zip(said, predictive.log_feasible, predictive.chance_of_result, strict=True):
         if judged:

@@ -14,7 +14,7 @@ from adapters.user_code import load_object, source_digest
 from controlbo.models.emulator import Emulator
 from controlbo.models.priors import Forecast, TrackRecord
 from controlbo.space.coordinates import Space
-from experiments_db.vocabulary.errors import ControlboError, InputError, nearest
+from experiments_db.vocabulary.errors import ControlboError, InputError, nearest, warn
 from experiments_db.vocabulary.problem import Context, Problem, Variable
 from experiments_db.vocabulary.records import Array
 
@@ -45,6 +45,11 @@ class UserModel:
         """Of each outcome that it gives and a campaign needs. A formula is computed where its readings are given."""
         problem, given = self.problem, self.outputs(self.space.spread_over(FEW)).keys()
         own = [name for name in given if name not in problem.computed or not set(problem.readings([name])) & given]
+        for name in filter(problem.computed.__contains__, own):
+            warn(
+                f"The prior {self.reference} gives {name} itself, so that is modelled directly, and not through its "
+                "formula. To model its readings, return a dict of them by name."
+            )
         if not (priors := {name: UserPrior(self, name) for name in own if name in problem.modelled}):
             raise InputError(f"The prior {self.reference} gives no goal or constraint, and no reading of one.")
         return priors

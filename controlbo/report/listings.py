@@ -138,5 +138,9 @@ def _range(variable: Variable) -> str:
 
 def _aim(outcome: Outcome) -> str:
     levels = {"ceiling": outcome.ceiling, "at least": outcome.at_least, "at most": outcome.at_most}
-    parts = [outcome.goal, *(f"{words} {written(level, 15)}" for words, level in levels.items() if level is not None)]
+    parts: list[Any] = [
+        outcome.goal,
+        *(f"{words} {written(level, 15)}" for words, level in levels.items() if level is not None),
+    ]
+    parts += [outcome.risk and f"in all but {outcome.risk:.0%} of shots", outcome.formula and f"= {outcome.formula}"]
     return ", ".join(filter(None, [*parts, "critical" * bool(outcome.critical)])) or "kept only"

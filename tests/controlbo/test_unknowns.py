@@ -108,3 +108,17 @@ def test_a_slow_model_is_tabulated_once(lab, monkeypatch):
 def test_unusable_unknowns_are_refused(lab, change, saying):
     lab.write("campaign.toml", edited(LINE, *change))
     lab.refuses("status", saying=saying)
+
+
+def test_a_model_in_the_wrong_unit_is_not_trusted(lab):
+    lab.write("physics.py", MODEL.replace('"b": shots.slope', '"b": 1e-6 * shots.slope'))
+    x = np.array([1.0, 4, 6, 9])
+    said = lab.open(LINE, {"x": x, **line(x)}).predict({"x": 5})
+    assert said["models"]["b"]["trust"] < 0.1 < 0.9 < said["models"]["a"]["trust"]
+
+
+def test_a_correction_names_the_proposals_that_went_by_the_wrong_value(campaign):
+    campaign.tell(campaign.ask().id, {"a": 700, "b": 5})
+    campaign.ask()
+    with pytest.warns(ControlboWarning, match="Trial 2 was proposed before this correction"):
+        campaign.amend(1, {"a": 7}, reason="typo")

@@ -11,7 +11,7 @@ from controlbo.space.coordinates import Space
 from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.problem import Problem
 
-BETTER = 0.95  # of the error of "nothing changes"
+BETTER, CLOSE = 0.95, 0.5  # of the error of "nothing changes"
 TRUSTED, DOUBTED = 0.9, 0.3
 FEW_EVENTS = 30
 MISCALIBRATED = 0.15
@@ -30,15 +30,21 @@ def verdict(problem: Problem, details: Mapping[str, Any]) -> list[tuple[str, boo
     said += _of_steering(problem, details)
     if details["left_out"]:
         said.append(
-            (f"Left out for lack of an actuator or every state: {counted(details['left_out'], 'shot')}.", False)
+            (
+                f"Not used, as an actuator or all the states have no trace: {counted(details['left_out'], 'shot')}.",
+                False,
+            )
         )
     return said
 
 
 def _of_states(states: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
-    good = [name for name, own in states.items() if own["error"] < BETTER * own["error_if_nothing_changes"]]
-    if good:
-        yield f"It can be trusted to follow {listing(good)} through a shot.", False
+    shares = {name: own["error"] / (own["error_if_nothing_changes"] or 1e-300) for name, own in states.items()}
+    good = [name for name, share in shares.items() if share < BETTER]
+    if close := [name for name in good if shares[name] < CLOSE]:
+        yield f"It can be trusted to follow {listing(close)} through a shot.", False
+    if rough := [name for name in good if name not in close]:
+        yield f"It follows {listing(rough)} only roughly.", False
     if poor := [name for name in states if name not in good]:
         yield f'For {listing(poor)}, it is no better than "nothing changes".', not good
 
