@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 import numpy as np
 
 from experiments_db.vocabulary.errors import ControlboError
-from experiments_db.vocabulary.problem import Problem, Settings
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import NOT_FIRED, Array, Origin, Result, Trial
+from experiments_db.vocabulary.tables import Settings
 
 if TYPE_CHECKING:
     import pandas as pd

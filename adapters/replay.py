@@ -11,8 +11,9 @@ import numpy as np
 from adapters.protocols import Setup
 from experiments_db.vocabulary.columns import declared_columns, usable
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem, Settings
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
 from experiments_db.vocabulary.records import Array, Origin, Result, Trial
+from experiments_db.vocabulary.tables import Settings
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -18,8 +18,9 @@ from experiments_db.importing.readers.dumps import RUNTIME, evaluations
 from experiments_db.queries.exports import records
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.extras import needs_extra
-from experiments_db.vocabulary.problem import Problem, as_number
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Trial
+from experiments_db.vocabulary.tables import as_number
 
 with needs_extra("gest", "The generator"):
     import gest_api

@@ -11,7 +11,9 @@ from adapters.live.python import PythonSettings
 from adapters.protocols import SimulatorSettings
 from adapters.settings import AdapterSettings
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.problem import RESERVED, Problem, Settings, Variable, as_number
+from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.problem import RESERVED, Problem
+from experiments_db.vocabulary.tables import Settings, as_number
 
 Aim = Literal["every_shot", "find_best"]
 # The parts of the model that can be left out.

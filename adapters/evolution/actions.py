@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from experiments_db.vocabulary.problem import Variable
+from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.records import Array
 
 BINS = 16

@@ -13,7 +13,7 @@ from adapters.evolution import operators as op
 from adapters.evolution.actions import Actions
 from adapters.evolution.operators import take, wide
 from adapters.evolution.search import FEATURES, PAIRS_AMONG, Search
-from experiments_db.vocabulary.problem import Variable
+from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.records import Array
 
 DITHER = 0.1  # of each trial's own F and Cr around the setting

@@ -9,7 +9,7 @@ from adapters.evolution import operators as op
 from adapters.evolution.actions import Actions
 from adapters.evolution.operators import take, wide
 from adapters.evolution.search import Search
-from experiments_db.vocabulary.problem import Variable
+from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.records import Array
 
 Setting = Mapping[str, Array]

@@ -12,7 +12,7 @@ import numpy as np
 
 from experiments_db.vocabulary.errors import ControlboError
 from experiments_db.vocabulary.extras import needs_extra
-from experiments_db.vocabulary.problem import as_number
+from experiments_db.vocabulary.tables import as_number
 
 POLL = 0.02  # s
 SEARCH_AGAIN = 0.5  # s. Left to itself, caproto takes over 10 s to find an IOC that missed its first search

@@ -17,8 +17,8 @@ from pydantic import Field
 from adapters.protocols import NotFired, Setup, Unknown
 from adapters.replies import from_reply, is_reply
 from experiments_db.vocabulary.errors import ControlboError, InputError, warn
-from experiments_db.vocabulary.problem import Settings
 from experiments_db.vocabulary.records import Origin, Result, Trial
+from experiments_db.vocabulary.tables import Settings
 
 MAX_OUTPUT = 500_000_000  # bytes
 GRACE = 2.0  # s from SIGTERM to SIGKILL

@@ -17,8 +17,8 @@ from adapters.protocols import NotFired, Setup, Unknown
 from adapters.replies import from_reply
 from experiments_db.vocabulary.entries import require_known
 from experiments_db.vocabulary.errors import ControlboError, InputError, warn
-from experiments_db.vocabulary.problem import Settings, as_number
 from experiments_db.vocabulary.records import Array, Origin, Result, Trial
+from experiments_db.vocabulary.tables import Settings, as_number
 from experiments_db.vocabulary.waveforms import Points
 
 DEFAULT_TOLERANCE = 1e-3  # of a parameter's range, or of its value on a log scale

@@ -14,7 +14,7 @@ from typing import Literal
 from adapters.live.channels import ChannelError, Channels, Unusable, insist, wait_for
 from adapters.protocols import Unknown
 from experiments_db.vocabulary.errors import warn
-from experiments_db.vocabulary.problem import as_number
+from experiments_db.vocabulary.tables import as_number
 
 ActsOn = Literal["edge", "write"]
 

@@ -6,7 +6,8 @@ from typing import Any
 
 from adapters.live.channels import Reading, Unusable
 from experiments_db.vocabulary.errors import listing
-from experiments_db.vocabulary.problem import Variable, as_number
+from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.tables import as_number
 
 # What Channel Access can carry in each of its integer types.
 INTEGER_RANGES = {"CHAR": (0, 2**8 - 1), "INT": (-(2**15), 2**15 - 1), "LONG": (-(2**31), 2**31 - 1)}

@@ -7,8 +7,8 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from adapters.live.channels import Channels, Unusable
-from experiments_db.vocabulary.problem import Settings
 from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.tables import Settings
 from experiments_db.vocabulary.waveforms import Points, sampled_points
 
 ROUNDING = 1e-6  # of an array's largest number: a little more than a float of 32 bits loses

@@ -10,8 +10,8 @@ from adapters.live.prompts import nobody_there, prompt
 from adapters.protocols import Setup, Unknown
 from experiments_db.vocabulary.entries import checked_input, checked_number, require_known
 from experiments_db.vocabulary.errors import ControlboError, InputError
-from experiments_db.vocabulary.problem import Settings
 from experiments_db.vocabulary.records import Origin, Result, Trial
+from experiments_db.vocabulary.tables import Settings
 
 HELP = (
     'Answer with a number, with ">=4" for a lower bound, or with "fail REASON". Add ", NAME=VALUE" for measured inputs.'

@@ -14,8 +14,8 @@ from adapters.protocols import Setup, Unknown
 from adapters.replies import from_reply, is_reply
 from adapters.user_code import load_object, source_digest
 from experiments_db.vocabulary.errors import ControlboError, InputError
-from experiments_db.vocabulary.problem import Settings
 from experiments_db.vocabulary.records import Origin, Result, Trial
+from experiments_db.vocabulary.tables import Settings
 
 ENTRY_POINTS = "controlbo.adapters"
 

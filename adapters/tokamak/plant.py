@@ -6,8 +6,8 @@ import numpy as np
 
 from adapters.tokamak import physics
 from adapters.tokamak.physics import STEP, STEPS
-from experiments_db.vocabulary.problem import Settings
 from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.tables import Settings
 
 ACTUATORS = ("beta_n", "ech_center", "ech_width", "ech_power")
 RHO = np.linspace(0, 1, 17)

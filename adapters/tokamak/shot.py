@@ -9,7 +9,8 @@ import pandas as pd
 from adapters.protocols import Setup
 from adapters.replies import to_reply
 from adapters.tokamak.machine import RANGES, Tokamak, TokamakSettings
-from experiments_db.vocabulary.problem import Context, Parameter, Problem
+from experiments_db.vocabulary.inputs import Context, Parameter
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Trial
 
 __all__ = ["context_of", "fire"]

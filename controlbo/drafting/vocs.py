@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.problem import as_number
+from experiments_db.vocabulary.tables import as_number
 
 Tables = dict[str, dict[str, dict[str, Any]]]  # by table, name and key
 

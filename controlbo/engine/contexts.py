@@ -6,7 +6,8 @@ from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from experiments_db.vocabulary.columns import usable
-from experiments_db.vocabulary.problem import MEASURED, Problem, Variable
+from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.problem import MEASURED, Problem
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -4,7 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from experiments_db.vocabulary.problem import Parameter, Problem
+from experiments_db.vocabulary.inputs import Parameter
+from experiments_db.vocabulary.problem import Problem
 
 SLACK = 1e-9  # relative; for rounding only
 

@@ -18,7 +18,8 @@ from experiments_db.importing.readers.tables import without_guard
 from experiments_db.vocabulary.columns import KEY, MACHINE, as_truth
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.headers import declared_headers, fold, split_unit
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem, as_number
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
+from experiments_db.vocabulary.tables import as_number
 
 TRIAL = "trial"
 _BY_INDEX = "index"  # names the rows of a DataFrame

@@ -21,7 +21,8 @@ from experiments_db.storage.trials import Change
 from experiments_db.vocabulary.columns import KEY, MACHINE, key_text
 from experiments_db.vocabulary.entries import checked_input, checked_machine, checked_result, checked_text
 from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, InputError, listing, warn
-from experiments_db.vocabulary.problem import MEASURED, RESERVED, Variable
+from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.problem import MEASURED, RESERVED
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial
 
 ROUNDING = 1e-3  # of a range. A spreadsheet that shows fewer digits changes a setting by less, and a person by more

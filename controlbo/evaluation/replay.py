@@ -14,7 +14,7 @@ from controlbo.evaluation.runs import Contenders, Run, RunStore
 from controlbo.evaluation.statistics import outcome_scores, paired_summaries
 from controlbo.results import Replay
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.problem import Outcome
+from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.records import Array, Result, Trial
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
-from experiments_db.vocabulary.problem import Outcome
+from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.verdicts import success_rate
 

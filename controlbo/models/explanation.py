@@ -17,7 +17,7 @@ from controlbo.models.standing import prior_alone, unknowns_of
 from controlbo.models.training_data import Source, TrainingData
 from controlbo.results import DatasetTrust, NearShot, Prediction
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.problem import Outcome
+from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.records import Array
 
 NEAREST = 3

@@ -7,7 +7,7 @@ import numpy as np
 from controlbo.models.explanation import summarise
 from controlbo.models.fitted import FittedModel, numerics
 from controlbo.models.standing import prior_forecast
-from experiments_db.vocabulary.problem import Parameter
+from experiments_db.vocabulary.inputs import Parameter
 from experiments_db.vocabulary.records import Array
 
 POINTS = 41  # along a slice

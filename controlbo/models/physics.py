@@ -15,7 +15,8 @@ from controlbo.models.emulator import Emulator
 from controlbo.models.priors import Forecast, TrackRecord
 from controlbo.space.coordinates import Space
 from experiments_db.vocabulary.errors import ControlboError, InputError, nearest, warn
-from experiments_db.vocabulary.problem import Context, Problem, Variable
+from experiments_db.vocabulary.inputs import Context, Variable
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 
 SLOW = 2e-4  # s a row: beyond this, an `ask` would take many seconds

@@ -14,8 +14,9 @@ from scipy.special import expit
 from adapters.evolution.actions import BINS, Actions
 from controlbo.files import write_whole
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.problem import Variable, as_number
+from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.tables import as_number
 
 FORMAT = 1
 MAX_BYTES = 10**8  # of a file

@@ -16,7 +16,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from experiments_db.vocabulary.problem import Outcome, Variable
+from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.records import Array
 
 # Okabe and Ito's colours, which colour-blind readers can tell apart. Each series also has a shape and a dash.

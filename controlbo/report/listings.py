@@ -21,7 +21,9 @@ from experiments_db.vocabulary.columns import (
     declared_columns,
 )
 from experiments_db.vocabulary.errors import listing
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Outcome, Variable
+from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.outcomes import Outcome
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED
 
 MAX_ROWS = 20
 MAX_INPUTS = 10

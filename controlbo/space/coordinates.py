@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments_db.vocabulary.problem import MEASURED, Problem, Variable
+from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.problem import MEASURED, Problem
 from experiments_db.vocabulary.records import Array
 
 SMALLEST_MOVE = 3e-4  # in ranges: harmless on any machine whose ranges are not absurdly wide

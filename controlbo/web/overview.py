@@ -9,8 +9,8 @@ from controlbo.web.served import ServedCampaign
 from controlbo.web.views import views_of
 from experiments_db.queries.exports import records
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.problem import Settings
 from experiments_db.vocabulary.records import Trial
+from experiments_db.vocabulary.tables import Settings
 
 MAX_OPEN = 100
 LATEST = 6

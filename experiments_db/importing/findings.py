@@ -9,9 +9,11 @@ import pandas as pd
 
 from experiments_db.storage.clock import shot_zero
 from experiments_db.vocabulary.columns import as_column
-from experiments_db.vocabulary.problem import Problem, Variable, as_number
+from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array, Batch
 from experiments_db.vocabulary.signals import first_value_time
+from experiments_db.vocabulary.tables import as_number
 
 FILLERS = (-999, -999.25, -9999, -99999, -999999)  # what recorders write in place of nothing
 HUGE = 1e30  # above any density, and below NetCDF's own filler

@@ -9,7 +9,8 @@ import sqlalchemy as sa
 from experiments_db.storage.schema import amendments, from_json, scalars, shots, sources
 from experiments_db.vocabulary.columns import REPLACED, WITHDRAWN
 from experiments_db.vocabulary.headers import history_names, match_headers
-from experiments_db.vocabulary.problem import RESERVED, Problem, as_number
+from experiments_db.vocabulary.problem import RESERVED, Problem
+from experiments_db.vocabulary.tables import as_number
 
 Headers = tuple[str, ...]
 ABSENT = object()  # in place of a cell whose column the shot lacks

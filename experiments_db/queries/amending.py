@@ -17,8 +17,9 @@ from experiments_db.vocabulary.entries import (
     require_known,
 )
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem, as_number
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import OPEN
+from experiments_db.vocabulary.tables import as_number
 
 
 def changes_to(

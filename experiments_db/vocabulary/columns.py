@@ -8,8 +8,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Context, Problem, Variable, as_number
+from experiments_db.vocabulary.inputs import Context, Variable
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import Array, means_not_fired
+from experiments_db.vocabulary.tables import as_number
 from experiments_db.vocabulary.verdicts import constraint_verdicts
 
 if TYPE_CHECKING:

@@ -7,8 +7,10 @@ from numbers import Integral
 from typing import Any
 
 from experiments_db.vocabulary.errors import InputError, listing, nearest, warn
-from experiments_db.vocabulary.problem import RESERVED, Problem, Variable, as_number
+from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.problem import RESERVED, Problem
 from experiments_db.vocabulary.records import Result, Trial
+from experiments_db.vocabulary.tables import as_number
 
 MAX_TEXT = 100_000  # characters, as in a cell of a file
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from experiments_db.vocabulary.problem import Event, Mean, Outcome
+from experiments_db.vocabulary.outcomes import Event, Mean, Outcome
 from experiments_db.vocabulary.records import Array, Trace
 
 FLICKER = 0.1  # of a signal's longest stretch clear of its threshold: a shorter one is noise, and starts no shot

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from experiments_db.vocabulary.problem import AT_LEAST, Outcome, Problem
+from experiments_db.vocabulary.outcomes import Outcome
+from experiments_db.vocabulary.problem import AT_LEAST, Problem
 from experiments_db.vocabulary.records import Array
 
 if TYPE_CHECKING:

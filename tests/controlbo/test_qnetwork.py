@@ -7,7 +7,7 @@ import torch
 from adapters.evolution.actions import Actions
 from controlbo.policies.network import QNetwork, TrainingBatch, conservative_loss
 from controlbo.policies.policy import BatchedPolicy, allowed_bins
-from experiments_db.vocabulary.problem import Variable
+from experiments_db.vocabulary.inputs import Variable
 
 ACTIONS = Actions({"a": Variable(low=0, high=1), "b": Variable(choices=["x", "y", "z"]), "c": Variable(low=0, high=1)})
 

@@ -11,8 +11,8 @@ from controlbo.models.gp.fitting import fit_gp
 from controlbo.models.gp.specification import of_values
 from controlbo.models.training_data import OWN, Observations
 from controlbo.space.search import best_first
-from experiments_db.vocabulary.problem import Level
 from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.tables import Level
 
 OUTER_WIDTH = 2.0  # standard deviations
 FIRST_STEP = 0.25  # in ranges

@@ -11,8 +11,9 @@ from controlbo.models.fitted import FittedModel
 from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
 from experiments_db.vocabulary.expressions import parse_limits
-from experiments_db.vocabulary.problem import Level, Problem
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.tables import Level
 
 WHOLE_GRID = 20_000  # settings
 LEADER_GRID = 48  # a level with no more values than this is taken whole, whatever the other is

@@ -18,7 +18,8 @@ from experiments_db.queries.history import History
 from experiments_db.queries.shot_traces import stored_zeros
 from experiments_db.storage.schema import to_json
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.problem import Outcome, Problem, Recorded
+from experiments_db.vocabulary.outcomes import Outcome
+from experiments_db.vocabulary.problem import Problem, Recorded
 from experiments_db.vocabulary.records import Array, Artifact
 
 FORMAT = 2

@@ -14,7 +14,8 @@ import numpy as np
 
 from controlbo.models.dynamics.sequences import Layout, held
 from controlbo.settings import Dynamics
-from experiments_db.vocabulary.problem import SECONDS, Outcome, Problem
+from experiments_db.vocabulary.outcomes import SECONDS, Outcome
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 
 Way = Literal["hazard", "crossing", "mean", "value"]

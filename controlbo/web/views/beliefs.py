@@ -12,7 +12,7 @@ from controlbo.results import Prediction
 from controlbo.web.bodies import ViewQuery
 from controlbo.web.views.charts import Chart, Figure, axis, labels, plain
 from controlbo.web.views.shots import MAX_CHARTS, thinned
-from experiments_db.vocabulary.problem import Parameter
+from experiments_db.vocabulary.inputs import Parameter
 from experiments_db.vocabulary.records import OPEN, Array
 
 MAX_OUTCOMES = 3

@@ -8,7 +8,8 @@ from typing import Any, Literal
 import numpy as np
 
 from controlbo.phrasing import rounded
-from experiments_db.vocabulary.problem import Outcome, Variable
+from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.records import Array
 
 Style = Literal[

@@ -11,7 +11,8 @@ from experiments_db.importing.readers.chunks import Chunk, distinct_headers, row
 from experiments_db.importing.readers.spelling import GAPS, is_number
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.headers import fold, match_headers
-from experiments_db.vocabulary.problem import SECONDS, Problem
+from experiments_db.vocabulary.outcomes import SECONDS
+from experiments_db.vocabulary.problem import Problem
 
 Row = tuple[int, Sequence[Any]]  # its line, and its cells
 

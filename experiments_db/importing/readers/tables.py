@@ -18,8 +18,10 @@ from experiments_db.storage.schema import from_json
 from experiments_db.vocabulary.columns import KEY, as_column
 from experiments_db.vocabulary.errors import InputError, listing, nearest
 from experiments_db.vocabulary.headers import declared_headers, match_headers
-from experiments_db.vocabulary.problem import RESERVED, SECONDS, Problem, as_number
+from experiments_db.vocabulary.outcomes import SECONDS
+from experiments_db.vocabulary.problem import RESERVED, Problem
 from experiments_db.vocabulary.records import Array, Batch, Trace
+from experiments_db.vocabulary.tables import as_number
 
 _INERT = re.compile(r"^'(?=\s*[=+@-]|[\t\r\n])")
 _DATE_HEADER = re.compile(r"(?<![a-z])(date|day)(?![a-z])", re.IGNORECASE)

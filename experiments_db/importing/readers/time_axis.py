@@ -7,7 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.problem import SECONDS, Recorded
+from experiments_db.vocabulary.outcomes import SECONDS
+from experiments_db.vocabulary.problem import Recorded
 from experiments_db.vocabulary.records import Array
 
 USUAL_UNIT = "ms"  # of DIII-D, whose layouts these are

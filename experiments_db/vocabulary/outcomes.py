@@ -1,0 +1,118 @@
+"""The declaration of an outcome, and of how a trace gives it."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from experiments_db.vocabulary.tables import Level, Settings
+
+SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "h": 1 / 3600}  # units per second
+
+
+class Event(Settings):
+    """A signal that stays past a threshold for `hold` seconds. What it does before `after` does not count."""
+
+    signal: str
+    above: float | None = None
+    below: float | None = None
+    hold: float = Field(default=0.0, ge=0)
+    after: float | None = Field(default=None, ge=0)  # s
+
+    @model_validator(mode="after")
+    def _one_threshold(self) -> Self:
+        if (self.above is None) == (self.below is None):
+            raise ValueError("give either above or below")
+        return self
+
+    @property
+    def side(self) -> float:
+        """A value is past the threshold where side * (value - threshold) > 0."""
+        return 1.0 if self.above is not None else -1.0
+
+    @property
+    def threshold(self) -> float:
+        return self.above if self.above is not None else self.below or 0.0
+
+
+class Mean(Settings):
+    """The mean of a signal over a window of the shot."""
+
+    signal: str
+    start: float = 0.0  # s
+    end: float | None = None  # by default the shot's
+
+    @model_validator(mode="after")
+    def _has_a_length(self) -> Self:
+        if self.end is not None and self.end <= self.start:
+            raise ValueError("end must be later than start")
+        return self
+
+
+class Outcome(Settings):
+    """A result of a shot: an objective, a constraint, or just a value to keep."""
+
+    goal: Literal["maximize", "minimize"] | None = None
+    at_most: float | None = None
+    at_least: float | None = None
+    critical: bool | None = None  # no single shot is to break the constraint
+    risk: float | None = Field(default=None, gt=0, lt=1)  # the share of single shots that may break it
+    ceiling: float | None = None
+    event: Event | None = None
+    mean: Mean | None = None
+    formula: str | None = None  # of parameters, contexts and other outcomes
+    log: bool = False
+    unit: str = ""
+    level: Level | None = None
+    cost: float | None = Field(default=None, gt=0)  # of one query, in a bilevel campaign; 1 unless given
+
+    @model_validator(mode="after")
+    def _can_be_met(self) -> Self:
+        if self.at_least is not None and self.at_most is not None and self.at_least >= self.at_most:
+            raise ValueError("at_least must be below at_most")
+        if self.critical and not self.constrained:
+            raise ValueError("critical needs a constraint: give at_most or at_least")
+        if self.risk and not self.constrained:
+            raise ValueError("risk needs a constraint: give at_most or at_least")
+        if self.risk and self.critical:
+            raise ValueError("critical means that no shot is to break the constraint, so it takes no risk")
+        if sum(way is not None for way in (self.event, self.mean, self.formula)) > 1:
+            raise ValueError("give only one of event, mean and formula")
+        if self.formula is not None and self.ceiling is not None:
+            raise ValueError("a formula takes no ceiling: write min(..., ceiling) in it")
+        if self.event and self.ceiling is not None and (self.at_least or 0) > self.ceiling:
+            raise ValueError("at_least is above the ceiling, which no shot can pass")
+        if self.log and any(edge is not None and edge <= 0 for edge in (self.at_most, self.at_least, self.ceiling)):
+            raise ValueError("log = true needs a ceiling and constraints above 0")
+        if self.event and self.ceiling is not None and self.ceiling <= 0:
+            raise ValueError("the ceiling of a time to an event must be above 0")
+        return self
+
+    @property
+    def signal(self) -> str | None:
+        """The one whose trace gives this outcome."""
+        definition = self.event or self.mean
+        return definition.signal if definition else None
+
+    @property
+    def sign(self) -> float:
+        """The factor that makes higher better."""
+        return -1.0 if self.goal == "minimize" else 1.0
+
+    @property
+    def success_at(self) -> float | None:
+        """A shot succeeds by reaching the ceiling of a goal that is maximised."""
+        return self.ceiling if self.goal == "maximize" else None
+
+    @property
+    def constrained(self) -> bool:
+        return self.at_most is not None or self.at_least is not None
+
+    @property
+    def edges(self) -> list[tuple[int, float]]:
+        """Pairs of side and bound. The constraint holds where side * (value - bound) >= 0 for each."""
+        return [(side, bound) for side, bound in ((1, self.at_least), (-1, self.at_most)) if bound is not None]
+
+    @property
+    def per_second(self) -> float:
+        """An event's time is given in the outcome's unit, where that is a unit of time."""
+        return SECONDS.get(self.unit, 1.0)

@@ -1,0 +1,33 @@
+"""What all tables of a campaign file share."""
+
+import math
+from numbers import Real
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, model_validator
+
+from experiments_db.vocabulary.errors import nearest
+
+Level = Literal["upper", "lower"]
+
+
+class Settings(BaseModel):
+    """A frozen table of a campaign file, which refuses keys that it does not know."""
+
+    model_config = ConfigDict(frozen=True, strict=True, allow_inf_nan=False, defer_build=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, table: Any) -> Any:
+        for key in table if isinstance(table, dict) else ():
+            if key not in cls.model_fields:
+                raise ValueError(f"unknown key {key!r}. {nearest(str(key), cls.model_fields)}")
+        return table
+
+
+def as_number(value: object) -> float:
+    """`value` as a float, or NaN where it is not a number."""
+    try:
+        return float(value) if isinstance(value, Real | str) else float(value.item())  # type: ignore[attr-defined]
+    except (ValueError, OverflowError, AttributeError, TypeError, RuntimeError):
+        return math.nan
