@@ -5,7 +5,7 @@ PYTEST_ARGS ?=
 # Where `make newest` and `make oldest` put uv and their environments.
 SCRATCH ?= build
 UV := $(SCRATCH)/uv/bin/uv
-EXTRAS := cluster,epics,evolution,gest,hdf5,mdsplus,netcdf,postgres,zarr
+EXTRAS := cluster,epics,evolution,gest,hdf5,mdsplus,netcdf,postgres,serve,zarr
 
 .PHONY: install demo test lint policy newest oldest
 

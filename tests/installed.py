@@ -220,8 +220,24 @@ def torax():
     completes_a_shot("torax.toml")
 
 
+def serve():
+    from http.client import HTTPConnection
+
+    write("serve.toml", SIMPLE)
+    with subprocess.Popen([COMMAND, "serve", "serve.toml", "--port", "0", "--json"], stdout=subprocess.PIPE) as server:
+        try:
+            address = json.loads(server.stdout.readline())
+            for path in ("/", "/static/main.js", "/plotly/plotly.min.js", "/api/state"):
+                with contextlib.closing(HTTPConnection(address["url"].removeprefix("http://"))) as link:
+                    link.request("GET", path, headers={"Authorization": f"Bearer {address['viewer_token']}"})
+                    assert link.getresponse().status == 200, path
+        finally:
+            server.terminate()
+
+
 USES = {
-    use.__name__: use for use in (core, cluster, epics, evolution, gest, hdf5, mdsplus, netcdf, postgres, torax, zarr)
+    use.__name__: use
+    for use in (core, cluster, epics, evolution, gest, hdf5, mdsplus, netcdf, postgres, serve, torax, zarr)
 }
 
 if __name__ == "__main__":

@@ -68,12 +68,12 @@ against {result["recorded_success_rate"]:.0%} at random settings.
 4. The report
 Open {result["report"]} in a browser.
 
-5. The control room, where you fire the simulator's next shots from a browser
-  controlbo serve {file} --drive
-
 Try next:
   controlbo ask {file} --context beta_n=3.3
   controlbo tell {file} {LIVE_SHOTS + 1} time_to_tearing=2.1
   controlbo run {file} --shots 5
   controlbo best {file} --context beta_n=3.3
-  controlbo history {file} --dataset tearing"""
+  controlbo history {file} --dataset tearing
+
+Or open the control room, and fire the simulator's next shots from a browser:
+  controlbo serve {file} --drive"""

@@ -272,7 +272,8 @@ def test_the_demo_leaves_a_campaign_whose_next_commands_work(lab, monkeypatch):
     assert "my demo/report.html" in run.out
     assert 'id="regret">' in (lab.folder / "my demo/report.html").read_text()
 
-    for line in run.out.split("Try next:\n")[1].splitlines():
+    assert run.out.endswith("controlbo serve 'my demo/campaign.toml' --drive\n")
+    for line in run.out.split("Try next:\n")[1].split("\n\n")[0].splitlines():
         assert lab.command(*shlex.split(line)[1:]).status == 0, line
     assert json.loads(lab.command("status", "my demo/campaign.toml", "--json").out)["trials"]["completed"] == 4 + 1 + 5
     assert lab.command("demo", "my demo").status == 2
