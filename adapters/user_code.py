@@ -1,5 +1,6 @@
 """Loads an object that a campaign file names as "module:attribute"."""
 
+import ast
 import hashlib
 import importlib
 import importlib.util
@@ -32,6 +33,19 @@ def load_object(reference: str, folder: Path) -> Any:
         return reduce(getattr, attribute.split("."), module)
     except Exception as error:
         raise InputError(f"Cannot load {reference!r} from {folder}: {type(error).__name__}: {error}") from error
+
+
+def sets_true(reference: str, folder: Path, attribute: str) -> bool:
+    """Whether the object's file beside the campaign's gives it `attribute = True`, without running that file."""
+    module, _, name = reference.partition(":")
+    try:
+        statements = ast.parse((folder / f"{module}.py").read_bytes()).body
+    except (OSError, SyntaxError, ValueError):
+        return False
+    inside = [one for own in statements if isinstance(own, ast.ClassDef) and own.name == name for one in own.body]
+    return f"{name}.{attribute} = True" in map(ast.unparse, statements) or any(
+        ast.unparse(one) in (f"{attribute} = True", f"{attribute}: bool = True") for one in inside
+    )
 
 
 def source_digest(reference: str, folder: Path) -> str | None:

@@ -12,7 +12,7 @@ from pydantic import Field
 
 from adapters.protocols import Setup, Unknown
 from adapters.replies import from_reply, is_reply
-from adapters.user_code import load_object, source_digest
+from adapters.user_code import load_object, sets_true, source_digest
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Origin, Result, Trial
 from experiments_db.vocabulary.tables import Settings
@@ -32,10 +32,12 @@ class PythonSettings(Settings):
     simulated: bool | None = None  # its shots cost nothing and may be repeated
 
     def declares_simulated(self, folder: Path) -> bool:
-        """Here, or by an attribute `simulated = True` of the target. The target is loaded, and never started."""
+        """Here, or by an attribute `simulated = True` of the target. That is read in its source, since merely
+        importing a real machine's module may move it.
+        """
         if self.simulated is not None:
             return self.simulated
-        return getattr(load_object(self.target, folder), "simulated", None) is True
+        return sets_true(self.target, folder, "simulated")
 
     def fingerprint(self, folder: Path) -> object:
         load_object(self.target, folder)
