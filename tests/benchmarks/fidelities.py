@@ -148,16 +148,16 @@ def main():
         regrets = np.log10(np.maximum((highest or values.max()) - values, 1e-3))
         peer = ""
         if name == "Currin":
-            theirs = StoredRuns(args.work, seeds[:3]).of(
+            theirs = StoredRuns(args.work, seeds[:1]).of(
                 (name, "BoTorch"), lambda seed: knowledge_gradient(currin, 2, seed)
             )
             peer = estimate([np.log10(max(highest - run["values"][0], 1e-3)) for run in theirs], ".1f")
         cheap = f"{np.mean([run['cheap'] for run in both]) / (BUDGET / 2):.0%}"
         gap = estimate(regrets[:, 2] - regrets[:, 1], "+.1f")
-        rows.append([name, *(estimate(own, ".1f") for own in regrets.T), gap, cheap, peer])
+        rows.append([name, len(both), *(estimate(own, ".1f") for own in regrets.T), gap, cheap, peer])
     headers = [f"Target alone, cost {BUDGET // 2}", f"Cost {BUDGET}", f"Both, cost {BUDGET // 2}"]
     headers += [f"Less the target alone at {BUDGET}", "Spent on cheap runs", f"BoTorch, cost {BUDGET // 2}"]
-    publish("fidelities", table(["log10 regret", *headers], rows), args.write)
+    publish("fidelities", table(["log10 regret", "Seeds", *headers], rows), args.write)
 
 
 if __name__ == "__main__":

@@ -138,10 +138,17 @@ def main():
         best = np.minimum.accumulate([one["scores"] for one in runs], axis=1)
         cells = [median(best[:, n - 1]) if n <= best.shape[1] else "" for n in CHECKPOINTS]
         rows.append(
-            [CASES[name].title, *cells, f"{np.mean([one['held'] for one in runs]):.0%}" if runs[0]["held"] else ""]
+            [
+                CASES[name].title,
+                len(runs),
+                *cells,
+                f"{np.mean([one['held'] for one in runs]):.0%}" if runs[0]["held"] else "",
+            ]
         )
     publish(
-        "physics", table(["Median error, um", *(f"{n} shots" for n in CHECKPOINTS), "Unknowns held"], rows), args.write
+        "physics",
+        table(["Median error, um", "Problems", *(f"{n} shots" for n in CHECKPOINTS), "Unknowns held"], rows),
+        args.write,
     )
     if "turn" in args.cases:
         sentence = f"From 30 shots, a turn with 16 unknowns takes {turn_ratio():.2f} of the time of Xopt's plain turn."

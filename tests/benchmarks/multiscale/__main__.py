@@ -56,13 +56,6 @@ def stable(runs):
     return table(["Scenario", "Archive", "First 8 shots", *METHODS.values()], rows)
 
 
-def baselines(runs):
-    means = [100 * runs.tokamak("Offset 0.12", 1000, m).mean(axis=1) for m in ("multiscale", "paper", "model")]
-    rows = [["Offset 0.12", *(paired(own, means[0], ".0f") for own in means)]]
-    stale = estimate(100 * runs.tokamak("Stale warm start", 1000, "multiscale").mean(axis=1), ".0f")
-    return table(["Scenario", "`multiscale`", "`paper`", "`model`"], [*rows, ["Stale warm start", stale, "", ""]])
-
-
 def calibration(runs):
     groups = {f"{scenario}, {size:,}": [(scenario, size)] for scenario, size in CELLS if scenario != "Interlock"}
     rows = []
@@ -162,7 +155,7 @@ def pulses(runs):
     return table([*METHODS.values(), "`random`"], [row])
 
 
-PARTS = {part.__name__: part for part in (stable, timing, calibration, baselines, risk, update, cells, pulses)}
+PARTS = {part.__name__: part for part in (stable, timing, calibration, risk, update, cells, pulses)}
 
 
 def main():

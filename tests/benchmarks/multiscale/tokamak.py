@@ -59,7 +59,6 @@ SCENARIOS = {
     "Logbook": Scenario("logbook", 0.06),
     "Timing": Scenario("timing", 0.03, 25),
     "Timing, well aimed": Scenario("aimed", 0.0, 25),
-    "Stale warm start": Scenario("base", 0.12),
     "Risk": Scenario("risk", 0.06, 40),
 }
 
@@ -122,19 +121,9 @@ def contenders(file, method):
     return found
 
 
-def stale_shots(file, seed):
-    """Thirty shots that the model chose before the aim moved, as an import would give them."""
-    entrants = contenders(file, "model")
-    with closing(InMemoryCampaign(entrants, "model", seed + 10**6)) as campaign:
-        list(campaign.run(entrants.config.adapter.model_copy(update={"offset": 0.0}).build, 30))
-        return campaign.shots().assign(dataset="last_year", state=None, **{"shot.origin": "measured"})
-
-
 def run(file, scenario, method, seed):
     """Whether each shot stayed stable to the end, the chance that was predicted for it, and its setting."""
     entrants, (_, offset, count) = contenders(file, method), SCENARIOS[scenario]
-    if scenario == "Stale warm start":
-        entrants = replace(entrants, warm_start=pd.concat([entrants.warm_start, stale_shots(file, seed)]))
     plant, [(kind, chooser)] = entrants.config.adapter.model_copy(update={"offset": offset}), entrants.methods.items()
     with closing(InMemoryCampaign(entrants, kind, seed)) as campaign:
         trials = list(campaign.run(lambda setup: Machine(plant, setup, scenario == "Interlock"), count))
