@@ -28,7 +28,7 @@ class ToraxSettings(SimulatorSettings):
 
     def build(self, setup: Setup) -> "Torax":
         problem = setup.problem
-        shaping = {name for waveform in problem.curves.values() for name in waveform.names}
+        shaping = problem.inputs_of(problem.curves)
         direct = [name for name in problem.parameters if name not in {*shaping, CELLS}]
         signals = [problem.outcomes[name].signal or name for name in problem.wanted]
         for names, known in (([*direct, *problem.curves], UNDECLARED), (signals, OUTCOMES)):

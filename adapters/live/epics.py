@@ -67,7 +67,7 @@ class EpicsSettings(Settings):
         derived = [name for name, o in problem.outcomes.items() if o.signal in self.traces]
         written = self.waveforms or {}
         require_known(written, problem.curves, "a waveform")
-        shaping = {name for curve in written for name in problem.curves[curve].names}
+        shaping = problem.inputs_of(written)
         for key, needed, allowed in (
             ("setpoints", [name for name in problem.parameters if name not in shaping], problem.parameters),
             ("context", setup.observed, problem.context),
@@ -156,7 +156,7 @@ class Epics:
 
     def apply(self, parameters: Mapping[str, Any]) -> None:
         problem = self._setup.problem
-        shaped = {name for curve in self._pv.waveforms or () for name in problem.curves[curve].names}
+        shaped = problem.inputs_of(self._pv.waveforms or ())
         context = self.observe() if shaped - parameters.keys() else {}
         if unknown := shaped - parameters.keys() - context.keys():
             raise ControlboError(f"a waveform depends on {min(unknown)}, which is known only for a shot")

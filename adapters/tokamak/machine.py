@@ -166,7 +166,7 @@ def _lowest(actuator: str) -> float:
 
 def _check_names(problem: Problem) -> None:
     inputs = [name for name in problem.inputs if name in problem.parameters or not problem.context[name].since]
-    shaping = {name for waveform in problem.curves.values() for name in waveform.names}
+    shaping = problem.inputs_of(problem.curves)
     inputs = [name for name in inputs if name not in shaping]
     outcomes = [name for name in problem.wanted if not problem.outcomes[name].signal]
     for names, known in (([*inputs, *problem.curves], ACTUATORS), (outcomes, (TEARING, DISRUPTED))):

@@ -1,7 +1,7 @@
 """The declaration of a problem: what is set, what is known, what is measured, and how files name them."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
@@ -152,6 +152,10 @@ class Problem(Settings):
             except ValueError as error:
                 raise ValueError(f"[waveforms] {name}: {error}") from None
         return curves
+
+    def inputs_of(self, waveforms: Iterable[str]) -> set[str]:
+        """The parameters and contexts that shape some waveforms."""
+        return {name for waveform in waveforms for name in self.curves[waveform].names}
 
     def waveform_points(self, setting: Mapping[str, Any]) -> dict[str, Points]:
         """Of each waveform, for the parameters and the context of one shot."""

@@ -34,9 +34,7 @@ def shot_traces(
     wanted = [*states, *actuators]
     for dataset, own in shots.reset_index(drop=True).groupby("dataset", sort=False):
         rows = dict(zip(own["shot"].tolist(), own.index.tolist(), strict=True))
-        shaping = [
-            name for actuator in actuators if actuator in problem.curves for name in problem.curves[actuator].names
-        ]
+        shaping = problem.inputs_of(problem.curves.keys() & set(actuators))
         scalars = {name: _scalar(own, name) for name in (*actuators, *shaping)}
         signals = list(dict.fromkeys([*wanted, end.signal])) if end else wanted
         for number, traces in history.traces(str(dataset), signals, rows.keys()):

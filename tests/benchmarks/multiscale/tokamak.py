@@ -105,9 +105,9 @@ def logbook(campaign):
 
 @cache
 def contenders(file, method):
-    """A method is a kind, "alone" for multiscale without the archive's table, or "no PART" for it without a part."""
-    text, kind = file.read_text(), "multiscale" if method == "alone" or method.startswith("no ") else method
-    more = "warm_start = []" if method == "alone" else f'without = ["{method[3:]}"]' if method.startswith("no ") else ""
+    """A method is a kind, or "alone" for multiscale without the archive's table."""
+    text, kind = file.read_text(), "multiscale" if method == "alone" else method
+    more = "warm_start = []" if method == "alone" else ""
     if method == "gp":
         more = 'warm_start = ["archive"]' + '\naim = "every_shot"' * ("aim =" not in text)
         if not file.name.startswith("logbook"):
