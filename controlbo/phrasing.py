@@ -15,6 +15,7 @@ SCORES = {
     "cumulative_regret": ("regret", ".3g"),
     "median_regret": ("median regret", ".3g"),
     "regret": ("mean regret", ".3g"),
+    "leader_loss": ("leader's loss", ".3g"),
     "log_error": ("log10 error", ".2f"),
     "return": ("return", ".5f"),
 }
@@ -28,11 +29,17 @@ ACCOUNTS = {  # of another dataset
 }
 
 
+def as_chance(share: float) -> str:
+    """A model is never certain."""
+    return ">99%" if share > 0.99 else "<1%" if share < 0.01 else f"{share:.0%}"
+
+
 def scores_shown(summary: Mapping[str, Any]) -> tuple[list[str], str]:
     """Which of a method's scores a table shows, and the one whose paired difference it shows."""
     shown = [key for key in SCORES if key in summary and not (key == "best_outcome" and "success_rate" in summary)]
     headline = ("log_error", "regret", "cumulative_regret", "success_rate", "mean_outcome")
-    return ["median_regret", "regret"] if "regret" in shown else shown, next(key for key in headline if key in shown)
+    bilevel = [key for key in shown if key in ("median_regret", "regret", "leader_loss")]
+    return bilevel or shown, next(key for key in headline if key in shown)
 
 
 def rounded(value: float, digits: int = 4) -> str:

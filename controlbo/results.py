@@ -64,6 +64,20 @@ class NearShot(TypedDict):
     at_least: bool
 
 
+class OtherReply(TypedDict):
+    parameters: dict[str, Any]  # the follower's
+    chance: float
+    leader_gets: float
+
+
+class Reply(TypedDict):
+    """How sure the follower's reply to a recommendation is."""
+
+    chance: float  # that it is within a tenth of each range of the one that is named
+    leader_gets: Expected  # of its goal, over all replies
+    others: list[OtherReply]
+
+
 class Prediction(TypedDict, total=False):
     """Each key is there only where it applies."""
 
@@ -82,6 +96,8 @@ class Prediction(TypedDict, total=False):
     nearest_of: str
     note: str
     levels: dict[str, dict[str, Any]]
+    reply: Reply
+    observed: list[str]  # the parameters that are only expected, and that the shot is to report
     recommendation: dict[str, Any]
     policy: str
     edited_from: int

@@ -1,4 +1,4 @@
-"""The `bilevel` adapter: a test problem that answers each query with one noisy value."""
+"""The `bilevel` adapter: a test problem that answers each query with one noisy value, and with an observed reply."""
 
 import re
 from collections.abc import Callable, Mapping
@@ -9,6 +9,7 @@ import numpy as np
 from pydantic import Field, field_validator
 
 from adapters.bilevel import functions
+from adapters.bilevel.follower import Follower
 from adapters.protocols import Setup, SimulatorSettings
 from experiments_db.vocabulary.errors import InputError, listing, nearest
 from experiments_db.vocabulary.problem import Problem
@@ -25,6 +26,10 @@ class Truth:
     evaluate: Callable[[Mapping[str, Array]], dict[str, Array]]  # from (settings,) by name to (settings,) by name
     domain: Ranges  # where they are defined
     optimum: dict[str, float] | None = None
+
+    def within_domain(self, at: Mapping[str, Array]) -> dict[str, Array]:
+        """Evaluates settings that rounding may have put just outside."""
+        return self.evaluate({name: np.clip(at[name], *ends) for name, ends in self.domain.items()})
 
 
 class BilevelSettings(SimulatorSettings):
@@ -50,6 +55,10 @@ class BilevelSettings(SimulatorSettings):
             parameter = declared.parameters[name]
             if not parameter.numeric or parameter.bounds[0] < low - 1e-4 or parameter.bounds[1] > high + 1e-4:
                 raise InputError(f"[parameters.{name}]: {self.problem} takes numbers from {low:g} to {high:g}.")
+        if len(declared.goals) < 2:
+            raise InputError(
+                f"[outcomes]: {self.problem} needs the follower's goal, from which it works out the reply."
+            )
         known = truth.evaluate({name: np.array([high]) for name, (_, high) in truth.domain.items()})
         for name in declared.wanted:
             if name not in known:
@@ -67,9 +76,13 @@ class Bilevel:
         return {}
 
     def run(self, trial: Trial) -> Result:
-        domain, rng = self._truth.domain, self._setup.rng(2)
-        values = self._truth.evaluate({name: np.clip([trial.parameters[name]], *domain[name]) for name in domain})
-        return Result({name: float(values[name][0] + self._noise * rng.normal()) for name in trial.wanted})
+        problem, rng = self._setup.problem, self._setup.rng(2)
+        at = {name: np.array([value], float) for name, value in trial.parameters.items()}
+        if problem.observed:
+            at = Follower(problem, self._truth.within_domain).replied(at)
+        values = self._truth.within_domain(at)
+        outcomes = {name: float(values[name][0] + self._noise * rng.normal()) for name in trial.wanted}
+        return Result(outcomes, {name: float(at[name][0]) for name in problem.observed})
 
     def recover(self, trial: Trial) -> Result:
         return self.run(trial)

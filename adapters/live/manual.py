@@ -62,7 +62,15 @@ class Manual:
             at_least += answer.at_least
             if answer.failed:
                 break
+        for name in () if answer.failed else self._problem.observed:
+            try:
+                measured[name] = measured[name] if name in measured else prompt(f"{name}:", partial(self._reply, name))
+            except EOFError:
+                raise Unknown(f"the input ended before {name} was given, after {outcomes | measured}") from None
         return Result(outcomes, measured, at_least, failed=answer.failed)
+
+    def _reply(self, name: str, line: str) -> Any:
+        return checked_input(name, self._problem.parameters[name], line)
 
     def apply(self, parameters: Mapping[str, Any]) -> None:
         print("Without taking a shot, set the machine to:", *self._lines(parameters), sep="\n", file=sys.stderr)

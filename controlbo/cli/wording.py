@@ -9,6 +9,7 @@ from controlbo.cli.terminal import assignments, brief, table
 from controlbo.phrasing import (
     ACCOUNTS,
     UNKNOWN_HEADERS,
+    as_chance,
     counted,
     extent,
     score_table,
@@ -17,7 +18,7 @@ from controlbo.phrasing import (
     subject,
     unknown_rows,
 )
-from controlbo.results import Comparison, Position, Prediction, Status, TrainedDynamics, TrainedPolicy
+from controlbo.results import Comparison, Position, Prediction, Reply, Status, TrainedDynamics, TrainedPolicy
 from experiments_db.vocabulary.columns import WITHDRAWN
 from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.records import OPEN
@@ -76,7 +77,8 @@ def setting(title: str, result: Data) -> str:
 
 
 def proposal(trial: Data, file: Path) -> str:
-    values = shlex.join(f"`{name}`=VALUE" if "=" in name else f"{name}=VALUE" for name in trial["wanted"])
+    names = [*trial["wanted"], *trial["prediction"].get("observed", ())]
+    values = shlex.join(f"`{name}`=VALUE" if "=" in name else f"{name}=VALUE" for name in names)
     title = f"Trial {trial['id']}"
     return f"{setting(title, trial)}\nAfter the shot: controlbo tell {shlex.quote(str(file))} {trial['id']} {values}"
 
@@ -94,6 +96,19 @@ def told_sheet(changed: list[dict[str, Any]], waiting: list[int]) -> str:
     return "\n".join([*(lines or ["The sheet holds nothing new."]), *still])
 
 
+def replies(reply: Reply) -> list[str]:
+    gets = reply["leader_gets"]
+    return [
+        f"Chance of that reply, or one near it: {as_chance(reply['chance'])}",
+        *(
+            f"It may reply {assignments(other['parameters'], 3)} instead ({as_chance(other['chance'])}), "
+            f"and then the leader gets {brief(other['leader_gets'])}"
+            for other in reply["others"]
+        ),
+        f"Over all replies, the leader gets {spanned(gets['mean'], (gets['low'], gets['high']), least=4)}",
+    ]
+
+
 def best(found: Data) -> str:
     if levels := found["prediction"].get("levels"):
         context = f" at {assignments(found['context'])}" if found["context"] else ""
@@ -101,7 +116,8 @@ def best(found: Data) -> str:
             f"  The leader sets {assignments(levels['upper'])}",
             f"  The follower replies {assignments(levels['lower'])}",
         ]
-        return "\n".join([f"Believed best{context}:", *choices, *prediction(found["prediction"])])
+        sure = replies(found["prediction"]["reply"]) if "reply" in found["prediction"] else []
+        return "\n".join([f"Believed best{context}:", *choices, *sure, *prediction(found["prediction"])])
     if not found["pareto"]:
         return "\n".join(
             [setting("Believed best", found), *gain(found["expected_gain"]), *unknowns(found["prediction"])]

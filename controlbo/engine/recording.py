@@ -69,7 +69,8 @@ class Recorder:
         if missing := [name for name in problem.parameters if name not in setting]:
             raise InputError(f"The parameter {listing(missing)} is missing. Give it as {missing[0]}=VALUE.")
         context = self.planner.context({name: inputs[name] for name in problem.context if name in inputs})
-        return Trial(0, setting, context, problem.wanted, {"note": ADDED})
+        reply = {name: setting[name] for name in problem.observed}
+        return Trial(0, setting, context, problem.wanted, {"note": ADDED}, measured=reply)
 
     def addition(self, own: Trial, state: State, result: Result) -> list[Change]:
         planner = self.planner

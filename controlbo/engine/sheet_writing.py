@@ -10,7 +10,7 @@ import pandas as pd
 from experiments_db.importing.readers.excel import BENCH_SHEETS
 from experiments_db.queries.exports import WRITERS
 from experiments_db.vocabulary.columns import NOTE
-from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.problem import MEASURED, Problem
 from experiments_db.vocabulary.records import Trial
 
 PREDICTED, UNIT = ".predicted", ".unit"
@@ -29,6 +29,7 @@ def sheet_columns(problem: Problem, trials: Sequence[Trial]) -> dict[str, list[A
         columns[key] = [None] * len(trials)
     for name in problem.inputs:
         columns[name] = [(trial.parameters | trial.context).get(name) for trial in trials]
+    columns |= {name + MEASURED: [None] * len(trials) for name in problem.observed}
     for name in problem.outcomes:
         if name not in problem.computed:
             columns[name] = [None] * len(trials)
@@ -64,7 +65,7 @@ def _xlsx(problem: Problem, trials: Sequence[Trial], title: str) -> bytes:
     sheet.title, line = BENCH_SHEETS[0], Side(style="thin", color="999999")
     for place, (header, cells) in enumerate(columns.items(), 1):
         unit, is_note = _unit(problem, header), place == len(columns)
-        to_fill = header in problem.outcomes or header == problem.recorded.key or is_note
+        to_fill = header in problem.outcomes or header.endswith(MEASURED) or header == problem.recorded.key or is_note
         for row, value in enumerate([header, *cells], 1):
             cell = _put(sheet, row, place, value)
             cell.border, cell.alignment = Border(line, line, line, line), Alignment("center", "center")

@@ -16,7 +16,7 @@ from controlbo.evaluation.in_memory import InMemoryCampaign
 from controlbo.evaluation.regret import Regret, TableRegret, regret_of
 from controlbo.evaluation.runs import Contenders, Run, RunStore
 from controlbo.evaluation.statistics import paired_summaries
-from controlbo.methods.bilbo.optimiser import Bilbo
+from controlbo.methods.bilbo.optimiser import BilevelMethod
 from controlbo.results import Replay, Scores, Simulation
 from experiments_db.vocabulary.errors import Infeasible, InputError
 from experiments_db.vocabulary.problem import Problem
@@ -65,7 +65,7 @@ def _compared(job: _Job, queries: int, store: RunStore, doing: str) -> Scores:
 def _bilevel_once(job: _Job, task: tuple[Any, ...]) -> Run:
     name, seed, queries = task
     method, trials, infeasible = job.contenders.methods[name], list[Trial](), None
-    assert isinstance(method, Bilbo)
+    assert isinstance(method, BilevelMethod)
     with closing(InMemoryCampaign(job.contenders, name, seed)) as campaign:
         try:
             trials.extend(campaign.run(job.machine, queries))
@@ -80,17 +80,20 @@ def _bilevel_once(job: _Job, task: tuple[Any, ...]) -> Run:
             machine = job.machine(campaign.setup)
             history, situation = campaign.next_question(machine.candidates({}) if isinstance(machine, Finite) else None)
             advice[-1] = method.recommendation(history, situation, np.random.default_rng(seed))
+    score = job.regret.scores(advice)
     run = {
         "seed": seed,
         "wanted": [trial.wanted[0] for trial in trials],
         "outcomes": [trial.outcomes[trial.wanted[0]] for trial in trials],
-        "regrets": job.regret.regrets(advice),
+        "regrets": score.regret,
+        "leader_losses": score.leader_loss,
+        "leader_gets": score.leader_gets[-1],
         "recommendation": advice[-1],
         "infeasible": infeasible,
     }
     if REPLAYED in trials[0].outcomes:
         return run | {"shots": [trial.outcomes[REPLAYED] for trial in trials]}
-    return run | {"parameters": [trial.parameters for trial in trials]}
+    return run | {"parameters": [trial.parameters | trial.measured for trial in trials]}
 
 
 def _scores(runs: Sequence[Run], problem: Problem) -> dict[str, Array]:
@@ -99,6 +102,7 @@ def _scores(runs: Sequence[Run], problem: Problem) -> dict[str, Array]:
     seen = pd.DataFrame([pd.Series(run["outcomes"]).where(np.array(run["wanted"]) == goal) for run in runs])
     return {
         "regret": regrets[:, -1],
+        "leader_loss": np.array([run["leader_losses"][-1] for run in runs]),
         "cumulative_regret": regrets.sum(axis=1),
         "mean_outcome": seen.mean(axis=1).to_numpy(),
         "best_outcome": sign * (sign * seen).max(axis=1).to_numpy(),

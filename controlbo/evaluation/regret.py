@@ -1,34 +1,36 @@
 """Scores recommendations on a bilevel problem whose functions are known, from a table or a simulator.
 
-Regret is the leader's gap, plus the follower's gap, plus the violations, each at least 0 and in its outcome's unit.
+    regret        = the leader's gap + the follower's gap + the violations, at the recommended x and z
+    leader's loss = the leader's gap + the violations, at the recommended x and the follower's true reply to it
+
+Each term is at least 0, and in its outcome's unit. Beside a jump, a z on the wrong side has almost no regret.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from adapters.bilevel.follower import TIE, Columns, Follower, merit, violation
 from adapters.bilevel.machine import Truth
-from controlbo.methods.bilbo.levels import Levels
 from controlbo.space.coordinates import Space
+from controlbo.space.region import Region
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 
 LARGEST_GRID = 200_000
-ROUNDING = 1e-9  # a constraint that is exactly met may come out this far short
-Values = Mapping[str, Array] | pd.DataFrame
 Settings = Sequence[Mapping[str, Any]]
 
 
-def _violation(problem: Problem, names: list[str], values: Values) -> Array:
-    total = np.zeros(len(values[problem.goals[0]]))
-    for name in names:
-        for side, edge in problem.outcomes[name].edges:
-            total += np.maximum(side * (edge - np.asarray(values[name])) - ROUNDING, 0)
-    return total
+class Score(NamedTuple):
+    """Of each of some settings."""
+
+    regret: list[float]
+    leader_loss: list[float]
+    leader_gets: list[float]  # of its goal, after the true reply
 
 
 class Regret(ABC):
@@ -38,20 +40,22 @@ class Regret(ABC):
         self._problem = problem
         self._leader, self._follower = problem.goal_of("upper"), problem.goal_of("lower")
 
+    def scores(self, settings: Settings) -> Score:
+        (named, true), problem = self._outcomes(settings), self._problem
+        follower_gap = np.maximum(
+            merit(problem, true) - problem.outcomes[self._follower].sign * named[self._follower], 0
+        )
+        return Score(
+            (self._loss(named) + follower_gap).tolist(), self._loss(true).tolist(), true[self._leader].tolist()
+        )
+
     @abstractmethod
-    def regrets(self, settings: Settings) -> list[float]: ...
+    def _outcomes(self, settings: Settings) -> tuple[Columns, Columns]:
+        """At the settings, and at their x with the follower's true reply."""
 
-    def _worth(self, values: Values) -> Array:
-        """To the follower."""
-        allowed = _violation(self._problem, self._problem.constraints_of("lower"), values) == 0
-        return np.where(allowed, self._problem.outcomes[self._follower].sign * values[self._follower], -np.inf)
-
-    def _regret(self, values: Values, best_worth: Array) -> list[float]:
-        outcomes = self._problem.outcomes
-        leader = outcomes[self._leader].sign * (self.optimum[self._leader] - np.asarray(values[self._leader]))
-        follower = best_worth - outcomes[self._follower].sign * np.asarray(values[self._follower])
-        broken = _violation(self._problem, self._problem.wanted, values)
-        return (np.maximum(leader, 0) + np.maximum(follower, 0) + broken).tolist()
+    def _loss(self, values: Columns) -> Array:
+        gap = self._problem.outcomes[self._leader].sign * (self.optimum[self._leader] - values[self._leader])
+        return np.maximum(gap, 0) + violation(self._problem, self._problem.wanted, values)
 
 
 class TableRegret(Regret):
@@ -67,18 +71,25 @@ class TableRegret(Regret):
                 f"{table[gaps[0]].isna().sum():,} of the {len(table):,} settings lack {gaps[0]}."
             )
         x = [table[name] for name, parameter in problem.parameters.items() if parameter.level == "upper"]
-        worth = pd.Series(self._worth(table))
-        table["state"] = worth.groupby(x).transform("max")  # a reserved name, so it is free
-        rational = np.isfinite(worth) & np.isclose(worth, table["state"], rtol=1e-12, atol=0)
-        allowed = table[rational & (_violation(problem, problem.wanted, table) == 0)]
+        values = self._at(table.index.to_numpy())
+        merits, broken = merit(problem, values), violation(problem, problem.wanted, values)
+        rational = np.isclose(merits, pd.Series(merits).groupby(x).transform("max"), rtol=TIE, atol=0)
+        gain = problem.outcomes[self._leader].sign * values[self._leader]
+        rank = pd.Series(np.argsort(np.lexsort((-gain, broken, ~rational))))
+        self._reply = rank.groupby(x).transform("idxmin").to_numpy()  # by row, that of the reply to its x
+        allowed = table[rational & (broken == 0)]
         if allowed.empty:
             raise InputError("There is no optimum to score against: no reply of the follower meets the constraints.")
         best = (problem.outcomes[self._leader].sign * allowed[self._leader]).idxmax()
-        self.optimum = {str(k): v for k, v in table.loc[[best]].drop(columns="state").to_dict("records")[0].items()}
+        self.optimum = {str(k): v for k, v in table.loc[[best]].to_dict("records")[0].items()}
 
-    def regrets(self, settings: Settings) -> list[float]:
-        rows = pd.DataFrame(settings).astype(self._table[self._names].dtypes).merge(self._table, how="left")
-        return self._regret(rows, rows["state"].to_numpy())
+    def _outcomes(self, settings: Settings) -> tuple[Columns, Columns]:
+        known = self._table[self._names].assign(state=self._table.index)  # a reserved name, so it is free
+        rows = pd.DataFrame(settings).astype(known[self._names].dtypes).merge(known, how="left")["state"].to_numpy()
+        return self._at(rows), self._at(self._reply[rows])
+
+    def _at(self, rows: Array) -> Columns:
+        return {name: self._table[name].to_numpy()[rows] for name in self._problem.wanted}
 
 
 class FunctionRegret(Regret):
@@ -87,46 +98,27 @@ class FunctionRegret(Regret):
     def __init__(self, problem: Problem, truth: Truth) -> None:
         super().__init__(problem)
         self._space, self._truth = Space(problem), truth
-        self._levels = Levels(self._space)
         known = truth.optimum or {}
         spot = self._space.values({name: [known.get(name)] for name in problem.parameters})
-        if not known or not np.allclose(self._levels.whole.snap(spot), spot) or problem.limits:
+        if not known or not np.allclose(Region(self._space, {}).snap(spot), spot) or problem.limits:
             raise InputError(
                 f"The optimum of this problem is not known. Give every parameter a step, with at most "
                 f"{LARGEST_GRID:,} settings in all, so that brute force can find it."
             )
-        self.optimum = known | {name: float(value[0]) for name, value in self._evaluate(spot).items()}
+        values = truth.within_domain(dict(zip(self._space.names, spot.T, strict=True)))
+        self.optimum = known | {name: float(value[0]) for name, value in values.items()}
 
-    def _evaluate(self, values: Array) -> dict[str, Array]:
-        return _evaluated(self._space, self._truth, values)
-
-    def regrets(self, settings: Settings) -> list[float]:
-        levels, rng = self._levels, np.random.default_rng(0)
-        values, back = np.unique(self._space.values(pd.DataFrame(settings)), axis=0, return_inverse=True)
-        rows, z = np.arange(len(values)), values[:, ~levels.upper]
-        worth = self._worth(self._evaluate(values))
-        for radius in [None] * 16 + list(np.geomspace(0.3, 1e-5, 80)):
-            if radius is None:
-                tried = np.tile(levels.follower.sample(48, rng), (len(z), 1))
-            else:
-                tried = levels.follower.wander(np.repeat(z, 48, axis=0), np.full(48 * len(z), radius), rng)
-            tried = levels.follower.snap(tried)
-            found = self._worth(self._evaluate(levels.join(np.repeat(values[:, levels.upper], 48, axis=0), tried)))
-            pick = 48 * rows + found.reshape(-1, 48).argmax(axis=1)
-            z, worth = np.where((found[pick] > worth)[:, None], tried[pick], z), np.maximum(found[pick], worth)
-        return self._regret(self._evaluate(values[back]), worth[back])
-
-
-def _evaluated(space: Space, truth: Truth, values: Array) -> dict[str, Array]:
-    return truth.evaluate({name: np.clip(values[:, i], *truth.domain[name]) for i, name in enumerate(space.names)})
+    def _outcomes(self, settings: Settings) -> tuple[Columns, Columns]:
+        distinct, back = np.unique(self._space.values(pd.DataFrame(settings)), axis=0, return_inverse=True)
+        at, evaluate = dict(zip(self._space.names, distinct.T, strict=True)), self._truth.within_domain
+        named, true = evaluate(at), evaluate(Follower(self._problem, evaluate).replied(at))
+        return {name: named[name][back] for name in named}, {name: true[name][back] for name in true}
 
 
 def regret_of(problem: Problem, truth: Truth) -> Regret:
     """A grid is scored against its own optimum."""
     space = Space(problem)
-    whole = Levels(space).whole
-    if (grid := whole.grid(LARGEST_GRID)) is None:
+    if (grid := Region(space, {}).grid(LARGEST_GRID)) is None:
         return FunctionRegret(problem, truth)
-    return TableRegret(
-        problem, pd.DataFrame(dict(zip(space.names, grid.T, strict=True)) | _evaluated(space, truth, grid))
-    )
+    at = dict(zip(space.names, grid.T, strict=True))
+    return TableRegret(problem, pd.DataFrame(at | truth.within_domain(at)))

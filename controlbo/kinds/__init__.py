@@ -19,6 +19,7 @@ KINDS: dict[str, type[Kind]] = {
     "trustedrand": bilevel.TrustedRand,
     "nested": bilevel.Nested,
 }
+WITH_LEVELS: dict[str, type[Kind]] = {"random": bilevel.Random, "paper": bilevel.Paper}  # what these names then mean
 
 
 def kind_of(config: Config) -> type[Kind]:
@@ -26,7 +27,7 @@ def kind_of(config: Config) -> type[Kind]:
     name = config.method.kind
     if name not in KINDS:
         raise ValueError(f"[method] kind: there is no method {name!r}. {nearest(name, KINDS)}")
-    kind = bilevel.Random if name == "random" and config.bilevel else KINDS[name]
+    kind = (KINDS | WITH_LEVELS if config.bilevel else KINDS)[name]
     kind.check(config)
     return kind
 

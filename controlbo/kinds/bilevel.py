@@ -1,6 +1,7 @@
 """BILBO and its baselines. Each trial measures one outcome, and a run is judged by what it recommends."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 from controlbo.evaluation.achievements import queries_spent
 from controlbo.evaluation.runs import RunStore
@@ -8,6 +9,7 @@ from controlbo.kinds.base import Kind
 from controlbo.methods.protocols import ModelBased
 from controlbo.results import Achievements, Replay, Simulation
 from controlbo.settings import Config
+from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Trial
 
 
@@ -17,6 +19,7 @@ class Bilbo(Kind):
         *("replies", "queries", "outcomes", "delivery", "stored predictions", "rollouts"),
         *("regret", "simulations", "shots", "corrections", "campaign"),
     )
+    observes: ClassVar[bool] = True  # whether it can work with a follower whose reply is observed
 
     @classmethod
     def check(cls, config: Config) -> None:
@@ -31,11 +34,19 @@ class Bilbo(Kind):
                 "[method] candidates and repeats = false are not for a bilevel campaign, which weighs every reply of "
                 "the follower and measures one setting's outcomes in separate trials"
             )
+        if config.observed and not cls.observes:
+            raise ValueError(
+                f"the method {config.method.kind!r} sets the follower's parameters, and these are observed. "
+                'Use "bilbo" or "random"'
+            )
+        if config.observed and config.adapter.kind in ("replay", "epics"):
+            raise ValueError(f"the {config.adapter.kind} adapter sets every parameter, so none can be observed")
 
     def model_based(self) -> ModelBased:
-        from controlbo.methods.bilbo import optimiser
+        from controlbo.methods.bilbo import observing, weighing
 
-        return optimiser.Bilbo(self.config, self.config.method.confidence)
+        method = observing.Observing if self.config.observed else weighing.Bilbo
+        return method(self.config, self.config.method.confidence)
 
     def achievements(self, trials: Sequence[Trial]) -> Achievements:
         """There is no best shot, since a good one need not be the follower's reply."""
@@ -46,6 +57,8 @@ class Bilbo(Kind):
     ) -> Replay:
         from controlbo.evaluation import bilevel
 
+        if self.config.observed:
+            raise InputError("A replay picks the follower's parameters from its table, so they cannot be observed.")
         return bilevel.replay(*self._to_replay(names, dataset), steps, chronological, runs)
 
     def simulate(self, names: Sequence[str], shots: int, runs: RunStore) -> Simulation:
@@ -54,14 +67,23 @@ class Bilbo(Kind):
         return bilevel.simulate(self._to_simulate(names), shots, runs)
 
 
-class TrustedRand(Bilbo):
+class Paper(Bilbo):
+    observes = False
+
+    def model_based(self) -> ModelBased:
+        from controlbo.methods.bilbo import baselines
+
+        return baselines.Paper(self.config, self.config.method.confidence)
+
+
+class TrustedRand(Paper):
     def model_based(self) -> ModelBased:
         from controlbo.methods.bilbo import baselines
 
         return baselines.TrustedRand(self.config, self.config.method.confidence)
 
 
-class Nested(Bilbo):
+class Nested(Paper):
     def model_based(self) -> ModelBased:
         from controlbo.methods.bilbo import baselines
 
@@ -70,6 +92,7 @@ class Nested(Bilbo):
 
 class Random(Bilbo):
     def model_based(self) -> ModelBased:
-        from controlbo.methods.bilbo import baselines
+        from controlbo.methods.bilbo import baselines, observing
 
-        return baselines.Random(self.config, self.config.method.confidence)
+        method = observing.ObservingAtRandom if self.config.observed else baselines.Random
+        return method(self.config, self.config.method.confidence)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from controlbo.phrasing import ACCOUNTS, UNKNOWN_HEADERS, counted, enough_digits, spanned, unknown_rows
+from controlbo.phrasing import ACCOUNTS, UNKNOWN_HEADERS, as_chance, counted, enough_digits, spanned, unknown_rows
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Table, with_unit, written
 from controlbo.results import Prediction
@@ -72,17 +72,17 @@ def confidence(config: Problem, said: Prediction) -> list[Fact]:
     """How sure a prediction is."""
     facts = []
     if success := said.get("success"):
-        ends = f"95% interval: {_chance(success['low'])} to {_chance(success['high'])}"
-        facts.append(Fact("Chance of success", _chance(success["chance"]), ends))
+        ends = f"95% interval: {as_chance(success['low'])} to {as_chance(success['high'])}"
+        facts.append(Fact("Chance of success", as_chance(success["chance"]), ends))
     for name, one in said["outcomes"].items():
         digits = enough_digits([one["low"], one["high"]])
         ends = f"95% interval of the mean: {written(one['low'], digits)} to {written(one['high'], digits)}"
         facts.append(Fact(f"Expected {name}", with_unit(one["mean"], config.outcomes[name].unit, digits), ends))
     for name, risk in said.get("risk", {}).items():
-        ends = f"95% interval: {_chance(risk['low'])} to {_chance(risk['high'])}"
-        facts.append(Fact(f"Risk of breaking {name}", _chance(risk["share"]), ends))
+        ends = f"95% interval: {as_chance(risk['low'])} to {as_chance(risk['high'])}"
+        facts.append(Fact(f"Risk of breaking {name}", as_chance(risk["share"]), ends))
     chances = {"Chance that the constraints hold": said.get("feasible"), "Chance of no result": said.get("failure")}
-    facts += [Fact(name, _chance(chance)) for name, chance in chances.items() if chance is not None]
+    facts += [Fact(name, as_chance(chance)) for name, chance in chances.items() if chance is not None]
     if model := said.get("model"):
         alone = with_unit(model["expects"], config.outcomes[config.goals[0]].unit, 3)
         facts.append(Fact("Trust in the prior model", f"{model['trust']:.0%}", f"Alone, it expects {alone}"))
@@ -91,11 +91,6 @@ def confidence(config: Problem, said: Prediction) -> list[Fact]:
     for name, value in said.get("delivered", {}).items():
         facts.append(Fact(f"Delivered {name}", with_unit(value, config.inputs[name].unit), "Expected, from past gaps"))
     return facts
-
-
-def _chance(share: float) -> str:
-    """A model is never certain."""
-    return ">99%" if share > 0.99 else "<1%" if share < 0.01 else f"{share:.0%}"
 
 
 def _seen(inputs: ReportInputs, why: str) -> Answer:

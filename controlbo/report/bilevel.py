@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from controlbo.methods.bilbo.optimiser import Bilbo
+from controlbo.methods.bilbo.optimiser import BilevelMethod
 from controlbo.models.explanation import summarise
 from controlbo.models.inspection import along
-from controlbo.phrasing import counted
+from controlbo.phrasing import as_chance, counted, enough_digits
 from controlbo.report import drawing
 from controlbo.report.answer import Answer, Fact, confidence, context_words
 from controlbo.report.drawing import BLUE, GREY, INK, canvas, dots, scale, short
 from controlbo.report.inputs import ReportInputs
-from controlbo.report.parts import Chart, Section, Unavailable, some_of, with_unit
+from controlbo.report.parts import Chart, Section, Unavailable, some_of, with_unit, written
+from controlbo.results import Prediction
 from experiments_db.vocabulary.errors import ControlboError, Infeasible
 
 MAX_LEADERS = 3
@@ -34,9 +35,23 @@ def answer(inputs: ReportInputs) -> Answer:
     for level, who in (("upper", "Leader"), ("lower", "Follower")):
         for name, value in best.prediction["levels"][level].items():
             found.setting.append(Fact(name, with_unit(value, inputs.unit(name), 15), who))
-    found.confidence = confidence(config, best.prediction)
+    found.confidence = _reply_facts(inputs, best.prediction) + confidence(config, best.prediction)
     found.best = {"parameters": best.parameters, "context": inputs.context, "prediction": best.prediction}
     return found
+
+
+def _reply_facts(inputs: ReportInputs, said: Prediction) -> list[Fact]:
+    if not (reply := said.get("reply")):
+        return []
+    goal, gets = inputs.config.goal_of("upper"), reply["leader_gets"]
+    unit, digits = inputs.unit(goal), enough_digits([gets["low"], gets["high"]])
+    ends = f"95% interval: {written(gets['low'], digits)} to {written(gets['high'], digits)}"
+    facts = [Fact("Chance of this reply", as_chance(reply["chance"]), "Or of one near it")]
+    for other in reply["others"]:
+        where = ", ".join(f"{name} = {with_unit(z, inputs.unit(name), 3)}" for name, z in other["parameters"].items())
+        then = f"Then {goal} is {with_unit(other['leader_gets'], unit, 3)}"
+        facts.append(Fact(f"Chance of {where}", as_chance(other["chance"]), then))
+    return [*facts, Fact(f"{goal} over all replies", with_unit(gets["mean"], unit, digits), ends)]
 
 
 def replies(inputs: ReportInputs) -> Section | None:
@@ -44,7 +59,7 @@ def replies(inputs: ReportInputs) -> Section | None:
         config, method, [best] = inputs.config, inputs.method, inputs.best
     except Infeasible:
         return None  # the top of the page says so
-    assert isinstance(method, Bilbo)
+    assert isinstance(method, BilevelMethod)
     space, goal = inputs.space, config.goal_of("upper")
     leaders, followers = (list(best.prediction["levels"][level]) for level in ("upper", "lower"))
     centre = space.row(best.parameters)

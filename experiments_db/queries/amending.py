@@ -14,6 +14,7 @@ from experiments_db.vocabulary.entries import (
     checked_machine,
     checked_number,
     checked_text,
+    fault_of_reply,
     require_known,
 )
 from experiments_db.vocabulary.errors import InputError, listing
@@ -57,6 +58,10 @@ def changes_to(
         if missing := [name for name in needed if new.get(name, shot[name]) is None]:
             raise InputError(f"To complete a trial that is {shot['state']}, give {listing(missing)} too.")
         new["state"] = "completed"
+    reply = {name: new.get(name + MEASURED, shot.get(name + MEASURED)) for name in problem.observed}
+    touched = "state" in new or (shot["state"] == "completed" and any(name + MEASURED in new for name in reply))
+    if touched and (fault := fault_of_reply(problem, reply, "as --measured {}=VALUE")):
+        raise InputError(f"The follower's reply {fault}.")
     return {name: value for name, value in new.items() if value != shot.get(name)}
 
 

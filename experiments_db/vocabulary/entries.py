@@ -8,11 +8,13 @@ from typing import Any
 
 from experiments_db.vocabulary.errors import InputError, listing, nearest, warn
 from experiments_db.vocabulary.inputs import Variable
-from experiments_db.vocabulary.problem import RESERVED, Problem
+from experiments_db.vocabulary.problem import MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import Result, Trial
 from experiments_db.vocabulary.tables import as_number
 
 MAX_TEXT = 100_000  # characters, as in a cell of a file
+HOW_TO_REPLY = f"as {{0}}=VALUE beside the outcome, or in a sheet under {{0}}{MEASURED}"
+REPLY_SLACK = 0.02  # in ranges: the reading of a reply that lies on a bound may scatter past it
 
 
 def require_known(names: Iterable[str], valid: Iterable[str], role: str) -> None:
@@ -89,8 +91,30 @@ def checked_machine(value: object) -> int | None:
     return None if value is None else int(number)
 
 
+def with_reply_as_measured(problem: Problem, result: Result) -> Result:
+    """An observed reply may come among the outcomes. It is stored as the measured values of its parameters."""
+    reply = {name: value for name, value in result.outcomes.items() if name in problem.observed}
+    outcomes = {name: value for name, value in result.outcomes.items() if name not in reply}
+    return replace(result, outcomes=outcomes, measured={**reply, **result.measured})
+
+
+def fault_of_reply(problem: Problem, measured: Mapping[str, Any], how: str = HOW_TO_REPLY) -> str | None:
+    """What is wrong with the observed reply among some checked values, as the rest of a sentence."""
+    if missing := [name for name in problem.observed if measured.get(name) is None]:
+        return f"lacks {listing(missing)}. Give it {how.format(missing[0])}"
+    for name in problem.observed:
+        if (parameter := problem.parameters[name]).numeric:
+            (low, high), value = parameter.bounds, measured[name]
+            if not low - REPLY_SLACK * (high - low) <= value <= high + REPLY_SLACK * (high - low):
+                return f"{name} = {value:g} is outside {low:g} to {high:g}. If it is right, widen the bounds"
+    return None
+
+
 def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool = False) -> Result:
     """A person's result. Any doubt refuses it, since they can tell it again."""
+    for name in told.outcomes.keys() & told.measured.keys() & set(problem.observed):
+        raise InputError(f"The follower's reply {name} is given twice: among the outcomes, and as measured.")
+    told = with_reply_as_measured(problem, told)
     require_known(told.outcomes, problem.outcomes, "an outcome")
     require_known(told.measured, problem.inputs, "a parameter or a context")
     require_known(told.at_least, problem.outcomes, "an outcome")
@@ -108,6 +132,9 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
     if missing := [name for name in trial.wanted if name in problem.outcomes and name not in outcomes | trial.outcomes]:
         warn(f"No value for {listing(missing)}. `tell` or `amend` can add it later.")
     measured = {name: checked_input(name, problem.inputs[name], value) for name, value in told.measured.items()}
+    measured = {name: trial.measured[name] for name in problem.observed if name in trial.measured} | measured
+    if fault := fault_of_reply(problem, measured):
+        raise InputError(f"The follower's reply {fault}.")
     for name, value in measured.items():
         if (variable := problem.inputs[name]).numeric and variable.far_outside(value):
             warn(f"The measured {name} = {value:g} is far outside its bounds.")
@@ -136,7 +163,7 @@ def _warn_of_undefined(problem: Problem, values: Mapping[str, Any]) -> None:
 
 def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
     """A machine's result. It cannot be given again, so all that is usable is kept, declared or not."""
-    outcomes: dict[str, Any] = {}
+    given, outcomes = with_reply_as_measured(problem, given), dict[str, Any]()
     for name, value in given.outcomes.items():
         key = f"{name}.recorded" if name in RESERVED or name in problem.inputs else name
         if name not in problem.outcomes and isinstance(value, str | int):
@@ -156,4 +183,6 @@ def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
     if missing and failed is None:
         others = f", only {listing(outcomes)}" if outcomes else ""
         failed = f"the machine gave no finite value of {listing(missing)}{others}"
+    if failed is None and (fault := fault_of_reply(problem, measured)):
+        failed = f"the follower's reply {fault}"
     return Result(outcomes, measured, sorted(set(given.at_least) & outcomes.keys()), given.traces, failed)

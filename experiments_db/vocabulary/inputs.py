@@ -87,6 +87,7 @@ class Parameter(Variable):
     target: Any = None  # of a fidelity: the value at which answers are wanted
     cost: list[float] | None = None  # of a run at each choice, or at low and at high
     level: Level | None = None
+    observed: bool | None = None  # the follower sets it, and each shot reports it
 
     def cost_at(self, value: Any) -> float:
         """Of a fidelity. A value that is no longer a choice counts as the dearest."""

@@ -106,6 +106,7 @@ class Problem(Settings):
             raise ValueError("[parameters]: a safe search takes small steps, so it cannot go between fidelities")
         if self.bilevel and (self.targets or self.computed.formulas):
             raise ValueError("a bilevel campaign takes no formula and no fidelity")
+        self._check_observed()
         if self.bilevel:
             self.check_levels()
         elif priced := [name for name, outcome in self.outcomes.items() if outcome.cost]:
@@ -119,6 +120,19 @@ class Problem(Settings):
             raise ValueError(f"[parameters]: start is for every parameter or for none. Give it to {listing(lacking)}")
         if broken := [repr(rule.text) for rule in rules if not rule.holds(self.start)]:
             raise ValueError(f"[parameters]: the start breaks the limit {listing(broken)}")
+
+    def _check_observed(self) -> None:
+        for name in self.observed:
+            parameter = self.parameters[name]
+            if parameter.level != "lower":
+                raise ValueError(f'[parameters.{name}]: observed is for the reply of a follower, with level = "lower"')
+            if parameter.max_change or parameter.per_batch:
+                raise ValueError(f"[parameters.{name}]: the follower sets it, so it takes no max_change or per_batch")
+        lacking = [name for name, one in self.parameters.items() if one.level == "lower" and not one.observed]
+        if self.observed and lacking:
+            raise ValueError(
+                f"[parameters]: observed is for all of the follower's or for none. Give it to {listing(lacking)}"
+            )
 
     def _check_waveforms(self) -> None:
         """Tries corners of the bounds, and settings between. Each trial is checked too, so a miss fires nothing."""
@@ -177,7 +191,8 @@ class Problem(Settings):
         for level in get_args(Level):
             if not any(parameter.level == level for parameter in self.parameters.values()):
                 raise ValueError(f'[parameters]: a bilevel campaign needs a parameter with level = "{level}"')
-            if len(goals := [name for name in self.goals if self.outcomes[name].level == level]) != 1:
+            goals = [name for name in self.goals if self.outcomes[name].level == level]
+            if len(goals) > 1 or not (goals or (level == "lower" and self.observed)):
                 raise ValueError(
                     f'[outcomes]: a bilevel campaign needs exactly one goal with level = "{level}", '
                     f"and this has {listing(goals) or 'none'}"
@@ -186,6 +201,11 @@ class Problem(Settings):
     @cached_property
     def bilevel(self) -> bool:
         return any(p.level for p in self.parameters.values()) or any(o.level for o in self.outcomes.values())
+
+    @cached_property
+    def observed(self) -> list[str]:
+        """The parameters of a follower whose reply each shot reports."""
+        return [name for name, parameter in self.parameters.items() if parameter.observed]
 
     def goal_of(self, level: Level) -> str:
         return next(name for name in self.goals if self.outcomes[name].level == level)

@@ -57,17 +57,31 @@ def test_regret_without_a_grid_is_the_sum_of_both_gaps(lab):
     judge = regret_of(*truth_of(lab, PROBLEMS["SMD2 trimmed"][0]))
     points = [(0, 0, 0, 0, 1), PROBE, (0, 0, 2, 0, 1)]
     # At the probe the follower could reach a^2. In the last, the leader gains from the follower's mistake.
+    score = judge.scores([dict(zip(["a", "b", "c1", "c2", "d"], p, strict=True)) for p in points])
     expected = [0, 0.467718 + 4.192282 - 1.5**2, 4]
-    assert judge.regrets([dict(zip(["a", "b", "c1", "c2", "d"], p, strict=True)) for p in points]) == pytest.approx(
-        expected, abs=1e-5
-    )
+    assert score.regret == pytest.approx(expected, abs=1e-5)
+    assert score.leader_loss == pytest.approx([0, 1.5**2 + 0.4**2, 0], abs=1e-5)
+
+
+def test_a_bid_just_past_the_jump_has_little_regret_and_loses_the_leader_everything(lab):
+    judge = regret_of(*truth_of(lab, PROBLEMS["Electricity market"][0]))
+    score = judge.scores([{"capacity": 40, "bid": 85, "night": 0, "peak": 1}])
+    # The operator saves 3 EUR/MWh on 40 MW for 40% of the day by running a rival, and the plant's capital is lost.
+    assert score.regret == pytest.approx([3 * 40 * 0.4 / 1e3])
+    assert score.leader_gets == pytest.approx([-market.CAPITAL * 40 / 1e3])
+    assert score.leader_loss == pytest.approx([judge.optimum["profit"] + market.CAPITAL * 40 / 1e3])
+
+
+def test_a_follower_that_is_indifferent_stays_where_the_leader_expects_it(lab):
+    judge = regret_of(*truth_of(lab, PROBLEMS["SMD6"][0]))
+    assert judge.scores([{"a": 0, "b": 0, "c1": 0.01, "c2": -0.01, "d": 0.1}]).leader_loss[0] < 0.1
 
 
 def test_a_grid_is_scored_with_its_constraints(lab):
     judge = regret_of(*truth_of(lab, PROBLEMS["SMD12, 7 x 5 x 7 x 7 x 7"][0]))
     best = {"a": 1, "b": 1, "c1": 1, "c2": 1, "d": 0}
     assert judge.optimum.items() >= (best | {"F": 3, "f": 4}).items()
-    assert judge.regrets([best, best | {"a": 2}]) == pytest.approx([0, 2**3 - 1])
+    assert judge.scores([best, best | {"a": 2}]).regret == pytest.approx([0, 2**3 - 1])
 
 
 @pytest.mark.parametrize(("capacity", "bid"), [(60, 80), (200, 30), (120, 55)])

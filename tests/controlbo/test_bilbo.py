@@ -13,6 +13,7 @@ from tests.kit import SIMPLE, edited
 
 # The follower copies x, so the leader's best is 0.45. Left to set z too, it would choose (0.7, 0.2).
 CHASE = {"F": lambda x, z: -((x - 0.7) ** 2) - (z - 0.2) ** 2, "f": lambda x, z: -4 * (z - x) ** 2}
+METHODS = ["bilbo", "paper", "trustedrand", "nested", "random"]
 UPPER_RULE = 'G = { at_least = 0, level = "upper" }\n'
 STEPPED = edited(SQUARE, "high = 1,", "high = 1, step = 0.1,")
 MIXED = """
@@ -49,11 +50,12 @@ def test_it_finds_the_leaders_choice_and_the_followers_reply(lab):
     assert sum(lab.cli("status", "--json").json()["queries"].values()) == 50
 
 
-def test_it_solves_branin_goldstein(lab):
-    """This needs the follower's goal measured at its most hopeful reply. Without that, the regret stays higher."""
+@pytest.mark.parametrize(("method", "shots"), [("bilbo", 70), ("paper", 110)])
+def test_it_solves_branin_goldstein(lab, method, shots):
+    """The published form needs the follower's goal measured at its most hopeful reply."""
     text, _ = PROBLEMS["Branin + Goldstein-Price, 100 x 100"]
     campaign = lab.open(edited(text, "0.01010101", "0.025", "0.99999999", "1"))
-    assert campaign.simulate(["bilbo"], shots=110, seeds=3)["methods"]["bilbo"]["median_regret"] < 0.05
+    assert campaign.simulate([method], shots=shots, seeds=1)["methods"][method]["regret"] < 0.05
 
 
 def test_a_lower_constraint_does_not_hide_the_optimum(lab):
@@ -63,8 +65,10 @@ def test_a_lower_constraint_does_not_hide_the_optimum(lab):
         "g": lambda x, z: 0.91 - 0.7 * np.exp(-(((x - 0.25) / 0.15) ** 2)) - z,
     }
     campaign = lab.open(SQUARE + 'g = { at_least = 0, level = "lower" }')
-    answer(campaign, functions, 120)
-    assert campaign.best().parameters == pytest.approx({"x": 0.26, "z": 0.21}, abs=0.04)
+    answer(campaign, functions, 60)
+    best = campaign.best().parameters
+    assert best == pytest.approx({"x": 0.26, "z": 0.21}, abs=0.04)
+    assert functions["g"](**best) > 0
 
 
 def test_infeasibility_is_a_plain_result_and_relaxing_the_rule_ends_it(lab):
@@ -73,7 +77,7 @@ def test_infeasibility_is_a_plain_result_and_relaxing_the_rule_ends_it(lab):
         answer(campaign, peak(-0.1, 0.2) | {"H": lambda x, z: x}, 80)
     assert caught.value.constraints == ["G"]
     shots = campaign.history()
-    assert shots["G"].count() >= 10 * 2  # the manual's 10 measurements per input
+    assert shots["G"].count() >= 16 * 2  # the manual's 16 measurements per input
     for verb in ("ask", "best"):
         run = lab.cli(verb, "--json")
         assert (run.status, "no setting meets G >= 0" in run.err, '"constraints": ["G"]' in run.out) == (3, True, True)
@@ -85,7 +89,7 @@ def test_infeasibility_is_a_plain_result_and_relaxing_the_rule_ends_it(lab):
 def test_a_small_feasible_region_is_found_and_recommended(lab):
     campaign, functions = lab.open(SQUARE + UPPER_RULE), peak(0.2, 0.1)
     answer(campaign, functions, 80)
-    assert functions["G"](**campaign.best().parameters) > -0.02
+    assert functions["G"](**campaign.best().parameters) > 0
 
 
 def test_best_says_so_while_nothing_seems_feasible(lab):
@@ -156,7 +160,7 @@ def test_a_chance_failure_at_the_optimum_does_not_hide_it(lab):
     assert campaign.best().parameters == trial.parameters
 
 
-@pytest.mark.parametrize("kind", [*("bilbo", "trustedrand", "nested"), "random"])
+@pytest.mark.parametrize("kind", METHODS)
 def test_every_bilevel_method_keeps_the_rules_and_survives_a_restart(lab, kind):
     def play(campaign, queries):
         for _ in range(queries):
@@ -198,11 +202,11 @@ def test_a_live_adapter_gives_the_wanted_outcome_and_a_shot_without_it_fails(lab
 def test_a_replay_reveals_each_recorded_value_once(lab):
     table = grid_table()
     lab.open(STEPPED, table.to_csv(index=False))
-    methods = ",".join([*("bilbo", "trustedrand", "nested"), "random"])
+    methods = ",".join(METHODS)
     result = lab.cli("replay", "--methods", methods, "--steps", 40, "--seeds", 1, "--json").json()
     assert (result["pool"], result["optimum"]["x"], result["optimum"]["z"]) == (121, 0.5, 0.5)
     assert result["methods"]["bilbo"]["median_regret"] == 0
-    assert [len(method["runs"]) for method in result["methods"].values()] == [1] * 4
+    assert [len(method["runs"]) for method in result["methods"].values()] == [1] * len(METHODS)
     for run in (run for method in result["methods"].values() for run in method["runs"]):
         cells = list(zip(run["shots"], run["wanted"], strict=True))
         assert len(set(cells)) == len(run["regrets"]) == 40
@@ -210,7 +214,7 @@ def test_a_replay_reveals_each_recorded_value_once(lab):
     assert "The optimum: x = 0.5, z = 0.5" in lab.cli("replay", "--steps", 2, "--seeds", 2).out
 
 
-@pytest.mark.parametrize("kind", [*("bilbo", "trustedrand", "nested"), "random"])
+@pytest.mark.parametrize("kind", METHODS)
 def test_a_replay_can_use_up_its_table(lab, kind):
     table = grid_table().query("x in (0.2, 0.5, 0.8) and z in (0.2, 0.5, 0.8)")
     campaign = lab.open(SQUARE, table.to_csv(index=False))

@@ -1,10 +1,11 @@
-"""Other ways to choose bilevel queries. They share BILBO's opening, its models and its recommendation."""
+"""BILBO as published, and its baselines. They share the opening, the models and the published recommendation."""
 
 from typing import Any, get_args
 
 import numpy as np
 
-from controlbo.methods.bilbo.optimiser import Bilbo
+from controlbo.methods.bilbo import feasibility
+from controlbo.methods.bilbo.optimiser import BilevelMethod
 from controlbo.methods.bilbo.queries import Query, Round
 from controlbo.methods.bilbo.sets import TrustedSets
 from controlbo.models.gp.fitting import fit_gp
@@ -14,18 +15,32 @@ from controlbo.space.search import best_first
 from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.tables import Level
 
+CHECK_EVERY = 3  # queries, once the best setting is known to within the noise
 OUTER_WIDTH = 2.0  # standard deviations
 FIRST_STEP = 0.25  # in ranges
 MOVES_PER_AXIS = 6
 
 
-class Random(Bilbo):
+class Paper(BilevelMethod):
+    """The outcome that is most uncertain, at the trusted setting with the highest upper bound for the leader."""
+
+    def _query(self, now: Round) -> Query | None:
+        if now.sets.room.max() < 0:
+            return feasibility.search(now)
+        ahead = now.ahead
+        rows = best_first(ahead.preference())[:300]
+        due = len(now.sets.model.data.shots) % CHECK_EVERY == 0 and ahead.settled(*ahead.queries(int(rows[0]))[0])
+        ranked = (query for row in rows for query in ahead.queries(int(row)))
+        return (now.check() if due else None) or now.first_open(ranked, "Measure {}: it is most in doubt.")
+
+
+class Random(BilevelMethod):
     def _query(self, now: Round) -> Query | None:
         rows, names = now.rng.permutation(len(now.sets.candidates.group)), now.rng.permutation(self._problem.wanted)
         return now.first_open(((str(name), int(row)) for row in rows for name in names), "At random: measure {}.")
 
 
-class TrustedRand(Bilbo):
+class TrustedRand(BilevelMethod):
     """Every function in turn, at a random setting of the trusted sets that the means alone give."""
 
     def _query(self, now: Round) -> Query | None:
@@ -38,7 +53,7 @@ class TrustedRand(Bilbo):
         return None
 
 
-class Nested(Bilbo):
+class Nested(BilevelMethod):
     """Bayesian optimisation over x, with a compass search over z for each x, from the last reply."""
 
     def _query(self, now: Round) -> Query | None:

@@ -11,7 +11,8 @@ from experiments_db.vocabulary.errors import Infeasible
 from experiments_db.vocabulary.problem import Problem
 
 EMPTY_ROUNDS = 5
-SHOTS_PER_INPUT = 10
+SHOTS_PER_INPUT = 16  # evenly spread over two inputs, they leave no gap in which a peak of 1% could hide its flanks
+LONGER = 1.5  # times as many, where some setting only just misses
 
 
 def blamed(sets: TrustedSets) -> list[str]:
@@ -34,7 +35,7 @@ def declare_if_settled(sets: TrustedSets, memory: Mapping[str, Any]) -> None:
     """A model of few shots is often sure and wrong, so one empty set proves nothing."""
     if counted(sets, memory)["empty_rounds"] >= EMPTY_ROUNDS:
         names, model = blamed(sets), sets.model
-        patience = 2 if _promising(sets, names) else 1
+        patience = LONGER if _promising(sets, names) else 1
         needed = patience * SHOTS_PER_INPUT * len(model.space.names)
         if min(len(model.data.outcomes[name]) for name in names) >= needed:
             raise _finding(model.space.problem, names)

@@ -1,12 +1,13 @@
 """Makes candidate settings for both levels: an exact grid while that is small, and otherwise fresh ones each time."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from controlbo.methods.bilbo.sets import Candidates, TrustedSets, best_in_group
+from controlbo.methods.bilbo.sets import Candidates, TrustedSets
 from controlbo.models.fitted import FittedModel
 from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
@@ -58,21 +59,28 @@ class Levels:
         table = pd.DataFrame(values[:, self.upper])
         return table.groupby(list(table.columns), sort=False).ngroup().to_numpy()
 
+    def leaders(self, anchors: Array, times: int, rng: np.random.Generator) -> Array:
+        """Values of x: their grid, or else `times` as many as usual, anywhere and around the `anchors`."""
+        if self._x_grid is not None:
+            return self._x_grid
+        return _around(self.leader, anchors[:, self.upper], times * NEAR_X, times * FRESH_X, rng)
+
     def survey(
         self,
         model: FittedModel,
         context: Mapping[str, Any],
+        x: Array,
         anchors: Array,
-        width: float,
+        sets_of: Callable[[Candidates], TrustedSets],
         rng: np.random.Generator,
-        x: Array | None = None,
+        also: Array | None = None,
     ) -> TrustedSets:
-        """The trusted sets over some x, each with many z. `anchors` are settings to look around."""
-        x, z = self._x_grid if x is None else x, self._z_grid
-        if x is None:
-            x = _around(self.leader, anchors[:, self.upper], NEAR_X, FRESH_X, rng)
+        """The sets over some x, each with many z. Off a grid, z is tried around the `anchors`, and as in `also`."""
+        z = self._z_grid
         if z is None:
             z = _around(self.follower, anchors[:, ~self.upper], NEAR_Z, FRESH_Z, rng)
+            if also is not None:
+                z = np.unique(np.concatenate([z, self.follower.legal(also[:, ~self.upper])]), axis=0)
         values = self.join(np.repeat(x, len(z), axis=0), np.tile(z, (len(x), 1)))
         group = np.repeat(np.arange(len(x)), len(z))
         inside = self.whole.within_limits(values)
@@ -80,20 +88,15 @@ class Levels:
         if len(values) < FRESH_Z and not (self.exact and len(values)):  # limits that span the levels leave little room
             values = np.concatenate([values, self.whole.sample(FRESH_Z, rng)])
             group = self.groups(values)
-        sets = TrustedSets(
-            model, Candidates.predicted(model, context, values, group, self._kept if self.exact else None), width
-        )
+        sets = sets_of(Candidates.predicted(model, context, values, group, self._kept if self.exact else None))
         if self._z_grid is None:
             for radius in np.geomspace(0.1, 0.004, 2 + min(z.shape[1], 6)):
                 sets = self._refined(sets, radius, rng)
         return sets
 
     def _refined(self, sets: TrustedSets, radius: float, rng: np.random.Generator) -> TrustedSets:
-        """Adds z near each x's hoped reply, its expected reply, and the reply that the leader would like."""
         known = sets.candidates
-        favoured = best_in_group(known.group, sets.preference())
-        centres = [(sets.hoped_reply, 6), (sets.replies(0.0, sets.width), 6), (favoured, 3)]
-        rows = np.concatenate([np.repeat(np.unique(rows), copies) for rows, copies in centres])
+        rows = np.concatenate([np.repeat(np.unique(rows), copies) for rows, copies in sets.worth_refining()])
         z = known.values[rows][:, ~self.upper]
         z = self.follower.snap(self.follower.wander(z, radius * rng.lognormal(0, 0.5, len(z)), rng))
         values = self.join(known.values[rows][:, self.upper], z)
@@ -101,7 +104,7 @@ class Levels:
         if not inside.any():
             return sets
         more = Candidates.predicted(sets.model, known.context, values[inside], known.group[rows][inside])
-        return TrustedSets(sets.model, known.plus(more), sets.width)
+        return replace(sets, candidates=known.plus(more))
 
 
 def _around(region: Region, anchors: Array, near: int, fresh: int, rng: np.random.Generator) -> Array:

@@ -1,7 +1,9 @@
-"""Chooses the next query of a bilevel campaign, and the leader's best choice with the follower's reply."""
+"""What all bilevel methods share: the opening, the fit, the rounds, and the search behind `best`."""
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +18,6 @@ from controlbo.models.explanation import explain
 from controlbo.models.fitted import FitError, FittedModel, fit_model, numerics
 from controlbo.models.training_data import TrainingData
 from controlbo.space.coordinates import Space, squared_distances
-from controlbo.space.search import best_first
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
@@ -24,12 +25,13 @@ from experiments_db.vocabulary.records import Array
 PATIENCE = 0.1  # hyperparameters are fitted again once an outcome's shots have grown by this share
 RISK = 0.05  # the delta of the theory's bounds
 NOMINAL_GRID = 10_000  # settings, which those bounds count where there is no grid
-CHECK_EVERY = 3  # queries, once the best setting is known to within the noise
 POLISH = 12  # surveys behind `best`, where there is no grid
 PARTS = frozenset({"censoring", "failures"})  # of the model
 
 
-class Bilbo:
+class BilevelMethod(ABC):
+    """It recommends as published, unless a subclass brings sets of its own."""
+
     def __init__(self, problem: Problem, confidence: float | Literal["theory"]) -> None:
         self._problem, self._confidence = problem, confidence
         self._space = Space(problem)
@@ -37,7 +39,7 @@ class Bilbo:
         self._size = self._levels.size or NOMINAL_GRID
 
     def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
-        data = TrainingData.of(self._space, history)
+        data = self._training_data(history)
         needed = int(np.clip(self._space.size + 1, 3, 12))
         short = [name for name, shots in data.outcomes.items() if len(shots) < needed]
         if situation.candidates is not None:
@@ -51,42 +53,67 @@ class Bilbo:
         return Proposal(self._reachable(query.setting, situation, rng), {"note": query.note}, wanted=[query.outcome])
 
     def fit(self, history: pd.DataFrame, memory: Mapping[str, Any]) -> FittedModel:
-        data = TrainingData.of(self._space, history)
+        data = self._training_data(history)
         if lacking := [name for name, shots in data.outcomes.items() if not len(shots)]:
             raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
         return self._fit(data, memory)
 
+    @numerics()
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         sets = self._settled_sets(model, situation, rng)
         feasibility.declare_if_settled(sets, situation.memory)
-        setting = self._recommended(sets, situation)
-        prediction = explain(model, self._space.locate(setting[None], situation.context), sets.leader)
-        prediction["levels"] = self._by_level(setting)
-        if not sets.recommendation()[1]:
-            prediction["note"] = "This is the least infeasible setting that the follower would reply with."
-            warn("No setting is known yet at which the follower's reply meets the constraints.")
-        return [Proposal(self._space.setting(setting), prediction)]
+        return [self._answer(sets, situation)]
 
     @numerics()
     def replies(
         self, model: FittedModel, context: Mapping[str, Any], settings: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
         """The x of some settings, each with the follower's expected reply, and whether it may be feasible."""
-        x = settings[:, self._levels.upper]
-        sets = self._levels.survey(model, context, settings[:1], self._width(model), rng, x)
+        sets = self._sets_over(model, context, settings[:, self._levels.upper], settings[:1], rng)
         rows = np.unique(sets.replies(0.0, sets.width))
         rows = rows[np.argsort(sets.candidates.group[rows])]
         return sets.candidates.values[rows], sets.room[rows] >= 0
 
+    @numerics()
     def recommendation(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> dict[str, Any]:
         """The setting that `best` gives, even where the problem seems infeasible."""
         sets = self._settled_sets(self.fit(history, situation.memory), situation, rng)
         return self._space.setting(self._recommended(sets, situation))
 
+    @abstractmethod
+    def _query(self, now: Round) -> Query | None:
+        """None if it has none that may be asked."""
+
+    def _sets(self, model: FittedModel, anchors: Array, candidates: Candidates) -> TrustedSets:
+        return TrustedSets(model, candidates, self._width(model))
+
+    def _sets_over(
+        self, model: FittedModel, context: Mapping[str, Any], x: Array | None, anchors: Array, rng: np.random.Generator
+    ) -> TrustedSets:
+        """By default over fresh values of x."""
+        x = self._levels.leaders(anchors, 1, rng) if x is None else x
+        sets_of = partial(self._sets, model, anchors)
+        return self._levels.survey(model, context, x, anchors, sets_of, rng, self._known_replies(model))
+
+    def _known_replies(self, model: FittedModel) -> Array | None:
+        """Settings whose z is tried with every x."""
+        return None
+
+    def _answer(self, sets: TrustedSets, situation: Situation) -> Proposal:
+        setting = self._recommended(sets, situation)
+        prediction = explain(sets.model, self._space.locate(setting[None], situation.context), sets.leader)
+        prediction["levels"] = self._by_level(setting)
+        if not sets.recommendation()[1]:
+            prediction["note"] = "This is the least infeasible setting that the follower would reply with."
+            warn("No setting is known yet at which the follower's reply meets the constraints.")
+        return Proposal(self._space.setting(setting), prediction)
+
+    def _training_data(self, history: pd.DataFrame) -> TrainingData:
+        return TrainingData.of(self._space, history)
+
     def _fit(self, data: TrainingData, memory: Mapping[str, Any]) -> FittedModel:
         return fit_model(data, {}, PARTS, memory.get("kernels", {}), PATIENCE)
 
-    @numerics()
     def _settled_sets(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> TrustedSets:
         """The trusted sets, after a longer search around the recommendation than a query gets."""
         sets = self._survey(model, situation, self._anchors(model, situation), rng)
@@ -105,20 +132,6 @@ class Bilbo:
         prediction["note"], prediction["recommendation"] = query.note, recommended
         memory = {"kernels": model.hyperparameters(), "recommended": recommended, "state": query.state}
         return Proposal(setting, prediction, memory | feasibility.counted(sets, situation.memory), [query.outcome])
-
-    def _query(self, now: Round) -> Query | None:
-        if now.sets.room.max() < 0:
-            return feasibility.search(now)
-        ahead = now.ahead
-        rows = best_first(ahead.preference())[:300]
-        if len(now.sets.model.data.shots) % CHECK_EVERY == 0 and ahead.settled(int(rows[0])):
-            shots = now.sets.model.data.outcomes
-            name = min(shots, key=lambda name: len(shots[name]) * (self._problem.outcomes[name].cost or 1))
-            remote = ((name, int(row)) for row in np.argsort(-now.remoteness(name), kind="stable"))
-            if query := now.first_open(remote, "Measure {} far from earlier shots, as a check on its model."):
-                return query
-        ranked = (query for row in rows for query in ahead.queries(int(row)))
-        return now.first_open(ranked, "Measure {}: it is most in doubt.")
 
     def _recommended(self, sets: TrustedSets, situation: Situation) -> Array:
         setting = sets.candidates.values[sets.recommendation()[0]]
@@ -143,13 +156,10 @@ class Bilbo:
         self, model: FittedModel, situation: Situation, anchors: Array, rng: np.random.Generator
     ) -> TrustedSets:
         if situation.candidates is None:
-            return self._levels.survey(model, situation.context, anchors, self._width(model), rng)
+            return self._sets_over(model, situation.context, None, anchors, rng)
         values = self._values(situation.candidates)
-        return TrustedSets(
-            model,
-            Candidates.predicted(model, situation.context, values, self._levels.groups(values)),
-            self._width(model),
-        )
+        candidates = Candidates.predicted(model, situation.context, values, self._levels.groups(values))
+        return self._sets(model, anchors, candidates)
 
     def _anchors(self, model: FittedModel, situation: Situation) -> Array:
         """The last recommendation and the last query."""

@@ -50,7 +50,7 @@ class Round:
             known = Candidates.predicted(model, known.context, known.values, known.group)
         if self._forgiving:
             known = replace(known, chance_of_result=np.ones_like(known.chance_of_result))
-        return self.sets if known is self.sets.candidates else TrustedSets(model, known, self.sets.width)
+        return self.sets if known is self.sets.candidates else replace(self.sets, model=model, candidates=known)
 
     @property
     def _forgiving(self) -> bool:
@@ -66,10 +66,16 @@ class Round:
                 return Query(name, self.sets.candidates.values[row], note.format(name))
         return None
 
+    def check(self) -> Query | None:
+        """The least measured outcome, far from its earlier shots. It finds what a model that is too sure has missed."""
+        shots, outcomes = self.sets.model.data.outcomes, self.sets.problem.outcomes
+        name = min(shots, key=lambda name: len(shots[name]) * (outcomes[name].cost or 1))
+        remote = ((name, int(row)) for row in np.argsort(-self.remoteness(name), kind="stable"))
+        return self.first_open(remote, "Measure {} far from earlier shots, as a check on its model.")
+
     def remoteness(self, name: str) -> Array:
         """How far each candidate is from where an outcome was measured. A model's own uncertainty may be too small."""
-        model, space = self.sets.model, self.sets.model.space
-        here = space.locate(self.sets.candidates.values, self.situation.context)
+        model, space, here = self.sets.model, self.sets.model.space, self.sets.unit
         seen = np.concatenate([model.data.outcomes[name].unit[-500:], model.data.pending])
         gaps = squared_distances(space.features(here), space.features(seen)).min(axis=1)
         # A setting on the edge has less unknown ground around it.
@@ -109,6 +115,5 @@ class Round:
         taken = model.data.pending if self._forgiving else np.concatenate([model.data.pending, model.data.failed[-2:]])
         if not len(taken):
             return ~self.ahead.failing
-        unit = space.locate(self.sets.candidates.values, self.situation.context)
-        gaps = squared_distances(space.features(unit), space.features(taken)).min(axis=1)
+        gaps = squared_distances(space.features(self.sets.unit), space.features(taken)).min(axis=1)
         return (gaps > (1e-12 if self.levels.exact else APART**2)) & ~self.ahead.failing

@@ -1,17 +1,18 @@
-"""BILBO's trusted sets over some candidate settings, and the query and the recommendation that follow from them.
+"""The published trusted sets over some candidate settings, and the query and the recommendation that follow from them.
 
 The leader sets x and the follower z. Values are latent, with goals signed so that higher is better.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 
 from controlbo.models.fitted import FittedModel
 from controlbo.space.search import Preferences, best_first
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 
 
@@ -70,33 +71,68 @@ def best_in_group(group: Array, preferences: Preferences) -> Array:
     return winner[group]
 
 
+@dataclass(frozen=True)
 class TrustedSets:
     """Bounds lie `width` standard deviations from the mean."""
 
-    def __init__(self, model: FittedModel, candidates: Candidates, width: float) -> None:
-        self.model, self.candidates, self.width = model, candidates, width
-        self._problem = problem = model.space.problem
-        self.leader, self.follower = problem.goal_of("upper"), problem.goal_of("lower")
-        self._lower = problem.constraints_of("lower")
-        # A setting that gives no result can be neither measured nor used, so it is nobody's choice.
-        self.failing = candidates.chance_of_result < candidates.chance_of_result.max() / 2
-        self.constraints = problem.constraints_of("upper") + self._lower
+    model: FittedModel
+    candidates: Candidates
+    width: float
+
+    @property
+    def problem(self) -> Problem:
+        return self.model.space.problem
+
+    @property
+    def leader(self) -> str:
+        return self.problem.goal_of("upper")
+
+    @property
+    def follower(self) -> str:
+        return self.problem.goal_of("lower")
+
+    @property
+    def upper(self) -> list[str]:
+        return self.problem.constraints_of("upper")
+
+    @property
+    def lower(self) -> list[str]:
+        return self.problem.constraints_of("lower")
+
+    @property
+    def constraints(self) -> list[str]:
+        return self.upper + self.lower
+
+    @property
+    def stepped(self) -> bool:
+        return all(parameter.step or parameter.choices for parameter in self.problem.parameters.values())
+
+    @cached_property
+    def unit(self) -> Array:
+        return self.model.space.locate(self.candidates.values, self.candidates.context)
+
+    @cached_property
+    def failing(self) -> Array:
+        """A setting that gives no result can be neither measured nor used, so it is nobody's choice."""
+        return self.candidates.chance_of_result < self.candidates.chance_of_result.max() / 2
 
     def bound(self, goal: str, width: float) -> Array:
-        return self._problem.outcomes[goal].sign * self.candidates.mean[goal] + width * self.candidates.deviation[goal]
+        return self.problem.outcomes[goal].sign * self.candidates.mean[goal] + width * self.candidates.deviation[goal]
 
     def margin(self, names: list[str], width: float) -> Array:
         """The least room that any of these constraints leaves. They hold where it is not negative."""
-        room = np.full(len(self.candidates.group), np.inf)
-        for name in names:
-            mean, allowance = self.candidates.mean[name], width * self.candidates.deviation[name]
-            for side, edge in self._problem.outcomes[name].edges:
-                room = np.minimum(room, side * (mean - self.model.outcomes[name].likelihood.latent(edge)) + allowance)
-        return room
+        known = self.candidates
+        rooms = (self.room_left(name, known.mean[name]) + width * known.deviation[name] for name in names)
+        return reduce(np.minimum, rooms, np.full(len(known.group), np.inf))
+
+    def room_left(self, name: str, latent: Array) -> Array:
+        """By one constraint, where its outcome has these values."""
+        likelihood, edges = self.model.outcomes[name].likelihood, self.problem.outcomes[name].edges
+        return reduce(np.minimum, (side * (latent - likelihood.latent(edge)) for side, edge in edges))
 
     def replies(self, hope: float, leniency: float) -> Array:
         """For each setting, the row of the follower's best reply to its x, or else of the least infeasible one."""
-        shortfall = np.minimum(self.margin(self._lower, leniency), 0)
+        shortfall = np.minimum(self.margin(self.lower, leniency), 0)
         return best_in_group(self.candidates.group, (~self.failing, shortfall, self.bound(self.follower, hope)))
 
     @cached_property
@@ -111,22 +147,27 @@ class TrustedSets:
     @cached_property
     def rational(self) -> Array:
         """Where z may be the follower's best reply."""
-        allowed = (self.margin(self._lower, self.width) >= 0) & ~self.failing
+        allowed = (self.margin(self.lower, self.width) >= 0) & ~self.failing
         return allowed & (self.bound(self.follower, self.width) >= self._to_beat())
 
     def _to_beat(self) -> Array:
         """Only a reply that is surely feasible rules others out. One that merely may be could hide the true one."""
-        sure = self.margin(self._lower, -self.width) >= 0
+        sure = self.margin(self.lower, -self.width) >= 0
         return np.where(sure, self.bound(self.follower, -self.width), -np.inf)[self.replies(self.width, -self.width)]
 
     def preference(self) -> Preferences:
         """The leader's upper bound, with settings outside the trusted sets ranked below all that are inside."""
         return np.minimum(self.room, 0), self.rational, self.bound(self.leader, self.width)
 
+    def worth_refining(self) -> list[tuple[Array, int]]:
+        """Rows, each with how many z to try near it: the hoped reply, the expected one, and the leader's favourite."""
+        favoured = best_in_group(self.candidates.group, self.preference())
+        return [(self.hoped_reply, 6), (self.replies(0.0, self.width), 6), (favoured, 3)]
+
     def queries(self, row: int) -> list[tuple[str, int]]:
         """The outcomes and rows whose measurement would settle most about the setting in `row`, for their cost."""
-        deviation, reply, outcomes = self.candidates.deviation, int(self.hoped_reply[row]), self._problem.outcomes
-        uncertainties = {(name, row): deviation[name][row] for name in self._problem.wanted}
+        deviation, reply, outcomes = self.candidates.deviation, int(self.hoped_reply[row]), self.problem.outcomes
+        uncertainties = {(name, row): deviation[name][row] for name in self.problem.wanted}
         for name in self.constraints:
             if not outcomes[name].goal and self.margin([name], -2 * self.width)[row] >= 0:
                 uncertainties[name, row] = 0.0  # it holds beyond doubt, so its exact value does not matter
@@ -135,15 +176,14 @@ class TrustedSets:
             uncertainties[self.follower, _reassigned(own, row, reply)] = (
                 uncertainties.pop((self.follower, row)) + own[reply]
             )
-            for name in self._lower:
+            for name in self.lower:
                 if self.margin([name], -self.width)[reply] < 0:
                     uncertainties.setdefault((name, reply), deviation[name][reply])
         return sorted(uncertainties, key=lambda query: -uncertainties[query] / np.sqrt(outcomes[query[0]].cost or 1))
 
-    def settled(self, row: int) -> bool:
-        """Whether what is most uncertain about a setting is known better than one more shot could tell it."""
-        name, where = self.queries(row)[0]
-        return bool(self.candidates.deviation[name][where] ** 2 < self.model.outcomes[name].kernel.scalar("noise"))
+    def settled(self, name: str, row: int) -> bool:
+        """Whether an outcome is known there better than one more shot could tell it."""
+        return bool(self.candidates.deviation[name][row] ** 2 < self.model.outcomes[name].kernel.scalar("noise"))
 
     def recommendation(self) -> tuple[int, bool]:
         """The follower's expected reply that is most surely best for the leader, and whether it seems feasible."""
@@ -151,8 +191,7 @@ class TrustedSets:
         worth = self.bound(self.leader, -1.0) - deviation[self.follower]
         worth += np.minimum(self.margin(self.constraints, -self.width), 0)
         # A grid's optimum often lies exactly on a constraint, where the mean falls on either side by chance.
-        stepped = all(parameter.step or parameter.choices for parameter in self._problem.parameters.values())
-        for leniency in (self.width,) if stepped else (0.0, self.width):
+        for leniency in (self.width,) if self.stepped else (0.0, self.width):
             rows, room = np.unique(self.replies(0.0, leniency)), self.margin(self.constraints, leniency)
             if len(allowed := rows[room[rows] >= 0]):
                 return int(allowed[best_first((~self.failing[allowed], worth[allowed]))[0]]), True

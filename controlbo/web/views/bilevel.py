@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from controlbo.methods.bilbo.optimiser import Bilbo
+from controlbo.methods.bilbo.optimiser import BilevelMethod
 from controlbo.models.explanation import summarise
 from controlbo.models.inspection import along
 from controlbo.report.bilevel import MAX_FOLLOWERS, MAX_LEADERS
@@ -14,7 +14,7 @@ from controlbo.web.views.shots import MAX_CHARTS, thinned
 
 def replies(inputs: ReportInputs) -> Figure:
     config, method, space, [best] = inputs.config, inputs.method, inputs.space, inputs.best
-    assert isinstance(method, Bilbo)
+    assert isinstance(method, BilevelMethod)
     goal, levels, charts = config.goal_of("upper"), best.prediction["levels"], []
     for name in list(levels["upper"])[:MAX_LEADERS]:
         leader, rng = config.parameters[name], np.random.default_rng(config.seed)

@@ -1,0 +1,124 @@
+"""The default bilevel method: it weighs the chance of each reply, in its queries and in its recommendation."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from controlbo.methods.bilbo import feasibility, shortlist
+from controlbo.methods.bilbo.draws import Draws
+from controlbo.methods.bilbo.optimiser import BilevelMethod
+from controlbo.methods.bilbo.queries import Query, Round
+from controlbo.methods.bilbo.questions import ranked_queries
+from controlbo.methods.bilbo.sets import Candidates, TrustedSets, best_in_group
+from controlbo.methods.protocols import Proposal, Situation
+from controlbo.models.fitted import FittedModel
+from controlbo.results import OtherReply, Reply
+from experiments_db.vocabulary.records import Array
+
+DRAWS = 400  # in a round
+FINAL_DRAWS = 4000  # behind `best`, where a chance of 1% must not be missed
+CHECK_EVERY = 5  # queries, if the best query would only average the noise
+KNOWN_REPLIES = 16  # the latest shots of the follower's goal. They lie in the basins that compete
+OTHER_BASIN = 0.2  # in ranges, from the expected reply
+WORTH_NAMING = 0.01  # the chance of another reply
+MOST_NAMED = 3
+TRIMMED = (0.002, 0.998)  # quantiles. On a log scale, a few far draws would decide the mean
+STEP_SHARE, NOISES = 0.05, 3.0  # of `_tolerance`
+
+
+@dataclass(frozen=True)
+class WeighedSets(TrustedSets):
+    incumbent: Array  # the last recommendation, as (0 or 1, parameters)
+    count: int = DRAWS
+
+    @cached_property
+    def draws(self) -> Draws:
+        surprise = shortlist.surprises(self)
+        rows = shortlist.spread_replies(self, surprise, shortlist.contenders(self, surprise, self.incumbent))
+        return Draws(self, rows, self.count, seed=len(self.model.data.shots))
+
+    def recommendation(self) -> tuple[int, bool]:
+        return self.draws.recommendation()
+
+    def room_left(self, name: str, latent: Array) -> Array:
+        return super().room_left(name, latent) + self._tolerance.get(name, 0.0)
+
+    @cached_property
+    def _tolerance(self) -> dict[str, float]:
+        """A coarse grid's optimum often lies exactly on a constraint, where no number of shots would make it sure.
+
+        So there a constraint may be missed by a few times the noise, but only by a small share of what a step changes.
+        """
+        if not self.stepped:
+            return {}
+        parameters, found = self.problem.parameters.values(), {}
+        steps = np.array(
+            [one.step / np.ptp(one.bounds) if one.step else 1 / len(one.choices or ()) for one in parameters]
+        )
+        for name in self.constraints:
+            kernel = self.model.outcomes[name].kernel
+            change = np.sqrt(kernel.scalar("variance")) * (steps / kernel.lengths[: len(steps)]).max()
+            found[name] = float(min(STEP_SHARE * change, NOISES * np.sqrt(kernel.scalar("noise"))))
+        return found
+
+    def worth_refining(self) -> list[tuple[Array, int]]:
+        """Basins can be compared only at their peaks, so the runner-up is refined too."""
+        expected, hoped = self.replies(0.0, 0.0), self.bound(self.follower, self.width)
+        elsewhere = np.abs(self.unit - self.unit[expected]).max(axis=1) > OTHER_BASIN
+        allowed = np.minimum(self.margin(self.lower, self.width), 0)
+        runner_up = best_in_group(self.candidates.group, (elsewhere, allowed, hoped))
+        surely_allowed = [(self.replies(0.0, -self.width), 3)] if self.lower else []
+        return [(expected, 6), (self.hoped_reply, 4), (runner_up, 4), *surely_allowed]
+
+
+class Bilbo(BilevelMethod):
+    def _sets(self, model: FittedModel, anchors: Array, candidates: Candidates) -> TrustedSets:
+        return WeighedSets(model, candidates, self._width(model), anchors[:1])
+
+    def _known_replies(self, model: FittedModel) -> Array:
+        unit = model.data.outcomes[self._problem.goal_of("lower")].unit[-KNOWN_REPLIES:, : self._space.size]
+        return self._space.from_unit(np.clip(unit, 0, np.where(self._space.numeric[: self._space.size], 1, np.inf)))
+
+    def _query(self, now: Round) -> Query | None:
+        if now.sets.room.max() < 0:
+            return feasibility.search(now)
+        assert isinstance(now.ahead, WeighedSets)
+        ranked = self._ranked(now.ahead.draws)
+        due = len(now.sets.model.data.shots) % CHECK_EVERY == 0 and now.ahead.settled(*ranked[0])
+        return (now.check() if due else None) or now.first_open(ranked, "Measure {}: it would settle most.")
+
+    def _ranked(self, draws: Draws) -> list[tuple[str, int]]:
+        return ranked_queries(draws)
+
+    def _settled_sets(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> TrustedSets:
+        sets = super()._settled_sets(model, situation, rng)
+        assert isinstance(sets, WeighedSets)
+        return replace(sets, count=FINAL_DRAWS)
+
+    def _answer(self, sets: TrustedSets, situation: Situation) -> Proposal:
+        assert isinstance(sets, WeighedSets)
+        answer = super()._answer(sets, situation)
+        answer.prediction["reply"] = self._reply(sets.draws)
+        return answer
+
+    def _reply(self, draws: Draws) -> Reply:
+        """How sure the recommendation's reply is, and what the leader gets, in its goal's own unit."""
+        sets, (named, *others) = draws.sets, draws.basins()
+        latent = sets.problem.outcomes[sets.leader].sign * draws.value[:, draws.best]
+        gets = sets.model.outcomes[sets.leader].likelihood.outcome(np.clip(latent, *np.quantile(latent, TRIMMED)))
+        mean, (low, high) = float(gets.mean()), np.quantile(gets, [0.025, 0.975]).tolist()
+        listed = [
+            OtherReply(
+                parameters=self._by_level(self._levels.whole.tidy(sets.candidates.values[row]))["lower"],
+                chance=float(there.mean()),
+                leader_gets=float(gets[there].mean()),
+            )
+            for row, there in sorted(others, key=lambda basin: -basin[1].mean())[:MOST_NAMED]
+            if there.mean() >= WORTH_NAMING
+        ]
+        return Reply(
+            chance=float(named[1].mean()),
+            leader_gets={"mean": mean, "low": min(low, mean), "high": max(high, mean)},
+            others=listed,
+        )
