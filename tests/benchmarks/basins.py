@@ -8,6 +8,7 @@ the leader's best lies right at a jump, and just past it nearly everything is lo
 """
 
 import itertools
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -15,8 +16,9 @@ REPLY_GRID = {1: 1001, 2: 101}  # points per axis, by the number of axes
 LEADER_GRID = {1: 1001, 2: 81}
 
 
+@cache
 def _grid(axes, points):
-    return np.array(list(itertools.product(np.linspace(0, 1, points[axes]), repeat=axes)))
+    return np.array(list(itertools.product(np.linspace(0, 1, points), repeat=axes)))
 
 
 class Basins:
@@ -57,13 +59,17 @@ class Basins:
         payoff = np.exp(-((x - self._peak) ** 2).mean(axis=-1) / (2 * 0.45**2))
         return {"F": payoff * (wells @ self._prizes), "f": (heights * wells).sum(axis=-1)}
 
-    def after_reply(self, x):
-        """What the leader gets for one x, with the follower's reply found by brute force."""
-        goals = self._goals(np.asarray(x), _grid(len(self.lower), REPLY_GRID))
-        return float(goals["F"][goals["f"].argmax()])
+    def replied(self, setting):
+        """The follower's reply to a setting's x, found by brute force, and the F that it leaves the leader."""
+        replies = _grid(len(self.lower), REPLY_GRID[len(self.lower)])
+        goals = self._goals(np.array([setting[name] for name in self.upper]), replies)
+        row = goals["f"].argmax()
+        return dict(zip(self.lower, replies[row].tolist(), strict=True)) | {"F": float(goals["F"][row])}
 
-    def share_lost(self, settings):
-        """Of the leader's optimum, by each of some settings."""
-        got = np.array([self.after_reply([setting[name] for name in self.upper]) for setting in settings])
-        best = max(map(self.after_reply, _grid(len(self.upper), LEADER_GRID)))
-        return np.maximum(1 - got / best, 0)
+    @cached_property
+    def optimum(self):
+        xs = _grid(len(self.upper), LEADER_GRID[len(self.upper)])
+        return max(self.replied(dict(zip(self.upper, x, strict=True)))["F"] for x in xs)
+
+    def share_lost(self, setting):
+        return max(1 - self.replied(setting)["F"] / self.optimum, 0)

@@ -114,6 +114,9 @@ class Observing(Bilbo):
         unseen = (distance**2 / (distance**2 + UNSEEN**2))[:, None]
         return np.hstack([z, guesses]), np.hstack([chance * (1 - unseen), np.tile(unseen / GUESSES, GUESSES)])
 
+    def _check(self, now: Round, turn: int) -> Query | None:
+        return now.check(np.unique(now.sets.replies(0.0, 0.0)))
+
     def _ranked(self, draws: Draws) -> list[tuple[str, int]]:
         """The x by expected improvement, each with its outcomes by uncertainty. Whichever is asked, the reply comes."""
         order, sets = np.argsort(-improvements(draws), kind="stable").tolist(), draws.sets

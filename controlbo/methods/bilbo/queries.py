@@ -66,11 +66,12 @@ class Round:
                 return Query(name, self.sets.candidates.values[row], note.format(name))
         return None
 
-    def check(self) -> Query | None:
+    def check(self, rows: Array | None = None) -> Query | None:
         """The least measured outcome, far from its earlier shots. It finds what a model that is too sure has missed."""
         shots, outcomes = self.sets.model.data.outcomes, self.sets.problem.outcomes
         name = min(shots, key=lambda name: len(shots[name]) * (outcomes[name].cost or 1))
-        remote = ((name, int(row)) for row in np.argsort(-self.remoteness(name), kind="stable"))
+        order = np.argsort(-self.remoteness(name), kind="stable")
+        remote = ((name, int(row)) for row in (order if rows is None else order[np.isin(order, rows)]))
         return self.first_open(remote, "Measure {} far from earlier shots, as a check on its model.")
 
     def remoteness(self, name: str) -> Array:

@@ -18,7 +18,9 @@ from experiments_db.vocabulary.records import Array
 
 DRAWS = 400  # in a round
 FINAL_DRAWS = 4000  # behind `best`, where a chance of 1% must not be missed
-CHECK_EVERY = 5  # queries, if the best query would only average the noise
+CHECK_EVERY = 4  # queries, if the best query would only average the noise
+CHECKS_IN_TURN = 3  # of which all but one look for a hidden basin
+COVERED = 0.05  # in ranges: a reply this near to a shot is not untried
 KNOWN_REPLIES = 16  # the latest shots of the follower's goal. They lie in the basins that compete
 OTHER_BASIN = 0.2  # in ranges, from the expected reply
 WORTH_NAMING = 0.01  # the chance of another reply
@@ -85,8 +87,12 @@ class Bilbo(BilevelMethod):
             return feasibility.search(now)
         assert isinstance(now.ahead, WeighedSets)
         ranked = self._ranked(now.ahead.draws)
-        due = len(now.sets.model.data.shots) % CHECK_EVERY == 0 and now.ahead.settled(*ranked[0])
-        return (now.check() if due else None) or now.first_open(ranked, "Measure {}: it would settle most.")
+        turn, between = divmod(len(now.sets.model.data.shots), CHECK_EVERY)
+        check = self._check(now, turn) if not between and now.ahead.settled(*ranked[0]) else None
+        return check or now.first_open(ranked, "Measure {}: it would settle most.")
+
+    def _check(self, now: Round, turn: int) -> Query | None:
+        return (_hidden_basin(now) if turn % CHECKS_IN_TURN else None) or now.check()
 
     def _ranked(self, draws: Draws) -> list[tuple[str, int]]:
         return ranked_queries(draws)
@@ -122,3 +128,13 @@ class Bilbo(BilevelMethod):
             leader_gets={"mean": mean, "low": min(low, mean), "high": max(high, mean)},
             others=listed,
         )
+
+
+def _hidden_basin(now: Round) -> Query | None:
+    """A narrow basin that no shot has touched would undo the recommendation, and no model suspects it."""
+    sets = now.ahead
+    remoteness = now.remoteness(sets.follower)
+    there = sets.candidates.group == sets.candidates.group[sets.recommendation()[0]]
+    rows = np.flatnonzero(there & (remoteness > COVERED) & (sets.margin(sets.lower, sets.width) >= 0))
+    ranked = ((sets.follower, int(row)) for row in rows[np.argsort(-remoteness[rows], kind="stable")])
+    return now.first_open(ranked, "Measure {} at an untried reply, in case the follower prefers it.")
