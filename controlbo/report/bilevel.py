@@ -66,7 +66,8 @@ def replies(inputs: ReportInputs) -> Section | None:
     charts = []
     for name in leaders[:MAX_LEADERS]:
         column, settings = space.names.index(name), inputs.around_best(name, along(config.parameters[name]))
-        settings, feasible = method.replies(inputs.model, inputs.context, settings, np.random.default_rng(config.seed))
+        rng = np.random.default_rng(config.seed)
+        settings, feasible = method.replies(inputs.model, inputs.context, settings, centre, rng)
         said = [one["outcomes"][goal] for one in summarise(inputs.model, space.locate(settings, inputs.context))]
         mean, low, high = np.array([[one["mean"], one["low"], one["high"]] for one in said]).T
         x, line = settings[:, column], "-" if config.parameters[name].numeric else "none"

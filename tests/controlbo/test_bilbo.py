@@ -38,7 +38,7 @@ def grid_table():
 
 
 def test_it_finds_the_leaders_choice_and_the_followers_reply(lab):
-    trials = answer(lab.open(SQUARE), CHASE, 50, noise=0.002)
+    trials = answer(lab.open(SQUARE), CHASE, 35, noise=0.002)
     assert {tuple(trial.wanted) for trial in trials} == {("F",), ("f",)}
     found = lab.cli("best", "--json").json()
     assert found["parameters"] == pytest.approx({"x": 0.45, "z": 0.45}, abs=0.05)
@@ -47,7 +47,7 @@ def test_it_finds_the_leaders_choice_and_the_followers_reply(lab):
         "lower": {"z": found["parameters"]["z"]},
     }
     assert "The follower replies z = 0.4" in lab.cli("best").out
-    assert sum(lab.cli("status", "--json").json()["queries"].values()) == 50
+    assert sum(lab.cli("status", "--json").json()["queries"].values()) == 35
 
 
 @pytest.mark.parametrize(("method", "shots"), [("bilbo", 70), ("paper", 110)])
@@ -65,7 +65,7 @@ def test_a_lower_constraint_does_not_hide_the_optimum(lab):
         "g": lambda x, z: 0.91 - 0.7 * np.exp(-(((x - 0.25) / 0.15) ** 2)) - z,
     }
     campaign = lab.open(SQUARE + 'g = { at_least = 0, level = "lower" }')
-    answer(campaign, functions, 60)
+    answer(campaign, functions, 50)
     best = campaign.best().parameters
     assert best == pytest.approx({"x": 0.26, "z": 0.21}, abs=0.04)
     assert functions["g"](**best) > 0
@@ -88,7 +88,7 @@ def test_infeasibility_is_a_plain_result_and_relaxing_the_rule_ends_it(lab):
 
 def test_a_small_feasible_region_is_found_and_recommended(lab):
     campaign, functions = lab.open(SQUARE + UPPER_RULE), peak(0.2, 0.1)
-    answer(campaign, functions, 80)
+    answer(campaign, functions, 65)
     assert functions["G"](**campaign.best().parameters) > 0
 
 
@@ -129,7 +129,7 @@ def test_recorded_shots_that_lack_outcomes_warm_start_it(lab):
 def test_a_log_scale_and_any_size_of_values_work(lab):
     campaign = lab.open(edited(SQUARE, "z = { low = 0, high = 1", "z = { low = 1e-6, high = 1, log = true"))
     scaled = {"F": 4.5e19, "f": 1e-12}
-    answer(campaign, {n: lambda x, z, n=n: scaled[n] * CHASE[n](x, 1 + np.log10(z) / 6) for n in CHASE}, 50, noise=0)
+    answer(campaign, {n: lambda x, z, n=n: scaled[n] * CHASE[n](x, 1 + np.log10(z) / 6) for n in CHASE}, 35, noise=0)
     best = campaign.best().parameters
     assert (best["x"], 1 + np.log10(best["z"]) / 6) == pytest.approx((0.45, 0.45), abs=0.05)
 
@@ -138,7 +138,7 @@ def test_it_moves_away_from_settings_that_fail(lab):
     failures = 0
     for seed in range(2):
         campaign = lab.open(f"seed = {seed}{SQUARE}", name=f"{seed}.toml")
-        for _ in range(50):
+        for _ in range(35):
             trial = campaign.ask()
             if trial.parameters["x"] > 0.6:
                 campaign.fail(trial.id, "trip")
@@ -146,7 +146,7 @@ def test_it_moves_away_from_settings_that_fail(lab):
             else:
                 campaign.tell(trial.id, {name: CHASE[name](**trial.parameters) for name in trial.wanted})
         assert campaign.best().parameters["x"] == pytest.approx(0.45, abs=0.06)
-    assert 0 < failures < stats.binom.ppf(0.05, 100, 0.4)  # fewer than blind picks would have, 19 times in 20
+    assert 0 < failures < stats.binom.ppf(0.05, 70, 0.4)  # fewer than blind picks would have, 19 times in 20
 
 
 def test_a_chance_failure_at_the_optimum_does_not_hide_it(lab):

@@ -66,13 +66,18 @@ class BilevelMethod(ABC):
 
     @numerics()
     def replies(
-        self, model: FittedModel, context: Mapping[str, Any], settings: Array, rng: np.random.Generator
+        self, model: FittedModel, context: Mapping[str, Any], settings: Array, best: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
-        """The x of some settings, each with the follower's expected reply, and whether it may be feasible."""
-        sets = self._sets_over(model, context, settings[:, self._levels.upper], settings[:1], rng)
+        """The x of some settings, each with the follower's expected reply, and whether it may be feasible.
+
+        The x of `best` keeps the reply that was named for it.
+        """
+        upper = self._levels.upper
+        sets = self._sets_over(model, context, settings[:, upper], best[None], rng)
         rows = np.unique(sets.replies(0.0, sets.width))
         rows = rows[np.argsort(sets.candidates.group[rows])]
-        return sets.candidates.values[rows], sets.room[rows] >= 0
+        values = sets.candidates.values[rows]
+        return np.where((values == best)[:, upper].all(axis=1, keepdims=True), best, values), sets.room[rows] >= 0
 
     @numerics()
     def recommendation(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> dict[str, Any]:

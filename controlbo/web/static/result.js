@@ -112,7 +112,7 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
       ),
     ),
   );
-  more.open = texts.some((input) => input.value && more.contains(input));
+  more.open = "observed" in trial.prediction || texts.some((input) => input.value && more.contains(input));
   const element = form(
     () => end("tell", body(), "is recorded"),
     h("h3", "Result"),

@@ -18,7 +18,8 @@ def replies(inputs: ReportInputs) -> Figure:
     goal, levels, charts = config.goal_of("upper"), best.prediction["levels"], []
     for name in list(levels["upper"])[:MAX_LEADERS]:
         leader, rng = config.parameters[name], np.random.default_rng(config.seed)
-        settings, feasible = method.replies(inputs.model, inputs.context, inputs.around_best(name, along(leader)), rng)
+        settings, centre = inputs.around_best(name, along(leader)), space.row(best.parameters)
+        settings, feasible = method.replies(inputs.model, inputs.context, settings, centre, rng)
         said = [one["outcomes"][goal] for one in summarise(inputs.model, space.locate(settings, inputs.context))]
         mean, low, high = np.array([[one["mean"], one["low"], one["high"]] for one in said]).T
         x = np.asarray(labels(leader, settings[:, space.names.index(name)]), dtype=object)
