@@ -36,7 +36,7 @@ class EvolutionEnv(gymnasium.Env[Array, Array]):
     ) -> None:
         if algorithm not in ALGORITHMS:
             raise InputError(f"There is no algorithm {algorithm!r}. {nearest(algorithm, ALGORITHMS)}")
-        if budget is not None and algorithm != "de":
+        if budget is not None and not ALGORITHMS[algorithm].takes_budget:
             raise InputError(f"{algorithm} has populations of fixed sizes, so it takes generations and no budget.")
         if callable(function):
             self._target = problems.Box(bounds).target(function, optimum)
@@ -52,7 +52,7 @@ class EvolutionEnv(gymnasium.Env[Array, Array]):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict[str, Any]]:
         super().reset(seed=seed)
-        self._search = self._kind([self._target.objective], *self._size, self.np_random)
+        self._search = self._kind([self._target], *self._size, self.np_random)
         return self._search.state[0], self._info()
 
     def step(self, action: Array) -> tuple[Array, float, bool, bool, dict[str, Any]]:
@@ -68,4 +68,4 @@ class EvolutionEnv(gymnasium.Env[Array, Array]):
         return search.state[0], float(drop), search.generation == search.generations, False, self._info()
 
     def _info(self) -> dict[str, Any]:
-        return {"best": float(self._search.best[0]), "evaluations": self._search.evaluations}
+        return {"best": float(self._search.best[0]), "evaluations": self._search.spent(0)[1]}

@@ -12,7 +12,7 @@ import numpy as np
 from adapters.evolution import operators as op
 from adapters.evolution.actions import Actions
 from adapters.evolution.operators import take, wide
-from adapters.evolution.search import FEATURES, PAIRS_AMONG, Search
+from adapters.evolution.populations import FEATURES, PAIRS_AMONG, PopulationSearch
 from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.records import Array
 
@@ -22,7 +22,7 @@ COLLAPSED = 1e-13  # in ranges
 LEANING = ("F", "Cr", "rotated")
 
 
-class Everyday(Search):
+class Everyday(PopulationSearch):
     actions = Actions(
         {
             "size": Variable(low=0.0, high=1.0),  # of the population, on a log scale from the least to the most

@@ -11,16 +11,17 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from adapters.evolution import problems
-from adapters.evolution.episodes import Episodes, Target
+from adapters.evolution.episodes import Episodes
 from adapters.evolution.everyday import Everyday
+from adapters.evolution.portfolio.search import Portfolio
 from adapters.evolution.published import Alg0, Alg1, Alg2
-from adapters.evolution.search import Search
+from adapters.evolution.search import Search, Target
 from adapters.protocols import Policy, Setup, SimulatorSettings
 from adapters.user_code import load_object, source_digest
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Origin, Result, Trial
 
-ALGORITHMS: dict[str, type[Search]] = {"de": Everyday, "alg0": Alg0, "alg1": Alg1, "alg2": Alg2}
+ALGORITHMS: dict[str, type[Search]] = {"de": Everyday, "portfolio": Portfolio, "alg0": Alg0, "alg1": Alg1, "alg2": Alg2}
 
 
 @cache
@@ -30,7 +31,7 @@ def _loaded(reference: str, folder: Path, source: str | None) -> Any:
 
 class EvolutionSettings(SimulatorSettings):
     kind: Literal["evolution"] = "evolution"
-    algorithm: Literal["de", "alg0", "alg1", "alg2"] = "de"
+    algorithm: Literal["de", "portfolio", "alg0", "alg1", "alg2"] = "de"
     generations: int | None = Field(default=None, ge=2, le=10_000)
     dimensions: list[Annotated[int, Field(ge=2, le=200)]] = Field(default=[5], min_length=1)
     budgets: list[Annotated[int, Field(ge=10, le=10**6)]] = Field(default=[400], min_length=1)  # per dimension
@@ -48,7 +49,7 @@ class EvolutionSettings(SimulatorSettings):
             raise ValueError("a function of your own needs both function and bounds, and only it takes an optimum")
         if self.function and (extra := sorted(given & {"dimensions", "split"})):
             raise ValueError(f"{extra[0]} is for BBOB, and cannot be combined with function")
-        if self.algorithm != "de" and "budgets" in given:
+        if not self.search.takes_budget and "budgets" in given:
             raise ValueError(f"{self.algorithm} has populations of fixed sizes, so it takes generations and no budgets")
         try:
             self.bounds is None or problems.Box(self.bounds)
@@ -112,8 +113,8 @@ class ProblemSet:
         targets = self.targets(held_out, count, number, rng)
         (dimension, budget), search = self.sizes[number % len(self.sizes)], self.settings.search
         generations = self.settings.generations or search.usual_generations
-        started = search([target.objective for target in targets], dimension, generations, budget * dimension, rng)
-        return Episodes.played(started, targets, policy, own)
+        started = search(targets, dimension, generations, budget * dimension, rng)
+        return Episodes.played(started, policy, own)
 
 
 def _blamed(function: Any, reference: str) -> Any:

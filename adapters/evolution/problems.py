@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from adapters.evolution.episodes import Target
+from adapters.evolution.search import Target
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.extras import needs_extra
 from experiments_db.vocabulary.records import Array

@@ -8,7 +8,7 @@ import numpy as np
 from adapters.evolution import operators as op
 from adapters.evolution.actions import Actions
 from adapters.evolution.operators import take, wide
-from adapters.evolution.search import Search
+from adapters.evolution.populations import PopulationSearch
 from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.records import Array
 
@@ -22,10 +22,11 @@ def _declared(**table: tuple[Variable, Any]) -> tuple[Actions, dict[str, Any]]:
     return Actions({name: pair[0] for name, pair in table.items()}), {name: pair[1] for name, pair in table.items()}
 
 
-class _Islands(Search):
+class _Islands(PopulationSearch):
     """Populations that shrink by losing their worst. The best of a chosen source replaces each one's worst."""
 
     sizes: ClassVar[dict[str, tuple[int, int]]]  # at the start and at the end
+    takes_budget = False
 
     def _start(self) -> None:
         self._islands = {name: self._drawn(first) for name, (first, _) in self.sizes.items()}

@@ -8,8 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from adapters.evolution.episodes import FLOOR, relative_floor
+from adapters.evolution.episodes import relative_floor
 from adapters.evolution.machine import ProblemSet
+from adapters.evolution.search import FLOOR
 from adapters.protocols import Policy
 from controlbo.evaluation.runs import Run, RunStore
 from controlbo.evaluation.statistics import paired_summaries
@@ -32,7 +33,7 @@ def _compared(job: _Job, task: tuple[Any, ...]) -> Run:
     (name, seed, count), problem_set = task, job.problem_set
     numbers = range(seed * len(problem_set.sizes), (seed + 1) * len(problem_set.sizes))
     played = [problem_set.play(deepcopy(job.policies[name]), True, count, number, [6]) for number in numbers]
-    targets = [target for batch in played for target in batch.targets]
+    targets = [target for batch in played for target in batch.search.targets]
     best = np.concatenate([batch.best for batch in played])
     if not np.isfinite(best).all():
         raise InputError("The function gave no finite value in a whole first population, so errors cannot be compared.")

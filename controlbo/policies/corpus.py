@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from adapters.evolution.actions import Actions
-from adapters.evolution.episodes import BEST, FLOOR, relative_floor
+from adapters.evolution.episodes import BEST, relative_floor
+from adapters.evolution.search import FLOOR
 from experiments_db.queries.history import History
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.errors import InputError, listing, warn

@@ -52,7 +52,7 @@ def rule_of(problem_set: ProblemSet, stored: dict[str, Any]) -> Feedback:
 
 
 def _log_errors(played: Episodes, lowest: float) -> Array:
-    if played.targets[0].optimum is not None:
+    if played.search.targets[0].optimum is not None:
         return played.log_errors()[:, -1]
     with np.errstate(all="ignore"):
         return np.log10(np.maximum(played.best[:, -1] - lowest, relative_floor(played.best[:, 0] - lowest)))

@@ -1,0 +1,1 @@
+"""A search with several moves, among which a policy shares out the budget."""
