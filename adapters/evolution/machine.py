@@ -37,6 +37,8 @@ class EvolutionSettings(SimulatorSettings):
     budgets: list[Annotated[int, Field(ge=10, le=10**6)]] = Field(default=[400], min_length=1)  # per dimension
     split: Literal["function", "instance"] = "function"
     teacher_share: float = Field(default=0.5, ge=0, le=1)
+    teachers: list[str] | None = Field(default=None, min_length=1, max_length=16)  # default: by algorithm
+    held: bool = True  # whether chance keeps its actions for a while
     tuning: int = Field(default=4000, ge=32, le=10**7)  # episodes, for the teacher and for the best constant
     function: str | None = None
     bounds: list[list[float]] | None = None
@@ -61,6 +63,11 @@ class EvolutionSettings(SimulatorSettings):
     def search(self) -> type[Search]:
         return ALGORITHMS[self.algorithm]
 
+    @property
+    def length(self) -> int:
+        """Of an episode, in generations."""
+        return self.generations or self.search.usual_generations
+
     def build(self, setup: Setup) -> "Evolution":
         problem_set = ProblemSet(self, setup.folder)
         problem_set.targets(True, 1, 0, np.random.default_rng(0))  # a missing package or module should cost no trial
@@ -84,7 +91,7 @@ class ProblemSet:
     def fingerprint(self) -> object:
         """All that decides how a policy fares, as plain Python."""
         function = self.settings.function
-        return self.settings.model_dump(exclude={"teacher_share"}), function and source_digest(function, self.folder)
+        return self.settings.model_dump(exclude={"teacher_share", "teachers", "held"}), function and source_digest(function, self.folder)
 
     def functions(self, held_out: bool) -> Sequence[int]:
         if self.settings.split == "instance":
@@ -112,8 +119,7 @@ class ProblemSet:
         rng, own = np.random.default_rng([*seed, number]).spawn(2)
         targets = self.targets(held_out, count, number, rng)
         (dimension, budget), search = self.sizes[number % len(self.sizes)], self.settings.search
-        generations = self.settings.generations or search.usual_generations
-        started = search(targets, dimension, generations, budget * dimension, rng)
+        started = search(targets, dimension, self.settings.length, budget * dimension, rng)
         return Episodes.played(started, policy, own)
 
 

@@ -15,7 +15,7 @@ from adapters.tokamak.machine import Tokamak
 from controlbo.evaluation.fanout import Workers
 from controlbo.fingerprint import digest
 from controlbo.policies.library import PolicyLibrary
-from controlbo.policies.rules import Mixture
+from controlbo.policies.teachers import Mixture
 from controlbo.progress import Progress
 from experiments_db.importing.sources import Source
 from experiments_db.vocabulary.errors import InputError
@@ -38,7 +38,7 @@ def tokamak_source(machine: Tokamak, count: int, scenario: str, seed: int, progr
 class _Job:
     problem_set: ProblemSet
     seed: int
-    teacher: Policy | None
+    teachers: dict[str, Policy]
 
 
 def _recorded(job: _Job, task: tuple[int, int]) -> Batch:
@@ -46,10 +46,12 @@ def _recorded(job: _Job, task: tuple[int, int]) -> Batch:
     (number, kept), settings = task, job.problem_set.settings
     rng = np.random.default_rng([job.seed, 4, number])
     taught = rng.permutation(np.arange(BATCH) + rng.random() < settings.teacher_share * BATCH)
-    mixture = Mixture(settings.search, deepcopy(job.teacher), taught)
+    taught = np.where(taught, (taught.cumsum() + number) % max(len(job.teachers), 1), -1)  # the teachers take turns
+    longest, names = settings.length / 2 if settings.held else 1, [*job.teachers, "random"]
+    mixture = Mixture(settings.search.actions, deepcopy(list(job.teachers.values())), taught, longest)
     results = job.problem_set.play(mixture, False, BATCH, number, [job.seed, 5]).results()[:kept]
     rows = [
-        {**result.outcomes, "steered_by": "teacher" if own else "random"}
+        {**result.outcomes, "steered_by": names[own]}
         for result, own in zip(results, taught, strict=False)
     ]
     headers = list(dict.fromkeys(name for row in rows for name in row))
@@ -64,8 +66,11 @@ def collect_episodes(
 ) -> dict[str, Any]:
     """Tops the dataset up to `count` episodes on the training functions. Each batch is stored as it arrives."""
     problem_set, history = policies.required_problems(), policies.history
-    label = f"simulated episodes of {problem_set.settings.algorithm}, seed {policies.seed}"
-    recipe, present = digest(problem_set.fingerprint(), problem_set.settings.teacher_share, policies.seed), set()
+    settings = problem_set.settings
+    label = f"simulated episodes of {settings.algorithm}, seed {policies.seed}"
+    # Keys at their defaults stay out of the recipe, so that a dataset from a release without them can be topped up.
+    steering = settings.model_dump(include={"teachers", "held"}, exclude_defaults=True).items()
+    recipe, present = digest(problem_set.fingerprint(), settings.teacher_share, policies.seed, *steering), set()
     if dataset in history.datasets():
         if history.source_hashes([dataset]) != {recipe}:
             raise InputError(
@@ -76,9 +81,9 @@ def collect_episodes(
     sizes = {first // BATCH: min(BATCH, count - first) for first in range(0, count, BATCH)}
     tasks = [(number, kept) for number, kept in sizes.items() if number * BATCH + kept not in present]
     problem_set.targets(False, 1, 0, np.random.default_rng(0))  # a missing package or module is refused before any work
-    teacher = policies.contender("teacher")[0] if tasks and problem_set.settings.teacher_share else None
+    teachers = policies.teachers() if tasks and settings.teacher_share else {}
     policies.progress("Collecting", len(sizes) - len(tasks), len(sizes))
-    with closing(workers.map(_recorded, _Job(problem_set, policies.seed, teacher), tasks)) as arrivals:
+    with closing(workers.map(_recorded, _Job(problem_set, policies.seed, teachers), tasks)) as arrivals:
         for done, (_, batch) in enumerate(arrivals, len(sizes) - len(tasks) + 1):
             keep([Source(label, [batch], recipe, "simulated")], dataset)
             policies.progress("Collecting", done, len(sizes))

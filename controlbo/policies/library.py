@@ -14,6 +14,7 @@ from controlbo.fingerprint import digest, software_digest
 from controlbo.policies import rules
 from controlbo.policies.corpus import load_corpus
 from controlbo.policies.policy import BatchedPolicy
+from controlbo.policies.teachers import SPECIALISTS, Specialist
 from controlbo.policies.tuning import rule_of, tuned
 from controlbo.progress import Progress
 from controlbo.results import TrainedPolicy
@@ -24,7 +25,7 @@ from experiments_db.storage.artifacts import artifact_details, load_artifact, sa
 from experiments_db.vocabulary.errors import InputError, nearest
 from experiments_db.vocabulary.records import Artifact
 
-CONTENDERS = ("qmamba", "random", "default", "constant", "shade", "teacher", "cloning")
+RULES = ("default", "constant", "shade", "teacher")  # that suit every algorithm
 MILESTONES = 6  # epochs at which the policy is scored and a checkpoint stored
 SCORING_EPISODES = 320  # episodes on the training functions, which score a policy
 
@@ -69,10 +70,23 @@ class PolicyLibrary:
         artifact = self.stored()
         return BatchedPolicy.from_bytes(artifact.weights) if artifact.sha256 == sha256 else None
 
-    def contenders(self, names: Sequence[str]) -> dict[str, tuple[Policy, object]]:
+    def teachers(self) -> dict[str, Policy]:
+        settings = self.required_problems().settings
+        names = settings.teachers or self._specialists() or ["teacher"]
+        self._check(names, RULES, "[adapter] teachers: there is no rule")
+        return {name: self.contender(name)[0] for name in names}
+
+    def _specialists(self) -> list[str]:
+        return list(SPECIALISTS) if self.required_problems().settings.algorithm == "portfolio" else []
+
+    def _check(self, names: Sequence[str], usual: Sequence[str], complaint: str) -> None:
+        known = [*usual, *self._specialists()]
         for name in names:
-            if name not in CONTENDERS:
-                raise InputError(f"There is no policy {name!r}. {nearest(name, CONTENDERS)}")
+            if name not in known:
+                raise InputError(f"{complaint} {name!r}. {nearest(name, known)}")
+
+    def contenders(self, names: Sequence[str]) -> dict[str, tuple[Policy, object]]:
+        self._check(names, ("qmamba", "cloning", "random", *RULES), "There is no policy")
         if "qmamba" in names:
             self.stored()  # its absence should cost no tuning
         return {name: self.contender(name) for name in names}
@@ -89,6 +103,8 @@ class PolicyLibrary:
                 found = tuned(problem_set, name == "teacher", self.seed, self.progress)
                 save_artifact(self.history.store, self.campaign, kind, Artifact(b"", found))
             return rule_of(problem_set, found), found
+        if name in SPECIALISTS:
+            return Specialist(SPECIALISTS[name]), None
         rule = {"random": rules.RandomActions, "default": rules.Default, "shade": rules.Shade}[name]
         return rule(problem_set.settings.search), None  # type: ignore[return-value]
 

@@ -1,14 +1,11 @@
-"""Policies that are not networks: the baselines, and the teacher whose episodes fill half of a data set.
+"""Policies that are not networks: the baselines, and the feedback rule that is tuned as a teacher.
 
 They work in shares, where 0 is a hyperparameter's first level and 1 its last. Arrays are (episodes, hyperparameters).
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from adapters.evolution.search import Search
-from adapters.protocols import Policy
 from experiments_db.vocabulary.records import Array
 
 CUES = ("time_left", "log_dimension", "log_budget", "success", "pace", "tilt")  # the first three need no smoothing
@@ -94,27 +91,3 @@ class Feedback(_Rule):
         weights = self._weights
         response = weights[..., 1] * self._recent_leans + (weights[..., 2:] * self._cues[:, None]).sum(axis=-1)
         return self._actions.nearest(weights[..., 0] + response)
-
-
-@dataclass
-class Mixture:
-    """The teacher steers the episodes marked in `taught`, with some slips. All other actions are random."""
-
-    search: type[Search]
-    teacher: Policy | None
-    taught: Array
-    SLIPS = 0.1
-
-    def reset(self, episodes: int, rng: np.random.Generator) -> None:
-        self._rng = rng
-        if self.teacher:
-            self.teacher.reset(episodes, rng)
-
-    def step(self, state: Array) -> Array:
-        sizes = self.search.actions.sizes
-        chance = self._rng.integers(sizes, size=(len(state), len(sizes)))
-        if self.teacher is None:
-            return chance
-        return np.where(
-            self.taught[:, None] & (self._rng.random(chance.shape) > self.SLIPS), self.teacher.step(state), chance
-        )
