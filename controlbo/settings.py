@@ -56,6 +56,7 @@ class PolicySettings(Settings):
     actions: dict[str, Variable] | None = Field(default=None, min_length=1)
     epochs: int = Field(default=24, ge=1, le=100_000)
     threads: int = Field(default=1, ge=1, le=256)
+    loss: Literal["advantage", "paper", "cloning"] = "advantage"
     conservatism: float = Field(default=1.0, ge=0, le=1e6)
 
     @model_validator(mode="after")

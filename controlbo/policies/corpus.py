@@ -17,6 +17,7 @@ from experiments_db.vocabulary.records import Array, Trace
 
 IDENTITY = ("problem", "function", "instance", "dimension")  # episodes that agree in these share their optimum
 FEWEST = 10  # episodes
+FAMILIES = 32
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,8 @@ class Corpus:
     bins: Array  # (e, t, hyperparameters)
     rewards: Array  # (e, t): the drop in log10 error
     real: Array  # (e, t): false for padding
+    room: Array  # (e, t): the decades from the error down to its floor
+    family: Array  # (e,): tells apart the `FAMILIES` most common problems or functions, and is -1 for others
 
     def digest(self) -> str:
         return hashlib.sha256(
@@ -58,7 +61,9 @@ def load_corpus(history: History, datasets: Sequence[str], features: Sequence[st
     if left_out := len(shots) - len(episodes):
         warn(f"{left_out:,} of {len(shots):,} shots are left out: they {why}.")
     states, bins, bests = zip(*episodes.values(), strict=True)
-    rewards = _rewards(shots.loc[list(episodes)], bests)
+    shots = shots.loc[list(episodes)]
+    room = _room(shots, bests)
+    rewards = [-np.diff(own) for own in room]
     if not any(own.any() for own in rewards):
         raise InputError(
             f"{BEST!r} never falls in any episode. It must be the lowest value so far: negate what you maximise."
@@ -70,7 +75,14 @@ def load_corpus(history: History, datasets: Sequence[str], features: Sequence[st
         whole[real] = np.concatenate(parts)
         return whole
 
-    return Corpus(padded(states, np.float32), padded(bins, np.int64), padded(rewards, np.float32), real)
+    return Corpus(padded(states, np.float32), padded(bins, np.int64), padded(rewards, np.float32), real, padded([own[:-1] for own in room], np.float32), _families(shots))
+
+
+def _families(shots: pd.DataFrame) -> Array:
+    """A family of a few episodes would give their luck away, so it is not named."""
+    named = shots.groupby([shots[name] for name in IDENTITY[:2] if name in shots] or np.zeros(len(shots)), dropna=False)
+    sizes = (numbers := named.ngroup()).value_counts()
+    return sizes.index[sizes >= 2 * FEWEST][:FAMILIES].get_indexer(pd.Index(numbers))
 
 
 def _episode(
@@ -105,7 +117,7 @@ def _episode(
     return np.where(np.isfinite(states), states, np.nan), bins, np.where(np.isnan(best), np.nanmax(best), best)
 
 
-def _rewards(shots: pd.DataFrame, bests: Sequence[Array]) -> list[Array]:
+def _room(shots: pd.DataFrame, bests: Sequence[Array]) -> list[Array]:
     """Where no optimum is recorded, the best value of any episode on the problem stands in, with a relative floor."""
     ends = pd.DataFrame([own[[0, -1]] for own in bests], index=shots.index, columns=["first", "last"])
     by_problem = ends.groupby([shots[name] for name in IDENTITY if name in shots] or np.zeros(len(ends)), dropna=False)
@@ -117,6 +129,6 @@ def _rewards(shots: pd.DataFrame, bests: Sequence[Array]) -> list[Array]:
         )
     floors = np.where(known.notna(), FLOOR, relative_floor(start - lowest))
     return [
-        -np.diff(np.log10(np.clip(best - optimum, floor, 1e300)))
+        np.log10(np.clip(best - optimum, floor, 1e300)) - np.log10(floor)
         for best, optimum, floor in zip(bests, known.fillna(lowest), floors, strict=True)
     ]

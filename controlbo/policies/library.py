@@ -1,10 +1,8 @@
 """A campaign's policies: trains them from stored episodes, keeps them in the database, and hands them out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from adapters.evolution.actions import Actions
 from adapters.evolution.episodes import BEST
@@ -26,8 +24,8 @@ from experiments_db.vocabulary.errors import InputError, nearest
 from experiments_db.vocabulary.records import Artifact
 
 RULES = ("default", "constant", "shade", "teacher")  # that suit every algorithm
+SCORED_BY = "loss on held-back episodes"
 MILESTONES = 6  # epochs at which the policy is scored and a checkpoint stored
-SCORING_EPISODES = 320  # episodes on the training functions, which score a policy
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ class PolicyLibrary:
         """A policy by name, tuned or trained first if need be, and what tells it from others of that name."""
         problem_set = self.required_problems()
         if name in ("qmamba", "cloning"):
-            artifact = self.stored() if name == "qmamba" else self._trained("cloning", None)
+            artifact = self.stored() if name == "qmamba" else self._trained("cloning", "cloning")
             return BatchedPolicy.from_bytes(artifact.weights), artifact.sha256
         if name in ("constant", "teacher"):
             kind = f"{name} {digest(problem_set.fingerprint(), self.seed)}"
@@ -109,60 +107,41 @@ class PolicyLibrary:
         return rule(problem_set.settings.search), None  # type: ignore[return-value]
 
     def train(self) -> TrainedPolicy:
-        artifact = self._trained(POLICY_ARTIFACT, self.settings.conservatism)
+        artifact = self._trained(POLICY_ARTIFACT, self.settings.loss)
         details: Any = {key: value for key, value in artifact.details.items() if key != "recipe"}
         return {"trained": "policy", "model": artifact.sha256} | details
 
-    def _trained(self, kind: str, conservatism: float | None) -> Artifact:
+    def _trained(self, kind: str, loss: str) -> Artifact:
         store, epochs = self.history.store, self.settings.epochs
         datasets = self.settings.train_on or self.history.imported(traced=True)
         corpus = load_corpus(self.history, datasets, self.features, self.actions)
-        problem_set = self.problem_set.fingerprint() if self.problem_set else None
-        recipe = digest(
-            corpus.digest(), self.features, self.actions.levels, conservatism, epochs, self.seed, problem_set
-        )
-        recipe = digest(recipe, software_digest())
+        how = (loss, self.settings.conservatism, self.seed)
+        recipe = digest(corpus.digest(), self.features, self.actions.levels, *how, epochs, software_digest())
         if (done := load_artifact(store, self.campaign, kind)) and done.details["recipe"] == recipe:
             return done
 
         from controlbo.policies.training import Trainer
 
-        trainer, chosen, scores = Trainer(corpus, self.features, self.actions, conservatism, self.seed), b"", []
+        trainer, chosen, scores = Trainer(corpus, self.features, self.actions, *how), b"", []
         if checkpoint := load_artifact(store, self.campaign, f"checkpoint {recipe}"):
             chosen, scores = trainer.resume(checkpoint.weights), checkpoint.details["scores"]
         first = scores[-1]["epoch"] if scores else 0
         doing = f"Training the {kind}" + f", from epoch {first}" * bool(first)
-        by, score = self._scoring(trainer.held_back_loss)
         for epoch in range(first + 1, epochs + 1):
             self.progress(doing, epoch - 1, epochs)
             with one_thread(self.settings.threads):
-                loss = trainer.epoch(epoch - 1, epochs)
+                fitted = trainer.epoch(epoch - 1, epochs)
             if epoch * MILESTONES // epochs > (epoch - 1) * MILESTONES // epochs:
                 with one_thread():
-                    scores.append({"epoch": epoch, "loss": loss, "score": score(trainer.steering())})
+                    scores.append({"epoch": epoch, "loss": fitted, "score": trainer.held_back_loss()})
                 if _choice(scores, epochs) == epoch:
                     chosen = trainer.steering().to_bytes()
                 state = Artifact(trainer.checkpoint(chosen), {"scores": scores})
                 save_artifact(store, self.campaign, f"checkpoint {recipe}", state)
         self.progress(doing, epochs, epochs)
-        details = {"recipe": recipe, "datasets": datasets, "episodes": len(corpus.real), "scored_by": by}
+        details = {"recipe": recipe, "datasets": datasets, "episodes": len(corpus.real), "scored_by": SCORED_BY}
         details |= {"chosen_epoch": _choice(scores, epochs), "epochs": scores}
         return save_artifact(store, self.campaign, kind, Artifact(chosen, details))
-
-    def _scoring(self, held_back_loss: Callable[[], float]) -> tuple[str, Callable[[BatchedPolicy], float]]:
-        """Lower is better. Neither way sees a held-out function, or calls a user's own."""
-        problem_set = self.problem_set
-        if problem_set is None or problem_set.settings.function:
-            return "loss on held-back episodes", lambda _: held_back_loss()
-
-        def tried(policy: BatchedPolicy) -> float:
-            count = 16 * max(
-                min(SCORING_EPISODES, problem_set.settings.tuning // 16) // (16 * len(problem_set.sizes)), 1
-            )
-            played = (problem_set.play(policy, False, count, n, [self.seed, 3]) for n in range(len(problem_set.sizes)))
-            return float(np.mean([episodes.log_errors()[:, -1] for episodes in played]))
-
-        return "log10 error on training functions", tried
 
 
 def _choice(scores: list[dict[str, Any]], epochs: int) -> int:

@@ -1,10 +1,9 @@
-"""The Q-network over whole episodes, and its loss.
+"""The network over whole episodes.
 
 Shapes: b episodes, t generations, k hyperparameters, f features. Each hyperparameter of each generation is one token.
 """
 
 import math
-from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,8 +19,6 @@ STATE = 32
 CONVOLUTION = 4
 RANK = 4  # of the step sizes
 HIDDEN = 32
-LAST_WEIGHT = 10.0  # beta: of the term that brings in the reward
-DISCOUNT = 0.99
 
 
 class Mamba(nn.Module):
@@ -49,7 +46,7 @@ class Mamba(nn.Module):
         return self.narrow(torch.addcmul(y, self.skip, x) * functional.silu(gate))
 
 
-class QNetwork(nn.Module):
+class Encoder(nn.Module):
     """`policy.BatchedPolicy` does the same, one token at a time."""
 
     codes: Tensor
@@ -62,43 +59,22 @@ class QNetwork(nn.Module):
         self.turn = nn.Parameter(0.3 * torch.randn(hyperparameters, WIDTH))  # says which hyperparameter is due
         self.mamba = Mamba()
         self.hidden = nn.Linear(WIDTH, HIDDEN)
-        self.heads = nn.Parameter(0.02 * torch.randn(hyperparameters, HIDDEN, BINS))
-        self.offsets = nn.Parameter(torch.zeros(hyperparameters, BINS))
 
     def forward(self, states: Tensor, bins: Tensor) -> Tensor:
-        """From scaled states (b, t, f) and the bins taken (b, t, k) to Q (b, t, k, BINS)."""
+        """From scaled states (b, t, f) and the bins taken (b, t, k) to (b, t, k, HIDDEN)."""
         earlier = functional.pad(bins[..., :-1], (1, 0), value=-1)
         tokens = self.see(states)[:, :, None] + self.recall(self.codes[earlier]) + self.turn
         tokens = tokens + self.mamba(tokens.flatten(1, 2)).view_as(tokens)
-        return torch.einsum("btkh,khq->btkq", functional.silu(self.hidden(tokens)), self.heads) + self.offsets
+        return functional.silu(self.hidden(tokens))
 
 
-class TrainingBatch(NamedTuple):
-    """Some episodes, padded at their ends."""
+class Heads(nn.Module):
+    """A linear read-out for each hyperparameter, from (b, t, k, HIDDEN) to (b, t, k, BINS)."""
 
-    states: Tensor  # (b, t, f)
-    bins: Tensor  # (b, t, k)
-    rewards: Tensor  # (b, t)
-    real: Tensor  # (b, t): 1 for a generation and 0 for padding
+    def __init__(self, hyperparameters: int) -> None:
+        super().__init__()
+        self.weights = nn.Parameter(0.02 * torch.randn(hyperparameters, HIDDEN, BINS))
+        self.offsets = nn.Parameter(torch.zeros(hyperparameters, BINS))
 
-
-def conservative_loss(q: Tensor, batch: TrainingBatch, allowed: Tensor, conservatism: float, ceiling: float) -> Tensor:
-    """Each token's value is that of the best bin of the next. `allowed` is (k, BINS).
-
-    With little conservatism those targets would feed on themselves without end, so they stop at `ceiling`.
-    """
-    real, taken = batch.real, q.gather(-1, batch.bins[..., None])[..., 0]
-    best = q.detach().masked_fill(~allowed, -math.inf).amax(dim=-1).clamp(max=ceiling) * real[..., None]
-    later = functional.pad(best[:, 1:, 0], (0, 1))
-    inner = (taken[..., :-1] - best[..., 1:]).square().sum(dim=-1) / max(q.shape[2] - 1, 1)
-    last = (taken[..., -1] - batch.rewards - DISCOUNT * later).square()
-    unseen = ((q.square() * allowed).sum(dim=(-2, -1)) - taken.square().sum(dim=-1)) / (
-        allowed.sum() - len(allowed)
-    ).clamp(min=1)
-    return ((inner + LAST_WEIGHT * last + conservatism * unseen) * real).sum() / real.sum() / 2
-
-
-def cloning_loss(q: Tensor, batch: TrainingBatch, allowed: Tensor) -> Tensor:
-    """Takes the outputs as the logits of the bin that was taken."""
-    chances = q.masked_fill(~allowed, -math.inf).log_softmax(dim=-1).gather(-1, batch.bins[..., None])[..., 0]
-    return -(chances.mean(dim=-1) * batch.real).sum() / batch.real.sum()
+    def forward(self, hidden: Tensor) -> Tensor:
+        return torch.einsum("btkh,khq->btkq", hidden, self.weights) + self.offsets

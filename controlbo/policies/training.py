@@ -1,4 +1,4 @@
-"""Fits the Q-network to a corpus, epoch by epoch, in a way that can stop and go on."""
+"""Fits the network to a corpus, epoch by epoch, in a way that can stop and go on."""
 
 import math
 from collections.abc import Sequence
@@ -10,40 +10,41 @@ from torch import Tensor
 
 from adapters.evolution.actions import Actions
 from controlbo.policies.corpus import Corpus
-from controlbo.policies.network import QNetwork, TrainingBatch, cloning_loss, conservative_loss
-from controlbo.policies.policy import BatchedPolicy, allowed_bins, scaled
+from controlbo.policies.losses import LOSSES, REWARD, TrainingBatch
+from controlbo.policies.network import Encoder
+from controlbo.policies.policy import BatchedPolicy, scaled
 from experiments_db.vocabulary.errors import ControlboError
 from experiments_db.vocabulary.records import Array
 
 RATE = 5e-3
 TOKENS = 6400  # in a batch
-REWARD = 0.1  # the mean of one generation, after scaling
 HELD_BACK = 0.05  # of the episodes
 
 
 class Trainer:
-    """With a `conservatism` of None, it clones the behaviour in the corpus instead."""
-
     def __init__(
-        self, corpus: Corpus, features: Sequence[str], actions: Actions, conservatism: float | None, seed: int
+        self, corpus: Corpus, features: Sequence[str], actions: Actions, loss: str, conservatism: float, seed: int
     ) -> None:
-        self._features, self._actions, self._conservatism, self._seed = features, actions, conservatism, seed
+        self._features, self._actions, self._seed = features, actions, seed
         self._device = device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
         seen = np.ma.masked_invalid(corpus.states[corpus.real]).astype(float)
         scaling = np.ma.stack([seen.min(axis=0), seen.max(axis=0), seen.mean(axis=0), seen.std(axis=0)]).filled(0)
         scaling[3, scaling[3] <= 1e-7 * np.abs(scaling[2])] = 1
         self._scaling = scaling
         rewards = REWARD * corpus.rewards / (corpus.rewards[corpus.real].mean() or 1)
-        self._ceiling = float(rewards.sum(axis=1).max())
-        arrays = (scaled(corpus.states, scaling), corpus.bins, rewards, corpus.real.astype(np.float32))
+        room = (corpus.room - corpus.room[corpus.real].mean()) / (corpus.room[corpus.real].std() or 1)
+        family = (corpus.family[:, None] == np.arange(corpus.family.max() + 1))[:, None].repeat(room.shape[1], axis=1)
+        hindsight = np.concatenate([room[..., None], family], axis=2)
+        arrays = (scaled(corpus.states, scaling), corpus.bins, rewards, corpus.real.astype(np.float32), hindsight)
         self._all = TrainingBatch(*(torch.from_numpy(array).to(device) for array in arrays))
-        self._allowed = torch.from_numpy(allowed_bins(actions)).to(device)
         order = np.random.default_rng(seed).permutation(len(corpus.real))
         self._held_back, self._learned = np.split(order, [math.ceil(HELD_BACK * len(order))])
         self._batch = int(np.clip(TOKENS // corpus.bins[0].size, 2, max(len(order) // 32, 2)))
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed the GPUs too
-            self._network = QNetwork(len(features), len(actions.names)).to(device)
+            self._encoder = Encoder(len(features), len(actions.names))
+            self._criterion = LOSSES[loss](actions, self._all, conservatism)
+        self._network = torch.nn.ModuleList([self._encoder, self._criterion]).to(device)
         self._optimiser = torch.optim.AdamW(self._network.parameters(), RATE, fused=True)
 
     def epoch(self, number: int, epochs: int) -> float:
@@ -70,7 +71,8 @@ class Trainer:
         return float(np.mean([self._loss(rows).item() for rows in self._batches(self._held_back)]))
 
     def steering(self) -> BatchedPolicy:
-        weights = {name: value.cpu().numpy().copy() for name, value in self._network.state_dict().items()}
+        tensors = self._encoder.state_dict() | dict(zip(("heads", "offsets"), self._criterion.read_out(), strict=True))
+        weights = {name: value.detach().cpu().numpy().copy() for name, value in tensors.items()}
         return BatchedPolicy(weights | {"scaling": self._scaling}, self._features, self._actions)
 
     def checkpoint(self, chosen: bytes) -> bytes:
@@ -95,7 +97,4 @@ class Trainer:
 
     def _loss(self, rows: Array) -> Tensor:
         batch = TrainingBatch(*(part[torch.from_numpy(rows).to(self._device)] for part in self._all))
-        q = self._network(batch.states, batch.bins)
-        if self._conservatism is None:
-            return cloning_loss(q, batch, self._allowed)
-        return conservative_loss(q, batch, self._allowed, self._conservatism, self._ceiling)
+        return self._criterion(self._encoder(batch.states, batch.bins), batch)
