@@ -29,7 +29,7 @@ test: install
 policy: install
 	mkdir -p build
 	cp docs/examples/everyday.toml build/
-	$(BIN)/controlbo collect build/everyday.toml --shots 12000 --workers 2
+	$(BIN)/controlbo collect build/everyday.toml --shots 11520 --workers 2
 	$(BIN)/controlbo train build/everyday.toml
 	$(BIN)/python -c 'import controlbo; controlbo.Campaign.open("build/everyday.toml").policy().save("controlbo/policies/everyday.safetensors")'
 

@@ -27,15 +27,18 @@ def bbob(function: int, instance: int, dimension: int) -> Target:
 
 
 class Box:
-    """A user's bounds."""
+    """A user's bounds, and a guess `x0` within them."""
 
-    def __init__(self, bounds: Any) -> None:
+    def __init__(self, bounds: Any, x0: Any = None) -> None:
+        self._guess = None if x0 is None else _vector(x0)
         try:
             pairs = np.array(np.transpose([bounds.lb, bounds.ub]) if hasattr(bounds, "lb") else list(bounds), float)
         except (TypeError, ValueError, OverflowError):
             pairs = np.empty(0)
         if pairs.ndim != 2 or pairs.shape[1] != 2 or not len(pairs):
             raise InputError(f"bounds must be a list of (low, high), one for each variable, and not {bounds!r:.60}.")
+        if hasattr(bounds, "lb") and len(pairs) == 1 and self._guess is not None:
+            pairs = pairs.repeat(len(self._guess), axis=0)  # as SciPy takes Bounds(-5, 5)
         if len(pairs) > MAX_DIMENSIONS:
             raise InputError(f"bounds has {len(pairs):,} variables, and the limit is {MAX_DIMENSIONS:,}.")
         for i, (low, high) in enumerate(pairs):
@@ -43,15 +46,36 @@ class Box:
                 raise InputError(f"bounds[{i}] must be two finite numbers, the lower first, and not ({low}, {high}).")
         self._low, self._high = pairs.T
         self.dimension = len(pairs)
+        self._start = None if self._guess is None else self._placed(self._guess)
+
+    def _placed(self, guess: Array) -> Array:
+        if len(guess) != self.dimension:
+            raise InputError(f"x0 has {len(guess):,} values, and bounds has {self.dimension:,} variables.")
+        for i, (low, value, high) in enumerate(zip(self._low, guess, self._high, strict=True)):
+            if not low <= value <= high:
+                raise InputError(f"x0[{i}] is {value}, which is outside its bounds ({low}, {high}).")
+        width = self._high / 2 - self._low / 2  # halves cannot overflow
+        return np.divide(guess / 2 - self._low / 2, width, out=np.full(len(guess), 0.5), where=width > 0)
 
     def points(self, unit: Array) -> Array:
-        return np.clip(self._low * (1 - unit) + self._high * unit, self._low, self._high)
+        """The guess comes back as it was given, without rounding."""
+        points = np.clip(self._low * (1 - unit) + self._high * unit, self._low, self._high)
+        return points if self._guess is None else np.where(unit == self._start, self._guess, points)
 
     def target(self, function: Callable[[Array], Any], optimum: float | None = None) -> Target:
         def objective(unit: Array) -> Sequence[float]:
             return [_number(function(point)) for point in self.points(unit)]
 
-        return Target(objective, {"dimension": self.dimension}, optimum)
+        return Target(objective, {"dimension": self.dimension}, optimum, self._start)
+
+
+def _vector(x0: Any) -> Array:
+    try:
+        if (vector := np.array(x0, float, ndmin=1)).ndim == 1 and len(vector):
+            return vector
+    except (TypeError, ValueError, OverflowError):
+        pass
+    raise InputError(f"x0 must be a list of numbers, one for each variable, and not {x0!r:.60}.")
 
 
 def _number(value: Any) -> float:

@@ -33,12 +33,17 @@ def _crowd(state: State) -> tuple[Any, ...]:
     return np.where(state["time_left"] < LAST, "refine", "descend"), left / 80, "careful"
 
 
+def _hopping(state: State) -> tuple[Any, ...]:
+    """Starts again and again near the best point. Good where better basins lie beside good ones."""
+    return "refine", 2, "bold"
+
+
 def _axes(state: State) -> tuple[Any, ...]:
     """Searches along the axes, and then around what they found. Good where the variables hardly interact."""
     return np.where(state["time_left"] > 2 * LAST, "axes", "refine"), 2, "bold"
 
 
-SPECIALISTS = {"ipop": _ipop, "multistart": _multistart, "crowd": _crowd, "axes": _axes}
+SPECIALISTS = {"ipop": _ipop, "multistart": _multistart, "crowd": _crowd, "hopping": _hopping, "axes": _axes}
 
 
 @dataclass

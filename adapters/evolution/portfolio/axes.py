@@ -26,23 +26,28 @@ class Axes:
     def sweep(self) -> None:
         """Tries one more point on each line, and then the point that joins the best of each."""
         known = self._places.shape[1]
-        if not known or known > (MAX_SWEEPS if self.mismatch < ADDITIVE else COUPLED_SWEEPS):
+        if fresh := not known or known > (MAX_SWEEPS if self.mismatch < ADDITIVE else COUPLED_SWEEPS):
             self._origin, self._level = self._tally.best_x, self._tally.best
             self._places, self._rises = self._origin[:, None], np.zeros((len(self._origin), 1))
-            self._joined = self._origin
         self.sweeps += 1
         places, rows = self._next(), np.arange(len(self._origin))
         points = np.tile(self._origin, (len(rows), 1))
         points[rows, rows] = places
-        values = self._tally(points)
-        self._insert(places, values - self._level)
-        lowest = self._rises.argmin(axis=1)
-        joined, gains = self._places[rows, lowest], self._rises[rows, lowest]
+        rises = self._tried(points)
+        self._insert(places, rises)
+        if fresh:  # one step along all axes at once shows whether the single steps add up
+            mismatch = abs(self._tried(places[None])[0] - rises.sum()) / np.abs(rises).sum()
+            self.mismatch, self._joined = mismatch if mismatch < 1 else 1.0, places
+        joined = self._places[rows, self._rises.argmin(axis=1)]
         if (joined != self._origin).sum() > 1 and (joined != self._joined).any():
-            self._joined = joined
-            values = np.append(values, self._tally(joined[None]))
-            self.mismatch = min(abs((values[-1] - self._level) / gains.sum() - 1), 1.0)
+            self._tried(joined[None])
+        self._joined = joined
+
+    def _tried(self, points: Array) -> Array:
+        """How far each point's value lies above the origin's."""
+        values = self._tally(points)
         self.best = min(self.best, values.min())
+        return values - self._level
 
     def _insert(self, places: Array, rises: Array) -> None:
         rises = np.where(np.isfinite(rises), rises, 2 * self._rises.max(axis=1) - self._rises.min(axis=1))
@@ -52,8 +57,10 @@ class Axes:
 
     def _next(self) -> Array:
         t, rows = self._places, np.arange(len(self._places))
-        if t.shape[1] < 3:  # the ends. A line that starts at one takes a point in between
-            end = t.shape[1] - 1.0
+        if t.shape[1] == 1:
+            return self._rng.random(len(t))
+        if t.shape[1] < 4:  # the ends. A line that starts at one takes a point in between
+            end = t.shape[1] - 2.0
             return np.where(self._origin == end, self._rng.random(len(t)), end)
         g = self._rises - self._rises.min(axis=1, keepdims=True)
         widths, typical = t[:, 1:] - t[:, :-1], g.mean(axis=1, keepdims=True)

@@ -10,7 +10,7 @@ from experiments_db.vocabulary.records import Array
 NARROWEST = 1e-14  # in ranges: below it, steps are lost in rounding
 WIDEST = 0.5  # in ranges
 RECENT = 8  # iterations, whose values show how much a run can still gain
-HOPELESS = 100  # a run that is behind by so many times that gain is given up
+HOPELESS = 30  # a run that is behind by so many times that gain is given up
 STAGES = (0.05, 0.15, 0.4)  # the shares of a population after which the surrogate is asked again
 NEAR_MISS = 0.1  # a surrogate whose tau is short by more is not asked until the whole population is known
 

@@ -6,6 +6,7 @@ go on where they stopped.
 
 import contextlib
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -46,7 +47,7 @@ class _Episode:
         self._latest = self._leader = self._started(start, WIDE if target.start is None else math.sqrt(math.prod(NEAR)))
         with contextlib.suppress(Ended):
             self.tally(start[None])
-            self._latest.iterate(self._usual, LEAST_TAU["careful"])
+            self._axes.sweep()
 
     def advance(self, until: int, move: str, population: int, surrogate: str) -> None:
         """Makes the move until so many evaluations are spent. An iteration that has begun is finished."""
@@ -118,11 +119,14 @@ class Portfolio(Search):
     features = FEATURES
     usual_generations = 20
 
-    @np.errstate(all="ignore")
     def _begin(self) -> None:
-        own = zip(self.targets, self._rng.spawn(len(self.targets)), strict=True)
-        self._episodes = [_Episode(target, self.dimension, self._budget, rng) for target, rng in own]
-        self._observe()
+        """The moves meet infinities, and hush NumPy about them. A user's function keeps the user's settings."""
+        aloud = np.errstate(**np.geterr())
+        targets = [replace(target, objective=aloud(target.objective)) for target in self.targets]
+        with np.errstate(all="ignore"):
+            own = zip(targets, self._rng.spawn(len(targets)), strict=True)
+            self._episodes = [_Episode(target, self.dimension, self._budget, rng) for target, rng in own]
+            self._observe()
 
     @np.errstate(all="ignore")
     def step(self, bins: Array) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from experiments_db.vocabulary.records import Array
 
-HUGE = 1e150  # to the moves, larger values are junk, as their squares would overflow
+HUGE = 1e250  # to the moves, larger values are junk, as their slopes and curvatures could overflow
 ROUNDING = 1e-15  # values that differ by less than this share of themselves count as equal
 
 
