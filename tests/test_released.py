@@ -4,8 +4,9 @@ import json
 import shutil
 
 import pytest
+from scipy.optimize import rosen
 
-from controlbo import Policy
+from controlbo import Policy, minimize
 from experiments_db.storage.journal import FORMAT
 from experiments_db.storage.schema import REVISION
 from tests.kit import RANDOM, ROOT, SIMPLE
@@ -58,6 +59,7 @@ def test_a_released_policy_acts_as_it_did():
     stored = json.loads((RELEASED / "policy-1.json").read_text())
     policy = Policy.load(RELEASED / "policy-1.safetensors")
     assert [policy.step(state) for state in stored["states"]] == stored["actions"]
+    assert minimize(rosen, [(-5, 5)] * 3, 300, policy=policy).x == pytest.approx(XOLD)  # as its release did
 
 
 @pytest.mark.filterwarnings("ignore:.*was behind its journal")

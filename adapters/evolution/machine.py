@@ -36,6 +36,7 @@ class EvolutionSettings(SimulatorSettings):
     dimensions: list[Annotated[int, Field(ge=2, le=200)]] = Field(default=[5], min_length=1)
     budgets: list[Annotated[int, Field(ge=10, le=10**6)]] = Field(default=[400], min_length=1)  # per dimension
     split: Literal["function", "instance"] = "function"
+    cornered: float = Field(default=0.1, ge=0, le=1)  # the share of training problems with their optimum in a corner
     teacher_share: float = Field(default=0.5, ge=0, le=1)
     teachers: list[str] | None = Field(default=None, min_length=1, max_length=16)  # default: by algorithm
     held: bool = True  # whether chance keeps its actions for a while
@@ -49,7 +50,7 @@ class EvolutionSettings(SimulatorSettings):
         given = self.model_fields_set
         if (self.function is None) != (self.bounds is None) or (self.optimum is not None and not self.function):
             raise ValueError("a function of your own needs both function and bounds, and only it takes an optimum")
-        if self.function and (extra := sorted(given & {"dimensions", "split"})):
+        if self.function and (extra := sorted(given & {"dimensions", "split", "cornered"})):
             raise ValueError(f"{extra[0]} is for BBOB, and cannot be combined with function")
         if not self.search.takes_budget and "budgets" in given:
             raise ValueError(f"{self.algorithm} has populations of fixed sizes, so it takes generations and no budgets")
@@ -90,8 +91,10 @@ class ProblemSet:
 
     def fingerprint(self) -> object:
         """All that decides how a policy fares, as plain Python."""
-        function = self.settings.function
-        return self.settings.model_dump(exclude={"teacher_share", "teachers", "held"}), function and source_digest(function, self.folder)
+        function, own = self.settings.function, self.settings.model_dump(exclude={"teacher_share", "teachers", "held"})
+        if "cornered" not in self.settings.model_fields_set:
+            del own["cornered"]  # so that a dataset from a release without that key can be topped up
+        return own, function and source_digest(function, self.folder)
 
     def functions(self, held_out: bool) -> Sequence[int]:
         if self.settings.split == "instance":
@@ -110,8 +113,12 @@ class ProblemSet:
         functions, first = self.functions(held_out), sum(divmod(number, len(self.sizes))) * count
         instances = rng.integers(1, problems.INSTANCES + 1, count) + held_out * problems.INSTANCES
         dimension = self.sizes[number % len(self.sizes)][0]
+        # No training function has its optimum on a bound, as many real ones do. A policy that never met one would creep.
         return [
-            problems.bbob(functions[(first + i) % len(functions)], int(instances[i]), dimension) for i in range(count)
+            problems.cornered(instance, dimension)
+            if instance <= settings.cornered * problems.INSTANCES  # which no held-out instance is
+            else problems.bbob(functions[(first + i) % len(functions)], instance, dimension)
+            for i, instance in enumerate(instances.tolist())
         ]
 
     def play(self, policy: Policy, held_out: bool, count: int, number: int, seed: Sequence[int]) -> Episodes:

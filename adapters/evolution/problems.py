@@ -26,6 +26,16 @@ def bbob(function: int, instance: int, dimension: int) -> Target:
     return Target(lambda unit: problem(10 * unit - 5), label, float(problem.optimum.y))
 
 
+def cornered(instance: int, dimension: int) -> Target:
+    """A sphere whose centre lies beyond a corner of the box. It counts as the function 0."""
+    rng = np.random.default_rng([instance, dimension])
+    corner = rng.integers(2, size=dimension)
+    centre = corner + (2 * corner - 1) * rng.random(dimension)
+    least = np.square(corner - centre).sum()
+    label = {"function": 0, "instance": instance, "dimension": dimension}
+    return Target(lambda unit: 100 * (np.square(unit - centre).sum(axis=1) - least), label, 0.0)
+
+
 class Box:
     """A user's bounds, and a guess `x0` within them."""
 

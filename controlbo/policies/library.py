@@ -70,7 +70,7 @@ class PolicyLibrary:
 
     def teachers(self) -> dict[str, Policy]:
         settings = self.required_problems().settings
-        names = settings.teachers or self._specialists() or ["teacher"]
+        names = settings.teachers or self._specialists() or ["teacher", "shade"]
         self._check(names, RULES, "[adapter] teachers: there is no rule")
         return {name: self.contender(name)[0] for name in names}
 

@@ -21,7 +21,7 @@ LAST_WEIGHT = 10.0  # the paper's beta: of the term that brings in the reward
 DISCOUNT = 0.99  # the paper's, for each generation
 
 IMPATIENCE = 0.2  # the discount over a whole episode: of two ways to the same end, the quicker is better
-TRACE = 0.8  # lambda: a generation answers for this much of the next one's surprise
+HORIZON = 0.3  # of an episode: for so long an action answers for the rewards, and after that the value stands in
 TEMPERATURE = 0.1  # in mean rewards: an advantage of this much is worth e times the frequency in the data
 SMOOTHING = 0.2  # of a range: levels this close have similar advantages
 CRITIC = 64  # units in a layer
@@ -94,7 +94,7 @@ class Advantage(Cloning):
 
     pi = softmax(log b + A / temperature)
     Q[t] = V[t] + sum over tokens of (A[bin taken] - the mean of A under pi)
-    error[t] = r[t] + discount V[t + 1] - Q[t] + TRACE discount error[t + 1]
+    error[t] = r[t] + discount V[t + 1] - Q[t] + lambda discount error[t + 1], where 1 / (1 - lambda) is the horizon
 
     Only bins that were taken have targets, and no value is pulled to zero.
     """
@@ -115,6 +115,7 @@ class Advantage(Cloning):
         )
         self._length = float(data.real.sum(dim=1).mean())
         self._discount = 1 - IMPATIENCE / self._length
+        self._trace = max(1 - 1 / (HORIZON * self._length), 0) * self._discount
         self._temperature = max(conservatism * TEMPERATURE, 1e-4)
         self._noise = float(data.mean(data.rewards.square())) / REWARD**2
 
@@ -130,7 +131,7 @@ class Advantage(Cloning):
         with torch.no_grad():
             errors = (batch.rewards / REWARD + self._discount * batch.following(value) - q) * batch.real
             for t in reversed(range(errors.shape[1] - 1)):
-                errors[:, t] += TRACE * self._discount * errors[:, t + 1]
+                errors[:, t] += self._trace * errors[:, t + 1]
         size = (advantages.square() * self.allowed).sum(dim=-1) / self.allowed.sum(dim=-1)
         critic = ((q - q.detach() - errors).square() + X['shrink'] * size.sum(dim=-1)) / self._noise
         return batch.mean(critic - X['wb']*batch.taken(behaviour).mean(dim=-1))

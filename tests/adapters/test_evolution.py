@@ -18,9 +18,13 @@ def slope(x):
     return float(((x - 4.5) ** 2).sum())
 
 
+def bumpy(x):
+    return slope(x) + 10 * np.sin(x[0] * x[1])
+
+
 def played(algorithm, action, function=slope, generations=6):
     """Every point that an episode evaluates, with its states and rewards."""
-    points, budget = [], 200 if algorithm == "de" else None
+    points, budget = [], 200 if ALGORITHMS[algorithm].takes_budget else None
     env = EvolutionEnv(
         algorithm, lambda x: points.append(x) or function(x), bounds=BOX, generations=generations, budget=budget
     )
@@ -34,7 +38,7 @@ def played(algorithm, action, function=slope, generations=6):
     return np.array(points), np.array(states), rewards
 
 
-@pytest.mark.parametrize(("algorithm", "count"), [("de", 4), ("alg0", 3), ("alg1", 10), ("alg2", 16)])
+@pytest.mark.parametrize(("algorithm", "count"), [("de", 4), ("portfolio", 3), ("alg0", 3), ("alg1", 10), ("alg2", 16)])
 def test_gymnasium_accepts_it_and_the_rewards_sum_to_the_drop_in_log_error(algorithm, count):
     import ioh
 
@@ -57,7 +61,7 @@ def test_every_action_has_an_effect_and_no_point_leaves_the_box(algorithm):
     for i, size in enumerate(sizes):
         levels = range(size) if size < 16 else (0, 8, 15)
         runs = [
-            played(algorithm, np.where(np.arange(len(sizes)) == i, level, sizes // 2), generations=3)[0]
+            played(algorithm, np.where(np.arange(len(sizes)) == i, level, sizes // 2), bumpy, generations=3)[0]
             for level in levels
         ]
         assert len({points.tobytes() for points in runs}) == len(levels), ALGORITHMS[algorithm].actions.names[i]
@@ -67,7 +71,7 @@ def test_every_action_has_an_effect_and_no_point_leaves_the_box(algorithm):
 @pytest.mark.parametrize("algorithm", ALGORITHMS)
 def test_the_state_does_not_depend_on_the_offset_or_the_scale(algorithm):
     action = ALGORITHMS[algorithm].actions.sizes // 2
-    plain, moved = (played(algorithm, action, function)[1] for function in (slope, lambda x: 1e12 * (slope(x) - 77)))
+    plain, moved = (played(algorithm, action, function)[1] for function in (bumpy, lambda x: 1e12 * (bumpy(x) - 77)))
     assert moved == pytest.approx(plain, abs=1e-4)
 
 

@@ -68,7 +68,7 @@ def test_the_whole_job(lab):
     campaign = lab.open()
     episodes = campaign.history("episodes")
     assert set(episodes["function"]).isdisjoint([2, 3, 5, 6, 7, 8, 9, 10])
-    assert (episodes["steered_by"][:64] == "teacher").sum() == 32
+    assert episodes["steered_by"][:64].value_counts().to_dict() == {"random": 32, "teacher": 16, "shade": 16}
     shot = campaign.shot(1, "episodes")
     assert (shot.origin, len(shot.traces["F"].values), shot.values["evaluations"]) == ("simulated", 8, 120)
     assert shot.values["log_error"] == pytest.approx(np.log10(shot.traces["best"].values[-1] - shot.values["optimum"]))
@@ -153,6 +153,33 @@ def test_it_learns_from_a_users_own_log_what_no_episode_did_throughout(lab, know
     lab.refuses("run", "--shots", 1, saying="Campaign.policy")
 
 
+def test_the_portfolio_learns_from_its_own_teachers_and_steers_minimize(lab):
+    campaign = lab.open(edited(SMALL, "[2, 3]", "[2]", "tuning = 64", 'algorithm = "portfolio"\ncornered = 0.3'))
+    campaign.collect(64)
+    episodes = campaign.history("episodes")
+    assert set(episodes["steered_by"]) == {"ipop", "multistart", "crowd", "hopping", "axes", "random"}
+    corners = episodes[episodes["function"] == 0]
+    assert 10 < len(corners) < 30
+    solved = corners[corners["log_error"] == -8].iloc[0]  # it ends there, and so does its record
+    assert solved["evaluations"] < 120
+    assert len(campaign.shot(solved["shot"], "episodes").traces["move"].values) < 8
+    campaign.train()
+    assert campaign.run(1)[0].state == "completed"
+    assert list(campaign.simulate(["qmamba", "axes", "shade"], shots=2, seeds=1)["methods"])[1] == "axes"
+    assert campaign.report()["unavailable"] == {}
+    assert controlbo.minimize(sum, [(0, 1)], 10, policy=campaign.policy()).nfev == 10
+    lab.edit('"portfolio"', '"de"\nteachers = ["shade", "ipop"]')
+    lab.refuses("collect", "--dataset", "more", saying="there is no rule 'ipop'")
+
+
+@pytest.mark.parametrize(("held", "least", "most"), [("true", 0.2, 0.8), ("false", 0, 0.15)])
+def test_chance_holds_its_actions_unless_told_not_to(lab, held, least, most):
+    campaign = lab.open(f"{SMALL}teacher_share = 0\nheld = {held}")
+    campaign.collect(30)
+    steps = [np.diff(campaign.shot(number, "episodes").traces["F"].values) for number in range(1, 31)]
+    assert least < np.mean(np.equal(steps, 0)) < most
+
+
 def test_a_log_with_a_wrong_action_or_without_a_signal_is_named(lab):
     log = logged()
     log.loc[1, "move"] = "fly"
@@ -188,7 +215,7 @@ def test_a_users_own_function(lab):
 
 @pytest.mark.parametrize("algorithm", ["alg0", "alg1", "alg2"])
 def test_the_published_algorithms_train_and_run(lab, algorithm):
-    text = edited(SMALL, "budgets = [60]", f'algorithm = "{algorithm}"\nsplit = "instance"', "= 8", "= 3")
+    text = edited(SMALL, "budgets = [60]", f'algorithm = "{algorithm}"\nsplit = "instance"\ncornered = 0', "= 8", "= 3")
     campaign = lab.open(text)
     campaign.collect(24)
     campaign.train()

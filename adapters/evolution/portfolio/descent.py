@@ -32,7 +32,7 @@ class Descent:
         points = samples.clip(0, 1)
         stages = [count]
         if guided:
-            points[0] = surrogate.lowest(gaussian).clip(0, 1)
+            points[0] = surrogate.lowest().clip(0, 1)
             samples[0] = gaussian.shortened(points[0])
         if guided and surrogate.tau >= least_tau - NEAR_MISS:
             order = surrogate.predict(points).argsort()

@@ -74,7 +74,7 @@ class Quadratic:
         """Good for ranking only: it has its own offset and scale."""
         return self._at(self._lifted(x))
 
-    def lowest(self, gaussian: Gaussian) -> Array:
+    def lowest(self) -> Array:
         """The minimum, -H^-1 g. Where there is none, a point far down the slope."""
         both = self._matrix + self._matrix.T
         slope, curvature = both[0, 1:], both[1:, 1:]
