@@ -59,7 +59,8 @@ def test_a_released_policy_acts_as_it_did():
     stored = json.loads((RELEASED / "policy-1.json").read_text())
     policy = Policy.load(RELEASED / "policy-1.safetensors")
     assert [policy.step(state) for state in stored["states"]] == stored["actions"]
-    assert minimize(rosen, [(-5, 5)] * 3, 300, policy=policy).x == pytest.approx(XOLD)  # as its release did
+    found = minimize(rosen, [(-5, 5)] * 3, 300, policy=policy)
+    assert found.x == pytest.approx([0.9373817815934409, 0.8785630100289445, 0.7406763466666622])  # as in its release
 
 
 @pytest.mark.filterwarnings("ignore:.*was behind its journal")

@@ -25,7 +25,8 @@ HORIZON = 0.3  # of an episode: for so long an action answers for the rewards, a
 TEMPERATURE = 0.1  # in mean rewards: an advantage of this much is worth e times the frequency in the data
 SMOOTHING = 0.2  # of a range: levels this close have similar advantages
 CRITIC = 64  # units in a layer
-X=dict(backup=1.,shrink=0.01,wb=0.3,ident=1)
+SHRINKAGE = 0.01  # pulls the advantages of untried bins to the mean
+IMITATION = 0.3  # the weight of learning the behaviour, against the errors in units of the rewards' own size
 
 
 class TrainingBatch(NamedTuple):
@@ -96,7 +97,7 @@ class Advantage(Cloning):
     Q[t] = V[t] + sum over tokens of (A[bin taken] - the mean of A under pi)
     error[t] = r[t] + discount V[t + 1] - Q[t] + lambda discount error[t + 1], where 1 / (1 - lambda) is the horizon
 
-    Only bins that were taken have targets, and no value is pulled to zero.
+    Only bins that were taken have targets.
     """
 
     smoothing: Tensor  # (k, q, q)
@@ -123,7 +124,7 @@ class Advantage(Cloning):
         """Values are in mean rewards."""
         behaviour = self._log_chances(hidden)
         advantages = torch.einsum("btkp,kpq->btkq", self.advantages(hidden), self.smoothing)
-        policy = (behaviour + X['backup']*advantages / self._temperature).detach().softmax(dim=-1)
+        policy = (behaviour + advantages / self._temperature).detach().softmax(dim=-1)
         advantages = advantages - (policy * advantages).sum(dim=-1, keepdim=True)
         seen = torch.cat([hidden[:, :, 0], batch.states, batch.hindsight], dim=-1)
         value = self.value(seen)[..., 0] * self._length / 2
@@ -133,8 +134,8 @@ class Advantage(Cloning):
             for t in reversed(range(errors.shape[1] - 1)):
                 errors[:, t] += self._trace * errors[:, t + 1]
         size = (advantages.square() * self.allowed).sum(dim=-1) / self.allowed.sum(dim=-1)
-        critic = ((q - q.detach() - errors).square() + X['shrink'] * size.sum(dim=-1)) / self._noise
-        return batch.mean(critic - X['wb']*batch.taken(behaviour).mean(dim=-1))
+        critic = ((q - q.detach() - errors).square() + SHRINKAGE * size.sum(dim=-1)) / self._noise
+        return batch.mean(critic - IMITATION * batch.taken(behaviour).mean(dim=-1))
 
     def read_out(self) -> tuple[Tensor, Tensor]:
         tilt, own = self.smoothing / self._temperature, self.advantages
