@@ -113,7 +113,7 @@ class ProblemSet:
         functions, first = self.functions(held_out), sum(divmod(number, len(self.sizes))) * count
         instances = rng.integers(1, problems.INSTANCES + 1, count) + held_out * problems.INSTANCES
         dimension = self.sizes[number % len(self.sizes)][0]
-        # No training function has its optimum on a bound, as many real ones do. A policy that never met one would creep.
+        # Many real functions have their optimum on a bound, and no training function has.
         return [
             problems.cornered(instance, dimension)
             if instance <= settings.cornered * problems.INSTANCES  # which no held-out instance is

@@ -50,10 +50,7 @@ def _recorded(job: _Job, task: tuple[int, int]) -> Batch:
     longest, names = settings.length / 2 if settings.held else 1, [*job.teachers, "random"]
     mixture = Mixture(settings.search.actions, deepcopy(list(job.teachers.values())), taught, longest)
     results = job.problem_set.play(mixture, False, BATCH, number, [job.seed, 5]).results()[:kept]
-    rows = [
-        {**result.outcomes, "steered_by": names[own]}
-        for result, own in zip(results, taught, strict=False)
-    ]
+    rows = [{**result.outcomes, "steered_by": names[own]} for result, own in zip(results, taught, strict=False)]
     headers = list(dict.fromkeys(name for row in rows for name in row))
     numbers = range(number * BATCH + 1, number * BATCH + kept + 1)
     return Batch(

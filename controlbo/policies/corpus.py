@@ -75,7 +75,14 @@ def load_corpus(history: History, datasets: Sequence[str], features: Sequence[st
         whole[real] = np.concatenate(parts)
         return whole
 
-    return Corpus(padded(states, np.float32), padded(bins, np.int64), padded(rewards, np.float32), real, padded([own[:-1] for own in room], np.float32), _families(shots))
+    return Corpus(
+        padded(states, np.float32),
+        padded(bins, np.int64),
+        padded(rewards, np.float32),
+        real,
+        padded([own[:-1] for own in room], np.float32),
+        _families(shots),
+    )
 
 
 def _families(shots: pd.DataFrame) -> Array:

@@ -1,6 +1,7 @@
 """`controlbo.minimize`: an evolutionary search, steered by a trained policy."""
 
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import replace
 from functools import cache
 from importlib import resources
@@ -14,11 +15,13 @@ from adapters.evolution.portfolio.search import Portfolio
 from adapters.evolution.problems import Box
 from adapters.evolution.search import Search
 from controlbo.policies.policy import BatchedPolicy, Policy
+from controlbo.threads import one_thread
 from experiments_db.vocabulary.entries import checked_count
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Array
 
 USUAL_BUDGET = 1000  # evaluations per variable
+THREADED_FROM = 10  # variables. Up to these, BLAS keeps to one thread by itself
 
 
 @cache
@@ -33,11 +36,22 @@ class _Stopped(Exception):
 class _Watch:
     """Stands between the search and the user's function: keeps the best point as it was given, and calls back."""
 
-    def __init__(self, box: Box, fun: Callable[[Array], float], callback: Callable[[OptimizeResult], object] | None) -> None:
+    def __init__(
+        self, box: Box, fun: Callable[[Array], float], callback: Callable[[OptimizeResult], object] | None
+    ) -> None:
         self._box, self._objective, self._callback = box, box.target(fun).objective, callback
         self._x, self._best, self._count = np.empty(0), np.inf, 0
+        self.limit = ExitStack()
 
     def __call__(self, unit: Array) -> Sequence[float]:
+        """The user's code has all its threads. The search has one, as more are 20 times slower on busy cores."""
+        self.limit.close()
+        values = self._tried(unit)
+        if self._box.dimension > THREADED_FROM:
+            self.limit.enter_context(one_thread())
+        return values
+
+    def _tried(self, unit: Array) -> Sequence[float]:
         values = self._objective(unit)
         sound = np.where(np.isfinite(values), values, np.inf)
         if sound[row := sound.argmin()] < self._best or not self._count:
@@ -90,6 +104,8 @@ def minimize(
             search.step(steering.step(search.state))
     except _Stopped:
         return watch.result("The callback ended the search.")
+    finally:
+        watch.limit.close()
     return watch.result("The budget is spent.")
 
 
@@ -101,4 +117,6 @@ def _steering(policy: Policy | None) -> tuple[BatchedPolicy, type[Search]]:
     for algorithm in (Portfolio, Everyday):
         if steering.fits(algorithm.features, algorithm.actions):
             return steering, algorithm
-    raise InputError('This policy was not trained for algorithm = "de" or "portfolio", which are all that minimize runs.')
+    raise InputError(
+        'This policy was not trained for algorithm = "de" or "portfolio", which are all that minimize runs.'
+    )

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy.optimize import lsq_linear
 from scipy.stats import kendalltau, ortho_group
 
 from adapters.evolution.environment import EvolutionEnv
@@ -40,12 +41,13 @@ def test_the_covariance_learns_the_inverse_hessian():
     assert gaussian.mean == pytest.approx(CENTRE, abs=1e-3)
 
 
-def test_the_surrogate_recovers_a_quadratic_and_passes_over_junk():
-    gaussian, surrogate, rng = Gaussian(np.zeros(D), 1.0), Quadratic(D), np.random.default_rng(0)
-    x = gaussian.sample(40, rng)
-    surrogate.add(x, np.array([np.inf, *map(ellipsoid, x[1:])]))
+@pytest.mark.parametrize("centre", [[0.6, 0.3, 0.5, 0.8, 0.4], [1.1, 0.3, -0.1, 0.8, 0.4]], ids=["inside", "outside"])
+def test_the_surrogate_finds_a_quadratics_minimum_in_the_cube_and_passes_over_junk(centre):
+    gaussian, surrogate, rng = Gaussian(np.full(D, 0.5), 0.1), Quadratic(D), np.random.default_rng(0)
+    x, root = gaussian.sample(40, rng), np.linalg.cholesky(HESSIAN + 300 * np.eye(D)).T
+    surrogate.add(x, np.r_[np.inf, np.square((x[1:] - centre) @ root.T).sum(axis=1)])
     surrogate.fit(gaussian)
-    assert surrogate.lowest() == pytest.approx(CENTRE, abs=1e-5)
+    assert surrogate.lowest() == pytest.approx(lsq_linear(root, root @ centre, (0, 1), method="bvls").x, abs=1e-6)
     assert surrogate.tau == 1
     assert kendall_tau(x[:, 0], x[:, 1]) == pytest.approx(kendalltau(x[:, 0], x[:, 1]).statistic)
 

@@ -1,4 +1,4 @@
-"""`minimize` against lq-CMA-ES and SciPy, on unseen instances of all 24 BBOB functions.
+"""`minimize` against lq-CMA-ES, SciPy and its own best constant setting, on unseen instances of all 24 BBOB functions.
 
 python -m tests.benchmarks.minimize [--instances N] [--folder DIR] [--write]
 """
@@ -9,15 +9,19 @@ import itertools
 import tempfile
 import time
 import warnings
+from functools import partial
 from pathlib import Path
 
 import ioh
 import numpy as np
 
+from adapters.evolution.episodes import Episodes
+from adapters.evolution.portfolio.search import Portfolio
+from adapters.evolution.problems import FUNCTIONS, HELD_OUT, INSTANCES, Box
 from adapters.evolution.search import FLOOR
-from adapters.evolution.problems import FUNCTIONS, HELD_OUT, INSTANCES
 from controlbo import minimize
 from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
+from tests.benchmarks.qmamba import EVERYDAY, opened
 
 DIMENSIONS = (2, 5, 10)
 BUDGETS = (100, 250, 1000)  # evaluations per dimension
@@ -67,40 +71,47 @@ def scipy_de(fun, dimension, budget, seed):
     differential_evolution(fun, box, maxiter=10**6, popsize=5, tol=0, rng=seed, x0=centre)
 
 
-SOLVERS = {"`minimize`": ours, "lq-CMA-ES": lq_cma_es, "SciPy's DE": scipy_de}
+def steered(rule, fun, dimension, budget, seed):
+    rng, target = np.random.default_rng(seed), Box([(-5, 5)] * dimension).target(fun)
+    Episodes.played(Portfolio([target], dimension, Portfolio.usual_generations, budget, rng), rule, rng)
+
+
+PEERS = {"lq-CMA-ES": lq_cma_es, "SciPy's DE": scipy_de}
 
 
 def measured(solver, function, dimension, instance):
     """The peers take no notice of their budget, so one run of theirs serves all three."""
     start, ends = time.process_time(), [dimension * each for each in BUDGETS]
-    runs = [errors_of(solver, function, dimension, end, instance) for end in (ends if solver is ours else ends[-1:])]
+    runs = [
+        errors_of(solver, function, dimension, end, instance)
+        for end in (ends[-1:] if solver in PEERS.values() else ends)
+    ]
     errors = [max(min(run[:end]), FLOOR) for run, end in zip(itertools.cycle(runs), ends)]
     return {"errors": errors, "evaluations": sum(map(len, runs)), "seconds": time.process_time() - start}
 
 
-def results(stored, name):
+def results(stored, name, solver):
     """log10 errors (functions, dimensions, instances, budgets), and seconds per evaluation."""
-    runs = [
-        run
-        for problem in itertools.product(FUNCTIONS, DIMENSIONS)
-        for run in stored.of((name, *problem), lambda instance, problem=problem: measured(SOLVERS[name], *problem, instance))
-    ]
+    problems = itertools.product(FUNCTIONS, DIMENSIONS)
+    runs = [run for problem in problems for run in stored.of((name, *problem), partial(measured, solver, *problem))]
     errors = np.log10([run["errors"] for run in runs]).reshape(len(FUNCTIONS), len(DIMENSIONS), -1, len(BUDGETS))
     return errors, sum(run["seconds"] for run in runs) / sum(run["evaluations"] for run in runs)
 
 
 def main(options):
     stored = StoredRuns(Path(options.folder), range(1, options.instances + 1))
-    errors, paces = zip(*(results(stored, name) for name in SOLVERS), strict=True)
-    held_out = np.isin(FUNCTIONS, HELD_OUT)
-    parts = {"All 24": np.s_[:], "The 8 held out": held_out, "All but f3 and f4": ~np.isin(FUNCTIONS, (3, 4))}
+    with opened(options.folder, "everyday", EVERYDAY, "everyday") as campaign:
+        constant = partial(steered, campaign._kind.policies().contender("constant")[0])
+    solvers = {"`minimize`": ours, "`constant`": constant} | PEERS
+    errors, paces = zip(*(results(stored, *solver) for solver in solvers.items()), strict=True)
+    parts = {"All 24": FUNCTIONS, "The 8 held out": HELD_OUT, "All but f3 and f4": set(FUNCTIONS) - {3, 4}}
     rows = []
     for (label, part), (i, budget) in itertools.product(parts.items(), enumerate(BUDGETS)):
-        own = [one[part][..., i].ravel() for one in errors]
-        rows.append([label, f"{budget:,}", *(f"{one.mean():.2f}" for one in own), estimate(own[0] - own[1], "+.2f")])
-    rows.append(["Time per evaluation", "", *(f"{pace * 1e6:.0f} µs" for pace in paces), ""])
-    headers = ["Functions", "Evaluations per dimension", *SOLVERS, "`minimize` less lq-CMA-ES"]
-    publish("minimize", table(headers, rows), options.write)
+        own, *others = (one[np.isin(FUNCTIONS, list(part))][..., i].ravel() for one in errors)
+        cells = [f"{other.mean():.2f} ({estimate(other - own, '+.2f')})" for other in others]
+        rows.append([label, f"{budget:,}", f"{own.mean():.2f}", *cells])
+    rows.append(["Time per evaluation", "", *(f"{pace * 1e6:,.0f} µs" for pace in paces)])
+    publish("minimize", table(["Functions", "Evaluations per dimension", *solvers], rows), options.write)
 
 
 if __name__ == "__main__":

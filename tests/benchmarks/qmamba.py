@@ -21,7 +21,12 @@ from tests.kit import ROOT
 SEEDS = range(200, 208)
 EVERYDAY = (ROOT / "docs/examples/everyday.toml").read_text()
 EPISODES = 11_520  # as in `make policy`
-SMALL = {"de": 1536, "alg0": 1536, "alg1": 768, "alg2": 768}  # episodes that tune the teacher, and as many to learn from
+SMALL = {
+    "de": 1536,
+    "alg0": 1536,
+    "alg1": 768,
+    "alg2": 768,
+}  # episodes that tune the teacher, and as many to learn from
 
 
 def opened(folder, name, text, database, seed=0):
@@ -47,7 +52,7 @@ def portfolio(folder):
     for loss, seed in [*itertools.product(("advantage", "cloning"), range(3)), ("paper", 0)]:
         text = EVERYDAY.replace("[adapter]", f'loss = "{loss}"\n[adapter]')
         with opened(folder, f"everyday-{loss}-{seed}", text, "everyday", seed) as campaign:
-            if not campaign.status()["datasets"]:
+            if "episodes" not in campaign._kind.history.datasets():
                 campaign.collect(EPISODES)
             campaign.train()
             found.setdefault(f'`loss = "{loss}"`', []).append(errors(campaign, "qmamba", 8)[0])

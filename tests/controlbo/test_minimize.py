@@ -6,6 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import Bounds, differential_evolution, rosen
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from controlbo import InputError, Policy, minimize
 
@@ -31,10 +32,11 @@ def test_it_keeps_to_its_budget_and_bounds_and_gives_the_best_that_it_saw(bounds
 
 
 def test_it_beats_scipy_on_rosenbrock_and_the_seed_decides():
-    ours = [minimize(rosen, BOX, budget=3000, seed=seed).fun for seed in (0, 1, 2, 0)]
+    ours = [minimize(rosen, BOX, budget=1000, seed=seed).fun for seed in range(3)]
     theirs = [differential_evolution(rosen, BOX, maxiter=49, tol=0, polish=False, rng=seed).fun for seed in range(3)]
     assert max(ours) < min(theirs)
-    assert ours[0] == ours[-1] != ours[1]
+    short = [minimize(rosen, BOX, budget=60, seed=seed).fun for seed in (0, 1, 0)]
+    assert short[0] == short[-1] != short[1]
 
 
 @pytest.mark.parametrize(("scale", "offset"), [(1e-12, 0), (4.5e19, 0), (1, 1e3), (1e-6, -1)])
@@ -73,7 +75,12 @@ def test_the_callback_follows_the_search_and_can_end_it(raising):
     assert (result.nfev, result.message) == (len(values), "The callback ended the search.")
 
 
-def test_the_function_keeps_its_own_errors_and_warnings():
+def test_the_function_keeps_its_own_errors_warnings_and_threads():
+    def threads(_=None):
+        return max(one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas")
+
+    with threadpool_limits(2, "blas"):
+        assert minimize(threads, BOX * 5, 3).fun == threads() == 2
     with np.errstate(divide="raise"), pytest.raises(FloatingPointError):
         minimize(lambda x: 1 / np.floor(x[0] + 4), BOX)
     with pytest.raises(StopIteration):

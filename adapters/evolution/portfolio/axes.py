@@ -1,7 +1,7 @@
 """Global searches along each axis through one point, which solve a sum of functions of one variable each.
 
-Each line takes the minimum of a parabola where that promises a gain, and otherwise halves its most promising gap. That is
-Brent-STEP (Baudis and Posik, GECCO 2015), here with all lines in step. Arrays are (axes, points on each line).
+Each line takes the minimum of a parabola where that promises a gain, and otherwise halves its most promising gap.
+That is Brent-STEP (Baudis and Posik, GECCO 2015), here with all lines in step. Arrays are (axes, points on each line).
 """
 
 import numpy as np

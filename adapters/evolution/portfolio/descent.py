@@ -12,6 +12,7 @@ WIDEST = 0.5  # in ranges
 RECENT = 8  # iterations, whose values show how much a run can still gain
 HOPELESS = 30  # a run that is behind by so many times that gain is given up
 STAGES = (0.05, 0.15, 0.4)  # the shares of a population after which the surrogate is asked again
+CAREFUL_TAU = 0.85  # lq-CMA-ES's. A surrogate without products errs the same way each time, and is never trusted sooner
 NEAR_MISS = 0.1  # a surrogate whose tau is short by more is not asked until the whole population is known
 
 
@@ -28,11 +29,12 @@ class Descent:
     def iterate(self, count: int, least_tau: float) -> None:
         """Ranks `count` samples: by the surrogate once its rank correlation reaches `least_tau`, or else by value."""
         gaussian, surrogate = self.gaussian, self.surrogate
+        least_tau = least_tau if surrogate.complete else max(least_tau, CAREFUL_TAU)
         samples, guided = gaussian.sample(count, self._rng), least_tau <= 1 and surrogate.fitted
         points = samples.clip(0, 1)
         stages = [count]
         if guided:
-            points[0] = surrogate.lowest().clip(0, 1)
+            points[0] = surrogate.lowest()
             samples[0] = gaussian.shortened(points[0])
         if guided and surrogate.tau >= least_tau - NEAR_MISS:
             order = surrogate.predict(points).argsort()

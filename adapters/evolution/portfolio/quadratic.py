@@ -14,6 +14,7 @@ SURPLUS = 1.1  # points for each term, before a form is fitted
 MEMORY = 2  # points that are kept for each term
 KEPT = 0.75  # the best share of them is fitted, as the worst may lie beyond where a quadratic holds
 TOP_WEIGHT = 20.0  # of the best point's residual, against 1 for the worst's
+WALL_STEPS = 4  # mostly enough to find which variables belong on a wall
 CHECKED = 15  # the latest points, at least, on which the ranking is checked
 
 
@@ -22,7 +23,7 @@ def _forms(d: int) -> list[tuple[Array, Array]]:
     """Linear, with squares, and with all products. Each term is a product of two of (1, z_1, ..., z_d)."""
     counts, first, each = (d + 1, 2 * d + 1, (d + 1) * (d + 2) // 2), np.arange(d + 1), np.arange(1, d + 1)
     forms = [(0 * first, first), (np.r_[0 * first, each], np.r_[first, each]), np.triu_indices(d + 1)]
-    return [form for form, count in zip(forms, counts, strict=True) if count <= MAX_TERMS]  # type: ignore[misc]
+    return [form for form, count in zip(forms, counts, strict=True) if count <= MAX_TERMS]
 
 
 def kendall_tau(a: Array, b: Array) -> float:
@@ -34,9 +35,11 @@ class Quadratic:
 
     def __init__(self, dimension: int) -> None:
         self._forms = _forms(dimension)
-        self._memory = max(MEMORY * len(self._forms[-1][0]) if self._forms else 0, CHECKED)
+        # A poorer form gets no fewer points. With few it would fit its own points well, and be trusted too far.
+        self._memory = max(MEMORY * min((dimension + 1) * (dimension + 2) // 2, MAX_TERMS) * bool(self._forms), CHECKED)
         self._x, self._values = np.empty((0, dimension)), np.empty(0)
         self._matrix = np.zeros((dimension + 1, dimension + 1))
+        self.complete = len(self._forms) == 3  # whether it can ever have all products
         self.fitted = False
         self.tau = 0.0  # the rank correlation of the fit with the latest values
 
@@ -75,13 +78,29 @@ class Quadratic:
         return self._at(self._lifted(x))
 
     def lowest(self) -> Array:
-        """The minimum, -H^-1 g. Where there is none, a point far down the slope."""
+        """The minimum in the unit cube, or where the fit has none, a point far down its slope."""
         both = self._matrix + self._matrix.T
         slope, curvature = both[0, 1:], both[1:, 1:]
         _, step, failed = dposv(curvature, -slope)
         if failed:
             step = -slope * (2 * len(slope) ** 0.5 / (np.sqrt(slope @ slope) + 1e-300))
-        return self._centre + np.linalg.solve(self._basis, step)
+        point = self._centre + np.linalg.solve(self._basis, step)
+        if point.min() >= 0 and point.max() <= 1:
+            return point
+        return self._beside_walls(point.clip(0, 1), self._basis @ slope, self._basis @ curvature @ self._basis)
+
+    def _beside_walls(self, point: Array, slope: Array, curvature: Array) -> Array:
+        """Newton steps, in which a variable that presses on its wall stays there."""
+        for _ in range(WALL_STEPS):
+            gradient = slope + curvature @ (point - self._centre)
+            free = np.where(gradient > 0, point > 0, point < 1)
+            if not free.any():
+                break
+            _, step, failed = dposv(curvature[free][:, free], -gradient[free])
+            if failed or not np.isfinite(step.sum()):
+                break
+            point[free] = (point[free] + step).clip(0, 1)
+        return point
 
     def _lifted(self, x: Array) -> Array:
         lifted = np.ones((len(x), x.shape[1] + 1))

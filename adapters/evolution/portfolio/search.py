@@ -13,7 +13,7 @@ import numpy as np
 from adapters.evolution.actions import Actions
 from adapters.evolution.portfolio.axes import Axes
 from adapters.evolution.portfolio.covariance import usual_population
-from adapters.evolution.portfolio.descent import Descent
+from adapters.evolution.portfolio.descent import CAREFUL_TAU, Descent
 from adapters.evolution.portfolio.tally import Ended, Tally
 from adapters.evolution.search import FLOOR, Search, Target
 from experiments_db.vocabulary.inputs import Variable
@@ -21,7 +21,11 @@ from experiments_db.vocabulary.records import Array
 
 WIDE = 0.2  # ranges: the first step size of a descent from anywhere
 NEAR = (0.001, 0.1)  # the least and the most of one from a known point
-LEAST_TAU = {"off": math.inf, "careful": 0.85, "bold": 0.7}  # from which the surrogate's ranks replace evaluations
+LEAST_TAU = {
+    "off": math.inf,
+    "careful": CAREFUL_TAU,
+    "bold": 0.7,
+}  # from which the surrogate's ranks replace evaluations
 DECADES = 16  # that a float holds
 FEATURES = (
     *("time_left", "log_dimension", "log_budget", "stall", "log_gain", "log_descents", "log_population"),
