@@ -1,5 +1,6 @@
 """`controlbo.minimize`: an evolutionary search, steered by a trained policy."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
@@ -58,10 +59,11 @@ class _Watch:
             self._x, self._best = self._box.points(unit)[row], float(sound[row])
         self._count += len(values)
         try:
-            if self._callback and self._callback(self.result("The search goes on.")):
-                raise _Stopped
+            answer = self._callback and self._callback(self.result("The search goes on."))
         except StopIteration:
-            raise _Stopped from None
+            answer = True
+        if answer is True or answer is np.True_:  # and not the count that a callback's last `write` gave
+            raise _Stopped
         return values
 
     def result(self, message: str) -> OptimizeResult:
@@ -78,7 +80,7 @@ def minimize(
     *,
     policy: Policy | None = None,
     x0: ArrayLike | None = None,
-    callback: Callable[[OptimizeResult], object] | None = None,
+    callback: Callable[..., object] | None = None,
 ) -> OptimizeResult:
     """Calls `fun` on `budget` points inside `bounds`, and gives the best as `.x` and `.fun`, with `.nfev`.
 
@@ -88,14 +90,12 @@ def minimize(
     """
     if not callable(fun):
         raise InputError(f"fun must be a function of one array, and not {fun!r:.60}.")
-    if callback is not None and not callable(callback):
-        raise InputError(f"callback must be a function of one result, and not {callback!r:.60}.")
     box = Box(bounds, x0)
     budget = int(budget) if isinstance(budget, float) and budget.is_integer() else budget  # as in 1e4
     budget = checked_count("budget", USUAL_BUDGET * box.dimension if budget is None else budget)
     rng = np.random.default_rng(checked_count("seed", seed, least=0))
     steering, algorithm = _steering(policy)
-    watch = _Watch(box, fun, callback)
+    watch = _Watch(box, fun, None if callback is None else _of_result(callback))
     try:
         target = replace(box.target(fun), objective=watch)
         search = algorithm([target], box.dimension, algorithm.usual_generations, budget, rng)
@@ -107,6 +107,21 @@ def minimize(
     finally:
         watch.limit.close()
     return watch.result("The budget is spent.")
+
+
+def _of_result(callback: Callable[..., object]) -> Callable[[OptimizeResult], object]:
+    """As in SciPy, the name of its parameter says what a callback wants."""
+    try:
+        signature = inspect.signature(callback)
+        first = next(iter(signature.parameters), None)
+        if first == "intermediate_result":
+            return lambda result: callback(intermediate_result=result)
+        signature.bind(None)
+    except TypeError:
+        raise InputError(f"callback must be a function of one argument, and not {callback!r:.60}.") from None
+    except ValueError:  # some built-in functions have no signature
+        return callback
+    return (lambda result: callback(result.x)) if first in ("x", "xk") else callback
 
 
 def _steering(policy: Policy | None) -> tuple[BatchedPolicy, type[Search]]:

@@ -75,6 +75,14 @@ def test_the_callback_follows_the_search_and_can_end_it(raising):
     assert (result.nfev, result.message) == (len(values), "The callback ended the search.")
 
 
+def test_scipys_callbacks_get_what_they_expect_and_only_true_ends_the_search():
+    seen = []
+    assert minimize(rosen, BOX, 9, callback=lambda xk: seen.append(xk) or 7).nfev == 9
+    result = minimize(rosen, BOX, 9, callback=lambda *, intermediate_result: seen.append(intermediate_result.x))
+    assert np.shape(seen)[1:] == (4,)
+    assert seen[-1].tolist() == result.x.tolist() == seen[len(seen) // 2 - 1].tolist()
+
+
 def test_the_function_keeps_its_own_errors_warnings_and_threads():
     def threads(_=None):
         return max(one["num_threads"] for one in threadpool_info() if one["user_api"] == "blas")
@@ -113,6 +121,7 @@ def test_it_survives_junk(junk):
         ({"x0": "middle"}, "list of numbers"),
         ({"bounds": Bounds([0, 0], [1, np.inf])}, r"bounds\[1\]"),
         ({"callback": True}, "callback"),
+        ({"callback": lambda xk, convergence: None}, "one argument"),
         ({"policy": "file"}, "Policy.load"),
     ],
 )
