@@ -17,7 +17,7 @@ from experiments_db.vocabulary.records import Array, Trace
 
 IDENTITY = ("problem", "function", "instance", "dimension")  # episodes that agree in these share their optimum
 FEWEST = 10  # episodes
-FAMILIES = 32
+FAMILIES = 32  # each is one more input of the value in every generation
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,10 @@ from adapters.evolution.portfolio.tally import ROUNDING, Tally
 from experiments_db.vocabulary.records import Array
 
 AMBITION = 1e-4  # a gap is judged by its chance of a gain of this share of the line's typical height
-LOPSIDED = 10  # the ratio of a bracket's sides
+LOPSIDED = 10  # a bracket with one side so many times the other gives a poor parabola
 GAP_EVERY = 10  # sweeps, at least, so that parabolas cannot starve the global search
 COUPLED_SWEEPS = 12  # after which lines that do not add up are drawn anew, through the best point
-MAX_SWEEPS = 300
+MAX_SWEEPS = 300  # the same for lines that do, as a sweep's work grows with their points
 ADDITIVE = 1e-6  # the mismatch below which lines add up
 
 
