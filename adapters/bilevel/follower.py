@@ -16,7 +16,8 @@ CLEARLY_BETTER = 1e-6  # by which a far reply must beat a near one, so that an i
 LARGEST_GRID = 20_000  # replies
 TRIES = 48  # in each round of a search
 ANYWHERE = [math.inf] * 16 + np.geomspace(0.3, 1e-5, 60).tolist()  # each round's radius, in ranges
-NEARBY = np.geomspace(0.03, 1e-5, 40).tolist()
+NEARBY, CLOSE = np.geomspace(0.03, 1e-3, 25).tolist(), np.geomspace(1e-3, 1e-5, 25).tolist()
+NUDGE = 0.01  # the weight of the leader's goal at first, without which a search would drift along a level valley
 Columns = Mapping[str, Array]
 
 
@@ -36,7 +37,7 @@ def merit(problem: Problem, values: Columns) -> Array:
 
 
 class Follower:
-    """Among replies that are equally good for it, it takes the leader's favourite on a grid, and else a near one."""
+    """Among replies that are equally good for it, it takes the leader's favourite: off a grid, of those nearby."""
 
     def __init__(self, problem: Problem, evaluate: Callable[[Columns], dict[str, Array]]) -> None:
         self._problem, self._evaluate = problem, evaluate
@@ -53,11 +54,12 @@ class Follower:
             tied = np.isclose(merits, merits.max(axis=1, keepdims=True), rtol=TIE, atol=0)
             z = grid[np.where(tied, gains, -np.inf).argmax(axis=1)]
         else:
-            (near, near_merit), (far, far_merit) = (self._searched(settings, z, radii) for radii in (NEARBY, ANYWHERE))
+            near, near_merit = self._searched(settings, self._searched(settings, z, NEARBY, NUDGE)[0], CLOSE)
+            far, far_merit = self._searched(settings, z, ANYWHERE)
             z = np.where((far_merit > near_merit + CLEARLY_BETTER)[:, None], far, near)
         return {**settings, **dict(zip(self._own, z.T, strict=True))}
 
-    def _searched(self, settings: Columns, z: Array, radii: list[float]) -> tuple[Array, Array]:
+    def _searched(self, settings: Columns, z: Array, radii: list[float], nudge: float = 0.0) -> tuple[Array, Array]:
         rng, each, span = np.random.default_rng(0), np.arange(len(z)), self._high - self._low
         best = np.full(len(z), -np.inf)
         for radius in radii:
@@ -69,7 +71,8 @@ class Follower:
             for column, levels in enumerate(self._levels.values()):
                 if len(levels):
                     tried[..., column] = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, tried[..., column])]
-            merits = self._judged(settings, tried)[0]
+            merits, gains = self._judged(settings, tried)
+            merits += nudge * gains
             z = np.where((merits.max(axis=1) > best)[:, None], tried[each, merits.argmax(axis=1)], z)
             best = np.maximum(best, merits.max(axis=1))
         return z, best

@@ -24,7 +24,8 @@ METHODS = ["bilbo", "paper", "trustedrand", "nested"]
 FIRST_SEED = 1000  # the method's settings were chosen on seeds below 100
 SEEDS = {"Electricity market": 30, "Tokamak scenario": 30}
 USUAL_SEEDS = 8
-MEMBERS, PAIRED_MEMBERS = 40, 20  # of the family of basins: for `bilbo`, and for the others
+FEW_SEEDS = 4  # for the baselines on the test functions, but for the one that comes near in 10 dimensions
+MEMBERS, OTHERS_MEMBERS, OBSERVED_MEMBERS = 40, 10, 20  # of the family of basins
 LOST = 0.5  # of the optimum, which only the wrong side of a jump costs
 # Height and width of the constraint's one peak, and the number of seeds.
 PEAKS = {
@@ -74,19 +75,26 @@ def beside(ours, theirs):
     return f"{np.mean(theirs):.2g} ({estimate(np.round(np.subtract(theirs, ours[: len(theirs)]), 9), '+.2g')})"
 
 
+def seeds_of(title, method):
+    close = method in ("bilbo", "paper") or (method == "trustedrand" and "10 dimensions" in title)
+    return SEEDS.get(title, USUAL_SEEDS if close else FEW_SEEDS)
+
+
 def regret(options):
     rows, curves = {"regret": [], "leader_loss": []}, {}
     for title, (text, queries) in PROBLEMS.items():
         with opened(text) as campaign:
             judge = regret_of(campaign._config, campaign._config.adapter.truth(campaign._config))
-        seeds, scores, curves[title] = SEEDS.get(title, USUAL_SEEDS), [], {}
+        scores, curves[title] = [], {}
         for method in options.methods:
-            runs = stored(options, (title, method), seeds, partial(simulated, title, method))
+            runs = stored(options, (title, method), seeds_of(title, method), partial(simulated, title, method))
             curves[title][method] = np.array([run["regrets"] for run in runs])
             scores.append(list(map(judge.scores, recommendations(options, (title, method), runs, lambda _, t=text: t))))
         for key, own in rows.items():
             ours, *others = (min((getattr(score, key) for score in both), key=np.mean) for both in scores)
-            own.append([title, queries, seeds, estimate(np.round(ours, 9), ".2g"), *(beside(ours, o) for o in others)])
+            own.append(
+                [title, queries, len(ours), estimate(np.round(ours, 9), ".2g"), *(beside(ours, o) for o in others)]
+            )
     headers = ["Problem", "Queries", "Seeds", *(f"`{name}`" for name in options.methods)]
     publish("bilevel regret", table(headers, rows["regret"]), options.write)
     publish(
@@ -128,13 +136,13 @@ def basins(options):
 
     asked, observed = {}, {}
     for method in options.methods:
-        cell, count = ("basins", method), MEMBERS if method == "bilbo" else PAIRED_MEMBERS
+        cell, count = ("basins", method), MEMBERS if method == "bilbo" else OTHERS_MEMBERS
         runs = stored(options, cell, count, partial(in_basins, method))
         asked[method] = min(
             map(lost, recommendations(options, cell, runs, lambda seed: member(seed).text)), key=np.mean
         )
     for method in ("bilbo", "random"):
-        runs = stored(options, ("observed basins", method), PAIRED_MEMBERS, partial(observing_basins, method))
+        runs = stored(options, ("observed basins", method), OBSERVED_MEMBERS, partial(observing_basins, method))
         observed[method] = lost([run["recommendation"] for run in runs])
     rows = [row(f"`{name}`", 100, shares, asked["bilbo"]) for name, shares in asked.items()]
     rows += [row(f"`{name}`, reply observed", 30, shares, observed["bilbo"]) for name, shares in observed.items()]

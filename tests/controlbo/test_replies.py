@@ -72,6 +72,18 @@ def test_best_keeps_a_margin_from_a_constraint_that_binds_after_the_reply(lab):
     assert best.prediction["feasible"] > 0.9
 
 
+@pytest.mark.parametrize(("preference", "spare"), [(0, 0.8), (0.3, 0.2)])
+def test_only_a_follower_that_is_indifferent_is_taken_to_favour_the_leader(lab, preference, spare):
+    rng = np.random.default_rng(0)
+    x, z, y = rng.random((3, 120))
+    table = pd.DataFrame({"x": x, "z": z, "y": y, "F": -((x - 0.5) ** 2) - (y - 0.8) ** 2})
+    table["f"] = -4 * (z - x) ** 2 - preference * (y - 0.2) ** 2 + 0.002 * rng.normal(size=len(x))
+    text = edited(SQUARE, "[outcomes]", 'y = { low = 0, high = 1, level = "lower" }\n[outcomes]')
+    best = lab.open(text, table.to_csv(index=False)).best()
+    assert best.parameters["y"] == pytest.approx(spare, abs=0.08)
+    assert ("indifferent" in best.prediction.get("note", "")) == (not preference)
+
+
 def test_the_leader_is_scored_after_the_true_reply(lab):
     table = pd.DataFrame(itertools.product(np.arange(8) / 7, (0.25, 0.75)), columns=["x", "z"])
     table = table.assign(**{name: function(table.x, table.z) for name, function in TWO_BASINS.items()})

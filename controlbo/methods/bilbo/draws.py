@@ -29,7 +29,9 @@ AS_LIKELY = 0.7  # times the chance of the likeliest reply
 
 
 class Draws:
-    def __init__(self, sets: TrustedSets, rows: Array, count: int, seed: int, odds: Array | None = None) -> None:
+    def __init__(
+        self, sets: TrustedSets, rows: Array, count: int, seed: int, favour: float = 0.0, odds: Array | None = None
+    ) -> None:
         """`rows` is (x, z). Where their `odds` of being the reply are known, the follower's goal is not needed."""
         self.sets, self.rows, rng = sets, rows, np.random.default_rng(seed)
         self.distinct, back = np.unique(rows, return_inverse=True)
@@ -42,7 +44,7 @@ class Draws:
         self.room = {name: sets.room_left(name, latent[name]) for name in doubtful}
         self.upper_shortfall, self._lower_shortfall = self._shortfall(sets.upper), self._shortfall(sets.lower)
         if odds is None:
-            self.merit = sets.problem.outcomes[sets.follower].sign * latent[sets.follower]
+            self.merit = sets.problem.outcomes[sets.follower].sign * latent[sets.follower] + favour * self.gain
             allowed = self._lower_shortfall == self._lower_shortfall.min(axis=2, keepdims=True)
             self.reply = np.argmax(np.where(allowed, self.merit, -np.inf), axis=2)
         else:

@@ -88,13 +88,17 @@ class Levels:
         if len(values) < FRESH_Z and not (self.exact and len(values)):  # limits that span the levels leave little room
             values = np.concatenate([values, self.whole.sample(FRESH_Z, rng)])
             group = self.groups(values)
-        sets = sets_of(Candidates.predicted(model, context, values, group, self._kept if self.exact else None))
+        candidates = Candidates.predicted(model, context, values, group, self._kept if self.exact else None)
+        return self.refined(sets_of(candidates), rng)
+
+    def refined(self, sets: TrustedSets, rng: np.random.Generator) -> TrustedSets:
+        """Off a grid, with more z, ever nearer to those that are worth it."""
         if self._z_grid is None:
-            for radius in np.geomspace(0.1, 0.004, 2 + min(z.shape[1], 6)):
-                sets = self._refined(sets, radius, rng)
+            for radius in np.geomspace(0.1, 0.004, 2 + min((~self.upper).sum(), 6)):
+                sets = self._with_neighbours(sets, radius, rng)
         return sets
 
-    def _refined(self, sets: TrustedSets, radius: float, rng: np.random.Generator) -> TrustedSets:
+    def _with_neighbours(self, sets: TrustedSets, radius: float, rng: np.random.Generator) -> TrustedSets:
         known = sets.candidates
         rows = np.concatenate([np.repeat(np.unique(rows), copies) for rows, copies in sets.worth_refining()])
         z = known.values[rows][:, ~self.upper]

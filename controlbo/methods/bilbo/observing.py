@@ -46,7 +46,7 @@ class ObservedSets(WeighedSets):
         surprise = -ndtri(self.chance / self.chance.max(axis=1, keepdims=True) / 2).ravel()
         groups = shortlist.contenders(self, surprise + shortlist.IMPLAUSIBLE * self.failing, self.incumbent)
         rows = np.arange(self.chance.size).reshape(self.chance.shape)[groups]
-        return Draws(self, rows, self.count, len(self.model.data.shots), self.chance[groups])
+        return Draws(self, rows, self.count, len(self.model.data.shots), odds=self.chance[groups])
 
     def replies(self, hope: float, leniency: float) -> Array:
         return best_in_group(self.candidates.group, (self.chance.ravel(),))

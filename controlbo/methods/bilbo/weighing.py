@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from controlbo.methods.bilbo import feasibility, shortlist
+from controlbo.methods.bilbo import feasibility, indifference, shortlist
 from controlbo.methods.bilbo.draws import Draws
 from controlbo.methods.bilbo.optimiser import BilevelMethod
 from controlbo.methods.bilbo.queries import Query, Round
@@ -22,10 +22,11 @@ CHECK_EVERY = 4  # queries, if the best query would only average the noise
 CHECKS_IN_TURN = 3  # of which all but one look for a hidden basin
 COVERED = 0.05  # in ranges: a reply this near to a shot is not untried
 KNOWN_REPLIES = 16  # the latest shots of the follower's goal. They lie in the basins that compete
-OTHER_BASIN = 0.2  # in ranges, from the expected reply
+VALLEY_SEARCHES = 3  # for the reply of an indifferent follower, which lies along a narrow valley
 WORTH_NAMING = 0.01  # the chance of another reply
 MOST_NAMED = 3
 TRIMMED = (0.002, 0.998)  # quantiles. On a log scale, a few far draws would decide the mean
+INDIFFERENT = "The follower seems indifferent between some replies. This takes it to pick the leader's favourite."
 STEP_SHARE, NOISES = 0.05, 3.0  # of `_tolerance`
 
 
@@ -33,15 +34,20 @@ STEP_SHARE, NOISES = 0.05, 3.0  # of `_tolerance`
 class WeighedSets(TrustedSets):
     incumbent: Array  # the last recommendation, as (0 or 1, parameters)
     count: int = DRAWS
+    favour: float = 0.0  # the weight of the leader's goal in that of an indifferent follower
 
     @cached_property
     def draws(self) -> Draws:
         surprise = shortlist.surprises(self)
         rows = shortlist.spread_replies(self, surprise, shortlist.contenders(self, surprise, self.incumbent))
-        return Draws(self, rows, self.count, seed=len(self.model.data.shots))
+        return Draws(self, rows, self.count, len(self.model.data.shots), self.favour)
 
     def recommendation(self) -> tuple[int, bool]:
         return self.draws.recommendation()
+
+    def bound(self, goal: str, width: float) -> Array:
+        own = super().bound(goal, width)
+        return own + self.favour * super().bound(self.leader, 0.0) if self.favour and goal != self.leader else own
 
     def room_left(self, name: str, latent: Array) -> Array:
         return super().room_left(name, latent) + self._tolerance.get(name, 0.0)
@@ -67,9 +73,8 @@ class WeighedSets(TrustedSets):
     def worth_refining(self) -> list[tuple[Array, int]]:
         """Basins can be compared only at their peaks, so the runner-up is refined too."""
         expected, hoped = self.replies(0.0, 0.0), self.bound(self.follower, self.width)
-        elsewhere = np.abs(self.unit - self.unit[expected]).max(axis=1) > OTHER_BASIN
         allowed = np.minimum(self.margin(self.lower, self.width), 0)
-        runner_up = best_in_group(self.candidates.group, (elsewhere, allowed, hoped))
+        runner_up = best_in_group(self.candidates.group, (indifference.elsewhere(self), allowed, hoped))
         surely_allowed = [(self.replies(0.0, -self.width), 3)] if self.lower else []
         return [(expected, 6), (self.hoped_reply, 4), (runner_up, 4), *surely_allowed]
 
@@ -77,6 +82,18 @@ class WeighedSets(TrustedSets):
 class Bilbo(BilevelMethod):
     def _sets(self, model: FittedModel, anchors: Array, candidates: Candidates) -> TrustedSets:
         return WeighedSets(model, candidates, self._width(model), anchors[:1])
+
+    def _survey(
+        self, model: FittedModel, situation: Situation, anchors: Array, rng: np.random.Generator
+    ) -> TrustedSets:
+        sets = super()._survey(model, situation, anchors, rng)
+        assert isinstance(sets, WeighedSets)
+        if self._problem.observed or not (favour := indifference.favour(sets)):
+            return sets
+        sets = replace(sets, favour=favour)
+        for _ in range(VALLEY_SEARCHES if situation.candidates is None else 0):
+            sets = self._levels.refined(sets, rng)
+        return sets
 
     def _known_replies(self, model: FittedModel) -> Array:
         unit = model.data.outcomes[self._problem.goal_of("lower")].unit[-KNOWN_REPLIES:, : self._space.size]
@@ -106,6 +123,8 @@ class Bilbo(BilevelMethod):
         assert isinstance(sets, WeighedSets)
         answer = super()._answer(sets, situation)
         answer.prediction["reply"] = self._reply(sets.draws)
+        if sets.favour:
+            answer.prediction.setdefault("note", INDIFFERENT)
         return answer
 
     def _reply(self, draws: Draws) -> Reply:
