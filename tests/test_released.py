@@ -61,6 +61,9 @@ def test_a_released_policy_acts_as_it_did():
     assert [policy.step(state) for state in stored["states"]] == stored["actions"]
     found = minimize(rosen, [(-5, 5)] * 3, 300, policy=policy)
     assert found.x == pytest.approx([0.9373817815934409, 0.8785630100289445, 0.7406763466666622])  # as in its release
+    assert (
+        minimize(rosen, [(-5, 5)] * 3, 900, policy=Policy.load(RELEASED / "policy-1-portfolio.safetensors")).fun < 1e-8
+    )
 
 
 @pytest.mark.filterwarnings("ignore:.*was behind its journal")
