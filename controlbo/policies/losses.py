@@ -22,7 +22,10 @@ DISCOUNT = 0.99  # the paper's, for each generation
 
 IMPATIENCE = 0.2  # the discount over a whole episode: of two ways to the same end, the quicker is better
 HORIZON = 0.3  # of an episode: for so long an action answers for the rewards, and after that the value stands in
-TEMPERATURE = 0.1  # in mean rewards: an advantage of this much is worth e times the frequency in the data
+# An advantage of one temperature is worth e times the frequency in the data. It must not be mere noise, and n episodes
+# tell a return only to about 1 / sqrt(n) of itself.
+TEMPERATURE = 0.5  # in mean returns / sqrt(n)
+COLDEST = 0.1  # in mean rewards
 SMOOTHING = 0.2  # of a range: levels this close have similar advantages
 CRITIC = 64  # units in a layer
 SHRINKAGE = 0.01  # pulls the advantages of untried bins to the mean
@@ -117,7 +120,8 @@ class Advantage(Cloning):
         self._length = float(data.real.sum(dim=1).mean())
         self._discount = 1 - IMPATIENCE / self._length
         self._trace = max(1 - 1 / (HORIZON * self._length), 0) * self._discount
-        self._temperature = max(conservatism * TEMPERATURE, 1e-4)
+        temperature = max(TEMPERATURE * self._length / math.sqrt(len(data.real)), COLDEST)
+        self._temperature = max(conservatism * temperature, 1e-4)  # `conservatism` may be 0
         self._noise = float(data.mean(data.rewards.square())) / REWARD**2
 
     def forward(self, hidden: Tensor, batch: TrainingBatch) -> Tensor:
