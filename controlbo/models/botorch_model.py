@@ -115,7 +115,8 @@ def _components(gp: GP, unit: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
         [count, count, 1, regressors], -2
     )
     loadings = loadings.mT[..., None, :, :]
-    spread = (unit / torch.tensor(space.extent))[..., space.owner]
+    straight = unit if space.shear is None else unit - unit @ torch.tensor(space.shear)
+    spread = (straight / torch.tensor(space.extent))[..., space.owner]
     features = torch.where(
         torch.tensor(space.numeric[space.owner]), spread, torch.tensor(space.features(unit.detach().numpy()))
     )

@@ -142,7 +142,7 @@ class FittedModel:
     def hyperparameters(self) -> dict[str, Any]:
         """What is stored with a trial, to start the next fit from."""
         models = {**self.outcomes, _FAILURES: self.failures}
-        return {name: gp.tuning.to_json(self.space) for name, gp in models.items() if gp and gp.tuning}
+        return {name: gp.tuning.to_json(gp.kernel.space) for name, gp in models.items() if gp and gp.tuning}
 
 
 def fit_model(

@@ -49,6 +49,13 @@ class Space:
         self._level = np.array([level for width in self.widths for level in range(width)], int)
         self.extent = np.ones(len(self.names))  # the share of each range that distances are measured against
         self.extent[np.isin(self.names, list(problem.targets))] = FIDELITY_EXTENT
+        self.shear: Array | None = None  # (inputs, inputs)
+
+    def sheared(self, shear: Array | None) -> "Space":
+        """Where distances are measured in unit - unit @ shear."""
+        space = copy(self)
+        space.shear = shear
+        return space
 
     def ignoring(self, names: Collection[str]) -> "Space":
         """Where these inputs make no distance."""
@@ -77,6 +84,8 @@ class Space:
 
     def features(self, unit: Array) -> Array:
         """Two different choices are as far apart as the two ends of a range."""
+        if self.shear is not None:
+            unit = unit - unit @ self.shear
         if self.numeric.all():
             return unit / self.extent
         spread = unit[..., self.owner]

@@ -24,6 +24,8 @@ MOVES_PER_AXIS = 6
 class Paper(BilevelMethod):
     """The outcome that is most uncertain, at the trusted setting with the highest upper bound for the leader."""
 
+    shears = False
+
     def _query(self, now: Round) -> Query | None:
         if now.sets.room.max() < 0:
             return feasibility.search(now)

@@ -58,6 +58,8 @@ class ObservedSets(WeighedSets):
 
 
 class Observing(Bilbo):
+    shears = False  # the follower's goal is not modelled
+
     def __init__(self, problem: Problem, confidence: float | Literal["theory"]) -> None:
         fields = {name: getattr(problem, name) for name in Problem.model_fields}
         fields["outcomes"] = {name: one for name, one in problem.outcomes.items() if one.level != "lower"}

@@ -4,33 +4,34 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from functools import partial
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
 
 from controlbo.methods.bilbo import feasibility
 from controlbo.methods.bilbo.levels import Levels
+from controlbo.methods.bilbo.models import fit_plain, fit_sheared
 from controlbo.methods.bilbo.queries import Query, Round
 from controlbo.methods.bilbo.sets import Candidates, TrustedSets
 from controlbo.methods.protocols import Proposal, Situation
 from controlbo.models.explanation import explain
-from controlbo.models.fitted import FitError, FittedModel, fit_model, numerics
+from controlbo.models.fitted import FitError, FittedModel, numerics
 from controlbo.models.training_data import TrainingData
 from controlbo.space.coordinates import Space, squared_distances
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 
-PATIENCE = 0.1  # hyperparameters are fitted again once an outcome's shots have grown by this share
 RISK = 0.05  # the delta of the theory's bounds
 NOMINAL_GRID = 10_000  # settings, which those bounds count where there is no grid
 POLISH = 12  # surveys behind `best`, where there is no grid
-PARTS = frozenset({"censoring", "failures"})  # of the model
 
 
 class BilevelMethod(ABC):
     """It recommends as published, unless a subclass brings sets of its own."""
+
+    shears: ClassVar[bool] = True  # whether the models' coordinates may move with the follower's reply
 
     def __init__(self, problem: Problem, confidence: float | Literal["theory"]) -> None:
         self._problem, self._confidence = problem, confidence
@@ -117,7 +118,7 @@ class BilevelMethod(ABC):
         return TrainingData.of(self._space, history)
 
     def _fit(self, data: TrainingData, memory: Mapping[str, Any]) -> FittedModel:
-        return fit_model(data, {}, PARTS, memory.get("kernels", {}), PATIENCE)
+        return (fit_sheared if self.shears else fit_plain)(data, memory.get("kernels", {}))
 
     def _settled_sets(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> TrustedSets:
         """The trusted sets, after a longer search around the recommendation than a query gets."""

@@ -5,6 +5,7 @@ memory     = exp(-shots apart / lifetime)
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -111,8 +112,8 @@ class Kernel:
             total = total + parts["effects"]
         return parts | {"all": total, "slope": slope}
 
-    def cost(self, points: Points, residuals: Array, noise_factor: Array, rest: Array) -> tuple[float, Array]:
-        """The negative log posterior of `logs`, less a constant, and its gradient.
+    def cost(self, points: Points, residuals: Array, noise_factor: Array, rest: Array) -> tuple[float, Array, Array]:
+        """The negative log posterior of `logs`, less a constant, and its gradients by `logs` and by the features.
 
         Each residual has the variance noise * noise_factor. `rest` is their covariance from all else.
         """
@@ -122,7 +123,7 @@ class Kernel:
         covariance.flat[:: len(residuals) + 1] += noise * noise_factor
         factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
         if failed:
-            return 1e12, np.zeros_like(self.logs)
+            return 1e12, np.zeros_like(self.logs), np.zeros_like(points.features)
         alpha, _ = lapack.dpotrs(factor, residuals, lower=True)
         z_scores = (self.logs - self.hyperpriors[0]) / self.hyperpriors[1]
         freedom = np.where(np.arange(len(z_scores)) < len(self.space.names), LENGTHSCALE_FREEDOM, 1e6)
@@ -136,19 +137,20 @@ class Kernel:
         scalars |= {"variance": scalars["all"], "noise": noise * (sensitivity.diagonal() @ noise_factor)}
         sensitivity *= parts["slope"]
         x = points.features / self.lengths[self.space.owner]
-        by_feature = 10 / 3 * variance * (sensitivity.sum(axis=1) @ (x * x) - (x * (sensitivity @ x)).sum(axis=0))
+        totals, pulled = sensitivity.sum(axis=1), sensitivity @ x
+        by_feature = 10 / 3 * variance * (totals @ (x * x) - (x * pulled).sum(axis=0))
         gradient = np.append(np.bincount(self.space.owner, by_feature), [scalars.get(name, 0) for name in _SCALARS])
-        return float(cost), gradient / 2 + (freedom + 1) * z_scores / (freedom + z_scores**2) / self.hyperpriors[1]
+        gradient = gradient / 2 + (freedom + 1) * z_scores / (freedom + z_scores**2) / self.hyperpriors[1]
+        return float(cost), gradient, 5 / 3 * variance * (pulled - totals[:, None] * x) / self.lengths[self.space.owner]
 
     def fitted(self, *data: Any) -> tuple["Kernel", float]:
         """The kernel that lowers `cost(*data)` from here, and its cost."""
-        lowest, highest = self.hyperpriors[2:]
-        answer = minimize(
-            lambda logs: replace(self, logs=logs).cost(*data),
-            np.clip(self.logs, lowest, highest),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=list(zip(lowest, highest, strict=True)),
-            options={"maxiter": 30, "maxfun": 60, "ftol": 1e-5, "gtol": 0.03},
-        )
-        return replace(self, logs=answer.x), float(answer.fun)
+        logs, cost = descended(lambda at: replace(self, logs=at).cost(*data)[:2], self.logs, self.hyperpriors[2:])
+        return replace(self, logs=logs), cost
+
+
+def descended(cost: Callable[[Array], tuple[float, Array]], start: Array, bounds: Array) -> tuple[Array, float]:
+    """A nearby minimum of a cost with its gradient, and the value there. `bounds` is (2, len(start))."""
+    options = {"maxiter": 30, "maxfun": 60, "ftol": 1e-5, "gtol": 0.03}
+    answer = minimize(cost, np.clip(start, *bounds), jac=True, method="L-BFGS-B", bounds=bounds.T, options=options)
+    return answer.x, float(answer.fun)

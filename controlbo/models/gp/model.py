@@ -56,7 +56,8 @@ class Tuning(NamedTuple):
 
     def to_json(self, space: Space) -> dict[str, Any]:
         own = {"drifts": self.drifts, "tail": self.tail, "tuned_at": self.shots, "tuned_on": self.digest}
-        return {"inputs": space.names, "logs": list(self.logs), **own}
+        sheared = {} if space.shear is None else {"shear": space.shear.tolist()}
+        return {"inputs": space.names, "logs": list(self.logs), **own, **sheared}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None, space: Space) -> "Tuning | None":

@@ -86,6 +86,7 @@ class Specification:
         shots = self.shots.take(slice(count))
         arrays = b"".join(array.tobytes() for array in (shots.unit, shots.time, shots.values, shots.at_least))
         arrays += self.space.extent[self.space.extent != 1].tobytes()
+        arrays += b"" if self.space.shear is None else self.space.shear.tobytes()
         kinds = self.likelihood.kind, sorted(self.parts), self.better, bool(self.mean), len(self.regressors)
         return hashlib.sha256(arrays + repr(kinds).encode()).hexdigest()[:16]
 
