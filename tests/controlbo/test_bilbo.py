@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from scipy import stats
 
 from controlbo import ControlboWarning, Infeasible
@@ -124,6 +125,22 @@ def test_recorded_shots_that_lack_outcomes_warm_start_it(lab):
     table.loc[::2, "F"], table.loc[1::2, "f"] = np.nan, np.nan
     campaign = lab.open(STEPPED, table.to_csv(index=False))
     assert campaign.ask().prediction["recommendation"] == campaign.best().parameters == {"x": 0.5, "z": 0.5}
+
+
+@pytest.mark.parametrize(("kind", "follows"), [("bilbo", True), ("paper", False)])
+def test_what_is_learned_at_one_x_carries_over_along_the_followers_reply(lab, kind, follows):
+    """Both goals have a narrow ridge at z = 0.2 + 0.6 x, and no shot has x above 0.6."""
+    x, z = np.random.default_rng(0).random((2, 70)) * [[0.6], [1]]
+    ridge = np.exp(-(((z - 0.2 - 0.6 * x) / 0.1) ** 2))
+    campaign = lab.open(f'{SQUARE}[method]\nkind = "{kind}"')
+    shots = pd.DataFrame({"x": x, "z": z, "f": ridge, "F": np.where(np.arange(70) < 30, 2 * ridge, np.nan)})
+    campaign.import_files([lab.write("shots.csv", shots.to_csv(index=False))])
+    prediction = campaign.predict({"x": 0.9, "z": 0.74})
+    means = [prediction["outcomes"][name]["mean"] for name in "Ff"]
+    assert (means == pytest.approx([2, 1], rel=0.1)) == follows
+    assert prediction["nearest"][0]["distance"] == pytest.approx(np.hypot(x - 0.9, z - 0.74)[:30].min())
+    posterior = campaign.botorch_model().posterior(torch.tensor([[0.9, 0.74]], dtype=torch.float64))
+    assert posterior.mean[0].tolist() == pytest.approx(means, abs=1e-4)
 
 
 def test_a_log_scale_and_any_size_of_values_work(lab):

@@ -90,6 +90,13 @@ def test_the_gradient_of_the_fit_equals_finite_differences():
     numeric = optimize.approx_fprime(logs, lambda at: replace(kernel, logs=at).cost(*data)[0], 1e-6)
     np.testing.assert_allclose(replace(kernel, logs=logs).cost(*data)[1], numeric, atol=1e-4)
 
+    (features, time), *rest = data
+    steady = replace(kernel, logs=np.r_[logs[:-1], -50])  # without the effects of choices, which have no slope
+    numeric = optimize.approx_fprime(
+        features.ravel(), lambda at: steady.cost(Points(at.reshape(25, -1), time), *rest)[0]
+    )
+    np.testing.assert_allclose(steady.cost(*data)[2].ravel(), numeric, atol=1e-4)
+
 
 @pytest.mark.parametrize("censored", [False, True])
 def test_the_sparse_model_agrees_with_the_exact_one(censored):
