@@ -124,5 +124,5 @@ def _wording(error: ErrorDetails) -> str:
         return f"{where} is missing."
     expected = (
         "should be a table" if kind.startswith(("model_", "dict_", "union_")) else error["msg"].removeprefix("Input ")
-    )
+    ).partition(" after validation")[0]
     return f"{where}: {expected}" + ("." if key == "database" else f", not {given!r:.60}.")

@@ -21,8 +21,15 @@ class Settings(BaseModel):
     def _known_keys(cls, table: Any) -> Any:
         for key in table if isinstance(table, dict) else ():
             if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {nearest(str(key), cls.model_fields)}")
+                raise ValueError(f"unknown key {key!r}. {cls._advice(str(key))}")
         return table
+
+    @classmethod
+    def _advice(cls, key: str) -> str:
+        for name, field in cls.model_fields.items():
+            if key in getattr(field.annotation, "model_fields", ()):
+                return f"It is a key of the table {name!r}."
+        return nearest(key, cls.model_fields)
 
 
 def as_number(value: object) -> float:

@@ -14,6 +14,8 @@ def with_x(declaration):
         ("sede = 1\n" + SIMPLE, ["'sede'", "top level", "'seed'"]),
         (SIMPLE + '[adapter]\nkind = "tokamak"\nofset = 0', ["[adapter]", "'ofset'", "'offset'"]),
         (SIMPLE + '[adapter]\nkind = "tokamac"', ["[adapter]", "'tokamak'"]),
+        (SIMPLE + "[method]\nwithout = []\nconservatism = 3", ["[method]", "'conservatism'", "table 'policy'"]),
+        ('[adapter]\nkind = "evolution"\nteachers = []', ["[adapter] teachers", "at least 1 item, not []."]),
         (SIMPLE + '[method]\nkind = "gq"', ["[method] kind", "'gp'"]),
         (SIMPLE + '[method]\nkind = "multiscale"', ["[method.dynamics]"]),
         (with_x("{ low = 3, high = 3 }"), ["[parameters.x]", "low (3) must be below high (3)"]),
