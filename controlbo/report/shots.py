@@ -106,7 +106,7 @@ def commanded_and_measured(inputs: ReportInputs) -> Section | None:
         commanded, measured = space.values(shots), space.values(shots, MEASURED)
         for i, name in enumerate(space.names):
             both = ~np.isnan(commanded[:, i] + measured[:, i])
-            if both.any():
+            if both.any() and name not in config.observed:  # an observed reply was never commanded
                 pairs.append((name, commanded[both, i], measured[both, i], shots["dataset"][both].unique()))
         if pairs:
             break

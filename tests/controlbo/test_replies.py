@@ -162,6 +162,8 @@ def test_the_market_can_be_observed(lab):
         else:
             assert trial.measured["peak"] > 0
     lab.refuses("simulate", "--methods", "nested", saying="observed")
+    campaign.report(page := lab.folder / "report.html")
+    assert "Commanded against measured" not in page.read_text()
 
 
 @pytest.mark.parametrize(
