@@ -24,6 +24,7 @@ NO_DOUBT = 6.0  # standard deviations. A constraint with this much room everywhe
 SURE = 0.95  # the chance of meeting the constraints that the recommendation asks for
 DOUBTFUL = 0.25  # and the one below which it does not seem feasible
 RISK_AVERSION = 0.5  # a 1% chance to lose everything costs 6% of it, and a 25% chance 44%
+FAR_MORE = 0.5  # in standard deviations of the leader's goal over its shots
 NEAR = 0.1  # in ranges: replies that differ by less in every parameter count as one
 AS_LIKELY = 0.7  # times the chance of the likeliest reply
 
@@ -85,8 +86,8 @@ class Draws:
         return np.array([best_first(preference)[0] for preference in preferences])
 
     @cached_property
-    def best(self) -> int:
-        """The x to recommend: surely feasible, and then with the highest mean(v) - RISK_AVERSION * downside sd(v).
+    def _worth(self) -> Array:
+        """Of each x: mean(v) - RISK_AVERSION * downside sd(v).
 
         v is the leader's value, without what a lucky reply would add, and less the follower's gap at the named reply.
         """
@@ -94,8 +95,22 @@ class Draws:
         gap = np.maximum(self.at_reply(self.merit) - self.merit[:, each, self.likely], 0)
         value = np.minimum(self.value, self.gain[:, each, self.likely]) - gap
         downside = np.sqrt((np.minimum(value - value.mean(axis=0), 0) ** 2).mean(axis=0))
-        failing, feasible = self.sets.failing[self.rows[each, self.likely]], self.feasible.mean(axis=0)
-        return int(best_first((~failing, np.minimum(feasible, SURE), value.mean(axis=0) - RISK_AVERSION * downside))[0])
+        return value.mean(axis=0) - RISK_AVERSION * downside
+
+    def _best_with(self, chance: float) -> int:
+        """The x that is worth most, of those that meet the constraints with this chance or else the highest."""
+        failing = self.sets.failing[self.rows[np.arange(len(self.rows)), self.likely]]
+        return int(best_first((~failing, np.minimum(self.feasible.mean(axis=0), chance), self._worth))[0])
+
+    @cached_property
+    def best(self) -> int:
+        """The x to recommend."""
+        return self._best_with(SURE)
+
+    def bolder(self) -> int | None:
+        """An x that is worth far more, and is more likely feasible than not."""
+        x = self._best_with(0.5)
+        return x if self._worth[x] - self._worth[self.best] > FAR_MORE else None
 
     def recommendation(self) -> tuple[int, bool]:
         """Its row, and whether it seems feasible."""

@@ -6,14 +6,16 @@ from functools import cached_property
 import numpy as np
 
 from controlbo.methods.bilbo import feasibility, indifference, shortlist
-from controlbo.methods.bilbo.draws import Draws
+from controlbo.methods.bilbo.draws import SURE, Draws
 from controlbo.methods.bilbo.optimiser import BilevelMethod
 from controlbo.methods.bilbo.queries import Query, Round
 from controlbo.methods.bilbo.questions import ranked_queries
 from controlbo.methods.bilbo.sets import Candidates, TrustedSets, best_in_group
 from controlbo.methods.protocols import Proposal, Situation
 from controlbo.models.fitted import FittedModel
+from controlbo.phrasing import as_chance, rounded
 from controlbo.results import OtherReply, Reply
+from experiments_db.vocabulary.errors import listing, warn
 from experiments_db.vocabulary.records import Array
 
 DRAWS = 400  # in a round
@@ -125,13 +127,23 @@ class Bilbo(BilevelMethod):
         answer.prediction["reply"] = self._reply(sets.draws)
         if sets.favour:
             answer.prediction.setdefault("note", INDIFFERENT)
+        if (x := sets.draws.bolder()) is not None:
+            warn(self._passed_over(sets.draws, x))
         return answer
+
+    def _passed_over(self, draws: Draws, x: int) -> str:
+        setting = self._by_level(self._levels.whole.tidy(draws.sets.candidates.values[draws.rows[x, 0]]))["upper"]
+        return (
+            f"At {listing(f'{name} = {value}' for name, value in setting.items())}, {draws.sets.leader} would be about "
+            f"{rounded(float(_leader_gets(draws, x).mean()), 3)}. But the constraints hold there with a chance of only "
+            f"{as_chance(float(draws.feasible[:, x].mean()))}, and a recommendation needs {SURE:.0%}. "
+            "More queries can settle that."
+        )
 
     def _reply(self, draws: Draws) -> Reply:
         """How sure the recommendation's reply is, and what the leader gets, in its goal's own unit."""
         sets, (named, *others) = draws.sets, draws.basins()
-        latent = sets.problem.outcomes[sets.leader].sign * draws.value[:, draws.best]
-        gets = sets.model.outcomes[sets.leader].likelihood.outcome(np.clip(latent, *np.quantile(latent, TRIMMED)))
+        gets = _leader_gets(draws, draws.best)
         mean, (low, high) = float(gets.mean()), np.quantile(gets, [0.025, 0.975]).tolist()
         listed = [
             OtherReply(
@@ -147,6 +159,13 @@ class Bilbo(BilevelMethod):
             leader_gets={"mean": mean, "low": min(low, mean), "high": max(high, mean)},
             others=listed,
         )
+
+
+def _leader_gets(draws: Draws, x: int) -> Array:
+    """In each draw, in the goal's own unit."""
+    sets = draws.sets
+    latent = sets.problem.outcomes[sets.leader].sign * draws.value[:, x]
+    return sets.model.outcomes[sets.leader].likelihood.outcome(np.clip(latent, *np.quantile(latent, TRIMMED)))
 
 
 def _hidden_basin(now: Round) -> Query | None:
