@@ -182,6 +182,8 @@ class Campaign(Database):
         self._kind.require_settings("ask")
         self._log.catch_up()
         checked, fixed = self._planner.context(context), checked_parameters(self._config, by_name(fix))
+        if replies := [name for name in fixed if name in self._config.observed]:
+            raise InputError(f"{replies[0]} is the follower's observed reply, so it cannot be fixed.")
         self._warn_before_proposing(planned=True)
         batch, trials = self._planner.batch(count, checked, fixed, new), self._log.all()
         for trial in () if new else batch:

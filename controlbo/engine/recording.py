@@ -12,6 +12,7 @@ from typing import Any
 from controlbo.engine.planner import Planner, already_settled
 from controlbo.engine.safety import broken_by_part
 from controlbo.engine.violations import warn_of_violation
+from controlbo.phrasing import spanned
 from experiments_db.queries.history import History, trial_row
 from experiments_db.storage.trials import Change, amended, ended, proposed
 from experiments_db.vocabulary.columns import NOTE
@@ -22,6 +23,7 @@ from experiments_db.vocabulary.records import OPEN, Result, State, Trial
 
 TOLD_LATER = "told later"  # the reason of an amendment that only fills gaps
 ADDED = "Added by hand."
+SLIP = 5  # widths of the 95% interval beyond it, which is about 20 standard deviations
 
 
 @dataclass(frozen=True)
@@ -130,6 +132,8 @@ class Recorder:
                 value = getattr(trial, own)
                 if value is not None and (twins := [t.id for t in trials if getattr(t, own) == value and t != trial]):
                     warn(f"Trial {trial.id} has {label} {value}, and so has trial {listing(twins)}.")
+            if problem.bilevel and not trial.proposed:  # its models take every value at its word
+                _warn_of_slips(trial)
             if columns:
                 warn_of_violation(problem, {name: column[[trial.id - 1]] for name, column in columns.items()})
 
@@ -168,3 +172,13 @@ def _told(result: Result) -> dict[str, Any]:
 def _value(row: Mapping[str, Any], name: str) -> tuple[Any, bool]:
     """With whether it is a lower bound."""
     return row.get(name), bool(row.get(name + AT_LEAST))
+
+
+def _warn_of_slips(trial: Trial) -> None:
+    for name, said in trial.prediction.get("outcomes", {}).items():
+        value, low, high = trial.outcomes.get(name), said["low"], said["high"]
+        if None not in (value, low, high) and max(low - value, value - high) > SLIP * (high - low):
+            warn(
+                f"Trial {trial.id} has {name} = {value:g}, where {spanned(low, (low, high))} to "
+                f"{spanned(high, (low, high))} was expected. It will count in full, so if it is a slip, `amend` it."
+            )

@@ -10,7 +10,7 @@ from typing import Any
 
 import pandas as pd
 
-from controlbo.engine.sheet_writing import PREDICTED, UNIT
+from controlbo.engine.sheet_writing import PREDICTED, UNIT, WANTED
 from experiments_db.importing.readers import raw_rows, spelling
 from experiments_db.importing.readers.cells import tidy
 from experiments_db.importing.readers.chunks import Chunk, Percent, distinct_headers
@@ -41,7 +41,8 @@ class Sheet:
         self._problem = problem
         self._first, self._all = chunks[0], [without_guard(tidy(header)) for header in chunks[0].headers]
         self.headers = self._matched()
-        rest = [h for h in self._all if h not in self.headers.values() and not fold(h).endswith((PREDICTED, UNIT))]
+        ours = PREDICTED, UNIT, WANTED
+        rest = [h for h in self._all if h not in self.headers.values() and not fold(h).endswith(ours)]
         self.notes = [header for header in rest if _NOTES.fullmatch(fold(header))]
         self.others = [header for header in rest if header not in self.notes]
         self.rows = [

@@ -14,6 +14,7 @@ from experiments_db.vocabulary.problem import MEASURED, Problem
 from experiments_db.vocabulary.records import Trial
 
 PREDICTED, UNIT = ".predicted", ".unit"
+WANTED = "trial.wanted"  # the header over the one outcome that a bilevel query asks for
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _HELP = (
     "Fill in the shaded cells, and give the file back with: controlbo tell FILE --from SHEET",
@@ -30,6 +31,8 @@ def sheet_columns(problem: Problem, trials: Sequence[Trial]) -> dict[str, list[A
     for name in problem.inputs:
         columns[name] = [(trial.parameters | trial.context).get(name) for trial in trials]
     columns |= {name + MEASURED: [None] * len(trials) for name in problem.observed}
+    if problem.bilevel:
+        columns[WANTED] = [trial.wanted[0] for trial in trials]
     for name in problem.outcomes:
         if name not in problem.computed:
             columns[name] = [None] * len(trials)

@@ -40,7 +40,10 @@ def changes_to(
     require_known(values, known, "a value")
     require_known(measured, problem.inputs, "a parameter or a context")
     require_known(at_least, problem.outcomes, "an outcome")
-    given = dict(values) | {name + MEASURED: value for name, value in measured.items()}
+    # A trial holds only a guess of an observed reply, so what is said of that is said of the measured value.
+    guessed = problem.observed if shot.get("trial") else []
+    given = {name + MEASURED * (name in guessed): value for name, value in values.items()}
+    given |= {name + MEASURED: value for name, value in measured.items()}
     new = {name: _checked(problem, name, value) for name, value in given.items()}
     for name, outcome in problem.outcomes.items():
         value = new.get(name, shot[name])

@@ -1,13 +1,14 @@
 """Followers whose reply jumps, or is observed, through the public interface."""
 
 import itertools
+import warnings
 
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-from controlbo import InputError
+from controlbo import ControlboWarning, InputError
 from tests.bilevel_kit import PROBLEMS, SQUARE, answer
 from tests.kit import edited
 
@@ -72,6 +73,27 @@ def test_best_keeps_a_margin_from_a_constraint_that_binds_after_the_reply(lab):
     assert best.prediction["feasible"] > 0.9
 
 
+def test_best_names_a_far_better_x_that_it_passes_over_for_its_doubt(lab):
+    noise = stats.zscore(np.random.default_rng(0).normal(size=40), ddof=1)
+    rows = [
+        {"x": x, "z": z, "F": gets + e / 9, "f": 9 * (z == "near") + e, "G": room + e}
+        for (x, gets, room), z, e in itertools.product([("bold", 10, 0.05), ("safe", 0, 5)], ["near", "far"], noise)
+    ]
+    text = edited(SQUARE, "x = { low = 0, high = 1", 'x = { choices = ["bold", "safe"]')
+    text = edited(text, "z = { low = 0, high = 1", 'z = { choices = ["near", "far"]')
+    campaign = lab.open(text + 'G = { at_least = 0, level = "upper" }', pd.DataFrame(rows).to_csv(index=False))
+    with pytest.warns(ControlboWarning, match=r"At x = bold, F would be about 10.*chance of only [5-8]\d%"):
+        assert campaign.best().parameters["x"] == "safe"
+
+
+def test_a_value_far_from_what_was_expected_is_kept_with_a_warning(lab):
+    campaign = lab.open(SQUARE)
+    answer(campaign, TWO_BASINS, 12)
+    trial = campaign.ask()
+    with pytest.warns(ControlboWarning, match="Trial 13 has F = 500, where .* was expected"):
+        assert campaign.tell(trial.id, {"F": 500, "f": TWO_BASINS["f"](**trial.parameters)}).outcomes["F"] == 500
+
+
 @pytest.mark.parametrize(("preference", "spare"), [(0, 0.8), (0.3, 0.2)])
 def test_only_a_follower_that_is_indifferent_is_taken_to_favour_the_leader(lab, preference, spare):
     rng = np.random.default_rng(0)
@@ -131,13 +153,17 @@ def test_a_reply_that_is_missing_or_out_of_range_is_refused_and_nothing_is_writt
     assert campaign.trial(1).state == "proposed"
     assert campaign.tell(1, {"F": 1}, measured={"z": 0.5}) == campaign.tell(1, {"F": 1, "z": 0.5})
     lab.refuses("amend", 1, "--measured", "z=7", "--reason", "slip", saying="outside")
+    assert campaign.amend(1, {"z": 0.6}, reason="slip")["new"] == {"z.measured": 0.6}
+    lab.refuses("ask", "--fix", "z=0.5", saying="cannot be fixed")
     assert campaign.add({"x": 0.1, "z": 0.2, "F": 3}).measured == {"z": 0.2}
     sheet = lab.write("batch.csv", "").with_name("sheet.csv")
     lab.cli("ask", "-o", sheet)
     rows = pd.read_csv(sheet).assign(F=2.0)
+    assert rows["trial.wanted"].tolist() == ["F"]
     with pytest.raises(InputError, match=r"under z\.measured"):
         campaign.tell_many(rows)
-    assert campaign.tell_many(rows.fillna({"z.measured": 0.4}))[0].measured == {"z": 0.4}
+    with warnings.catch_warnings(action="error", category=ControlboWarning):
+        assert campaign.tell_many(rows.fillna({"z.measured": 0.4}))[0].measured == {"z": 0.4}
 
 
 def test_a_machines_result_without_its_reply_is_kept_but_not_learned_from(lab):
