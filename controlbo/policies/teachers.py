@@ -43,7 +43,19 @@ def _axes(state: State) -> tuple[Any, ...]:
     return np.where(state["time_left"] > 2 * LAST, "axes", "refine"), 2, "bold"
 
 
-SPECIALISTS = {"ipop": _ipop, "multistart": _multistart, "crowd": _crowd, "hopping": _hopping, "axes": _axes}
+def _newton(state: State) -> tuple[Any, ...]:
+    """BFGS from each new best point. Good on a smooth function, however its valleys bend."""
+    return "newton", 1, "careful"
+
+
+SPECIALISTS = {
+    "ipop": _ipop,
+    "multistart": _multistart,
+    "crowd": _crowd,
+    "hopping": _hopping,
+    "axes": _axes,
+    "newton": _newton,
+}
 
 
 @dataclass

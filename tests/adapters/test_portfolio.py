@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from scipy.optimize import lsq_linear
+from scipy.optimize import lsq_linear, rosen
 from scipy.stats import kendalltau, ortho_group
 
 from adapters.evolution.environment import EvolutionEnv
@@ -64,6 +64,29 @@ def test_the_axes_solve_a_sum_that_a_descent_does_not_and_the_state_tells_which_
     best, state = run(rastrigin, 600, ("axes", 1, "off"))
     assert best < 1e-8 < 0.9 < run(rastrigin, 600, ("descend", 1, "off"))[0]
     assert state["log_mismatch"] < -6 < -3 < run(ellipsoid, 20, ("axes", 1, "off"))[1]["log_mismatch"]
+
+
+def test_bfgs_follows_a_bent_valley_sooner_than_a_descent():
+    assert run(rosen, 400, ("newton", 1, "careful"))[0] < 1e-10 < 1e-2 < run(rosen, 400, ("descend", 1, "careful"))[0]
+
+
+def test_bfgs_finds_a_minimum_on_the_walls():
+    root, beyond = np.linalg.cholesky(HESSIAN + 300 * np.eye(D)).T, 3 * CENTRE
+    least = 2 * lsq_linear(root, root @ beyond, (-5, 5), method="bvls").cost
+    assert run(lambda x: np.square(root @ (x - beyond)).sum(), 250, ("newton", 1, "off"))[0] == pytest.approx(
+        least, rel=1e-9
+    )
+
+
+@pytest.mark.parametrize("blur", ["noise", "plateaus"])
+def test_bfgs_gives_way_to_a_descent_where_there_is_no_slope(blur):
+    rng = np.random.default_rng(0)
+
+    def sphere(x):
+        value = np.square(x - CENTRE).sum()
+        return value * rng.lognormal(0, 0.1) if blur == "noise" else 2 ** np.ceil(np.log2(value + 1e-30))
+
+    assert run(sphere, 600, ("newton", 1, "off"))[0] < 1e-5
 
 
 def test_a_restart_does_not_cost_the_leading_descent_its_progress():

@@ -157,7 +157,7 @@ def test_the_portfolio_learns_from_its_own_teachers_and_steers_minimize(lab):
     campaign = lab.open(edited(SMALL, "[2, 3]", "[2]", "tuning = 64", 'algorithm = "portfolio"\ncornered = 0.3'))
     campaign.collect(64)
     episodes = campaign.history("episodes")
-    assert set(episodes["steered_by"]) == {"ipop", "multistart", "crowd", "hopping", "axes", "random"}
+    assert set(episodes["steered_by"]) == {"ipop", "multistart", "crowd", "hopping", "axes", "newton", "random"}
     corners = episodes[episodes["function"] == 0]
     assert 10 < len(corners) < 30
     solved = corners[corners["log_error"] == -8].iloc[0]  # it ends there, and so does its record

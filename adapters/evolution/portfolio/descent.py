@@ -4,13 +4,12 @@ import numpy as np
 
 from adapters.evolution.portfolio.covariance import MAX_CONDITION, Gaussian
 from adapters.evolution.portfolio.quadratic import Quadratic
-from adapters.evolution.portfolio.tally import ROUNDING, Tally
+from adapters.evolution.portfolio.tally import HOPELESS, ROUNDING, Tally
 from experiments_db.vocabulary.records import Array
 
 NARROWEST = 1e-14  # in ranges: below it, steps are lost in rounding
 WIDEST = 0.5  # in ranges
 RECENT = 8  # iterations, whose values show how much a run can still gain
-HOPELESS = 30  # a run that is behind by so many times that gain is given up
 STAGES = (0.05, 0.15, 0.4)  # the shares of a population after which the surrogate is asked again
 CAREFUL_TAU = 0.85  # lq-CMA-ES's. A surrogate without products errs the same way each time, and is never trusted sooner
 NEAR_MISS = 0.1  # a surrogate whose tau is short by more is not asked until the whole population is known

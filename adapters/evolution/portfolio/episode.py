@@ -1,17 +1,19 @@
 """One episode of `portfolio`: its moves, and the state that a policy sees.
 
 No move destroys what another has built: the latest descent, the leading one and the lines along the axes all wait, and
-go on where they stopped.
+go on where they stopped. So does a run of BFGS, unless another move has found a better point to start from.
 """
 
 import contextlib
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from adapters.evolution.portfolio.axes import Axes
 from adapters.evolution.portfolio.covariance import usual_population
 from adapters.evolution.portfolio.descent import CAREFUL_TAU, Descent
+from adapters.evolution.portfolio.newton import Newton
 from adapters.evolution.portfolio.tally import Ended, Tally
 from adapters.evolution.search import FLOOR, Target
 from experiments_db.vocabulary.records import Array
@@ -23,6 +25,7 @@ LEAST_TAU = {
     "careful": CAREFUL_TAU,
     "bold": 0.7,
 }  # from which the surrogate's ranks replace evaluations
+BLIND_RUNS = 3  # of BFGS that find only noise or plateaus, after which no other is started
 DECADES = 16  # that a float holds
 
 
@@ -38,15 +41,22 @@ class Episode:
         goal = -np.inf if target.optimum is None else target.optimum + FLOOR
         self.tally, self._usual = Tally(target.objective, start, budget, goal), usual_population(dimension)
         self._axes = Axes(self.tally, rng)
-        self.generations = self._descents = self._stalled = 0
-        self._gain, self._pace, self._population = 0.0, 0.0, 1
+        self._newton, self._polished = Newton(self.tally, start), np.inf  # the best value that such a run has left
+        self._smooth = False  # whether any of them had a slope to follow
+        self.generations = self._descents = self._newtons = self._stalled = 0
+        self._gain, self._population = 0.0, 1
         self._latest = self._leader = self._started(start, WIDE if target.start is None else math.sqrt(math.prod(NEAR)))
+        self._seeded = self._latest  # the last descent from which BFGS has started
+        self._first_reach = self._latest.gaussian.reach  # of the latest descent, in this generation
         with contextlib.suppress(Ended):
             self.tally(start[None])
             self._axes.sweep()
 
     def advance(self, until: int, move: str, population: int, surrogate: str) -> None:
-        """Makes the move until so many evaluations are spent. An iteration that has begun is finished."""
+        """Makes the move until so many evaluations are spent. An iteration that has begun is finished.
+
+        Where `newton` has nothing to do, it descends.
+        """
         tally, before = self.tally, self.tally.best
         self.generations += 1
         self._population = population
@@ -54,20 +64,43 @@ class Episode:
             self._latest = self._anywhere()
         elif move == "refine":
             self._latest = self._leader if self._leader_waits() else self._nearby()
-        reach = self._latest.gaussian.reach
+        self._first_reach = self._latest.gaussian.reach
         with contextlib.suppress(Ended):
             while tally.evaluations < until:
                 if move == "axes":
                     self._axes.sweep()
-                    continue
-                self._latest.iterate(population * self._usual, LEAST_TAU[surrogate])
-                if self._latest.best <= tally.best:
-                    self._leader = self._latest
-                if self._latest.ended:
-                    self._latest = self._nearby() if move == "refine" else self._anywhere()
-                    reach = self._latest.gaussian.reach
-        self._pace = _decades(self._latest.gaussian.reach, reach)
+                elif move == "newton" and self._has_work():
+                    self._polish()
+                else:
+                    self._descend(LEAST_TAU[surrogate], self._nearby if move == "refine" else self._anywhere)
         self._gain, self._stalled = (before - tally.best, 0) if tally.best < before else (0.0, self._stalled + 1)
+
+    def _descend(self, least_tau: float, following: Callable[[], Descent]) -> None:
+        self._latest.iterate(self._population * self._usual, least_tau)
+        if self._latest.best <= self.tally.best:
+            self._leader = self._latest
+        if self._latest.ended:
+            self._latest = following()
+            self._first_reach = self._latest.gaussian.reach
+
+    def _has_work(self) -> bool:
+        """For BFGS. A run starts at each best point that another move has found, and else once from each descent."""
+        if self._newtons >= BLIND_RUNS and not self._smooth:
+            return False
+        if self.tally.best < self._polished:
+            start = self.tally.best_x
+        elif self._smooth and not self._newton.ended:
+            return True
+        elif self._seeded is not self._latest:
+            start, self._seeded = self._latest.gaussian.mean, self._latest
+        else:
+            return False
+        self._newton, self._newtons = Newton(self.tally, start), self._newtons + 1
+        return True
+
+    def _polish(self) -> None:
+        self._newton.iterate()
+        self._polished, self._smooth = self.tally.best, self._smooth or self._newton.smooth
 
     def _started(self, start: Array, sigma: float) -> Descent:
         self._descents += 1
@@ -86,16 +119,19 @@ class Episode:
 
     def state(self, generations: int) -> list[float]:
         """`Portfolio.features`. Values enter only as ratios of differences, and lengths as shares of a range."""
-        tally, latest, leader, axes = self.tally, self._latest, self._leader, self._axes
+        tally, latest, leader, axes, newton = self.tally, self._latest, self._leader, self._axes, self._newton
         d, scale = len(tally.best_x), tally.scale
         lag = _decades(latest.best - tally.best + latest.spread, latest.spread)
+        pace = _decades(latest.gaussian.reach, self._first_reach)
         return [
             *(1 - tally.evaluations / tally.budget, _decades(d), _decades(tally.budget, d)),
             *(self._stalled / generations, _decades(min(self._gain, scale), scale)),
             *(math.log2(self._descents), math.log2(self._population)),
             *(_decades(latest.gaussian.reach), _decades(latest.gaussian.condition)),
-            *(_decades(min(latest.spread, scale), scale), max(self._pace, -3), latest.tau),
+            *(_decades(min(latest.spread, scale), scale), max(pace, -3), latest.tau),
             *(_decades(latest.evaluations + d, d), min(lag, 3), latest.best <= tally.best),
             *(self._leader_waits(), _decades(leader.gaussian.reach), _decades(min(leader.spread, scale), scale)),
             *(_decades(max(axes.mismatch, FLOOR)), _decades(1 + axes.sweeps), axes.best <= tally.best),
+            *(math.log2(1 + self._newtons), self._polished <= tally.best, newton.best <= tally.best + newton.gain),
+            *(_decades(1 + newton.iterations), _decades(min(newton.gain, scale), scale), _decades(newton.reach)),
         ]

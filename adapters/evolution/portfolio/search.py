@@ -13,6 +13,7 @@ FEATURES = (
     *("time_left", "log_dimension", "log_budget", "stall", "log_gain", "log_descents", "log_population"),
     *("log_reach", "log_condition", "log_spread", "pace", "tau", "log_age", "log_lag", "latest_leads"),
     *("leader_waits", "leader_log_reach", "leader_log_spread", "log_mismatch", "log_sweeps", "axes_lead"),
+    *("log_newtons", "polished", "newton_leads", "newton_log_age", "newton_log_gain", "newton_log_reach"),
 )
 
 
@@ -21,7 +22,7 @@ class Portfolio(Search):
 
     actions = Actions(
         {
-            "move": Variable(choices=["restart", "descend", "refine", "axes"]),
+            "move": Variable(choices=["restart", "descend", "refine", "axes", "newton"]),
             "population": Variable(choices=[1, 2, 4, 8, 16]),  # times the usual one of CMA-ES
             "surrogate": Variable(choices=["off", "careful", "bold"]),
         }

@@ -9,6 +9,7 @@ from experiments_db.vocabulary.records import Array
 
 HUGE = 1e250  # to the moves, larger values are junk, as their slopes and curvatures could overflow
 ROUNDING = 1e-15  # values that differ by less than this share of themselves count as equal
+HOPELESS = 30  # a run that is behind the best point by so many times its recent gain is given up
 
 
 class Ended(Exception):
