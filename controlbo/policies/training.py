@@ -19,6 +19,8 @@ from experiments_db.vocabulary.records import Array
 RATE = 5e-3
 TOKENS = 6400  # in a batch
 HELD_BACK = 0.05  # of the episodes
+# The block multiplies its inputs with each other, so activations can run away, and drag their own targets along.
+LARGE, RESTRAINT = 10.0, 0.1  # an activation beyond the first is penalised with the weight of the second
 
 
 class Trainer:
@@ -97,4 +99,5 @@ class Trainer:
 
     def _loss(self, rows: Array) -> Tensor:
         batch = TrainingBatch(*(part[torch.from_numpy(rows).to(self._device)] for part in self._all))
-        return self._criterion(self._encoder(batch.states, batch.bins), batch)
+        hidden = self._encoder(batch.states, batch.bins)
+        return self._criterion(hidden, batch) + RESTRAINT * (hidden - LARGE).relu().square().sum(dim=-1).mean()
