@@ -89,6 +89,14 @@ def test_bfgs_gives_way_to_a_descent_where_there_is_no_slope(blur):
     assert run(sphere, 600, ("newton", 1, "off"))[0] < 1e-5
 
 
+def test_bfgs_leaves_most_of_the_budget_to_a_descent_on_a_rugged_funnel():
+    def ackley(x):
+        z = 6 * TURN @ (x - CENTRE)
+        return 20 + np.e - 20 * np.exp(-0.2 * np.sqrt(z @ z / D)) - np.exp(np.cos(2 * np.pi * z).mean())
+
+    assert run(ackley, 900, ("newton", 1, "careful"))[0] < 1e-4
+
+
 def test_a_restart_does_not_cost_the_leading_descent_its_progress():
     descend, restart, refine = ((move, 1, "off") for move in ("descend", "restart", "refine"))
     kept = run(ellipsoid, 2000, descend, descend, restart, refine, refine)[0]

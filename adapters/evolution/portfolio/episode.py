@@ -26,6 +26,8 @@ LEAST_TAU = {
     "bold": 0.7,
 }  # from which the surrogate's ranks replace evaluations
 BLIND_RUNS = 3  # of BFGS that find only noise or plateaus, after which no other is started
+# Of the evaluations so far. Past it no new run of BFGS starts, as a rugged funnel has endless minima to polish.
+NEWTONS_SHARE = 1 / 3
 DECADES = 16  # that a float holds
 
 
@@ -43,7 +45,7 @@ class Episode:
         self._axes = Axes(self.tally, rng)
         self._newton, self._polished = Newton(self.tally, start), np.inf  # the best value that such a run has left
         self._smooth = False  # whether any of them had a slope to follow
-        self.generations = self._descents = self._newtons = self._stalled = 0
+        self.generations = self._descents = self._newtons = self._newtons_spent = self._stalled = 0
         self._gain, self._population = 0.0, 1
         self._latest = self._leader = self._started(start, WIDE if target.start is None else math.sqrt(math.prod(NEAR)))
         self._seeded = self._latest  # the last descent from which BFGS has started
@@ -85,12 +87,14 @@ class Episode:
 
     def _has_work(self) -> bool:
         """For BFGS. A run starts at each best point that another move has found, and else once from each descent."""
-        if self._newtons >= BLIND_RUNS and not self._smooth:
-            return False
-        if self.tally.best < self._polished:
-            start = self.tally.best_x
-        elif self._smooth and not self._newton.ended:
+        fresh = self.tally.best < self._polished
+        if self._smooth and not (fresh or self._newton.ended):
             return True
+        blind = self._newtons >= BLIND_RUNS and not self._smooth
+        if blind or self._newtons_spent > NEWTONS_SHARE * self.tally.evaluations:
+            return False
+        if fresh:
+            start = self.tally.best_x
         elif self._seeded is not self._latest:
             start, self._seeded = self._latest.gaussian.mean, self._latest
         else:
@@ -99,7 +103,9 @@ class Episode:
         return True
 
     def _polish(self) -> None:
+        before = self.tally.evaluations
         self._newton.iterate()
+        self._newtons_spent += self.tally.evaluations - before
         self._polished, self._smooth = self.tally.best, self._smooth or self._newton.smooth
 
     def _started(self, start: Array, sigma: float) -> Descent:
