@@ -24,7 +24,7 @@ METHODS = ["bilbo", "paper", "trustedrand", "nested"]
 FIRST_SEED = 1000  # the method's settings were chosen on seeds below 100
 SEEDS = {"Electricity market": 30, "Tokamak scenario": 30}
 USUAL_SEEDS = 8
-FEW_SEEDS = 4  # for the baselines on the test functions, but for the one that comes near in 10 dimensions
+FEW_SEEDS = 4  # for the others on the test functions, but for the one that comes near in 10 dimensions
 MEMBERS, OTHERS_MEMBERS, OBSERVED_MEMBERS = 40, 10, 20  # of the family of basins
 LOST = 0.5  # of the optimum, which only the wrong side of a jump costs
 # Height and width of the constraint's one peak, and the number of seeds.
@@ -76,7 +76,7 @@ def beside(ours, theirs):
 
 
 def seeds_of(title, method):
-    close = method in ("bilbo", "paper") or (method == "trustedrand" and "10 dimensions" in title)
+    close = method == "bilbo" or (method == "trustedrand" and "10 dimensions" in title)
     return SEEDS.get(title, USUAL_SEEDS if close else FEW_SEEDS)
 
 

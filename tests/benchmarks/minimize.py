@@ -116,7 +116,7 @@ def main(options):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--instances", type=int, default=3)
+    parser.add_argument("--instances", type=int, default=2)
     parser.add_argument("--folder", default=tempfile.mkdtemp(), help="where the runs are kept, so that it resumes")
     parser.add_argument("--write", action="store_true")
     main(parser.parse_args())
