@@ -110,7 +110,7 @@ class Newton:
             # The vertex of the parabola with this slope, through both ends, in lengths of this try.
             bend = (value - level) / (share * fall) + 1
             vertex = 1 / (2 * bend) if bend > 0 else np.inf
-            if value < min(self.best, level - ENOUGH * share * fall):
+            if value < self.best and value < level - ENOUGH * share * fall:
                 self._y, self.best, taken = y, value, share
                 if 1 / EXACT < vertex < EXACT:
                     break
