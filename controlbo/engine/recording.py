@@ -18,12 +18,13 @@ from experiments_db.storage.trials import Change, amended, ended, proposed
 from experiments_db.vocabulary.columns import NOTE
 from experiments_db.vocabulary.entries import checked_parameters, checked_result, require_known
 from experiments_db.vocabulary.errors import InputError, listing, warn
-from experiments_db.vocabulary.problem import AT_LEAST
+from experiments_db.vocabulary.problem import AT_LEAST, Problem
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial
 
 TOLD_LATER = "told later"  # the reason of an amendment that only fills gaps
 ADDED = "Added by hand."
 SLIP = 5  # widths of the 95% interval beyond it, which is about 20 standard deviations
+AS_GUESSED = 0.1  # of a range: an observed reply that is further from the guess may lie past a jump
 
 
 @dataclass(frozen=True)
@@ -132,7 +133,7 @@ class Recorder:
                 value = getattr(trial, own)
                 if value is not None and (twins := [t.id for t in trials if getattr(t, own) == value and t != trial]):
                     warn(f"Trial {trial.id} has {label} {value}, and so has trial {listing(twins)}.")
-            if problem.bilevel and not trial.proposed:  # its models take every value at its word
+            if problem.bilevel and not trial.proposed and _replied_as_guessed(problem, trial):
                 _warn_of_slips(trial)
             if columns:
                 warn_of_violation(problem, {name: column[[trial.id - 1]] for name, column in columns.items()})
@@ -174,11 +175,25 @@ def _value(row: Mapping[str, Any], name: str) -> tuple[Any, bool]:
     return row.get(name), bool(row.get(name + AT_LEAST))
 
 
+def _replied_as_guessed(problem: Problem, trial: Trial) -> bool:
+    """What a trial expected holds only for the reply that it guessed."""
+    for name in problem.observed:
+        parameter, guess, reply = problem.parameters[name], trial.parameters.get(name), trial.measured.get(name)
+        if parameter.numeric and guess is not None and reply is not None:
+            low, high = parameter.bounds
+            if abs(reply - guess) > AS_GUESSED * (high - low):
+                return False
+        elif reply != guess:
+            return False
+    return True
+
+
 def _warn_of_slips(trial: Trial) -> None:
+    """The bilevel models take every value at its word."""
     for name, said in trial.prediction.get("outcomes", {}).items():
         value, low, high = trial.outcomes.get(name), said["low"], said["high"]
         if None not in (value, low, high) and max(low - value, value - high) > SLIP * (high - low):
             warn(
-                f"Trial {trial.id} has {name} = {value:g}, where {spanned(low, (low, high))} to "
-                f"{spanned(high, (low, high))} was expected. It will count in full, so if it is a slip, `amend` it."
+                f"Trial {trial.id} has {name} = {value:g}, where {spanned(said['mean'], (low, high))} was "
+                "expected. It will count in full, so if it is a slip, `amend` it."
             )

@@ -90,7 +90,7 @@ def test_a_value_far_from_what_was_expected_is_kept_with_a_warning(lab):
     campaign = lab.open(SQUARE)
     answer(campaign, TWO_BASINS, 12)
     trial = campaign.ask()
-    with pytest.warns(ControlboWarning, match="Trial 13 has F = 500, where .* was expected"):
+    with pytest.warns(ControlboWarning, match=r"Trial 13 has F = 500, where \S+ \(\S+ to \S+\) was expected"):
         assert campaign.tell(trial.id, {"F": 500, "f": TWO_BASINS["f"](**trial.parameters)}).outcomes["F"] == 500
 
 
@@ -129,6 +129,16 @@ def test_observed_replies_find_the_jump_in_few_shots(lab):
     assert JUMP - 0.03 < best.parameters["x"] < JUMP
     assert best.parameters["z"] == pytest.approx(reply_to(best.parameters["x"]), abs=0.003)
     assert best.prediction["reply"]["chance"] > 0.95
+
+
+@pytest.mark.parametrize(("away", "warned"), [(0, True), (0.5, False)])
+def test_a_surprise_is_no_slip_if_the_follower_replied_elsewhere(lab, away, warned):
+    x = np.linspace(0, 1, 12)
+    campaign = lab.open(WITHOUT_GOAL, pd.DataFrame({"x": x, "z": 0.25, "F": x * (1 - x)}).to_csv(index=False))
+    trial = campaign.ask()
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        campaign.tell(trial.id, {"F": 500, "z": (trial.parameters["z"] + away) % 1})
+    assert any("if it is a slip" in str(one.message) for one in caught) == warned
 
 
 def test_recorded_replies_are_followed_along_their_basin_and_never_averaged(lab):
