@@ -9,6 +9,8 @@ import pytest
 from scipy import stats
 
 from controlbo import ControlboWarning, InputError
+from controlbo.methods.bilbo import indifference
+from controlbo.methods.bilbo.optimiser import POLISH
 from tests.bilevel_kit import PROBLEMS, SQUARE, answer
 from tests.kit import edited
 
@@ -94,16 +96,37 @@ def test_a_value_far_from_what_was_expected_is_kept_with_a_warning(lab):
         assert campaign.tell(trial.id, {"F": 500, "f": TWO_BASINS["f"](**trial.parameters)}).outcomes["F"] == 500
 
 
-@pytest.mark.parametrize(("preference", "spare"), [(0, 0.8), (0.3, 0.2)])
-def test_only_a_follower_that_is_indifferent_is_taken_to_favour_the_leader(lab, preference, spare):
+def with_a_spare_parameter(lab, preference, seed=0):
     rng = np.random.default_rng(0)
     x, z, y = rng.random((3, 120))
     table = pd.DataFrame({"x": x, "z": z, "y": y, "F": -((x - 0.5) ** 2) - (y - 0.8) ** 2})
     table["f"] = -4 * (z - x) ** 2 - preference * (y - 0.2) ** 2 + 0.002 * rng.normal(size=len(x))
     text = edited(SQUARE, "[outcomes]", 'y = { low = 0, high = 1, level = "lower" }\n[outcomes]')
-    best = lab.open(text, table.to_csv(index=False)).best()
+    return lab.open(f"seed = {seed}\n{text}", table.to_csv(index=False))
+
+
+@pytest.mark.parametrize(("preference", "spare"), [(0, 0.8), (0.3, 0.2)])
+def test_only_a_follower_that_is_indifferent_is_taken_to_favour_the_leader(lab, preference, spare):
+    best = with_a_spare_parameter(lab, preference).best()
     assert best.parameters["y"] == pytest.approx(spare, abs=0.08)
     assert ("indifferent" in best.prediction.get("note", "")) == (not preference)
+
+
+@pytest.mark.parametrize(("preference", "spare", "dissent"), [(0, 0.8, 0.0), (0.3, 0.2, 1.0)])
+def test_one_survey_does_not_decide_whether_the_follower_is_indifferent(lab, monkeypatch, preference, spare, dissent):
+    own, calls = indifference.favour, itertools.count()
+    monkeypatch.setattr(indifference, "favour", lambda sets: dissent if next(calls) == POLISH else own(sets))
+    assert with_a_spare_parameter(lab, preference).best().parameters["y"] == pytest.approx(spare, abs=0.08)
+    assert next(calls) > POLISH
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_best_does_not_profit_from_a_poor_search_for_the_reply(lab, seed):
+    """The follower cares little about y, and the leader a lot."""
+    best = with_a_spare_parameter(lab, 0.3, seed).best()
+    gets, truth = best.prediction["reply"]["leader_gets"], -((best.parameters["x"] - 0.5) ** 2) - (0.2 - 0.8) ** 2
+    assert best.parameters["y"] == pytest.approx(0.2, abs=0.01)
+    assert gets["low"] < truth < gets["high"]
 
 
 def test_the_leader_is_scored_after_the_true_reply(lab):

@@ -2,9 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -26,6 +26,8 @@ from experiments_db.vocabulary.records import Array
 RISK = 0.05  # the delta of the theory's bounds
 NOMINAL_GRID = 10_000  # settings, which those bounds count where there is no grid
 POLISH = 12  # surveys behind `best`, where there is no grid
+
+Sets = TypeVar("Sets", bound=TrustedSets)
 
 
 class BilevelMethod(ABC):
@@ -122,10 +124,17 @@ class BilevelMethod(ABC):
 
     def _settled_sets(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> TrustedSets:
         """The trusted sets, after a longer search around the recommendation than a query gets."""
-        sets = self._survey(model, situation, self._anchors(model, situation), rng)
+        return self._polished(self._survey, model, situation, rng)[-1]
+
+    def _polished(
+        self, survey: Callable[..., Sets], model: FittedModel, situation: Situation, rng: np.random.Generator
+    ) -> list[Sets]:
+        """Surveys, each around the recommendation of the one before."""
+        found = [survey(model, situation, self._anchors(model, situation), rng)]
         for _ in range(0 if self._levels.exact or situation.candidates is not None else POLISH):
-            sets = self._survey(model, situation, sets.candidates.values[[sets.recommendation()[0]] * 2], rng)
-        return sets
+            recommended = found[-1].candidates.values[[found[-1].recommendation()[0]] * 2]
+            found.append(survey(model, situation, recommended, rng))
+        return found
 
     @numerics()
     def _modelled(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> Proposal:

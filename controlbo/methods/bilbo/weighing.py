@@ -1,7 +1,7 @@
 """The default bilevel method: it weighs the chance of each reply, in its queries and in its recommendation."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -25,6 +25,7 @@ CHECKS_IN_TURN = 3  # of which all but one look for a hidden basin
 COVERED = 0.05  # in ranges: a reply this near to a shot is not untried
 KNOWN_REPLIES = 16  # the latest shots of the follower's goal. They lie in the basins that compete
 VALLEY_SEARCHES = 3  # for the reply of an indifferent follower, which lies along a narrow valley
+FINAL_SEARCHES = 6  # behind `best`. Else the x wins whose reply was missed most in the leader's favour
 WORTH_NAMING = 0.01  # the chance of another reply
 MOST_NAMED = 3
 TRIMMED = (0.002, 0.998)  # quantiles. On a log scale, a few far draws would decide the mean
@@ -86,15 +87,25 @@ class Bilbo(BilevelMethod):
         return WeighedSets(model, candidates, self._width(model), anchors[:1])
 
     def _survey(
-        self, model: FittedModel, situation: Situation, anchors: Array, rng: np.random.Generator
-    ) -> TrustedSets:
+        self,
+        model: FittedModel,
+        situation: Situation,
+        anchors: Array,
+        rng: np.random.Generator,
+        favour: float | None = None,
+    ) -> WeighedSets:
+        """Unless the `favour` is given, the survey finds its own."""
         sets = super()._survey(model, situation, anchors, rng)
         assert isinstance(sets, WeighedSets)
-        if self._problem.observed or not (favour := indifference.favour(sets)):
-            return sets
-        sets = replace(sets, favour=favour)
-        for _ in range(VALLEY_SEARCHES if situation.candidates is None else 0):
+        if favour is None:
+            favour = 0.0 if self._problem.observed else indifference.favour(sets)
+        return self._searched(replace(sets, favour=favour), VALLEY_SEARCHES, situation, rng) if favour else sets
+
+    def _searched(self, sets: TrustedSets, times: int, situation: Situation, rng: np.random.Generator) -> WeighedSets:
+        """With more searches for each reply, unless the replies are recorded or observed."""
+        for _ in range(times if situation.candidates is None and not self._problem.observed else 0):
             sets = self._levels.refined(sets, rng)
+        assert isinstance(sets, WeighedSets)
         return sets
 
     def _known_replies(self, model: FittedModel) -> Array:
@@ -117,9 +128,12 @@ class Bilbo(BilevelMethod):
         return ranked_queries(draws)
 
     def _settled_sets(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> TrustedSets:
-        sets = super()._settled_sets(model, situation, rng)
-        assert isinstance(sets, WeighedSets)
-        return replace(sets, count=FINAL_DRAWS)
+        """Whether a survey finds the follower indifferent depends on its random candidates, so the majority decides."""
+        surveys = self._polished(self._survey, model, situation, rng)
+        favours = [sets.favour for sets in surveys]
+        if any(favours) and not all(favours):
+            surveys = self._polished(partial(self._survey, favour=float(np.median(favours))), model, situation, rng)
+        return replace(self._searched(surveys[-1], FINAL_SEARCHES, situation, rng), count=FINAL_DRAWS)
 
     def _answer(self, sets: TrustedSets, situation: Situation) -> Proposal:
         assert isinstance(sets, WeighedSets)
