@@ -68,13 +68,13 @@ def portfolio(folder):
     return table(["Policy", "log10 error", "Less the first row's", "The same without f3", "By training seed"], rows)
 
 
-def small(folder, algorithm, data="", adapter="", loss="advantage"):
+def small(folder, algorithm, data="", adapter="", loss="advantage", seed=0):
     count = SMALL[algorithm]
     text = f'[method.policy]\nloss = "{loss}"\nepochs = 16\n[adapter]\nkind = "evolution"\nalgorithm = "{algorithm}"\n'
     text, database = f"{text}tuning = {count}\n{adapter}", algorithm + data
     with opened(folder, database, text, database) as collector:
         collector.collect(count)
-    campaign = opened(folder, f"{database}-{loss}", text, database)
+    campaign = opened(folder, f"{database}-{loss}-{seed}", text, database, seed)
     campaign.train()
     return campaign
 
@@ -91,6 +91,8 @@ def others(folder):
 def alg0(folder):
     cases = {
         "The defaults": {},
+        "A second training seed": {"seed": 1},
+        "A third": {"seed": 2},
         "`cornered = 0`": {"data": "-inside", "adapter": "cornered = 0"},
         '`loss = "paper"`': {"loss": "paper"},
     }
