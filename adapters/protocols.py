@@ -62,6 +62,17 @@ class Settable(Protocol):
 
 
 @runtime_checkable
+class Interlocked(Protocol):
+    """A `Settable` machine that a violation may lock, so that the way back has rules of its own."""
+
+    def require_way_back(self) -> None:
+        """Raises `InputError` unless the file says how to go back. Called before a run with a critical constraint."""
+
+    def go_back(self, parameters: Mapping[str, Any]) -> None:
+        """As `apply`, for a step of the way back after a violation."""
+
+
+@runtime_checkable
 class Readable(Protocol):
     def setting(self) -> Mapping[str, Any]:
         """The parameters as the machine has them now. Raises `ControlboError` if they cannot be read."""

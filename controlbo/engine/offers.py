@@ -7,8 +7,8 @@ import pandas as pd
 
 from controlbo.engine.safety import broken_rules
 from controlbo.methods.protocols import Proposal, Situation
-from controlbo.methods.working_point import require_sound, wants_measuring, working_point
 from controlbo.phrasing import counted
+from controlbo.safety.working_point import require_sound, wants_measuring, working_point
 from controlbo.space.coordinates import Space
 from controlbo.space.region import LARGE_GRID, Region, SettingSet
 from experiments_db.vocabulary.columns import ORIGIN

@@ -131,6 +131,7 @@ class Planner:
         assert fixed.items() <= proposal.parameters.items(), "the method left its region"
         wanted = proposal.wanted or self.problem.wanted
         trial = Trial(number, proposal.parameters, context, wanted, dict(proposal.prediction), _driven=driven)
+        trial = replace(trial, _chooser="working point" if first else "search")
         return self._with_waveforms(trial), proposal.memory
 
     def _with_waveforms(self, trial: Trial) -> Trial:
@@ -155,7 +156,7 @@ class Planner:
         """A new trial with the operator's setting. The prediction for the original would not hold for it."""
         setting = self.allowed(original.parameters | by_name(given))
         prediction = {"note": f"Edited by the operator from trial {original.id}.", "edited_from": original.id}
-        edited = self._with_waveforms(replace(original, parameters=setting, prediction=prediction))
+        edited = self._with_waveforms(replace(original, parameters=setting, prediction=prediction, _chooser="person"))
         while True:
             trial = replace(edited, id=len(self.log.all()) + 1)
             if self.log.add(trial, self.log.memory(original.id), self.settings(), origin):

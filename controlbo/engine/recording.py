@@ -73,7 +73,7 @@ class Recorder:
             raise InputError(f"The parameter {listing(missing)} is missing. Give it as {missing[0]}=VALUE.")
         context = self.planner.context({name: inputs[name] for name in problem.context if name in inputs})
         reply = {name: setting[name] for name in problem.observed}
-        return Trial(0, setting, context, problem.wanted, {"note": ADDED}, measured=reply)
+        return Trial(0, setting, context, problem.wanted, {"note": ADDED}, measured=reply, _chooser="person")
 
     def addition(self, own: Trial, state: State, result: Result) -> list[Change]:
         planner = self.planner
@@ -126,8 +126,7 @@ class Recorder:
         problem, trials = self.planner.problem, self.planner.log.all()
         columns = self.history.columns(self.planner.log.campaign) if problem.critical else {}
         for trial in (trials[number - 1] for number in numbers):
-            by_hand = trial.proposed or trial.prediction.get("note") == ADDED
-            if by_hand and (broken := broken_by_part(problem, trial.parameters, {})):
+            if trial._chooser == "person" and (broken := broken_by_part(problem, trial.parameters, {})):
                 warn(f"Trial {trial.id} is recorded as it was fired, though it breaks a rule: {listing(broken)}.")
             for label, own in (("the machine's shot", "machine"), ("the key", "key")):
                 value = getattr(trial, own)

@@ -94,7 +94,7 @@ class Supervisor:
 
     def _met_with_care(self, trial: Trial) -> bool:
         """Goes back unless the shot is known to have been safe. Gives whether it is known to have been a violation."""
-        from controlbo.methods.working_point import require_sound, working_point
+        from controlbo.safety.working_point import require_sound, working_point
 
         planner, shots = self.mover.planner(), self.own_shots()
         problem, latest = planner.problem, shots[shots["shot"] == trial.id]
@@ -108,7 +108,7 @@ class Supervisor:
 
     def _go_back(self) -> None:
         """To the last safe setting, if the machine still stands at a shot that may not have been safe."""
-        from controlbo.methods.working_point import working_point
+        from controlbo.safety.working_point import working_point
 
         planner = self.mover.planner()
         if not (planner.problem.critical and self.mover.able):

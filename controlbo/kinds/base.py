@@ -29,7 +29,7 @@ from controlbo.settings import DYNAMICS_ARTIFACT, MAX_INPUTS, Config
 from experiments_db.queries.history import History
 from experiments_db.storage.artifacts import artifact_hash
 from experiments_db.storage.schema import to_json
-from experiments_db.vocabulary.columns import ORIGIN, declared_columns, usable
+from experiments_db.vocabulary.columns import CHOOSER, ORIGIN, declared_columns, usable
 from experiments_db.vocabulary.errors import InputError, listing, sentence, warn
 from experiments_db.vocabulary.problem import RESERVED
 from experiments_db.vocabulary.records import Trial
@@ -278,7 +278,7 @@ class Kind(ABC):
     def _contenders(self, kinds: Sequence[Kind], shots: pd.DataFrame, machine: object) -> Contenders:
         """All that runs need, so that they do not touch the database. Workers are sent no more."""
         config = self.config.portable()
-        shots = shots[[*RESERVED, ORIGIN, *declared_columns(shots, config)]]
+        shots = shots[[*RESERVED, ORIGIN, CHOOSER, *declared_columns(shots, config)]]
         common = config.model_dump(exclude={"name", "seed", "method", "adapter"}), machine, shots_digest(shots)
         listed = None if (candidates := self.candidates()) is None else shots_digest(candidates)
         methods, fingerprints = {}, {}

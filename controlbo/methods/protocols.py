@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
 from controlbo.results import Prediction
+from controlbo.safety.risk import Risk
 from controlbo.settings import Aim
 from experiments_db.vocabulary.records import Array
 
@@ -64,6 +65,14 @@ class Proposal:
 class Method(Protocol):
     def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
         """`history` holds failed and pending trials too."""
+
+
+@runtime_checkable
+class Cautious(Protocol):
+    """A method that keeps critical constraints."""
+
+    def risks(self, history: pd.DataFrame, situation: Situation) -> Callable[[Mapping[str, Any]], Risk]:
+        """Gives the risk of a setting, by the tests that its own proposals pass. It needs no more of the database."""
 
 
 class ModelBased(Method, Protocol):

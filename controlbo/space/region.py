@@ -11,12 +11,16 @@ from scipy.optimize import Bounds, LinearConstraint, milp
 
 from controlbo.space.coordinates import Space
 from controlbo.space.polytope import Polytope, shortest_moves
-from experiments_db.vocabulary.errors import InputError, listing, warn
+from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.records import Array
 
 SMALL_GRID = 4096  # settings, which are quicker to score than to search
 LARGE_GRID = 200_000  # and as many as are worth listing to count those that are left
 PROJECTIONS = 12  # rounds, in each of which a setting may meet further limits and bounds
+
+
+class NoStep(InputError):
+    """The rules allow no setting that is within `max_change` of the machine."""
 
 
 def _decimals(number: float) -> int:
@@ -42,7 +46,8 @@ class SettingSet:
 class Region:
     """All arrays are (settings, parameters), in the `values` coordinates of `Space`.
 
-    `max_change` counts from `previous`. The `fixed` values must have been checked against the rules.
+    `max_change` counts from `previous`. Where the machine may be at any of several values of a parameter, that holds
+    them all as a tuple. The `fixed` values must have been checked against the rules.
     """
 
     def __init__(
@@ -71,26 +76,22 @@ class Region:
         if not parameter.numeric:
             return 0, len(parameter.choices or ()) - 1
         low, high = parameter.bounds
-        reach = (low, high)
-        if parameter.max_change and isinstance(previous, int | float):
-            last, change = Decimal(repr(previous)), Decimal(repr(parameter.max_change))
-            reach = (max(low, float(last - change)), min(high, float(last + change)))
+        ends = (low, high)
+        if parameter.max_change and previous is not None:
+            values = [Decimal(repr(value)) for value in (previous if isinstance(previous, tuple) else [previous])]
+            change = Decimal(repr(parameter.max_change))
+            ends = (max(low, float(max(values) - change)), min(high, float(min(values) + change)))
         if parameter.choices:
-            near = [choice for choice in parameter.choices if reach[0] <= choice <= reach[1]] or [math.nan]
-            reach = (min(near), max(near))
+            near = [choice for choice in parameter.choices if ends[0] <= choice <= ends[1]] or [math.nan]
+            ends = (min(near), max(near))
         elif parameter.step:
             origin, step = Decimal(repr(low)), Decimal(repr(parameter.step))
-            first, last = ((Decimal(repr(end)) - origin) / step for end in reach)
+            first, last = ((Decimal(repr(end)) - origin) / step for end in ends)
             tiny = Decimal("1e-9")
-            reach = (float(origin + math.ceil(first - tiny) * step), float(origin + math.floor(last + tiny) * step))
-        if reach[0] <= reach[1]:
-            return reach
-        warn(
-            f"{name} was {previous:g} in the last shot, and no allowed value is within max_change of that. "
-            "The proposal takes the nearest allowed value."
-        )
-        nearest = np.clip(previous, *self._ends(name, None))
-        return (float(self._snap_one(list(self.space.problem.parameters).index(name), nearest)),) * 2
+            ends = (float(origin + math.ceil(first - tiny) * step), float(origin + math.floor(last + tiny) * step))
+        if not ends[0] <= ends[1]:
+            raise NoStep(f"The machine has {name} = {previous}, and no allowed value is within max_change of that.")
+        return ends
 
     def _snap_one(self, i: int, values: Array) -> Array:
         parameter = self._parameters[i]

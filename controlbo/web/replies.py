@@ -25,7 +25,7 @@ class Reply(JSONResponse):
 
 def whole(trial: Trial) -> dict[str, Any]:
     """A trial with its result, as `tell --json` prints it."""
-    unused = [key for key in ("proposed", "machine", "key", "note") if getattr(trial, key) is None]
+    unused = [key for key in ("proposed", "machine", "key", "note") if getattr(trial, key) is None] + ["when"]
     return {key: value for key, value in vars(trial).items() if not key.startswith("_") and key not in unused}
 
 

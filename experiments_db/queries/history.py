@@ -29,6 +29,7 @@ from experiments_db.storage.trial_cache import Version
 from experiments_db.storage.trials import TrialLog
 from experiments_db.storage.withdrawals import withdrawn_shots
 from experiments_db.vocabulary.columns import (
+    CHOOSER,
     LABELS,
     ORIGIN,
     REASON,
@@ -45,7 +46,7 @@ from experiments_db.vocabulary.columns import (
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
-from experiments_db.vocabulary.records import Array, Trace, Trial
+from experiments_db.vocabulary.records import Array, Trace, Trial, in_order_of_time
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -77,7 +78,10 @@ class History:
     def frame(
         self, datasets: Sequence[str] | None = None, own: str | None = None, origins: bool = False
     ) -> pd.DataFrame:
-        """One row per shot of these datasets, or of all. The campaign `own` comes last, and may be empty."""
+        """One row per shot of these datasets, or of all. The campaign `own` comes last, and may be empty.
+
+        With `origins` it is what models are given: it says where each shot came from, and trials are in order of time.
+        """
         with self.store.reading() as connection:
             known = all_datasets(connection)
             for name in set(datasets or ()) - known.keys() - {own}:
@@ -93,8 +97,20 @@ class History:
                 simulated = [] if dataset.name == own else simulated_shots(connection, dataset.id)
                 kind = "campaign" if dataset.name == own else "measured"
                 part[ORIGIN] = np.where(np.isin(part.get("shot", []), simulated), "simulated", kind).astype(object)
+                if dataset.kind == "campaign" and "shot" in part:
+                    self._order_by_time(part, self.log(dataset.name).read(connection).trials)
         shots = arrange(parts, self.problem)
+        if origins and CHOOSER not in shots:
+            shots[CHOOSER] = None
         return shots.assign(**{ORIGIN: "campaign"}) if origins and not parts else shots
+
+    @staticmethod
+    def _order_by_time(part: Columns, trials: Sequence[Trial]) -> None:
+        ordered = in_order_of_time(trials[: len(part["shot"])])
+        rows = [trial.id - 1 for trial in ordered]
+        for name, column in part.items():
+            part[name] = column[rows]
+        part[CHOOSER] = np.array([trial._chooser for trial in ordered], dtype=object)
 
     def columns(self, dataset: str) -> Columns:
         """One dataset's part of `frame`, without the wait for pandas. It lacks the columns that no shot has."""

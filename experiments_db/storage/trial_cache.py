@@ -11,7 +11,7 @@ from experiments_db.storage.schema import amendments, datasets, from_json, shots
 from experiments_db.vocabulary.columns import EXCLUDED, LABELS, REASON
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
-from experiments_db.vocabulary.records import OPEN, Trial
+from experiments_db.vocabulary.records import OPEN, Chooser, Trial
 
 MAX_WATCHED = 10_000  # well under SQLite's limit on the variables of a statement
 OF_CAMPAIGN = datasets.c.name == sa.bindparam("campaign")
@@ -88,9 +88,24 @@ class TrialCache:
 
 def as_trial(row: sa.Row[Any]) -> Trial:
     proposal, result = from_json(row.proposal), from_json(row.result)
+    chooser = proposal.pop("chooser", None) or _chooser_by_note(proposal["prediction"])
     if fired := result.pop("fired", None):
         proposal |= {"proposed": proposal["parameters"], "parameters": proposal["parameters"] | fired}
-    return Trial(row.number, state=row.state, _driven=row.driven, **proposal, **result)
+        chooser = "person"
+    when = None if row.state == "proposed" else row.changed_at
+    if stated := result.pop("when", None):
+        when = datetime.fromisoformat(stated)
+    return Trial(row.number, state=row.state, when=when, _driven=row.driven, _chooser=chooser, **proposal, **result)
+
+
+def _chooser_by_note(prediction: Mapping[str, Any]) -> Chooser:
+    """Of a trial that was stored without one."""
+    note = prediction.get("note")
+    if note == "Added by hand." or "edited_from" in prediction:
+        return "person"
+    if note in ("This measures the working point.", "This repeats the best recorded shot that was safe."):
+        return "working point"
+    return "search"
 
 
 def _as_fired(trial: Trial, problem: Problem) -> dict[str, Any]:
@@ -115,6 +130,8 @@ def _amended(trial: Trial, new: Mapping[str, Any], problem: Problem) -> Trial:
         elif name in trial.parameters or name in trial.context or name in problem.inputs:
             part = "parameters" if name in trial.parameters or name in problem.parameters else "context"
             change[part] = getattr(trial, part) | ({} if value is None else {name: value})
+            if part == "parameters":
+                change["_chooser"] = "person"
         elif name != EXCLUDED:
             part = "measured" if name.endswith(MEASURED) else "outcomes"
             values = getattr(trial, part) | {name.removesuffix(MEASURED): value}

@@ -41,7 +41,7 @@ _KINDS = (
 # A machine's result is journaled without waiting for the database, so another writer's entry can overtake it. This many
 # entries in a row must be in the database before the earlier ones are taken on trust.
 _ENTRIES_CHECKED = 4
-_PROPOSAL = ("parameters", "context", "wanted", "prediction", "waveforms")
+_PROPOSAL = ("parameters", "context", "wanted", "prediction", "waveforms", "chooser")
 _ROW = ROWS.where(shots.c.number == sa.bindparam("number"))
 _MEMORY = _ROW.with_only_columns(trials.c.memory)
 
@@ -200,7 +200,8 @@ class TrialLog:
         if row.state not in _COMES_FROM[kind]:
             return False
         update = trials.update().where(trials.c.shot_id == row.shot_id)
-        connection.execute(update, {"state": kind, "result": to_json(entry["result"]), "changed_at": at})
+        started = {"when": row.changed_at.isoformat()} if row.state == "running" else {}
+        connection.execute(update, {"state": kind, "result": to_json(entry["result"] | started), "changed_at": at})
         write_traces(connection, [(row.shot_id, traces)], source_id=None)
         return True
 
@@ -223,7 +224,7 @@ class TrialLog:
             return False
         if kind == "running" and row.state == "abandoned":
             raise self._diverged(f"trial {number} may have been fired, and the database has it as abandoned")
-        if kind in ("completed", "failed") and from_json(row.result) != entry["result"]:
+        if kind in ("completed", "failed") and _untimed(from_json(row.result)) != _untimed(entry["result"]):
             result = entry["result"]["reason"] or entry["result"]["outcomes"]
             warn(f"The journal has another result for trial {number}: {result}. If that is right, use `amend`.")
         return True
@@ -297,6 +298,7 @@ def _entry(kind: str, trial: Trial, **details: Any) -> Entry:
 
 def proposed(trial: Trial, memory: Mapping[str, Any], settings: str, origin: Origin) -> Change:
     proposal = {"wanted": trial.wanted, "prediction": trial.prediction, "driven": trial._driven}
+    proposal["chooser"] = trial._chooser
     proposal |= {"waveforms": trial.waveforms} if trial.waveforms else {}
     return Change(_entry("proposed", trial, **proposal, origin=origin, memory=memory, settings=settings))
 
@@ -305,6 +307,7 @@ def ended(trial: Trial, state: State, result: Result) -> Change:
     stored = {"outcomes": result.outcomes, "measured": result.measured, "at_least": sorted(result.at_least)}
     fired = {name: value for name, value in result.fired.items() if value != trial.parameters.get(name)}
     rare = {"fired": fired or None, "machine": result.machine, "key": result.key, "note": result.note}
+    rare["when"] = result.when.isoformat() if result.when else None
     rare = {name: value for name, value in rare.items() if value is not None}
     return Change(_entry(state, trial, result=stored | {"reason": result.failed} | rare), result.traces)
 
@@ -319,3 +322,7 @@ def amended(
 def _same_setting(row: sa.Row[Any], entry: Entry) -> bool:
     proposal = from_json(row.proposal)
     return all(proposal[key] == entry[key] for key in ("parameters", "context"))
+
+
+def _untimed(result: Mapping[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in result.items() if key != "when"}

@@ -231,6 +231,11 @@ class Problem(Settings):
         return [name for name in ordered if name in needed and name not in self.computed]
 
     @cached_property
+    def known_constraints(self) -> list[str]:
+        """The constraints on a formula of parameters and contexts alone, which are known before the shot."""
+        return [name for name, outcome in self.outcomes.items() if outcome.constrained and not self.readings([name])]
+
+    @cached_property
     def formula_contexts(self) -> list[str]:
         """The contexts that a formula uses. Such as a target, they mostly leave the readings as they are."""
         needed = self.computed.needed(self.judged)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any, Literal
 
 from numpy.typing import NDArray
@@ -11,6 +12,7 @@ from experiments_db.vocabulary.notebooks import setting_table
 Array = NDArray[Any]
 State = Literal["proposed", "running", "completed", "failed", "abandoned"]
 Origin = Literal["measured", "simulated"]
+Chooser = Literal["search", "working point", "person"]  # what gave a trial its setting
 
 OPEN: tuple[State, ...] = ("proposed", "running")
 FIRED: tuple[State, ...] = ("running", "completed", "failed")  # or may have been; `Trial.fired` has the last word
@@ -42,6 +44,7 @@ class Result:
     machine: int | None = None  # the machine's own number for the shot
     key: str | None = None  # a label such as JD-001
     note: str | None = None
+    when: datetime | None = None  # UTC: when a shot of the past was fired
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,9 @@ class Trial:
     key: str | None = None
     note: str | None = None
     waveforms: dict[str, list[list[float]]] = field(default_factory=dict)  # points of [seconds, value]
+    # UTC: when it was fired, or else told. Its number says only when it was proposed.
+    when: datetime | None = field(default=None, repr=False, compare=False)
+    _chooser: Chooser = field(default="search", repr=False)
 
     @property
     def fired(self) -> bool:
@@ -82,6 +88,11 @@ class Trial:
         """What `ask --json` prints."""
         keys = ["id", "parameters", "context", "wanted", "prediction", *["waveforms"] * bool(self.waveforms)]
         return {key: getattr(self, key) for key in keys}
+
+
+def in_order_of_time(trials: Sequence[Trial]) -> list[Trial]:
+    """The trials as they happened. Those that are still proposed come last."""
+    return sorted(trials, key=lambda trial: (trial.when is None, trial.when or 0, trial.id))
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """Chooses the next shot, and the best setting, from what the history says."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -11,13 +11,14 @@ import pandas as pd
 from controlbo.methods.bayesian import acquisition, avoidance, design
 from controlbo.methods.bayesian.fidelity import Fidelities
 from controlbo.methods.bayesian.headroom import expected_gain
-from controlbo.methods.bayesian.safe import SafeSearch, Score
 from controlbo.methods.protocols import GAIN, Preset, Proposal, Situation
 from controlbo.models.explanation import explain, nearest_shots, unmeasured_note
 from controlbo.models.fitted import FitError, FittedModel, fit_model, numerics
 from controlbo.models.priors import Prior
 from controlbo.models.standing import prior_forecast
 from controlbo.models.training_data import Observations, TrainingData
+from controlbo.safety.risk import Risk
+from controlbo.safety.search import SafeSearch, Score
 from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
 from controlbo.space.search import Effort, Preferences, best_first, best_of, maximise, refine
@@ -60,6 +61,12 @@ class Optimiser:
             except FitError as error:
                 warn(f"{error} This answer is not based on a model.")
         return self._exploring(data, situation, region, rng)
+
+    def risks(self, history: pd.DataFrame, situation: Situation) -> Callable[[Mapping[str, Any]], Risk]:
+        data, model = self._training_data(history), None
+        if self._informed(data.outcomes):
+            model = fit_model(data, self._priors, self._preset.parts, situation.memory, PATIENCE)
+        return SafeSearch.of(data, model, situation.context).risk
 
     def fit(self, history: pd.DataFrame, memory: Mapping[str, Any]) -> FittedModel:
         data = self._training_data(history)

@@ -7,18 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from controlbo.methods.bayesian.reach import ROUNDING, Reach
-from controlbo.methods.working_point import require_sound, working_point
 from controlbo.models.fitted import FittedModel
 from controlbo.models.training_data import TrainingData
+from controlbo.safety.risk import NOTABLE_RISK, RISK, Risk
+from controlbo.safety.trust_region import ROUNDING, Reach
+from controlbo.safety.working_point import require_sound, working_point
 from controlbo.space.region import Region
 from controlbo.space.search import Preferences, best_first, best_of, maximise_near
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.records import Array
 
-RISK = 0.002  # of a violation in one shot: about three standard deviations
 LEEWAY = 1.2  # where even the safest known setting has more risk than that, a shot may have this many times as much
-NOTABLE_RISK = 0.02  # from here on, the user is warned
 EXPLORE_UP_TO = 0.15  # with more risk than this at the safest setting, only known ones are repeated
 WORST_RISK = 0.5  # after a violation, `ask` refuses from here on
 RISK_OF_ROUNDING = 0.05  # the share of the accepted risk that rounding a setting may add
@@ -84,6 +83,18 @@ class SafeSearch:
                 "the steps or repeats. If max_change keeps the machine from its safe settings, go back with `apply`."
             )
         return setting
+
+    def risk(self, setting: Mapping[str, Any]) -> Risk:
+        values = self.reach.space.row(setting)[None]
+        inside, margin = self.guarded(lambda values: ())(values)
+        unit = self.reach.space.locate(values, self.context)
+        probability = -math.expm1(self.model.predict(unit).log_safe[0]) if self.model else None
+        objections = []
+        if inside[0] <= -ROUNDING:
+            objections.append("it is outside the trust region around the safe shots")
+        if margin[0] < RISK_OF_ROUNDING * self.log_accepted:
+            objections.append(f"its probability to break a critical constraint is {probability:.1%}")
+        return Risk(probability, objections)
 
     def _allows(self, setting: Array) -> bool:
         """Rounding a setting may cost a little."""
