@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from controlbo.campaign import Campaign
     from controlbo.policies.minimizing import minimize
     from controlbo.policies.policy import Policy
-    from controlbo.results import Best
+    from controlbo.results import Best, Override
     from experiments_db.vocabulary.records import Trial
 
 __all__ = [
@@ -23,6 +23,7 @@ __all__ = [
     "ControlboWarning",
     "Infeasible",
     "InputError",
+    "Override",
     "Policy",
     "StoreError",
     "Trial",
@@ -35,6 +36,7 @@ warnings.filterwarnings("ignore", r"`torch\.jit\.script` is (deprecated|not supp
 _HOMES = {
     "Best": "controlbo.results",
     "Campaign": "controlbo.campaign",
+    "Override": "controlbo.results",
     "Policy": "controlbo.policies.policy",
     "Trial": "experiments_db.vocabulary.records",
     "minimize": "controlbo.policies.minimizing",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -12,36 +13,49 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
 import numpy as np
 
 from adapters.protocols import Closable
-from controlbo.config import load_config, reload_config, write_start
+from controlbo.config import write_start
+from controlbo.engine import destinations, units
 from controlbo.engine.contexts import assumed_context
 from controlbo.engine.driver import Driver
-from controlbo.engine.moving import Destination, Mover, known_destination
-from controlbo.engine.openings import warn_of_blind_start, warn_of_renaming
-from controlbo.engine.planner import Planner
-from controlbo.engine.recording import Recorder
-from controlbo.engine.safety import broken_rules
+from controlbo.engine.moving import Mover, moved, require_known_fate
+from controlbo.engine.openings import warn_of_imported_position, warn_of_renaming
+from controlbo.engine.operators import Confirm, Operator, TerminalOperator
 from controlbo.engine.spool import Spool
-from controlbo.engine.standing import campaign_table, standing
-from controlbo.engine.stopping import Confirm, TerminalOperator
+from controlbo.engine.status import campaign_table, status_of
 from controlbo.engine.supervision import Supervisor
-from controlbo.engine.violations import violations
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import RunStore
-from controlbo.kinds import kind_of
 from controlbo.methods.protocols import GAIN, ModelBased, Situation
+from controlbo.opened import OpenFile
 from controlbo.progress import Progress, silently
-from controlbo.results import Applied, Best, Prediction, Replay, Simulation, Status, TrainedDynamics, TrainedPolicy
-from controlbo.settings import Config
-from experiments_db.database import Database
-from experiments_db.queries.history import History
+from controlbo.results import (
+    Applied,
+    Best,
+    Position,
+    Prediction,
+    Replay,
+    Simulation,
+    Status,
+    TrainedDynamics,
+    TrainedPolicy,
+    Verdict,
+)
+from controlbo.safety.retreat import Destination
 from experiments_db.storage.artifacts import prune_artifacts
-from experiments_db.storage.journal import Journal
-from experiments_db.storage.store import Store, database_url
+from experiments_db.storage.events import ACKNOWLEDGED
+from experiments_db.storage.trials import event
 from experiments_db.vocabulary.columns import usable
-from experiments_db.vocabulary.entries import as_names, by_name, checked_count, checked_machine, checked_parameters
+from experiments_db.vocabulary.entries import (
+    as_names,
+    by_name,
+    checked_count,
+    checked_machine,
+    checked_parameters,
+    checked_when,
+)
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import Result, Trial
+from experiments_db.vocabulary.records import Move, Result, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -62,19 +76,8 @@ class _Fitted(NamedTuple):
     rng: np.random.Generator
 
 
-class Campaign(Database):
+class Campaign(OpenFile):
     """Use `Campaign.open`. All state is in the database, so any number of these may be open at once."""
-
-    def __init__(self, path: Path, progress: Progress) -> None:
-        config, self._path = load_config(path), path.absolute()
-        self._file, self._folder, self._progress = path.resolve(), path.resolve().parent, progress
-        try:
-            store = Store(database_url(config.database, self._folder))
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        super().__init__(store, config, config.name)
-        self._journal = Journal.beside(self._file, config.name)
-        self._adopt(config)
 
     @classmethod
     def open(cls, path: str | Path, *, progress: Progress = silently) -> Self:
@@ -88,6 +91,7 @@ class Campaign(Database):
     @property
     def problem(self) -> Problem:
         """What the file declares. Its `parameters`, `context` and `outcomes` are dicts by name, in the file's order."""
+        self._follow_if_sound()
         return self._config
 
     def collect(
@@ -102,6 +106,7 @@ class Campaign(Database):
         """Stores simulated shots: the tokamak's archive or its campaign's scenario, or episodes for a policy."""
         if scenario not in ("archive", "campaign"):
             raise InputError(f"The scenario must be archive or campaign, not {scenario!r}.")
+        self._reread(driving=False)
         shots, spread = checked_count("shots", shots), Workers(workers, scheduler)
         return self._kind.collect(shots, dataset, scenario, spread, self._import)
 
@@ -110,6 +115,7 @@ class Campaign(Database):
 
         With `update`, it goes on from the stored model of the shot, with the shots that came since.
         """
+        self._reread(driving=False)
         self._catch_up()
         return self._kind.update() if update else self._kind.train()
 
@@ -131,6 +137,7 @@ class Campaign(Database):
         scheduler: str | None = None,
     ) -> Replay:
         """Compares methods on recorded shots. No trial is stored, but each run is, so the same call resumes."""
+        self._reread(driving=False)
         self._kind.require_settings("replay")
         steps, runs = checked_count("steps", steps), self._runs(seeds, workers, scheduler)
         result = self._kind.replay(_names(methods), dataset, steps, bool(chronological), runs)
@@ -147,6 +154,7 @@ class Campaign(Database):
         scheduler: str | None = None,
     ) -> Simulation:
         """Compares methods in campaigns on the file's adapter, which must be a simulator. It resumes too."""
+        self._reread(driving=False)
         shots, runs = checked_count("shots", shots), self._runs(seeds, workers, scheduler)
         result = self._kind.simulate(_names(methods), shots, runs)
         runs.keep_summary(result, self._kind.settings())
@@ -169,8 +177,10 @@ class Campaign(Database):
     ) -> list[Trial]:
         """Tops the proposed trials that fit `context` and `fix` up to `count`, or with `new` makes `count` more.
 
+        A waiting one that the gate no longer passes is left out, with a warning.
         They are also written to the .xlsx or .csv file `sheet`, which `tell_many` takes back.
         """
+        self._reread(driving=False)
         if sheet is not None:
             from controlbo.engine.sheets import sheet_target, write_sheet
 
@@ -184,14 +194,9 @@ class Campaign(Database):
         checked, fixed = self._planner.context(context), checked_parameters(self._config, by_name(fix))
         if replies := [name for name in fixed if name in self._config.observed]:
             raise InputError(f"{replies[0]} is the follower's observed reply, so it cannot be fixed.")
-        self._warn_before_proposing(planned=True)
-        batch, trials = self._planner.batch(count, checked, fixed, new), self._log.all()
-        for trial in () if new else batch:
-            previous = self._planner.previous([t for t in trials if t.id < trial.id or t.fired], planned=True)
-            if broken := broken_rules(self._config, trial.parameters, previous):
-                advice = f"Unless it has been fired, `abandon` trial {trial.id} and ask again."
-                warn(f"Trial {trial.id} breaks a rule: {listing(broken)}. {advice}")
-        return batch
+        self._warn_before_proposing()
+        warn_of_imported_position(self._keeper.machine())
+        return self._planner.batch(count, checked, fixed, new)
 
     def tell(
         self,
@@ -206,14 +211,16 @@ class Campaign(Database):
         partial: bool = False,
         note: str | None = None,
         key: str | None = None,
+        when: str | date | None = None,
     ) -> Trial:
         """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds.
 
         `fired` is what a person commanded instead of the proposal. A data `file` gives outcomes, measured values and
         traces, and `shot` is the machine's own number. With `partial`, a goal may be missing, and be told later.
+        The shot counts as the latest, unless `when` says when it was fired.
         """
         told = Result(by_name(outcomes), by_name(measured), as_names(at_least), fired=by_name(fired))
-        told = replace(told, machine=checked_machine(shot), key=key, note=note)
+        told = replace(told, machine=checked_machine(shot), key=key, note=note, when=checked_when(when))
         return self._recorder().tell(trial, told, partial, file)
 
     def tell_many(self, table: str | Path | pd.DataFrame, *, partial: bool = False) -> list[Trial]:
@@ -235,22 +242,29 @@ class Campaign(Database):
         partial: bool = False,
         note: str | None = None,
         key: str | None = None,
+        when: str | date | None = None,
     ) -> Trial:
-        """Records a shot that nobody asked for, as a trial. `values` has its parameters, context and outcomes."""
+        """Records a shot that nobody asked for, as a trial. `values` has its parameters, context and outcomes.
+
+        It counts as fired just now, so the machine is taken to be there. For a shot of the past, give `when`.
+        """
+        recorder = self._recorder()
         self._kind.require_settings("add")
         told = Result({}, by_name(measured), as_names(at_least), machine=checked_machine(shot), key=key, note=note)
-        return self._recorder().add(by_name(values), told, partial)
+        return recorder.add(by_name(values), replace(told, when=checked_when(when)), partial)
 
     def fail(self, trial: int, reason: str) -> Trial:
         """Records that the shot ran and gave no result."""
-        failed = self._planner.settle(self.trial(trial), "failed", Result(failed=str(reason)))
+        self._require_over(asked := self.trial(trial))
+        failed = self._planner.settle(asked, "failed", Result(failed=str(reason)))
         if file := Spool(self._kind.setup()).leftover(failed):
             warn(f"{file} holds output of trial {trial}. If that is its result, enter it with `amend`.")
         return failed
 
     def abandon(self, trial: int) -> Trial:
         """Records that the shot never ran."""
-        return self._planner.settle(self.trial(trial), "abandoned", Result())
+        asked = self.trial(trial)
+        return self._planner.settle(asked, "abandoned", Result())
 
     def run(
         self,
@@ -265,56 +279,89 @@ class Campaign(Database):
     ) -> list[Trial]:
         """Recovers open shots, drives `shots` more through the adapter, and calls `on_shot` once each is stored.
 
-        `confirm` sees each proposal, and gives the parameters to fire, or None to skip it. The run ends early at a shot
-        that meets the filter `until`. However it ends, it leaves the machine at `finish`, which is "start" or "best".
+        `confirm` sees each proposal, and gives the parameters to fire, or None to skip it. As an `Override`, they are
+        fired in spite of their risk. The run ends early at a shot that meets the filter `until`. However it ends, it
+        leaves the machine at `finish`, which is "start" or "best".
         """
-        max_violations = checked_count("max_violations", max_violations)
-        shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
-        self._reread(driving=False)
-        self._kind.live_method()  # an untrained model is refused before anything is stored
         operator = TerminalOperator(confirm, on_shot)
-        with self._in_control() as mover, operator.listening():
-            supervisor = Supervisor(mover, self._own_shots, self._destination, finish, max_violations, until)
-            supervisor.check()
-            if shots:
-                self._warn_before_proposing(planned=False)
-            spool = Spool(self._kind.setup()) if mover.adapter.origin == "measured" else None
-            driver = Driver(
-                self._reread, mover.adapter, operator, mover.check_claim, spool, max_failures, supervisor.prepare
-            )
-            return supervisor.watch(driver.drive(shots))
+        with operator.listening():
+            return self._drive(operator, shots, max_failures, max_violations, until, finish)
 
-    def apply(self, which: str | int, context: Mapping[str, Any] | None = None) -> Applied:
-        """Puts the machine at "start", "best" or a trial's setting, without firing. `context` is for "best"."""
-        self._kind.require_settings("apply")
-        self._reread(driving=False)
-        with self._in_control() as mover:
-            mover.require_able("`apply`")
-            self._log.catch_up()
-            setting, place = self._destination(which, context)
-            return {"at": place, "parameters": dict(setting), "certain": True, "steps": mover.go(setting, place)}
+    def apply(self, which: str | int | Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Applied:
+        """Puts the machine at "start", "best", "safe", a trial's setting or some values, without firing.
+
+        "safe" is the last setting that kept the critical constraints. `context` is for "best".
+        """
+        operator = TerminalOperator()
+        with operator.listening():
+            return self._move(operator, which, context)
+
+    def moved(self, parameters: Mapping[str, Any]) -> Position:
+        """Records that someone has put the machine at these values, without a shot. The others stay as they were."""
+        keeper = self._reread(driving=False).keeper
+        self._log.catch_up()
+        machine = keeper.machine()
+        known = machine.setting if machine.certain and machine.evidence != "import" else {}
+        setting = {**known, **checked_parameters(self._config, by_name(parameters))}
+        if missing := [name for name in self._config.parameters if name not in setting]:
+            raise InputError(f"It is not known where {listing(missing)} is. Give it as {missing[0]}=VALUE.")
+        move = Move(setting, "the setting that it was moved to by hand", arrived=True, completed=True)
+        self._log.commit([moved(move)], lambda connection: require_known_fate(keeper, connection))
+        return {"at": move.place, "parameters": setting, "certain": True}
+
+    def acknowledge(self) -> list[int]:
+        """Records that a person has seen the violations, so that `run` may go on. Gives the trials that were new."""
+        keeper = self._reread(driving=False).keeper
+        self._log.catch_up()
+        if trials := [shot.trial for shot in keeper.record().unacknowledged()]:
+            self._log.commit([event(ACKNOWLEDGED, trials=trials)])
+        return trials
+
+    def convert(
+        self, name: str, times: float | None = None, plus: float = 0, *, former: str | None = None
+    ) -> dict[str, Any]:
+        """Amends the stored values of a name whose unit has changed, to value * times + plus.
+
+        With `former`, they are taken from that name, which the file has since replaced.
+        """
+        self._follow_file()
+        self._log.catch_up()
+        return units.convert(self._keeper, name, times, plus, former)
 
     def read_start(self) -> dict[str, Any]:
         """Reads the machine's present setting, and writes it into the campaign file as each parameter's `start`."""
         self._reread(driving=False)
-        with self._in_control() as mover:
+        with self._in_control(Operator()) as mover:
             self._log.catch_up()
             write_start(self._path, mover.read())
-            self._reread(driving=False)
-            mover.find()
+            mover.locate()
         return self._config.start
 
     def trial(self, number: int) -> Trial:
         """One trial as it stands now, with any amendments."""
+        self._follow_if_sound()
         self._log.catch_up()
         return self._log.get(number)
 
-    def check(self, parameters: Mapping[str, Any]) -> dict[str, Any]:
-        """The setting in its declared spelling, if the file's rules allow it as the next shot. Else `InputError`."""
-        return self._reread().allowed(by_name(parameters))
+    def verdict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Verdict:
+        """What the gate says of a setting as a run's next shot. `usual_context` fills the gaps in `context`."""
+        planner = self._reread(driving=False)
+        self._catch_up()
+        setting = checked_parameters(self._config, by_name(parameters))
+        return planner.keeper.gate().shot(setting, planner.context(self.usual_context() | by_name(context)), "driver")
+
+    def check(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The setting in its declared spelling, if the gate passes it as the next shot. Else `InputError`."""
+        if not (verdict := self.verdict(parameters, context)).passed:
+            raise InputError(f"That setting is not allowed: {verdict}.")
+        return checked_parameters(self._config, by_name(parameters))
 
     def usual_context(self) -> dict[str, Any]:
         """Each context as in the latest shot, or else as is typical of the stored shots, or else in mid-range."""
+        self._follow_if_sound()
+        return self._usual_context()
+
+    def _usual_context(self) -> dict[str, Any]:
         if not self._config.context:
             return {}
         assumed = assumed_context(self._config, self._history.frame(own=self.name), self.name, given=())
@@ -322,13 +369,21 @@ class Campaign(Database):
 
     def preview(self, context: Mapping[str, Any] | None = None) -> Trial:
         """What `run` would propose next, without the machine and without storing it. `usual_context` fills gaps."""
+        planner = self._reread(driving=False)
         self._catch_up()
-        self._warn_before_proposing(planned=False)
-        checked = self._planner.context(self.usual_context() | by_name(context))
-        return self._planner.draft(self._log.all(), checked, None, driven=True)[0]
+        self._warn_before_proposing()
+        checked, machine = planner.context(self.usual_context() | by_name(context)), planner.keeper.machine()
+        trial, memory = planner.draft(self._log.all(), checked, machine, "driver")
+        if self._config.adapter.kind != "replay":
+            planner.require_passed(trial, memory, machine, "driver")
+        return trial
 
     def best(self, context: Mapping[str, Any] | None = None) -> Best:
         """The setting that the model believes is best at this context, with its interval."""
+        self._reread(driving=False)
+        return self._best(context)
+
+    def _best(self, context: Mapping[str, Any] | None) -> Best:
         self._kind.warn_of_needs()
         method, model, situation, rng = self._fitted("best", context)
         found = method.best(model, replace(situation, candidates=self._kind.candidates()), rng)
@@ -350,6 +405,7 @@ class Campaign(Database):
 
         from controlbo.engine import predicting
 
+        self._reread(driving=False)
         self._kind.require_settings("predict")
         if not isinstance(parameters, pd.DataFrame):
             setting = predicting.checked_setting(self._config, by_name(parameters))
@@ -375,6 +431,7 @@ class Campaign(Database):
         with a warp, a ceiling or an event, samples go through a table of the outcome's average, and the posterior is
         a `TransformedPosterior`. A prior's gradient is a finite difference.
         """
+        self._reread(driving=False)
         fitted = self._fitted("botorch_model", context)
         from controlbo.models.botorch_model import BoTorchModel
 
@@ -383,8 +440,9 @@ class Campaign(Database):
     def status(self) -> Status:
         """Where the campaign stands."""
         self._catch_up()
+        self._require_comparable()
         achieved = self._kind.achievements(self._log.all())
-        return standing(self._config, self._planner, self._history, self._kind.model_hash(), achieved)
+        return status_of(self._config, self._planner, self._history, self._kind.model_hash(), achieved)
 
     def drop(self, dataset: str, *, undo: bool = False) -> dict[str, Any]:
         done = super().drop(dataset, undo=undo)
@@ -425,71 +483,75 @@ class Campaign(Database):
         from controlbo.report.inputs import ReportInputs
 
         self._catch_up()
+        self._require_comparable()
         return ReportInputs(self._kind, self._planner, by_name(context), since)
 
+    def _drive(
+        self,
+        operator: Operator,
+        shots: int,
+        max_failures: int = 3,
+        max_violations: int = 1,
+        until: str | None = None,
+        finish: str | None = None,
+    ) -> list[Trial]:
+        max_violations = checked_count("max_violations", max_violations)
+        shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
+        self._reread(driving=False)
+        self._kind.live_method()  # an untrained model is refused before anything is stored
+        own = copy.copy(self)  # a callback's calls may follow an edit of the file that a run must not follow
+        with own._in_control(operator) as mover:
+            needs_way_back = not own._config.repeatable and own._config.way_back is not False
+            supervisor = Supervisor(mover, own._destination, finish, max_violations, until, needs_way_back)
+            supervisor.check(shots)
+            if shots:
+                own._warn_before_proposing()
+            spool = Spool(own._kind.setup()) if mover.adapter.origin == "measured" else None
+            driver = Driver(own._reread, mover.adapter, operator, supervisor, mover.check_claim, spool, max_failures)
+            return supervisor.watch(driver.drive(shots))
+
+    def _move(
+        self, operator: Operator, which: str | int | Mapping[str, Any], context: Mapping[str, Any] | None
+    ) -> Applied:
+        self._reread(driving=False)
+        self._kind.require_settings("apply")
+        with self._in_control(operator) as mover:
+            mover.require_able("`apply`")
+            self._log.catch_up()
+            if hasattr(which, "items"):  # the other parameters stay where they are now
+                mover.locate()
+            destination = self._destination(which, context)
+            steps = mover.go(destination, way_back=which == "safe")
+        return {"at": destination.place, "parameters": dict(destination.setting), "certain": True, "steps": steps}
+
     @contextmanager
-    def _in_control(self) -> Iterator[Mover]:
+    def _in_control(self, operator: Operator) -> Iterator[Mover]:
         """Holds the machine, which one process does at a time."""
         with self._store.sole_driver(self.name) as claim, ExitStack() as stack:
             adapter = self._config.adapter.build(self._kind.setup())
             if isinstance(adapter, Closable):
                 stack.callback(adapter.close)
-            yield Mover(lambda: self._planner, adapter, claim.check)
+            yield Mover(self._keeper_for_moves, adapter, claim.check, operator)
 
-    def _recorder(self) -> Recorder:
-        self._log.catch_up()
-        return Recorder(self._planner, self._history)
-
-    def _own_shots(self) -> pd.DataFrame:
-        return self._history.frame([self.name], own=self.name)
-
-    def _destination(self, which: str | int, context: Mapping[str, Any] | None = None) -> Destination:
-        if which == "best":
-            return Destination(self.best(self.usual_context() | by_name(context)).parameters, "the best setting")
-        if context:
+    def _destination(
+        self, which: str | int | Mapping[str, Any], context: Mapping[str, Any] | None = None
+    ) -> Destination:
+        if context and which != "best":
             raise InputError("A context is only for `apply best`.")
-        return known_destination(self._planner, which, violations(self._history.columns(self.name)))
+        gate, context = self._keeper.gate(), self._planner.context(self._usual_context() | by_name(context))
+        if which == "best":
+            return destinations.passed(gate, Destination(self._best(context).parameters, "the best setting"), context)
+        return destinations.passed(gate, destinations.named(self._keeper, gate, which), context)
 
-    def _adopt(self, config: Config) -> None:
-        # A simulator's shots cost nothing, so deleting its database is a fresh start.
-        real = not (config.simulated or config.adapter.kind == "replay") or self._journal.path.exists()
-        history = History(self._store, config)
-        log = history.log(config.name, self._journal if real else None)
-        kind = kind_of(config)(config, self._folder, history, self._progress, kind_of)
-        self._config = self._problem = config
-        self._history, self._log, self._kind = history, log, kind
-        self._planner = Planner(
-            config,
-            log,
-            config.seed,
-            kind.live_method,
-            kind.training_shots,
-            kind.settings,
-            kind.candidates,
-            config.method.allows_repeats,
-        )
-
-    def _reread(self, driving: bool = True) -> Planner:
-        """The planner for the campaign file as it is now."""
-        if changed := reload_config(self._path, self._config, driving):
-            self._adopt(changed)
-        return self._planner
-
-    def _catch_up(self) -> None:
-        """For those who only read, and may want to look into what stops the others."""
-        self._log.catch_up(insist=False)
-
-    def _warn_before_proposing(self, planned: bool) -> None:
-        trials = self._log.all()
-        if not trials and not self._journal.path.exists():
+    def _warn_before_proposing(self) -> None:
+        if not self._log.all() and not self._journal.path.exists():
             warn_of_renaming(self._config, self._file, self._history)
-        warn_of_blind_start(self._config, self._planner.previous(trials, planned), self._history)
         self._kind.warn_of_needs()
 
     def _fitted(self, verb: str, context: Mapping[str, Any] | None, varying: Collection[str] = ()) -> _Fitted:
         """The one model that answers every question. Contexts that are `varying` come with each setting instead."""
         self._kind.require_settings(verb)
-        self._catch_up()
+        self._log.catch_up(insist=False)
         situation = Situation(self._planner.context(context, varying), memory=self._log.memory(len(self._log.all())))
         method, rng = self._kind.for_known_goals().model_based(), np.random.default_rng(self._config.seed)
         return _Fitted(method, method.fit(usable(self._kind.training_shots()), situation.memory), situation, rng)
@@ -497,9 +559,6 @@ class Campaign(Database):
     def _runs(self, seeds: int, workers: int, scheduler: str | None) -> RunStore:
         numbers = range(self._config.seed, self._config.seed + checked_count("seeds", seeds))
         return RunStore(self._store, self.name, numbers, Workers(workers, scheduler), self._progress)
-
-    def _signals(self) -> list[str]:
-        return self._kind.signals()
 
 
 def _names(methods: Sequence[str] | None) -> list[str]:

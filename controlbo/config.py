@@ -13,33 +13,24 @@ from pydantic_core import ErrorDetails
 from controlbo.files import write_whole
 from controlbo.kinds import kind_of, with_defaults
 from controlbo.settings import Config
-from experiments_db.vocabulary.errors import ControlboError, InputError, listing, sentence
+from experiments_db.vocabulary.errors import InputError, sentence
 
 MAX_BYTES = 1_000_000
 
 
 def load_config(path: Path) -> Config:
-    return _parsed(path, _text(path))
+    return parse_config(path, read_config(path))
 
 
-def reload_config(path: Path, old: Config, driving: bool) -> Config | None:
-    """The file as it is now, if it has changed. While `driving`, what the adapter was built from must stay."""
-    refusal = ControlboError if driving else InputError
-    try:
-        new = load_config(path)
-    except InputError as error:
-        raise refusal(f"No shot is fired without the campaign file's rules. {error}") from None
+def changed_identity(old: Config, new: Config, driving: bool) -> list[str]:
+    """Lists the changes that an open campaign cannot follow. While `driving`, the adapter's making must stay too."""
     changed = [key for key in ("name", "database") if getattr(new, key) != getattr(old, key)]
-    if not changed and repr(new) == repr(old):  # unlike ==, this takes a NaN for itself
-        return None
-    if driving:
+    if driving and repr(new) != repr(old):
         tables = ("parameters", "context", "outcomes")
         changed += [key for key in tables if getattr(new, key).keys() != getattr(old, key).keys()]
         changed += ["adapter"] * (repr(new.adapter) != repr(old.adapter))
         changed += ["pool to replay"] * (old.adapter.kind == "replay")
-    if changed:
-        raise refusal(f"{path} has changed in its {listing(changed)}. Open it and run again.")
-    return new
+    return changed
 
 
 def write_start(path: Path, start: Mapping[str, Any]) -> None:
@@ -52,21 +43,21 @@ def edit_config(path: Path, changes: Mapping[tuple[str, str, str], Any], refusal
     """Sets keys by table and name, or with None removes them."""
     import tomlkit
 
-    document: Any = tomlkit.parse(_text(path))
+    document: Any = tomlkit.parse(read_config(path))
     for (table, name, key), value in changes.items():
         if value is None:
             document[table][name].pop(key, None)
         else:
             document[table][name][key] = value
     try:
-        _parsed(path, text := tomlkit.dumps(document))
+        parse_config(path, text := tomlkit.dumps(document))
     except InputError as error:
         raise InputError(f"{refusal}, so nothing was changed. {error}") from None
     mode = path.stat().st_mode  # the file may hold a password
     write_whole(path.resolve(), text.encode(), mode)
 
 
-def _text(path: Path) -> str:
+def read_config(path: Path) -> str:
     try:
         with path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
@@ -79,7 +70,7 @@ def _text(path: Path) -> str:
         raise InputError(f"{path} is not valid TOML: {error}.") from None
 
 
-def _parsed(path: Path, text: str) -> Config:
+def parse_config(path: Path, text: str) -> Config:
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

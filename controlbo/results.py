@@ -1,4 +1,4 @@
-"""The shapes of what `Campaign` returns and `--json` prints. At run time all but `Best` are plain dicts."""
+"""The shapes of what `Campaign` returns and `--json` prints. At run time a `TypedDict` is a plain dict."""
 
 from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict
@@ -124,6 +124,49 @@ class Best:
         return shown + (html_table("The Pareto set", [*self.parameters, *goals], front) if front else "")
 
 
+Rule = Literal[
+    "declaration",  # bounds, choices, steps, limits, and constraints on a formula of the setting
+    "max_change",
+    "position",  # nothing says where the machine is
+    "candidates",
+    "repeats",
+    "outdated",  # the file has changed what was said of a proposal
+    "acknowledgement",
+    "risk",  # of breaking a critical constraint. Only this rule and the next may be overridden
+    "notable risk",  # no setting is safer, and yet it is too much for an unattended run
+]
+
+
+@dataclass(frozen=True)
+class Reason:
+    rule: Rule
+    text: str
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """What the gate says of one setting at one moment."""
+
+    reasons: list[Reason]  # against it
+    risk: float | None = None  # the probability that it breaks a critical constraint, where a model can tell
+
+    @property
+    def passed(self) -> bool:
+        return not self.reasons
+
+    @property
+    def overridable(self) -> bool:
+        """Whether a person may fire it all the same, because only its risk speaks against it."""
+        return bool(self.reasons) and all(reason.rule in ("risk", "notable risk") for reason in self.reasons)
+
+    def __str__(self) -> str:
+        return ", and ".join(reason.text for reason in self.reasons) or "it may be fired"
+
+
+class Override(dict[str, Any]):
+    """A setting that `confirm` gives back to have it fired in spite of its risk."""
+
+
 class BestShot(TypedDict):
     trial: int
     parameters: dict[str, Any]
@@ -164,9 +207,11 @@ class Status(Achievements):
     datasets: dict[str, int]
     model: str | None
     trials: dict[str, int]
-    open: list[dict[str, Any]]
+    open: list[dict[str, Any]]  # a proposal that may not be fired now has the reasons under `refused`
     machine: Position | None
     violations: list[int]  # the trials that broke a critical constraint
+    unacknowledged: list[int]  # those of them that keep `run` from firing
+    not_back_from: int | None  # a trial that was not safe, if the machine has not come back from it
     expected_gain: dict[str, float] | None  # by goal, as of the latest proposal
 
 

@@ -106,6 +106,7 @@ class Config(Problem):
     name: str = Field(min_length=1)
     database: str = Field(repr=False, exclude=True)  # it may hold a password
     seed: int = Field(default=0, ge=0, lt=2**63)
+    way_back: bool | None = None  # False lets a run keep a critical constraint with an adapter that cannot move
     method: MethodSettings = MethodSettings()
     adapter: AdapterSettings = ManualSettings()
 
@@ -126,7 +127,7 @@ class Config(Problem):
 
     def require_simulator(self) -> None:
         """A run may be repeated, and its shots are not recorded, so it must never reach a real machine."""
-        if not self._repeatable:
+        if not self.repeatable:
             own = "If yours is one, give it `simulated = true` under [adapter]. " * (self.adapter.kind == "python")
             raise InputError(
                 f"`simulate` takes only a built-in simulator, such as tokamak, or a Python plant that declares itself "
@@ -135,10 +136,11 @@ class Config(Problem):
             )
 
     @property
-    def _repeatable(self) -> bool:
+    def repeatable(self) -> bool:
+        """Whether the adapter is a simulator, built in or declared as one."""
         return self.simulated or (isinstance(self.adapter, PythonSettings) and bool(self.adapter.simulated))
 
     def portable(self) -> Self:
         """A copy for workers, without the way to the database or to a real machine. Either may hold a password."""
-        adapter = self.adapter if self._repeatable else ManualSettings()
+        adapter = self.adapter if self.repeatable else ManualSettings()
         return self.model_copy(update={"database": "", "adapter": adapter})

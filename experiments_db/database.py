@@ -21,7 +21,7 @@ from experiments_db.storage import schema
 from experiments_db.storage.copying import copy_store
 from experiments_db.storage.store import Store, database_url
 from experiments_db.storage.withdrawals import drop_dataset, restore_dataset
-from experiments_db.vocabulary.columns import KEY, NOTE, not_fired
+from experiments_db.vocabulary.columns import KEY, LABELS, NOTE, not_fired
 from experiments_db.vocabulary.entries import as_names, by_name
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
@@ -88,6 +88,7 @@ class Database:
 
         from experiments_db.importing.readers import frame_source, open_source
 
+        self._before_storing()
         sources = [
             frame_source(one, self._problem, simulated=simulated)
             if isinstance(one, pd.DataFrame)
@@ -173,6 +174,7 @@ class Database:
 
         In place of one shot, the filter `where` takes all the finished ones that meet it. A `note` needs no reason.
         """
+        self._before_storing()
         values, measured, bounds = by_name(values), by_name(measured), as_names(at_least)
         if (shot is None) == (not where):
             raise InputError("Say which shots to amend: give either a shot or --where.")
@@ -198,6 +200,8 @@ class Database:
                 were = "was" if len(waiting) == 1 else "were"
                 advice = "To propose anew, `abandon` what is not under way."
                 warn(f"Trial {listing(waiting)} {were} proposed before this correction. {advice}")
+        corrected = [one for one in changed if one["dataset"] == self._campaign and one["new"].keys() - LABELS.keys()]
+        self._after_amending([one["shot"] for one in corrected])
         return done[0] if shot is not None else {"matched": len(rows), "amended": changed}
 
     def drop(self, dataset: str, *, undo: bool = False) -> dict[str, Any]:
@@ -236,6 +240,12 @@ class Database:
 
     def _catch_up(self) -> None:
         """Called before trials are read. Only a campaign has a journal to catch up with."""
+
+    def _before_storing(self) -> None:
+        """Called before values are stored. Only a campaign has a file that they must fit."""
+
+    def _after_amending(self, trials: Sequence[int]) -> None:
+        """Called with the campaign's own trials whose values were corrected."""
 
     def _signals(self) -> list[str]:
         """Names that count as declared in an import, beside the problem's own."""

@@ -155,6 +155,12 @@ class SettableCommand(Command):
                 raise ControlboError(f"the apply program failed: {result.failed}")
 
 
+def still_running(setup: Setup, trial: Trial) -> bool:
+    """Says whether a trial's program still holds its spool file."""
+    path = setup.scratch(trial, "out")
+    return path.is_file() and _in_use(path)
+
+
 def _in_use(path: Path) -> bool:
     import fcntl
 

@@ -185,6 +185,25 @@ def _amended(done: dict[str, Any]) -> str:
 
 
 @app.command()
+def convert(
+    file: File,
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A name whose unit has changed, or a new name.")],
+    times: Annotated[float | None, typer.Option(help="The factor from the old unit to the new.")] = None,
+    plus: Annotated[float, typer.Option(help="What is added after that, as 273.15 from degC to K.")] = 0,
+    former: Annotated[str | None, typer.Option("--from", metavar="NAME", help="The name that it had before.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Amend the stored values of a name that has changed its unit, or was renamed."""
+    with opened(file) as campaign:
+        done = campaign.convert(name, times, plus, former=former)
+    report(
+        done,
+        as_json,
+        lambda _: f"Converted {name} in {done['trials']:,} trials and {done['imported']:,} imported shots.",
+    )
+
+
+@app.command()
 def drop(
     file: File,
     dataset: Annotated[str, typer.Option(help="An imported dataset.")],

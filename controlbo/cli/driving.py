@@ -12,7 +12,7 @@ import typer
 from controlbo.cli import wording
 from controlbo.cli.app import Context, File, Json, app, opened, pairs
 from controlbo.cli.terminal import assignments, harmless, report, table, tell_user
-from experiments_db.vocabulary.errors import ControlboError, InputError
+from experiments_db.vocabulary.errors import ControlboError, InputError, listing
 
 if TYPE_CHECKING:
     from controlbo.campaign import Campaign
@@ -68,17 +68,42 @@ def run(
 @app.command()
 def apply(
     file: File,
-    which: Annotated[str, typer.Argument(metavar="start|best|TRIAL", help="The setting.")],
+    which: Annotated[
+        list[str],
+        typer.Argument(metavar="start|best|safe|TRIAL|NAME=VALUE...", help="The setting, or values to change."),
+    ],
     context: Context = None,
     as_json: Json = False,
 ) -> None:
     """Put the machine at a setting, without firing."""
     with opened(file) as campaign, _chatter_aside():
         try:
-            applied = campaign.apply(which, pairs(context))
+            applied = campaign.apply(
+                which[0] if len(which) == 1 and "=" not in which[0] else pairs(which), pairs(context)
+            )
         except KeyboardInterrupt:
             raise ControlboError("Stopped at once. `status` says where the machine was left.") from None
     report(applied, as_json, wording.position)
+
+
+@app.command()
+def moved(
+    file: File,
+    values: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...", help="Where the machine is now.")],
+    as_json: Json = False,
+) -> None:
+    """Record that someone has moved the machine, without a shot."""
+    with opened(file) as campaign:
+        report(campaign.moved(pairs(values)), as_json, wording.position)
+
+
+@app.command()
+def acknowledge(file: File, as_json: Json = False) -> None:
+    """Record that you have seen the violations, so that a run may go on."""
+    with opened(file) as campaign:
+        trials = campaign.acknowledge()
+    said = f"Acknowledged the violation in trial {listing(trials)}." if trials else "No violation is unacknowledged."
+    report(trials, as_json, lambda _: said)
 
 
 @app.command("read-start")
@@ -143,7 +168,9 @@ def _watching(campaign: "Campaign", shots: int, live: bool) -> Iterator[Callable
 
 def _confirmed(campaign: "Campaign", trial: "Trial") -> Mapping[str, Any] | None:
     from adapters.live.prompts import prompt
-    from controlbo.engine.driver import Stopped
+    from controlbo.engine.operators import Stopped
+    from controlbo.results import Override
+    from experiments_db.vocabulary.entries import checked_parameters
 
     setting, edited = trial.parameters, True
 
@@ -153,15 +180,29 @@ def _confirmed(campaign: "Campaign", trial: "Trial") -> Mapping[str, Any] | None
         if word in ("q", "quit"):
             raise Stopped
         if edited:
-            return campaign.check({**setting, **pairs([part.strip() for part in line.split(",")])})
-        if word not in ("y", "yes", "a", "accept", "s", "skip", "n", "no"):
-            raise InputError("Answer y, s or q, or edit with NAME=VALUE, NAME=VALUE.")
-        return setting if word[0] in "ya" else None
+            given = checked_parameters(
+                campaign.problem, {**setting, **pairs([part.strip() for part in line.split(",")])}
+            )
+            verdict = campaign.verdict(given, trial.context)
+            if not (verdict.passed or verdict.overridable):
+                raise InputError(f"That setting is not allowed: {verdict}.")
+            return given
+        if word in ("s", "skip", "n", "no"):
+            return None
+        if word == "override" and risky:
+            return Override(setting)
+        if word not in ("y", "yes", "a", "accept") or risky:
+            raise InputError(f"Answer {'override' if risky else 'y'}, s or q, or edit with NAME=VALUE, NAME=VALUE.")
+        return setting
 
     tell_user(wording.setting(f"Trial {trial.id}", trial.to_json()))
     while True:
+        verdict = campaign.verdict(setting, trial.context) if campaign.problem.critical else None
+        if risky := bool(verdict and verdict.overridable):
+            tell_user(f"This shot is at your own risk: {verdict}.")
+        question = f"Fire {assignments(setting)}? {'override' if risky else '[y]es'}, [s]kip, [q]uit, or NAME=VALUE:"
         try:
-            answer = prompt(harmless(f"Fire {assignments(setting)}? [y]es, [s]kip, [q]uit, or NAME=VALUE:"), understand)
+            answer = prompt(harmless(question), understand)
         except EOFError:
             raise Stopped from None
         if answer is None or not edited:

@@ -15,6 +15,10 @@ TrialId = Annotated[int, typer.Argument(metavar="TRIAL", help="The id that `ask`
 MachineShot = Annotated[int | None, typer.Option(metavar="N", help="The machine's own number for the shot.")]
 Partial = Annotated[bool, typer.Option("--partial", help="Accept a result that lacks a goal, to be told later.")]
 Key = Annotated[str | None, typer.Option(metavar="TEXT", help="A label of the shot, such as JD-001.")]
+When = Annotated[
+    str | None,
+    typer.Option(metavar="TIME", help="When it was fired, as 2026-03-14T08:00, if it is not the latest shot."),
+]
 
 
 @app.command()
@@ -64,11 +68,12 @@ def tell(
     partial: Partial = False,
     note: Note = None,
     key: Key = None,
+    when: When = None,
     as_json: Json = False,
 ) -> None:
     """Record the result of a shot, or the filled rows of a sheet."""
     if sheet is not None:
-        if any(option is not None for option in (trial, data, shot, note, key)) or measured or at_least or fired:
+        if any(option is not None for option in (trial, data, shot, note, key, when)) or measured or at_least or fired:
             raise InputError("--from takes everything from the sheet, and goes only with --partial.")
         with opened(file) as campaign:
             changed = list(map(wording.whole, campaign.tell_many(sheet, partial=partial)))
@@ -89,6 +94,7 @@ def tell(
             partial=partial,
             note=note,
             key=key,
+            when=when,
         )
     report(wording.whole(told), as_json, wording.ending)
 
@@ -103,6 +109,7 @@ def add(
     partial: Partial = False,
     note: Note = None,
     key: Key = None,
+    when: When = None,
     as_json: Json = False,
 ) -> None:
     """Record a shot of your own, which was not asked for."""
@@ -115,6 +122,7 @@ def add(
             partial=partial,
             note=note,
             key=key,
+            when=when,
         )
     report(wording.whole(added), as_json, wording.ending)
 

@@ -195,11 +195,18 @@ def status(summary: Status) -> str:
     lines += achievements(summary)
     if summary["machine"] and summary["machine"]["parameters"]:
         lines.append(position(summary["machine"]))
+    if (number := summary["not_back_from"]) is not None:
+        why = "broke a critical constraint" if number in summary["violations"] else "is not known to have been safe"
+        lines.append(f"The machine is NOT back at a safe setting after trial {number}, which {why}.")
+    if summary["unacknowledged"]:
+        lines.append(f"`run` fires nothing until you `acknowledge` trial {listing(summary['unacknowledged'])}.")
     for trial in summary["open"]:
         wants = f", to measure {', '.join(trial['wanted'])}" * ("queries" in summary)
         lines.append(
             f"Trial {trial['id']} is {trial['state']}: {assignments(trial['parameters'] | trial['context'])}{wants}"
         )
+        if "refused" in trial:
+            lines.append(f"  Do not fire it: {', and '.join(trial['refused'])}.")
     if summary["trials"]["running"]:
         lines.append("Unless a run is under way, `controlbo run FILE --shots 0` looks for the result.")
     return "\n".join(lines)

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from controlbo.engine.safety import broken_rules
+from controlbo.safety.rules import broken_rules
 from experiments_db.vocabulary.entries import checked_input
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.headers import declared_headers
@@ -79,6 +79,6 @@ class CandidateFile:
 
     def _setting(self, cells: dict[str, Any]) -> dict[str, Any]:
         setting = {name: checked_cell(self._problem, name, cell) for name, cell in cells.items()}
-        if broken := broken_rules(self._problem, setting, {}):
+        if broken := broken_rules(self._problem, setting):
             raise InputError(listing(broken))
         return setting

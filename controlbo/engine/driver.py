@@ -1,104 +1,138 @@
 """The one loop that every adapter meets: observe, propose, record, run, record."""
 
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import deepcopy
-from dataclasses import dataclass, field
-from typing import Any, Literal, Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 import sqlalchemy as sa
 
+from adapters.live.manual import Manual
 from adapters.protocols import Adapter, Finite, NotFired, Recoverable, Unknown
+from controlbo.engine.contexts import much_the_same
+from controlbo.engine.gatekeeper import Gatekeeper
+from controlbo.engine.operators import Operator, Stopped
 from controlbo.engine.planner import SKIPPED, AlreadySettled, Planner
-from controlbo.engine.position import last_setting
-from controlbo.engine.safety import broken_rules
 from controlbo.engine.spool import Spool
-from experiments_db.storage.trials import Guard
-from experiments_db.vocabulary.entries import by_name, salvaged_result
-from experiments_db.vocabulary.errors import ControlboError, StoreError, listing, warn
+from controlbo.results import Verdict
+from controlbo.safety.gate import Gate
+from experiments_db.storage.trials import Guard, ended
+from experiments_db.vocabulary.entries import checked_parameters, salvaged_result
+from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, warn
 from experiments_db.vocabulary.records import Result, State, Trial
 
-Phase = Literal["idle", "firing", "recording"]
+HOW_TO_TAKE_A_RISK = "Only a person may take that risk: use `run --confirm`, or `ask`."
+MOST_REFUSALS = 3  # in a row, after which a new proposal is unlikely to fare better
 
 
-class Stopped(BaseException):
-    """The operator ends the run, while no shot is under way."""
+class Watch:
+    """Looks after the machine around a driver's shots. This one does nothing, as suits a comparison of methods."""
+
+    def before_proposal(self) -> None:
+        """May move the machine, or raise to end the run. No shot is open."""
+
+    def before_firing(self) -> None:
+        """Is the last to look at the machine before the gate does."""
+
+    def after_result(self, keeper: Gatekeeper, gate: Gate, trial: Trial, result: Result, journaled: bool) -> None:
+        """Sees a result before the database has it. `keeper` and its `gate` are those that passed the shot."""
+
+    def after_storing(self, trial: Trial) -> None:
+        """Sees a shot before the operator hears of it."""
 
 
-class Operator(Protocol):
-    """Whoever gives a driver its orders."""
-
-    def decide(self, trial: Trial) -> Mapping[str, Any] | None:
-        """The setting to fire for this proposal, or None to skip it. May raise `Stopped`."""
-
-    def during(self, phase: Phase) -> AbstractContextManager[None]:
-        """Surrounds a phase of the loop. To stop the run, raise `Stopped` in an idle one."""
-
-    def hear(self, trial: Trial) -> None:
-        """A shot has ended, and is stored."""
+class _Refused(Exception):
+    """The gate has refused a proposal that it passed when it was made."""
 
 
-class Unattended:
-    def decide(self, trial: Trial) -> Mapping[str, Any]:
-        return trial.parameters
-
-    def during(self, phase: Phase) -> AbstractContextManager[None]:
-        return nullcontext()
-
-    def hear(self, trial: Trial) -> None:
-        pass
+class _Outdated(Exception):
+    """Something was stored while the gate judged."""
 
 
-class _BreaksRules(Exception):
-    pass
-
-
-@dataclass(frozen=True)
+@dataclass
 class Driver:
     """The operator and the adapter get copies of a trial, so what is fired is what is stored."""
 
     current_planner: Callable[[], Planner]  # with the rules of this moment; the same object while they are the same
     adapter: Adapter
-    operator: Operator = field(default_factory=Unattended)
+    operator: Operator = field(default_factory=Operator)
+    watch: Watch = field(default_factory=Watch)
     check_claim: Guard = lambda connection: None
     spool: Spool | None = None
     max_failures: int | None = None  # in a row
-    prepare: Callable[[], None] = lambda: None  # before the first shot, once no earlier one is open
 
     def drive(self, shots: int) -> Iterator[Trial]:
         """Settles what an earlier run left open, and then fires `shots` more. Gives each trial once it is stored."""
         planner = self.current_planner()
         try:
             for trial in self._recover(planner):
-                self.operator.hear(trial)
-                yield trial
-            fired = failures = 0
-            if shots:
-                self.prepare()
-            while fired < shots:
-                planner = self.current_planner()
-                approved = self._approved(planner)
-                ended = approved and self._fire(approved, planner)
-                if ended is None:
-                    continue
-                fired += 1
-                self.operator.hear(ended)
-                yield ended
-                failures = failures + 1 if ended.state == "failed" else 0
+                yield self._heard(trial)
+            failures = 0
+            for _ in range(shots):
+                trial = self._next_shot()
+                yield self._heard(trial)
+                failures = failures + 1 if trial.state == "failed" else 0
                 if failures == self.max_failures:
                     raise ControlboError(
-                        f"The run stopped at {failures} failed shots in a row. The last: {ended.reason}. "
+                        f"The run stopped at {failures} failed shots in a row. The last: {trial.reason}. "
                         "Check the machine, and run again."
                     )
         except Stopped:
             _abandon_unfired(planner)
+
+    def _heard(self, trial: Trial) -> Trial:
+        self.watch.after_storing(trial)
+        self.operator.hear(trial)
+        return trial
+
+    def _next_shot(self) -> Trial:
+        """Proposes until a shot has been fired."""
+        refusals, context_changed = 0, False
+        while True:
+            with self.operator.during("idle"):
+                self.current_planner().log.catch_up()
+            self.watch.before_proposal()
+            context = self._observed()
+            planner = self.current_planner()
+            candidates = self.adapter.candidates(context) if isinstance(self.adapter, Finite) else None
+            trial = planner.propose(context, candidates, self.adapter.origin)
+            with self.operator.during("idle"):
+                order = self.operator.decide(deepcopy(trial))
+            if order is None:
+                _abandon(planner, trial, SKIPPED)
+                refusals = 0
+                continue
+            if order.waited and planner.problem.context and not isinstance(self.adapter, Manual):
+                context = self._observed()
+            # A context that changes with every look must not keep the shot from ever being fired.
+            if not (context_changed or much_the_same(planner.problem, trial.context, context)):
+                _abandon(planner, trial, "the context changed while it waited")
+                warn(f"Trial {trial.id} was not fired, because its context has changed while it waited.")
+                context_changed = True
+                continue
+            try:
+                if fired := self._fire(self._as_ordered(trial, dict(order.setting), order.override, context), context):
+                    return fired
+            except _Refused as refusal:
+                refusals += 1
+                if refusals == MOST_REFUSALS:
+                    raise ControlboError(f"The run stopped at {refusals} refusals in a row. {refusal}") from None
+                warn(str(refusal))
+
+    def _observed(self) -> dict[str, Any]:
+        with self.operator.during("idle"):
+            observed = dict(self.adapter.observe())
+        planner = self.current_planner()
+        planner.log.catch_up()
+        return planner.context({name: observed[name] for name in planner.problem.context if name in observed})
 
     def _recover(self, planner: Planner) -> Iterator[Trial]:
         left_open = {trial.id for trial in planner.log.all() if trial.state == "running"}
         planner.log.catch_up()
         for trial in planner.log.all():
             if trial.state == "running":
-                yield self._record(planner, trial, self._recovered(trial))
+                yield self._record(planner, planner.keeper.gate(), trial, self._recovered(trial))
             elif trial.id in left_open:  # its result was in the journal
                 if self.spool:
                     self.spool.clear(trial)
@@ -117,72 +151,88 @@ class Driver:
             raise _unsettled(trial, why)
         return result
 
-    def _approved(self, planner: Planner) -> Trial | None:
-        """The next trial, as the operator left it, or None if they skipped it."""
-        adapter = self.adapter
-        with self.operator.during("idle"):
-            observed = dict(adapter.observe())
-        planner.log.catch_up()
-        context = planner.context({name: observed[name] for name in planner.problem.context if name in observed})
-        candidates = adapter.candidates(context) if isinstance(adapter, Finite) else None
-        trial = planner.propose(context, candidates, adapter.origin)
-        with self.operator.during("idle"):
-            setting = self.operator.decide(deepcopy(trial))
-        if setting is None:
-            _abandon(planner, trial, SKIPPED)
-            return None
-        if by_name(setting) != trial.parameters:
-            _abandon(planner, trial, "edited by the operator")
-            return self.current_planner().edited(trial, setting, adapter.origin)
-        return trial
-
-    def _fire(self, trial: Trial, proposer: Planner) -> Trial | None:
-        """None if someone else ended the trial first, or if the rules have changed and rule it out."""
+    def _as_ordered(self, trial: Trial, given: dict[str, Any], override: bool, context: dict[str, Any]) -> Trial:
+        """Gives the proposal, or a new trial if the operator has changed its setting or overridden its risk."""
+        if given == trial.parameters and not override:
+            return trial
         planner = self.current_planner()
-
-        def last_check(connection: sa.Connection) -> None:
-            self.check_claim(connection)
-            known = planner.log.read(connection)
-            if running := [number for number in known.open if known.trials[number - 1].state == "running"]:
-                raise _unsettled(known.trials[min(running) - 1], "another run has started it")
-            if isinstance(self.adapter, Finite):  # recorded shots are on offer as they are, off the steps or not
-                return
-            previous = last_setting(planner.problem, known.trials, planner.log.last_move(connection))
-            if broken := broken_rules(planner.problem, trial.parameters, previous):
-                raise _BreaksRules(listing(broken))
-            if trial.waveforms != planner.problem.waveform_points(trial.parameters | trial.context):
-                raise _BreaksRules("[waveforms] has changed since it was proposed")
-
         try:
-            # The machine is touched only once this is on disk, in the journal and in the database.
-            if not planner.log.move(trial, "running", guard=last_check):
-                return None
-        except _BreaksRules as broken:
-            _abandon(planner, trial, f"refused: {broken}")
-            if planner is proposer:
-                message = f"Trial {trial.id} was not fired: {broken}. Check the campaign file's rules."
-                raise ControlboError(message) from None
-            warn(f"Trial {trial.id} was not fired, because the campaign file has changed: {broken}.")
+            setting = checked_parameters(planner.problem, trial.parameters | given)
+            verdict = planner.keeper.gate().shot(setting, context, "driver")
+            if setting != trial.parameters and not (verdict.passed or (override and verdict.overridable)):
+                raise InputError(f"That setting is not allowed: {verdict}.")
+        except InputError:
+            _abandon(planner, trial, "edited by the operator")
+            raise
+        if setting == trial.parameters and not verdict.overridable:
+            return trial
+        if not _abandon(planner, trial, "edited by the operator"):
+            return trial  # someone else has ended it, so nothing is fired
+        return planner.edited(trial, setting, verdict if verdict.overridable else None, self.adapter.origin)
+
+    def _fire(self, trial: Trial, context: dict[str, Any]) -> Trial | None:
+        """Fires a trial in the context that was observed last. Gives None if someone else ended the trial first."""
+        if not (started := self._start(trial, context)):
             return None
+        planner, gate = started
         if file := self.spool and self.spool.leftover(trial):
             warn(f"{file} shows that trial {trial.id} was fired before, so it is recovered and not fired again.")
-            return self._record(planner, trial, self._recovered(trial))
+            return self._record(planner, gate, trial, self._recovered(trial))
         try:
-            return self._record(planner, trial, self.adapter.run(deepcopy(trial)))
+            given = self.adapter.run(deepcopy(trial))
         except Unknown as error:
             raise _unsettled(trial, str(error)) from error
+        if isinstance(given, Result):
+            drifted = {name: value for name, value in context.items() if value != trial.context[name]}
+            given = replace(given, measured={**drifted, **given.measured})
+        return self._record(planner, gate, trial, given)
 
-    def _record(self, planner: Planner, trial: Trial, given: Result | NotFired) -> Trial:
+    def _start(self, trial: Trial, context: dict[str, Any]) -> tuple[Planner, Gate] | None:
+        """Marks a trial as running, if the gate passes it and nothing has changed since the gate looked."""
+        located = False
+        while True:
+            planner = self.current_planner()
+            with planner.log.reading() as connection:
+                revision = planner.log.revision(connection)
+            if planner.log.get(trial.id).state != "proposed":
+                return None
+            gate = planner.keeper.gate()
+            verdict = Verdict([]) if isinstance(self.adapter, Finite) else gate.proposal(trial, "driver", context)
+            if not (verdict.passed or _overridden(trial, verdict)):
+                _abandon(planner, trial, f"refused: {verdict}")
+                if any(reason.rule == "notable risk" for reason in verdict.reasons):
+                    raise ControlboError(f"Trial {trial.id} was not fired: {verdict}. {HOW_TO_TAKE_A_RISK}")
+                raise _Refused(f"Trial {trial.id} was not fired: {verdict}.")
+            if not located:  # once, since a machine may give other last digits at each reading
+                self.watch.before_firing()
+                located = True
+            if self.current_planner() is not planner:
+                continue
+
+            def last_check(connection: sa.Connection, planner: Planner = planner, revision: Any = revision) -> None:
+                self.check_claim(connection)
+                known = planner.log.read(connection)
+                if running := [number for number in known.open if known.trials[number - 1].state == "running"]:
+                    raise _unsettled(known.trials[min(running) - 1], "another run has started it")
+                if planner.log.revision(connection) != revision:
+                    raise _Outdated
+
+            with suppress(_Outdated):
+                # The machine is touched only once this is on disk, in the journal and in the database.
+                return (planner, gate) if planner.log.move(trial, "running", guard=last_check) else None
+
+    def _record(self, planner: Planner, gate: Gate, trial: Trial, given: Result | NotFired) -> Trial:
         with self.operator.during("recording"):
             log = planner.log
             result = salvaged_result(
                 planner.problem, trial, given.as_result() if isinstance(given, NotFired) else given
             )
             state: State = "completed" if result.failed is None else "failed"
-            journal = log.journal if log.keep(trial, state, result) else None
+            journal = log.journal if log.keep(ended(trial, state, result)) else None
+            self.watch.after_result(planner.keeper, gate, replace(trial, state=state), result, journaled=bool(journal))
             kept = f"It is kept in {journal.path}" if journal else f"It was {result.failed or dict(result.outcomes)}"
             try:
-                ended = planner.settle(trial, state, result)
+                settled = planner.settle(trial, state, result)
             except AlreadySettled as error:
                 warn(f"Someone settled trial {trial.id} while it ran, so its result was not stored. {error} {kept}.")
                 return log.get(trial.id)
@@ -193,7 +243,7 @@ class Driver:
                 ) from error
             if self.spool:
                 self.spool.clear(trial)
-            return ended
+            return settled
 
 
 def _abandon_unfired(planner: Planner) -> None:
@@ -203,8 +253,12 @@ def _abandon_unfired(planner: Planner) -> None:
             _abandon(planner, trial, "the run stopped before it was fired")
 
 
-def _abandon(planner: Planner, trial: Trial, reason: str) -> None:
-    planner.log.move(trial, "abandoned", Result(failed=reason))
+def _overridden(trial: Trial, verdict: Verdict) -> bool:
+    return verdict.overridable and "override" in trial.prediction
+
+
+def _abandon(planner: Planner, trial: Trial, reason: str) -> bool:
+    return planner.log.move(trial, "abandoned", Result(failed=reason))
 
 
 def _unsettled(trial: Trial, why: str) -> ControlboError:

@@ -1,56 +1,32 @@
-"""Puts the machine at a setting without firing, in steps that keep the rules. Each is on disk before it is made."""
+"""Puts the machine at a setting without firing. Each step passes the gate, and is on disk before it is made."""
 
-import math
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import sqlalchemy as sa
 
-from adapters.protocols import Adapter, Readable, Settable
-from controlbo.engine.planner import Planner
-from controlbo.engine.position import standing_at
-from controlbo.engine.safety import broken_rules
-from controlbo.engine.violations import last_shot_in_doubt
-from experiments_db.storage.trials import Guard
-from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
-from experiments_db.vocabulary.problem import Problem
+from adapters.protocols import Adapter, Interlocked, Readable, Settable
+from controlbo.engine.gatekeeper import Gatekeeper
+from controlbo.engine.operators import Operator
+from controlbo.safety.gate import Gate
+from controlbo.safety.retreat import Destination, steps_to
+from controlbo.safety.rules import Setting, same_setting
+from experiments_db.storage.events import MOVE
+from experiments_db.storage.trials import Change, Guard, event
+from experiments_db.vocabulary.errors import ControlboError, InputError, listing
 from experiments_db.vocabulary.records import Move
 
-MOST_STEPS = 10_000
-SAME = 1e-6  # relative: a setpoint of 32 bits gives back this much less than it was given
 FOUND = "the setting it was found at"
 HOW_TO_ENABLE = "Give a `python` adapter's class a method apply(parameters), or a `command` adapter a program `apply`."
 
-Setting = Mapping[str, Any]
 
-
-class Destination(NamedTuple):
-    setting: Setting
-    place: str  # its name, for `status`
-
-
-def known_destination(planner: Planner, which: str | int, violations: list[int]) -> Destination:
-    """The start, or a trial's setting."""
-    if which == "start":
-        if not (start := planner.problem.start):
-            raise InputError("The campaign file has no working point. Give each parameter one, as in `start = 2.4`.")
-        if any(planner.log.get(number).parameters == start for number in violations):
-            warn("A shot at the start has broken a critical constraint.")
-        return Destination(start, "the start")
-    if isinstance(which, str) and not which.isdecimal():
-        raise InputError(f"Give start, best or the id of a trial, and not {which!r:.60}.")
-    trial = planner.log.get(int(which) if isinstance(which, str) else which)
-    if trial.id in violations:
-        raise InputError(f"Trial {trial.id} broke a critical constraint, so the machine is not put there.")
-    return Destination(trial.parameters, f"the setting of trial {trial.id}")
-
-
-@dataclass(frozen=True)
+@dataclass
 class Mover:
-    planner: Callable[[], Planner]  # with the last rules that could be read
+    keeper: Callable[[], Gatekeeper]  # with the campaign file's present rules
     adapter: Adapter
     check_claim: Guard
+    operator: Operator
+    steps: int = 0  # that it has begun
 
     @property
     def able(self) -> bool:
@@ -60,108 +36,125 @@ class Mover:
         if not self.able:
             raise InputError(f"{verb} needs an adapter that can set the machine without firing. {HOW_TO_ENABLE}")
 
-    def go(self, target: Setting, place: str) -> int:
-        """Gives the number of steps."""
-        planner = self.planner()
-        _require_known_fate(planner)
-        if broken := broken_rules(planner.problem, target, {}):
-            raise InputError(f"The machine cannot be put at {place}: {listing(broken)}.")
-        self.find()
-        origin = planner.previous()
-        if free := [name for name, one in planner.problem.parameters.items() if one.max_change and name not in origin]:
-            warn(f"max_change does not limit this move of {listing(free)}, since nothing says where the machine is.")
-        steps = steps_to(planner.problem, origin, target)
-        for number, step in enumerate(steps, 1):
-            self._step(origin, step, place if number == len(steps) else f"step {number} of {len(steps)} to {place}")
-            origin = step
-        return len(steps)
-
     def read(self) -> Setting:
-        _require_known_fate(self.planner())
+        """Reads the machine's whole setting."""
+        require_known_fate(self.keeper())
         if not isinstance(self.adapter, Readable):
-            raise InputError("Only the `epics` adapter can read the machine's setting. Write `start` by hand.")
+            raise InputError("Only the `epics` adapter, or one with a `setting`, can read it. Write `start` by hand.")
         setting = self.adapter.setting()
-        if lacking := [name for name in self.planner().problem.parameters if name not in setting]:
+        if lacking := [name for name in self.keeper().problem.parameters if name not in setting]:
             raise InputError(f"The machine has no setpoint for {listing(lacking)}. Write `start` by hand.")
         return setting
 
-    def find(self) -> None:
-        """Makes sure of where the machine is: by reading it, or else by going to one end of a step that broke off."""
-        planner = self.planner()
-        move = planner.log.last_move()
-        broken_off = move if move and not move.arrived and not standing_at(planner.log.all(), move) else None
+    def locate(self) -> None:
+        """Reads a machine that can be read, and records where it is if that is news."""
         if isinstance(self.adapter, Readable):
-            found = {**planner.previous(), **self.adapter.setting()}
-            if broken_off or not _same(found, planner.previous()):
-                self._record(self._move(found, found, FOUND, arrived=True))
-        elif broken_off and self.able and last_shot_in_doubt(planner.problem, planner.history()):
-            self._step(broken_off.origin, broken_off.parameters, broken_off.place)  # the way back leads to the harm
-        elif broken_off and self.able and broken_off.origin:
-            self._step(broken_off.origin, broken_off.origin, "its setting before the unfinished step")
+            self._located(self.keeper().gate(), self._store)
 
-    def _step(self, origin: Setting, setting: Setting, place: str) -> None:
-        assert isinstance(self.adapter, Settable)
-        self._record(move := self._move(origin, setting, place, arrived=False))
+    def go(self, destination: Destination, way_back: bool = False) -> int:
+        """Moves the machine, and gives the number of steps. The whole way is planned before the first."""
+        require_known_fate(self.keeper())
+        return self._walk(destination, way_back, lambda _: self.keeper().gate(), self._store)
+
+    def go_back_at_once(self, destination: Destination, gate: Gate) -> None:
+        """Moves the machine on the strength of the journal. The database still has the last shot as running."""
+        keeper = self.keeper()
+
+        def present(last: Gate | None) -> Gate:
+            return (last or gate).under(self.keeper().problem)
+
+        self._walk(destination, True, present, keeper.log.keep)
+
+    def take_back(self) -> None:
+        """Returns to where a step that broke off began, if the gate allows that."""
+        gate = self.keeper().gate()
+        if gate.machine.step_broke_off and self.able and self.operator.may_move:
+            before = gate.machine.alternatives[0]
+            if gate.step(before).passed:
+                with self.operator.during("moving"):
+                    move = Move(
+                        dict(before), "its setting before the unfinished step", True, gate.machine.moved_since_shot
+                    )
+                    self._step(gate, move, False, self._store)
+
+    def _walk(
+        self,
+        destination: Destination,
+        way_back: bool,
+        present: Callable[[Gate | None], Gate],
+        record: Callable[[Change], object],
+    ) -> int:
+        """`present` gives the gate of this moment, from the one after the last step."""
+        place = destination.place
+        gate, plan, done = None, list[dict[str, object]](), 0
+        with self.operator.during("moving"):
+            while plan or not done:
+                if self.operator.halted:
+                    raise ControlboError(f"The move to {place} was stopped after step {done}. See `status`.")
+                gate = self._located(present(gate), record)
+                if not (plan and gate.step(plan[0]).passed):
+                    plan = self._plan(gate, destination, done)
+                setting = plan.pop(0)
+                done += 1
+                name = f"step {done} of {done + len(plan)} to {place}" if plan else place
+                gate = self._step(
+                    gate, Move(setting, name, True, gate.machine.moved_since_shot or not plan), way_back, record
+                )
+        return done
+
+    def _plan(self, gate: Gate, destination: Destination, done: int) -> list[dict[str, object]]:
         try:
-            self.adapter.apply(dict(setting))
+            return steps_to(gate, destination.setting)
+        except InputError as error:
+            if done:  # an InputError promises that nothing changed
+                raise ControlboError(f"The move to {destination.place} ended after step {done}. {error}") from error
+            raise InputError(f"The machine cannot be put at {destination.place}. {error}") from None
+
+    def _step(self, gate: Gate, move: Move, way_back: bool, record: Callable[[Change], object]) -> Gate:
+        assert isinstance(self.adapter, Settable)
+        record(moved(Move(move.parameters, move.place, False, gate.machine.moved_since_shot)))
+        self.steps += 1
+        try:
+            if way_back and isinstance(self.adapter, Interlocked):
+                self.adapter.go_back(dict(move.parameters))
+            else:
+                self.adapter.apply(dict(move.parameters))
         except ControlboError as error:
-            raise ControlboError(
-                f"The move to {place} broke off: {error}. Check the machine, and see `status`."
-            ) from error
-        self.planner().log.add_move(replace(move, arrived=True))
+            cause = str(error).rstrip(".")
+            raise ControlboError(f"The move to {move.place} broke off: {cause}. Check the machine.") from error
+        record(moved(move))
+        return gate.at(gate.machine.after_move(move))
 
-    def _move(self, origin: Setting, setting: Setting, place: str, arrived: bool) -> Move:
-        trials = self.planner().log.all()
-        waiting = [trial.id for trial in trials if trial.state == "proposed"]
-        return Move(dict(setting), dict(origin), place, arrived, len(trials), waiting)
+    def _located(self, gate: Gate, record: Callable[[Change], object]) -> Gate:
+        if not isinstance(self.adapter, Readable):
+            return gate
+        machine = gate.machine
+        known = machine.setting if machine.evidence != "import" else {}
+        found = {**known, **self.adapter.setting()}
+        if machine.certain and (found == known or same_setting(gate.problem, found, known)):
+            return gate
+        move = Move(found, FOUND, True, machine.moved_since_shot)
+        record(moved(move))
+        return gate.at(machine.after_move(move))
 
-    def _record(self, move: Move) -> None:
-        planner = self.planner()
+    def _store(self, change: Change) -> None:
+        keeper = self.keeper()
 
         def last_check(connection: sa.Connection) -> None:
             self.check_claim(connection)
-            _require_known_fate(planner, connection)
+            require_known_fate(keeper, connection)
 
-        planner.log.add_move(move, last_check)
+        keeper.log.commit([change], last_check)
 
 
-def _require_known_fate(planner: Planner, connection: sa.Connection | None = None) -> None:
-    trials = planner.log.read(connection).trials if connection else planner.log.all()
+def moved(move: Move) -> Change:
+    return event(MOVE, parameters=move.parameters, place=move.place, arrived=move.arrived, completed=move.completed)
+
+
+def require_known_fate(keeper: Gatekeeper, connection: sa.Connection | None = None) -> None:
+    trials = keeper.log.read(connection).trials if connection else keeper.log.all()
     if running := [trial.id for trial in trials if trial.state == "running"]:
         raise InputError(
             f"Trial {running[0]} may still be under way, so the machine was not moved. "
             "Settle it with `run --shots 0`, `tell` or `fail`, and then use `apply`."
         )
-
-
-def _same(found: Setting, known: Setting) -> bool:
-    def same(a: Any, b: Any) -> bool:
-        return a == b or (isinstance(a, float) and isinstance(b, int | float) and math.isclose(a, b, rel_tol=SAME))
-
-    return all(same(value, known.get(name)) for name, value in found.items())
-
-
-def steps_to(problem: Problem, origin: Setting, target: Setting) -> list[dict[str, Any]]:
-    """Settings on the straight line, as nearly as steps and limits allow. Categories change in the last one."""
-    import numpy as np
-
-    from controlbo.space.coordinates import Space
-    from controlbo.space.region import Region
-
-    steps: list[dict[str, Any]] = []
-    space, here = Space(problem), {**target, **origin}
-    end, ordered = space.row(target), space.numeric[: space.size]
-    longest = np.array([parameter.max_change or np.inf for parameter in problem.parameters.values()])
-    while broken_rules(problem, target, here):
-        now = space.row(here)
-        now = np.where(ordered | (now >= 0), now, end)  # a category that is no longer declared cannot stay
-        count = max(np.ceil(np.max(np.abs(end - now) * ordered / longest)), 1)
-        region = Region(space, here)
-        # An even step may round to none, where a full one does not.
-        wanted = now + (end - now) * ordered / np.array([[count], [1]])
-        options = (space.setting(region.tidy(row)) for row in region.legal(wanted))
-        step = next((one for one in options if one != here and one not in steps[-10:]), None)
-        if step is None or count > MOST_STEPS or len(steps) == MOST_STEPS:
-            raise InputError(f"No way there keeps the limits and max_change in at most {MOST_STEPS:,} steps.")
-        steps.append(here := step)
-    return [*steps, dict(target)]

@@ -5,25 +5,30 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from controlbo.engine.safety import broken_rules
 from controlbo.methods.protocols import Proposal, Situation
 from controlbo.phrasing import counted
+from controlbo.safety.offers import answered_settings, is_listed
+from controlbo.safety.rules import broken_by_part
+from controlbo.safety.state import MachineState
 from controlbo.safety.working_point import require_sound, wants_measuring, working_point
 from controlbo.space.coordinates import Space
 from controlbo.space.region import LARGE_GRID, Region, SettingSet
-from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.records import OPEN, Array
 
 
 def tried_settings(space: Space, history: pd.DataFrame) -> Array:
-    """Those of open trials, and of shots with a result. A simulated dataset has tried nothing on the machine."""
-    answered = history[list(space.problem.outcomes)].notna().any(axis=1) & (history[ORIGIN] != "simulated")
-    return space.commanded(history[answered | history["state"].isin(OPEN)])
+    """Gives those of shots with a result, and of open trials."""
+    return np.vstack([answered_settings(space, history), space.commanded(history[history["state"].isin(OPEN)])])
 
 
 def first_shot(
-    space: Space, history: pd.DataFrame, situation: Situation, listed: pd.DataFrame | None, begun: bool
+    space: Space,
+    history: pd.DataFrame,
+    situation: Situation,
+    machine: MachineState,
+    listed: pd.DataFrame | None,
+    begun: bool,
 ) -> Proposal | None:
     """The working point, if it is to be measured now. Without a critical constraint, only before a shot has `begun`."""
     problem = space.problem
@@ -33,12 +38,13 @@ def first_shot(
     require_sound(problem, history, point)
     if not (point and situation.fixed.items() <= point.items() and wants_measuring(problem, history, point)):
         return None
-    row = space.row(point)[None]
-    if listed is not None and not SettingSet(space, space.values(listed, k=space.size)).has(row)[0]:
+    if listed is not None and not is_listed(space, listed, point):
         return None
-    if situation.barred is not None and SettingSet(space, situation.barred).has(row)[0]:
+    if situation.barred is not None and SettingSet(space, situation.barred).has(space.row(point)[None])[0]:
         return None
-    if far := broken_rules(problem, point, situation.previous):
+    if broken_by_part(problem, point, situation.context):  # a formula of the setting rules it out in this context
+        return None
+    if far := machine.too_far(problem, point):
         if problem.critical:
             raise InputError(f"The working point is to be measured next, but {listing(far)}. `apply start` goes there.")
         return None
@@ -69,6 +75,10 @@ def narrowed(space: Space, situation: Situation, listed: pd.DataFrame | None, ba
 
     if offered is not None and listed is not None:
         keep(SettingSet(space, space.values(listed, k=space.size)).has(values), "the machine offers none of them")
+    if offered is None and space.problem.known_constraints:
+        rows = table[list(space.problem.parameters)].to_dict("records")
+        sound = [not broken_by_part(space.problem, row, situation.context) for row in rows]  # type: ignore[arg-type]
+        keep(np.array(sound), f"none keeps {listing(space.problem.known_constraints)} in this context")
     if situation.fixed:
         held = listing(f"{name} = {value}" for name, value in situation.fixed.items())
         keep(Region(space, {}, situation.fixed).within_bounds(values), f"none has {held}")

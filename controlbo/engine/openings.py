@@ -1,9 +1,8 @@
 """What a user should know before a campaign's first shot."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
+from controlbo.safety.state import MachineState
 from controlbo.settings import Config
 from experiments_db.queries.history import History
 from experiments_db.storage.journal import orphans
@@ -26,15 +25,7 @@ def warn_of_renaming(config: Config, file: Path, history: History) -> None:
         )
 
 
-def warn_of_blind_start(config: Config, previous: Mapping[str, Any], history: History) -> None:
-    """Imported shots show that the machine has been in use, but not where it stands now."""
-    free = [name for name, parameter in config.parameters.items() if parameter.max_change and name not in previous]
-    if not free or not (imported := history.imported()):
-        return
-    shots = history.frame(imported)[free].dropna(how="all")
-    if len(shots):
-        last = listing(f"{name} = {value}" for name, value in shots.iloc[-1].dropna().items())
-        warn(
-            f"max_change does not limit this first move of {listing(free)}, since no trial says where the machine is. "
-            f"The last imported shot had {last}. Check that the machine can take the move."
-        )
+def warn_of_imported_position(machine: MachineState) -> None:
+    if machine.evidence == "import":
+        last = listing(f"{name} = {value:g}" for name, value in machine.setting.items())
+        warn(f"max_change counts from the last imported shot, with {last}. If the machine is elsewhere, use `moved`.")

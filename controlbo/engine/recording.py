@@ -4,15 +4,15 @@ A person can say a thing again, so any doubt refuses it. Saying the same twice c
 what was missing.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from controlbo.engine.planner import Planner, already_settled
-from controlbo.engine.safety import broken_by_part
-from controlbo.engine.violations import warn_of_violation
 from controlbo.phrasing import spanned
+from controlbo.safety.retreat import not_back
+from controlbo.safety.rules import broken_by_part, todays_setting
 from experiments_db.queries.history import History, trial_row
 from experiments_db.storage.trials import Change, amended, ended, proposed
 from experiments_db.vocabulary.columns import NOTE
@@ -31,6 +31,7 @@ AS_GUESSED = 0.1  # of a range: an observed reply that is further from the guess
 class Recorder:
     planner: Planner
     history: History
+    require_over: Callable[[Trial], None]  # refuses a running trial whose own result may still come
 
     def tell(self, number: int, told: Result, partial: bool, file: str | Path | None = None) -> Trial:
         """What is `told` wins over what the shot's `file` gives."""
@@ -87,6 +88,7 @@ class Recorder:
         if trial.state in OPEN:
             if state == "abandoned" and trial.state == "running":
                 raise already_settled(trial)
+            self.require_over(trial)
             # A note that the open trial was given is an amendment, and would hide the newer one.
             renewed = self.note(trial, result.note) if trial.note else []
             return [ended(original, state, result), *renewed]
@@ -124,9 +126,10 @@ class Recorder:
     def warn_about(self, numbers: Sequence[int]) -> None:
         """Of what is odd in trials that were just recorded. It has happened, so it is kept all the same."""
         problem, trials = self.planner.problem, self.planner.log.all()
-        columns = self.history.columns(self.planner.log.campaign) if problem.critical else {}
         for trial in (trials[number - 1] for number in numbers):
-            if trial._chooser == "person" and (broken := broken_by_part(problem, trial.parameters, {})):
+            if trial._chooser == "person" and (
+                broken := broken_by_part(problem, todays_setting(problem, trial.parameters))
+            ):
                 warn(f"Trial {trial.id} is recorded as it was fired, though it breaks a rule: {listing(broken)}.")
             for label, own in (("the machine's shot", "machine"), ("the key", "key")):
                 value = getattr(trial, own)
@@ -134,8 +137,16 @@ class Recorder:
                     warn(f"Trial {trial.id} has {label} {value}, and so has trial {listing(twins)}.")
             if problem.bilevel and not trial.proposed and _replied_as_guessed(problem, trial):
                 _warn_of_slips(trial)
-            if columns:
-                warn_of_violation(problem, {name: column[[trial.id - 1]] for name, column in columns.items()})
+        self.announce_violations(numbers)
+
+    def announce_violations(self, numbers: Collection[int]) -> None:
+        """Says which of some trials broke a critical constraint, and whether the machine is still there."""
+        record = self.planner.keeper.record()
+        for shot in record.violations():
+            if shot.trial in numbers:
+                still_there = record.danger(self.planner.keeper.machine()) == shot
+                advice = f" {not_back(shot)} Put it back by hand, or with `apply safe`." if still_there else ""
+                warn(shot.announcement() + advice)
 
     def _with_file(self, asked: Trial, told: Result, file: str | Path, partial: bool) -> tuple[Result, dict[str, Any]]:
         """The result, and the file's undeclared values."""

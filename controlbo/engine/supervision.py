@@ -4,142 +4,213 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
-from controlbo.engine.moving import HOW_TO_ENABLE, Destination, Mover
-from controlbo.engine.position import standing_at
-from controlbo.engine.violations import last_safe_trial, last_shot_in_doubt, warn_of_violation
+from adapters.protocols import Interlocked
+from controlbo.engine.driver import Watch
+from controlbo.engine.gatekeeper import Gatekeeper
+from controlbo.engine.moving import HOW_TO_ENABLE, Mover
+from controlbo.methods.protocols import GAIN
 from controlbo.phrasing import counted
-from experiments_db.vocabulary.columns import usable
+from controlbo.safety.gate import Gate
+from controlbo.safety.retreat import Destination, not_back, way_back
+from controlbo.safety.violations import JudgedShot
+from experiments_db.storage.events import ACKNOWLEDGED
+from experiments_db.storage.trials import event
 from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
-from experiments_db.vocabulary.records import Trial
-from experiments_db.vocabulary.verdicts import constraint_verdicts
+from experiments_db.vocabulary.records import Result, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
 
 FINISHES = ("start", "best")
-GAIN = "shot.expected_gain"  # a column for `until` alone
+GAIN_COLUMN = "shot.expected_gain"  # for `until` alone
+HOW_TO_GO_ON = "Check the machine, `acknowledge` the violation, and run again."
 
 
-@dataclass(frozen=True)
-class Supervisor:
+@dataclass
+class Supervisor(Watch):
     mover: Mover
-    own_shots: Callable[[], pd.DataFrame]
     destination: Callable[[str], Destination]  # of "start" or "best"
     finish: str | None
     max_violations: int
     until: str | None
+    needs_way_back: bool  # False for a simulator, or where the campaign file does without one
+    _violations: dict[int, JudgedShot] = field(default_factory=dict)  # that this run has announced, by trial
+    _danger: JudgedShot | None = None  # the shot that the machine has not come back from
+    _trouble: ControlboError | None = None  # on the way back. It ends the run once the result is stored
 
-    def check(self) -> None:
-        """Refuses, before the first shot, what could not be done after it."""
-        problem = self.mover.planner().problem
+    def check(self, shots: int) -> None:
+        """Refuses, before the machine is touched, what could not be done after a shot."""
         if self.finish not in (None, *FINISHES):
             raise InputError(f"--finish must be start or best, not {self.finish!r:.60}.")
         if self.finish:
             self.mover.require_able("--finish")
         if self.finish == "start":
             self.destination("start")
-        if problem.critical and not self.mover.able:
-            warn(
-                f"This adapter cannot set the machine back after a violation of {listing(problem.critical)}. "
-                f"{HOW_TO_ENABLE}"
-            )
+        if shots:
+            self._require_way_back()
         if self.until is not None:
             self._reached(None)
 
-    def prepare(self) -> None:
-        """Before the first shot. With a working point, `max_change` counts from where the machine really is."""
-        planner = self.mover.planner()
-        if planner.problem.start or planner.log.last_move():
-            self.mover.find()
+    def _require_way_back(self) -> None:
+        critical = self.mover.keeper().problem.critical
+        if critical and self.needs_way_back and not self.mover.able:
+            raise InputError(
+                f"This adapter cannot set the machine back after a violation of {listing(critical)}. {HOW_TO_ENABLE} "
+                "If the machine keeps no setting between shots, put `way_back = false` at the top of the campaign file."
+            )
+        if critical and isinstance(self.mover.adapter, Interlocked):
+            self.mover.adapter.require_way_back()
+
+    def before_proposal(self) -> None:
+        """Makes sure of where the machine is, and that no violation stands. Anyone may have changed either."""
+        self._require_way_back()
+        self.mover.locate()
+        gate = self.mover.keeper().gate()
+        for shot in gate.record.unacknowledged():
+            self._announce(shot)
+        self._go_back(gate)
+        if unseen := gate.record.unacknowledged():
+            trials = listing(shot.trial for shot in unseen)
+            raise InputError(f"Trial {trials} broke a critical constraint, so nothing more is fired. {HOW_TO_GO_ON}")
+        if gate.machine.step_broke_off:
+            self.mover.take_back()
+
+    def before_firing(self) -> None:
+        self.mover.locate()
+
+    def after_result(self, keeper: Gatekeeper, gate: Gate, trial: Trial, result: Result, journaled: bool) -> None:
+        """Goes back before the database is asked to take the result, since that may be locked or away."""
+        with suppress(ControlboError):  # then the machine cannot be moved, but the shot is still judged
+            keeper = self.mover.keeper()
+        if not (keeper.problem.critical and replace(trial, reason=result.failed).fired):
+            return
+        shot = keeper.judge(trial, result)
+        self._announce(shot)
+        self._danger = None if shot.safe else shot
+        if shot.safe or not journaled:
+            return
+        try:
+            gate = gate if gate.problem is keeper.problem else keeper.gate()
+            gate = replace(gate, machine=gate.machine.after_shot(trial), record=gate.record.with_shot(shot))
+            self._go_back(gate, at_once=True)
+        except ControlboError as error:
+            self._trouble = error
+
+    def after_storing(self, trial: Trial) -> None:
+        try:
+            keeper = self.mover.keeper()
+            if keeper.problem.critical and not self._trouble:
+                gate = keeper.gate()
+                for shot in gate.record.unacknowledged():
+                    self._announce(shot)
+                self._go_back(gate)
+        except ControlboError as error:
+            self._trouble = error
 
     def watch(self, shots: Iterable[Trial]) -> list[Trial]:
         """Takes `shots` from a driver until there is a reason to stop, and then leaves the machine as was asked."""
         ended: list[Trial] = []
         try:
-            self._take_and_leave(shots, ended)
-        except InputError as error:
-            if ended:  # an InputError promises that nothing changed
-                raise ControlboError(f"The run stopped after {counted(len(ended), 'shot')}. {error}") from error
-            raise
+            try:
+                self._take(shots, ended)
+            except BaseException as error:
+                if ended or self.mover.steps or not isinstance(error, InputError):
+                    self._leave_after_trouble()
+                raise
+            self._leave()
+        except ControlboError as error:
+            raise self._final(error, ended) from error.__cause__
+        finally:
+            if self._danger and self._danger.violation:
+                warn(not_back(self._danger))
         return ended
 
-    def _take_and_leave(self, shots: Iterable[Trial], ended: list[Trial]) -> None:
-        try:
-            self._take(shots, ended)
-        except BaseException:
-            for move, where in ((self._go_back, "a safe setting"), (self._leave, self.finish)):
-                try:
-                    move()
-                except ControlboError as error:  # the first trouble is the one to raise
-                    warn(f"The machine was not put at {where}. {error}")
-            raise
-        self._leave()
+    def _final(self, error: ControlboError, ended: list[Trial]) -> ControlboError:
+        """Completes the error that ends a run, with what has become of the machine."""
+        parts, kind = [str(error)], type(error)
+        if isinstance(error, InputError) and (ended or self.mover.steps):  # which promises that nothing changed
+            parts.insert(0, f"The run stopped after {counted(len(ended), 'shot')}.")
+            kind = ControlboError
+        if self._danger:
+            parts.append(not_back(self._danger))
+            self._danger = None
+        elif self._violations and self.mover.steps:
+            parts.append("The machine has been put back at a safe setting.")
+        return error if len(parts) == 1 else kind(" ".join(parts))
 
     def _take(self, shots: Iterable[Trial], ended: list[Trial]) -> None:
         violations = 0
         for trial in shots:
             ended.append(trial)
-            if trial.fired and self.mover.planner().problem.critical:
-                violations += self._met_with_care(trial)
-            if violations == self.max_violations:
-                raise ControlboError(
-                    f"The run stopped at {counted(violations, 'violation')}. "
-                    "`status` says where the machine was left. Check it, and run again."
-                )
+            if self._trouble:
+                raise self._trouble
+            if trial.id in self._violations:
+                violations += 1
+                if violations == self.max_violations:
+                    raise ControlboError(f"The run stopped at {counted(violations, 'violation')}. {HOW_TO_GO_ON}")
+                # Whoever allowed more violations has accepted this one.
+                self.mover.keeper().log.commit([event(ACKNOWLEDGED, trials=[trial.id])])
             if self.until is not None and self._reached(trial):
                 break
 
-    def _met_with_care(self, trial: Trial) -> bool:
-        """Goes back unless the shot is known to have been safe. Gives whether it is known to have been a violation."""
-        from controlbo.safety.working_point import require_sound, working_point
+    def _announce(self, shot: JudgedShot) -> None:
+        if shot.violation and shot.trial not in self._violations:
+            self._violations[shot.trial] = shot
+            warn(shot.announcement())
 
-        planner, shots = self.mover.planner(), self.own_shots()
-        problem, latest = planner.problem, shots[shots["shot"] == trial.id]
-        if constraint_verdicts(problem, latest, problem.critical).met.all():
-            return False
-        broke = warn_of_violation(problem, latest)
-        self._go_back()
-        history = usable(planner.history())
-        require_sound(problem, history, working_point(problem, history))
-        return broke
-
-    def _go_back(self) -> None:
-        """To the last safe setting, if the machine still stands at a shot that may not have been safe."""
-        from controlbo.safety.working_point import working_point
-
-        planner = self.mover.planner()
-        if not (planner.problem.critical and self.mover.able):
+    def _go_back(self, gate: Gate, at_once: bool = False) -> None:
+        """Moves to the last safe setting, if the machine is still where a shot may not have been safe."""
+        self._danger = gate.record.danger(gate.machine)
+        if not (self._danger and self.mover.able):
             return
-        problem, trials, history = planner.problem, planner.log.all(), usable(planner.history())
-        if not (shot := standing_at(trials, planner.log.last_move())) or not last_shot_in_doubt(problem, history):
-            return
-        if safe := last_safe_trial(problem, self.own_shots(), trials):
-            self.mover.go(safe.parameters, f"the setting of trial {safe.id}, the last that was safe")
-        elif (point := working_point(problem, history)) and point != shot.parameters:
-            self.mover.go(point, "the working point")
+        if not self.mover.operator.may_move:
+            raise InputError("Only an order moves the machine: start the run, or put it at the last safe setting.")
+        if at_once:
+            self.mover.go_back_at_once(way_back(gate), gate)
+        else:
+            self.mover.go(way_back(gate), way_back=True)
+        self._danger = None
 
     def _reached(self, trial: Trial | None) -> bool:
-        """Whether the condition holds of this trial. Without one, it is only checked for mistakes."""
+        """Says whether the condition holds of this trial. Without one, it is only checked for mistakes."""
         from experiments_db.queries.filters import select
 
         if not (self.until or "").strip():
             raise InputError('--until needs a condition, such as "gain > 4".')
-        planner, shots = self.mover.planner(), self.own_shots()
-        first_gain = next(iter((planner.expected_gain() or {}).values()), math.nan)
-        latest = shots[shots["shot"] == (trial.id if trial else 0)].assign(**{GAIN: first_gain})
-        return not select(latest, planner.problem, self.until).empty
+        keeper = self.mover.keeper()
+        gains = keeper.log.memory(len(keeper.log.all())).get(GAIN) or {}
+        shots: pd.DataFrame = keeper.stored.frame([keeper.log.campaign], own=keeper.log.campaign)
+        latest = shots[shots["shot"] == (trial.id if trial else 0)]
+        latest = latest.assign(**{GAIN_COLUMN: next(iter(gains.values()), math.nan)})
+        return not select(latest, keeper.problem, self.until).empty
+
+    def _leave_after_trouble(self) -> None:
+        """Tries the way back once more, and then the finish. The first trouble is the one to raise."""
+        try:
+            if self._danger and self.mover.operator.may_move and not self.mover.operator.halted:
+                self._go_back(self.mover.keeper().gate())
+        except ControlboError as error:
+            if str(error) != str(self._trouble):
+                warn(f"The machine was not put at a safe setting. {error}")
+        try:
+            self._leave()
+        except ControlboError as error:
+            warn(f"The machine was not put at {self.finish}. {error}")
 
     def _leave(self) -> None:
-        if not self.finish:
+        if not self.finish or self.mover.operator.halted:
             return
+        start = self.mover.keeper().problem.start  # which takes up any edit of the file
         try:
             destination = self.destination(self.finish)
         except InputError as error:
-            if not self.mover.planner().problem.start:
+            if self.finish == "start" or not start:
                 raise
             warn(f"There is no best setting, so the machine goes to the start. {error}")
             destination = self.destination("start")
-        self.mover.go(*destination)
+        self.mover.go(destination)
+        self._danger = None

@@ -6,6 +6,7 @@ import pandas as pd
 
 from adapters.protocols import Adapter, Setup
 from controlbo.engine.driver import Driver
+from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.planner import Planner
 from controlbo.evaluation.runs import Contenders
 from controlbo.methods.protocols import Situation
@@ -21,15 +22,18 @@ class InMemoryCampaign:
         problem, self._warm_start = contenders.config, contenders.warm_start
         self._history = History(Store.in_memory(), problem)
         log = self._history.log(_NAME)
-        self._planner = Planner(
+        keeper = Gatekeeper(
             problem,
+            self._history,
             log,
-            seed,
-            lambda: contenders.methods[method],
             self._training_shots,
-            candidates=lambda: contenders.candidates,
-            repeats=problem.method.allows_repeats,
+            lambda: contenders.methods[method],
+            lambda: contenders.candidates,
+            problem.method.allows_repeats,
+            real=False,
+            judges_risk=False,
         )
+        self._planner = Planner(keeper, seed)
         self.setup = Setup(problem, _NAME, seed, contenders.folder, log.all, lambda _: self.shots())
 
     def shots(self) -> pd.DataFrame:

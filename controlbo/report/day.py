@@ -1,7 +1,7 @@
 """The shots since a moment, for the summary of one day."""
 
 from collections import Counter
-from datetime import UTC, date, datetime, time, timedelta
+from datetime import UTC, datetime
 from typing import Any
 
 import pandas as pd
@@ -11,22 +11,6 @@ from experiments_db.queries.history import History
 from experiments_db.queries.views import read_records
 from experiments_db.storage.schema import datasets
 from experiments_db.vocabulary.columns import VIOLATION
-from experiments_db.vocabulary.errors import InputError
-
-_DAYS_AGO = {"today": 0, "yesterday": 1}
-
-
-def moment(since: str | date) -> datetime:
-    """With its zone, which is the local one unless another is given. A day starts at midnight."""
-    try:
-        if isinstance(since, str):
-            word = since.strip()
-            since = date.today() - timedelta(_DAYS_AGO[word]) if word in _DAYS_AGO else datetime.fromisoformat(word)
-        start = since if isinstance(since, datetime) else datetime.combine(since, time())
-        start.astimezone(UTC)
-        return start if start.tzinfo else start.astimezone()
-    except (ValueError, TypeError, OverflowError, OSError):
-        raise InputError(f"since takes today, yesterday, 2026-03-14 or 2026-03-14T08:00, not {since!r:.60}.") from None
 
 
 def shots_from(history: History, shots: pd.DataFrame, start: datetime) -> pd.DataFrame:

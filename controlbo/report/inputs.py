@@ -22,6 +22,7 @@ from controlbo.space.coordinates import Space
 from experiments_db.storage.artifacts import artifact_details
 from experiments_db.storage.datasets import simulated_datasets
 from experiments_db.vocabulary.columns import usable
+from experiments_db.vocabulary.entries import checked_time
 from experiments_db.vocabulary.errors import ControlboError
 from experiments_db.vocabulary.headers import split_unit
 from experiments_db.vocabulary.records import Array
@@ -34,7 +35,7 @@ class _Fit(NamedTuple):
 
 class ReportInputs:
     def __init__(self, kind: Kind, planner: Planner, given: Mapping[str, Any], since: str | date | None = None) -> None:
-        self.since = None if since is None else day.moment(since)
+        self.since = None if since is None else checked_time("since", since)
         self.kind, self.config, self.history, self.progress = kind, kind.config, kind.history, kind.progress
         self.trials = planner.log.all()
         self.shots = self.history.frame(own=self.config.name)  # of every dataset, with the excluded ones

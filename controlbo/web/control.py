@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any, Literal
 
 from controlbo.campaign import Campaign
-from controlbo.engine.driver import Stopped
+from controlbo.engine.operators import Stopped
 from controlbo.results import Applied
 from controlbo.web.notices import collected_warnings
 from controlbo.web.replies import Conflict
@@ -136,6 +136,7 @@ class RunControl:
             with ServedCampaign.open(self._file) as campaign:
                 if expected is not None and expected != campaign.destination(which, context):
                     raise Conflict("That setting has changed since you saw it, so the machine was not moved.")
+            with Campaign.open(self._file) as campaign:
                 return campaign.apply(which, context)
         except BaseException as error:
             resume = resume and isinstance(error, InputError | Conflict)  # which leave the machine as it was

@@ -3,7 +3,6 @@
 from itertools import islice
 from typing import Any
 
-from controlbo.engine.safety import broken_rules
 from controlbo.web.replies import whole
 from controlbo.web.served import ServedCampaign
 from controlbo.web.views import views_of
@@ -19,9 +18,10 @@ TABLES = ("parameters", "context", "outcomes")
 
 def overview(campaign: ServedCampaign) -> dict[str, Any]:
     revision, config, status = campaign.revision(), campaign.config, campaign.status()
-    trials, previous = campaign.planner.log.all(), campaign.planner.previous()
+    trials, previous = campaign.planner.log.all(), campaign.planner.keeper.machine().setting
     # A shot of unknown fate comes first, then a run's proposal, and then those that people asked for.
     waiting = [trials[one["id"] - 1] for one in status["open"]]
+    refused = {one["id"]: one.get("refused", []) for one in status["open"]}
     waiting.sort(key=lambda trial: (trial.state != "running", not trial._driven))
     return {
         "revision": revision,
@@ -34,7 +34,7 @@ def overview(campaign: ServedCampaign) -> dict[str, Any]:
         "limits": config.limits,
         "previous": dict(previous),
         "usual_context": campaign.usual_context(),
-        "open": [_open(campaign, trial, trials) for trial in waiting[:MAX_OPEN]],
+        "open": [_open(campaign, trial, refused[trial.id]) for trial in waiting[:MAX_OPEN]],
         "latest": _latest(campaign, trials),
     }
 
@@ -51,15 +51,11 @@ def _proposes_settings(campaign: ServedCampaign) -> bool:
     return True
 
 
-def _open(campaign: ServedCampaign, trial: Trial, trials: list[Trial]) -> dict[str, Any]:
-    earlier = [one for one in trials if one.id < trial.id or one.fired]
-    previous = campaign.planner.previous(earlier, planned=not trial._driven)
-    # Recorded shots are replayed as they are, off the steps or not.
-    judged = trial.state == "proposed" and campaign.config.adapter.kind != "replay"
+def _open(campaign: ServedCampaign, trial: Trial, refused: list[str]) -> dict[str, Any]:
     return whole(trial) | {
         "driven": trial._driven,
         "required": campaign.problem.required(trial.wanted),
-        "broken": broken_rules(campaign.problem, trial.parameters, previous) if judged else [],
+        "broken": refused,
     }
 
 

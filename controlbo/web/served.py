@@ -11,28 +11,20 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
-import sqlalchemy as sa
 
 from controlbo.campaign import Campaign, _Fitted
-from controlbo.config import edit_config, reload_config
+from controlbo.config import edit_config
 from controlbo.engine.planner import SKIPPED, Planner
 from controlbo.kinds.base import Kind
 from controlbo.settings import Config
 from controlbo.web.memo import Memo
 from controlbo.web.notices import collected_warnings
-from experiments_db.storage import schema
 from experiments_db.vocabulary.entries import checked_number, require_known
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Result, Trial
 
 if TYPE_CHECKING:
     from controlbo.report.inputs import ReportInputs
-
-# Imports and amendments only ever add rows, and a dataset is dropped by a change of its name.
-_NEWEST = sa.select(
-    *(sa.select(sa.func.max(one.c.id)).scalar_subquery() for one in (schema.sources, schema.amendments))
-)
-_DATASETS = sa.select(schema.datasets.c.name).order_by(schema.datasets.c.id)
 
 
 class ServedCampaign(Campaign):
@@ -56,20 +48,15 @@ class ServedCampaign(Campaign):
 
     def renewed(self) -> Self:
         """Itself, or a successor if the file has changed. Requests that are under way go on with the old rules."""
-        if not (changed := reload_config(self._path, self._config, driving=False)):
-            return self
         successor = copy.copy(self)
-        successor._adopt(changed)
-        return successor
+        Campaign._follow_file(successor)
+        return self if successor._config is self._config else successor
 
     def revision(self) -> str:
         """Changes whenever the rules or anything that is stored for the campaign does, and is quick at any size."""
         with self._store.reading() as connection:
-            known = self._log.read(connection)
-            newest, datasets = connection.execute(_NEWEST).one(), connection.scalars(_DATASETS).all()
-            move = self._log.last_move(connection)
-        unsettled = [(number, known.trials[number - 1].state) for number in sorted(known.open)]
-        parts = (self._rules, len(known.trials), unsettled, tuple(newest), datasets, move, self._kind.model_hash())
+            stored = self._log.revision(connection)
+        parts = (self._rules, stored, self._kind.model_hash())
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
     def remembered(self, name: str) -> Memo:
@@ -111,6 +98,9 @@ class ServedCampaign(Campaign):
         if changes := {("parameters", name, end): value for end, value in spelled.items()}:
             edit_config(self._path, changes, f"{name} cannot have that range")
         return {"parameter": name, **new}
+
+    def _follow_file(self, driving: bool = False) -> None:
+        """Threads share this one, so `renewed` follows the file in its place."""
 
     def _adopt(self, config: Config) -> None:
         super()._adopt(config)

@@ -4,8 +4,10 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import sqlalchemy as sa
+
 from experiments_db.queries.history import History
-from experiments_db.storage.datasets import numbered_shots
+from experiments_db.storage.datasets import all_datasets, numbered_shots
 from experiments_db.storage.schema import amendments, to_json
 from experiments_db.storage.trials import amended
 from experiments_db.vocabulary.columns import EXCLUDED, KEY, LABELS, MACHINE, NOTE
@@ -92,9 +94,13 @@ def store_amendments(history: History, amended_shots: Sequence[Mapping[str, Any]
             log.commit([amended(log.unamended(one["shot"]), one["old"], one["new"], one["reason"]) for one in own])
             continue
         with history.store.writing(name) as connection:
-            ids = {number: shot_id for shot_id, number in numbered_shots(connection, known[name].id)}
-            rows = [
-                {"shot_id": ids[one["shot"]], "reason": one["reason"]} | {k: to_json(one[k]) for k in ("old", "new")}
-                for one in own
-            ]
-            connection.execute(amendments.insert(), rows)
+            amend_imported(connection, name, own)
+
+
+def amend_imported(connection: sa.Connection, dataset: str, amended_shots: Sequence[Mapping[str, Any]]) -> None:
+    ids = {number: shot_id for shot_id, number in numbered_shots(connection, all_datasets(connection)[dataset].id)}
+    rows = [
+        {"shot_id": ids[one["shot"]], "reason": one["reason"], "old": to_json(one["old"]), "new": to_json(one["new"])}
+        for one in amended_shots
+    ]
+    connection.execute(amendments.insert(), rows)

@@ -83,6 +83,15 @@ class Store:
         finally:
             claim.release()
 
+    def has_driver(self, campaign: str) -> bool:
+        """Says whether anyone holds the right to fire a campaign's shots."""
+        lock = self._lock(lock_key(f"driver {campaign}"))
+        try:
+            with self._plain_errors():
+                return not lock.acquire()
+        finally:
+            lock.release()
+
     def compact(self) -> None:
         """Gives a SQLite file's free pages back to the disk. PostgreSQL does that by itself."""
         if self.path:

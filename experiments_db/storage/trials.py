@@ -1,4 +1,4 @@
-"""A campaign's trials, the changes that their states may make, and the moves of the machine between them.
+"""A campaign's trials, the changes that their states may make, and the events between them.
 
 Each change is an entry: it goes into the journal before its transaction commits, and only once the database holds all
 earlier entries. So a database that holds the journal's last entries holds them all, and one that was lost or swapped
@@ -6,24 +6,24 @@ is mended by making the same changes again.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
 
 from experiments_db.storage.datasets import ensure_dataset, last_number
+from experiments_db.storage.events import EVENTS, MOVE, holds_event, store_event, time_of_newest_event
 from experiments_db.storage.journal import Entry, Journal
-from experiments_db.storage.moves import MOVE, holds_move, newest_move, store_move
-from experiments_db.storage.schema import amendments, from_json, now, shots, to_json, trials
+from experiments_db.storage.schema import amendments, datasets, from_json, now, shots, sources, to_json, trials
 from experiments_db.storage.store import Store
 from experiments_db.storage.traces import write_traces
 from experiments_db.storage.trial_cache import ROWS, TrialCache, as_trial
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, listing, warn
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import Move, Origin, Result, State, Trace, Trial
+from experiments_db.vocabulary.records import Origin, Result, State, Trace, Trial
 
 # For each state, those that may lead to it.
 _COMES_FROM: dict[str, tuple[State, ...]] = {
@@ -32,18 +32,20 @@ _COMES_FROM: dict[str, tuple[State, ...]] = {
     "failed": ("proposed", "running"),
     "abandoned": ("proposed",),
 }
-_KINDS = (
-    "proposed",
-    *_COMES_FROM,
-    "amended",
-    MOVE,
-)  # of entry; "traces" goes just before the ending that it belongs to
+_KINDS = ("proposed", *_COMES_FROM, "amended", *EVENTS)  # of entry; "traces" goes just before its ending
+_TICK = timedelta(microseconds=1)
 # A machine's result is journaled without waiting for the database, so another writer's entry can overtake it. This many
 # entries in a row must be in the database before the earlier ones are taken on trust.
 _ENTRIES_CHECKED = 4
 _PROPOSAL = ("parameters", "context", "wanted", "prediction", "waveforms", "chooser")
 _ROW = ROWS.where(shots.c.number == sa.bindparam("number"))
 _MEMORY = _ROW.with_only_columns(trials.c.memory)
+_SETTINGS = _ROW.with_only_columns(trials.c.settings)
+_DECLARATIONS = ROWS.with_only_columns(
+    trials.c.settings, sa.func.max(trials.c.created_at), sa.func.max(shots.c.number)
+).group_by(trials.c.settings)
+_NEWEST_ROWS = sa.select(*(sa.select(sa.func.max(table.c.id)).scalar_subquery() for table in (sources, amendments)))
+_DATASETS = sa.select(datasets.c.name).order_by(datasets.c.id)
 
 Guard = Callable[[sa.Connection], None]  # raises to stop a change, inside its transaction
 
@@ -64,6 +66,10 @@ class TrialLog:
         self._store, self._problem = store, problem
         self.campaign, self.journal = campaign, journal
         self._cache = TrialCache()
+        self._latest = datetime.min  # the time of the latest change that is known here
+
+    def reading(self) -> AbstractContextManager[sa.Connection]:
+        return self._store.reading()
 
     def read(self, connection: sa.Connection) -> TrialCache:
         self._cache = cache = self._cache.refreshed(connection, self.campaign, self._problem)
@@ -92,6 +98,16 @@ class TrialLog:
         with self._store.reading() as connection:
             return dict(from_json(connection.scalar(_MEMORY, {"campaign": self.campaign, "number": number}) or "{}"))
 
+    def declared_at(self, number: int) -> dict[str, Any]:
+        """The campaign file that a trial was proposed under."""
+        with self._store.reading() as connection:
+            return dict(from_json(connection.scalar(_SETTINGS, {"campaign": self.campaign, "number": number}) or "{}"))
+
+    def declarations(self, connection: sa.Connection) -> list[tuple[dict[str, Any], datetime, int]]:
+        """Each campaign file that trials were proposed under, with the time and the number of the last of them."""
+        rows = connection.execute(_DECLARATIONS, {"campaign": self.campaign})
+        return [(from_json(settings), last_used, last_trial) for settings, last_used, last_trial in rows]
+
     def add(self, trial: Trial, memory: Mapping[str, Any], settings: str, origin: Origin) -> bool:
         """Stores a proposal. False if someone else took its number first."""
         return self.commit([proposed(trial, memory, settings, origin)])
@@ -107,16 +123,18 @@ class TrialLog:
         except _Overtaken:
             return False
 
-    def add_move(self, move: Move, guard: Guard | None = None) -> None:
-        self._write([Change({"kind": MOVE, "at": now().isoformat(), **vars(move)})], guard)
+    def keep(self, change: Change) -> bool:
+        """Journals a change without the database, which gets it at the next write. False if that was not possible."""
+        return self._journal([self._timed(Change(change.entry | {"kept": True}, change.traces))])
 
-    def last_move(self, connection: sa.Connection | None = None) -> Move | None:
-        with nullcontext(connection) if connection else self._store.reading() as reading:
-            return newest_move(reading, self.campaign)
-
-    def keep(self, trial: Trial, state: State, result: Result) -> bool:
-        """Journals a result without the database, which gets it at the next write. False if that was not possible."""
-        return self._journal([Change(ended(trial, state, result).entry | {"kept": True}, result.traces)])
+    def revision(self, connection: sa.Connection) -> tuple[Any, ...]:
+        """Differs once a trial, an event, an amendment or an import has been stored. It is quick at any size."""
+        known = self.read(connection)
+        unsettled = [(number, known.trials[number - 1].state) for number in sorted(known.open)]
+        # Imports and amendments only ever add rows, and a dataset is dropped by a change of its name.
+        newest = tuple(connection.execute(_NEWEST_ROWS).one())
+        names = connection.scalars(_DATASETS).all()
+        return len(known.trials), unsettled, time_of_newest_event(connection, self.campaign), newest, names
 
     def catch_up(self, insist: bool = True) -> None:
         """Gives the database what only the journal has. Unless we `insist`, what prevents that is only a warning."""
@@ -140,6 +158,8 @@ class TrialLog:
                     return False
                 if guard:
                     guard(connection)
+                self._latest = max(self._latest, self._latest_stored(connection))
+                changes = [self._timed(change) for change in changes]
                 if not self._apply(connection, *changes[0]):
                     return False
                 if not all(self._apply(connection, *change) for change in changes[1:]):
@@ -148,6 +168,15 @@ class TrialLog:
                 return True
         # What came before the gap is committed, so that the journals of several hosts can fill in for each other.
         raise self._diverged(f"neither has trial {gap}, which came before later trials of the journal")
+
+    def _latest_stored(self, connection: sa.Connection) -> datetime:
+        times = [changed_at for _, changed_at in self.read(connection).versions]
+        return max([*times, time_of_newest_event(connection, self.campaign) or datetime.min])
+
+    def _timed(self, change: Change) -> Change:
+        """Gives a change its time. That is later than all before it, even if a clock was set back or hosts disagree."""
+        self._latest = max(now(), self._latest + _TICK)
+        return Change(change.entry | {"at": self._latest.isoformat()}, change.traces)
 
     def _journal(self, changes: Sequence[Change]) -> bool:
         if not self.journal:
@@ -162,6 +191,8 @@ class TrialLog:
         except StoreError as error:
             if entry["kind"] == MOVE:
                 raise StoreError(f"{error} The machine is not moved until it can be.") from None
+            if entry["kind"] in EVENTS:
+                raise
             if entry["kind"] in ("proposed", "running"):
                 raise StoreError(f"{error} No shot is proposed or fired until it can be.") from None
             warn(f"{error} Only the database will know what became of trial {entry['trial']}.")
@@ -171,8 +202,8 @@ class TrialLog:
     def _apply(self, connection: sa.Connection, entry: Entry, traces: Mapping[str, Trace]) -> bool:
         """Makes the entry's change, if the trial as it is stored allows that."""
         kind, at = entry["kind"], datetime.fromisoformat(entry["at"])
-        if kind == MOVE:
-            store_move(connection, self.campaign, entry)
+        if kind in EVENTS:
+            store_event(connection, self.campaign, entry)
             return True
         if kind == "proposed":
             dataset_id = ensure_dataset(connection, self.campaign, "campaign")
@@ -210,8 +241,8 @@ class TrialLog:
 
     def _holds(self, connection: sa.Connection, entry: Entry) -> bool:
         """Whether the database has this entry's change, or has gone past it."""
-        if entry["kind"] == MOVE:
-            return holds_move(connection, self.campaign, entry)
+        if entry["kind"] in EVENTS:
+            return holds_event(connection, self.campaign, entry)
         kind, number = entry["kind"], entry["trial"]
         if (row := self._row(connection, entry)) is None:
             return False
@@ -255,10 +286,11 @@ class TrialLog:
                     gap = len(self.read(connection).trials) + 1
                     break
                 changes.append(entry)
-        routine = len(changes) == 1 and changes[0].get("kept")  # a machine's result, on its usual way
-        if changes and not routine:
+        # A machine's result comes this way as a rule, and so does the way back that follows it.
+        routine = all(entry.get("kept") for entry in changes) and sum("trial" in entry for entry in changes) <= 1
+        if not routine:
             self._cache = TrialCache()
-            numbers = sorted({entry["trial"] for entry in changes if entry["kind"] != MOVE})
+            numbers = sorted({entry["trial"] for entry in changes if "trial" in entry})
             restored = f"trial {listing(numbers)}" if numbers else "the machine's moves"
             warn(
                 f"{self._store.name} was behind its journal, which has now restored {restored}. If it was lost or "
@@ -293,7 +325,7 @@ def _as_warning() -> Iterator[None]:
 def _entry(kind: str, trial: Trial, **details: Any) -> Entry:
     """Each entry repeats its trial's setting, which tells that trial from another of the same number."""
     setting = {"parameters": trial.proposed or trial.parameters, "context": trial.context}
-    return {"kind": kind, "trial": trial.id, "at": now().isoformat(), **setting, **details}
+    return {"kind": kind, "trial": trial.id, **setting, **details}
 
 
 def proposed(trial: Trial, memory: Mapping[str, Any], settings: str, origin: Origin) -> Change:
@@ -317,6 +349,10 @@ def amended(
 ) -> Change:
     """`original` is the trial without its amendments, and `traces` are ones that it lacks."""
     return Change(_entry("amended", original, old=old, new=new, reason=reason), traces)
+
+
+def event(kind: str, **details: Any) -> Change:
+    return Change({"kind": kind, **details})
 
 
 def _same_setting(row: sa.Row[Any], entry: Entry) -> bool:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
+from datetime import UTC, date, datetime, time, timedelta
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +16,8 @@ from experiments_db.vocabulary.tables import as_number
 MAX_TEXT = 100_000  # characters, as in a cell of a file
 HOW_TO_REPLY = f"as {{0}}=VALUE beside the outcome, or in a sheet under {{0}}{MEASURED}"
 REPLY_SLACK = 0.02  # in ranges: the reading of a reply that lies on a bound may scatter past it
+DAYS_AGO = {"today": 0, "yesterday": 1}
+CLOCK_SLACK = timedelta(minutes=2)  # by which a person's watch may be ahead
 
 
 def require_known(names: Iterable[str], valid: Iterable[str], role: str) -> None:
@@ -89,6 +92,30 @@ def checked_machine(value: object) -> int | None:
     if value is not None and (isinstance(value, bool) or not (number.is_integer() and 0 <= number < 2**53)):
         raise InputError(f"The machine's shot number must be a whole number from 0 up, not {value!r:.60}.")
     return None if value is None else int(number)
+
+
+def checked_time(name: str, given: str | date) -> datetime:
+    """A time with its zone, which is the local one unless another is given. A day starts at midnight."""
+    try:
+        if isinstance(given, str):
+            word = given.strip()
+            given = date.today() - timedelta(DAYS_AGO[word]) if word in DAYS_AGO else datetime.fromisoformat(word)
+        moment = given if isinstance(given, datetime) else datetime.combine(given, time())
+        moment = datetime.fromisoformat(moment.isoformat())  # a plain one, if it was a pandas Timestamp
+        moment.astimezone(UTC)
+        return moment if moment.tzinfo else moment.astimezone()
+    except (ValueError, TypeError, OverflowError, OSError):
+        raise InputError(f"{name} takes today, yesterday, 2026-03-14 or 2026-03-14T08:00, not {given!r:.60}.") from None
+
+
+def checked_when(given: str | date | None) -> datetime | None:
+    """When a shot was fired, as it is stored: in UTC, without a zone."""
+    if given is None:
+        return None
+    when, present = checked_time("when", given).astimezone(UTC), datetime.now(UTC)
+    if when > present + CLOCK_SLACK:
+        raise InputError(f"when is {given}, which is in the future. Give a zone if it is not this computer's.")
+    return min(when, present).replace(tzinfo=None)
 
 
 def with_reply_as_measured(problem: Problem, result: Result) -> Result:

@@ -97,14 +97,13 @@ def in_order_of_time(trials: Sequence[Trial]) -> list[Trial]:
 
 @dataclass(frozen=True)
 class Move:
-    """One step of the machine to a setting, without a shot."""
+    """One step of the machine to a setting without a shot, or a setting that it was found at."""
 
     parameters: dict[str, Any]
-    origin: dict[str, Any]  # the setting before it, as far as that is known
     place: str  # in words
-    arrived: bool  # else it was begun, and the machine may be anywhere between the two
-    trials: int  # how many there were
-    waiting: list[int]  # those of them that were proposed, and so could be fired later
+    arrived: bool  # else it was begun, and the machine may be anywhere on the way
+    completed: bool  # whether some move has reached its destination since the last shot
+    when: datetime | None = None  # UTC, once it is stored
 
 
 @dataclass(frozen=True)

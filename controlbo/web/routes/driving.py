@@ -40,7 +40,7 @@ def fire(room: TheRoom, control: Control, id: int, body: bodies.Fire | None = No
     """Fires the proposal that waits, once. Gives the trial when it has ended, or after 10 s as it stands."""
     body, campaign = body or bodies.Fire(), room.current()
     control.require_waiting(trial := campaign.trial(id))
-    setting = campaign.planner.allowed(trial.parameters | body.parameters) if body.parameters else trial.parameters
+    setting = campaign.check(trial.parameters | body.parameters, trial.context) if body.parameters else trial.parameters
     if ended := control.fire(trial, setting, body.shots):
         return Reply(whole(ended))
     edits = (one for one in campaign.planner.log.all()[id:] if one.prediction.get("edited_from") == id)

@@ -13,7 +13,6 @@ from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from controlbo.engine.predicting import checked_setting
-from controlbo.engine.safety import broken_rules
 from controlbo.web import bodies
 from controlbo.web.replies import Reply, download
 from controlbo.web.room import TheRoom
@@ -61,7 +60,7 @@ def what_if(room: TheRoom, body: bodies.Predict) -> Reply:
     campaign = room.current()
     problem, context = campaign.problem, campaign.planner.context(body.context)
     setting = checked_setting(problem, body.parameters)
-    answer: dict[str, Any] = {"broken": broken_rules(problem, setting, campaign.planner.previous())}
+    answer: dict[str, Any] = {"broken": [reason.text for reason in campaign.verdict(setting, context).reasons]}
     answer["waveforms"] = problem.waveform_points(setting | context)
     try:
         answer["prediction"] = campaign.predict(setting, context)

@@ -2,22 +2,27 @@
 
 from collections import Counter
 from copy import deepcopy
-from typing import get_args
+from typing import Any, get_args
 
 from controlbo.engine.planner import Planner
-from controlbo.engine.position import position
-from controlbo.engine.violations import violations
-from controlbo.results import Achievements, Status
+from controlbo.engine.waiting import refusals
+from controlbo.results import Achievements, Status, Verdict
 from controlbo.settings import Config
 from experiments_db.queries.history import History
+from experiments_db.vocabulary.columns import VIOLATION
 from experiments_db.vocabulary.notebooks import html_table
-from experiments_db.vocabulary.records import OPEN, State
+from experiments_db.vocabulary.records import OPEN, State, Trial
 
 
-def standing(config: Config, planner: Planner, history: History, model: str | None, achieved: Achievements) -> Status:
+def status_of(config: Config, planner: Planner, history: History, model: str | None, achieved: Achievements) -> Status:
     """`model` is the hash of the trained one, if any."""
-    trials = planner.log.all()
-    broke = violations(history.columns(config.name)) if config.critical else []
+    trials, gate = planner.log.all(), planner.keeper.gate()
+    # An excluded shot counts for nothing else, but it stays on record as a violation.
+    columns = history.columns(config.name) if config.critical else {}
+    broke = columns["shot"][columns[VIOLATION]].tolist() if VIOLATION in columns else []
+    danger = gate.record.danger(gate.machine)
+    # Recorded shots are replayed as they are, off the steps or not.
+    refused = {} if config.adapter.kind == "replay" else refusals(gate, trials)
     states = Counter(trial.state for trial in trials)
     return {
         "name": config.name,
@@ -27,12 +32,21 @@ def standing(config: Config, planner: Planner, history: History, model: str | No
         "datasets": dict(sorted(history.sizes().items(), key=lambda item: item[0] == config.name)),
         "model": model,
         "trials": {state: states[state] for state in get_args(State)},
-        "open": [deepcopy(trial.to_json()) | {"state": trial.state} for trial in trials if trial.state in OPEN],
-        "machine": position(trials, planner.log.last_move()),
+        "open": [_open(trial, refused.get(trial.id)) for trial in trials if trial.state in OPEN],
+        "machine": gate.machine.position(),
         "violations": broke,
+        "unacknowledged": [shot.trial for shot in gate.record.unacknowledged()],
+        "not_back_from": danger.trial if danger else None,
         "expected_gain": None if len(trials) in broke else planner.expected_gain(),
         **achieved,
     }
+
+
+def _open(trial: Trial, refusal: Verdict | None) -> dict[str, Any]:
+    shown = deepcopy(trial.to_json()) | {"state": trial.state}
+    if refusal:
+        shown |= {"refused": [reason.text for reason in refusal.reasons], "prediction": {}}
+    return shown
 
 
 def campaign_table(config: Config, status: Status) -> str:

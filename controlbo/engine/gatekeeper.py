@@ -1,0 +1,106 @@
+"""Reads what the gate needs from a campaign's store."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from controlbo.methods.protocols import Cautious, Method, Situation
+from controlbo.safety.gate import Gate
+from controlbo.safety.risk import Risk
+from controlbo.safety.rules import Setting
+from controlbo.safety.state import MachineState, machine_state
+from controlbo.safety.violations import JudgedShot, SafetyRecord
+from experiments_db.queries.history import History
+from experiments_db.storage.events import ACKNOWLEDGED, events, latest_moves
+from experiments_db.storage.store import Store
+from experiments_db.storage.trials import TrialLog, ended, proposed
+from experiments_db.vocabulary.columns import ORIGIN, usable
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Result, Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Gatekeeper:
+    problem: Problem
+    stored: History
+    log: TrialLog
+    history: Callable[[], pd.DataFrame]  # all that the method may learn from, the campaign's own shots last
+    method: Callable[[], Method]
+    candidates: Callable[[], pd.DataFrame | None] = lambda: None  # the only settings that may be proposed
+    repeats: bool = True
+    real: bool = True  # False for a simulator, of which imported shots say nothing
+    judges_risk: bool = True  # False in a comparison of methods, where a violation is only counted
+
+    def machine(self) -> MachineState:
+        with self.log.reading() as connection:
+            trials = self.log.read(connection).trials
+            moves = latest_moves(connection, self.log.campaign)
+        state = machine_state(self.problem, trials, moves)
+        limited = [name for name, parameter in self.problem.parameters.items() if parameter.max_change]
+        if self.real and limited and not state.setting and state.evidence == "none":
+            return self._as_imported(limited) or state
+        return state
+
+    def record(self) -> SafetyRecord:
+        if not self.problem.critical:
+            return SafetyRecord(self.problem)
+        with self.log.reading() as connection:
+            trials = self.log.read(connection).trials
+            seen = events(connection, self.log.campaign, ACKNOWLEDGED)
+            acknowledged = {number for _, details in seen for number in details["trials"]}
+        return SafetyRecord.of(self.problem, trials, self.stored.columns(self.log.campaign), acknowledged)
+
+    def gate(self, memory: Mapping[str, Any] | None = None) -> Gate:
+        """Gives the gate as of now. `memory` is that of a proposal which is not stored yet."""
+        history = cache(lambda: usable(self.history()))
+
+        @cache
+        def in_context(*context: tuple[str, Any]) -> Callable[[Setting], Risk]:
+            method = self.method()
+            if not isinstance(method, Cautious):
+                raise InputError("This method does not keep critical constraints.")
+            remembered = self.log.memory(len(self.log.all())) if memory is None else memory
+            return method.risks(history(), Situation(dict(context), memory=remembered))
+
+        def risks(context: Setting) -> Callable[[Setting], Risk]:
+            return in_context(*context.items())
+
+        return Gate(
+            self.problem,
+            self.machine(),
+            self.record(),
+            history,
+            self.candidates,
+            self.repeats,
+            risks if self.judges_risk else None,
+            self.log.declared_at,
+        )
+
+    def judge(self, trial: Trial, result: Result) -> JudgedShot:
+        """Judges a result without the database. A copy in memory gives its traces and formulas their usual meaning."""
+        store = Store.in_memory()
+        try:
+            history, only = History(store, self.problem), replace(trial, id=1)
+            history.log("shot").commit([proposed(only, {}, "{}", "measured"), ended(only, trial.state, result)])
+            return JudgedShot.of(self.problem, [trial], history.columns("shot"))[0]
+        finally:
+            store.close()
+
+    def _as_imported(self, limited: list[str]) -> MachineState | None:
+        """Imported shots show that the machine has been in use. The last is the best guess of where it is."""
+        if not (datasets := self.stored.imported()):
+            return None
+        shots = self.stored.frame(datasets, origins=True)
+        shots = shots.loc[shots[ORIGIN] == "measured", limited].dropna(how="all")
+        if shots.empty:
+            return None
+        return MachineState(
+            {str(name): float(value) for name, value in shots.iloc[-1].dropna().items()}, evidence="import"
+        )

@@ -1,0 +1,153 @@
+"""A campaign file that is open: its store, its planner, and how they follow the file when it is edited."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from adapters.live.command import still_running
+from controlbo.config import changed_identity, parse_config, read_config
+from controlbo.engine.gatekeeper import Gatekeeper
+from controlbo.engine.planner import Planner
+from controlbo.engine.recording import Recorder
+from controlbo.engine.units import note_declaration, require_comparable
+from controlbo.kinds import kind_of
+from controlbo.progress import Progress
+from controlbo.settings import Config
+from experiments_db.database import Database
+from experiments_db.importing.sources import Source
+from experiments_db.queries.history import History
+from experiments_db.storage.journal import Journal
+from experiments_db.storage.store import Store, database_url
+from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
+from experiments_db.vocabulary.records import Trial
+
+
+class OpenFile(Database):
+    """What `Campaign` stands on. Every call reads the file again, so none goes by rules that no longer hold."""
+
+    def __init__(self, path: Path, progress: Progress) -> None:
+        self._text = read_config(path)
+        config, self._path = parse_config(path, self._text), path.absolute()
+        self._file, self._folder, self._progress = path.resolve(), path.resolve().parent, progress
+        try:
+            store = Store(database_url(config.database, self._folder))
+        except InputError as error:
+            raise InputError(f"{path}: {error}") from None
+        super().__init__(store, config, config.name)
+        self._journal = Journal.beside(self._file, config.name)
+        self._adopt(config)
+
+    def _adopt(self, config: Config) -> None:
+        # A simulator's shots cost nothing, so deleting its database is a fresh start.
+        journaled = not (config.simulated or config.adapter.kind == "replay") or self._journal.path.exists()
+        history = History(self._store, config)
+        log = history.log(config.name, self._journal if journaled else None)
+        kind = kind_of(config)(config, self._folder, history, self._progress, kind_of)
+        self._config = self._problem = config
+        self._history, self._log, self._kind = history, log, kind
+        self._comparable = False  # whether the stored values are known to be in this file's names and units
+        self._keeper = Gatekeeper(
+            config,
+            history,
+            log,
+            kind.training_shots,
+            kind.live_method,
+            kind.candidates,
+            config.method.allows_repeats,
+            real=not config.repeatable,
+        )
+        self._planner = Planner(self._keeper, config.seed, kind.settings)
+
+    def _follow_file(self, driving: bool = False) -> None:
+        """Takes up the file as it is now. While `driving`, what the adapter was built from must stay."""
+        refusal = ControlboError if driving else InputError
+        try:
+            text = read_config(self._path)
+            if text == self._text:
+                return
+            config = parse_config(self._path, text)
+        except InputError as error:
+            raise refusal(f"No shot is fired without the campaign file's rules. {error}") from None
+        if changed := changed_identity(self._config, config, driving):
+            raise refusal(f"{self._path} has changed in its {listing(changed)}. Open it and run again.")
+        self._text = text
+        if repr(config) != repr(self._config):  # unlike ==, this takes a NaN for itself
+            self._adopt(config)
+
+    def _reread(self, driving: bool = True) -> Planner:
+        """Gives the planner for the file as it is now, or refuses. All that leads to a shot or a move begins here."""
+        self._follow_file(driving)
+        self._require_comparable()
+        return self._planner
+
+    def _follow_if_sound(self) -> None:
+        """For what only reads or records: a result is not turned away because the file is being edited."""
+        try:
+            self._follow_file()
+        except InputError as error:
+            warn(f"The campaign file is taken as it was before. {error}")
+
+    def _require_comparable(self) -> None:
+        if not self._comparable:
+            self._log.catch_up(insist=False)
+            require_comparable(self._keeper)
+            self._comparable = True
+
+    def _keeper_for_moves(self) -> Gatekeeper:
+        """Gives the rules for a run's moves. An edit that ends the run must not also bar the way back."""
+        with suppress(ControlboError):
+            return self._reread().keeper
+        try:
+            config = parse_config(self._path, read_config(self._path))
+        except InputError:
+            return self._keeper  # the last rules that could be read
+        if config.parameters.keys() != self._config.parameters.keys() or changed_identity(self._config, config, False):
+            raise ControlboError(f"{self._path} has changed in its parameters, its name or its database.")
+        successor = copy.copy(self)
+        successor._adopt(config)
+        successor._require_comparable()
+        return successor._keeper
+
+    def _catch_up(self) -> None:
+        """For those who only read, and may want to look into what stops the others."""
+        self._follow_if_sound()
+        self._log.catch_up(insist=False)
+
+    def _before_storing(self) -> None:
+        self._follow_if_sound()
+        self._require_comparable()
+
+    def _recorder(self) -> Recorder:
+        self._before_storing()
+        self._log.catch_up()
+        return Recorder(self._planner, self._history, self._require_over)
+
+    def _require_over(self, trial: Trial) -> None:
+        """Refuses to let a person settle a shot whose own result may still come, which theirs would displace."""
+        if trial.state != "running":
+            return
+        if self._store.has_driver(self._config.name):
+            raise InputError(f"Trial {trial.id} is being fired. Wait for the machine's result, or stop that run first.")
+        if still_running(self._kind.setup(), trial):
+            raise InputError(
+                f"The program of trial {trial.id} is still running. Wait for it, or end it, and then look for its "
+                "result with `run --shots 0`."
+            )
+
+    def _import(
+        self, sources: Sequence[Source], dataset: str, dry_run: bool = False, replace: bool = False
+    ) -> dict[str, Any]:
+        report = super()._import(sources, dataset, dry_run, replace)
+        if not dry_run:
+            note_declaration(self._keeper)
+        return report
+
+    def _after_amending(self, trials: Sequence[int]) -> None:
+        Recorder(self._planner, self._history, self._require_over).announce_violations(trials)
+
+    def _signals(self) -> list[str]:
+        return self._kind.signals()

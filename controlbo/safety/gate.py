@@ -1,0 +1,171 @@
+"""The one gate. Each setting that is fired, moved to or offered as the next shot passes it at that moment.
+
+It fails closed: whatever keeps it from judging a setting is a reason against that setting.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Literal
+
+from controlbo.results import Reason, Verdict
+from controlbo.safety.risk import NOTABLE_RISK, Risk
+from controlbo.safety.rules import Setting, broken_rules, same_setting
+from controlbo.safety.state import MachineState
+from controlbo.safety.violations import SafetyRecord
+from experiments_db.vocabulary.errors import ControlboError, listing
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Trial
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+HOW_TO_LOCATE = "Say where the machine is with `moved`"
+HOW_TO_GET_INSIDE = (
+    "Widen the bounds for a moment, and `apply` a setting inside the new ones. Or move the machine by hand, and say "
+    "where it is with `moved`."
+)
+
+Firer = Literal["person", "driver"]
+
+
+@dataclass(frozen=True)
+class Gate:
+    """The campaign file, the history and the machine's state at one moment. What is slow to get is a function."""
+
+    problem: Problem
+    machine: MachineState
+    record: SafetyRecord
+    history: Callable[[], pd.DataFrame]  # the shots that count, of every dataset that is learned from
+    candidates: Callable[[], pd.DataFrame | None]
+    repeats: bool
+    risks: Callable[[Setting], Callable[[Setting], Risk]] | None  # by context, then by setting
+    declared_at: Callable[[int], Setting]  # by trial, the campaign file that it was proposed under
+
+    def at(self, machine: MachineState) -> Gate:
+        return replace(self, machine=machine)
+
+    def under(self, problem: Problem) -> Gate:
+        return replace(self, problem=problem)
+
+    def shot(self, setting: Setting, context: Setting, firer: Firer) -> Verdict:
+        """Judges a setting as the next shot."""
+        if broken := broken_rules(self.problem, setting, context):
+            return Verdict([Reason("declaration", text) for text in broken])
+        reasons = [*self._too_far(setting), *self._not_on_offer(setting)]
+        if firer == "driver" or self.machine.evidence != "import":
+            reasons += self._position_unknown(first_is_free=True)
+        if firer == "driver" and (unseen := self.record.unacknowledged()):
+            trials = listing(shot.trial for shot in unseen)
+            reasons.append(Reason("acknowledgement", f"nobody has acknowledged the violation in trial {trials}"))
+        risk = self._risk(setting, context)
+        reasons += [Reason("risk", text) for text in risk.objections]
+        # A search may propose such a shot, where no setting is safer. A person must then decide on it.
+        if firer == "driver" and not risk.objections and (risk.probability or 0) > NOTABLE_RISK:
+            text = f"it has a probability of {risk.probability:.0%} to break {self._critical}, and no setting is safer"
+            reasons.append(Reason("notable risk", text))
+        return Verdict(reasons, risk.probability)
+
+    def proposal(self, trial: Trial, firer: Firer, context: Setting | None = None) -> Verdict:
+        """Judges a stored proposal as the next shot, in its own context or in one that was observed since."""
+        context = trial.context if context is None else context
+        if context.keys() != self.problem.context.keys():
+            return Verdict([Reason("declaration", "it does not have today's context")])
+        verdict = self.shot(trial.parameters, context, firer)
+        if any(reason.rule == "declaration" for reason in verdict.reasons):
+            return verdict
+        return replace(verdict, reasons=[*verdict.reasons, *self._outdated(trial)])
+
+    def destination(self, setting: Setting, context: Setting) -> Verdict:
+        """Judges a setting as one to leave the machine at. Each step of the way is judged by `step`."""
+        if broken := broken_rules(self.problem, setting, context):
+            return Verdict([Reason("declaration", text) for text in broken])
+        if self.record.known_safe(setting):
+            return Verdict([])
+        risk = self._risk(setting, context)
+        return Verdict([Reason("risk", text) for text in risk.objections], risk.probability)
+
+    def step(self, setting: Setting) -> Verdict:
+        """Judges a setting as the next step of a move. It asks nothing of the database."""
+        if broken := broken_rules(self.problem, setting, self.machine.context):
+            return Verdict([Reason("declaration", text) for text in broken])
+        reasons = [*self._too_far(setting), *self._position_unknown(first_is_free=False)]
+        if objection := self._measured_violation(setting):
+            reasons.append(Reason("risk", objection))
+        return Verdict(reasons)
+
+    @property
+    def _critical(self) -> str:
+        return f"the critical constraint on {listing(self.problem.critical)}"
+
+    def _too_far(self, setting: Setting) -> list[Reason]:
+        return [Reason("max_change", text) for text in self.machine.too_far(self.problem, setting)]
+
+    def _position_unknown(self, first_is_free: bool) -> list[Reason]:
+        """Only the first shot on a machine that has no past may go anywhere."""
+        evidence = self.machine.evidence
+        known = {} if evidence == "import" else self.machine.setting
+        lacking = [name for name, one in self.problem.parameters.items() if one.max_change and name not in known]
+        if not lacking or (first_is_free and evidence == "none"):
+            return []
+        text = f"max_change cannot be kept, since nothing says where {listing(lacking)} is now"
+        return [Reason("position", f"{text}. {HOW_TO_LOCATE}, or give a `start`")]
+
+    def _not_on_offer(self, setting: Setting) -> list[Reason]:
+        try:
+            listed = self.candidates()
+        except ControlboError as error:
+            return [Reason("candidates", str(error).rstrip("."))]
+        if listed is None and self.repeats:
+            return []
+        from controlbo.safety.offers import is_answered, is_listed
+        from controlbo.space.coordinates import Space
+
+        space = Space(self.problem)
+        if listed is not None and not is_listed(space, listed, setting):
+            return [Reason("candidates", "it is not among the candidates")]
+        if not self.repeats and is_answered(space, self.history(), setting):
+            return [Reason("repeats", "it has a result already, and repeats are not allowed")]
+        return []
+
+    def _measured_violation(self, setting: Setting) -> str | None:
+        shot = self.record.latest_at(setting)
+        return f"trial {shot.trial} broke a critical constraint there" if shot and shot.violation else None
+
+    def _risk(self, setting: Setting, context: Setting) -> Risk:
+        if not (self.problem.critical and self.risks):
+            return Risk()
+        from controlbo.safety.working_point import require_sound, wants_measuring, working_point
+
+        if objection := self._measured_violation(setting):
+            return Risk(None, [objection])
+        try:
+            # No model knows the working point before it has been measured, so the user's word counts.
+            history = self.history()
+            point = working_point(self.problem, history)
+            if point and same_setting(self.problem, setting, point):
+                require_sound(self.problem, history, point)
+                if wants_measuring(self.problem, history[history["state"] != "proposed"], point):
+                    return Risk()
+            return self.risks(context)(setting)
+        except ControlboError as error:
+            return Risk(None, [f"its risk cannot be judged. {str(error).rstrip('.')}"])
+
+    def _outdated(self, trial: Trial) -> Iterator[Reason]:
+        """What was said of a proposal must still hold: its waveforms, and its probability to meet the constraints."""
+        try:
+            waveforms = self.problem.waveform_points(trial.parameters | trial.context)
+        except ControlboError:
+            waveforms = None
+        if trial.waveforms != waveforms:
+            yield Reason("outdated", "[waveforms] has changed since it was proposed")
+        if "feasible" not in trial.prediction and "outcomes" not in trial.prediction:
+            return
+        if (then := self.declared_at(trial.id).get("outcomes")) is None:
+            return
+        for name, outcome in self.problem.outcomes.items():
+            for side, bound in outcome.edges:
+                earlier = then.get(name, {}).get("at_least" if side > 0 else "at_most")
+                if earlier is None or side * (bound - earlier) > 0:
+                    yield Reason("outdated", f"the constraint on {name} has been tightened since it was proposed")

@@ -1,0 +1,80 @@
+"""The way back from a shot that was not safe, and the steps of any move."""
+
+from typing import Any, NamedTuple
+
+from controlbo.safety.gate import HOW_TO_GET_INSIDE, Gate
+from controlbo.safety.rules import Setting
+from controlbo.safety.violations import JudgedShot
+from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.records import Move
+
+MOST_STEPS = 10_000
+
+
+class Destination(NamedTuple):
+    setting: Setting
+    place: str  # its name, for `status`
+
+
+def way_back(gate: Gate) -> Destination:
+    """Gives the last safe setting, or else the working point."""
+    if shot := gate.record.last_safe(gate.machine.context):
+        return Destination(shot.setting, f"the setting of trial {shot.trial}, the last that was safe")
+    from controlbo.safety.working_point import require_sound, working_point
+
+    point = working_point(gate.problem, gate.history())
+    require_sound(gate.problem, gate.history(), point)
+    there = gate.record.latest_at(point)
+    if not point or (there and there.violation):
+        raise InputError(
+            "No setting that the rules allow is known to be safe. Find one by hand, and give it as `start`."
+        )
+    return Destination(point, "the working point")
+
+
+def not_back(shot: JudgedShot) -> str:
+    """Says that the machine has not come back from a shot."""
+    which = "broke a critical constraint" if shot.violation else "is not known to have been safe"
+    return f"The machine is NOT back at a safe setting after trial {shot.trial}, which {which}."
+
+
+def steps_to(gate: Gate, target: Setting) -> list[dict[str, Any]]:
+    """Plans a move along the straight line, as nearly as the rules allow. Each step passes the gate.
+
+    Categories change in the last step.
+    """
+    steps: list[dict[str, Any]] = []
+    while not (verdict := gate.step(target)).passed:
+        if any(reason.rule != "max_change" for reason in verdict.reasons):
+            raise InputError(f"The gate refuses: {verdict}.")
+        steps.append(_next_step(gate, target, steps))
+        gate = gate.at(gate.machine.after_move(Move(steps[-1], "", arrived=True, completed=False)))
+    return [*steps, dict(target)]
+
+
+def _next_step(gate: Gate, target: Setting, earlier: list[dict[str, Any]]) -> dict[str, Any]:
+    import numpy as np
+
+    from controlbo.space.coordinates import Space
+    from controlbo.space.region import NoStep, Region
+
+    space = Space(gate.problem)
+    here = {**target, **gate.machine.setting}
+    end = space.row(target)
+    ordered = space.numeric[: space.size]
+    now = space.row(here)
+    now = np.where(ordered | (now >= 0), now, end)  # a category that is no longer declared cannot stay
+    longest = np.array([parameter.max_change or np.inf for parameter in gate.problem.parameters.values()])
+    count = max(np.ceil(np.max(np.abs(end - now) * ordered / longest)), 1)
+    # An even step may round to none, where a full one does not. A shorter one may pass short of a violation.
+    wanted = now + (end - now) * ordered / np.array([[count], [1], [count + 1]])
+    try:
+        region = Region(space, gate.machine.previous())
+    except NoStep as error:
+        raise InputError(f"{error} {HOW_TO_GET_INSIDE}") from None
+    for row in region.legal(wanted) if max(count, len(earlier)) < MOST_STEPS else ():
+        step = space.setting(region.tidy(row))
+        goes_on = (step != here or not gate.machine.certain) and step not in earlier[-10:]
+        if goes_on and gate.step(step).passed:
+            return step
+    raise InputError(f"No way there keeps the limits and max_change in at most {MOST_STEPS:,} steps.")

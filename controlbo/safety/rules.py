@@ -1,0 +1,73 @@
+"""Checks a setting against what the campaign file declares, apart from the code that proposed it."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from experiments_db.vocabulary.problem import Problem
+
+Setting = Mapping[str, Any]
+
+SAME = 1e-6  # in ranges: a setpoint of 32 bits gives back about this much less than it was given
+
+
+def broken_rules(problem: Problem, setting: Setting, context: Mapping[str, Any] = {}) -> list[str]:
+    """Lists each way in which a whole setting breaks the bounds, choices, steps, limits or known constraints."""
+    if setting.keys() != problem.parameters.keys():
+        return ["it does not set today's parameters"]
+    return broken_by_part(problem, setting, context)
+
+
+def broken_by_part(problem: Problem, setting: Setting, context: Mapping[str, Any] = {}) -> list[str]:
+    """Does the same for some of the parameters. A rule counts if they and the context are all that it names."""
+    broken = []
+    for name, value in setting.items():
+        parameter = problem.parameters[name]
+        if parameter.choices and value not in parameter.choices:
+            return [f"{name} = {value!r} is not one of its choices"]
+        if not parameter.numeric:
+            continue
+        low, high = parameter.bounds
+        if isinstance(value, str) or not low <= value <= high:
+            return [f"{name} = {value!r} is outside {low:g} to {high:g}"]
+        if not parameter.on_step(value):
+            broken.append(f"{name} = {value!r} is not on its steps of {parameter.step:g}")
+    for limit in problem.rules:
+        if limit.weights.keys() <= setting.keys() and not limit.holds(setting):
+            broken.append(f"it breaks the limit {limit.text}")
+    return broken + _broken_formulas(problem, {**context, **setting})
+
+
+def _broken_formulas(problem: Problem, inputs: Setting) -> list[str]:
+    broken = []
+    for name in problem.known_constraints:
+        if not all(needed in inputs or needed in problem.computed for needed in problem.computed.needed([name])):
+            continue
+        value = float(problem.computed.value(name, inputs))
+        for side, bound in problem.outcomes[name].edges:
+            if not side * (value - bound) >= 0:  # a formula without a value keeps nothing
+                broken.append(
+                    f"{name} would be {value:.6g}, and must be at {'least' if side > 0 else 'most'} {bound:g}"
+                )
+    return broken
+
+
+def same_setting(problem: Problem, one: Setting, other: Setting) -> bool:
+    """Says whether two settings have all of today's parameters, and differ in them by no more than rounding."""
+    for name, parameter in problem.parameters.items():
+        a, b = one.get(name), other.get(name)
+        if a is None or b is None:
+            return False
+        if a == b:
+            continue
+        if parameter.choices or isinstance(a, str) or isinstance(b, str):
+            return False
+        low, high = parameter.bounds
+        if not abs(a - b) <= SAME * (abs(a) if parameter.log else high - low):
+            return False
+    return True
+
+
+def todays_setting(problem: Problem, stored: Setting) -> dict[str, Any]:
+    """Gives a stored setting today's parameters. One that was declared later has its `missing` value, if any."""
+    known = {**problem.recorded.missing, **stored}
+    return {name: known[name] for name in problem.parameters if name in known}
