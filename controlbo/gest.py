@@ -10,15 +10,12 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from controlbo.campaign import Campaign
-from controlbo.config import edit_config, load_config
-from controlbo.drafting.toml_text import entry
 from controlbo.drafting.vocs import Tables, vocs_tables
-from controlbo.files import write_new
+from controlbo.drafting.vocs_file import VocsFile
 from experiments_db.importing.readers.dumps import RUNTIME, evaluations
 from experiments_db.queries.exports import records
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.extras import needs_extra
-from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Trial
 from experiments_db.vocabulary.tables import as_number
 
@@ -37,8 +34,9 @@ Point = dict[str, Any]
 class Generator(gest_api.Generator):  # type: ignore[misc]
     """Keeps everything in an ordinary campaign, so that a loop can stop and go on.
 
-    `file` is written from `vocs` unless it exists. Edit it for steps, limits, or another method. A later change to the
-    ranges or constraints of `vocs` is written into it.
+    `file` is written from `vocs` unless it exists. Edit it for steps, limits, or another method. Nothing is suggested
+    while it allows more than `vocs` does. A later change to the ranges or constraints of `vocs` is written into it,
+    unless that would loosen a constraint, or a range that you set there.
     """
 
     vocs: gest.VOCS
@@ -50,12 +48,12 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
 
     def __post_init__(self) -> None:
         self._validate_vocs(self.vocs)
-        self.file, self._followed = str(Path(self.file).resolve()), self._tables()
-        if not Path(self.file).exists():
-            with _value_errors():
-                write_new(Path(self.file), _campaign_file(self._followed, self.seed).encode())
+        self.file = str(Path(self.file).resolve())
+        self._constants: dict[str, str] = {}  # each as it first was
+        with _value_errors():
+            self._vocs_file = VocsFile(Path(self.file), self._tables(), self.seed)
+        self._follow_vocs()
         with self._campaign() as campaign:
-            self._require_agreement(campaign.problem, self._followed)
             # The points of an earlier session, which a loop that resumes hands in again.
             self._earlier = set(range(1, campaign.status()["datasets"].get(INGESTED, 0) + 1))
 
@@ -77,6 +75,8 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
         for name, variable in vocs.variables.items():
             if isinstance(variable, gest.ContinuousVariable) and not all(map(math.isfinite, variable.domain)):
                 raise ValueError(f"controlbo needs a finite domain for {name}.")
+            if name in vocs.constants:
+                raise ValueError(f"The VOCS has {name} as a variable and as a constant. Remove one of the two.")
 
     def suggest(self, num_points: int | None = None) -> list[Point]:
         """A contextual variable is taken to be as `Campaign.usual_context` gives it."""
@@ -84,7 +84,6 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
             return []
         self._follow_vocs()
         with self._campaign() as campaign:
-            self._require_agreement(campaign.problem, self._followed)
             trials = campaign.ask_many(1 if num_points is None else num_points, campaign.usual_context(), new=True)
         constants = {name: constant.value for name, constant in self.vocs.constants.items()}
         return [trial.parameters | constants | {"_id": trial.id} for trial in trials]
@@ -129,54 +128,30 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
             campaign.import_files(table if table[RUNTIME].notna().any() else table.drop(columns=RUNTIME), INGESTED)
 
     def _tables(self) -> Tables:
-        with _value_errors():
-            return vocs_tables(self.vocs.model_dump())
+        return vocs_tables(self.vocs.model_dump())
+
+    def _spelled_constants(self) -> dict[str, str]:
+        """As texts, since a constant may be an array, or be changed in place."""
+        values = {name: constant.value for name, constant in self.vocs.constants.items()}
+        return {name: repr(float(value) if isinstance(value, int | float) else value) for name, value in values.items()}
 
     def _follow_vocs(self) -> None:
-        """A bound that the user has set in the file gives way only to a tighter one."""
+        """Brings the file in line with the VOCS as it is now, or raises `ValueError`."""
         self._validate_vocs(self.vocs)
-        if (tables := self._tables()) == self._followed:
-            return
-        changes = {}
+        for name, value in self._spelled_constants().items():
+            if self._constants.setdefault(name, value) != value:
+                raise ValueError(
+                    f"The constant {name} has changed from {self._constants[name]:.60} to {value:.60}, and the results "
+                    f"in {self.file} hold for the old value. Restore it, or make a generator with another file."
+                )
         with _value_errors():
-            config = load_config(Path(self.file))
-            for table, declared in tables.items():
-                for name in declared.keys() & getattr(config, table).keys():
-                    new, old = declared[name], self._followed[table].get(name, {})
-                    for key in (key for key in new | old if new.get(key) != old.get(key)):
-                        own = getattr(getattr(config, table)[name], key)
-                        edited = own != old.get(key) and None not in (own, new.get(key)) and key in _TIGHTER
-                        changes[table, name, key] = _TIGHTER[key](own, new[key]) if edited else new.get(key)
-            edit_config(Path(self.file), changes, "The campaign file cannot follow the VOCS")
-        self._followed = tables
-
-    def _require_agreement(self, problem: Problem, tables: Tables) -> None:
-        advice = "Edit it, or name another file."
-        if set(problem.inputs) != set(self.vocs.variables) or not set(problem.wanted) <= set(self.vocs.output_names):
-            raise ValueError(f"{self.file} declares other names than the VOCS. {advice}")
-        for name, declared in tables["parameters"].items():
-            own = problem.inputs[name]
-            if "choices" in declared:
-                inside = own.choices is not None and set(own.choices) <= set(declared["choices"])
-            else:
-                inside = own.numeric and declared["low"] <= own.bounds[0] and own.bounds[1] <= declared["high"]
-                values = own.choices or (own.low, getattr(own, "step", None) or math.nan)
-                inside = inside and ("step" not in declared or all(as_number(x).is_integer() for x in values))
-            if not inside:
-                raise ValueError(f"{self.file} lets {name} leave its domain in the VOCS. {advice}")
-        goals = {name: own["goal"] for name, own in tables["outcomes"].items() if "goal" in own}
-        if goals != {name: problem.outcomes[name].goal for name in problem.goals}:
-            raise ValueError(f"{self.file} has other goals than the VOCS. {advice}")
+            self._vocs_file.follow(self._tables(), self.vocs.output_names)
 
     @contextmanager
     def _campaign(self) -> Iterator[Campaign]:
         """Opened for each call, because Xopt copies its generator and libEnsemble moves it between processes."""
         with _value_errors(), Campaign.open(self.file) as campaign:
             yield campaign
-
-
-_TIGHTER: dict[str, Any] = {"low": max, "at_least": max, "high": min, "at_most": min}
-_TIGHTER["choices"] = lambda own, new: [choice for choice in own if choice in new]
 
 
 @contextmanager
@@ -211,13 +186,6 @@ def _close(one: Any, other: Any) -> bool:
 
 def _cell(value: object) -> float | str | None:
     return value if isinstance(value, str) else None if math.isnan(as_number(value)) else as_number(value)
-
-
-def _campaign_file(tables: Tables, seed: int) -> str:
-    lines = [entry("seed", seed)]
-    for title, own in tables.items():
-        lines += ["", f"[{title}]", *(entry(name, declaration) for name, declaration in own.items())]
-    return "\n".join(lines) + "\n"
 
 
 with suppress(ImportError):  # Xopt finds the generator of a dump by its name

@@ -89,8 +89,110 @@ def test_it_follows_a_range_that_is_narrowed_and_widened_again(lab):
     assert all(0.2 <= point["x"] <= 0.25 for point in loop.generator.suggest(5))
     lab.edit("low = 0.2", "low = 0.22")
     loop.vocs.variables["x"] = [0, 1]
-    loop.step()
+    with pytest.warns(match=r"x keeps low = 0\.22"):
+        loop.step()
     assert lab.open().problem.parameters["x"].bounds == (0.22, 1)
+
+
+HEATED = PLAIN | {"constraints": {"heat": ["LESS_THAN", 0.6]}, "observables": ["noise"], "constants": {"aim": 1}}
+
+
+def heated(lab):
+    return random_loop(lab, HEATED).generator
+
+
+@pytest.mark.parametrize(
+    ("constraints", "saying"),
+    [
+        ({"heat": ["LESS_THAN", 0.3]}, "heat at_most = 0.3"),
+        ({"heat": ["BOUNDS", 0, 0.6]}, "heat at_least = 0.0"),
+        ({"heat": ["GREATER_THAN", 0.2]}, "at_most for heat, and the VOCS has at_least"),
+        ({"heat": ["LESS_THAN", 0.6], "noise": ["LESS_THAN", 2]}, "noise at_most = 2"),
+        ({"heat": ["LESS_THAN", 0.6], "loss": ["GREATER_THAN", 2]}, "loss at_least = 2"),
+    ],
+)
+def test_a_file_that_allows_more_than_the_vocs_is_refused(lab, constraints, saying):
+    Generator(VOCS(**HEATED), lab.file)
+    before = lab.file.read_text()
+    with pytest.raises(ValueError, match=saying):
+        Generator(VOCS(**HEATED | {"constraints": constraints}), lab.file)
+    assert lab.file.read_text() == before
+
+
+@pytest.mark.parametrize(
+    ("part", "name", "value", "saying"),
+    [
+        ("constraints", "heat", ["GREATER_THAN", 0.2], "at_most for heat, and the VOCS has at_least"),
+        ("constraints", "loss", ["LESS_THAN", 2], "loss at_most = 2"),
+        ("objectives", "f", "MAXIMIZE", "other goals"),
+        ("variables", "x", {0.25, 7}, "leave its domain"),
+        ("variables", "x", ContextualVariable(domain=[0, 1]), "other names than the VOCS: x"),
+        ("constants", "aim", 2, "aim has changed from 1.0 to 2.0"),
+        ("constants", "x", 7, "as a variable and as a constant"),
+    ],
+)
+def test_a_change_that_the_file_cannot_follow_stops_every_suggestion(lab, part, name, value, saying):
+    generator = heated(lab)
+    before = lab.file.read_text()
+    getattr(generator.vocs, part)[name] = value
+    for _ in range(2):
+        with pytest.raises(ValueError, match=saying):
+            generator.suggest(1)
+    assert (lab.file.read_text(), len(lab.open().history())) == (before, 0)
+
+
+def test_a_file_that_is_loosened_afterwards_stops_suggestions_and_no_result(lab):
+    generator = heated(lab)
+    [point] = generator.suggest(1)
+    lab.edit("at_most = 0.6", "at_most = 0.9")
+    with pytest.raises(ValueError, match=r"heat at_most = 0\.6"):
+        generator.suggest(1)
+    generator.ingest([point | {"f": 1, "heat": 0.7}])
+    assert lab.open().trial(1).outcomes == {"f": 1, "heat": 0.7}
+
+
+def test_a_constraint_of_the_file_is_tightened_and_never_loosened(lab):
+    generator = heated(lab)
+    generator.vocs.constraints = {"heat": ["LESS_THAN", 0.5], "noise": ["GREATER_THAN", 1]}
+    generator.suggest(1)
+    lab.edit("at_most = 0.5", "at_most = 0.5, critical = true")
+    lab.edit("high = 1.0", "high = 1.0, start = 0.5")
+    lab.edit(RANDOM, "")
+    generator.vocs.constraints = {"heat": ["LESS_THAN", 0.9]}
+    with pytest.warns(match="tighter than the VOCS") as said:
+        generator.suggest(1)
+    assert [str(one.message).partition(",")[0] for one in said] == [
+        "heat keeps at_most = 0.5",
+        "noise keeps at_least = 1.0",
+    ]
+    generator.vocs.constraints = {}
+    with pytest.raises(ValueError, match="other names than the VOCS: heat"):
+        generator.suggest(1)
+    outcomes = lab.open().problem.outcomes
+    assert (outcomes["heat"].at_most, outcomes["heat"].critical, outcomes["noise"].at_least) == (0.5, True, 1)
+
+
+def test_a_bound_of_the_file_outlasts_a_narrower_vocs_and_no_waiting_point_is_handed_out(lab):
+    generator = random_loop(lab).generator
+    lab.edit("high = 1.0", "high = 0.5")
+    generator.suggest(3)
+    generator.vocs.variables["x"] = [0, 0.01]
+    assert [(point["_id"], point["x"] <= 0.01) for point in generator.suggest(2)] == [(4, True), (5, True)]
+    generator.vocs.variables["x"] = [0, 1]
+    with pytest.warns(match=r"x keeps high = 0\.5"):
+        generator.suggest(1)
+    assert lab.open().problem.parameters["x"].bounds == (0, 0.5)
+
+
+def test_a_range_that_the_generator_wrote_may_widen_but_not_shift_its_steps(lab):
+    generator = Generator(VOCS(**PLAIN), lab.file)
+    lab.edit("high = 1.0", "high = 1.0, step = 0.25")
+    generator.vocs.variables["x"] = [-1, 2]
+    generator.suggest(1)
+    generator.vocs.variables["x"] = [0.1, 2]
+    with pytest.raises(ValueError, match="off its steps"):
+        generator.suggest(1)
+    assert lab.open().problem.parameters["x"].bounds == (-1, 2)
 
 
 def test_whole_numbers_and_an_observable_that_is_a_list(lab):
