@@ -64,7 +64,9 @@ def serve(
 
 
 def _links(address: dict[str, Any], drive: bool) -> str:
-    machine = "Operators can fire shots." if drive else "It touches no machine. With --drive it can fire shots."
+    machine = (
+        "This operators' link can fire shots." if drive else "It touches no machine. With --drive it can fire shots."
+    )
     return f"""The control room is open. {machine} Ctrl-C closes it.
   Operators: {address["url"]}/#token={address["operator_token"]}
   Viewers:   {address["url"]}/#token={address["viewer_token"]}

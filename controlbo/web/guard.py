@@ -68,7 +68,7 @@ class Guard:
         role = self.tokens.role_of(token.strip().encode()) if scheme.lower() == "bearer" else None
         if role is None:
             raise HTTPException(401, "This needs a token. Open a link that `controlbo serve` printed.")
-        if role != "operator" and is_write(scope):
+        if role == "viewer" and is_write(scope):
             raise HTTPException(403, "A viewer cannot change anything. That takes the operators' link.")
         scope["role"] = role
 

@@ -1,13 +1,14 @@
 """What the routes share: the campaign, the run, and the state that every open page is sent."""
 
 import asyncio
+import hashlib
 import json
 import threading
 import time
 import traceback
 from collections.abc import AsyncIterator
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from fastapi import Depends, Request
 
@@ -20,7 +21,14 @@ from experiments_db.vocabulary.errors import ControlboError, InputError
 
 LOOK_EVERY = 0.4  # s, for what a shell has changed. The server's own changes are sent at once
 SEND_EVERY = 0.1  # s, at most
-HEARTBEAT = 3.0  # s; a page that hears nothing for longer says that it is disconnected
+HEARTBEAT = 3.0  # s; a stream of events is never silent for longer
+
+
+class Published(NamedTuple):
+    """The state as JSON, and a digest that changes with it."""
+
+    text: str = "null"
+    digest: str = ""
 
 
 class Room:
@@ -28,7 +36,7 @@ class Room:
         self._campaign, self._file = campaign, file
         self._text: bytes | None = None  # of the campaign file, when it was last found sound
         self._overview: dict[str, Any] = {}
-        self._published = ""
+        self.published = Published()
         self._wake, self._closed = threading.Event(), False
         self.editing = threading.RLock()  # of the campaign file
         self.logbook = Logbook(campaign.file, self._wake.set)
@@ -71,21 +79,21 @@ class Room:
         while not self._closed:
             self._wake.clear()
             try:
-                self._published = json.dumps(self.state(), allow_nan=False)
+                text = json.dumps(self.state(), allow_nan=False)
             except Exception as fault:  # pages must not take an old state for the present one
-                said = json.dumps({"troubles": [f"The campaign cannot be shown ({type(fault).__name__}: {fault})."]})
-                if said != self._published:
+                text = json.dumps({"troubles": [f"The campaign cannot be shown ({type(fault).__name__}: {fault})."]})
+                if text != self.published.text:
                     traceback.print_exc()
-                self._published = said
+            self.published = Published(text, hashlib.sha256(text.encode()).hexdigest()[:16])
             self._wake.wait(LOOK_EVERY)
 
     async def events(self) -> AsyncIterator[str]:
-        """Each event is the whole state, so a page that missed some has lost nothing."""
-        sent, at = "", time.monotonic()
+        """Streams the state to a program. Each event is the whole state, so one that is missed loses nothing."""
+        sent, at = Published(), time.monotonic()
         while not self._closed:
-            if self._published != sent:
-                sent, at = self._published, time.monotonic()
-                yield f"event: state\ndata: {sent}\n\n"
+            if self.published != sent:
+                sent, at = self.published, time.monotonic()
+                yield f"event: state\ndata: {sent.text}\n\n"
             elif time.monotonic() - at > HEARTBEAT:
                 at = time.monotonic()
                 yield ": still here\n\n"

@@ -25,7 +25,7 @@ from controlbo.web.replies import Reply, explain_error
 from controlbo.web.room import Room
 from controlbo.web.routes import driving, reading, recording
 from controlbo.web.served import ServedCampaign
-from controlbo.web.tokens import Tokens, tokens_for
+from controlbo.web.tokens import LinkTokens, tokens_for
 from experiments_db.vocabulary.errors import ControlboError, InputError
 
 STATIC = Path(__file__).with_name("static")
@@ -36,7 +36,7 @@ GRACE = 5  # s, for requests that are under way when the server stops
 @dataclass(frozen=True)
 class Serving:
     url: str
-    tokens: Tokens
+    tokens: LinkTokens
     room: Room
     remote: bool  # whether other computers can reach it
 
@@ -105,7 +105,7 @@ def serving(
             thread.start()
         try:
             shown = own[0] if bound.is_unspecified else f"[{host}]" if ":" in host else host
-            yield Serving(f"http://{shown}:{port}", tokens, room, not bound.is_loopback)
+            yield Serving(f"http://{shown}:{port}", tokens.for_links(drive), room, not bound.is_loopback)
         finally:
             if room.control:
                 room.control.close()

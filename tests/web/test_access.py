@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.kit import RANDOM, SIMPLE
-from tests.web.kit import ADAPTER, BOWL, Served, machine_events, refused
+from tests.web.kit import ADAPTER, BOWL, Served, client, machine_events, refused, succeeded
 
 
 def routes(room):
@@ -48,6 +48,35 @@ def test_without_drive_no_route_reaches_the_machine(lab):
     assert {path for path, status in statuses.items() if status == 403} == moves
     assert max(statuses.values()) < 500
     assert machine_events(lab.folder, "built") == []
+
+
+RELEASED_TOKENS = f"operator {'a' * 48}\nviewer {'b' * 48}\n"
+
+
+@pytest.mark.parametrize("stored", [False, True], ids=["from a server without drive", "from a file of two tokens"])
+def test_an_earlier_operators_link_records_and_stops_but_does_not_drive(lab, stored):
+    if stored:
+        lab.write(".campaign.tokens", RELEASED_TOKENS).chmod(0o600)
+        earlier = ("a" * 48, "b" * 48)
+    else:
+        with Served(lab, BOWL + RANDOM + ADAPTER) as without_drive:
+            earlier = without_drive.tokens
+    room = Served(lab, BOWL + RANDOM + ADAPTER, drive=True)
+    recorder = room.enter_context(client(room.url, earlier[0]))
+    room.post("run/start")
+    for route, body in (("trials/1/fire", {}), ("apply", {"which": "start"}), ("run/start", {})):
+        refused(recorder.post(f"/api/{route}", json=body), 403, "serve --drive")
+    assert (room.fired, machine_events(lab.folder, "applied"), room.tokens.viewer) == ([], [], earlier[1])
+    assert room.post("trials/1/fire")["state"] == "completed"
+    succeeded(recorder.post("/api/add", json={"values": {"x": 1, "z": 0, "y": 2}}))
+    succeeded(recorder.post("/api/run/pause"))
+    succeeded(recorder.post("/api/run/stop"))
+    assert room.stopped()["error"] is None
+    room.close()
+    assert Served(lab).tokens == earlier
+    assert Served(lab, drive=True).tokens == room.tokens
+    renewed = Served(lab, drive=True, new_tokens=True)
+    refused(renewed.enter_context(client(renewed.url, room.tokens.operator)).get("/api/status"), 401)
 
 
 def test_no_request_can_name_a_file(lab):

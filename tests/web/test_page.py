@@ -2,12 +2,13 @@
 
 import json
 import shutil
+import threading
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
 from tests.kit import RANDOM
-from tests.web.kit import ADAPTER, BOWL, PATIENCE, Served, chromium, machine_events
+from tests.web.kit import ADAPTER, BOWL, PATIENCE, Served, chromium, machine_events, until
 
 MARKUP = "<img src=x onerror=alert(1)><a href=/x>a</a>"
 X, GAS, Y, C = (f"{name}<b>&amp;" for name in ("x", "gas", "y", "c"))
@@ -220,3 +221,76 @@ def test_a_driven_shift_through_a_restart(lab, visit):
     assert [line for line in visit.trouble if "net::ERR_" not in line] == []
     log = map(json.loads, (lab.folder / "campaign.serve.log").read_text().splitlines())
     assert [line["operator"] for line in log if line.get("status") and "trials/1/" in line["route"]] == ["Ana", "Ben"]
+
+
+def test_stop_gets_through_with_seven_windows_that_all_wait_for_a_fit(lab, visit, monkeypatch):
+    fitted = threading.Event()
+    waiting = []
+
+    def slow_view(_campaign, name, _query):
+        if name == "answer":
+            waiting.append(name)
+            fitted.wait(PATIENCE)
+        return b'{"why": "There is no model."}'
+
+    with Served(lab, BOWL + RANDOM + ADAPTER) as without_drive:
+        earlier = without_drive.tokens.operator
+    room = Served(lab, drive=True)
+    hold = lab.write("hold-2", "")
+    room.callback(hold.unlink, missing_ok=True)
+    room.callback(fitted.set)
+    room.post("run/start")
+    driver, recorder = (visit(room, token, tab="campaign") for token in (room.tokens.operator, earlier))
+    viewers = [visit(room, room.tokens.viewer, tab="campaign") for _ in range(5)]
+    monkeypatch.setattr("controlbo.web.routes.reading.view", slow_view)
+    for page in (driver, recorder, *viewers):
+        go_to(page, "Shift")
+    until(lambda: len(waiting) == 6)  # which is all that the browser allows
+
+    expect(driver.get_by_role("button", name="Fire trial 1…")).to_be_visible()
+    shows(recorder, "this link cannot fire")
+    expect(recorder.get_by_role("button", name="Fire trial 1…")).to_be_hidden()
+    expect(viewers[0].get_by_role("button", name="Stop")).to_be_hidden()
+    room.post("trials/1/fire", shots=50)
+    shows(recorder, "Firing trial 2")
+    driver.close()
+    press(recorder, "Stop")
+    shows(viewers[-1], "Stopping after this shot")
+    hold.unlink()
+    assert (room.stopped()["error"], room.fired, visit.trouble) == (None, [1, 2], [])
+
+
+def test_the_page_says_when_stop_is_not_confirmed(lab, visit):
+    room = Served(lab, BOWL + RANDOM + ADAPTER, drive=True)
+    room.post("run/start")
+    page = visit(room, room.tokens.operator, tab="campaign")
+    messages = page.locator("#messages")
+    for lose in (lambda route: route.abort(), lambda route: route.fulfill(status=504, body="Gateway Timeout")):
+        page.route("**/api/run/stop", lose, times=1)
+        press(page, "Stop")
+        expect(messages).to_contain_text("Stop is NOT confirmed: the server did not answer")
+        press(page, "Close")
+    held = []
+    page.route("**/api/run/stop", lambda route: held.append(route), times=1)
+    press(page, "Stop")
+    expect(messages).to_contain_text("Stop is NOT confirmed: the server has not answered")
+    assert room.get("run")["phase"] == "waiting"
+    press(page, "Stop")
+    shows(page, "The run is stopped")
+    expect(messages).to_be_empty()
+    held[0].abort()
+
+
+def test_the_page_works_behind_a_proxy_that_wants_its_cookie(lab, visit):
+    room = Served(lab, BOWL + RANDOM + ADAPTER, drive=True)
+    page = visit(room, room.tokens.operator, tab="campaign")
+    page.evaluate("document.cookie = 'proxy=1'")
+    page.route(
+        "**/api/**",
+        lambda route: route.fallback() if route.request.header_value("cookie") else route.fulfill(status=403),
+    )
+    room.post("run/start")
+    shows(page, "Trial 1 waits for an operator")
+    press(page, "Stop")
+    shows(page, "The run is stopped")
+    assert any("403" in line for line in visit.trouble)

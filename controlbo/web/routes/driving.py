@@ -2,7 +2,7 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Depends, HTTPException
+from fastapi import APIRouter, Depends, HTTPException, Request
 
 from controlbo.web import bodies
 from controlbo.web.control import PATIENCE, RunControl
@@ -18,7 +18,20 @@ async def _control(room: TheRoom) -> RunControl:
     return room.control
 
 
-Control = Annotated[RunControl, Depends(_control)]
+HaltingControl = Annotated[RunControl, Depends(_control)]  # any operator may stop or pause
+
+
+async def _driving_control(request: Request, control: HaltingControl) -> RunControl:
+    if request.scope["role"] != "driver":
+        raise HTTPException(
+            403,
+            "This link can record, pause and stop, but not start, fire or move. "
+            "Open the operators' link that `controlbo serve --drive` printed.",
+        )
+    return control
+
+
+Control = Annotated[RunControl, Depends(_driving_control)]
 
 
 @router.get("/run")
@@ -50,14 +63,14 @@ def fire(room: TheRoom, control: Control, id: int, body: bodies.Fire | None = No
 
 
 @router.post("/run/pause")
-def pause(control: Control) -> Reply:
+def pause(control: HaltingControl) -> Reply:
     """The shot under way is finished, and the next one waits for `fire`."""
     control.pause()
     return Reply(control.state())
 
 
 @router.post("/run/stop")
-def stop(control: Control) -> Reply:
+def stop(control: HaltingControl) -> Reply:
     """The shot under way is finished, and the machine is let go."""
     control.stop(wait=0 if control.state()["phase"] == "firing" else PATIENCE)
     return Reply(control.state())

@@ -70,10 +70,14 @@ def what_if(room: TheRoom, body: bodies.Predict) -> Reply:
     return Reply(answer)
 
 
-@router.get("/session")
-async def session(request: Request) -> Reply:
-    """What the token allows."""
-    return Reply({"role": request.scope["role"]})
+@router.get("/poll")
+async def poll(request: Request, room: TheRoom, seen: str = "") -> Response:
+    """The token's role, and the state unless its version is `seen`. It never waits. It may change with the page."""
+    role = request.scope["role"]
+    published = room.published
+    version = f"{role}-{published.digest}"
+    state = "null" if version == seen else published.text
+    return Response(f'{{"role": "{role}", "version": "{version}", "state": {state}}}', media_type="application/json")
 
 
 @router.get("/state")

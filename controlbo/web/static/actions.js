@@ -1,8 +1,10 @@
-// Sends an operator's order, asks first where it matters, and says how it went.
+// Sends an operator's request, asks first where it matters, and says how it went.
 import { Refusal, request, warningsOf } from "./api.js";
 import { button, byId, fill, form, h } from "./dom.js";
 
 const SHOWN_FOR = 4000; // ms, of good news. Warnings and errors stay until they are closed
+const OVERDUE = 5000; // ms, after which a write is said to be unconfirmed
+const NO_ANSWER_YET = "⚠ The server has not answered yet, so this is not confirmed. The page keeps waiting.";
 
 export function announce(text, style = ".done") {
   const message = h(`div.alert${style}`, h("span", text));
@@ -10,14 +12,21 @@ export function announce(text, style = ".done") {
   else message.append(button("Close", () => message.remove()));
   [...byId("messages").children].find((old) => old.textContent === message.textContent)?.remove();
   byId("messages").append(message);
+  return message;
+}
+
+export function announceWarnings(response) {
+  for (const warning of warningsOf(response)) announce(`⚠ ${warning}`, "");
 }
 
 /** Gives the response, or null once it has shown why there is none: in `place` if that is given. */
 export async function act(path, body, { done, place, warnings = true } = {}) {
+  let notice;
+  const timer = body && setTimeout(() => (notice = announce(NO_ANSWER_YET, "")), OVERDUE);
   try {
     const response = await request(path, body);
     if (place) fill(place);
-    if (warnings) for (const warning of warningsOf(response)) announce(`⚠ ${warning}`, "");
+    if (warnings) announceWarnings(response);
     if (done) announce(`✓ ${done}`);
     return response;
   } catch (error) {
@@ -25,6 +34,9 @@ export async function act(path, body, { done, place, warnings = true } = {}) {
     if (place?.isConnected) fill(place, h("p.alert.danger", { role: "alert" }, error.message));
     else announce(error.message, ".danger");
     return null;
+  } finally {
+    clearTimeout(timer);
+    notice?.remove();
   }
 }
 

@@ -10,28 +10,44 @@ if (fragment.has("token")) {
 const NO_ANSWER =
   "The server did not answer, so this may or may not have been done. The page shows which once it is connected.";
 
+// A browser has six connections to a server for all its windows, and requests that wait for a fit can take them all.
+// It keeps six others for requests without cookies. Those serve the urgent requests: the state, and the run's orders.
+let urgentCredentials = "omit";
+
 export class Refusal extends Error {
-  constructor(message, status) {
+  /** It is `unanswered` if the server's own answer did not come, so that a write may have been done. */
+  constructor(message, status, unanswered = false) {
     super(message);
     this.status = status;
+    this.unanswered = unanswered;
   }
 }
 
 /** With a `body`, which is an object or a file, it is a POST. Throws a `Refusal` with the server's message. */
-export async function request(path, body, signal) {
+export async function request(path, body, { urgent = false, signal } = {}) {
   const isFile = body instanceof Blob;
   const headers = {
     Authorization: `Bearer ${sessionStorage.getItem("token") ?? ""}`,
     "Controlbo-Operator": encodeURIComponent(document.getElementById("operator").value.replace(/\p{Surrogate}/gu, "")),
     "Content-Type": isFile ? "application/octet-stream" : "application/json",
   };
-  const options = body ? { method: "POST", body: isFile ? body : JSON.stringify(body) } : {};
-  const response = await fetch(`api/${path}`, { headers, signal, ...options }).catch(() => {
-    throw new Refusal(body ? NO_ANSWER : "The server did not answer.");
+  const credentials = urgent ? urgentCredentials : "same-origin";
+  // Without "no-store", a request may wait for another window's answer to the same address.
+  const options = { headers, signal, credentials, cache: "no-store", redirect: "manual" };
+  if (body) Object.assign(options, { method: "POST", body: isFile ? body : JSON.stringify(body) });
+  const response = await fetch(`api/${path}`, options).catch(() => {
+    throw new Refusal(body ? NO_ANSWER : "The server did not answer.", undefined, true);
   });
   if (response.ok) return response;
-  const said = await response.json().catch(() => ({}));
-  throw new Refusal(said.detail ?? `The server answered with status ${response.status}.`, response.status);
+  if (credentials === "omit" && !body && response.status < 500) {
+    urgentCredentials = "same-origin"; // a proxy may want its cookie, or a client certificate
+    return request(path, body, { urgent, signal });
+  }
+  const { detail } = await response.json().catch(() => ({}));
+  if (detail) throw new Refusal(detail, response.status);
+  const unanswered = response.status >= 500; // a proxy gave up, or the server's work broke off
+  const message = `The request ended with status ${response.status}.`;
+  throw new Refusal(body && unanswered ? `${message} ${NO_ANSWER}` : message, response.status, unanswered);
 }
 
 export const warningsOf = (response) => JSON.parse(response.headers.get("Controlbo-Warnings") ?? "[]");

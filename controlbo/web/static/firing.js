@@ -2,6 +2,7 @@
 import { act, confirm } from "./actions.js";
 import { alerts, button, field, h, numberInput, table } from "./dom.js";
 import { assignments, change, exact, named, valueOf, withUnit } from "./format.js";
+import { order } from "./orders.js";
 
 /** `shown` gives the state, the edits and the warnings as they are on the screen. */
 export function firingOrders(trial, shown, onEnded) {
@@ -29,15 +30,17 @@ export function firingOrders(trial, shown, onEnded) {
     const title = `Fire trial ${trial.id}${Object.keys(changes).length ? ", as edited" : ""}${several ? ", and go on" : ""}?`;
     if (await confirm(title, said, several ? "Run" : "Fire", { style: ".fire" })) {
       onEnded();
-      await act(`trials/${trial.id}/fire`, { parameters: changes, shots: several ? Number(count.value) : 1 });
+      const body = { parameters: changes, shots: several ? Number(count.value) : 1 };
+      const taken = (run) => run.phase === "firing";
+      await order(`The order to fire trial ${trial.id}`, `trials/${trial.id}/fire`, body, { taken });
     }
   }
 
   const skip = async () =>
     (await act(`trials/${trial.id}/skip`, {}, { place, done: `Trial ${trial.id} is skipped.` })) && onEnded();
   const [one, several, skipping] = [
-    button(`Fire trial ${trial.id}…`, () => fire(false), ".fire"),
-    button("Run several…", () => fire(true)),
+    button(`Fire trial ${trial.id}…`, () => fire(false), ".fire.drives"),
+    button("Run several…", () => fire(true), ".drives"),
     button("Skip", skip),
   ];
   return {

@@ -43,9 +43,14 @@ function render() {
   if (!state.status) return;
   document.title = `${state.status.name} · control room`;
   fill(byId("campaign-name"), state.status.name);
+  const badges = [
+    state.simulated && "simulated",
+    role === "viewer" && "read-only",
+    role === "operator" && state.run && "this link cannot fire",
+  ];
   fill(
     byId("badges"),
-    [state.simulated && "simulated", role === "viewer" && "read-only"].map((text) => text && h("span.badge", text)),
+    badges.map((text) => text && h("span.badge", text)),
   );
   updateRun(state);
   updateNext(state);
@@ -70,12 +75,11 @@ for (const type of ["dragover", "drop"])
   addEventListener(type, (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
 render();
 follow({
-  onConnected(session) {
-    role = session.role;
-    document.body.classList.toggle("operator", role === "operator");
-  },
-  onState(now) {
+  onState(now, roleNow) {
     state = now;
+    role = roleNow;
+    document.body.classList.toggle("operator", role !== "viewer");
+    document.body.classList.toggle("driver", role === "driver");
     render();
     showConnection(true);
   },

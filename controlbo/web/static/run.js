@@ -2,6 +2,7 @@
 import { act, confirm } from "./actions.js";
 import { alerts, button, fill, h } from "./dom.js";
 import { assignments, counted } from "./format.js";
+import { observeRun, order, pauseRun, startRun, stopRun } from "./orders.js";
 
 export function phaseOf({ phase, trial, left, paused, stopping }) {
   if (phase === "moving") return "↔ Moving the machine";
@@ -25,13 +26,13 @@ export function runControl(element) {
   let state;
   const [phase, machine, notices] = [h("strong", { role: "status" }), h("span.quiet.small.grow"), h("div.stack")];
   const [start, pause, stop] = [
-    button("Start", () => act("run/start", {}), ".primary"),
-    button("Pause", () => act("run/pause", {})),
-    button("Stop", () => act("run/stop", {})),
+    button("Start", startRun, ".primary.drives"),
+    button("Pause", pauseRun),
+    button("Stop", stopRun),
   ];
   const moves = {
-    start: button("Go to the start…", () => move("start")),
-    best: button("Go to the best…", () => move("best")),
+    start: button("Go to the start…", () => move("start"), ".drives"),
+    best: button("Go to the best…", () => move("best"), ".drives"),
   };
   element.append(
     h("div.row.middle", phase, machine, h("div.row.writes", start, pause, stop, moves.start, moves.best)),
@@ -54,7 +55,9 @@ export function runControl(element) {
       h("p", "Nothing is fired. A proposal that waits is replaced by a new one."),
     ];
     if (await confirm(`Put the machine at the ${which}?`, said, "Move", { style: ".fire" })) {
-      await act("apply", { which, context, expected: setting }, { done: `The machine is at the ${which}.` });
+      const taken = (run) => run.phase === "moving";
+      const done = `The machine is at the ${which}.`;
+      await order(`The move to the ${which}`, "apply", { which, context, expected: setting }, { taken, done });
     }
   }
 
@@ -63,6 +66,7 @@ export function runControl(element) {
     const { run, status } = state;
     element.hidden = !run;
     if (!run) return;
+    observeRun(run);
     fill(phase, phaseOf(run));
     fill(
       machine,

@@ -1,46 +1,41 @@
-// Follows the server's events, and connects again whenever they stop. EventSource could not send the token.
-import { get, request } from "./api.js";
+// Follows the server's state by short requests. No window holds a connection, and none depends on another.
+import { request } from "./api.js";
 
-const SILENCE = 10_000; // ms; the server sends something every 3 s
+const POLL_EVERY = 250; // ms
 const RETRY = 1000; // ms
+const SILENCE = 5000; // ms without an answer, after which the page says that it is disconnected
 
-export async function follow({ onConnected, onState, onLost }) {
+const sleep = (ms) => new Promise((wake) => setTimeout(wake, ms));
+
+export async function follow({ onState, onLost }) {
+  let seen = ""; // the version of the state on the screen
   for (;;) {
-    // A browser has six connections to a server for all its tabs, so a hidden tab gives its own up.
-    while (document.hidden)
+    if (document.hidden) {
+      seen = "";
+      onLost(null);
       await new Promise((wake) => document.addEventListener("visibilitychange", wake, { once: true }));
-    const ending = new AbortController();
-    document.addEventListener("visibilitychange", () => ending.abort(), { signal: ending.signal });
-    let refusal;
-    try {
-      await listen(ending, onConnected, onState);
-    } catch (error) {
-      refusal = error;
+      continue;
     }
-    ending.abort();
-    onLost(refusal?.status === 401 ? refusal.message : null);
-    if (refusal?.status === 401) return;
-    if (!document.hidden) await new Promise((wake) => setTimeout(wake, RETRY));
+    try {
+      const response = await request(`poll?seen=${seen}`, null, { urgent: true, signal: AbortSignal.timeout(SILENCE) });
+      const { version, role, state } = await response.json();
+      if (state) show(onState, state, role);
+      seen = version;
+      await sleep(POLL_EVERY);
+    } catch (error) {
+      seen = "";
+      onLost(error.status === 401 ? error.message : null);
+      if (error.status === 401) return;
+      await sleep(RETRY);
+    }
   }
 }
 
-async function listen(ending, onConnected, onState) {
-  let timer = setTimeout(() => ending.abort(), SILENCE);
-  const reader = (await request("events", null, ending.signal)).body.pipeThrough(new TextDecoderStream()).getReader();
-  onConnected(await get("session"));
-  for (let text = ""; ;) {
-    const { value, done } = await reader.read();
-    clearTimeout(timer);
-    if (done) return;
-    timer = setTimeout(() => ending.abort(), SILENCE);
-    const events = (text + value).split("\n\n");
-    text = events.pop();
-    const data = events.flatMap((event) => event.split("\n")).findLast((line) => line.startsWith("data: "));
-    try {
-      if (data) onState(JSON.parse(data.slice("data: ".length)));
-    } catch (fault) {
-      reportError(fault);
-      throw fault; // a page that cannot be drawn must not look live
-    }
+function show(onState, state, role) {
+  try {
+    onState(state, role);
+  } catch (fault) {
+    reportError(fault);
+    throw fault; // a page that cannot be drawn must not look live
   }
 }

@@ -1,10 +1,11 @@
 // One open trial. Its card is built once and updated in place, so no update wipes what someone is typing.
-import { act, confirm } from "./actions.js";
+import { confirm } from "./actions.js";
 import { latest, request, warningsOf } from "./api.js";
 import { draw } from "./charts.js";
 import { alerts, button, facts, fill, h } from "./dom.js";
 import { firingOrders } from "./firing.js";
 import { assignments } from "./format.js";
+import { startRun } from "./orders.js";
 import { expectations, reasons, waveformCharts } from "./prediction.js";
 import { resultForm } from "./result.js";
 import { settingEditor } from "./setting.js";
@@ -42,7 +43,7 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
   const [skip, unfired, recover] = [
     button("Skip…", abandon),
     button("It was not fired…", notFired),
-    button("Ask the machine", () => act("run/start", {})),
+    button("Ask the machine", startRun, ".drives"),
   ];
   const result = resultForm(trial, state, editor.changes, ended, skip, unfired, recover);
   const orders = firingOrders(trial, () => ({ state, changes: editor.changes(), warnings: warnings() }), ended);
