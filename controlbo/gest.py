@@ -11,7 +11,7 @@ import pandas as pd
 
 from controlbo.campaign import Campaign
 from controlbo.drafting.vocs import Tables, vocs_tables
-from controlbo.drafting.vocs_file import VocsFile
+from controlbo.vocs_file import VocsFile
 from experiments_db.importing.readers.dumps import RUNTIME, evaluations
 from experiments_db.queries.exports import records
 from experiments_db.vocabulary.errors import InputError
