@@ -195,7 +195,8 @@ class Campaign(OpenFile):
         if replies := [name for name in fixed if name in self._config.observed]:
             raise InputError(f"{replies[0]} is the follower's observed reply, so it cannot be fixed.")
         self._warn_before_proposing()
-        warn_of_imported_position(self._keeper.machine())
+        if not any(trial.state == "proposed" for trial in self._log.all()):
+            warn_of_imported_position(self._keeper.machine())
         return self._planner.batch(count, checked, fixed, new)
 
     def tell(
@@ -497,7 +498,7 @@ class Campaign(OpenFile):
     ) -> list[Trial]:
         max_violations = checked_count("max_violations", max_violations)
         shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
-        self._reread(driving=False)
+        self._follow_file()  # the driver catches up with the journal itself, to report what that held
         self._kind.live_method()  # an untrained model is refused before anything is stored
         own = copy.copy(self)  # a callback's calls may follow an edit of the file that a run must not follow
         with own._in_control(operator) as mover:

@@ -49,7 +49,7 @@ class OpenFile(Database):
         kind = kind_of(config)(config, self._folder, history, self._progress, kind_of)
         self._config = self._problem = config
         self._history, self._log, self._kind = history, log, kind
-        self._comparable = False  # whether the stored values are known to be in this file's names and units
+        self._comparable: int | None = None  # how many trials there were when their units last fitted this file
         self._keeper = Gatekeeper(
             config,
             history,
@@ -81,6 +81,8 @@ class OpenFile(Database):
     def _reread(self, driving: bool = True) -> Planner:
         """Gives the planner for the file as it is now, or refuses. All that leads to a shot or a move begins here."""
         self._follow_file(driving)
+        if not driving:
+            self._log.catch_up(insist=False)
         self._require_comparable()
         return self._planner
 
@@ -92,10 +94,9 @@ class OpenFile(Database):
             warn(f"The campaign file is taken as it was before. {error}")
 
     def _require_comparable(self) -> None:
-        if not self._comparable:
-            self._log.catch_up(insist=False)
+        if self._comparable != self._log.last_count:
             require_comparable(self._keeper)
-            self._comparable = True
+            self._comparable = self._log.last_count
 
     def _keeper_for_moves(self) -> Gatekeeper:
         """Gives the rules for a run's moves. An edit that ends the run must not also bar the way back."""
@@ -118,7 +119,7 @@ class OpenFile(Database):
         self._log.catch_up(insist=False)
 
     def _before_storing(self) -> None:
-        self._follow_if_sound()
+        self._catch_up()
         self._require_comparable()
 
     def _recorder(self) -> Recorder:

@@ -35,7 +35,7 @@ MOMENTS = ("observe", "decide", "shot", "stored")  # of a driven shot
 KILL_POINTS = {"statement": 130, "commit": 35, "before sync": 6, "after sync": 6, "torn": 6, "timer": 1}
 KILL_POINTS |= dict.fromkeys(MOMENTS, 2)
 # Why a run may stop. Any other error fails the check.
-STOPS = ("is unknown", "lost its claim", "Another `controlbo run`", "is not allowed")
+STOPS = ("is unknown", "lost its claim", "Another `controlbo run`", "is not allowed", "`moved`")
 
 
 class Machine:
@@ -137,7 +137,7 @@ class World:
         return x["low"], x["high"]
 
     def legal_setting(self):
-        (low, high), last = self.bounds(), self.read("machine")[-1]["x"]
+        (low, high), last = self.bounds(), self.position(self.read("machine"))
         return min(max(last + self.rng.uniform(-0.9, 0.9) * MAX_CHANGE, low), high)
 
     def decide(self, trial):
@@ -162,6 +162,21 @@ class World:
             assert isinstance(error, StoreError) or any(stop in str(error) for stop in STOPS), error
             if settle and "is unknown" in str(error):
                 self.settle()
+            if settle and "`moved`" in str(error):
+                self.move_inside()
+                self.drive(shots)
+
+    def move_inside(self):
+        """A person takes the machine into bounds that no step could reach."""
+        x = self.rng.uniform(*self.bounds())
+        self.note("moves", {"after": len(self.read("machine")), "x": x})
+        with Campaign.open(self.file) as campaign:
+            campaign.moved({"x": x})
+
+    def position(self, shots):
+        """Where the machine was after so many shots."""
+        moves = [move["x"] for move in self.read("moves") if move["after"] == len(shots)]
+        return moves[-1] if moves else shots[-1]["x"]
 
     def settle(self):
         """A person looks an unknown shot up in the machine's log. Only a kill excuses the need for that."""
@@ -179,6 +194,7 @@ class World:
     def shoot_by_hand(self, loss):
         """The person fires a setting of their own, and amends the trial. The loss comes after one of the three."""
         self.settle()
+        self.move_inside()
         x, when = self.legal_setting(), self.rng.randrange(3)
         with Campaign.open(self.file) as campaign:
             trial = campaign.ask()
@@ -313,10 +329,10 @@ class World:
     def check_machine(self):
         shots = self.read("machine")
         assert len({shot["trial"] for shot in shots}) == len(shots), "a trial was fired twice"
-        for last, shot in zip([shots[0], *shots], shots, strict=False):
+        for count, shot in enumerate(shots):
             low, high = shot["bounds"]
-            reach = max(MAX_CHANGE, low - last["x"], last["x"] - high)  # the bounds win
-            assert low <= shot["x"] <= high and abs(shot["x"] - last["x"]) <= reach + 1e-8, f"{shot} broke a rule"
+            step = abs(shot["x"] - self.position(shots[:count])) if count else 0
+            assert low <= shot["x"] <= high and step <= MAX_CHANGE + 1e-8, f"{shot} broke a rule"
 
     def check_database(self):
         self.drive(0)

@@ -27,5 +27,5 @@ def warn_of_renaming(config: Config, file: Path, history: History) -> None:
 
 def warn_of_imported_position(machine: MachineState) -> None:
     if machine.evidence == "import":
-        last = listing(f"{name} = {value:g}" for name, value in machine.setting.items())
-        warn(f"max_change counts from the last imported shot, with {last}. If the machine is elsewhere, use `moved`.")
+        advice = "If the machine is elsewhere, say so with `moved`."
+        warn(f"max_change counts from the last imported shot, which had {machine.values()}. {advice}")

@@ -17,6 +17,7 @@ from controlbo.results import Verdict
 from controlbo.safety.gate import HOW_TO_GET_INSIDE, Firer
 from controlbo.safety.rules import Setting, broken_by_part
 from controlbo.safety.state import MachineState
+from controlbo.safety.violations import SafetyRecord
 from experiments_db.storage.trials import TrialLog
 from experiments_db.vocabulary.columns import not_fired, shots_since, usable
 from experiments_db.vocabulary.entries import by_name, checked_context
@@ -113,15 +114,23 @@ class Planner:
         return {name: value for name, value in first.items() if self.problem.parameters[name].per_batch} | dict(fix)
 
     def propose(self, context: dict[str, Any], candidates: pd.DataFrame | None, origin: Origin) -> Trial:
-        """Makes and stores a trial for the driver. `candidates` are those that the machine offers."""
+        """Makes and stores a trial for the driver. `candidates` are those that the machine offers.
+
+        The gate's rules are applied at once. The risk is left until it is fired, since a person may override that.
+        """
         while True:
-            # A machine with its own candidates has applied `max_change` to them, as far as it can.
-            machine = self.keeper.machine() if candidates is None else MachineState({})
-            trial, memory = self.draft(self.log.all(), context, machine, "driver", candidates)
-            if candidates is None:  # its risk is judged when it is fired, since a person may override that
-                _require(replace(self.keeper.gate(), risks=None).proposal(trial, "driver"))
+            gate = replace(self.keeper.gate(), risks=None, record=SafetyRecord(self.problem))
+            if candidates is not None:  # recorded shots are on offer as they are, off the steps or not
+                gate = gate.at(MachineState({}))
+            else:
+                _require(Verdict(gate.position_unknown("driver")))
+            trial, memory = self.draft(self.log.all(), context, gate.machine, "driver", candidates)
             if self.log.add(trial, memory, self.settings(), origin):
-                return deepcopy(trial)
+                break
+        if candidates is None and not (verdict := gate.proposal(trial, "driver")).passed:
+            self.log.move(trial, "abandoned", Result(failed=f"refused: {verdict}"))
+            raise ControlboError(f"Trial {trial.id} was not fired: {verdict}. Check the campaign file's rules.")
+        return deepcopy(trial)
 
     def require_passed(self, trial: Trial, memory: Mapping[str, Any], machine: MachineState, firer: Firer) -> None:
         """Refuses a draft that the gate does not pass."""

@@ -21,7 +21,6 @@ from experiments_db.vocabulary.records import Trial
 if TYPE_CHECKING:
     import pandas as pd
 
-HOW_TO_LOCATE = "Say where the machine is with `moved`"
 HOW_TO_GET_INSIDE = (
     "Widen the bounds for a moment, and `apply` a setting inside the new ones. Or move the machine by hand, and say "
     "where it is with `moved`."
@@ -53,9 +52,7 @@ class Gate:
         """Judges a setting as the next shot."""
         if broken := broken_rules(self.problem, setting, context):
             return Verdict([Reason("declaration", text) for text in broken])
-        reasons = [*self._too_far(setting), *self._not_on_offer(setting)]
-        if firer == "driver" or self.machine.evidence != "import":
-            reasons += self._position_unknown(first_is_free=True)
+        reasons = [*self._too_far(setting), *self.position_unknown(firer), *self._not_on_offer(setting)]
         if firer == "driver" and (unseen := self.record.unacknowledged()):
             trials = listing(shot.trial for shot in unseen)
             reasons.append(Reason("acknowledgement", f"nobody has acknowledged the violation in trial {trials}"))
@@ -90,10 +87,28 @@ class Gate:
         """Judges a setting as the next step of a move. It asks nothing of the database."""
         if broken := broken_rules(self.problem, setting, self.machine.context):
             return Verdict([Reason("declaration", text) for text in broken])
-        reasons = [*self._too_far(setting), *self._position_unknown(first_is_free=False)]
+        reasons = [*self._too_far(setting), *self.position_unknown(None)]
         if objection := self._measured_violation(setting):
             reasons.append(Reason("risk", objection))
         return Verdict(reasons)
+
+    def position_unknown(self, firer: Firer | None) -> list[Reason]:
+        """Objects to any shot, or without a `firer` to any move, if `max_change` has nothing to count from.
+
+        The first shot on a machine without a past may go anywhere. A person, who can see the machine, may go by the
+        last imported shot.
+        """
+        evidence = self.machine.evidence
+        if (firer and evidence == "none") or (firer == "person" and evidence == "import"):
+            return []
+        known = {} if evidence == "import" else self.machine.setting
+        lacking = [name for name, one in self.problem.parameters.items() if one.max_change and name not in known]
+        if not lacking:
+            return []
+        text = f"max_change cannot be kept, since nothing says where {listing(lacking)} is now."
+        if evidence == "import":
+            text += f" The last imported shot had {self.machine.values()}."
+        return [Reason("position", f"{text} Say where the machine is with `moved`, or give a `start`")]
 
     @property
     def _critical(self) -> str:
@@ -101,16 +116,6 @@ class Gate:
 
     def _too_far(self, setting: Setting) -> list[Reason]:
         return [Reason("max_change", text) for text in self.machine.too_far(self.problem, setting)]
-
-    def _position_unknown(self, first_is_free: bool) -> list[Reason]:
-        """Only the first shot on a machine that has no past may go anywhere."""
-        evidence = self.machine.evidence
-        known = {} if evidence == "import" else self.machine.setting
-        lacking = [name for name, one in self.problem.parameters.items() if one.max_change and name not in known]
-        if not lacking or (first_is_free and evidence == "none"):
-            return []
-        text = f"max_change cannot be kept, since nothing says where {listing(lacking)} is now"
-        return [Reason("position", f"{text}. {HOW_TO_LOCATE}, or give a `start`")]
 
     def _not_on_offer(self, setting: Setting) -> list[Reason]:
         try:

@@ -9,6 +9,7 @@ from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Move
 
 MOST_STEPS = 10_000
+HOW_TO_RESTART = "Give a `start` that keeps it. If that shot was wrong, leave it out with `amend --exclude`."
 
 
 class Destination(NamedTuple):
@@ -25,10 +26,10 @@ def way_back(gate: Gate) -> Destination:
     point = working_point(gate.problem, gate.history())
     require_sound(gate.problem, gate.history(), point)
     there = gate.record.latest_at(point)
-    if not point or (there and there.violation):
-        raise InputError(
-            "No setting that the rules allow is known to be safe. Find one by hand, and give it as `start`."
-        )
+    if there and there.violation:
+        raise InputError(f"The working point itself breaks a critical constraint: {there.violation}. {HOW_TO_RESTART}")
+    if not point:
+        raise InputError("No setting that the rules allow is known to be safe. Give one as `start`.")
     return Destination(point, "the working point")
 
 

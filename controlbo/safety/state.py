@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from controlbo.results import Position
 from controlbo.safety.rules import Setting, todays_setting
+from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Move, Trial
 
@@ -49,6 +50,9 @@ class MachineState:
         """Gives what `max_change` counts from, as `Region` takes it: a value by name, or a tuple of possible ones."""
         values = {name: self.possible_values(name) for name in self.setting}
         return {name: tuple(own) if len(set(own)) > 1 else own[0] for name, own in values.items()}
+
+    def values(self) -> str:
+        return listing(f"{name} = {value}" for name, value in self.setting.items())
 
     def position(self) -> Position | None:
         """Gives what `status` shows, which is None before the first shot or move."""

@@ -68,6 +68,11 @@ class TrialLog:
         self._cache = TrialCache()
         self._latest = datetime.min  # the time of the latest change that is known here
 
+    @property
+    def last_count(self) -> int:
+        """How many trials there were at the last reading. It asks nothing of the database."""
+        return len(self._cache.trials)
+
     def reading(self) -> AbstractContextManager[sa.Connection]:
         return self._store.reading()
 

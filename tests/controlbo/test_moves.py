@@ -238,12 +238,14 @@ def test_what_is_refused_before_the_machine_is_touched(lab, text, command, sayin
     assert Magnet.path == []
 
 
-def test_an_adapter_that_cannot_move_refuses_finish_and_warns_of_a_critical_constraint(lab):
+def test_an_adapter_that_cannot_move_refuses_finish_and_a_critical_constraint_unless_the_file_opts_in(lab):
     rig = Rig(lab, CRITICAL)
     lab.refuses("run", "--shots", 1, "--finish", "start", saying=["--finish needs", "apply(parameters)"])
     lab.refuses("apply", "start", saying="`apply` needs")
-    with pytest.warns(ControlboWarning, match="cannot set the machine back"):
-        rig.run(1)
+    lab.refuses("run", "--shots", 1, saying=["cannot set the machine back", "way_back = false"])
+    lab.edit("[parameters]", "way_back = false\n[parameters]")
+    rig.run(1)
+    assert rig.order == [1]
 
 
 def test_the_command_adapter_moves_with_its_program(lab):

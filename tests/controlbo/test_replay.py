@@ -51,7 +51,7 @@ def test_a_replay_never_starts_from_the_pool_even_under_another_name(lab):
     campaign.import_files(["shots.csv"], "copy")
     assert lab.open(WINDOWED + '[method]\nwarm_start = ["history", "copy"]').replay(["gp"], steps=3, seeds=4) == cold
     campaign.import_files([lab.write("other.csv", {"x": C, "c": X, "y": SHOTS["y"]})], "last_year")
-    warm = campaign.replay(["gp"], steps=3, seeds=4)
+    warm = lab.open(WINDOWED).replay(["gp"], steps=3, seeds=4)
     pairs = zip(warm["methods"]["gp"]["runs"], cold["methods"]["gp"]["runs"], strict=True)
     assert [sum(one["regrets"]) < sum(other["regrets"]) for one, other in pairs] == [True] * 4
 

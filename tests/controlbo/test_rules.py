@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from controlbo import ControlboError, ControlboWarning, InputError
+from controlbo import ControlboError
 from tests.kit import RANDOM, SIMPLE, Rig, edited, play
 
 SLOW = edited(SIMPLE, "10 }", "10, max_change = 1 }")
@@ -75,7 +75,7 @@ def test_a_proposal_that_someone_else_ends_first_is_not_fired(lab, state):
     assert (rig.order, list(colleague.history()["state"])) == ([2], [state, "completed"])
 
 
-@pytest.mark.filterwarnings("ignore:.*file has changed")
+@pytest.mark.filterwarnings("ignore:.*was not fired")
 @pytest.mark.parametrize("hook", ["on_shot", "confirm"])
 def test_rules_are_read_again_before_each_shot(lab, hook):
     rig = Rig(lab)
@@ -102,31 +102,27 @@ def test_a_file_that_the_run_cannot_follow_stops_it(lab, old, new, saying):
 
 
 @pytest.mark.parametrize(
-    ("allowed", "nearest"),
+    ("allowed", "inside"),
     [("low = 7, high = 9", 7), ("low = 0, high = 0.7, step = 0.3", 0.6), ("choices = [0.5, 6, 9]", 0.5)],
 )
-def test_bounds_win_over_max_change(lab, allowed, nearest):
+def test_bounds_that_leave_no_step_are_refused_until_the_machine_is_inside(lab, allowed, inside):
     rig = Rig(lab, SLOW + RANDOM)
     rig.run(1, confirm=lambda trial: {"x": 3})
     lab.edit("low = 0, high = 10", allowed)
-    with pytest.warns(ControlboWarning, match="nearest allowed value"):
-        assert rig.run(1)[0].parameters == {"x": nearest}
+    for command in (["ask"], ["run", "--shots", 1]):
+        lab.refuses(*command, saying=["x = 3", "max_change", "`moved`"])
+    lab.cli("moved", f"x={inside}")
+    assert abs(rig.run(1)[0].parameters["x"] - inside) <= 0.5
 
 
-def test_bounds_win_no_more_than_they_must(lab):
+def test_after_imported_shots_a_person_counts_from_the_last_and_a_run_must_be_told_where_the_machine_is(lab):
     rig = Rig(lab, SLOW + RANDOM)
-    rig.run(1, confirm=lambda trial: {"x": 3})
-    lab.edit("low = 0", "low = 7")
-    with pytest.warns(ControlboWarning), pytest.raises(InputError, match="max_change"):
-        rig.run(1, confirm=lambda trial: {"x": 7.5})
-
-
-@pytest.mark.parametrize("command", [["ask", "--new"], ["run", "--shots", 1]])
-def test_a_first_move_after_imported_shots_comes_with_a_warning(lab, command):
-    Rig(lab, SLOW + RANDOM)
-    lab.open(shots={"x": [5, 0.25], "y": [1, 2]})
-    first, second = lab.cli(*command).err, lab.cli(*command).err
-    assert ("max_change" in first, "x = 0.25" in first, "max_change" in second) == (True, True, False)
+    campaign = lab.open(shots={"x": [5, 0.25], "y": [1, 2]})
+    lab.refuses("run", "--shots", 1, saying=["max_change", "x = 0.25", "`moved`"])
+    asked = lab.cli("ask", "--json")
+    assert ("x = 0.25" in asked.err, abs(asked.json()["parameters"]["x"] - 0.25) <= 0.5) == (True, True)
+    campaign.moved({"x": 8})
+    assert abs(rig.run(1)[0].parameters["x"] - 8) <= 0.5
 
 
 def test_a_program_is_refused_before_any_trial_where_there_is_no_fcntl(lab, monkeypatch):

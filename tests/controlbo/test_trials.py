@@ -146,11 +146,11 @@ def test_adapterhub_beside_controlbo_is_one_clear_error(lab, asked, monkeypatch)
     assert "AdapterHub" in run.err
 
 
-def test_a_trial_that_breaks_a_rule_by_now_is_printed_with_a_warning(lab, asked):
+def test_a_trial_that_breaks_a_rule_by_now_is_not_handed_out_but_can_still_be_told(lab, asked):
     lab.write("campaign.toml", f'limits = ["x >= {asked["parameters"]["x"] + 0.1}"]' + SIMPLE + CONTEXT + RANDOM)
     run = lab.cli("ask", "--context", "c=1", "--json")
-    assert run.json() == asked
-    assert "breaks the limit" in run.err
+    assert (run.json()["id"], "Do not fire trial 1: it breaks the limit" in run.err) == (2, True)
+    assert lab.open().tell(1, {"y": 1}).state == "completed"
 
 
 def test_python_slips_are_input_errors(lab, asked):

@@ -35,7 +35,9 @@ def test_a_trial_carries_its_points_through_the_database_and_the_journal(lab):
     lab.edit("power ** 2", "power")
     campaign.close()
     (lab.folder / "campaign.db").unlink()
-    assert lab.cli("ask", "--context", "base=0.5", "--json").json() == asked
+    assert lab.open().trial(1).to_json() == asked
+    again = lab.cli("ask", "--context", "base=0.5", "--json")
+    assert (again.json()["id"], "Do not fire trial 1: [waveforms] has changed" in again.err) == (2, True)
 
 
 def test_an_override_has_the_points_that_were_fired(lab):
