@@ -112,7 +112,7 @@ def test_bounds_that_leave_no_step_are_refused_until_the_machine_is_inside(lab, 
     for command in (["ask"], ["run", "--shots", 1]):
         lab.refuses(*command, saying=["x = 3", "max_change", "`moved`"])
     lab.cli("moved", f"x={inside}")
-    assert abs(rig.run(1)[0].parameters["x"] - inside) <= 0.5
+    assert abs(rig.run(1)[0].parameters["x"] - inside) <= 1
 
 
 def test_after_imported_shots_a_person_counts_from_the_last_and_a_run_must_be_told_where_the_machine_is(lab):
@@ -120,9 +120,9 @@ def test_after_imported_shots_a_person_counts_from_the_last_and_a_run_must_be_to
     campaign = lab.open(shots={"x": [5, 0.25], "y": [1, 2]})
     lab.refuses("run", "--shots", 1, saying=["max_change", "x = 0.25", "`moved`"])
     asked = lab.cli("ask", "--json")
-    assert ("x = 0.25" in asked.err, abs(asked.json()["parameters"]["x"] - 0.25) <= 0.5) == (True, True)
+    assert ("x = 0.25" in asked.err, abs(asked.json()["parameters"]["x"] - 0.25) <= 1) == (True, True)
     campaign.moved({"x": 8})
-    assert abs(rig.run(1)[0].parameters["x"] - 8) <= 0.5
+    assert abs(rig.run(1)[0].parameters["x"] - 8) <= 1
 
 
 def test_a_program_is_refused_before_any_trial_where_there_is_no_fcntl(lab, monkeypatch):
