@@ -40,6 +40,7 @@ from controlbo.results import (
     TrainedPolicy,
     Verdict,
 )
+from controlbo.safety.gate import Firer
 from controlbo.safety.retreat import Destination
 from experiments_db.storage.artifacts import prune_artifacts
 from experiments_db.storage.events import ACKNOWLEDGED
@@ -346,14 +347,11 @@ class Campaign(OpenFile):
 
     def verdict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Verdict:
         """What the gate says of a setting as a run's next shot. `usual_context` fills the gaps in `context`."""
-        planner = self._reread(driving=False)
-        self._catch_up()
-        setting = checked_parameters(self._config, by_name(parameters))
-        return planner.keeper.gate().shot(setting, planner.context(self.usual_context() | by_name(context)), "driver")
+        return self._verdict(parameters, context, "driver")
 
     def check(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """The setting in its declared spelling, if the gate passes it as the next shot. Else `InputError`."""
-        if not (verdict := self.verdict(parameters, context)).passed:
+        """The setting in its declared spelling, if the gate passes it as a person's next shot. Else `InputError`."""
+        if not (verdict := self._verdict(parameters, context, "person")).passed:
             raise InputError(f"That setting is not allowed: {verdict}.")
         return checked_parameters(self._config, by_name(parameters))
 
@@ -365,7 +363,7 @@ class Campaign(OpenFile):
     def _usual_context(self) -> dict[str, Any]:
         if not self._config.context:
             return {}
-        assumed = assumed_context(self._config, self._history.frame(own=self.name), self.name, given=())
+        assumed = assumed_context(self._config, self._history.frame(own=self.name, origins=True), self.name, given=())
         return {name: one.value for name, one in assumed.items()}
 
     def preview(self, context: Mapping[str, Any] | None = None) -> Trial:
@@ -486,6 +484,11 @@ class Campaign(OpenFile):
         self._catch_up()
         self._require_comparable()
         return ReportInputs(self._kind, self._planner, by_name(context), since)
+
+    def _verdict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None, firer: Firer) -> Verdict:
+        planner = self._reread(driving=False)
+        setting = checked_parameters(planner.problem, by_name(parameters))
+        return planner.keeper.gate().shot(setting, planner.context(self._usual_context() | by_name(context)), firer)
 
     def _drive(
         self,

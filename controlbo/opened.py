@@ -74,9 +74,9 @@ class OpenFile(Database):
             raise refusal(f"No shot is fired without the campaign file's rules. {error}") from None
         if changed := changed_identity(self._config, config, driving):
             raise refusal(f"{self._path} has changed in its {listing(changed)}. Open it and run again.")
-        self._text = text
         if repr(config) != repr(self._config):  # unlike ==, this takes a NaN for itself
             self._adopt(config)
+        self._text = text  # last, so that another thread does not take the old rules for these
 
     def _reread(self, driving: bool = True) -> Planner:
         """Gives the planner for the file as it is now, or refuses. All that leads to a shot or a move begins here."""

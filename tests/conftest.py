@@ -12,6 +12,7 @@ from filelock import FileLock
 from hypothesis import settings
 
 from controlbo import Campaign
+from tests.controlbo.magnet import reset_magnet
 from tests.kit import DATA, POSTGRES, TOKAMAK, Lab
 
 gc.set_threshold(100_000, 20, 20)  # with torch loaded, frequent collections take a good share of the time
@@ -69,3 +70,8 @@ def trained_folder(tmp_path_factory, worker_id):
 def trained(lab, trained_folder):
     shutil.copytree(trained_folder, lab.folder, dirs_exist_ok=True)
     return lab
+
+
+@pytest.fixture
+def magnet():
+    reset_magnet()

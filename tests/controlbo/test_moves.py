@@ -10,52 +10,10 @@ import numpy as np
 import pytest
 
 from controlbo import ControlboError, ControlboWarning, InputError
+from tests.controlbo.magnet import ADAPTER, CRITICAL, PLAIN, Magnet, assert_small_steps, fail_with, walk_to
 from tests.kit import CONTEXT, RANDOM, SIMPLE, TOKAMAK, Rig, edited
 
-ADAPTER = '[adapter]\nkind = "python"\ntarget = "tests.controlbo.test_moves:Magnet"\n'
-PLAIN = edited(SIMPLE, "high = 10", "high = 10, start = 2, max_change = 1")
-CRITICAL = PLAIN + "loss = { at_most = 50, critical = true }\n"
-
-pytestmark = pytest.mark.filterwarnings("ignore:VIOLATION")
-
-
-class Magnet:
-    """y is x. `during` holds what happens in a shot, by trial, and `jam` is the number of the move that fails."""
-
-    def observe(self):
-        return {"c": 8}
-
-    def apply(self, parameters):
-        Magnet.moves.append(parameters)
-        if len(Magnet.moves) == Magnet.jam:
-            raise OSError("the supply tripped")
-        Magnet.path.append(parameters["x"])
-
-    def run(self, trial):
-        Magnet.path.append(trial.parameters["x"])
-        return {"y": trial.parameters["x"], "loss": 10} | (Magnet.during.get(trial.id, dict)() or {})
-
-
-@pytest.fixture(autouse=True)
-def fresh_magnet():
-    Magnet.path, Magnet.moves, Magnet.during, Magnet.jam = [], [], {}, None
-
-
-def fail_with(error):
-    def happen():
-        raise error
-
-    return happen
-
-
-def walk_to(campaign, *settings):
-    """Fires a shot at each x."""
-    left = list(settings)
-    campaign.run(len(left), confirm=lambda trial: {"x": left.pop(0)})
-
-
-def assert_small_steps():
-    assert max(abs(b - a) for a, b in pairwise([2, *Magnet.path])) <= 1 + 1e-9
+pytestmark = [pytest.mark.filterwarnings("ignore:VIOLATION"), pytest.mark.usefixtures("magnet")]
 
 
 def test_apply_moves_in_steps_and_the_next_shot_counts_from_there(lab):
