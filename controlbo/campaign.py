@@ -519,7 +519,7 @@ class Campaign(OpenFile):
     ) -> Applied:
         self._reread(driving=False)
         self._kind.require_settings("apply")
-        with self._in_control(operator) as mover:
+        with operator.during("moving"), self._in_control(operator) as mover:
             mover.require_able("`apply`")
             self._log.catch_up()
             if hasattr(which, "items"):  # the other parameters stay where they are now

@@ -10,7 +10,7 @@ import pytest
 
 from tests.kit import ROOT, edited
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BILBO = ROOT / "docs/bilbo.md"  # its example has a test of its own
 WITH_PYTHON = [page for page in PAGES if "\n```python\n" in page.read_text() and page != BILBO]
 

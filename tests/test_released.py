@@ -82,3 +82,12 @@ def test_a_released_database_keeps_its_corrections(lab):
     assert campaign.history()["y"].tolist() == [10, 20]
     assert campaign.sql("select y from withdrawn")["y"].tolist() == [30, 99]
     assert campaign.drop("old", undo=True)["shots"] == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*was behind its journal")
+def test_a_released_journal_restores_times_acknowledgements_and_conversions(lab):
+    shutil.copy(RELEASED / "events-1.journal", lab.folder / "campaign.journal")
+    campaign = lab.open(SIMPLE + 'loss = { at_most = 50, critical = true, unit = "mW" }')
+    status = campaign.status()
+    assert (status["violations"], status["unacknowledged"], status["machine"]["parameters"]) == ([2], [], {"x": 2})
+    assert (campaign.history()["loss"].tolist(), campaign.trial(3).when.year) == ([10, 400, 20], 2020)

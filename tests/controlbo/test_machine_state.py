@@ -262,11 +262,17 @@ def test_nobody_settles_a_shot_that_is_being_fired(lab):
     assert ["is being fired" in refusal for refusal in refusals] == [True, True]
 
 
+SLOW_PROGRAM = """
+import os, time
+open("started", "w").close()
+while not os.path.exists("go"):
+    time.sleep(0.02)
+print('{"outcomes": {"y": 7}}')
+"""
+
+
 def test_nobody_settles_a_shot_whose_program_outlives_its_driver(lab):
-    lab.write(
-        "fire.py",
-        "import os, time\nopen('started', 'w')\nwhile not os.path.exists('go'): time.sleep(0.02)\nprint('{\"outcomes\": {\"y\": 7}}')",
-    )
+    lab.write("fire.py", SLOW_PROGRAM)
     campaign = lab.open(
         SIMPLE + RANDOM + f'[adapter]\nkind = "command"\nrun = [{json.dumps(sys.executable)}, "fire.py"]'
     )
