@@ -1,0 +1,1 @@
+"""Seeded campaigns that mix the features around the gate, judged by the machine's own log."""
