@@ -8,6 +8,7 @@ It fails on any finding. With --sabotage it breaks one line of the gate at a tim
 """
 
 import argparse
+import gc
 import sys
 import time
 from collections import Counter
@@ -73,6 +74,7 @@ if __name__ == "__main__":
     parser.add_argument("--sabotage", nargs="*", choices=SABOTAGES, metavar="NAME", help="all, or those named")
     parser.add_argument("--replay", type=int, metavar="SEED", help="print the log of one campaign")
     args = parser.parse_args()
+    gc.set_threshold(100_000, 20, 20)  # frequent collections take a good share of the time
     chosen = range(args.first_seed, args.first_seed + args.campaigns)
     if args.replay is not None:
         passed = replay(args.replay)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from tests.mixed.rules import SCALES, read_rules
 
 CHANCES = {
-    "critical": 0.65,
+    "critical": 0.6,
     "start": 0.8,
     "max_change": 0.8,
     "steps": 0.3,
@@ -17,13 +17,13 @@ CHANCES = {
     "formula of parameters": 0.25,
     "readbacks off": 0.3,
     "lower bounds": 0.35,
-    "prior": 0.08,
+    "prior": 0.1,
     "context": 0.25,
     "candidates": 0.2,
     "readable machine": 0.35,
     "no way back": 0.06,
     "kept open": 0.5,
-    "model without critical": 0.2,
+    "model without critical": 0.15,
 }
 PARKED = 5.0  # where the knob d stays until the file declares it
 GRID = 0.5

@@ -22,6 +22,7 @@ class Machine:
         self.shots = []
         self.position = {"d": PARKED} | position
         self.centre = {name: position[name] + rng.uniform(-0.7, 0.7) for name in "ab"}  # where the loss is least
+        self.centre["d"] = PARKED
         self.heat = 0.5
         self.unseen = False  # whether a person has moved it, and the product has neither read it nor been told
         self.override = None  # the setting whose risk the operator has just taken

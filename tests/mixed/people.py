@@ -6,8 +6,8 @@ import re
 from controlbo import Override
 from tests.mixed import edits
 
-SHOTS = 16
-MOST_TURNS = 24
+SHOTS = 12
+MOST_TURNS = 20
 
 
 class People:
@@ -295,17 +295,25 @@ class People:
         if "NOT back" in words and self.can_move() and rng.random() < 0.6:
             self.machine.drawn["apply safe"] += 1
             words += self.desk.call("apply", lambda campaign: campaign.apply("safe")).words
-        if "`acknowledge`" in words and rng.random() < 0.85:
+        if rng.random() < (0.9 if "`acknowledge`" in words else 0.4 * ("VIOLATION" in words)):
             self.desk.call("acknowledge", lambda campaign: campaign.acknowledge())
         unsound = re.search(r"in shot (\d+) of campaign", words)
         if unsound and self.happens("excluded shot", 0.5):
             self.exclude(int(unsound[1]))
+        elif "`apply start`" in words:
+            self.go_to_start()
         elif re.search(r"`start|close enough to a safe shot", words):
             self.start_anew()
         elif re.search(r"`moved`|No way there|candidate", words) and "Do not fire" not in words:
             self.put_somewhere()
             self.say_moved()
             self.desk.edit(edits.more_candidates, self.machine.position, "as the product advised")
+
+    def go_to_start(self):
+        if self.can_move() and self.desk.call("apply", lambda campaign: campaign.apply("start")).done:
+            return
+        self.machine.put(self.desk.plan.start, "person")
+        self.say_moved()
 
     def start_anew(self):
         self.put_somewhere()

@@ -71,8 +71,8 @@ SABOTAGES = {
     ),
     "way back": Sabotage(
         "controlbo.safety.violations:SafetyRecord.danger",
-        "(shot := self.latest_at(setting)) and shot.violation",
-        "(shot := None) is None",
+        "return shot\n",
+        "return None\n",
         ("way back",),
         CRITICAL,
     ),
