@@ -12,6 +12,8 @@ from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.extras import needs_extra
 
 CONNECT_SECONDS = 10
+# A silent connection is probed after 30 s, and given up after three more probes, 10 s apart.
+KEEPALIVES = {"keepalives": 1, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 ANY_TEXT = ("UTF8", "SQL_ASCII")  # the second keeps whatever bytes it is sent
 NEW_DATABASE = "createdb --encoding UTF8 --locale C --template template0"
 
@@ -28,9 +30,7 @@ def create_engine(url: sa.URL) -> sa.Engine:
     if url.get_backend_name() != "postgresql":
         raise InputError(f"{name}: the database must be SQLite or PostgreSQL.")
     url = url if "+" in url.drivername else url.set(drivername="postgresql+psycopg")
-    options: dict[str, Any] = {"client_encoding": "UTF8"}
-    if "connect_timeout" not in url.query:
-        options["connect_timeout"] = CONNECT_SECONDS
+    options: dict[str, Any] = {"client_encoding": "UTF8", **_timeouts(url)}
     if url.drivername == "postgresql+psycopg":
         options["prepare_threshold"] = None  # a prepared statement belongs to a session
     try:
@@ -41,6 +41,15 @@ def create_engine(url: sa.URL) -> sa.Engine:
         raise InputError(f"{name}: there is no such driver. Start the URL with postgresql://") from None
     except sa.exc.ArgumentError:  # its message quotes the address
         raise InputError(f"{name}: each port must be a number, and a list of hosts needs a port for each.") from None
+
+
+def _timeouts(url: sa.URL) -> dict[str, int]:
+    """Gives the options of libpq that end the wait for a server that has vanished, unless the URL has its own."""
+    chosen = KEEPALIVES | {key: int(own) for key in KEEPALIVES if (own := str(url.query.get(key))).isdecimal()}
+    # No probe is sent while data await an acknowledgement, so those get as long as the probes would take.
+    seconds = chosen["keepalives_idle"] + chosen["keepalives_interval"] * chosen["keepalives_count"]
+    defaults = {"connect_timeout": CONNECT_SECONDS, "tcp_user_timeout": 1000 * seconds, **KEEPALIVES}
+    return {key: value for key, value in defaults.items() if key not in url.query}
 
 
 def begin_reading(connection: sa.Connection) -> None:

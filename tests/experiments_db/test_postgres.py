@@ -1,3 +1,5 @@
+import os
+import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
@@ -140,3 +142,24 @@ def test_a_claim_does_not_hold_up_vacuum(lab):
     with closing(Store(url)) as store, store.sole_driver("a"):
         holders = "FROM pg_stat_activity WHERE datname = current_database() AND state = 'idle in transaction'"
         assert execute(url, f"SELECT backend_xmin, backend_xid {holders}") == [(None, None)]
+
+
+@pytest.mark.skipif(not hasattr(socket, "TCP_USER_TIMEOUT"), reason="reads socket options of Linux")
+@pytest.mark.parametrize(
+    ("own", "expected"),
+    [
+        ({}, [1, 30, 10, 3, 60_000]),
+        ({"keepalives_idle": "100"}, [1, 100, 10, 3, 130_000]),
+        ({"tcp_user_timeout": "5000", "keepalives_count": "7"}, [1, 30, 10, 7, 5000]),
+    ],
+)
+def test_a_server_that_vanishes_is_given_up_on_the_urls_terms_or_else_in_a_minute(lab, own, expected):
+    url = sa.make_url(lab.database("campaign.toml")).update_query_dict(own).render_as_string(hide_password=False)
+    names = (socket.TCP_KEEPIDLE, socket.TCP_KEEPINTVL, socket.TCP_KEEPCNT, socket.TCP_USER_TIMEOUT)
+    options = [(socket.SOL_SOCKET, socket.SO_KEEPALIVE), *((socket.IPPROTO_TCP, name) for name in names)]
+    with (
+        closing(Store(url)) as store,
+        store.writing("a") as connection,
+        socket.socket(fileno=os.dup(connection.connection.driver_connection.fileno())) as line,
+    ):
+        assert [line.getsockopt(*option) for option in options] == expected
