@@ -14,6 +14,7 @@ from typing import IO, Any, Literal
 
 from pydantic import Field
 
+from adapters.live.reported import checked_setting
 from adapters.protocols import NotFired, Setup, Unknown
 from adapters.replies import from_reply, is_reply
 from experiments_db.vocabulary.errors import ControlboError, InputError, warn
@@ -29,6 +30,7 @@ class CommandSettings(Settings):
     run: list[str] = Field(min_length=1)
     observe: list[str] | None = Field(default=None, min_length=1)
     apply: list[str] | None = Field(default=None, min_length=1)
+    setting: list[str] | None = Field(default=None, min_length=1)
     timeout: float = Field(default=3600, gt=0)  # s
 
     def build(self, setup: Setup) -> "Command":
@@ -36,38 +38,34 @@ class CommandSettings(Settings):
             import fcntl  # noqa: F401
         except ImportError:
             raise InputError('[adapter]: kind = "command" needs POSIX file locks (fcntl). Use "python" here.') from None
-        for program, *_ in filter(None, (self.run, self.observe, self.apply)):
+        for program, *_ in filter(None, (self.run, self.observe, self.apply, self.setting)):
             if not shutil.which(setup.folder / program if "/" in program else program):
                 raise InputError(f"[adapter]: there is no program {program!r}, or it is not executable.")
         if setup.observed and not self.observe:
             raise InputError("[adapter] needs `observe`, a program that prints the context as a JSON object.")
-        return (SettableCommand if self.apply else Command)(self, setup)
+        return Command(self, setup)
 
 
 class Command:
-    """The program writes straight to a file and has its own session, so its result outlives a killed driver."""
+    """The program writes straight to a file and has its own session, so its result outlives a killed driver.
+
+    It is `Settable` or `Readable` only if the file gives that program.
+    """
 
     origin: Origin = "measured"
 
     def __init__(self, settings: CommandSettings, setup: Setup) -> None:
-        self._settings, self._setup = settings, setup
+        self._settings = settings
+        self._setup = setup
+        if settings.apply:
+            self.apply = self._apply
+        if settings.setting:
+            self.setting = self._setting
 
     def observe(self) -> dict[str, Any]:
         for path in self._busy():
             raise ControlboError(f"The program of an earlier shot still writes to {path}, so nothing was fired.")
-        if not self._settings.observe:
-            return {}
-        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
-            try:
-                process = self._start(self._settings.observe, b"", output, errors)
-            except (OSError, ValueError) as error:
-                raise ControlboError(f"The observe program could not start ({error}), so nothing was fired.") from None
-            trouble = self._wait(process, output, errors)
-            found = _objects(output)
-            if trouble or not found:
-                what = trouble[0] if trouble else f"printed no JSON object, but {_tail(output)!r}"
-                raise ControlboError(f"The observe program {what}, so nothing was fired. {_tail(errors)}".strip())
-        return found[-1]
+        return self._ask("observe", self._settings.observe) if self._settings.observe else {}
 
     def run(self, trial: Trial) -> Result | NotFired:
         import fcntl
@@ -109,6 +107,24 @@ class Command:
         with path.open("rb") as output:
             return _result(output)
 
+    def _setting(self) -> dict[str, Any]:
+        reply = self._ask("setting", self._settings.setting or [])
+        return checked_setting(self._setup.problem, reply, "the setting program")
+
+    def _ask(self, key: str, command: list[str]) -> dict[str, Any]:
+        """Runs a program that only reads the machine, and gives the last JSON object that it prints."""
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            try:
+                process = self._start(command, b"", output, errors)
+            except (OSError, ValueError) as error:
+                raise ControlboError(f"The {key} program could not start ({error}), so nothing was fired.") from None
+            trouble = self._wait(process, output, errors)
+            found = _objects(output)
+            if trouble or not found:
+                what = trouble[0] if trouble else f"printed no JSON object, but {_tail(output)!r}"
+                raise ControlboError(f"The {key} program {what}, so nothing was fired. {_tail(errors)}".strip())
+        return found[-1]
+
     def _busy(self) -> list[Path]:
         return list(filter(_in_use, self._setup.spool.glob("*.out")))
 
@@ -138,9 +154,7 @@ class Command:
             return f"was ended by signal {-process.returncode}", False
         return (f"exited with status {process.returncode}", True) if process.returncode else None
 
-
-class SettableCommand(Command):
-    def apply(self, parameters: Mapping[str, Any]) -> None:
+    def _apply(self, parameters: Mapping[str, Any]) -> None:
         for path in self._busy():
             raise ControlboError(f"the program of an earlier shot still writes to {path}")
         given = json.dumps({"parameters": parameters}).encode() + b"\n"
@@ -153,6 +167,14 @@ class SettableCommand(Command):
                 raise ControlboError(f"the apply program {trouble[0]}. {_tail(errors)}".strip(". "))
             if (result := _result(output)) and result.failed:
                 raise ControlboError(f"the apply program failed: {result.failed}")
+
+
+def still_running(setup: Setup, trial: Trial) -> bool:
+    """Whether the program of a trial, or a child of it, still holds the trial's spool file."""
+    try:
+        return _in_use(setup.scratch(trial, "out"))
+    except (ImportError, FileNotFoundError, NotADirectoryError):  # without fcntl, no program was ever started
+        return False
 
 
 def _in_use(path: Path) -> bool:

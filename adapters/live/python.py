@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from adapters.live.reported import checked_setting
 from adapters.protocols import Setup, Unknown
 from adapters.replies import from_reply, is_reply
 from adapters.user_code import load_object, sets_true, source_digest
@@ -58,13 +59,20 @@ class PythonSettings(Settings):
             raise InputError(f"[adapter]: {self.target} must be a function, or have a method run(trial).")
         if setup.observed and not hasattr(machine, "observe"):
             raise InputError(f"[adapter]: {self.target} needs a method observe() that gives the context.")
-        return (SettablePython if callable(getattr(machine, "apply", None)) else Python)(machine, simulated)
+        return Python(machine, simulated, setup)
 
 
 class Python:
-    def __init__(self, machine: Any, simulated: bool) -> None:
+    """It is `Settable` or `Readable` only if the user's class has that method."""
+
+    def __init__(self, machine: Any, simulated: bool, setup: Setup) -> None:
         self._machine = machine
+        self._setup = setup
         self.origin: Origin = "simulated" if simulated else "measured"
+        if callable(getattr(machine, "apply", None)):
+            self.apply = self._apply
+        if callable(getattr(machine, "setting", None)):
+            self.setting = self._setting
 
     def observe(self) -> Mapping[str, Any]:
         try:
@@ -93,9 +101,14 @@ class Python:
         if hasattr(self._machine, "close"):
             self._machine.close()
 
+    def _setting(self) -> dict[str, Any]:
+        try:
+            reply = self._machine.setting()
+        except (Exception, SystemExit) as error:
+            raise ControlboError(f"The machine's setting is unknown: setting() failed: {_describe(error)}") from error
+        return checked_setting(self._setup.problem, reply, "setting()")
 
-class SettablePython(Python):
-    def apply(self, parameters: Mapping[str, Any]) -> None:
+    def _apply(self, parameters: Mapping[str, Any]) -> None:
         try:
             answer = self._machine.apply(parameters)
         except (Exception, SystemExit) as error:

@@ -8,6 +8,10 @@ from pathlib import Path
 import psutil
 import pytest
 
+from adapters.live.command import CommandSettings, still_running
+from adapters.protocols import Setup
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Trial
 from tests.adapters.iocs import wait_until
 from tests.kit import COMMAND, CONTEXT, RANDOM, SIMPLE
 
@@ -107,3 +111,20 @@ def test_no_shot_starts_while_a_dead_drivers_program_lives_and_its_output_is_not
     assert "holds output of trial 1" in lab.cli("fail", 1, "--reason", "the driver died").err
     assert "earlier shot still writes" in lab.cli("run", "--shots", 1).err
     assert len(campaign.history()) == 1
+
+
+def test_a_trial_is_still_running_while_its_program_holds_the_spool_file(tmp_path, monkeypatch):
+    setup = Setup(Problem(), "test", 0, tmp_path, list, None)
+    trial, other = (Trial(number, {}, {}, [], {}) for number in (1, 2))
+    assert not still_running(setup, trial)
+    (hold := tmp_path / "hold").touch()
+    # The shot goes on in a child, after the program that the adapter waits for has ended.
+    CommandSettings(run=["sh", "-c", "while [ -e hold ]; do sleep 0.01; done &"]).build(setup).run(trial)
+    try:
+        assert (still_running(setup, trial), still_running(setup, other)) == (True, False)
+        with monkeypatch.context() as windows:
+            windows.setitem(sys.modules, "fcntl", None)
+            assert not still_running(setup, trial)
+    finally:
+        hold.unlink()
+    wait_until(lambda: not still_running(setup, trial))
