@@ -1,19 +1,18 @@
 """Starts one shot through an EPICS trigger, and tells from the counter when it is over.
 
 A trigger that still reads 1 from the last shot may be of two kinds, which look alike from outside. One acts on a rising
-edge, and needs a 0 before its next 1. The other acts on any write, so a 0 and a 1 would fire it twice. Unless the
-campaign file says which it is, the 0 is therefore treated as the shot's trigger, and given the whole timeout.
+edge, and needs a 0 before its next 1. The other acts on any write, so a 0 and a 1 would fire it twice. No test tells
+them apart without the risk of a shot, so nothing is sent to such a trigger unless the campaign file says which it is.
 """
 
 import math
 import time
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Literal
 
-from adapters.live.channels import ChannelError, Channels, Unusable, insist, wait_for
+from adapters.live.channels import POLL, Channels, insist, wait_for
+from adapters.live.readings import ChannelError, Reading, Unusable
 from adapters.protocols import Unknown
-from experiments_db.vocabulary.errors import warn
 from experiments_db.vocabulary.tables import as_number
 
 ActsOn = Literal["edge", "write"]
@@ -29,30 +28,28 @@ class Counter:
     def __init__(self, channels: Channels, name: str) -> None:
         self._channels, self._name = channels, name
         self._connection = channels.connections()[name]
-        reading = channels.read(name)
-        # Until the IOC's first shot, nothing need have processed the counter.
-        self._before = as_number((reading if reading.undefined else reading.valid()).value)
+        reading = channels.read(name).working()  # until the IOC's first shot, nothing need have processed it
+        self._before = as_number(reading.value)
         if not math.isfinite(self._before):
             raise Unusable(f"the counter {reading.name} reads {reading.value!r}, which is no count")
-        self.complaint = ""  # why its latest value could not be used
 
-    def moved(self) -> bool:
-        reading, self.complaint = self._channels.read(self._name), ""
-        try:
-            if reading.undefined and as_number(reading.value) == self._before:
-                return False
-            return as_number(reading.valid().value) != self._before
-        except Unusable as error:
-            self.complaint = str(error)
-            return False
-
-    def wait(self, seconds: float) -> None:
-        if not wait_for(self.moved, seconds):
-            why = f": {self.complaint}" if self.complaint else ""
-            raise Unknown(f"{self._name} did not rise within the timeout of {seconds:g} s{why}")
+    def wait(self, seconds: float) -> Reading:
+        """Waits for the end of the shot, and gives the counter as it then is."""
+        deadline = time.monotonic() + seconds
+        while True:
+            reading = self._channels.read(self._name)
+            why = ""
+            try:
+                if as_number(reading.working().value) != self._before:
+                    return reading.valid()
+            except Unusable as error:
+                why = f": {error}"
+            if time.monotonic() >= deadline:
+                raise Unknown(f"{self._name} did not rise within the timeout of {seconds:g} s{why}")
+            time.sleep(POLL)
 
     def require_one_shot(self) -> None:
-        before, after = self._before, as_number(self._channels.read(self._name).value)
+        before, after = self._before, as_number(self._channels.read(self._name).working().value)
         # A restarted IOC counts from 0 too, but it breaks the connection.
         unbroken = self._channels.connections()[self._name] is self._connection
         wrapped = unbroken and before + 1 in WRAPS and after in (0, -(before + 1))
@@ -63,49 +60,27 @@ class Counter:
 
 
 class Trigger:
-    def __init__(self, channels: Channels, name: str, acts_on: ActsOn | None, settle: float, timeout: float) -> None:
-        self._channels, self._name, self._settle, self._timeout = channels, name, settle, timeout
+    def __init__(self, channels: Channels, name: str, acts_on: ActsOn | None, settle: float) -> None:
+        self._channels = channels
+        self._name = name
+        self._settle = settle
         self._acts_on = acts_on or ("write" if name.endswith(".PROC") else None)
         self._reset_at = -math.inf
 
-    def prepare(self) -> bool:
-        """Whether a 1 can follow. If not, `try_zero` must come first. This fires nothing."""
+    def require_understood(self) -> None:
+        """Raises if the trigger stays at 1, and the file does not say what fires it. This writes nothing."""
+        if self._acts_on is None and not wait_for(lambda: not self._set(), self._settle):  # it may reset itself
+            raise Unusable(
+                f'the trigger {self._name} stays at 1 (set [adapter] trigger_on = "edge" if a 0 fires nothing, '
+                'or "write" if each 1 fires)'
+            )
+
+    def prepare(self) -> None:
+        """Makes sure that the next 1 fires one shot. This fires nothing."""
+        self.require_understood()
         if self._acts_on == "edge":
             self._reset()
             time.sleep(max(0.0, self._reset_at + RESET_HOLD - time.monotonic()))
-        return self._acts_on is not None or wait_for(lambda: not self._set(), self._settle)  # it may reset itself
-
-    def try_zero(self, counter: Counter, require_permit: Callable[[], None]) -> bool:
-        """Sends 0, and says whether that fired the shot. Raises `Unknown` at any sign of a shot that is not over."""
-        connections = self._channels.connections()
-        done = self._channels.send_once_and_listen(self._name, 0, self._timeout)
-        warn(
-            f"The trigger {self._name} stays at 1, so it was sent 0. That may fire the shot, so no 1 follows for "
-            f'{self._timeout:g} s. To skip this test, set [adapter] trigger_on = "edge" if a 0 fires nothing, '
-            'or "write" if each 1 fires.'
-        )
-        doubts = []
-
-        def fired() -> bool:
-            try:
-                require_permit()
-            except Unusable as error:
-                doubts.append(str(error))
-            return counter.moved()
-
-        if wait_for(fired, self._timeout):
-            self._acts_on = "write"
-            return True
-        if counter.complaint:
-            doubts.append(counter.complaint)
-        if not done.is_set():
-            doubts.append("the IOC has not completed that write")
-        if self._channels.connections() != connections:
-            doubts.append("a connection broke")
-        if doubts:
-            raise Unknown(f"the 0 sent to {self._name} may have started a shot that outlasts the timeout: {doubts[0]}")
-        self._acts_on = "edge"
-        return False
 
     def fire(self) -> None:
         self._channels.send_once(self._name, 1)

@@ -4,7 +4,7 @@ import math
 import re
 from typing import Any
 
-from adapters.live.channels import Reading, Unusable
+from adapters.live.readings import Reading, Unusable
 from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.tables import as_number

@@ -6,7 +6,8 @@ from typing import Self
 import numpy as np
 from pydantic import Field, model_validator
 
-from adapters.live.channels import Channels, Unusable
+from adapters.live.channels import Channels
+from adapters.live.readings import Unusable
 from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.tables import Settings
 from experiments_db.vocabulary.waveforms import Points, sampled_points
@@ -46,7 +47,7 @@ class WaveformArrays(Settings):
 def require_arrays(channels: Channels, arrays: Mapping[str, Array]) -> None:
     """That each reads back as it was written. What an earlier, longer one left behind would be played too."""
     for name, wanted in arrays.items():
-        reading = channels.read(name)
+        reading = channels.read(name).working()
         held = np.array(reading.data, float)
         if len(held) != len(wanted) or not (np.abs(held - wanted) <= ROUNDING * np.abs(wanted).max()).all():
             raise Unusable(f"{reading.name} does not read back as the {len(wanted)} numbers that were written to it")

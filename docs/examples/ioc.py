@@ -27,12 +27,12 @@ class Tokamak(PVGroup):
     trigger = pvproperty(name="FIRE", value=0)
     duration = pvproperty(name="DURATION", value=0.1)  # s of wall-clock time per shot
     started = pvproperty(name="STARTED", value=0, read_only=True)
-    counter = pvproperty(name="SHOTS", value=0, read_only=True)
     tag = pvproperty(name="TAG", value=0)
     finished_tag = pvproperty(name="FINISHED_TAG", value=0, read_only=True)
     delivered = pvproperty(name="POWER_DELIVERED", value=0.0, read_only=True)
     tearing = pvproperty(name="TEARING", value=0.0, read_only=True)
     time, n1rms, beta, q0, q95 = map(waveform, ("TIME", "N1RMS", "BETA", "Q0", "Q95"))
+    counter = pvproperty(name="SHOTS", value=0, read_only=True)
 
     @power.putter
     async def power(self, instance, value):

@@ -1,15 +1,20 @@
 import os
 import shutil
 import sys
-from contextlib import contextmanager
+import tomllib
+from contextlib import ExitStack, closing, contextmanager
 
 import pytest
 
+from adapters.live.channels import Channels
+from adapters.live.epics import EpicsSettings
+from adapters.protocols import Setup
+from experiments_db.vocabulary.problem import Problem
 from tests.adapters.iocs import PATIENCE, Rig, example_ioc, soft_ioc
 from tests.kit import ROOT
 
 EXAMPLES = ROOT / "docs" / "examples"
-RIGS = 120  # in the shared softIoc, which cannot load more once it runs: at least one per test
+RIGS = 180  # in the shared softIoc, which cannot load more once it runs: at least one per test
 
 
 @contextmanager
@@ -50,6 +55,31 @@ def rig(shared_ioc):
     """An unused copy of rig.template."""
     _, unused = shared_ioc
     return unused.pop()
+
+
+@pytest.fixture
+def patient(monkeypatch):
+    """Gives each connection, read and write time to spare, so that `settle` can be short on a busy machine."""
+    start = Channels.__init__
+
+    def patiently(self, prefix, names, timeout, *more):
+        start(self, prefix, names, PATIENCE, *more)
+
+    monkeypatch.setattr(Channels, "__init__", patiently)
+
+
+@pytest.fixture
+def connect(rig, tmp_path):
+    """Gives an epics adapter on the rig, from the tables of a problem and the keys of [adapter]."""
+    with ExitStack() as adapters:
+
+        def build(problem, trials=(), **keys):
+            table = {"prefix": rig.prefix, "permit": "PERMIT", "trigger": "FIRE", "counter": "SHOTS"}
+            table |= {"setpoints": {"x": {"write": "X"}}, "outcomes": {"y": "Y"}, "settle": 10, "timeout": 10}
+            setup = Setup(Problem(**tomllib.loads(problem)), "test", 0, tmp_path, lambda: trials, None)
+            return adapters.enter_context(closing(EpicsSettings(**table | keys).build(setup)))
+
+        yield build
 
 
 @pytest.fixture

@@ -87,6 +87,10 @@ class Rig:
         data = value + b"\0" if isinstance(value, bytes) else [value]
         assert self._pv(name).write(data, wait=True, **as_string).status.success
 
+    def link(self, name, target):
+        """Points a link field at a record of this rig."""
+        self[name] = self.prefix + target
+
     def text(self, name):
         return bytes(self._pv(name).read().data).split(b"\0")[0].decode()
 

@@ -13,9 +13,8 @@ from tests.kit import CONTEXT, RANDOM
 X = "x = { low = 1, high = 9 }"
 Y = 'y = { goal = "maximize" }'
 HASTY = 1.5  # s, where a test has to sit out `settle` or `timeout`
+BRIEF = 0.1  # s, for the same where the fixture `patient` keeps the connections out of it
 LONG_TEXT = "a text that is longer than the thirty-nine bytes of a string, in °C"
-
-pytestmark = pytest.mark.filterwarnings("ignore:The trigger FIRE stays at 1")
 
 
 def toml(value):
@@ -71,22 +70,22 @@ def test_mistakes_are_found_before_any_trial(lab, rig):
 # Before the trigger
 
 
-def test_a_permit_whose_link_is_down_stops_the_shot_and_then_the_run(lab, rig):
+def test_a_permit_whose_link_is_down_stops_the_shot_and_then_the_run(lab, rig, patient):
     def cut_link(trial):
         rig.invalidate("PLC")
         rig["PERMIT.PROC"] = 1
         return trial.parameters
 
-    campaign = campaign_on(lab, rig, settle=HASTY)
+    campaign = campaign_on(lab, rig, settle=BRIEF)
     assert_not_fired(campaign.run(1, confirm=cut_link)[0], rig, "PERMIT is INVALID (its alarm status is LINK)")
     with pytest.raises(ControlboError, match=r"PERMIT is INVALID.*nothing was fired"):
         campaign.run(1)
     assert (states(campaign), rig["PERMIT"], rig["X"], rig["STARTED"]) == (["failed"], 1, 0, 0)
 
 
-def test_a_permit_that_was_never_processed_is_no_permit(lab, rig):
+def test_a_permit_that_was_never_processed_is_no_permit(lab, rig, patient):
     with pytest.raises(ControlboError, match="PRESET was never processed"):
-        campaign_on(lab, rig, permit="PRESET", settle=HASTY).run(1)
+        campaign_on(lab, rig, permit="PRESET", settle=BRIEF).run(1)
     assert rig["STARTED"] == 0
 
 
@@ -128,32 +127,27 @@ def test_a_slow_setpoint_fires_nothing(lab, rig):
     assert_not_fired(fire(campaign_on(lab, rig, write="SLOW.A", settle=HASTY)), rig, "SLOW.A (no answer within")
 
 
-def test_a_clamped_setpoint_fires_nothing_unless_it_is_within_tolerance(lab, rig):
-    rig["X.DRVH"] = 5
-    campaign = campaign_on(lab, rig, readback="X_RBV", settle=HASTY)
-    assert_not_fired(fire(campaign, 7), rig, "x was set to 7.0, but reads back 5.0")
+def test_a_value_past_a_drive_limit_is_not_written_unless_it_is_within_tolerance(lab, rig):
+    rig["X.DRVH"], rig["X"] = 5, 2
+    campaign = campaign_on(lab, rig, readback="X_RBV")
+    assert_not_fired(fire(campaign, 7), rig, "X, whose DRVH is 5")
+    assert rig["X"] == 2
     assert fire(campaign, 5.005).measured == {"x": 5}
     assert fire(campaign, 4.005).measured == {}
 
 
 @pytest.mark.parametrize("readback", ["STALE", "PRESET"])
-def test_a_readback_that_agrees_but_means_nothing_fires_nothing(lab, rig, readback):
+def test_a_readback_that_agrees_but_means_nothing_fires_nothing(lab, rig, patient, readback):
     rig.invalidate("STALE")
-    assert_not_fired(fire(campaign_on(lab, rig, readback=readback, settle=HASTY), 1), rig, readback)
-
-
-def test_a_disabled_setpoint_fires_nothing_though_it_keeps_the_value(lab, rig):
-    rig["X.DISA"] = 1
-    assert_not_fired(fire(campaign_on(lab, rig, settle=HASTY), 3), rig, "X is disabled")
-    assert (rig["X"], rig["X_RBV"]) == (3, 0)
+    assert_not_fired(fire(campaign_on(lab, rig, readback=readback, settle=BRIEF), 1), rig, readback)
 
 
 def test_a_setpoint_may_be_a_field_of_a_record_that_was_never_processed(lab, rig):
     assert (fire(campaign_on(lab, rig, write="NEVER.HOPR"), 3).state, rig["NEVER.HOPR"]) == ("completed", 3)
 
 
-def test_a_neighbouring_choice_does_not_pass_for_a_readback(lab, rig):
-    campaign = campaign_on(lab, rig, x=choices([1, 2, 10_000]), readback="GOOD", settle=HASTY)
+def test_a_neighbouring_choice_does_not_pass_for_a_readback(lab, rig, patient):
+    campaign = campaign_on(lab, rig, x=choices([1, 2, 10_000]), readback="GOOD", settle=BRIEF)
     assert_not_fired(fire(campaign, 2), rig, "reads back 1")
 
 
@@ -166,6 +160,7 @@ def test_an_invalid_counter_fires_nothing(lab, rig):
 def test_a_tag_that_is_cut_short_fires_nothing(lab, rig):
     rig["TAG.DRVH"] = 255
     assert_not_fired(fire(campaign_on(lab, rig, tag="TAG", finished_tag="FINISHED_TAG")), rig, "TAG does not hold")
+    assert rig["X"] == 0
 
 
 @pytest.mark.parametrize(
@@ -231,12 +226,12 @@ def test_a_value_that_the_record_would_mistake_is_not_written(lab, rig, record, 
     assert rig[record] == 0
 
 
-def test_numeric_labels_are_read_as_their_numbers(lab, rig):
+def test_numeric_labels_are_read_as_their_numbers(lab, rig, patient):
     rig["GAIN"], rig["GAS"], rig["SWITCH"], rig["CHARS"] = "4", "D", "On", b"H"
     declared = [choices([1, 2, 4], "gain"), "span = { low = 0, high = 20 }", choices([False, True], "on")]
     declared += [choices(["H", "D"], "gas"), choices(["H", "D"], "word")]
     context = {"gain": "GAIN", "span": "GAIN", "on": "SWITCH", "gas": "GAS", "word": "CHARS"}
-    keys = {"context": context, "outcomes": {"y": "GAIN"}, "measured": {"x": "GAIN"}}
+    keys = {"context": context, "outcomes": {"y": "GAIN"}, "measured": {"x": "GAIN"}, "settle": BRIEF}
     trial = fire(campaign_on(lab, rig, more="\n".join(["[context]", *declared]), **keys))
     assert trial.context == {"gain": 4, "span": 4, "on": True, "gas": "D", "word": "H"}
     assert (trial.outcomes, trial.measured) == ({"y": 4}, {"x": 4})
@@ -277,8 +272,8 @@ def test_a_string_takes_short_texts_and_numbers(lab, rig):
     ],
     ids=["char waveform", "lsi", "string", "enum", "integer"],
 )
-def test_an_empty_fault_is_no_fault(lab, rig, record, field, message, clear):
-    campaign = campaign_on(lab, rig, fault=record)
+def test_an_empty_fault_is_no_fault(lab, rig, patient, record, field, message, clear):
+    campaign = campaign_on(lab, rig, fault=record, settle=BRIEF)
     assert fire(campaign).state == "completed"
     rig[field] = message
     assert fire(campaign).reason == f"{record} is {LONG_TEXT if isinstance(message, bytes) else message}"
@@ -296,9 +291,9 @@ def test_an_invalid_fault_fails_the_shot_and_keeps_its_values(lab, rig):
 @pytest.mark.parametrize(
     ("source", "saying"), [("STALE", "is INVALID"), ("NEVER", "was never processed"), ("PRESET", "was never processed")]
 )
-def test_a_goal_that_means_nothing_fails_the_shot_with_the_reason(lab, rig, source, saying):
+def test_a_goal_that_means_nothing_fails_the_shot_with_the_reason(lab, rig, patient, source, saying):
     rig.invalidate("STALE")
-    campaign = campaign_on(lab, rig, outcomes={"y": source, "z": "Y"})
+    campaign = campaign_on(lab, rig, outcomes={"y": source, "z": "Y"}, settle=BRIEF)
     with pytest.warns(match=f"without the outcome y: .*{source} {saying}"):
         trial = fire(campaign, 3)
     assert (trial.state, trial.outcomes) == ("failed", {"z": 6})
@@ -306,11 +301,11 @@ def test_a_goal_that_means_nothing_fails_the_shot_with_the_reason(lab, rig, sour
 
 
 @pytest.mark.parametrize("source", ["STALE", "NEVER"])
-def test_the_rest_of_a_result_outlives_its_invalid_parts(lab, rig, source):
+def test_the_rest_of_a_result_outlives_its_invalid_parts(lab, rig, patient, source):
     rig.invalidate("STALE")
     rig.invalidate("SIGNAL")
     rig.invalidate("FLAG")
-    keys = {"outcomes": {"y": "Y", "z": source}, "measured": {"x": source}, "time": "TIME"}
+    keys = {"outcomes": {"y": "Y", "z": source}, "measured": {"x": source}, "time": "TIME", "settle": BRIEF}
     keys |= {"at_least": {"y": "FLAG" if source == "STALE" else source}, "traces": {"bad": "SIGNAL", "good": "OTHER"}}
     campaign = campaign_on(lab, rig, y=Y + "\nz = { at_most = 5 }", **keys)
     with pytest.warns() as caught:
@@ -323,17 +318,17 @@ def test_the_rest_of_a_result_outlives_its_invalid_parts(lab, rig, source):
         assert words in said
 
 
-def test_an_event_is_not_timed_on_an_invalid_clock(lab, rig):
+def test_an_event_is_not_timed_on_an_invalid_clock(lab, rig, patient):
     y = 'y = { goal = "maximize", event = { signal = "mode", above = 1 } }'
-    campaign = campaign_on(lab, rig, y=y, outcomes={}, time="TIME", traces={"mode": "SIGNAL"})
+    campaign = campaign_on(lab, rig, y=y, outcomes={}, time="TIME", traces={"mode": "SIGNAL"}, settle=BRIEF)
     assert fire(campaign).state == "completed"
     rig.invalidate("TIME")
     with pytest.warns(match="TIME is INVALID"):
         assert fire(campaign).reason.startswith(f"the trace mode is missing: {rig.prefix}TIME is INVALID")
 
 
-def test_a_lower_bound_is_marked_only_while_its_flag_is_raised(lab, rig):
-    campaign = campaign_on(lab, rig, at_least={"y": "STRING"})
+def test_a_lower_bound_is_marked_only_while_its_flag_is_raised(lab, rig, patient):
+    campaign = campaign_on(lab, rig, at_least={"y": "STRING"}, settle=BRIEF)
     for flag, marked in (("0", []), ("1", ["y"])):
         rig["STRING"] = flag
         assert fire(campaign).at_least == marked
@@ -345,18 +340,16 @@ def test_a_lower_bound_is_marked_only_while_its_flag_is_raised(lab, rig):
 @pytest.mark.parametrize(
     ("fires", "keys"),
     [
-        ("Transition To Non-zero", {}),
-        ("When Non-zero", {}),
-        ("Every Time", {}),
         ("Transition To Non-zero", {"trigger_on": "edge"}),
+        ("When Non-zero", {"trigger_on": "write"}),
         ("Every Time", {"trigger_on": "write"}),
         ("Every Time", {"trigger": "GATE.PROC"}),
     ],
-    ids=["edge", "each 1", "any write", "declared edge", "declared write", "PROC"],
+    ids=["edge", "each 1", "any write", "PROC"],
 )
 def test_a_trigger_that_stays_at_1_fires_once_per_trial(lab, rig, fires, keys):
     rig["FIRE.HIGH"], rig["GATE.OOPT"] = 0, fires
-    trials = campaign_on(lab, rig, **(keys or {"settle": HASTY, "timeout": HASTY})).run(3)
+    trials = campaign_on(lab, rig, **keys).run(3)
     assert [trial.outcomes for trial in trials] == [{"y": 2 * trial.parameters["x"]} for trial in trials]
     assert (len(trials), rig["STARTED"]) == (3, 3)
 
@@ -367,14 +360,14 @@ def test_an_edge_trigger_that_resets_itself_late_is_waited_for(lab, rig):
     assert rig["STARTED"] == 2
 
 
-def test_no_1_follows_a_0_that_started_a_shot_which_outlasts_the_timeout(lab, rig):
-    rig["FIRE.HIGH"], rig["GATE.OOPT"] = 0, "Every Time"
-    campaign = campaign_on(lab, rig, settle=HASTY, timeout=0.2)
-    fire(campaign)
-    rig["SHOT.ODLY"] = 600
-    with pytest.raises(ControlboError, match=r"trial 2 is unknown: the 0 sent to FIRE may have started a shot"):
-        campaign.run(1)
-    assert (rig["FIRE"], rig["STARTED"]) == (0, 2)
+@pytest.mark.parametrize("fires", ["Transition To Non-zero", "Every Time"])
+def test_nothing_is_sent_to_a_trigger_that_stays_at_1_without_trigger_on(lab, rig, patient, fires):
+    rig["FIRE.HIGH"], rig["GATE.OOPT"] = 0, fires
+    campaign = campaign_on(lab, rig, settle=BRIEF)
+    fire(campaign, 3)
+    with pytest.raises(ControlboError, match=r"FIRE stays at 1 .*trigger_on.*nothing was fired"):
+        fire(campaign, 4)
+    assert (rig["FIRE"], rig["X"], rig["STARTED"], states(campaign)[-1]) == (1, 3, 1, "completed")
 
 
 @pytest.mark.parametrize(

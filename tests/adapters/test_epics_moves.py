@@ -6,11 +6,9 @@ import signal
 import pytest
 
 from controlbo import ControlboError, ControlboWarning
-from tests.adapters.test_epics import Y, campaign_on
+from tests.adapters.test_epics import BRIEF, Y, campaign_on
 
 X = "x = { low = 1, high = 9, start = 2, max_change = 1 }"
-
-pytestmark = pytest.mark.filterwarnings("ignore:The trigger FIRE stays at 1")
 
 
 def tuning(lab, rig, x=X, y=Y, **keys):
@@ -26,7 +24,7 @@ def along(*settings):
 
 
 def test_a_violation_leaves_the_last_safe_setting(lab, rig):
-    campaign = tuning(lab, rig, y='y = { goal = "maximize", at_most = 7, critical = true }')
+    campaign = tuning(lab, rig, y='y = { goal = "maximize", at_most = 7, critical = true }', way_back="with_permit")
     with pytest.raises(ControlboError, match="1 violation"), pytest.warns(ControlboWarning, match="VIOLATION"):
         campaign.run(9, confirm=along(2, 3, 4))
     assert (rig["X"], rig["X_RBV"], rig["STARTED"]) == (3, 3, 3)
@@ -59,9 +57,11 @@ def test_a_move_counts_from_where_the_machine_is_found_and_needs_the_permit(lab,
     assert (campaign.apply("start")["steps"], rig["X"], rig["STARTED"]) == (5, 2, 0)
 
 
-def test_a_clamped_move_is_not_taken_for_done(lab, rig):
-    campaign = tuning(lab, rig, settle=1.5)
-    rig["X.DRVH"], rig["X.DRVL"] = 9, 2.5
+def test_a_clamped_move_is_not_taken_for_done(lab, rig, patient):
+    campaign = tuning(lab, rig, settle=BRIEF)
+    rig["RELAY.CALC"] = "2.5"  # a supply that goes no lower, whatever its record says
+    rig["RELAY.PROC"] = 1
+    rig.link("X_RBV.INP", "RELAY")
     with pytest.raises(ControlboError, match=r"reads back 2\.5"):
         campaign.apply("start")
     assert not campaign.status()["machine"]["certain"]

@@ -6,8 +6,6 @@ from tests.adapters.test_epics import X, assert_not_fired, campaign_on, fire
 
 STEP = '[waveforms]\nheat = [[0, 0], ["x / 2", 0], ["x / 2", "x"]]'
 
-pytestmark = pytest.mark.filterwarnings("ignore:The trigger FIRE stays at 1")
-
 
 def test_points_are_written_to_two_arrays_and_need_no_setpoint(lab, rig):
     arrays = {"heat": {"write": "HEAT", "times": "HEAT_TIMES"}}

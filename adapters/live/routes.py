@@ -1,0 +1,160 @@
+"""Finds a way between two settings that changes one parameter at a time, and keeps the limits after each change."""
+
+import heapq
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from experiments_db.vocabulary.expressions import Limit
+from experiments_db.vocabulary.problem import Problem
+
+DIVISIONS = (1, 2, 4, 8, 16, 32, 64, 128, 256)  # of each parameter's move. The first only orders whole moves
+FINEST_GRID = 16  # divisions. Finer steps are tried only along the straight line
+MOST_VISITS = 300  # settings that one search may try to go on from
+MOST_MISSES = 3  # points of the line in a row, which rounding to steps may have put past a limit
+RAMP_SAMPLES = 33  # at which an output that ramps is checked on its way
+ROUNDING = 1e-12  # relative
+
+Values = Mapping[str, Any]  # numbers, or arrays of them
+Route = list[tuple[str, float]]  # parameters and their values, in the order of writing
+
+
+@dataclass(frozen=True)
+class Rule:
+    """An inequality that is known before a shot."""
+
+    text: str
+    names: frozenset[str]  # the parameters and contexts in it
+    sides: Callable[[Values], tuple[Any, Any]]  # the first must not be above the second
+
+    def excess(self, values: Values) -> Any:
+        """By how much it is broken: 0 where it holds, and infinite where it has no value."""
+        low, high = self.sides(values)
+        return np.nan_to_num(np.maximum(low - high, 0), nan=np.inf, posinf=np.inf)
+
+    def within(self, values: Values, allowance: float) -> Any:
+        """Whether it is broken by no more than `allowance`, but for rounding."""
+        size = np.nan_to_num(sum(np.abs(side) for side in self.sides(values)), posinf=0)
+        return self.excess(values) <= allowance + ROUNDING * size
+
+
+def known_rules(problem: Problem) -> list[Rule]:
+    """Gives the limits, and the constraints on formulas of inputs alone.
+
+    No single change keeps an equality, so only one side of it counts: that which bounds a sum from above.
+    """
+    rules = []
+    for limit in problem.rules:
+        weights = [limit.weights[name] for name in sorted(limit.weights)]
+        if not limit.equality or (sum(weights) or weights[0]) > 0:
+            rules.append(Rule(limit.text, frozenset(limit.weights), partial(_sides_of_limit, limit)))
+    for name in problem.known_constraints:
+        names = frozenset(problem.computed.needed([name]) & problem.inputs.keys())
+        for side, bound in problem.outcomes[name].edges:
+            text = f"{name} {'>=' if side > 0 else '<='} {bound:g}"
+            rules.append(Rule(text, names, partial(_sides_of_formula, problem, name, side, bound)))
+    return rules
+
+
+def _sides_of_limit(limit: Limit, values: Values) -> tuple[Any, Any]:
+    terms = [weight * values[name] for name, weight in limit.weights.items()] + [-limit.bound]
+    return sum(np.maximum(term, 0) for term in terms), sum(np.maximum(-term, 0) for term in terms)
+
+
+def _sides_of_formula(problem: Problem, name: str, side: int, bound: float, values: Values) -> tuple[Any, Any]:
+    value = problem.computed.value(name, values)
+    return (bound, value) if side > 0 else (value, bound)
+
+
+def find_route(
+    rules: Sequence[Rule],
+    origin: Mapping[str, float],
+    target: Mapping[str, float],
+    stops: Callable[[str, list[float]], list[float]],
+    ramping: Collection[str] = (),
+) -> Route | None:
+    """Gives a short way on which no rule is broken further than at one of the two ends, or None.
+
+    `stops` gives, for a parameter and some values, those near them that it can take. Each parameter stays between its
+    two ends. It jumps from value to value, unless it is `ramping`.
+    """
+    allowances = [float(max(rule.excess(origin), rule.excess(target))) for rule in rules]
+
+    def allowed(here: Values, name: str, values: list[float]) -> Any:
+        ends = np.array(values)
+        passed = np.linspace(here[name], ends, RAMP_SAMPLES) if name in ramping else ends[None]
+        kept = np.ones(passed.shape, bool)
+        for rule, allowance in zip(rules, allowances, strict=True):
+            if name in rule.names:
+                kept &= rule.within({**here, name: passed}, allowance)
+        return kept.all(axis=0)
+
+    def along_line(grid: Mapping[str, list[float]], divisions: int) -> Route | None:
+        """Orders whole moves from one point of the line to the next. A point that it cannot get to is passed over."""
+        route: Route = []
+        here = dict(origin)
+        misses = 0
+        for index in range(1, divisions + 1):
+            point = dict(target)
+            for name in moving if index < divisions else ():
+                wanted = origin[name] + (target[name] - origin[name]) * index / divisions
+                point[name] = grid[name][np.abs(np.array(grid[name]) - wanted).argmin()]
+            ends = {name: [here[name], point[name]] for name in moving if here[name] != point[name]}
+            if (leg := _search(ends, here, point, allowed)) is None:
+                misses += 1
+                if misses > MOST_MISSES:
+                    return None
+            else:
+                route += leg
+                here = point
+                misses = 0
+        return None if misses else route
+
+    moving = [name for name in target if origin[name] != target[name]]
+    for divisions in DIVISIONS:
+        grid = {}
+        for name in moving:
+            low, high = sorted((origin[name], target[name]))
+            between = stops(name, np.linspace(low, high, divisions + 1)[1:-1].tolist())
+            grid[name] = [low, *sorted({value for value in between if low < value < high}), high]
+        route = along_line(grid, divisions)
+        if route is None and 1 < divisions <= FINEST_GRID:
+            route = _search(grid, origin, target, allowed)
+        if route is not None:
+            return route
+    return None
+
+
+def _search(
+    grid: Mapping[str, list[float]],
+    origin: Mapping[str, float],
+    target: Mapping[str, float],
+    allowed: Callable[[Values, str, list[float]], Any],
+) -> Route | None:
+    """Greedy best-first search on a grid, by the squared distance to the target."""
+
+    def distance(point: tuple[float, ...]) -> float:
+        pairs = zip(grid, point, strict=True)
+        return sum(((value - target[name]) / (origin[name] - target[name])) ** 2 for name, value in pairs)
+
+    start = tuple(origin[name] for name in grid)
+    routes: dict[tuple[float, ...], Route] = {start: []}
+    queue = [(distance(start), 0, start)]
+    for _ in range(MOST_VISITS):
+        if not queue:
+            break
+        left, _, point = heapq.heappop(queue)
+        if not left:
+            return routes[point]
+        here = {**origin, **dict(zip(grid, point, strict=True))}
+        for index, (name, values) in enumerate(grid.items()):
+            for value in itertools.compress(values, allowed(here, name, values)):
+                neighbour = (*point[:index], value, *point[index + 1 :])
+                if neighbour not in routes:
+                    routes[neighbour] = [*routes[point], (name, value)]
+                    heapq.heappush(queue, (distance(neighbour), len(routes), neighbour))
+    return None
