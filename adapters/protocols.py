@@ -105,13 +105,19 @@ class Unknown(ControlboError):
 class Setup:
     """The campaign, as an adapter sees it. A simulator takes its state from here, so it survives a restart."""
 
-    problem: Problem
+    declared: Problem  # when the adapter was built
     name: str
     seed: int
     folder: Path
     trials: Callable[[], Sequence[Trial]]
     shots: Callable[[str], pd.DataFrame]  # the history of one dataset
     policy: Callable[[str], Policy | None] | None = None  # gives the campaign's policy, if it has this hash
+    present: Callable[[], Problem] | None = None  # in a run, which follows edits of the campaign file
+
+    @property
+    def problem(self) -> Problem:
+        """What the campaign file declares now. Its names do not change while an adapter lives, but its rules may."""
+        return self.present() if self.present else self.declared
 
     @property
     def observed(self) -> list[str]:

@@ -532,7 +532,7 @@ class Campaign(OpenFile):
     def _in_control(self, operator: Operator) -> Iterator[Mover]:
         """Holds the machine, which one process does at a time."""
         with self._store.sole_driver(self.name) as claim, ExitStack() as stack:
-            adapter = self._config.adapter.build(self._kind.setup())
+            adapter = self._config.adapter.build(replace(self._kind.setup(), present=lambda: self._config))
             if isinstance(adapter, Closable):
                 stack.callback(adapter.close)
             yield Mover(self._keeper_for_moves, adapter, claim.check, operator)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from adapters.live.command import still_running
+from adapters.live.command import left_a_result, still_running
 from controlbo.config import changed_identity, parse_config, read_config
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.planner import Planner
@@ -138,6 +138,8 @@ class OpenFile(Database):
                 f"The program of trial {trial.id} is still running. Wait for it, or end it, and then look for its "
                 "result with `run --shots 0`."
             )
+        if self._config.adapter.kind == "command" and left_a_result(self._kind.setup(), trial):
+            raise InputError(f"The program of trial {trial.id} has left its result. `run --shots 0` records it.")
 
     def _import(
         self, sources: Sequence[Source], dataset: str, dry_run: bool = False, replace: bool = False

@@ -177,6 +177,15 @@ def still_running(setup: Setup, trial: Trial) -> bool:
         return False
 
 
+def left_a_result(setup: Setup, trial: Trial) -> bool:
+    """Whether the program of a trial has printed a result, which `recover` would find."""
+    path = setup.scratch(trial, "out")
+    if not path.is_file():
+        return False
+    with path.open("rb") as output:
+        return any(is_reply(value) for value in _objects(output))
+
+
 def _in_use(path: Path) -> bool:
     import fcntl
 

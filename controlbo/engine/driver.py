@@ -42,6 +42,10 @@ class Watch:
         """Sees a shot before the operator hears of it."""
 
 
+class Unreadable(ControlboError):
+    """A machine that should tell its setting did not."""
+
+
 class _Refused(Exception):
     """The gate has refused a proposal that it passed when it was made."""
 
@@ -172,7 +176,11 @@ class Driver:
 
     def _fire(self, trial: Trial, context: dict[str, Any]) -> Trial | None:
         """Fires a trial in the context that was observed last. Gives None if someone else ended the trial first."""
-        if not (started := self._start(trial, context)):
+        try:
+            started = self._start(trial, context)
+        except Unreadable as error:
+            return self.current_planner().settle(trial, "failed", NotFired(str(error).rstrip(".")).as_result())
+        if not started:
             return None
         planner, gate = started
         if file := self.spool and self.spool.leftover(trial):

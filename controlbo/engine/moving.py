@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import sqlalchemy as sa
 
 from adapters.protocols import Adapter, Interlocked, Readable, Settable
+from controlbo.engine.driver import Unreadable
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.operators import Operator
 from controlbo.safety.gate import Gate
@@ -130,7 +131,10 @@ class Mover:
             return gate
         machine = gate.machine
         known = machine.setting if machine.evidence != "import" else {}
-        found = {**known, **self.adapter.setting()}
+        try:
+            found = {**known, **self.adapter.setting()}
+        except ControlboError as error:
+            raise Unreadable(str(error)) from error
         if machine.certain and (found == known or same_setting(gate.problem, found, known)):
             return gate
         move = Move(found, FOUND, True, machine.moved_since_shot)

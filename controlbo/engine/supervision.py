@@ -68,7 +68,7 @@ class Supervisor(Watch):
     def before_proposal(self) -> None:
         """Makes sure of where the machine is, and that no violation stands. Anyone may have changed either."""
         self._require_way_back()
-        self.mover.locate()
+        self._locate()
         gate = self.mover.keeper().gate()
         for shot in gate.record.unacknowledged():
             self._announce(shot)
@@ -80,7 +80,13 @@ class Supervisor(Watch):
             self.mover.take_back()
 
     def before_firing(self) -> None:
-        self.mover.locate()
+        self._locate()
+
+    def _locate(self) -> None:
+        """Reads the machine, if any rule depends on where it is."""
+        problem = self.mover.keeper().problem
+        if problem.critical or any(parameter.max_change for parameter in problem.parameters.values()):
+            self.mover.locate()
 
     def after_result(self, keeper: Gatekeeper, gate: Gate, trial: Trial, result: Result, journaled: bool) -> None:
         """Goes back before the database is asked to take the result, since that may be locked or away."""

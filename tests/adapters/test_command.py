@@ -97,7 +97,7 @@ def test_what_is_missing_is_found_before_any_trial(lab):
     assert len(campaign.history()) == 1
 
 
-def test_no_shot_starts_while_a_dead_drivers_program_lives_and_its_output_is_not_forgotten(lab):
+def test_nothing_displaces_the_result_of_a_dead_drivers_program(lab):
     campaign = program(lab, "print('armed', flush=True)\nwhile os.path.exists('hold'): time.sleep(0.01)\n" + GOOD)
     lab.write("hold", "")
     lab.callback((lab.folder / "hold").unlink, missing_ok=True)
@@ -108,9 +108,20 @@ def test_no_shot_starts_while_a_dead_drivers_program_lives_and_its_output_is_not
         time.sleep(0.02)
     driver.kill()
     driver.wait()
-    assert "holds output of trial 1" in lab.cli("fail", 1, "--reason", "the driver died").err
-    assert "earlier shot still writes" in lab.cli("run", "--shots", 1).err
-    assert len(campaign.history()) == 1
+    for command in (["fail", 1, "--reason", "the driver died"], ["tell", 1, "y=0"]):
+        lab.refuses(*command, saying="still running")
+    (lab.folder / "hold").unlink()
+    while "still running" in (said := lab.cli("fail", 1, "--reason", "the driver died").err):
+        time.sleep(0.02)
+    assert "has left its result" in said
+    assert [trial.state for trial in campaign.run(0)] == ["completed"]
+
+
+def test_output_that_is_no_result_is_pointed_out_when_its_trial_is_failed(lab):
+    campaign = program(lab, "print('armed', flush=True)\nos.kill(os.getpid(), 9)")
+    assert "is unknown" in lab.cli("run", "--shots", 1).err
+    assert "holds output of trial 1" in lab.cli("fail", 1, "--reason", "it was killed").err
+    assert campaign.trial(1).state == "failed"
 
 
 def test_a_trial_is_still_running_while_its_program_holds_the_spool_file(tmp_path, monkeypatch):

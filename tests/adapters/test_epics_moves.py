@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from controlbo import ControlboError, ControlboWarning
+from controlbo import ControlboError, ControlboWarning, Override
 from tests.adapters.test_epics import BRIEF, Y, campaign_on
 
 X = "x = { low = 1, high = 9, start = 2, max_change = 1 }"
@@ -20,7 +20,7 @@ def tuning(lab, rig, x=X, y=Y, **keys):
 
 def along(*settings):
     left = list(settings)
-    return lambda trial: {"x": left.pop(0)}
+    return lambda trial: Override({"x": left.pop(0)})
 
 
 def test_a_violation_leaves_the_last_safe_setting(lab, rig):
@@ -55,6 +55,26 @@ def test_a_move_counts_from_where_the_machine_is_found_and_needs_the_permit(lab,
     assert rig["X"] == 6.5
     rig["PLC"] = rig["PERMIT.PROC"] = 1
     assert (campaign.apply("start")["steps"], rig["X"], rig["STARTED"]) == (5, 2, 0)
+
+
+def test_each_shot_counts_from_the_setpoints_without_a_start_and_whoever_has_moved_them(lab, rig):
+    rig["X"] = 8.5
+    campaign = campaign_on(lab, rig, x="x = { low = 1, high = 9, max_change = 1 }", readback="X_RBV")
+    moves = {1: 2, 2: 7}  # by trial: a person's, after its shot or while it waits
+
+    def after_the_first(trial):
+        rig["X"] = moves.pop(1, rig["X"])
+
+    def while_the_second_waits(trial):
+        if trial.id == 2:
+            assert abs(trial.parameters["x"] - 2) <= 1
+            rig["X"] = moves.pop(2)
+        return trial.parameters
+
+    with pytest.warns(ControlboWarning, match="Trial 2 was not fired.*max_change"):
+        first, second = campaign.run(2, on_shot=after_the_first, confirm=while_the_second_waits)
+    assert (abs(first.parameters["x"] - 8.5) <= 1, abs(second.parameters["x"] - 7) <= 1) == (True, True)
+    assert (second.id, rig["STARTED"]) == (3, 2)
 
 
 def test_a_clamped_move_is_not_taken_for_done(lab, rig, patient):

@@ -1,11 +1,7 @@
 """Where the machine is, and how it comes back from a violation."""
 
-import json
 import signal
 import sqlite3
-import subprocess
-import sys
-import time
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
@@ -13,7 +9,7 @@ import pytest
 
 from controlbo import ControlboError, ControlboWarning, InputError, StoreError
 from tests.controlbo.magnet import ADAPTER, CRITICAL, PLAIN, Magnet, assert_small_steps, fail_with
-from tests.kit import COMMAND, CONTEXT, RANDOM, SIMPLE, edited
+from tests.kit import CONTEXT, RANDOM, edited
 
 pytestmark = [pytest.mark.filterwarnings("ignore::controlbo.ControlboWarning"), pytest.mark.usefixtures("magnet")]
 
@@ -260,30 +256,3 @@ def test_nobody_settles_a_shot_that_is_being_fired(lab):
     Magnet.during = {1: interfere}
     assert campaign.run(1)[0].outcomes["y"] == 2
     assert ["is being fired" in refusal for refusal in refusals] == [True, True]
-
-
-SLOW_PROGRAM = """
-import os, time
-open("started", "w").close()
-while not os.path.exists("go"):
-    time.sleep(0.02)
-print('{"outcomes": {"y": 7}}')
-"""
-
-
-def test_nobody_settles_a_shot_whose_program_outlives_its_driver(lab):
-    lab.write("fire.py", SLOW_PROGRAM)
-    campaign = lab.open(
-        SIMPLE + RANDOM + f'[adapter]\nkind = "command"\nrun = [{json.dumps(sys.executable)}, "fire.py"]'
-    )
-    with subprocess.Popen([*COMMAND, "run", lab.file, "--shots", "1"]) as driver:
-        while not (lab.folder / "started").exists():
-            assert driver.poll() is None
-            time.sleep(0.02)
-        driver.kill()
-    try:
-        lab.refuses("fail", 1, "--reason", "no answer", saying="still running")
-        lab.refuses("tell", 1, "y=0", saying="still running")
-    finally:
-        lab.write("go", "")
-    assert campaign.run(0)[0].outcomes == {"y": 7}
