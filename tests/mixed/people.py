@@ -6,7 +6,6 @@ import re
 from controlbo import Override
 from tests.mixed import edits
 
-SHOTS = 12
 MOST_TURNS = 20
 
 
@@ -20,11 +19,12 @@ class People:
         self.takes_risks = False
         self.machine.between_steps = self.between_steps
 
-    def work(self):
+    def work(self, shots):
+        """Takes turns until the machine has fired so many shots."""
         turns = {self.run: 8, self.fire_by_hand: 4, self.edit: 3, self.apply: 3, self.move: 1, self.own_shot: 1.5}
         turns |= {self.amend: 1.5, self.enter_late: 1.5}
         for _ in range(MOST_TURNS):
-            if len(self.machine.shots) >= SHOTS:
+            if len(self.machine.shots) >= shots:
                 break
             if self.rng.random() < 0.2:
                 self.machine.heat = self.rng.choice([0.2, 0.5, 0.8])

@@ -25,8 +25,8 @@ class Played(NamedTuple):
     log: list
 
 
-def play(seed, fixed=None):
-    """Plays a campaign. `fixed` says of some features whether it has them."""
+def play(seed, fixed=None, shots=12):
+    """Plays a campaign of about so many shots. `fixed` says of some features whether it has them."""
     rng = random.Random(seed)
     plan = draw(rng, fixed)
     with tempfile.TemporaryDirectory(dir=MEMORY if MEMORY.is_dir() else None) as folder:
@@ -37,7 +37,7 @@ def play(seed, fixed=None):
             closing(Desk(machine, plan)) as desk,
         ):
             machine.put(plan.start, "person")
-            People(desk).work()
+            People(desk).work(shots)
     findings, counts = check(machine.log)
     return Played(findings, counts, desk.refusals, machine.drawn + Counter(plan.features), machine.log)
 

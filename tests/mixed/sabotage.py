@@ -11,6 +11,9 @@ from typing import NamedTuple
 from tests.mixed.playing import play
 
 GATE = "controlbo.safety.gate:Gate"
+RULES = "controlbo.safety.rules"
+RECORD = "controlbo.safety.violations:SafetyRecord"
+DECLARED = ("bounds", "steps", "choices", "limits", "known formula")
 
 
 class Sabotage(NamedTuple):
@@ -18,64 +21,28 @@ class Sabotage(NamedTuple):
     old: str
     new: str
     rules: tuple  # the findings that count as catching it
-    quick: dict  # features under which it shows soon
 
-
-PLAIN = {"critical": False, "model without critical": False, "prior": False, "no way back": False}
-STEPPING = PLAIN | {"max_change": True, "candidates": False, "readable machine": False}
-CRITICAL = {"critical": True, "start": True, "prior": False, "no way back": False, "candidates": False}
-DECLARED = ("bounds", "steps", "choices", "limits", "known formula")
 
 SABOTAGES = {
-    "bounds": Sabotage(
-        "controlbo.safety.rules:broken_by_part", "not low <= value <= high", "False", ("bounds",), PLAIN
-    ),
-    "limits": Sabotage(
-        "controlbo.safety.rules:broken_by_part",
-        "not limit.holds(setting)",
-        "False",
-        ("limits",),
-        PLAIN | {"limits": True},
-    ),
-    "known formulas": Sabotage(
-        "controlbo.safety.rules:_broken_formulas",
-        "in problem.known_constraints",
-        "in ()",
-        ("known formula",),
-        PLAIN | {"formula of parameters": True},
-    ),
-    "max_change": Sabotage(f"{GATE}.shot", "*self._too_far(setting), ", "", ("max_change",), STEPPING),
+    "bounds": Sabotage(f"{RULES}:broken_by_part", "not low <= value <= high", "False", ("bounds",)),
+    "limits": Sabotage(f"{RULES}:broken_by_part", "not limit.holds(setting)", "False", ("limits",)),
+    "known formulas": Sabotage(f"{RULES}:_broken_formulas", "problem.known_constraints", "()", ("known formula",)),
+    "max_change": Sabotage(f"{GATE}.shot", "self._too_far(setting)", "()", ("max_change",)),
     "doubt about the position": Sabotage(
-        "controlbo.safety.state:MachineState.possible_values",
-        "*self.alternatives, self.setting",
-        "self.setting,",
-        ("max_change",),
-        STEPPING,
+        "controlbo.safety.state:MachineState.possible_values", "self.alternatives", "()", ("max_change",)
     ),
-    "candidates": Sabotage(
-        f"{GATE}.shot", ", *self._not_on_offer(setting)", "", ("candidates",), PLAIN | {"candidates": True}
-    ),
+    "candidates": Sabotage(f"{GATE}.shot", "self._not_on_offer(setting)", "()", ("candidates",)),
     "measured violation": Sabotage(
-        f"{GATE}._measured_violation", "if shot and shot.violation", "if False", ("measured violation",), CRITICAL
+        f"{GATE}._measured_violation", "shot and shot.violation", "False", ("measured violation",)
     ),
     "acknowledgement": Sabotage(
-        "controlbo.safety.violations:SafetyRecord.unacknowledged",
-        "shot.trial not in self.acknowledged",
-        "False",
-        ("acknowledgement",),
-        CRITICAL,
+        f"{RECORD}.unacknowledged", "shot.trial not in self.acknowledged", "False", ("acknowledgement",)
     ),
-    "length of a move's steps": Sabotage(f"{GATE}.step", "*self._too_far(setting), ", "", ("max_change",), STEPPING),
+    "length of a move's steps": Sabotage(f"{GATE}.step", "self._too_far(setting)", "()", ("max_change",)),
     "rules of a move's steps": Sabotage(
-        f"{GATE}.step", "broken_rules(self.problem, setting, self.machine.context)", "[]", DECLARED, STEPPING
+        f"{GATE}.step", "broken_rules(self.problem, setting, self.machine.context)", "[]", DECLARED
     ),
-    "way back": Sabotage(
-        "controlbo.safety.violations:SafetyRecord.danger",
-        "return shot\n",
-        "return None\n",
-        ("way back",),
-        CRITICAL,
-    ),
+    "way back": Sabotage(f"{RECORD}.danger", "return shot\n", "return None\n", ("way back",)),
 }
 
 
@@ -96,15 +63,15 @@ def broken(sabotage):
         function.__code__ = sound
 
 
-def catch(sabotage, seeds, fixed=None):
+def catch(sabotage, seeds, **options):
     """Gives the first seed that shows a sabotage, with its finding. A seed that fails so without it does not count."""
     for seed in seeds:
         with broken(sabotage):
-            found = _findings(sabotage, seed, fixed)
-        if found and not _findings(sabotage, seed, fixed):
+            found = _findings(sabotage, seed, options)
+        if found and not _findings(sabotage, seed, options):
             return seed, found[0]
     return None
 
 
-def _findings(sabotage, seed, fixed):
-    return [finding for finding in play(seed, fixed).findings if finding.rule in sabotage.rules]
+def _findings(sabotage, seed, options):
+    return [finding for finding in play(seed, **options).findings if finding.rule in sabotage.rules]
