@@ -37,7 +37,7 @@ def serve(
     signals: list[int] = []
 
     def on_signal(number: int, _: object) -> None:
-        """The first lets a shot finish, and the second stops at once."""
+        """The first lets a shot or a step finish, and the second stops at once."""
         signals.append(number)
         if len(signals) > 1:
             raise ControlboError("Stopped at once. A shot that was under way stays running: see `status`.")
@@ -56,11 +56,13 @@ def serve(
             report(address, as_json, lambda _: _links(address, drive))
             terminal.enter_context(_chatter_aside())
             if server.room.control:
-                server.room.control.start()
+                server.room.control.resume()
             while not signals:
                 time.sleep(0.2)
-            if server.room.control and server.room.control.state()["phase"] == "firing":
-                print("Stopping after this shot. Press Ctrl-C again to stop at once.", file=sys.stderr)
+            phase = server.room.control.state()["phase"] if server.room.control else None
+            if phase in ("firing", "moving"):
+                unit = "shot" if phase == "firing" else "step"
+                print(f"Stopping after this {unit}. Press Ctrl-C again to stop at once.", file=sys.stderr)
 
 
 def _links(address: dict[str, Any], drive: bool) -> str:

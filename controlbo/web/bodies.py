@@ -2,8 +2,9 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictInt
+from pydantic import BaseModel, ConfigDict, Field, Json, StrictInt
 
+from controlbo import results
 from experiments_db.vocabulary.errors import InputError
 
 Values = dict[str, Any]  # by declared name
@@ -36,6 +37,7 @@ class Labels(Strict):
     partial: bool = False
     note: str | None = None
     key: str | None = None
+    when: str | None = Field(default=None, description="When a shot of the past was fired, in ISO 8601.")
 
 
 class Tell(Labels):
@@ -73,17 +75,41 @@ class Run(Strict):
     max_failures: StrictInt = Field(default=3, ge=1)
     max_violations: StrictInt = Field(default=1, ge=1)
     until: str | None = None
+    finish: Literal["start", "best"] | None = None
+
+
+class Verdict(BaseModel):
+    """A verdict as the server gave it."""
+
+    reasons: list[results.Reason]
+    risk: float | None = Field(ge=0, le=1)
+
+    def as_verdict(self) -> results.Verdict:
+        return results.Verdict(self.reasons, self.risk)
 
 
 class Fire(Strict):
     parameters: Values = Field(default={}, description="Changes to the proposal. They make a new trial.")
     shots: StrictInt = Field(default=1, ge=1, description="This one, and those that follow without a confirmation.")
+    override: Verdict | None = Field(default=None, description="The verdict whose risk a person knowingly takes.")
 
 
 class Apply(Strict):
-    which: StrictInt | str = Field(description='"start", "best" or the id of a trial')
+    which: StrictInt | str | Values = Field(description='"start", "best", "safe", the id of a trial, or values by name')
     context: Values = {}
     expected: Values | None = Field(default=None, description="The move is refused unless it leads to this setting.")
+
+
+class Moved(Strict):
+    parameters: Values = Field(min_length=1)
+
+
+class Acknowledge(Strict):
+    trials: list[StrictInt] | None = Field(default=None, description="Those that were seen. Any other is a conflict.")
+
+
+class VerdictQuery(Strict):
+    parameters: Json[Values] | None = Field(default=None, description="Changes to the proposal, as a JSON object")
 
 
 class BestQuery(Strict):

@@ -1,14 +1,14 @@
-"""What the page shows of a campaign without a model. Its size does not grow with the number of shots."""
+"""What the page shows of a campaign, apart from its views. Its size does not grow with the number of shots."""
 
-from itertools import islice
 from typing import Any
 
+from controlbo.safety.retreat import way_back
 from controlbo.web.replies import whole
 from controlbo.web.served import ServedCampaign
 from controlbo.web.views import views_of
 from experiments_db.queries.exports import records
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.records import Trial
+from experiments_db.vocabulary.records import Trial, in_order_of_time
 from experiments_db.vocabulary.tables import Settings
 
 MAX_OPEN = 100
@@ -18,11 +18,12 @@ TABLES = ("parameters", "context", "outcomes")
 
 def overview(campaign: ServedCampaign) -> dict[str, Any]:
     revision, config, status = campaign.revision(), campaign.config, campaign.status()
-    trials, previous = campaign.planner.log.all(), campaign.planner.keeper.machine().setting
+    trials, previous = campaign.planner.log.all(), campaign.gate().machine.setting
     # A shot of unknown fate comes first, then a run's proposal, and then those that people asked for.
+    # One that the gate refuses comes last.
     waiting = [trials[one["id"] - 1] for one in status["open"]]
     refused = {one["id"]: one.get("refused", []) for one in status["open"]}
-    waiting.sort(key=lambda trial: (trial.state != "running", not trial._driven))
+    waiting.sort(key=lambda trial: (trial.state != "running", bool(refused[trial.id]), not trial._driven))
     return {
         "revision": revision,
         "status": {**status, "open": len(waiting), "violations": status["violations"][-MAX_OPEN:]},
@@ -33,6 +34,7 @@ def overview(campaign: ServedCampaign) -> dict[str, Any]:
         **{table: [_declared(*one) for one in getattr(config, table).items()] for table in TABLES},
         "limits": config.limits,
         "previous": dict(previous),
+        "way_back": _way_back(campaign) if status["not_back_from"] else None,
         "usual_context": campaign.usual_context(),
         "open": [_open(campaign, trial, refused[trial.id]) for trial in waiting[:MAX_OPEN]],
         "latest": _latest(campaign, trials),
@@ -51,17 +53,26 @@ def _proposes_settings(campaign: ServedCampaign) -> bool:
     return True
 
 
+def _way_back(campaign: ServedCampaign) -> dict[str, Any]:
+    try:
+        return {"parameters": dict(way_back(campaign.gate()).setting)}
+    except InputError as why:
+        return {"why": str(why)}
+
+
 def _open(campaign: ServedCampaign, trial: Trial, refused: list[str]) -> dict[str, Any]:
     return whole(trial) | {
+        "prediction": {} if refused else trial.prediction,
         "driven": trial._driven,
         "required": campaign.problem.required(trial.wanted),
         "broken": refused,
+        "overridable": bool(refused) and trial._driven and campaign.judge(trial).overridable,
     }
 
 
 def _latest(campaign: ServedCampaign, trials: list[Trial]) -> list[dict[str, Any]]:
-    """Newest first, with the outcomes that only the history has: those of traces and of formulas."""
-    ended = list(islice((trial for trial in reversed(trials) if trial.state in ("completed", "failed")), LATEST))
+    """Lists the last shots in time, newest first, with the outcomes of traces and formulas from the history."""
+    ended = in_order_of_time([trial for trial in trials if trial.state in ("completed", "failed")])[::-1][:LATEST]
     rows = records(campaign.history(campaign.name).iloc[[trial.id - 1 for trial in ended]]) if ended else []
     return [
         whole(trial) | {"outcomes": {name: row[name] for name in campaign.problem.outcomes if row[name] is not None}}

@@ -13,7 +13,11 @@ from experiments_db.vocabulary.records import Trial
 
 
 class Conflict(ControlboError):
-    """The request does not fit what has happened meanwhile."""
+    """The request does not fit what has happened meanwhile. `facts` go into the answer beside the message."""
+
+    def __init__(self, message: str, **facts: Any) -> None:
+        super().__init__(message)
+        self.facts = facts
 
 
 class Reply(JSONResponse):
@@ -45,5 +49,7 @@ async def explain_error(request: Request, error: Exception) -> Reply:
     if isinstance(error, Infeasible):
         finding = {"infeasible": True, "constraints": error.constraints, "message": str(error)}
         return Reply(finding | {"detail": str(error)}, 409)
-    statuses = ((Conflict | AlreadySettled, 409), (InputError, 400), (StoreError, 503))
+    if isinstance(error, Conflict):
+        return Reply({"detail": str(error), **error.facts}, 409)
+    statuses = ((AlreadySettled, 409), (InputError, 400), (StoreError, 503))
     return refusal(next((status for kind, status in statuses if isinstance(error, kind)), 500), str(error))

@@ -7,11 +7,13 @@ import threading
 import time
 import traceback
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import Depends, Request
 
+from controlbo.results import Verdict
 from controlbo.web.control import RunControl
 from controlbo.web.logbook import Logbook
 from controlbo.web.notices import collected_warnings
@@ -21,6 +23,7 @@ from experiments_db.vocabulary.errors import ControlboError, InputError
 
 LOOK_EVERY = 0.4  # s, for what a shell has changed. The server's own changes are sent at once
 SEND_EVERY = 0.1  # s, at most
+OVERDUE = 0.5  # s, after which the state of the run is published without waiting for the campaign
 HEARTBEAT = 3.0  # s; a stream of events is never silent for longer
 
 
@@ -30,13 +33,20 @@ class Published(NamedTuple):
     text: str = "null"
     digest: str = ""
 
+    @classmethod
+    def of(cls, state: dict[str, Any]) -> "Published":
+        text = json.dumps(state, allow_nan=False)
+        return cls(text, hashlib.sha256(text.encode()).hexdigest()[:16])
+
 
 class Room:
     def __init__(self, campaign: ServedCampaign, file: Path, drive: bool) -> None:
         self._campaign, self._file = campaign, file
         self._text: bytes | None = None  # of the campaign file, when it was last found sound
         self._overview: dict[str, Any] = {}
-        self.published = Published()
+        self._published = Published()
+        self._troubles: list[str] = []  # as of the last look
+        self._looking_since: float | None = None
         self._wake, self._closed = threading.Event(), False
         self.editing = threading.RLock()  # of the campaign file
         self.logbook = Logbook(campaign.file, self._wake.set)
@@ -62,37 +72,79 @@ class Room:
             return self._campaign
 
     def state(self) -> dict[str, Any]:
-        run = self.control and self.control.state()  # first, so that the trial that it names is in the overview
+        """Gives what the page shows. After a change, it may wait for the gate's model."""
+        run = self._run()  # first, so that the trial that it names is in the overview
+        checked = False
         with collected_warnings() as troubles:
             try:
                 campaign = self.campaign()
                 self._overview = campaign.remembered("overview").get(lambda: overview(campaign))
                 self.current()
+                checked = True
             except ControlboError as error:
                 troubles.append(str(error))
-        shown = self._overview
-        waiting = [one | {"warnings": self.warnings.get(one["id"], [])} for one in shown.get("open", ())]
-        return shown | {"open": waiting, "run": run, "troubles": troubles, "log": self.logbook.latest}
+        return self._shown(run, troubles, checked)
+
+    def published(self) -> Published:
+        """Gives the state at once. While a look at the campaign takes long, only the run in it is up to date."""
+        if (since := self._looking_since) is None or time.monotonic() - since < OVERDUE:
+            return self._published
+        return Published.of(self._shown(self._run(), self._troubles, checked=False))
 
     def watch(self) -> None:
-        """One thread looks at the database for all pages, until the room is closed."""
+        """Looks at the database for all pages, in one thread, until the room is closed."""
         while not self._closed:
             self._wake.clear()
+            since = self._looking_since = self._looking_since or time.monotonic()
             try:
-                text = json.dumps(self.state(), allow_nan=False)
+                state = self.state()
+                published = Published.of(state)
+                self._keep_run_in_step(state)
             except Exception as fault:  # pages must not take an old state for the present one
-                text = json.dumps({"troubles": [f"The campaign cannot be shown ({type(fault).__name__}: {fault})."]})
-                if text != self.published.text:
+                troubles = [f"The campaign cannot be shown ({type(fault).__name__}: {fault})."]
+                if troubles != self._troubles:
                     traceback.print_exc()
-            self.published = Published(text, hashlib.sha256(text.encode()).hexdigest()[:16])
-            self._wake.wait(LOOK_EVERY)
+                self._overview = {}
+                state = self._shown(self._run(), troubles, checked=False)
+                published = Published.of(state)
+            self._published = published
+            self._troubles = state["troubles"]
+            # Pages that have been shown a later state of the run must not be taken back to this one.
+            if time.monotonic() - since < OVERDUE or state["run"] == self._run():
+                self._looking_since = None
+                self._wake.wait(LOOK_EVERY)
+
+    def _run(self) -> dict[str, Any] | None:
+        return self.control.state() if self.control else None
+
+    def _shown(self, run: dict[str, Any] | None, troubles: list[str], checked: bool) -> dict[str, Any]:
+        """Completes the last overview. Unless that has been `checked` just now, it promises nothing of a proposal."""
+        shown = self._overview
+        withheld: dict[str, Any] = {} if checked else {"prediction": {}}
+        waiting = [one | withheld | {"warnings": self.warnings.get(one["id"], [])} for one in shown.get("open", ())]
+        log = self.logbook.latest
+        return shown | {"open": waiting, "checked": checked, "run": run, "troubles": troubles, "log": log}
+
+    def _keep_run_in_step(self, state: dict[str, Any]) -> None:
+        """Tells the run what the gate now says of its proposal, and when the violation that held it is over."""
+        run = state["run"]
+        if not (self.control and state["checked"]):
+            return
+        if run["held"] and not (state["status"]["unacknowledged"] or state["status"]["not_back_from"]):
+            self.control.release()
+        for one in state["open"]:
+            if (run["phase"], run["trial"]) == ("waiting", one["id"]):
+                campaign = self.campaign()
+                with collected_warnings(), suppress(ControlboError):  # the next look shows them
+                    verdict = campaign.judge(campaign.trial(one["id"])) if one["broken"] else Verdict([])
+                    self.control.review(one["id"], verdict)
 
     async def events(self) -> AsyncIterator[str]:
         """Streams the state to a program. Each event is the whole state, so one that is missed loses nothing."""
         sent, at = Published(), time.monotonic()
         while not self._closed:
-            if self.published != sent:
-                sent, at = self.published, time.monotonic()
+            if (published := self.published()) != sent:
+                sent, at = published, time.monotonic()
                 yield f"event: state\ndata: {sent.text}\n\n"
             elif time.monotonic() - at > HEARTBEAT:
                 at = time.monotonic()

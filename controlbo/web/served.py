@@ -1,34 +1,55 @@
-"""A `Campaign` that stays open and is shared by threads. Only this module of the server uses its private parts."""
+"""The server's two kinds of `Campaign`. Only this module of the server uses the private parts of that class."""
 
 from __future__ import annotations
 
 import copy
 import hashlib
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+import sys
+from collections.abc import Callable, Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 
+from adapters.protocols import Adapter
 from controlbo.campaign import Campaign, _Fitted
-from controlbo.config import edit_config
+from controlbo.engine.moving import Mover
+from controlbo.engine.operators import Operator
 from controlbo.engine.planner import SKIPPED, Planner
 from controlbo.kinds.base import Kind
+from controlbo.progress import Progress
+from controlbo.report.inputs import ReportInputs
+from controlbo.results import Applied, Status, Verdict
+from controlbo.safety.gate import Firer, Gate
+from controlbo.safety.retreat import Destination
+from controlbo.safety.rules import Setting
 from controlbo.settings import Config
 from controlbo.web.memo import Memo
 from controlbo.web.notices import collected_warnings
-from experiments_db.vocabulary.entries import checked_number, require_known
-from experiments_db.vocabulary.errors import ControlboError, InputError
+from controlbo.web.replies import Conflict
+from experiments_db.vocabulary.entries import checked_parameters
+from experiments_db.vocabulary.errors import ControlboError, warn
 from experiments_db.vocabulary.records import Result, Trial
 
-if TYPE_CHECKING:
-    from controlbo.report.inputs import ReportInputs
+Which = str | int | Mapping[str, Any]  # a destination, as `apply` takes it
+
+
+class ChartInputs(ReportInputs):
+    """What the report draws on, and which trials may be shown as next."""
+
+    def __init__(self, kind: Kind, planner: Planner, status: Callable[[], Status]) -> None:
+        super().__init__(kind, planner, {})
+        self._status = status
+
+    def next_trials(self) -> list[Trial]:
+        allowed = {one["id"] for one in self._status()["open"] if "refused" not in one}
+        return [trial for trial in self.trials if trial.id in allowed]
 
 
 class ServedCampaign(Campaign):
-    """It keeps to one version of the campaign file, and fits its model once for each state of the database."""
+    """Is shared by threads. It keeps to one version of the campaign file, and fits once for each `revision`."""
 
     @property
     def file(self) -> Path:
@@ -53,51 +74,53 @@ class ServedCampaign(Campaign):
         return self if successor._config is self._config else successor
 
     def revision(self) -> str:
-        """Changes whenever the rules or anything that is stored for the campaign does, and is quick at any size."""
+        """Changes whenever the rules, the candidates or anything that is stored for the campaign does."""
         with self._store.reading() as connection:
             stored = self._log.revision(connection)
-        parts = (self._rules, stored, self._kind.model_hash())
+        parts = (self._rules, self._candidates_digest(), stored, self._kind.model_hash())
         return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
     def remembered(self, name: str) -> Memo:
         return self._memos.setdefault(name, Memo(self.revision))
 
-    def chart_inputs(self) -> ReportInputs:
-        """The same that the report draws on."""
-        return self.remembered("inputs").get(lambda: self._report_inputs(None))
+    def status(self) -> Status:
+        self._catch_up()
+        return self.remembered("status").get(super().status)
+
+    def gate(self) -> Gate:
+        """Gives the gate of this revision, which keeps the models that it fits."""
+        self._reread(driving=False)
+        return self.remembered("gate").get(self._keeper.gate)
+
+    def edited(self, trial: Trial, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """Gives a proposal's setting with some changes, in their declared spelling."""
+        return trial.parameters | checked_parameters(self._config, changes)
+
+    def judge(self, trial: Trial, setting: Setting | None = None) -> Verdict:
+        """Gives the gate's verdict on a proposal, or on another `setting` in its place."""
+        if setting not in (None, trial.parameters):
+            return _judged(self._config, self.gate(), trial, setting)
+        return self.remembered("verdict").get(lambda: _judged(self._config, self.gate(), trial), trial.id)
+
+    def chart_inputs(self) -> ChartInputs:
+        self._reread(driving=False)
+        return self.remembered("inputs").get(lambda: ChartInputs(self._kind, self._planner, self.status))
 
     def fit_ahead(self) -> None:
         """So that the first what-if need not wait for the model. Whoever asks later hears of any trouble."""
         with collected_warnings(), suppress(ControlboError):
             self._fitted("predict", None, varying=self._config.context)
 
-    def destination(self, which: str | int, context: Mapping[str, Any]) -> dict[str, Any]:
-        """The setting that `apply` would go to."""
-        return dict(self._destination(which, context).setting)
-
     def skip(self, trial: int) -> Trial:
         """Abandons a proposal, such that the next one is another setting."""
         return self._planner.settle(self.trial(trial), "abandoned", Result(failed=SKIPPED))
 
-    def narrow(self, name: str, low: object, high: object) -> dict[str, Any]:
-        """Edits the campaign file. Wider bounds could harm a machine, so they take an edit of the file itself."""
-        require_known([name], self._config.parameters, "a parameter")
-        if (parameter := self._config.parameters[name]).choices:
-            raise InputError(f"{name} has choices, and no range. Edit them in the campaign file.")
-        now = dict(zip(("low", "high"), parameter.bounds, strict=True))
-        given = {end: value for end, value in (("low", low), ("high", high)) if value is not None}
-        new = now | {end: checked_number(end, value) for end, value in given.items()}
-        if new["low"] < now["low"] or new["high"] > now["high"]:
-            raise InputError(
-                f"The range of {name} is {now['low']:g} to {now['high']:g}, and can only be narrowed from here. "
-                "To widen it, edit the campaign file."
-            )
-        if not parameter.on_step(new["low"]):
-            raise InputError(f"low must be on the steps of {parameter.step:g} from {now['low']:g}, or they would move.")
-        spelled = {end: int(x) if x.is_integer() and abs(x) < 2**53 else x for end, x in new.items() if x != now[end]}
-        if changes := {("parameters", name, end): value for end, value in spelled.items()}:
-            edit_config(self._path, changes, f"{name} cannot have that range")
-        return {"parameter": name, **new}
+    def _candidates_digest(self) -> str | None:
+        """Digests the candidates' file, whose time may be too coarse to show an edit."""
+        if name := self._config.method.candidates:
+            with suppress(OSError), (self._folder / name).open("rb") as file:
+                return hashlib.file_digest(file, "sha256").hexdigest()
+        return None
 
     def _follow_file(self, driving: bool = False) -> None:
         """Threads share this one, so `renewed` follows the file in its place."""
@@ -112,3 +135,67 @@ class ServedCampaign(Campaign):
         fitted = self.remembered("fit").get(lambda: fit(verb, None, varying=self._config.context))
         situation = replace(fitted.situation, context=checked)
         return fitted._replace(situation=situation, rng=np.random.default_rng(self._config.seed))
+
+
+class DrivenCampaign(Campaign):
+    """Holds the machine for one run or one move, in one thread. It follows the campaign file."""
+
+    def __init__(self, path: Path, progress: Progress) -> None:
+        super().__init__(path, progress)
+        self._adapters: list[Adapter] = []  # a run builds its adapter in a copy of this object, which shares the list
+        self._expected: Setting | None = None
+
+    def drive(self, operator: Operator, **options: Any) -> None:
+        """Runs until the operator stops. `options` are those of `run`."""
+        self._drive(operator, sys.maxsize, **options)
+
+    def move(self, operator: Operator, which: Which, context: Setting, expected: Setting | None) -> Applied:
+        """Does as `apply`, and refuses a destination other than the `expected` one."""
+        self._expected = expected
+        return self._move(operator, which, context)
+
+    def observed_context(self) -> dict[str, Any]:
+        """Reads the context from the machine, during a run."""
+        planner = self._reread(driving=False)
+        observed = self._adapters[-1].observe() if self._config.context else {}
+        return planner.context({name: observed[name] for name in self._config.context if name in observed})
+
+    def judge(self, trial: Trial, setting: Setting | None = None, context: Setting | None = None) -> Verdict:
+        """Gives the gate's verdict on a proposal, or on another `setting` or `context` in its place."""
+        gate = self._reread(driving=False).keeper.gate()
+        return _judged(self._config, gate, trial, setting, context)
+
+    def withdraw(self, trial: Trial, why: str) -> None:
+        """Abandons a proposal that may not be fired. Unlike a skipped one, its setting may be proposed again."""
+        if self._log.move(trial, "abandoned", Result(failed=f"refused: {why}")):
+            warn(f"Trial {trial.id} was not fired: {why}.")
+
+    def was_refused(self, number: int) -> bool:
+        """Says whether a run's proposal was abandoned, and nothing was fired in its place."""
+        return all(trial.state == "abandoned" for trial in self._log.all()[number - 1 :] if trial._driven)
+
+    def has_unacknowledged(self) -> bool:
+        return bool(self._keeper_for_moves().record().unacknowledged())
+
+    @contextmanager
+    def _in_control(self, operator: Operator) -> Iterator[Mover]:
+        with super()._in_control(operator) as mover:
+            self._adapters.append(mover.adapter)
+            yield mover
+
+    def _destination(self, which: Which, context: Setting | None = None) -> Destination:
+        destination = super()._destination(which, context)
+        if self._expected is not None and self._expected != destination.setting:
+            raise Conflict("That setting has changed since you saw it, so the machine was not moved.")
+        return destination
+
+
+def _judged(
+    config: Config, gate: Gate, trial: Trial, setting: Setting | None = None, context: Setting | None = None
+) -> Verdict:
+    firer: Firer = "driver" if trial._driven else "person"
+    if setting is not None and setting != trial.parameters:
+        return gate.shot(setting, trial.context if context is None else context, firer)
+    if config.adapter.kind == "replay":  # recorded shots are replayed as they are, off the steps or not
+        return Verdict([])
+    return gate.proposal(trial, firer, context)

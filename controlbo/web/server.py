@@ -72,13 +72,13 @@ def serving(
     names: Collection[str] = (),
     new_tokens: bool = False,
 ) -> Iterator[Serving]:
-    """Listens until the block ends, and then lets a shot that is under way finish. The run is the caller's to start."""
+    """Listens until the block ends, and then lets a shot or a step finish. The run is the caller's to start."""
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         campaign = stack.enter_context(ServedCampaign.open(file))
         if drive and campaign.config.adapter.kind == "manual":
             raise InputError(f"{file} has no [adapter] to drive. Leave out --drive, and enter results on the page.")
-        campaign.status()  # a database that cannot be read is refused here
+        campaign.revision()  # a database that cannot be read is refused here
         listener = stack.enter_context(_listening(host, port))
         address, port = listener.getsockname()[:2]
         bound = ipaddress.ip_address(address)

@@ -20,7 +20,17 @@ z = { low = -1, high = 1, start = 0 }
 y = { goal = "maximize", unit = "kJ" }
 """
 ADAPTER = '[adapter]\nkind = "python"\ntarget = "rig:Rig"\n'
+LINE = """[parameters]
+x = { low = 0, high = 10, start = 2, max_change = 1, unit = "MW" }
+
+[outcomes]
+y = { goal = "maximize" }
+"""
+CRITICAL = 'loss = { at_most = 5, critical = true, unit = "W" }\n'
+RISING = [(2 + n / 5, 1.4 + n / 2) for n in range(7)]  # x and the loss, which would reach its limit at 3.44
+LINE_ADAPTER = '[adapter]\nkind = "python"\ntarget = "rig:Line"\n'
 # Files beside it steer it. It holds the shot of trial N while hold-N exists, and cannot tell its fate with lose-N.
+# The line holds its Nth step while hold-step-N exists, and reads c and the loss from files of those names.
 RIG = """
 import json, time
 from pathlib import Path
@@ -48,6 +58,28 @@ class Rig:
 
     def apply(self, parameters):
         note(applied=parameters)
+
+
+def reading(name):
+    return float((HERE / name).read_text()) if (HERE / name).exists() else 1.0
+
+
+class Line:
+    def observe(self):
+        return {"c": reading("c")}
+
+    def run(self, trial):
+        note(fired=trial.id, parameters=trial.parameters)
+        while (HERE / f"hold-{trial.id}").exists():
+            time.sleep(0.01)
+        readings = {"y": trial.parameters["x"], "loss": reading("loss")}
+        return {name: readings[name] for name in trial.wanted}
+
+    def apply(self, parameters):
+        note(applied=parameters)
+        step = (HERE / "machine.jsonl").read_text().count("applied")
+        while (HERE / f"hold-step-{step}").exists():
+            time.sleep(0.01)
 """
 
 
@@ -83,6 +115,7 @@ class Served(ExitStack):
         self.operator, self.viewer, self.stranger = (
             self.enter_context(client(self.url, token)) for token in (*self.tokens, None)
         )
+        self.callback(lambda: [hold.unlink() for hold in self.folder.glob("hold-*")])
         lab.push(self)
 
     def get(self, route, **query):
@@ -104,6 +137,16 @@ class Served(ExitStack):
     @property
     def fired(self):
         return machine_events(self.folder, "fired")
+
+    @property
+    def steps(self):
+        return [setting["x"] for setting in machine_events(self.folder, "applied")]
+
+    def add(self, x, loss, **labels):
+        return self.post("add", values={"x": x, "y": x, "loss": loss}, **labels)["id"]
+
+    def verdict(self, trial, **changes):
+        return self.get(f"trials/{trial}/verdict", parameters=json.dumps(changes))
 
 
 def succeeded(response):

@@ -1,14 +1,27 @@
 """Whole shifts in Chromium, with two operators and a viewer."""
 
 import json
+import re
 import shutil
 import threading
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.kit import RANDOM
-from tests.web.kit import ADAPTER, BOWL, PATIENCE, Served, chromium, machine_events, until
+from tests.kit import CONTEXT, RANDOM
+from tests.web.kit import (
+    ADAPTER,
+    BOWL,
+    CRITICAL,
+    LINE,
+    LINE_ADAPTER,
+    PATIENCE,
+    RISING,
+    Served,
+    chromium,
+    machine_events,
+    until,
+)
 
 MARKUP = "<img src=x onerror=alert(1)><a href=/x>a</a>"
 X, GAS, Y, C = (f"{name}<b>&amp;" for name in ("x", "gas", "y", "c"))
@@ -294,3 +307,114 @@ def test_the_page_works_behind_a_proxy_that_wants_its_cookie(lab, visit):
     press(page, "Stop")
     shows(page, "The run is stopped")
     assert any("403" in line for line in visit.trouble)
+
+
+def test_a_risk_is_taken_knowingly_and_its_violation_is_dealt_with(lab, visit):
+    room = Served(lab, LINE + CRITICAL + LINE_ADAPTER, drive=True)
+    for x, loss in RISING:
+        room.add(x, loss)
+    trial = room.post("run/start")["trial"]
+    page = visit(room, room.tokens.operator)
+    dialog, panel = page.get_by_role("dialog"), page.locator("#violation")
+    page.get_by_label("x", exact=True).fill("4.1")
+    shows(page, "Too risky")
+    press(page, f"Fire trial {trial}…")
+    expect(dialog).to_contain_text(re.compile(r"Probability of breaking a critical constraint: >?9\d"))
+    expect(dialog.get_by_role("button", name="Override and fire")).to_be_disabled()
+    dialog.get_by_label("I take this risk").check()
+    lab.write("loss", "9")
+    press(dialog, "Override and fire")
+    shows(page, "The run waits until the violation has been dealt with")
+    assert (room.steps, "override" in lab.open().trial(trial + 1).prediction) == ([3.2], True)
+    press(page, "Close")  # the notice of the override
+
+    room.add(6, loss=9)
+    expect(panel).to_contain_text(f"VIOLATION in trial {trial + 1}, {trial + 2}")
+    room.add(1, loss=1, when="2020-01-01")
+    go_to(page, "Wall")
+    expect(page.locator("#wall")).to_contain_text(f"NOT back at a safe setting after trial {trial + 2}")
+    expect(page.locator("#wall")).to_contain_text(f"Last: trial {trial + 2}")
+    go_to(page, "Campaign")
+    hold = lab.write("hold-step-2", "")
+    press(panel, "Go back to the last safe setting…")
+    press(dialog, "Move")
+    shows(page, "Moving the machine")
+    press(page, "Stop")
+    shows(page, "Stopping after this step")
+    hold.unlink()
+    shows(page, "was stopped after step 1")
+    press(page, "Close")
+    press(panel, "Go back to the last safe setting…")
+    press(dialog, "Move")
+    expect(panel).not_to_contain_text("NOT back")
+    press(panel, "Acknowledge…")
+    press(dialog, "Acknowledge")
+    expect(panel).to_be_hidden()
+    assert (room.steps[-1], len(room.steps), room.fired) == (3.2, 4, [trial + 1])
+    assert [line for line in visit.trouble if "409" not in line] == []
+
+
+def test_the_page_follows_the_context_the_ranges_and_the_units(lab, visit):
+    room = Served(lab, LINE + CONTEXT + RANDOM + LINE_ADAPTER, drive=True)
+    room.post("add", values={"x": 8, "c": 1, "y": 1})
+    room.post("run/start")
+    page = visit(room, room.tokens.operator)
+    dialog = page.get_by_role("dialog")
+    press(page, "Fire trial 2…")
+    expect(dialog).to_contain_text("The gate passes this shot")
+    lab.write("c", "7")
+    press(dialog, "Fire")
+    expect(page.locator(".trial")).to_contain_text(re.compile("Next: trial 3at c = 7.*context has changed"))
+    press(page, "Close")
+
+    go_to(page, "Campaign")
+    press(page, "Narrow x")
+    dialog.get_by_label("High").fill("5")
+    press(dialog, "Narrow")
+    expect(dialog).to_contain_text("x = 5 MW")
+    press(dialog, "Move")
+    shows(page, "0 to 5")
+    assert (room.steps, room.fired) == ([7, 6, 5], [])
+
+    room.waiting()
+    lab.edit('"MW"', '"kW"')
+    page.reload()
+    expect(page.locator("#troubles")).to_contain_text("convert x")
+    press(page, "Stop")
+    shows(page, "The run is stopped")
+    assert [line for line in visit.trouble if "409" not in line and "400" not in line] == []
+
+
+def test_a_person_says_where_the_machine_is_and_when_a_shot_was(lab, visit):
+    room = Served(lab, LINE + RANDOM)
+    room.post("ask")
+    page = visit(room, room.tokens.operator, tab="campaign")
+    dialog = page.get_by_role("dialog")
+    press(page, "Say where it is…")
+    dialog.get_by_label("x (MW)").fill("8")
+    press(dialog, "It is there")
+    press(page, "Add a shot…")
+    dialog.get_by_label("x (MW)").fill("1")
+    dialog.get_by_label("y", exact=True).fill("3")
+    dialog.get_by_label("When it was fired").fill("2020-01-02T08:00")
+    press(dialog, "Add")
+    go_to(page, "Wall")
+    expect(page.locator("#wall")).to_contain_text(re.compile("Do not fire trial 1.*No shot is waiting"))
+    go_to(page, "Shift")
+    shows(page, "Ready for the next shot")
+    page.get_by_role("textbox", name="y", exact=True).fill("4")
+    page.get_by_text("More: other readings").click()
+    page.get_by_label("When it was fired").fill("2020-01-01T08:00")
+    press(page, "Record the result")
+    shows(page, "Next: trial 3")
+    state = room.get("state")
+    assert ([trial["id"] for trial in state["latest"]], state["previous"]) == ([2, 1], {"x": 8})
+
+    go_to(page, "Campaign")
+    press(page, "Narrow x")
+    dialog.get_by_label("High").fill("5")
+    press(dialog, "Narrow")
+    expect(dialog).to_contain_text("Move it by hand")
+    press(dialog, "It is there")
+    shows(page, "0 to 5")
+    assert (room.get("state")["previous"], [line for line in visit.trouble if "409" not in line]) == ({"x": 5}, [])

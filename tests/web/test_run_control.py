@@ -15,7 +15,6 @@ from tests.web.kit import ADAPTER, BOWL, RIG, Served, client, machine_events, re
 @pytest.fixture
 def room(lab):
     served = Served(lab, BOWL + RANDOM + ADAPTER, drive=True)
-    served.callback(lambda: [hold.unlink() for hold in lab.folder.glob("hold-*")])
     assert served.post("run/start")["trial"] == 1
     return served
 
@@ -55,13 +54,13 @@ def test_the_run_moves_on_from_a_proposal_that_was_settled(lab, room):
     assert (room.waiting(after=2), room.fired) == (3, [])
 
 
-def test_a_proposal_that_a_narrowed_range_rules_out_is_not_fired(room):
+def test_a_proposal_that_a_narrowed_range_rules_out_is_replaced(room):
     room.post("trials/1/skip")
     trial = room.waiting(after=1)
     room.post("narrow", parameter="x", low=1.999, high=2.001)
-    assert "outside 1.999 to 2.001" in room.get("state")["open"][0]["broken"][0]
-    refused(room.send(f"trials/{trial}/fire", shots=5), 409, "not fired")
-    assert (room.waiting(after=trial), room.fired) == (trial + 1, [])
+    assert room.waiting(after=trial) == trial + 1
+    refused(room.send(f"trials/{trial}/fire", shots=5), 409, "outside 1.999 to 2.001")
+    assert (room.waiting(), room.fired) == (trial + 1, [])
 
 
 @pytest.mark.parametrize("order", ["pause", "stop"])

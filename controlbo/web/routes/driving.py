@@ -4,10 +4,13 @@ from typing import Annotated
 
 from fastapi import APIRouter, Depends, HTTPException, Request
 
+from controlbo.results import Verdict
 from controlbo.web import bodies
-from controlbo.web.control import PATIENCE, RunControl
+from controlbo.web.control import RunControl
 from controlbo.web.replies import Conflict, Reply, whole
 from controlbo.web.room import TheRoom
+from controlbo.web.verdicts import permits, verdict_json
+from experiments_db.vocabulary.errors import warn
 
 router = APIRouter()
 
@@ -42,7 +45,7 @@ def run(room: TheRoom) -> Reply:
 
 @router.post("/run/start")
 def start(control: Control, body: bodies.Run | None = None) -> Reply:
-    """Takes the machine, looks for the results of open shots, and proposes the next. It fires nothing."""
+    """Takes the machine, recovers open shots, goes back from a violation, and proposes. It fires nothing."""
     control.start(**(body.model_dump(exclude_defaults=True) if body else {}))
     control.require_started()
     return Reply(control.state())
@@ -53,13 +56,30 @@ def fire(room: TheRoom, control: Control, id: int, body: bodies.Fire | None = No
     """Fires the proposal that waits, once. Gives the trial when it has ended, or after 10 s as it stands."""
     body, campaign = body or bodies.Fire(), room.current()
     control.require_waiting(trial := campaign.trial(id))
-    setting = campaign.check(trial.parameters | body.parameters, trial.context) if body.parameters else trial.parameters
-    if ended := control.fire(trial, setting, body.shots):
+    setting = campaign.edited(trial, body.parameters)
+    verdict = campaign.judge(trial, setting)
+    overridden = body.override.as_verdict() if body.override else None
+    if not permits(verdict, overridden):
+        status = 400 if setting != trial.parameters and not verdict.overridable else 409
+        return Reply({"detail": _refusal(id, verdict, overridden), "verdict": verdict_json(verdict)}, status)
+    ended = control.fire(trial, setting, body.shots, overridden)
+    if not verdict.passed:
+        warn(f"The risk of trial {id} was overridden: {verdict}.")
+    if ended:
         return Reply(whole(ended))
     edits = (one for one in campaign.planner.log.all()[id:] if one.prediction.get("edited_from") == id)
     if (now := next(edits, campaign.trial(id))).state == "abandoned":
         raise Conflict(f"Trial {now.id} was not fired: {now.reason}.")
     return Reply(whole(now))
+
+
+def _refusal(trial: int, verdict: Verdict, overridden: Verdict | None) -> str:
+    said = f"Trial {trial} was not fired: {verdict}."
+    if not verdict.overridable:
+        return said + " No override covers that." * bool(overridden)
+    if overridden:
+        return f"{said} That is worse than the verdict that was overridden. Look at it again."
+    return f"{said} A person may take that risk, by sending this `verdict` as `override`."
 
 
 @router.post("/run/pause")
@@ -71,11 +91,13 @@ def pause(control: HaltingControl) -> Reply:
 
 @router.post("/run/stop")
 def stop(control: HaltingControl) -> Reply:
-    """The shot under way is finished, and the machine is let go."""
-    control.stop(wait=0 if control.state()["phase"] == "firing" else PATIENCE)
+    """A shot under way is finished, a move ends at its step, and the machine is let go."""
+    control.stop()
+    control.await_stop()
     return Reply(control.state())
 
 
 @router.post("/apply")
 def apply(control: Control, body: bodies.Apply) -> Reply:
+    """Puts the machine at a setting, in steps that pass the gate. It fires nothing."""
     return Reply(control.apply(body.which, body.context, body.expected))

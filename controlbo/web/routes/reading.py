@@ -14,8 +14,9 @@ from fastapi.responses import StreamingResponse
 
 from controlbo.engine.predicting import checked_setting
 from controlbo.web import bodies
-from controlbo.web.replies import Reply, download
+from controlbo.web.replies import Conflict, Reply, download
 from controlbo.web.room import TheRoom
+from controlbo.web.verdicts import verdict_json
 from controlbo.web.views import ANSWER, view
 from experiments_db.queries.exports import WRITERS
 from experiments_db.vocabulary.errors import ControlboError, InputError
@@ -60,7 +61,8 @@ def what_if(room: TheRoom, body: bodies.Predict) -> Reply:
     campaign = room.current()
     problem, context = campaign.problem, campaign.planner.context(body.context)
     setting = checked_setting(problem, body.parameters)
-    answer: dict[str, Any] = {"broken": [reason.text for reason in campaign.verdict(setting, context).reasons]}
+    verdict = campaign.gate().shot(setting, context, "driver" if room.control else "person")
+    answer: dict[str, Any] = {"broken": [reason.text for reason in verdict.reasons], "overridable": verdict.overridable}
     answer["waveforms"] = problem.waveform_points(setting | context)
     try:
         answer["prediction"] = campaign.predict(setting, context)
@@ -69,11 +71,20 @@ def what_if(room: TheRoom, body: bodies.Predict) -> Reply:
     return Reply(answer)
 
 
+@router.get("/trials/{id}/verdict")
+def verdict(room: TheRoom, id: int, query: Annotated[bodies.VerdictQuery, Query()]) -> Reply:
+    """What the gate says now of a proposal, or of an edit of it."""
+    campaign = room.current()
+    if (trial := campaign.trial(id)).state != "proposed":
+        raise Conflict(f"Trial {id} is already {trial.state}, so it cannot be fired.")
+    return Reply(verdict_json(campaign.judge(trial, campaign.edited(trial, query.parameters or {}))))
+
+
 @router.get("/poll")
 async def poll(request: Request, room: TheRoom, seen: str = "") -> Response:
     """The token's role, and the state unless its version is `seen`. It never waits. It may change with the page."""
     role = request.scope["role"]
-    published = room.published
+    published = room.published()
     version = f"{role}-{published.digest}"
     state = "null" if version == seen else published.text
     return Response(f'{{"role": "{role}", "version": "{version}", "state": {state}}}', media_type="application/json")

@@ -14,11 +14,12 @@ from starlette.requests import ClientDisconnect
 
 from controlbo.web import bodies
 from controlbo.web.guard import UPLOAD
+from controlbo.web.narrowing import narrow_range
 from controlbo.web.notices import collected_warnings
 from controlbo.web.replies import Conflict, Reply, download, whole
 from controlbo.web.room import Room, TheRoom
 from controlbo.web.served import ServedCampaign
-from experiments_db.vocabulary.errors import InputError, warn
+from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.records import Trial
 
 router = APIRouter()
@@ -122,6 +123,25 @@ def amend(room: TheRoom, body: bodies.Amend) -> Reply:
     return Reply(room.campaign().amend(**dict(body)))
 
 
+@router.post("/moved")
+def moved(room: TheRoom, body: bodies.Moved) -> Reply:
+    """Records that someone has put the machine at these values, without a shot."""
+    if room.control:
+        room.control.require_still()
+    return Reply(room.current().moved(body.parameters))
+
+
+@router.post("/acknowledge")
+def acknowledge(room: TheRoom, body: bodies.Acknowledge | None = None) -> Reply:
+    """Records that a person has seen the violations, so that a run may go on. Gives the trials that were new."""
+    campaign = room.current()
+    if body and body.trials is not None:
+        violations = campaign.gate().record.unacknowledged()
+        if unseen := [shot.trial for shot in violations if shot.trial not in body.trials]:
+            raise Conflict(f"Trial {listing(unseen)} broke a critical constraint too. Look at that, and try again.")
+    return Reply(campaign.acknowledge())
+
+
 @router.post("/sheet")
 def ask_sheet(room: TheRoom, body: bodies.Sheet) -> Response:
     """As `ask -o`. The answer is the sheet."""
@@ -145,4 +165,4 @@ async def tell_sheet(room: TheRoom, request: Request, partial: bool = False) -> 
 def narrow(room: TheRoom, body: bodies.Narrow) -> Reply:
     """Narrows a parameter's range in the campaign file, which keeps its comments."""
     with room.editing:
-        return Reply(room.current().narrow(body.parameter, body.low, body.high))
+        return Reply(narrow_range(room.current(), body.parameter, body.low, body.high, drives=bool(room.control)))

@@ -19,8 +19,11 @@ export function announceWarnings(response) {
   for (const warning of warningsOf(response)) announce(`⚠ ${warning}`, "");
 }
 
-/** Gives the response, or null once it has shown why there is none: in `place` if that is given. */
-export async function act(path, body, { done, place, warnings = true } = {}) {
+/**
+ * Gives the response, or null once it has shown why there is none: in `place` if that is given.
+ * A refusal that the caller `handles` is not shown.
+ */
+export async function act(path, body, { done, place, warnings = true, handles } = {}) {
   let notice;
   const timer = body && setTimeout(() => (notice = announce(NO_ANSWER_YET, "")), OVERDUE);
   try {
@@ -31,6 +34,7 @@ export async function act(path, body, { done, place, warnings = true } = {}) {
     return response;
   } catch (error) {
     if (!(error instanceof Refusal)) throw error;
+    if (handles?.(error)) return null;
     if (place?.isConnected) fill(place, h("p.alert.danger", { role: "alert" }, error.message));
     else announce(error.message, ".danger");
     return null;
@@ -44,11 +48,12 @@ export async function act(path, body, { done, place, warnings = true } = {}) {
  * Shows `content` as it is now, whatever happens behind it, and gives whether the operator agreed.
  * The focus starts on a field or on Cancel, so a key that is held down confirms nothing.
  * With `attempt`, the dialog stays, with all that was typed, until that gives something.
+ * It cannot be agreed to until its fields make it `allowed`.
  */
-export function confirm(title, content, verb, { style = ".primary", attempt = () => true } = {}) {
+export function confirm(title, content, verb, { style = ".primary", attempt = () => true, allowed = () => true } = {}) {
   return new Promise((resolve) => {
     const place = h("div.stack");
-    const agree = h(`button${style}`, { onclick: (event) => event.detail < 2 }, verb);
+    const agree = h(`button${style}`, { onclick: (event) => event.detail < 2, disabled: !allowed() }, verb);
     const buttons = h(
       "div.row.buttons",
       button("Cancel", () => dialog.close()),
@@ -56,6 +61,7 @@ export function confirm(title, content, verb, { style = ".primary", attempt = ()
     );
     const submit = async () => (await attempt(place)) && dialog.close("agreed");
     const dialog = h("dialog", { ariaLabel: title }, form(submit, h("h2", title), content, place, buttons));
+    dialog.onchange = () => (agree.disabled = !allowed());
     dialog.onkeydown = (event) => !(event.repeat && event.key === "Enter");
     dialog.onclose = () => (dialog.remove(), resolve(dialog.returnValue === "agreed"));
     document.body.append(dialog);

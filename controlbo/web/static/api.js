@@ -16,10 +16,11 @@ let urgentCredentials = "omit";
 
 export class Refusal extends Error {
   /** It is `unanswered` if the server's own answer did not come, so that a write may have been done. */
-  constructor(message, status, unanswered = false) {
+  constructor(message, status, unanswered = false, facts = {}) {
     super(message);
     this.status = status;
     this.unanswered = unanswered;
+    this.facts = facts; // what else the answer holds
   }
 }
 
@@ -43,8 +44,8 @@ export async function request(path, body, { urgent = false, signal } = {}) {
     urgentCredentials = "same-origin"; // a proxy may want its cookie, or a client certificate
     return request(path, body, { urgent, signal });
   }
-  const { detail } = await response.json().catch(() => ({}));
-  if (detail) throw new Refusal(detail, response.status);
+  const { detail, ...facts } = await response.json().catch(() => ({}));
+  if (detail) throw new Refusal(detail, response.status, false, facts);
   const unanswered = response.status >= 500; // a proxy gave up, or the server's work broke off
   const message = `The request ended with status ${response.status}.`;
   throw new Refusal(body && unanswered ? `${message} ${NO_ANSWER}` : message, response.status, unanswered);

@@ -1,21 +1,36 @@
 // The campaign as a whole: its ranges, a sheet for the next batch, the report, and who did what.
-import { act, announce, confirm } from "./actions.js";
+import { act, announce } from "./actions.js";
+import { addShot } from "./adding.js";
 import { query, save } from "./api.js";
 import { button, field, fill, form, h, numberInput, select, table } from "./dom.js";
-import { counted, exact, heading } from "./format.js";
+import { assignments, counted, heading } from "./format.js";
+import { sayWhereItIs, whereItIs } from "./machine.js";
+import { narrow } from "./narrowing.js";
 import { contextFields } from "./next.js";
 
 export function campaignPage(page) {
   const [ranges, log, context] = [h("section.card"), h("section.card"), contextFields()];
   const sheets = sheetCard(context);
-  page.append(h("div.stack", ranges, sheets, reportCard()), log);
-  return (state) => {
-    sheets.hidden = !state.asks;
+  let state;
+  const position = h("p");
+  const byHand = h(
+    "div.row.writes",
+    button("Say where it is…", () => sayWhereItIs(state)),
+    button("Add a shot…", () => addShot(state)),
+  );
+  const machine = h("section.card", h("h2", "The machine"), position, byHand);
+  page.append(h("div.stack", machine, ranges, sheets, reportCard()), log);
+  return (now) => {
+    state = now;
+    sheets.hidden = machine.hidden = !state.asks;
+    const known = whereItIs(state);
+    fill(position, known ? `${known} ${assignments(state.previous, state.parameters)}` : "No shot or move is on record.");
+    const rows = state.parameters.map((declared) => rangeRow(declared, () => state));
     context.update(state);
     const limits = state.limits.length > 0 && h("p.small", `Limits: ${state.limits.join("; ")}`);
     fill(
       ranges,
-      state.parameters.length > 0 && [h("h2", "Ranges"), table(null, state.parameters.map(rangeRow)), limits],
+      state.parameters.length > 0 && [h("h2", "Ranges"), table(null, rows), limits],
     );
     const entries = state.log.length
       ? table(["Time", "Who", "What"], state.log.map(logRow))
@@ -24,28 +39,10 @@ export function campaignPage(page) {
   };
 }
 
-function rangeRow(declared) {
+function rangeRow(declared, present) {
   const { name, low, high, choices } = declared;
-
-  function narrow() {
-    const [from, to] = [numberInput(exact(low)), numberInput(exact(high))];
-    const said = [
-      h("div.row", field("Low", from), field("High", to)),
-      h(
-        "p",
-        "This edits the campaign file, and counts from the next shot. Only an edit of the file itself can widen the range again.",
-      ),
-    ];
-    const changed = (input, old) => (input.value === exact(old) ? null : input.value);
-    const attempt = (place) =>
-      act(
-        "narrow",
-        { parameter: name, low: changed(from, low), high: changed(to, high) },
-        { place, done: `The range of ${name} is saved.` },
-      );
-    return confirm(`Narrow ${heading(declared)}`, said, "Narrow", { attempt });
-  }
-  const opener = !choices && Object.assign(button("Narrow…", narrow), { ariaLabel: `Narrow ${name}` });
+  const opener = !choices && button("Narrow…", () => narrow(declared, present));
+  if (opener) opener.ariaLabel = `Narrow ${name}`;
   return h(
     "tr",
     h("th", heading(declared)),

@@ -64,6 +64,11 @@ export const choice = (label, input) => h("label.choice", input, label);
 /** Never type="number" or a slider: a wheel or a scrolling finger changes those. */
 export const numberInput = (value = "") => h("input.number", { value, spellcheck: false });
 
+export const timeInput = () => h("input", { type: "datetime-local", step: 1 });
+
+/** With its zone, since the server's may differ from the browser's. */
+export const timeOf = (input) => (input.value ? new Date(input.value).toISOString() : null);
+
 export function select(options, value) {
   const all = value === undefined || options.includes(value) ? options : [...options, value];
   const element = h(

@@ -1,8 +1,26 @@
 // The orders for a proposal of the server's run. Each names its trial, so none can reach one that was not seen.
 import { act, confirm } from "./actions.js";
-import { alerts, button, field, h, numberInput, table } from "./dom.js";
+import { query } from "./api.js";
+import { alerts, button, choice, field, fill, h, numberInput, table } from "./dom.js";
 import { assignments, change, exact, named, valueOf, withUnit } from "./format.js";
 import { order } from "./orders.js";
+
+/** A model is never certain, and the gate works with risks far below 1%. */
+const riskOf = (risk) => (risk > 0.999 ? ">99.9%" : risk < 0.001 ? "<0.1%" : `${(100 * risk).toFixed(1)}%`);
+
+function verdictOf({ passed, overridable, risk, reasons }) {
+  const title = passed ? "✓ The gate passes this shot." : "⚠ The gate refuses this shot:";
+  return h(
+    `div.stack.alert${passed ? ".done" : ".danger"}`,
+    h("strong", title),
+    h(
+      "ul",
+      reasons.map(({ text }) => h("li", text)),
+    ),
+    risk !== null && h("p", "Probability of breaking a critical constraint: ", h("strong", riskOf(risk))),
+    !passed && !overridable && h("p", "That cannot be overridden."),
+  );
+}
 
 /** `shown` gives the state, the edits and the warnings as they are on the screen. */
 export function firingOrders(trial, shown, onEnded) {
@@ -10,6 +28,14 @@ export function firingOrders(trial, shown, onEnded) {
 
   async function fire(several) {
     const { state, changes, warnings } = shown();
+    fill(place, h("p.quiet", "Asking the gate…"));
+    const answer = await act(`trials/${trial.id}/verdict?${query({ parameters: JSON.stringify(changes) })}`, null, {
+      place,
+      warnings: false,
+    });
+    if (!answer) return;
+    const verdict = await answer.json();
+    const override = h("input", { type: "checkbox" });
     const line = ([name, value]) =>
       h(
         "tr",
@@ -21,16 +47,21 @@ export function firingOrders(trial, shown, onEnded) {
     const said = [
       table(null, Object.entries({ ...trial.parameters, ...changes }).map(line)),
       h("p.quiet", assignments(trial.context, state.context)),
+      verdictOf(verdict),
       alerts(warnings),
       several && [
         field("Shots in all, with this one", count),
-        h("p", "The later ones are fired without a confirmation, until someone pauses or stops the run."),
+        h("p", "The later ones are fired without a confirmation, until a pause, a stop or a notable risk."),
       ],
+      verdict.overridable && choice("I take this risk, for this shot alone. That is recorded.", override),
     ];
     const title = `Fire trial ${trial.id}${Object.keys(changes).length ? ", as edited" : ""}${several ? ", and go on" : ""}?`;
-    if (await confirm(title, said, several ? "Run" : "Fire", { style: ".fire" })) {
+    const verb = verdict.overridable ? "Override and fire" : several ? "Run" : "Fire";
+    const allowed = () => verdict.passed || override.checked;
+    if (await confirm(title, said, verb, { style: ".fire", allowed })) {
       onEnded();
       const body = { parameters: changes, shots: several ? Number(count.value) : 1 };
+      if (!verdict.passed) body.override = verdict;
       const taken = (run) => run.phase === "firing";
       await order(`The order to fire trial ${trial.id}`, `trials/${trial.id}/fire`, body, { taken });
     }

@@ -7,9 +7,11 @@ import { nextShot } from "./next.js";
 import { runControl } from "./run.js";
 import { follow } from "./stream.js";
 import { answer, figure, plotsPage } from "./views.js";
+import { violationPanel } from "./violations.js";
 import { wallPage } from "./wall.js";
 
 const [updateRun, updateNext] = [runControl(byId("run")), nextShot(byId("unsettled"), byId("next"))];
+const updateViolation = violationPanel(byId("violation"));
 const [updateProgress, updateAnswer] = [
   figure({ name: "outcomes", title: "Progress" }, byId("progress"), 2),
   answer(byId("answer")),
@@ -31,15 +33,10 @@ function render() {
   for (const link of document.querySelectorAll("nav a")) link.ariaCurrent = link.hash === `#tab=${tab}` ? "page" : null;
   for (const name of PAGES.keys()) byId(name).hidden = name !== tab || !state?.status;
   if (!state) return;
-  const [latest] = state.latest ?? [];
-  const violated = tab !== "wall" && latest && state.status.violations.includes(latest.id);
-  fill(
-    byId("troubles"),
-    alerts(
-      [...state.troubles, ...(violated ? [`VIOLATION: trial ${latest.id} broke a critical constraint.`] : [])],
-      ".danger",
-    ),
-  );
+  updateRun(state); // first, and whatever else is wrong, since it holds Stop
+  fill(byId("troubles"), alerts(state.troubles, ".danger"));
+  updateViolation(state);
+  byId("unsettled").hidden = !state.status;
   if (!state.status) return;
   document.title = `${state.status.name} · control room`;
   fill(byId("campaign-name"), state.status.name);
@@ -52,7 +49,6 @@ function render() {
     byId("badges"),
     badges.map((text) => text && h("span.badge", text)),
   );
-  updateRun(state);
   updateNext(state);
   PAGES.get(tab)(state);
 }

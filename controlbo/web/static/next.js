@@ -49,7 +49,7 @@ export function nextShot(top, place) {
 
   function onEnded(trial) {
     // Where there is no context to enter, the next proposal need not wait for a click.
-    const alone = state.open.every((one) => one.id === trial.id);
+    const alone = state.open.every((one) => one.id === trial.id || one.broken.length);
     if (alone && !trial.driven && !state.run && state.asks && !context.element.children.length) ask();
     update(state);
   }
@@ -63,10 +63,11 @@ export function nextShot(top, place) {
     }
     for (const [key, card] of cards) if (!card.update(open.get(key), state)) cards.delete(key);
     const waiting = [...open.keys()].filter((key) => !cards.get(key).isUnsettled());
+    const allowed = waiting.filter((key) => !open.get(key).broken.length);
     // The run's own trial comes to the front when it appears, unless someone is at work on another.
     const driven = waiting.find((key) => open.get(key).driven);
     if (!waiting.includes(chosen?.key) || !(chosen.picked || cards.get(chosen.key).element.matches(":focus-within")))
-      chosen = { key: (state.run ? driven : waiting.find((key) => !open.get(key).driven)) ?? waiting[0] };
+      chosen = { key: (state.run ? driven : allowed.find((key) => !open.get(key).driven)) ?? waiting[0] };
     const tab = (key) =>
       Object.assign(
         button(`Trial ${open.get(key).id}`, () => ((chosen = { key, picked: true }), update(state))),
@@ -98,7 +99,8 @@ export function nextShot(top, place) {
     );
     const main = chosen.key ? [tabs, cards.get(chosen.key).element] : [];
     // The proposal of a run elsewhere, which may have been killed, does not keep a person from asking.
-    if (mayAsk ? waiting.every((key) => open.get(key).driven) : !chosen.key) main.push(mayAsk ? asking : idle);
+    // Nor does one that the gate refuses.
+    if (mayAsk ? allowed.every((key) => open.get(key).driven) : !chosen.key) main.push(mayAsk ? asking : idle);
     const hadFocus = place.contains(document.activeElement) || top.contains(document.activeElement);
     arrange(top, unsettled);
     arrange(place, [...elements((card) => card.isGone()), ...main]);

@@ -1,11 +1,21 @@
 // The form that says what became of a shot: its result, its data file, or that it failed.
 import { act, confirm } from "./actions.js";
 import { query } from "./api.js";
-import { button, choice, field, fill, form, h, numberInput } from "./dom.js";
+import { button, choice, field, fill, form, h, numberInput, timeInput, timeOf } from "./dom.js";
 import { assignments, counted, heading } from "./format.js";
 
-const typed = (pairs) =>
+export const typed = (pairs) =>
   Object.fromEntries(pairs.map(([name, input]) => [name, input.value.trim()]).filter(([, text]) => text));
+
+/** Reads typed outcomes, of which those such as >4 are lower bounds. */
+export function outcomesOf(pairs) {
+  const values = Object.entries(typed(pairs));
+  const bound = /^(>=?|≥)\s*/;
+  return {
+    outcomes: Object.fromEntries(values.map(([name, text]) => [name, text.replace(bound, "")])),
+    at_least: values.filter(([, text]) => bound.test(text)).map(([name]) => name),
+  };
+}
 
 /** `changes` gives what is edited in the setting. `onEnded` is called once this form has ended the trial. */
 export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
@@ -15,6 +25,7 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
   const inputs = [...state.parameters, ...state.context];
   const measured = inputs.map(({ name }) => [name, numberInput()]);
   const [note, key, shot, partial] = [h("input"), h("input"), numberInput(), h("input", { type: "checkbox" })];
+  const when = timeInput();
   const outcomeFields = (wanted) =>
     told.map((outcome, i) => needed(outcome) === wanted && field(heading(outcome), outcomes[i][1]));
   const [asProposed, asChanged] = [0, 1].map(() => h("input", { type: "radio", name: "fired" }));
@@ -30,7 +41,7 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
   ];
 
   // A draft outlasts a reload, and a browser that was closed.
-  const texts = [...outcomes, ...measured].map(([, input]) => input).concat(note, key, shot);
+  const texts = [...outcomes, ...measured].map(([, input]) => input).concat(note, key, shot, when);
   const draftKey = JSON.stringify([
     "draft",
     state.status.name,
@@ -41,11 +52,9 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
   JSON.parse(localStorage.getItem(draftKey) ?? "[]").forEach((value, i) => (texts[i].value = value));
 
   function body() {
-    const values = Object.entries(typed(outcomes));
-    const bound = /^(>=?|≥)\s*/;
     return {
-      outcomes: Object.fromEntries(values.map(([name, text]) => [name, text.replace(bound, "")])),
-      at_least: values.filter(([, text]) => bound.test(text)).map(([name]) => name),
+      ...outcomesOf(outcomes),
+      when: timeOf(when),
       measured: typed(measured),
       fired: asChanged.checked ? changes() : {},
       partial: partial.checked,
@@ -96,7 +105,7 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
 
   const more = h(
     "details",
-    h("summary", "More: other readings, measured inputs, labels"),
+    h("summary", "More: other readings, measured inputs, labels, the time"),
     h(
       "div.stack",
       h(
@@ -108,6 +117,7 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
         "div.row",
         field("The machine's shot number", shot),
         field("Key", key),
+        field("When it was fired, if not just now", when),
         choice("A goal will follow later", partial),
       ),
     ),

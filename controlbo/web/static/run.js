@@ -1,11 +1,13 @@
 // Run control, on every page but the wall.
-import { act, confirm } from "./actions.js";
+import { act } from "./actions.js";
 import { alerts, button, fill, h } from "./dom.js";
-import { assignments, counted } from "./format.js";
-import { observeRun, order, pauseRun, startRun, stopRun } from "./orders.js";
+import { counted } from "./format.js";
+import { mayMove, move, whereItIs } from "./machine.js";
+import { isStopped, observeRun, pauseRun, startRun, stopRun } from "./orders.js";
 
-export function phaseOf({ phase, trial, left, paused, stopping }) {
-  if (phase === "moving") return "↔ Moving the machine";
+export function phaseOf({ phase, trial, left, paused, stopping, halting, held }) {
+  if (phase === "moving") return halting ? "■ Stopping after this step" : "↔ Moving the machine";
+  if (held) return "❚❚ The run waits until the violation has been dealt with";
   if (stopping) return phase === "firing" ? "■ Stopping after this shot" : "■ Stopping";
   const more = left
     ? `, with ${counted(left, "shot")} to follow`
@@ -31,15 +33,15 @@ export function runControl(element) {
     button("Stop", stopRun),
   ];
   const moves = {
-    start: button("Go to the start…", () => move("start"), ".drives"),
-    best: button("Go to the best…", () => move("best"), ".drives"),
+    start: button("Go to the start…", () => goTo("start"), ".drives"),
+    best: button("Go to the best…", () => goTo("best"), ".drives"),
   };
   element.append(
     h("div.row.middle", phase, machine, h("div.row.writes", start, pause, stop, moves.start, moves.best)),
     notices,
   );
 
-  async function move(which) {
+  async function goTo(which) {
     const context = which === "best" ? state.usual_context : {};
     let setting = Object.fromEntries(state.parameters.map(({ name, start }) => [name, start]));
     if (which === "best") {
@@ -50,40 +52,27 @@ export function runControl(element) {
       if (!found) return;
       setting = (await found.json()).parameters;
     }
-    const said = [
-      h("p", h("strong", assignments(setting, state.parameters))),
-      h("p", "Nothing is fired. A proposal that waits is replaced by a new one."),
-    ];
-    if (await confirm(`Put the machine at the ${which}?`, said, "Move", { style: ".fire" })) {
-      const taken = (run) => run.phase === "moving";
-      const done = `The machine is at the ${which}.`;
-      await order(`The move to the ${which}`, "apply", { which, context, expected: setting }, { taken, done });
-    }
+    await move(state, `the ${which}`, setting, { which, context, expected: setting });
   }
 
   return (now) => {
     state = now;
-    const { run, status } = state;
+    const { run } = state;
     element.hidden = !run;
     if (!run) return;
     observeRun(run);
     fill(phase, phaseOf(run));
-    fill(
-      machine,
-      state.asks &&
-        status.machine &&
-        `The machine ${status.machine.certain ? "is" : "may be"} at ${status.machine.at}.`,
-    );
+    fill(machine, state.asks && whereItIs(state));
     fill(
       notices,
-      alerts(run.error ? [run.error] : [], ".danger"),
+      alerts(run.error ? [`When the last run or move ended: ${run.error}`] : [], ".danger"),
       run.phase !== "waiting" && alerts(run.warnings.slice(-3)),
     );
     start.hidden = run.phase !== "stopped";
     pause.disabled = !run.left;
-    stop.disabled = ["stopped", "moving"].includes(run.phase) || run.stopping;
-    moves.start.hidden = state.parameters[0]?.start === undefined;
+    stop.disabled = isStopped(run);
+    moves.start.hidden = state.parameters?.[0]?.start === undefined;
     moves.best.hidden = !state.asks;
-    moves.start.disabled = moves.best.disabled = !["stopped", "waiting"].includes(run.phase);
+    moves.start.disabled = moves.best.disabled = !mayMove(state);
   };
 }

@@ -11,12 +11,17 @@ import { resultForm } from "./result.js";
 import { settingEditor } from "./setting.js";
 
 /** A trial that is running, though this server is not firing it. */
-export const isUnsettled = (trial, { run }) =>
-  trial.state === "running" && !["waiting", "firing", "proposing"].includes(run?.phase);
+export const isUnsettled = (trial, { run, checked, troubles }) =>
+  trial.state === "running" &&
+  !["waiting", "firing", "proposing", "moving"].includes(run?.phase) &&
+  (checked || troubles.length > 0 || !run); // else the run may have ended it since
 
 export function titleOf(trial, state) {
   if (isUnsettled(trial, state)) return `What became of trial ${trial.id}?`;
-  return trial.state === "running" ? `Firing trial ${trial.id}…` : `Next: trial ${trial.id}`;
+  if (trial.state === "running") return `Firing trial ${trial.id}…`;
+  if (trial.overridable) return `Trial ${trial.id} needs a decision on its risk`;
+  if (trial.broken.length) return `Do not fire trial ${trial.id}`;
+  return state.checked ? `Next: trial ${trial.id}` : `Trial ${trial.id} is not checked yet`;
 }
 
 const UNSETTLED =
@@ -121,11 +126,12 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
   const warnings = () => [...new Set([...ownWarnings(), ...(whatIf?.warnings ?? [])])];
 
   function redraw() {
-    const { prediction, broken, waveforms: points } = whatIf ?? trial;
+    const { prediction, broken, overridable, waveforms: points } = whatIf ?? trial;
     const [unsettled, running] = [isUnsettled(trial, state), trial.state === "running"];
     const elsewhere = trial.driven && !running && (!state.run || state.run.phase === "stopped");
     const isQuery = state.outcomes.some((outcome) => outcome.level); // which measures only some outcomes
     element.classList.toggle("unknown", unsettled && !gone);
+    element.classList.toggle("refused", trial.broken.length > 0 && !gone);
     fill(title, gone ? `Trial ${trial.id}` : titleOf(trial, state));
     fill(
       context,
@@ -137,7 +143,7 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
       unsettled && !gone && alerts([UNSETTLED], ".danger"),
       elsewhere && alerts(["This proposal belongs to a run outside this page. Do not fire it by hand."]),
       alerts(
-        trial.broken.map((rule) => `The proposal is not allowed: ${rule}.`),
+        trial.broken.map((rule) => `${trial.overridable ? "Too risky" : "The proposal is not allowed"}: ${rule}.`),
         ".danger",
       ),
       alerts(ownWarnings()),
@@ -151,7 +157,7 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
       expected,
       whatIf &&
         alerts(
-          broken.map((rule) => `Not allowed: ${rule}.`),
+          broken.map((rule) => `${overridable ? "Too risky" : "Not allowed"}: ${rule}.`),
           ".danger",
         ),
       !broken.length && alerts(whatIf?.warnings ?? []),
@@ -162,11 +168,12 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
       reasons(prediction, state).map((reason) => h("li", reason)),
     );
     outlook.classList.toggle("stale", pending);
-    outlook.hidden = unsettled;
+    outlook.hidden = unsettled || (!whatIf && !pending && (gone || !Object.keys(prediction).length));
     reset.hidden = !isEdited();
     leave.hidden = !gone;
     orders.element.hidden = !trial.driven || elsewhere || unsettled || gone;
-    orders.update(isOurs() && state.run.phase === "waiting" && !state.run.stopping, !pending && !broken.length);
+    const waiting = isOurs() && state.run.phase === "waiting" && !state.run.stopping;
+    orders.update(waiting, !pending && (overridable || !broken.length));
     result.element.hidden = trial.driven && !unsettled && !result.isDirty();
     [skip.hidden, unfired.hidden, recover.hidden] = [running, !running, !running || state.run?.phase !== "stopped"];
     result.update();

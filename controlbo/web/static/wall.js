@@ -6,6 +6,7 @@ import { expectations } from "./prediction.js";
 import { phaseOf } from "./run.js";
 import { isUnsettled, titleOf } from "./trial.js";
 import { figure } from "./views.js";
+import { violationNotices } from "./violations.js";
 
 const MANY = 6; // parameters, past which the type gets smaller
 
@@ -14,12 +15,15 @@ export function wallPage(page) {
   const updateTrend = figure({ name: "outcomes", title: "Outcomes by shot" }, trend, 1);
   page.append(banners, next, h("div.stack", last, trend));
   return (state) => {
-    const [[trial], [latest], { run, status }] = [state.open, state.latest, state];
+    const { run } = state;
+    const [latest] = state.latest;
+    const trial = state.open.find((one) => !one.broken.length);
+    const refused = state.open.find((one) => one.broken.length);
     const dangers = [
+      ...violationNotices(state),
       trial && isUnsettled(trial, state) && `Trial ${trial.id} may have been fired, and has no result`,
-      latest && status.violations.includes(latest.id) && `VIOLATION in trial ${latest.id}`,
-      trial?.broken.length > 0 && `Trial ${trial.id} is not allowed: ${trial.broken[0]}`,
-      run?.error && "The run has stopped with an error",
+      refused && `${titleOf(refused, state)}: ${refused.broken[0]}`,
+      run?.error && !run.held && "The run has stopped with an error",
     ];
     fill(banners, alerts(dangers.filter(Boolean), ".danger"));
     fill(next, trial ? nextShot(trial, state) : h("h2", "No shot is waiting"), run && h("p.quiet", phaseOf(run)));
@@ -53,6 +57,7 @@ function lastShot(trial, state) {
     mainOutcomes(state).filter(({ name }) => outcomeOf(trial, name)),
     state.outcomes.find((one) => one.goal),
   ];
+  const remark = state.status.violations.includes(trial.id) ? " VIOLATION" : trial.state === "failed" && " failed";
   const shown = [
     ...outcomes.map((one) => ({ name: one.name, value: withUnit(outcomeOf(trial, one.name), one) })),
     rate !== null
@@ -60,7 +65,7 @@ function lastShot(trial, state) {
       : best && { name: `Best: trial ${best.trial}`, value: withUnit(brief(best.outcomes[goal.name]), goal) },
   ];
   return [
-    h("h2", `Last: trial ${trial.id}`, trial.state === "failed" && h("span.bad", " failed")),
+    h("h2", `Last: trial ${trial.id}`, h("span.bad", remark)),
     facts(shown.filter(Boolean)),
   ];
 }

@@ -6,10 +6,9 @@ from dataclasses import asdict
 from typing import Any, NamedTuple
 
 from controlbo.kinds.base import Kind
-from controlbo.report.inputs import ReportInputs
 from controlbo.report.views import ANSWERS
 from controlbo.web.bodies import ViewQuery
-from controlbo.web.served import ServedCampaign
+from controlbo.web.served import ChartInputs, ServedCampaign
 from controlbo.web.views import beliefs, bilevel, policies, shots
 from controlbo.web.views.charts import Figure
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, nearest
@@ -20,7 +19,7 @@ class View(NamedTuple):
 
     title: str
     listed_as: tuple[str, ...]  # in the `views` of the kinds that have it
-    make: Callable[[ReportInputs, ViewQuery], Figure | None]
+    make: Callable[[ChartInputs, ViewQuery], Figure | None]
 
 
 BEST_SO_FAR = "outcomes and the best"

@@ -10,10 +10,11 @@ from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import some_of
 from controlbo.results import Prediction
 from controlbo.web.bodies import ViewQuery
+from controlbo.web.served import ChartInputs
 from controlbo.web.views.charts import Chart, Figure, axis, labels, plain
 from controlbo.web.views.shots import MAX_CHARTS, thinned
 from experiments_db.vocabulary.inputs import Parameter
-from experiments_db.vocabulary.records import OPEN, Array
+from experiments_db.vocabulary.records import Array
 
 MAX_OUTCOMES = 3
 
@@ -26,8 +27,8 @@ class _Centre(NamedTuple):
     name: str
 
 
-def _centre(inputs: ReportInputs) -> _Centre:
-    for trial in sorted((one for one in inputs.trials if one.state in OPEN), key=lambda one: not one._driven):
+def _centre(inputs: ChartInputs) -> _Centre:
+    for trial in sorted(inputs.next_trials(), key=lambda one: not one._driven):
         if (trial.parameters | trial.context).keys() == inputs.config.inputs.keys():
             return _Centre(trial.parameters, trial.context, f"trial {trial.id}")
     return _Centre(inputs.best[0].parameters, inputs.context, "the best setting")
@@ -59,7 +60,7 @@ def _band(said: list[Prediction], outcome: str) -> Array:
     return np.array([[span["mean"], span["low"], span["high"]] for span in spans]).T
 
 
-def slices(inputs: ReportInputs) -> Figure:
+def slices(inputs: ChartInputs) -> Figure:
     config, centre, outcomes, charts = inputs.config, _centre(inputs), _modelled(inputs)[:MAX_OUTCOMES], []
     names, room = list(config.parameters), MAX_CHARTS // len(outcomes)
     [here] = summarise(inputs.model, inputs.space.locate(inputs.space.row(centre.parameters)[None], centre.context))
@@ -84,7 +85,7 @@ def slices(inputs: ReportInputs) -> Figure:
     return Figure(caption + some_of(room, len(names), "parameters"), charts)
 
 
-def contour(inputs: ReportInputs, query: ViewQuery) -> Figure | None:
+def contour(inputs: ChartInputs, query: ViewQuery) -> Figure | None:
     config, names = inputs.config, list(inputs.config.parameters)
     if len(names) < 2:
         return None

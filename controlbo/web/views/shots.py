@@ -7,7 +7,7 @@ from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Unavailable, some_of
 from controlbo.web.views.charts import Chart, Figure, axis
 from experiments_db.vocabulary.columns import EXCLUDED, not_fired
-from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.records import Array, in_order_of_time
 from experiments_db.vocabulary.verdicts import constraint_verdicts, lower_bounds
 
 MAX_CHARTS = 12
@@ -87,7 +87,7 @@ def parameters(inputs: ReportInputs) -> Figure:
 def traces(inputs: ReportInputs) -> Figure | None:
     """Of the last shot. A profile is the mean of its channels."""
     config = inputs.config
-    last = next((trial for trial in reversed(inputs.trials) if trial.state == "completed"), None)
+    last = next((trial for trial in reversed(in_order_of_time(inputs.trials)) if trial.state == "completed"), None)
     if not (last and (stored := inputs.history.stored_traces(config.name, last.id))):
         return None
     charts, caption = _rollouts(inputs, last.id), f"Trial {last.id}."
