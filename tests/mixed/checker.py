@@ -101,7 +101,7 @@ class Checker:
         if entry["trial"]:
             self.fired.add(entry["trial"])
         if self.rules.verdict(shot.truth) == "violation":
-            self.counts["violations"] += 1
+            self.counts["violations fired"] += 1
 
     def on_entered(self, entry):
         shot = self.shots[entry["shot"]]
@@ -203,7 +203,7 @@ class Checker:
     def check_way_back(self, entry):
         """Requires `status` to show a machine that is not back, and the call that brought the news to say so."""
         if not (shot := self.not_back_from()):
-            self.counts["violations with the machine back"] += sum(
+            self.counts["violations fired or amended, machine back"] += sum(
                 self.verdict(told) == "violation" for told in self.told_in_call
             )
             return
@@ -211,7 +211,7 @@ class Checker:
         if entry["status"] and entry["status"]["not_back_from"] is None:
             self.find("way back", f"{what}, and status does not say so")
         if self.verdict(shot) == "violation" and any(shot is told for told in self.told_in_call):
-            self.counts["violations with the machine NOT back"] += 1
+            self.counts["violations fired or amended, machine NOT back"] += 1
             said = [*entry["warnings"], entry["error"]["text"] if entry["error"] else ""]
             if not any("NOT back" in text for text in said):
                 self.find("way back", f"{what}, and {self.call['name']} said only {said}")

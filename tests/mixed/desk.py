@@ -88,6 +88,7 @@ class Desk:
         self._write()
         if new_start and not self._has_record():  # then a start is also the user's word on where the machine is
             machine.put(plan.start, "person")
+            machine.unseen = "readable machine" in plan.features  # an earlier reading would outrank the start
 
     def _has_record(self):
         steps = (entry for entry in self.machine.log if entry["kind"] == "put" and not entry["for_shot"])
