@@ -1,5 +1,7 @@
 """The shapes of what `Campaign` returns and `--json` prints. At run time a `TypedDict` is a plain dict."""
 
+import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -124,6 +126,8 @@ class Best:
         return shown + (html_table("The Pareto set", [*self.parameters, *goals], front) if front else "")
 
 
+RISK_TOLERANCE = 0.001  # the last digit that is shown of a risk, by which a context's jitter may raise it
+
 Rule = Literal[
     "declaration",  # bounds, choices, steps, limits, and constraints on a formula of the setting
     "max_change",
@@ -159,12 +163,31 @@ class Verdict:
         """Whether a person may fire it all the same, because only its risk speaks against it."""
         return bool(self.reasons) and all(reason.rule in ("risk", "notable risk") for reason in self.reasons)
 
+    def allows(self, overridden: "Verdict | None") -> bool:
+        """Says whether the shot may be fired: it has passed, or its risk is no worse than one that a person took."""
+        if self.passed:
+            return True
+        if not (overridden and self.overridable and self._objections() <= overridden._objections()):
+            return False
+        return (self.risk or 0) <= (overridden.risk or 0) + RISK_TOLERANCE
+
+    def _objections(self) -> set[str]:
+        """Gives the reasons without their probabilities, which are compared as numbers."""
+        return {re.sub(r"[\d.]+%", "", reason.text) for reason in self.reasons}
+
     def __str__(self) -> str:
         return ", and ".join(reason.text for reason in self.reasons) or "it may be fired"
 
 
 class Override(dict[str, Any]):
-    """A setting that `confirm` gives back to have it fired in spite of its risk."""
+    """A setting that `confirm` gives back to have it fired in spite of its risk.
+
+    With the `verdict` that the person was shown, it is not fired if the risk has grown since.
+    """
+
+    def __init__(self, parameters: Mapping[str, Any], verdict: Verdict | None = None) -> None:
+        super().__init__(parameters)
+        self.verdict = verdict
 
 
 class BestShot(TypedDict):

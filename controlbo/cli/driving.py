@@ -190,16 +190,16 @@ def _confirmed(campaign: "Campaign", trial: "Trial") -> Mapping[str, Any] | None
         if word in ("s", "skip", "n", "no"):
             return None
         if word == "override" and risky:
-            return Override(setting)
+            return Override(setting, shown)
         if word not in ("y", "yes", "a", "accept") or risky:
             raise InputError(f"Answer {'override' if risky else 'y'}, s or q, or edit with NAME=VALUE, NAME=VALUE.")
         return setting
 
     tell_user(wording.setting(f"Trial {trial.id}", trial.to_json()))
     while True:
-        verdict = campaign.verdict(setting, trial.context) if campaign.problem.critical else None
-        if risky := bool(verdict and verdict.overridable):
-            tell_user(f"This shot is at your own risk: {verdict}.")
+        shown = campaign.verdict(setting, trial.context) if campaign.problem.critical else None
+        if risky := bool(shown and shown.overridable):
+            tell_user(f"This shot is at your own risk: {shown}.")
         question = f"Fire {assignments(setting)}? {'override' if risky else '[y]es'}, [s]kip, [q]uit, or NAME=VALUE:"
         try:
             answer = prompt(harmless(question), understand)

@@ -15,10 +15,11 @@ from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.operators import Operator, Stopped
 from controlbo.engine.planner import SKIPPED, AlreadySettled, Planner
 from controlbo.engine.spool import Spool
-from controlbo.results import Verdict
+from controlbo.results import Override, Verdict
 from controlbo.safety.gate import Gate
+from controlbo.safety.rules import Setting
 from experiments_db.storage.trials import Guard, ended
-from experiments_db.vocabulary.entries import checked_parameters, salvaged_result
+from experiments_db.vocabulary.entries import by_name, checked_parameters, salvaged_result
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, warn
 from experiments_db.vocabulary.records import Result, State, Trial
 
@@ -92,7 +93,7 @@ class Driver:
 
     def _next_shot(self) -> Trial:
         """Proposes until a shot has been fired."""
-        refusals, context_changed = 0, False
+        refusals, replaced = 0, False
         while True:
             with self.operator.during("idle"):
                 self.current_planner().log.catch_up()
@@ -109,14 +110,16 @@ class Driver:
                 continue
             if order.waited and planner.problem.context and not isinstance(self.adapter, Manual):
                 context = self._observed()
-            # A context that changes with every look must not keep the shot from ever being fired.
-            if not (context_changed or much_the_same(planner.problem, trial.context, context)):
-                _abandon(planner, trial, "the context changed while it waited")
-                warn(f"Trial {trial.id} was not fired, because its context has changed while it waited.")
-                context_changed = True
+            changed = not much_the_same(planner.problem, trial.context, context)
+            # A context that differs at every look is only noisy, and must not keep the shot from ever being fired.
+            if changed and (not replaced or much_the_same(planner.problem, context, self._observed())):
+                _abandon(planner, trial, "its context has changed while it waited")
+                warn(f"Trial {trial.id} was not fired: its context has changed while it waited.")
+                replaced = True
                 continue
             try:
-                if fired := self._fire(self._as_ordered(trial, dict(order.setting), order.override, context), context):
+                trial, overridden = self._as_ordered(trial, order.setting, context)
+                if fired := self._fire(trial, context, overridden):
                     return fired
             except _Refused as refusal:
                 refusals += 1
@@ -155,29 +158,32 @@ class Driver:
             raise _unsettled(trial, why)
         return result
 
-    def _as_ordered(self, trial: Trial, given: dict[str, Any], override: bool, context: dict[str, Any]) -> Trial:
-        """Gives the proposal, or a new trial if the operator has changed its setting or overridden its risk."""
-        if given == trial.parameters and not override:
-            return trial
+    def _as_ordered(self, trial: Trial, given: Setting, context: dict[str, Any]) -> tuple[Trial, Verdict | None]:
+        """Gives the trial to fire, and any verdict that was overridden. An edit or an override makes a new trial."""
+        if by_name(given) == trial.parameters and not isinstance(given, Override):
+            return trial, None
         planner = self.current_planner()
         try:
-            setting = checked_parameters(planner.problem, trial.parameters | given)
+            setting = checked_parameters(planner.problem, trial.parameters | by_name(given))
             verdict = planner.keeper.gate().shot(setting, context, "driver")
-            if setting != trial.parameters and not (verdict.passed or (override and verdict.overridable)):
-                raise InputError(f"That setting is not allowed: {verdict}.")
+            taken = (given.verdict or verdict) if isinstance(given, Override) else None
+            if setting != trial.parameters and not verdict.allows(taken):
+                worse = ", which is worse than the verdict that was overridden" if taken and verdict.overridable else ""
+                raise InputError(f"That setting is not allowed: {verdict}{worse}.")
         except InputError:
             _abandon(planner, trial, "edited by the operator")
             raise
-        if setting == trial.parameters and not verdict.overridable:
-            return trial
+        overridden = verdict if verdict.overridable and verdict.allows(taken) else None
+        if setting == trial.parameters and not overridden:
+            return trial, None
         if not _abandon(planner, trial, "edited by the operator"):
-            return trial  # someone else has ended it, so nothing is fired
-        return planner.edited(trial, setting, verdict if verdict.overridable else None, self.adapter.origin)
+            return trial, None  # someone else has ended it, so nothing is fired
+        return planner.edited(trial, setting, overridden, self.adapter.origin), overridden
 
-    def _fire(self, trial: Trial, context: dict[str, Any]) -> Trial | None:
+    def _fire(self, trial: Trial, context: dict[str, Any], overridden: Verdict | None) -> Trial | None:
         """Fires a trial in the context that was observed last. Gives None if someone else ended the trial first."""
         try:
-            started = self._start(trial, context)
+            started = self._start(trial, context, overridden)
         except Unreadable as error:
             return self.current_planner().settle(trial, "failed", NotFired(str(error).rstrip(".")).as_result())
         if not started:
@@ -195,7 +201,7 @@ class Driver:
             given = replace(given, measured={**drifted, **given.measured})
         return self._record(planner, gate, trial, given)
 
-    def _start(self, trial: Trial, context: dict[str, Any]) -> tuple[Planner, Gate] | None:
+    def _start(self, trial: Trial, context: dict[str, Any], overridden: Verdict | None) -> tuple[Planner, Gate] | None:
         """Marks a trial as running, if the gate passes it and nothing has changed since the gate looked."""
         located = False
         while True:
@@ -206,7 +212,7 @@ class Driver:
                 return None
             gate = planner.keeper.gate()
             verdict = Verdict([]) if isinstance(self.adapter, Finite) else gate.proposal(trial, "driver", context)
-            if not (verdict.passed or _overridden(trial, verdict)):
+            if not verdict.allows(overridden):
                 _abandon(planner, trial, f"refused: {verdict}")
                 if any(reason.rule == "notable risk" for reason in verdict.reasons):
                     raise ControlboError(f"Trial {trial.id} was not fired: {verdict}. {HOW_TO_TAKE_A_RISK}")
@@ -259,10 +265,6 @@ def _abandon_unfired(planner: Planner) -> None:
     for trial in planner.log.all():
         if trial.state == "proposed" and trial._driven:
             _abandon(planner, trial, "the run stopped before it was fired")
-
-
-def _overridden(trial: Trial, verdict: Verdict) -> bool:
-    return verdict.overridable and "override" in trial.prediction
 
 
 def _abandon(planner: Planner, trial: Trial, reason: str) -> bool:

@@ -71,8 +71,8 @@ class Mover:
         gate = self.keeper().gate()
         if gate.machine.step_broke_off and self.able and self.operator.may_move:
             before = gate.machine.alternatives[0]
-            if gate.step(before).passed:
-                with self.operator.during("moving"):
+            with self.operator.during("moving"):
+                if gate.step(before).passed and not self.operator.halted:
                     move = Move(
                         dict(before), "its setting before the unfinished step", True, gate.machine.moved_since_shot
                     )

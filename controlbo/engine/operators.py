@@ -7,8 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Literal, NamedTuple
 
-from controlbo.results import Override
-from experiments_db.vocabulary.entries import by_name
 from experiments_db.vocabulary.records import Trial
 
 Phase = Literal["idle", "firing", "recording", "moving"]
@@ -22,8 +20,7 @@ class Stopped(BaseException):
 class Order(NamedTuple):
     """What to fire for a proposal."""
 
-    setting: Mapping[str, Any]
-    override: bool = False  # the person knows of its risk, and takes it
+    setting: Mapping[str, Any]  # an `Override` if the person knows of its risk, and takes it
     waited: bool = False  # the proposal waited for this order, so its context may have changed
 
 
@@ -57,7 +54,7 @@ class TerminalOperator(Operator):
         if self._confirm is None:
             return Order(trial.parameters)
         answer = self._confirm(trial)
-        return None if answer is None else Order(by_name(answer), isinstance(answer, Override), waited=True)
+        return None if answer is None else Order(answer, waited=True)
 
     def hear(self, trial: Trial) -> None:
         self._on_shot(trial)

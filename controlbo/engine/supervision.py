@@ -208,7 +208,7 @@ class Supervisor(Watch):
             warn(f"The machine was not put at {self.finish}. {error}")
 
     def _leave(self) -> None:
-        if not self.finish or self.mover.operator.halted:
+        if not self.finish or self.mover.operator.halted or not self.mover.operator.may_move:
             return
         start = self.mover.keeper().problem.start  # which takes up any edit of the file
         try:

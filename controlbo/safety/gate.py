@@ -57,12 +57,7 @@ class Gate:
             trials = listing(shot.trial for shot in unseen)
             reasons.append(Reason("acknowledgement", f"nobody has acknowledged the violation in trial {trials}"))
         risk = self._risk(setting, context)
-        reasons += [Reason("risk", text) for text in risk.objections]
-        # A search may propose such a shot, where no setting is safer. A person must then decide on it.
-        if firer == "driver" and not risk.objections and (risk.probability or 0) > NOTABLE_RISK:
-            text = f"it has a probability of {risk.probability:.0%} to break {self._critical}, and no setting is safer"
-            reasons.append(Reason("notable risk", text))
-        return Verdict(reasons, risk.probability)
+        return Verdict(reasons + self._against(risk, unattended=firer == "driver"), risk.probability)
 
     def proposal(self, trial: Trial, firer: Firer, context: Setting | None = None) -> Verdict:
         """Judges a stored proposal as the next shot, in its own context or in one that was observed since."""
@@ -81,7 +76,7 @@ class Gate:
         if self.record.known_safe(setting):
             return Verdict([])
         risk = self._risk(setting, context)
-        return Verdict([Reason("risk", text) for text in risk.objections], risk.probability)
+        return Verdict(self._against(risk, unattended=True), risk.probability)
 
     def step(self, setting: Setting) -> Verdict:
         """Judges a setting as the next step of a move. It asks nothing of the database."""
@@ -133,6 +128,13 @@ class Gate:
         if not self.repeats and is_answered(space, self.history(), setting):
             return [Reason("repeats", "it has a result already, and repeats are not allowed")]
         return []
+
+    def _against(self, risk: Risk, unattended: bool) -> list[Reason]:
+        """A search may propose a shot with a notable risk, where no setting is safer. A person must decide on that."""
+        if unattended and not risk.objections and (risk.probability or 0) > NOTABLE_RISK:
+            text = f"it has a probability of {risk.probability:.0%} to break {self._critical}, and no setting is safer"
+            return [Reason("notable risk", text)]
+        return [Reason("risk", text) for text in risk.objections]
 
     def _measured_violation(self, setting: Setting) -> str | None:
         shot = self.record.latest_at(setting)

@@ -12,14 +12,13 @@ from pathlib import Path
 from typing import Any, Literal
 
 from controlbo.engine import operators
-from controlbo.engine.contexts import much_the_same
 from controlbo.engine.driver import MOST_REFUSALS
 from controlbo.engine.operators import Operator, Order, Stopped
-from controlbo.results import Applied, Verdict
+from controlbo.results import Applied, Override, Verdict
 from controlbo.web.notices import collected_warnings
 from controlbo.web.replies import Conflict
 from controlbo.web.served import DrivenCampaign, Which
-from controlbo.web.verdicts import needs_a_person, permits
+from controlbo.web.verdicts import needs_a_person
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Trial
 
@@ -44,10 +43,6 @@ class RoomOperator(Operator):
     def __init__(self, control: "RunControl") -> None:
         self._control = control
         self.campaign: DrivenCampaign  # once it is open
-
-    def allow_moves(self, allowed: bool) -> None:
-        self.may_move = allowed
-        self.halted = not allowed  # which rules out the finish too
 
     def decide(self, trial: Trial) -> Order | None:
         return self._control.decide(self.campaign, trial)
@@ -108,7 +103,7 @@ class RunControl:
                 self.resume()
             elif options and options != self._options:
                 raise Conflict("A run with other options is under way. Stop it first.")
-            self._operator.allow_moves(True)
+            self._operator.may_move = True
 
     def resume(self) -> None:
         """Takes the machine, recovers open shots, and proposes. It fires nothing and moves nothing."""
@@ -116,7 +111,7 @@ class RunControl:
             if self._phase != "stopped" or self._mover or self._closed:
                 return
             self._operator = RoomOperator(self)
-            self._operator.allow_moves(False)
+            self._operator.may_move = False
             self._error = None
             self._held = False
             self._replaced = 0
@@ -160,7 +155,7 @@ class RunControl:
             self._request = request
             self._left = shots - 1
             self._paused = 0
-            self._operator.allow_moves(True)
+            self._operator.may_move = True
             self._warnings.clear()
             said = self._warnings  # a later run has another list
             self._enter("firing", trial.id)
@@ -217,7 +212,7 @@ class RunControl:
                 raise Conflict("The machine is busy, so it was not moved. Pause the run, and try again.")
             mover = self._mover = RoomOperator(self)
             resume = self._phase == "waiting"
-            self._operator.allow_moves(False)
+            self._operator.may_move = False
             self._end_run()
             self._turn.wait_for(lambda: self._phase == "stopped")
         try:
@@ -281,7 +276,9 @@ class RunControl:
                 if not (request or refusal):
                     self._turn.wait(LOOK_AGAIN)
             if request:
-                return _ordered(campaign, trial, request)
+                overrides = request.overridden is not None
+                setting = Override(request.setting, request.overridden) if overrides else request.setting
+                return Order(setting, waited=True)
             if refusal:
                 campaign.withdraw(trial, str(refusal))
                 return None
@@ -373,26 +370,3 @@ class RunControl:
     def _announce(self) -> None:
         self._turn.notify_all()
         self._changed()
-
-
-def _ordered(campaign: DrivenCampaign, trial: Trial, request: FireRequest) -> Order | None:
-    """Gives a person's order, unless it was given for another context or a lesser risk than there is now.
-
-    The driver replaces a proposal for its context only once per shot, and takes an override for any risk.
-    """
-    context = campaign.observed_context()
-    problem = campaign.problem
-    if context.keys() != trial.context.keys():
-        return Order(request.setting, waited=True)  # the file declares other contexts, which ends the run
-    # A context that differs at every look is only noisy, and must not keep the shot from being fired.
-    changed = not much_the_same(problem, trial.context, context)
-    if changed and much_the_same(problem, context, campaign.observed_context()):
-        campaign.withdraw(trial, "its context has changed while it waited")
-        return None
-    if not request.overridden:
-        return Order(request.setting, waited=True)
-    verdict = campaign.judge(trial, request.setting, context)
-    if not permits(verdict, request.overridden):
-        campaign.withdraw(trial, f"{verdict}, which is worse than the verdict that was overridden")
-        return None
-    return Order(request.setting, override=not verdict.passed, waited=True)

@@ -5,17 +5,15 @@ from __future__ import annotations
 import copy
 import hashlib
 import sys
-from collections.abc import Callable, Collection, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from adapters.protocols import Adapter
 from controlbo.campaign import Campaign, _Fitted
-from controlbo.engine.moving import Mover
 from controlbo.engine.operators import Operator
 from controlbo.engine.planner import SKIPPED, Planner
 from controlbo.kinds.base import Kind
@@ -142,7 +140,6 @@ class DrivenCampaign(Campaign):
 
     def __init__(self, path: Path, progress: Progress) -> None:
         super().__init__(path, progress)
-        self._adapters: list[Adapter] = []  # a run builds its adapter in a copy of this object, which shares the list
         self._expected: Setting | None = None
 
     def drive(self, operator: Operator, **options: Any) -> None:
@@ -154,16 +151,10 @@ class DrivenCampaign(Campaign):
         self._expected = expected
         return self._move(operator, which, context)
 
-    def observed_context(self) -> dict[str, Any]:
-        """Reads the context from the machine, during a run."""
-        planner = self._reread(driving=False)
-        observed = self._adapters[-1].observe() if self._config.context else {}
-        return planner.context({name: observed[name] for name in self._config.context if name in observed})
-
-    def judge(self, trial: Trial, setting: Setting | None = None, context: Setting | None = None) -> Verdict:
-        """Gives the gate's verdict on a proposal, or on another `setting` or `context` in its place."""
+    def judge(self, trial: Trial) -> Verdict:
+        """Gives the gate's verdict on a proposal."""
         gate = self._reread(driving=False).keeper.gate()
-        return _judged(self._config, gate, trial, setting, context)
+        return _judged(self._config, gate, trial)
 
     def withdraw(self, trial: Trial, why: str) -> None:
         """Abandons a proposal that may not be fired. Unlike a skipped one, its setting may be proposed again."""
@@ -177,12 +168,6 @@ class DrivenCampaign(Campaign):
     def has_unacknowledged(self) -> bool:
         return bool(self._keeper_for_moves().record().unacknowledged())
 
-    @contextmanager
-    def _in_control(self, operator: Operator) -> Iterator[Mover]:
-        with super()._in_control(operator) as mover:
-            self._adapters.append(mover.adapter)
-            yield mover
-
     def _destination(self, which: Which, context: Setting | None = None) -> Destination:
         destination = super()._destination(which, context)
         if self._expected is not None and self._expected != destination.setting:
@@ -190,12 +175,10 @@ class DrivenCampaign(Campaign):
         return destination
 
 
-def _judged(
-    config: Config, gate: Gate, trial: Trial, setting: Setting | None = None, context: Setting | None = None
-) -> Verdict:
+def _judged(config: Config, gate: Gate, trial: Trial, setting: Setting | None = None) -> Verdict:
     firer: Firer = "driver" if trial._driven else "person"
     if setting is not None and setting != trial.parameters:
-        return gate.shot(setting, trial.context if context is None else context, firer)
+        return gate.shot(setting, trial.context, firer)
     if config.adapter.kind == "replay":  # recorded shots are replayed as they are, off the steps or not
         return Verdict([])
-    return gate.proposal(trial, firer, context)
+    return gate.proposal(trial, firer)

@@ -163,13 +163,30 @@ def test_the_context_is_observed_again_once_a_proposal_has_waited(lab):
     assert (campaign.trial(1).state, trial.context, trial.measured) == ("abandoned", {"c": 3}, {"c": 3.01})
 
 
-def test_a_context_that_never_holds_still_does_not_keep_the_shot_from_being_fired(lab):
-    def while_it_waits(trial):
-        Magnet.context = 10 - Magnet.context
-        return trial.parameters
+def test_a_context_that_never_holds_still_does_not_keep_the_shot_from_being_fired(lab, monkeypatch):
+    looks = iter(range(10))
+    monkeypatch.setattr(Magnet, "observe", lambda self: {"c": next(looks)})
+    [trial] = lab.open(PLAIN + CONTEXT + ADAPTER).run(1, confirm=lambda trial: trial.parameters)
+    assert (trial.id, trial.context, trial.measured) == (2, {"c": 2}, {"c": 3})
 
-    [trial] = lab.open(PLAIN + CONTEXT + ADAPTER).run(1, confirm=while_it_waits)
-    assert (trial.id, trial.measured) == (2, {"c": Magnet.context})
+
+def test_an_override_covers_only_the_risk_that_was_shown(lab):
+    campaign = lab.open(CRITICAL + ADAPTER)
+    campaign.run(4)
+
+    def take_the_risk(trial):
+        shown = campaign.verdict({"x": 2.9})
+        campaign.add({"x": 2.9, "y": 1, "loss": 90}, when="yesterday")
+        campaign.acknowledge()
+        return controlbo.Override({"x": 2.9}, shown)
+
+    with pytest.raises(InputError, match="broke a critical constraint there"):
+        campaign.run(1, confirm=take_the_risk)
+
+
+def test_the_machine_is_not_left_at_an_untried_setting_with_a_notable_risk(lab):
+    with pytest.raises(InputError, match=r"cannot be put at.*probability"):
+        noisy_line(lab).apply({"x": 2.0005})
 
 
 def test_a_formula_of_the_setting_binds_an_edit_and_a_move(lab):

@@ -9,7 +9,7 @@ from controlbo.web import bodies
 from controlbo.web.control import RunControl
 from controlbo.web.replies import Conflict, Reply, whole
 from controlbo.web.room import TheRoom
-from controlbo.web.verdicts import permits, verdict_json
+from controlbo.web.verdicts import verdict_json
 from experiments_db.vocabulary.errors import warn
 
 router = APIRouter()
@@ -59,7 +59,7 @@ def fire(room: TheRoom, control: Control, id: int, body: bodies.Fire | None = No
     setting = campaign.edited(trial, body.parameters)
     verdict = campaign.judge(trial, setting)
     overridden = body.override.as_verdict() if body.override else None
-    if not permits(verdict, overridden):
+    if not verdict.allows(overridden):
         status = 400 if setting != trial.parameters and not verdict.overridable else 409
         return Reply({"detail": _refusal(id, verdict, overridden), "verdict": verdict_json(verdict)}, status)
     ended = control.fire(trial, setting, body.shots, overridden)
