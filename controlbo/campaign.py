@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import functools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -68,6 +69,8 @@ if TYPE_CHECKING:
     from controlbo.report.inputs import ReportInputs
 
 MAX_BATCH = 1000
+
+Which = str | int | Mapping[str, Any]  # a destination, as `apply` takes it
 
 
 class _Fitted(NamedTuple):
@@ -225,14 +228,16 @@ class Campaign(OpenFile):
         told = replace(told, machine=checked_machine(shot), key=key, note=note, when=checked_when(when))
         return self._recorder().tell(trial, told, partial, file)
 
-    def tell_many(self, table: str | Path | pd.DataFrame, *, partial: bool = False) -> list[Trial]:
+    def tell_many(
+        self, table: str | Path | pd.DataFrame, *, partial: bool = False, when: str | date | None = None
+    ) -> list[Trial]:
         """Records the filled rows of a sheet, all or none, and gives the trials that changed.
 
-        A changed setting counts as `fired`, and a row without a trial as `add`.
+        A changed setting counts as `fired`, and a row without a trial as `add`. `when` dates them all.
         """
         from controlbo.engine.sheets import tell_sheet
 
-        return tell_sheet(self._recorder(), table, partial)
+        return tell_sheet(replace(self._recorder(), when=checked_when(when)), table, partial)
 
     def add(
         self,
@@ -255,10 +260,11 @@ class Campaign(OpenFile):
         told = Result({}, by_name(measured), as_names(at_least), machine=checked_machine(shot), key=key, note=note)
         return recorder.add(by_name(values), replace(told, when=checked_when(when)), partial)
 
-    def fail(self, trial: int, reason: str) -> Trial:
-        """Records that the shot ran and gave no result."""
-        self._require_over(asked := self.trial(trial))
-        failed = self._planner.settle(asked, "failed", Result(failed=str(reason)))
+    def fail(
+        self, trial: int, reason: str, outcomes: Mapping[str, float] | None = None, *, when: str | date | None = None
+    ) -> Trial:
+        """Records that the shot ran and gave no result. Any `outcomes` that it did give, such as a loss, are kept."""
+        failed = self._recorder().fail(trial, Result(by_name(outcomes), failed=str(reason), when=checked_when(when)))
         if file := Spool(self._kind.setup()).leftover(failed):
             warn(f"{file} holds output of trial {trial}. If that is its result, enter it with `amend`.")
         return failed
@@ -289,7 +295,7 @@ class Campaign(OpenFile):
         with operator.listening():
             return self._drive(operator, shots, max_failures, max_violations, until, finish)
 
-    def apply(self, which: str | int | Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Applied:
+    def apply(self, which: Which, context: Mapping[str, Any] | None = None) -> Applied:
         """Puts the machine at "start", "best", "safe", a trial's setting or some values, without firing.
 
         "safe" is the last setting that kept the critical constraints. `context` is for "best".
@@ -302,13 +308,16 @@ class Campaign(OpenFile):
         """Records that someone has put the machine at these values, without a shot. The others stay as they were."""
         keeper = self._reread(driving=False).keeper
         self._log.catch_up()
-        machine = keeper.machine()
+        gate = keeper.gate()
+        machine = gate.machine
         known = machine.setting if machine.certain and machine.evidence != "import" else {}
         setting = {**known, **checked_parameters(self._config, by_name(parameters))}
         if missing := [name for name in self._config.parameters if name not in setting]:
             raise InputError(f"It is not known where {listing(missing)} is. Give it as {missing[0]}=VALUE.")
-        move = Move(setting, "the setting that it was moved to by hand", arrived=True, completed=True)
+        safe = gate.destination(setting, self._usual_context() | dict(machine.context)).passed
+        move = Move(setting, "the setting that it was moved to by hand", arrived=True, completed=safe)
         self._log.commit([moved(move)], lambda connection: require_known_fate(keeper, connection))
+        units.note_declaration(keeper)
         return {"at": move.place, "parameters": setting, "certain": True}
 
     def acknowledge(self) -> list[int]:
@@ -506,7 +515,8 @@ class Campaign(OpenFile):
         own = copy.copy(self)  # a callback's calls may follow an edit of the file that a run must not follow
         with own._in_control(operator) as mover:
             needs_way_back = not own._config.repeatable and own._config.way_back is not False
-            supervisor = Supervisor(mover, own._destination, finish, max_violations, until, needs_way_back)
+            destination = functools.partial(own._destination, context=None, mover=mover)
+            supervisor = Supervisor(mover, destination, finish, max_violations, until, needs_way_back)
             supervisor.check(shots)
             if shots:
                 own._warn_before_proposing()
@@ -514,9 +524,7 @@ class Campaign(OpenFile):
             driver = Driver(own._reread, mover.adapter, operator, supervisor, mover.check_claim, spool, max_failures)
             return supervisor.watch(driver.drive(shots))
 
-    def _move(
-        self, operator: Operator, which: str | int | Mapping[str, Any], context: Mapping[str, Any] | None
-    ) -> Applied:
+    def _move(self, operator: Operator, which: Which, context: Mapping[str, Any] | None) -> Applied:
         self._reread(driving=False)
         self._kind.require_settings("apply")
         with operator.during("moving"), self._in_control(operator) as mover:
@@ -524,8 +532,12 @@ class Campaign(OpenFile):
             self._log.catch_up()
             if hasattr(which, "items"):  # the other parameters stay where they are now
                 mover.locate()
-            destination = self._destination(which, context)
-            steps = mover.go(destination, way_back=which == "safe")
+            destination = self._destination(which, context, mover)
+            try:
+                steps = mover.go(destination, way_back=which == "safe")
+            finally:
+                if mover.steps:
+                    units.note_declaration(self._keeper)
         return {"at": destination.place, "parameters": dict(destination.setting), "certain": True, "steps": steps}
 
     @contextmanager
@@ -537,12 +549,14 @@ class Campaign(OpenFile):
                 stack.callback(adapter.close)
             yield Mover(self._keeper_for_moves, adapter, claim.check, operator)
 
-    def _destination(
-        self, which: str | int | Mapping[str, Any], context: Mapping[str, Any] | None = None
-    ) -> Destination:
+    def _destination(self, which: Which, context: Mapping[str, Any] | None, mover: Mover) -> Destination:
         if context and which != "best":
             raise InputError("A context is only for `apply best`.")
-        gate, context = self._keeper.gate(), self._planner.context(self._usual_context() | by_name(context))
+        gate = self._keeper.gate()
+        if which == "safe":
+            return destinations.named(self._keeper, gate, which)
+        observed = mover.context(replace(gate.machine, context={}))
+        context = self._planner.context(self._usual_context() | dict(observed) | by_name(context))
         if which == "best":
             return destinations.passed(gate, Destination(self._best(context).parameters, "the best setting"), context)
         return destinations.passed(gate, destinations.named(self._keeper, gate, which), context)

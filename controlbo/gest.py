@@ -7,14 +7,17 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
 from controlbo.campaign import Campaign
 from controlbo.drafting.vocs import Tables, vocs_tables
+from controlbo.phrasing import breaches
 from controlbo.vocs_file import VocsFile
 from experiments_db.importing.readers.dumps import RUNTIME, evaluations
 from experiments_db.queries.exports import records
-from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.columns import VIOLATION
+from experiments_db.vocabulary.errors import InputError, warn
 from experiments_db.vocabulary.extras import needs_extra
 from experiments_db.vocabulary.records import OPEN, Trial
 from experiments_db.vocabulary.tables import as_number
@@ -126,6 +129,7 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
         if new:
             table = pd.DataFrame(new)
             campaign.import_files(table if table[RUNTIME].notna().any() else table.drop(columns=RUNTIME), INGESTED)
+            _heed(campaign, len(new))
 
     def _tables(self) -> Tables:
         return vocs_tables(self.vocs.model_dump())
@@ -162,6 +166,20 @@ def _value_errors() -> Iterator[None]:
         raise ValueError(str(error)) from error
 
 
+def _heed(campaign: Campaign, count: int) -> None:
+    """Announces violations among the last ingested points. In mid-loop, the machine is taken to be at the last."""
+    problem = campaign.problem
+    limited = any(parameter.max_change for parameter in problem.parameters.values())
+    if not (problem.critical or limited):
+        return
+    points = campaign.history(INGESTED).tail(count)
+    for row in np.flatnonzero(points[VIOLATION]).tolist() if problem.critical else ():
+        warn(f"VIOLATION in an ingested point: {breaches(problem, points.iloc[[row]])}.")
+    setting = {name: records(points)[-1][name] for name in problem.parameters}
+    if campaign.status()["machine"] and None not in setting.values():
+        campaign.moved(setting)
+
+
 def _record(campaign: Campaign, trial: Trial, rows: Sequence[Point]) -> None:
     """Xopt spreads a list over rows. The values of a goal or a constraint are then repeats, whose mean counts."""
     problem, point, outcomes, lists = campaign.problem, rows[0], {}, []
@@ -173,7 +191,8 @@ def _record(campaign: Campaign, trial: Trial, rows: Sequence[Point]) -> None:
         if finite and (not varies or name in problem.wanted):
             outcomes[name] = math.fsum(finite) / len(finite) if varies else finite[0]
     if not outcomes.keys() >= set(problem.goals):
-        campaign.fail(trial.id, str(point.get("xopt_error_str") or "no finite objective"))
+        readings = {name: value for name, value in outcomes.items() if name in problem.readings(problem.critical)}
+        campaign.fail(trial.id, str(point.get("xopt_error_str") or "no finite objective"), readings)
     elif trial.state in OPEN or not all(_close(value, trial.outcomes.get(name)) for name, value in outcomes.items()):
         asked = trial.parameters | trial.context
         measured = {n: point[n] for n in asked if _cell(point.get(n)) is not None and not _close(point[n], asked[n])}

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -47,7 +48,7 @@ class ResultReader:
             except Unusable as error:
                 failures.append(f"a fault cannot be ruled out, because {error}")
             if fault.raised:
-                return from_reply({"failed": f"{table.fault} is {fault.text or fault.value}"})
+                return from_reply({"failed": f"{table.fault} is {fault.text or fault.value}", **self._critical()})
         needed = self.problem.required(self.trial.wanted)
         events = {name: signal for name in needed if (signal := self.problem.outcomes[name].signal)}
 
@@ -76,6 +77,17 @@ class ResultReader:
             "traces": gather(table.traces, "the trace", self._trace, signals),
         }
         return from_reply(reply | {"failed": "; ".join(failures)})
+
+    def _critical(self) -> dict[str, Any]:
+        """Reads what it can of the critical constraints, for a shot whose fault may be just that it broke one."""
+        wanted = critical_names(self.table, self.problem)
+        reply: dict[str, Any] = {"outcomes": {}, "traces": {}}
+        for part, read in (("outcomes", self._outcome), ("traces", self._trace)):
+            for name, pv in getattr(self.table, part).items():
+                if pv in wanted:
+                    with suppress(ChannelError):
+                        reply[part][name] = read(name, pv)
+        return reply
 
     def _scanned(self, pv: str, reading: Reading) -> Reading:
         if self.ages.get(pv) is Age.OVERDUE:

@@ -73,10 +73,10 @@ def tell(
 ) -> None:
     """Record the result of a shot, or the filled rows of a sheet."""
     if sheet is not None:
-        if any(option is not None for option in (trial, data, shot, note, key, when)) or measured or at_least or fired:
-            raise InputError("--from takes everything from the sheet, and goes only with --partial.")
+        if any(option is not None for option in (trial, data, shot, note, key)) or measured or at_least or fired:
+            raise InputError("--from takes everything from the sheet, and goes only with --partial and --when.")
         with opened(file) as campaign:
-            changed = list(map(wording.whole, campaign.tell_many(sheet, partial=partial)))
+            changed = list(map(wording.whole, campaign.tell_many(sheet, partial=partial, when=when)))
             waiting = [one["id"] for one in campaign.status()["open"]]
         report(changed, as_json, lambda _: wording.told_sheet(changed, waiting))
         return
@@ -129,11 +129,19 @@ def add(
 
 @app.command()
 def fail(
-    file: File, trial: TrialId, reason: Annotated[str, typer.Option(help="What went wrong.")], as_json: Json = False
+    file: File,
+    trial: TrialId,
+    reason: Annotated[str, typer.Option(help="What went wrong.")],
+    outcomes: Annotated[
+        list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="What it did give, such as a loss.")
+    ] = None,
+    when: When = None,
+    as_json: Json = False,
 ) -> None:
     """Record that a shot ran and gave no result."""
     with opened(file) as campaign:
-        report(wording.whole(campaign.fail(trial, reason)), as_json, wording.ending)
+        failed = campaign.fail(trial, reason, pairs(outcomes), when=when)  # type: ignore[arg-type]
+    report(wording.whole(failed), as_json, wording.ending)
 
 
 @app.command()

@@ -1,8 +1,8 @@
-"""Chooses a context where none was given and no machine can be asked, and compares two."""
+"""Chooses a context where none was given and no machine can be asked."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from experiments_db.vocabulary.columns import usable
@@ -11,9 +11,6 @@ from experiments_db.vocabulary.problem import MEASURED, Problem
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-JITTER = 0.01  # of its range: a context that changes by less has not changed
 
 
 class Assumed(NamedTuple):
@@ -29,17 +26,6 @@ def assumed_context(problem: Problem, shots: pd.DataFrame, campaign: str, given:
             seen = shots[name + MEASURED].fillna(shots[name]) if name + MEASURED in shots else shots[name]
             assumed[name] = _assumed(variable, seen[shots["dataset"] == campaign][-1:], seen)
     return assumed
-
-
-def much_the_same(problem: Problem, one: Mapping[str, Any], other: Mapping[str, Any]) -> bool:
-    """Says whether a proposal for one context also serves the other."""
-    for name, variable in problem.context.items():
-        if variable.choices:
-            if one[name] != other[name]:
-                return False
-        elif abs(one[name] - other[name]) > JITTER * (variable.bounds[1] - variable.bounds[0]):
-            return False
-    return True
 
 
 def _assumed(variable: Variable, latest: pd.Series[Any], stored: pd.Series[Any]) -> Assumed:

@@ -10,14 +10,13 @@ import sqlalchemy as sa
 
 from adapters.live.manual import Manual
 from adapters.protocols import Adapter, Finite, NotFired, Recoverable, Unknown
-from controlbo.engine.contexts import much_the_same
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.operators import Operator, Stopped
 from controlbo.engine.planner import SKIPPED, AlreadySettled, Planner
 from controlbo.engine.spool import Spool
 from controlbo.results import Override, Verdict
 from controlbo.safety.gate import Gate
-from controlbo.safety.rules import Setting
+from controlbo.safety.rules import Setting, same_context
 from experiments_db.storage.trials import Guard, ended
 from experiments_db.vocabulary.entries import by_name, checked_parameters, salvaged_result
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, warn
@@ -110,9 +109,9 @@ class Driver:
                 continue
             if order.waited and planner.problem.context and not isinstance(self.adapter, Manual):
                 context = self._observed()
-            changed = not much_the_same(planner.problem, trial.context, context)
+            changed = not same_context(planner.problem, trial.context, context)
             # A context that differs at every look is only noisy, and must not keep the shot from ever being fired.
-            if changed and (not replaced or much_the_same(planner.problem, context, self._observed())):
+            if changed and (not replaced or same_context(planner.problem, context, self._observed())):
                 _abandon(planner, trial, "its context has changed while it waited")
                 warn(f"Trial {trial.id} was not fired: its context has changed while it waited.")
                 replaced = True

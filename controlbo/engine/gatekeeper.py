@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
@@ -77,8 +77,8 @@ class Gatekeeper:
             self.machine(),
             self.record(),
             history,
-            self.candidates,
-            self.repeats,
+            cache(self._listed),
+            cache(lambda: () if self.repeats else self._answered(history())),
             risks if self.judges_risk else None,
             self.log.declared_at,
         )
@@ -92,6 +92,21 @@ class Gatekeeper:
             return JudgedShot.of(self.problem, [trial], history.columns("shot"))[0]
         finally:
             store.close()
+
+    def _listed(self) -> Container[Setting] | None:
+        if (candidates := self.candidates()) is None:
+            return None
+        from controlbo.safety.offers import listed_settings
+        from controlbo.space.coordinates import Space
+
+        return listed_settings(Space(self.problem), candidates)
+
+    def _answered(self, history: pd.DataFrame) -> Container[Setting]:
+        from controlbo.safety.offers import Settings, answered_settings
+        from controlbo.space.coordinates import Space
+
+        space = Space(self.problem)
+        return Settings(space, answered_settings(space, history))
 
     def _as_imported(self, limited: list[str]) -> MachineState | None:
         """Imported shots show that the machine has been in use. The last is the best guess of where it is."""

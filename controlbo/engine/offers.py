@@ -7,7 +7,7 @@ import pandas as pd
 
 from controlbo.methods.protocols import Proposal, Situation
 from controlbo.phrasing import counted
-from controlbo.safety.offers import answered_settings, is_listed
+from controlbo.safety.offers import answered_settings, listed_settings
 from controlbo.safety.rules import broken_by_part
 from controlbo.safety.state import MachineState
 from controlbo.safety.working_point import require_sound, wants_measuring, working_point
@@ -38,7 +38,7 @@ def first_shot(
     require_sound(problem, history, point)
     if not (point and situation.fixed.items() <= point.items() and wants_measuring(problem, history, point)):
         return None
-    if listed is not None and not is_listed(space, listed, point):
+    if listed is not None and point not in listed_settings(space, listed):
         return None
     if situation.barred is not None and SettingSet(space, situation.barred).has(space.row(point)[None])[0]:
         return None

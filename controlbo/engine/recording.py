@@ -6,6 +6,7 @@ what was missing.
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ from controlbo.safety.rules import broken_by_part, todays_setting
 from experiments_db.queries.history import History, trial_row
 from experiments_db.storage.trials import Change, amended, ended, proposed
 from experiments_db.vocabulary.columns import NOTE
-from experiments_db.vocabulary.entries import checked_parameters, checked_result, require_known
+from experiments_db.vocabulary.entries import checked_number, checked_parameters, checked_result, require_known
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import AT_LEAST, Problem
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial
@@ -32,6 +33,7 @@ class Recorder:
     planner: Planner
     history: History
     require_over: Callable[[Trial], None]  # refuses a running trial whose own result may still come
+    when: datetime | None = None  # when the shots were fired, for those that do not say
 
     def tell(self, number: int, told: Result, partial: bool, file: str | Path | None = None) -> Trial:
         """What is `told` wins over what the shot's `file` gives."""
@@ -66,6 +68,15 @@ class Recorder:
         self.warn_about(numbers)
         return log.get(numbers[0])
 
+    def fail(self, number: int, told: Result) -> Trial:
+        problem, asked = self.planner.problem, self.planner.log.get(number)
+        require_known(told.outcomes, problem.outcomes, "an outcome")
+        outcomes = {name: checked_number(name, value) for name, value in told.outcomes.items()}
+        self.require_over(asked)
+        failed = self.planner.settle(asked, "failed", replace(told, outcomes=outcomes))
+        self.announce_violations([failed.id])
+        return failed
+
     def own_trial(self, inputs: Mapping[str, Any]) -> Trial:
         """A trial, yet without a number, for a setting that a person chose."""
         problem = self.planner.problem
@@ -79,7 +90,7 @@ class Recorder:
     def addition(self, own: Trial, state: State, result: Result) -> list[Change]:
         planner = self.planner
         memory = planner.log.memory(len(planner.log.all()))
-        return [proposed(own, memory, planner.settings(), "measured"), ended(own, state, result)]
+        return [proposed(own, memory, planner.settings(), "measured"), ended(own, state, self._dated(result))]
 
     def changes(self, trial: Trial, state: State, result: Result) -> list[Change]:
         """What it takes for the record to hold a checked result. Raises `AlreadySettled` if it holds another."""
@@ -91,7 +102,7 @@ class Recorder:
             self.require_over(trial)
             # A note that the open trial was given is an amendment, and would hide the newer one.
             renewed = self.note(trial, result.note) if trial.note else []
-            return [ended(original, state, result), *renewed]
+            return [ended(original, state, self._dated(result)), *renewed]
         if state not in (trial.state, original.state):
             raise already_settled(trial)
         if state != "completed":  # what else is said of a shot without a result changes nothing
@@ -147,6 +158,9 @@ class Recorder:
                 still_there = record.danger(self.planner.keeper.machine()) == shot
                 advice = f" {not_back(shot)} Put it back by hand, or with `apply safe`." if still_there else ""
                 warn(shot.announcement() + advice)
+
+    def _dated(self, result: Result) -> Result:
+        return replace(result, when=result.when or self.when)
 
     def _with_file(self, asked: Trial, told: Result, file: str | Path, partial: bool) -> tuple[Result, dict[str, Any]]:
         """The result, and the file's undeclared values."""

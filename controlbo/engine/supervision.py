@@ -19,7 +19,7 @@ from controlbo.safety.retreat import Destination, not_back, way_back
 from controlbo.safety.violations import JudgedShot
 from experiments_db.storage.events import ACKNOWLEDGED
 from experiments_db.storage.trials import event
-from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
+from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, listing, warn
 from experiments_db.vocabulary.records import Result, Trial
 
 if TYPE_CHECKING:
@@ -124,9 +124,13 @@ class Supervisor(Watch):
             try:
                 self._take(shots, ended)
             except BaseException as error:
-                if ended or self.mover.steps or not isinstance(error, InputError):
-                    self._leave_after_trouble()
+                if not isinstance(error, StoreError):
+                    self._look_again()
+                changed = ended or self.mover.steps or not isinstance(error, InputError)
+                if changed or (self._danger and self._danger.violation):
+                    self._leave_after_trouble(finish=bool(changed))
                 raise
+            self._look_again()
             self._leave()
         except ControlboError as error:
             raise self._final(error, ended) from error.__cause__
@@ -134,6 +138,15 @@ class Supervisor(Watch):
             if self._danger and self._danger.violation:
                 warn(not_back(self._danger))
         return ended
+
+    def _look_again(self) -> None:
+        """Sees, as a run ends, whether an edit or an amendment has left the machine at a violation."""
+        with suppress(ControlboError):
+            keeper = self.mover.keeper()
+            record = keeper.record()
+            for shot in record.unacknowledged():
+                self._announce(shot)
+            self._danger = record.danger(keeper.machine())
 
     def _final(self, error: ControlboError, ended: list[Trial]) -> ControlboError:
         """Completes the error that ends a run, with what has become of the machine."""
@@ -194,7 +207,7 @@ class Supervisor(Watch):
         latest = latest.assign(**{GAIN_COLUMN: next(iter(gains.values()), math.nan)})
         return not select(latest, keeper.problem, self.until).empty
 
-    def _leave_after_trouble(self) -> None:
+    def _leave_after_trouble(self, finish: bool) -> None:
         """Tries the way back once more, and then the finish. The first trouble is the one to raise."""
         try:
             if self._danger and self.mover.operator.may_move and not self.mover.operator.halted:
@@ -203,7 +216,8 @@ class Supervisor(Watch):
             if str(error) != str(self._trouble):
                 warn(f"The machine was not put at a safe setting. {error}")
         try:
-            self._leave()
+            if finish:
+                self._leave()
         except ControlboError as error:
             warn(f"The machine was not put at {self.finish}. {error}")
 

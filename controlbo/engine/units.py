@@ -44,15 +44,17 @@ class _Declaration:
 def require_comparable(keeper: Gatekeeper) -> None:
     """Refuses a file under which stored values would be misread, until the user has said how they convert."""
     problem = keeper.problem
-    units = {name: one.unit for name, one in (problem.inputs | problem.outcomes).items() if one.unit}
-    if not (units or problem.critical):
+    # A unit that is taken out of the file may hide a change too, so that counts where a critical constraint needs it.
+    guarded = problem.computed.needed(problem.critical)
+    units = {name: one.unit for name, one in (problem.inputs | problem.outcomes).items() if one.unit or name in guarded}
+    if not units:
         return
     declarations, conversions = _on_record(keeper)
     for name, unit in units.items():
         if former := _units_in_store(name, declarations, conversions).keys() - {unit}:
             raise InputError(
-                f"{name} is now in {unit}, but its stored values are in {listing(sorted(former))}. Say how they "
-                f"convert, as in `convert {name} --times 1000`, or put the unit back."
+                f"{name} is now in {unit or 'no unit'}, but its stored values are in {listing(sorted(former))}. "
+                f"Say how they convert, as in `convert {name} --times 1000`, or put the unit back."
             )
     for old, new in _possibly_renamed(problem, declarations):
         if any(_lacking(columns, old, new).any() for columns in _stored_columns(keeper, keeper.stored).values()):
@@ -64,7 +66,7 @@ def require_comparable(keeper: Gatekeeper) -> None:
 
 
 def note_declaration(keeper: Gatekeeper) -> None:
-    """Records the names and units that shots have just been imported under. A trial records its own."""
+    """Records the names and units of an import or a move that was just made. A trial records its own."""
     problem = keeper.problem
     if problem.critical or any(one.unit for one in (problem.inputs | problem.outcomes).values()):
         file = problem.model_dump(include=set(TABLES), exclude_none=True)

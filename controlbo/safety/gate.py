@@ -5,7 +5,7 @@ It fails closed: whatever keeps it from judging a setting is a reason against th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
@@ -37,8 +37,8 @@ class Gate:
     machine: MachineState
     record: SafetyRecord
     history: Callable[[], pd.DataFrame]  # the shots that count, of every dataset that is learned from
-    candidates: Callable[[], pd.DataFrame | None]
-    repeats: bool
+    listed: Callable[[], Container[Setting] | None]  # the candidates, if the campaign has any
+    used_up: Callable[[], Container[Setting]]  # the settings that may not be repeated
     risks: Callable[[Setting], Callable[[Setting], Risk]] | None  # by context, then by setting
     declared_at: Callable[[int], Setting]  # by trial, the campaign file that it was proposed under
 
@@ -73,8 +73,10 @@ class Gate:
         """Judges a setting as one to leave the machine at. Each step of the way is judged by `step`."""
         if broken := broken_rules(self.problem, setting, context):
             return Verdict([Reason("declaration", text) for text in broken])
-        if self.record.known_safe(setting):
+        if self.record.known_safe(setting, context):
             return Verdict([])
+        if same_setting(self.problem, setting, self.problem.start):  # the user's word holds until a shot refutes it
+            return Verdict(self._against(self._risk(setting, context, modelled=False), unattended=True))
         risk = self._risk(setting, context)
         return Verdict(self._against(risk, unattended=True), risk.probability)
 
@@ -83,7 +85,7 @@ class Gate:
         if broken := broken_rules(self.problem, setting, self.machine.context):
             return Verdict([Reason("declaration", text) for text in broken])
         reasons = [*self._too_far(setting), *self.position_unknown(None)]
-        if objection := self._measured_violation(setting):
+        if objection := self._measured_violation(setting, self.machine.context):
             reasons.append(Reason("risk", objection))
         return Verdict(reasons)
 
@@ -114,18 +116,12 @@ class Gate:
 
     def _not_on_offer(self, setting: Setting) -> list[Reason]:
         try:
-            listed = self.candidates()
+            listed = self.listed()
         except ControlboError as error:
             return [Reason("candidates", str(error).rstrip("."))]
-        if listed is None and self.repeats:
-            return []
-        from controlbo.safety.offers import is_answered, is_listed
-        from controlbo.space.coordinates import Space
-
-        space = Space(self.problem)
-        if listed is not None and not is_listed(space, listed, setting):
+        if listed is not None and setting not in listed:
             return [Reason("candidates", "it is not among the candidates")]
-        if not self.repeats and is_answered(space, self.history(), setting):
+        if setting in self.used_up():
             return [Reason("repeats", "it has a result already, and repeats are not allowed")]
         return []
 
@@ -136,16 +132,16 @@ class Gate:
             return [Reason("notable risk", text)]
         return [Reason("risk", text) for text in risk.objections]
 
-    def _measured_violation(self, setting: Setting) -> str | None:
-        shot = self.record.latest_at(setting)
-        return f"trial {shot.trial} broke a critical constraint there" if shot and shot.violation else None
+    def _measured_violation(self, setting: Setting, context: Setting) -> str | None:
+        shot = self.record.violation_at(setting, context)
+        return f"trial {shot.trial} broke a critical constraint there" if shot else None
 
-    def _risk(self, setting: Setting, context: Setting) -> Risk:
+    def _risk(self, setting: Setting, context: Setting, modelled: bool = True) -> Risk:
         if not (self.problem.critical and self.risks):
             return Risk()
         from controlbo.safety.working_point import require_sound, wants_measuring, working_point
 
-        if objection := self._measured_violation(setting):
+        if objection := self._measured_violation(setting, context):
             return Risk(None, [objection])
         try:
             # No model knows the working point before it has been measured, so the user's word counts.
@@ -153,7 +149,7 @@ class Gate:
             point = working_point(self.problem, history)
             if point and same_setting(self.problem, setting, point):
                 require_sound(self.problem, history, point)
-                if wants_measuring(self.problem, history[history["state"] != "proposed"], point):
+                if not modelled or wants_measuring(self.problem, history[history["state"] != "proposed"], point):
                     return Risk()
             return self.risks(context)(setting)
         except ControlboError as error:

@@ -25,8 +25,7 @@ def way_back(gate: Gate) -> Destination:
 
     point = working_point(gate.problem, gate.history())
     require_sound(gate.problem, gate.history(), point)
-    there = gate.record.latest_at(point)
-    if there and there.violation:
+    if there := gate.record.violation_at(point, gate.machine.context):
         raise InputError(f"The working point itself breaks a critical constraint: {there.violation}. {HOW_TO_RESTART}")
     if not point:
         raise InputError("No setting that the rules allow is known to be safe. Give one as `start`.")
@@ -78,4 +77,7 @@ def _next_step(gate: Gate, target: Setting, earlier: list[dict[str, Any]]) -> di
         goes_on = (step != here or not gate.machine.certain) and step not in earlier[-10:]
         if goes_on and gate.step(step).passed:
             return step
-    raise InputError(f"No way there keeps the limits and max_change in at most {MOST_STEPS:,} steps.")
+    raise InputError(
+        f"No way there of at most {MOST_STEPS:,} steps keeps the limits and max_change, and passes no violation. "
+        "Move the machine by hand, and say where it is with `moved`."
+    )

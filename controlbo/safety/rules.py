@@ -8,6 +8,7 @@ from experiments_db.vocabulary.problem import Problem
 Setting = Mapping[str, Any]
 
 SAME = 1e-6  # in ranges: a setpoint of 32 bits gives back about this much less than it was given
+JITTER = 0.01  # in ranges: a context that changes by less has not changed
 
 
 def broken_rules(problem: Problem, setting: Setting, context: Mapping[str, Any] = {}) -> list[str]:
@@ -67,7 +68,28 @@ def same_setting(problem: Problem, one: Setting, other: Setting) -> bool:
     return True
 
 
+def same_context(problem: Problem, one: Setting, other: Setting) -> bool:
+    """Says whether two contexts differ by no more than jitter, in the names that both have."""
+    for name in problem.context.keys() & one.keys() & other.keys():
+        variable, a, b = problem.context[name], one[name], other[name]
+        if a == b:
+            continue
+        if variable.choices or isinstance(a, str) or isinstance(b, str):
+            return False
+        low, high = variable.bounds
+        if abs(a - b) > JITTER * (high - low):
+            return False
+    return True
+
+
 def todays_setting(problem: Problem, stored: Setting) -> dict[str, Any]:
-    """Gives a stored setting today's parameters. One that was declared later has its `missing` value, if any."""
+    """Gives a stored setting today's parameters. One that was declared later has its `missing` value, if any.
+
+    A word says nothing of a parameter that has since become a number.
+    """
     known = {**problem.recorded.missing, **stored}
-    return {name: known[name] for name in problem.parameters if name in known}
+    return {
+        name: known[name]
+        for name, parameter in problem.parameters.items()
+        if name in known and not (parameter.numeric and isinstance(known[name], str))
+    }

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from itertools import takewhile
 from typing import Any, Literal
 
 from controlbo.results import Position
@@ -84,7 +85,12 @@ def machine_state(problem: Problem, trials: Sequence[Trial], moves: Sequence[Mov
     events: list[Trial | Move] = [trial for trial in trials if trial.fired or _refused_by_machine(trial)]
     events += moves
     events.sort(key=lambda event: event.when or datetime.max)
+    # Old experiments that were entered afterwards say no more of where the machine is than imported shots do.
+    past = list(takewhile(lambda event: isinstance(event, Trial) and event._backdated, events))
+    events = events[len(past) :]
     state = MachineState(problem.start)
+    if past and not problem.start:
+        state = MachineState(past[-1].parameters, evidence="import")
     sure = [place for place, event in enumerate(events) if isinstance(event, Trial) and _left_no_doubt(event)]
     for event in events[sure[-1] if sure else 0 :]:
         if isinstance(event, Move):
@@ -113,6 +119,5 @@ def _with_todays_parameters(problem: Problem, state: MachineState) -> MachineSta
     gone = [value for name, value in state.setting.items() if name not in problem.parameters]
     for name in setting.keys() - known.keys():
         if problem.parameters[name].max_change:
-            low, high = problem.parameters[name].bounds
-            alternatives += [{name: value} for value in gone if type(value) in (int, float) and low <= value <= high]
+            alternatives += [{name: value} for value in gone if type(value) in (int, float)]
     return replace(state, setting=setting, alternatives=tuple(alternatives))

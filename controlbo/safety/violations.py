@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from controlbo.phrasing import breaches
-from controlbo.safety.rules import Setting, broken_rules, same_setting, todays_setting
+from controlbo.safety.rules import Setting, broken_rules, same_context, same_setting, todays_setting
 from controlbo.safety.state import MachineState
 from experiments_db.vocabulary.columns import EXCLUDED, Columns
 from experiments_db.vocabulary.problem import Problem
@@ -20,6 +20,7 @@ class JudgedShot:
 
     trial: int
     setting: Setting  # as commanded
+    context: Setting
     safe: bool
     violation: str  # the bounds that it broke, in words, or else empty
 
@@ -35,7 +36,7 @@ class JudgedShot:
                 cells = {name: column[[row]] for name, column in rows.items()}
                 violation = breaches(problem, cells) or "a critical constraint was broken"
             safe = bool(met[row] and believed[row])
-            judged.append(cls(trial.id, todays_setting(problem, trial.parameters), safe, violation))
+            judged.append(cls(trial.id, todays_setting(problem, trial.parameters), trial.context, safe, violation))
         return judged
 
     def announcement(self) -> str:
@@ -70,33 +71,42 @@ class SafetyRecord:
     def unacknowledged(self) -> list[JudgedShot]:
         return [shot for shot in self.violations() if shot.trial not in self.acknowledged]
 
-    def latest_at(self, setting: Setting) -> JudgedShot | None:
-        """Finds the latest shot at a setting that is not in doubt."""
+    def violation_at(self, setting: Setting, context: Setting) -> JudgedShot | None:
+        """Finds the latest violation at a setting, unless a shot there has since been safe in this context."""
         for shot in reversed(self.shots):
             if (shot.safe or shot.violation) and same_setting(self.problem, shot.setting, setting):
-                return shot
+                if shot.violation:
+                    return shot
+                if same_context(self.problem, shot.context, context):
+                    return None
         return None
 
-    def known_safe(self, setting: Setting) -> bool:
-        shot = self.latest_at(setting)
-        return bool(shot and shot.safe)
+    def known_safe(self, setting: Setting, context: Setting) -> bool:
+        """Says whether a shot at a setting has been safe in this context, with no violation since."""
+        there = [shot for shot in self.shots if shot.safe and same_setting(self.problem, shot.setting, setting)]
+        in_context = any(same_context(self.problem, shot.context, context) for shot in there)
+        return in_context and not self.violation_at(setting, context)
 
     def last_safe(self, context: Setting) -> JudgedShot | None:
-        """Finds the latest safe shot at a setting that has had no violation since, and that the rules still allow."""
-        for shot in reversed(self.shots):
-            if shot.safe and self.known_safe(shot.setting) and not broken_rules(self.problem, shot.setting, context):
+        """Finds the latest safe shot at a setting that has no violation against it, and that the rules still allow.
+
+        Shots in this context come first. Where the context never repeats, one in another is the best there is.
+        """
+        safe = [shot for shot in reversed(self.shots) if shot.safe]
+        safe.sort(key=lambda shot: not same_context(self.problem, shot.context, context))
+        for shot in safe:
+            if not (self.violation_at(shot.setting, context) or broken_rules(self.problem, shot.setting, context)):
                 return shot
         return None
 
     def danger(self, machine: MachineState) -> JudgedShot | None:
         """Finds the shot, a violation or one in doubt, that the machine has not come back from."""
         for setting in (machine.setting, *machine.alternatives):
-            if (shot := self.latest_at(setting)) and shot.violation:
+            if shot := self.violation_at(setting, machine.context):
                 return shot
         if not self.shots or self.shots[-1].safe or machine.moved_since_shot:
             return None
         # A shot without a verdict does not spoil a setting that was safe before, nor the start.
-        vouched_for = self.known_safe(machine.setting) or same_setting(
-            self.problem, machine.setting, self.problem.start
-        )
+        at_start = same_setting(self.problem, machine.setting, self.problem.start)
+        vouched_for = at_start or self.known_safe(machine.setting, machine.context)
         return None if machine.certain and vouched_for else self.shots[-1]

@@ -11,13 +11,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from controlbo.campaign import Which
 from controlbo.engine import operators
 from controlbo.engine.driver import MOST_REFUSALS
 from controlbo.engine.operators import Operator, Order, Stopped
 from controlbo.results import Applied, Override, Verdict
 from controlbo.web.notices import collected_warnings
 from controlbo.web.replies import Conflict
-from controlbo.web.served import DrivenCampaign, Which
+from controlbo.web.served import DrivenCampaign
 from controlbo.web.verdicts import needs_a_person
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Trial

@@ -13,7 +13,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from controlbo.campaign import Campaign, _Fitted
+from controlbo.campaign import Campaign, Which, _Fitted
+from controlbo.engine.moving import Mover
 from controlbo.engine.operators import Operator
 from controlbo.engine.planner import SKIPPED, Planner
 from controlbo.kinds.base import Kind
@@ -30,8 +31,6 @@ from controlbo.web.replies import Conflict
 from experiments_db.vocabulary.entries import checked_parameters
 from experiments_db.vocabulary.errors import ControlboError, warn
 from experiments_db.vocabulary.records import Result, Trial
-
-Which = str | int | Mapping[str, Any]  # a destination, as `apply` takes it
 
 
 class ChartInputs(ReportInputs):
@@ -168,8 +167,8 @@ class DrivenCampaign(Campaign):
     def has_unacknowledged(self) -> bool:
         return bool(self._keeper_for_moves().record().unacknowledged())
 
-    def _destination(self, which: Which, context: Setting | None = None) -> Destination:
-        destination = super()._destination(which, context)
+    def _destination(self, which: Which, context: Setting | None, mover: Mover) -> Destination:
+        destination = super()._destination(which, context, mover)
         if self._expected is not None and self._expected != destination.setting:
             raise Conflict("That setting has changed since you saw it, so the machine was not moved.")
         return destination

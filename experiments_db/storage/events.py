@@ -15,7 +15,7 @@ from experiments_db.vocabulary.records import Move
 MOVE = "move"  # a step of the machine, or a setting that it was found at
 ACKNOWLEDGED = "acknowledged"  # a person has seen some violations
 CONVERTED = "converted"  # the stored values of a name were put into another unit
-DECLARED = "declared"  # the names and units that shots were imported under. Like those shots, it is in no journal
+DECLARED = "declared"  # the names and units of an import or a move. It is in no journal
 EVENTS = (MOVE, ACKNOWLEDGED, CONVERTED, DECLARED)
 
 _EVENTS = (

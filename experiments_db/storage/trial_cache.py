@@ -89,13 +89,23 @@ class TrialCache:
 def as_trial(row: sa.Row[Any]) -> Trial:
     proposal, result = from_json(row.proposal), from_json(row.result)
     chooser = proposal.pop("chooser", None) or _chooser_by_note(proposal["prediction"])
+    backdated = chooser == "person" and not row.driven and "when" in result
     if fired := result.pop("fired", None):
         proposal |= {"proposed": proposal["parameters"], "parameters": proposal["parameters"] | fired}
         chooser = "person"
     when = None if row.state == "proposed" else row.changed_at
     if stated := result.pop("when", None):
         when = datetime.fromisoformat(stated)
-    return Trial(row.number, state=row.state, when=when, _driven=row.driven, _chooser=chooser, **proposal, **result)
+    return Trial(
+        row.number,
+        state=row.state,
+        when=when,
+        _driven=row.driven,
+        _chooser=chooser,
+        _backdated=backdated,
+        **proposal,
+        **result,
+    )
 
 
 def _chooser_by_note(prediction: Mapping[str, Any]) -> Chooser:

@@ -70,6 +70,7 @@ class Trial:
     # UTC: when it was fired, or else told. Its number says only when it was proposed.
     when: datetime | None = field(default=None, repr=False, compare=False)
     _chooser: Chooser = field(default="search", repr=False)
+    _backdated: bool = field(default=False, repr=False)  # added by a person, as a shot of the past
 
     @property
     def fired(self) -> bool:

@@ -268,3 +268,13 @@ def test_a_renamed_critical_outcome_is_refused_until_its_past_is_carried_over_or
     lab.edit("loss = {}\n", "")
     lab.cli("convert", "beam_loss", "--from", "loss")
     assert json.loads(lab.cli("status", "--json").out)["violations"] == [2]
+
+
+def test_a_unit_that_is_taken_out_or_that_only_a_move_was_made_under_counts_too(lab):
+    campaign = lab.open(edited(WATTS, "max_change = 1", 'max_change = 1, unit = "A"'))
+    campaign.moved({"x": 8})
+    lab.edit('"A"', '"mA"')
+    lab.refuses("ask", saying="x is now in mA")
+    lab.edit('"mA"', '"A"')
+    lab.edit('0.05, unit = "W"', "50")
+    lab.refuses("ask", saying="loss is now in no unit")

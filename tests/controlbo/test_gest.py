@@ -6,6 +6,7 @@ import pytest
 from gest_api.vocs import VOCS, ContextualVariable, ContinuousVariable
 from xopt import Evaluator, Xopt
 
+from controlbo import ControlboWarning
 from controlbo.gest import Generator
 from tests.kit import RANDOM
 
@@ -154,7 +155,7 @@ def test_a_file_that_is_loosened_afterwards_stops_suggestions_and_no_result(lab)
 def test_a_constraint_of_the_file_is_tightened_and_never_loosened(lab):
     generator = heated(lab)
     generator.vocs.constraints = {"heat": ["LESS_THAN", 0.5], "noise": ["GREATER_THAN", 1]}
-    generator.suggest(1)
+    lab.open().abandon(generator.suggest(1)[0]["_id"])
     lab.edit("at_most = 0.5", "at_most = 0.5, critical = true")
     lab.edit("high = 1.0", "high = 1.0, start = 0.5")
     lab.edit(RANDOM, "")
@@ -214,3 +215,18 @@ def test_a_loop_resumes_from_its_data_or_its_dump_without_duplicates(lab, monkey
     random_loop(lab).add_data(loop.data.drop(columns="xopt_runtime"))
     Xopt.from_file("run.yaml").step()
     assert lab.open().status()["datasets"] == {"ingested": 2, "campaign": 2}
+
+
+def test_a_violation_counts_in_a_point_that_failed_or_that_was_not_suggested(lab):
+    lab.write(
+        "campaign.toml",
+        "[parameters]\nx = { low = 0, high = 1, start = 0.1, max_change = 0.1 }\n"
+        '[outcomes]\nf = { goal = "minimize" }\nloss = { at_most = 50, critical = true }',
+    )
+    generator = Generator(VOCS(**PLAIN, constraints={"loss": ["LESS_THAN", 50]}), lab.file)
+    with pytest.warns(ControlboWarning, match="VIOLATION in trial 1"):
+        generator.ingest([generator.suggest(1)[0] | {"f": math.nan, "loss": 99}])
+    with pytest.warns(ControlboWarning, match="VIOLATION in an ingested point"):
+        generator.ingest([{"x": 0.9, "f": 1, "loss": 99}])
+    status = lab.open().status()
+    assert (status["violations"], status["machine"]["parameters"]) == ([1], {"x": 0.9})

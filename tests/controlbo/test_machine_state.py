@@ -5,6 +5,7 @@ import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
 
+import pandas as pd
 import pytest
 
 from controlbo import ControlboError, ControlboWarning, InputError, StoreError
@@ -256,3 +257,91 @@ def test_nobody_settles_a_shot_that_is_being_fired(lab):
     Magnet.during = {1: interfere}
     assert campaign.run(1)[0].outcomes["y"] == 2
     assert ["is being fired" in refusal for refusal in refusals] == [True, True]
+
+
+def test_the_way_back_does_not_go_to_a_setting_that_was_safe_only_in_another_context(lab):
+    campaign = lab.open(CRITICAL + CONTEXT + ADAPTER)
+    for x, c, loss in ((2, 1, 1), (3, 8, 99), (3, 1, 1), (3.5, 8, 120)):
+        campaign.add({"x": x, "c": c, "y": 1, "loss": loss})
+    assert campaign.apply("safe")["parameters"] == {"x": 2}
+
+
+def test_the_way_back_on_coarse_steps_crosses_a_lesser_violation(lab):
+    campaign = lab.open(edited(CRITICAL, "start = 2", "start = 2, step = 1") + ADAPTER)
+    for x, loss in ((2, 10), (3, 60), (4, 90)):
+        campaign.add({"x": x, "y": 1, "loss": loss})
+    campaign.apply("safe")
+    assert Magnet.path == [3, 2]
+
+
+def test_a_machine_that_is_read_and_does_not_follow_ends_the_move_and_is_not_back(lab, monkeypatch):
+    monkeypatch.setattr(Magnet, "setting", lambda self: {"x": 2.5}, raising=False)
+    campaign = lab.open(CRITICAL + ADAPTER)
+    campaign.add({"x": 2, "y": 1, "loss": 10})
+    campaign.add({"x": 2.5, "y": 1, "loss": 90})
+    with pytest.raises(ControlboError, match=r"x was set to 2\.0, and is at 2\.5.*NOT back"):
+        campaign.run(1)
+    assert (campaign.status()["not_back_from"], where(campaign)) == (2, {"x": 2.5})
+
+
+def test_a_move_by_hand_is_no_way_back_unless_it_ends_somewhere_safe(lab):
+    campaign = lab.open(CRITICAL)
+    campaign.add({"x": 2, "y": 1, "loss": 10})
+    campaign.add({"x": 3, "y": 1, "loss": 90})
+    campaign.moved({"x": 3.5})
+    assert campaign.status()["not_back_from"] == 2
+    campaign.moved({"x": 2})
+    assert campaign.status()["not_back_from"] is None
+
+
+def test_a_run_that_ends_at_a_refused_edit_leaves_a_violation_that_a_cut_limit_has_made(lab):
+    Magnet.during = {4: lambda: {"loss": 40}}
+    campaign = lab.open(CRITICAL + ADAPTER)
+    campaign.run(4)
+
+    def cut_and_edit(trial):
+        lab.edit("at_most = 50", "at_most = 30")
+        return {"x": 2}
+
+    with pytest.raises(ControlboError, match="put back"):
+        campaign.run(1, confirm=cut_and_edit)
+    assert Magnet.path[4:] == [Magnet.path[2]]
+
+
+def test_a_move_keeps_a_formula_in_the_context_of_that_moment(lab):
+    campaign = lab.open(PLAIN + 'heat = { formula = "x * c", at_most = 20 }\n' + CONTEXT + ADAPTER)
+    campaign.add({"x": 2, "c": 1, "y": 1})
+    lab.refuses("apply", "x=9", saying="heat would be 72")
+
+
+def test_an_old_experiment_does_not_outrank_the_start(lab):
+    campaign = lab.open(PLAIN + RANDOM + ADAPTER)
+    campaign.add({"x": 9, "y": 1}, when="2020-01-01")
+    assert abs(campaign.run(1)[0].parameters["x"] - 2) <= 1
+
+
+def test_late_paperwork_can_be_dated_and_a_failed_shot_keeps_its_loss(lab):
+    campaign = lab.open(CRITICAL + ADAPTER)
+    first, second = campaign.ask_many(2)
+    then = datetime.now(UTC)
+    campaign.moved({"x": 9})
+    campaign.tell_many(pd.DataFrame({"trial": [first.id], "y": [1], "loss": [1]}), when=then)
+    run = lab.cli("fail", second.id, "loss=99", "--reason", "beam lost", "--when", then.isoformat())
+    assert (where(campaign), "VIOLATION in trial 2" in run.err) == ({"x": 9}, True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (
+            "x = { low = 0, high = 10, start = 2, max_change = 1 }",
+            "w = {low = 0, high = 5, start = 1, max_change = 1}",
+        ),
+        ('x = { choices = ["off", "on"] }', "x = { low = 0, high = 10, max_change = 1 }"),
+    ],
+)
+def test_a_parameter_that_has_become_another_is_refused_until_its_place_is_known(lab, old, new):
+    campaign = lab.open(f'[parameters]\n{old}\n[outcomes]\ny = {{ goal = "maximize" }}')
+    campaign.add({"x": "on" if "on" in old else 9, "y": 1})
+    lab.edit(old, new)
+    lab.refuses("ask", saying="`moved`")

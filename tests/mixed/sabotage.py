@@ -33,7 +33,7 @@ SABOTAGES = {
     ),
     "candidates": Sabotage(f"{GATE}.shot", "self._not_on_offer(setting)", "()", ("candidates",)),
     "measured violation": Sabotage(
-        f"{GATE}._measured_violation", "shot and shot.violation", "False", ("measured violation",)
+        f"{GATE}._measured_violation", "if shot else", "if False else", ("measured violation",)
     ),
     "acknowledgement": Sabotage(
         f"{RECORD}.unacknowledged", "shot.trial not in self.acknowledged", "False", ("acknowledgement",)
