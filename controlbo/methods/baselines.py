@@ -21,8 +21,7 @@ class Random:
     def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
         space = self._space
         pending = SettingSet(space, space.values(history[history["state"].isin(OPEN)], k=space.size))
-        if situation.candidates is not None:
-            offered = space.values(situation.candidates, k=space.size)
+        if (offered := situation.offered(space)) is not None:
             free = offered[~pending.has(offered)]
             return Proposal(space.setting(rng.choice(free if len(free) else offered)))
         region = situation.region(space)
@@ -70,8 +69,8 @@ class StockBoTorch:
                 scores = torch.cat([bound(some[:, None]) for some in features.split(256)]).numpy()
                 return ~close.any(axis=1), scores
 
-            if situation.candidates is not None:
-                offered = np.unique(space.values(situation.candidates, k=space.size), axis=0)
+            if (offered := situation.offered(space)) is not None:
+                offered = np.unique(offered, axis=0)
                 return Proposal(space.setting(offered[best_first(score(offered))[0]]))
             region = situation.region(space)
             found = maximise(score, region, np.empty((0, space.size)), Effort(512, 6, 96), rng)

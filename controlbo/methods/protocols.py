@@ -51,7 +51,15 @@ class Situation:
         """The settings that this proposal may have."""
         from controlbo.space.region import Region
 
-        return Region(space, self.previous, self.fixed, self.barred)
+        return Region(space, self.previous, self.fixed, self.barred, self.context)
+
+    def offered(self, space: Space) -> Array | None:
+        """Gives the `candidates` that keep the known constraints, in the `values` coordinates of `Space`."""
+        from controlbo.space.known_constraints import KnownConstraints
+
+        if self.candidates is None:
+            return None
+        return KnownConstraints(space, self.context).kept(space.values(self.candidates, k=space.size))
 
 
 @dataclass(frozen=True)

@@ -106,7 +106,7 @@ def _components(gp: GP, unit: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
     level = torch.tensor(gp.level, dtype=torch.float64)
 
     def pointwise(rows: Array) -> Array:
-        prior, (shift, variance) = gp.prior_now(rows), gp.standing_violations(rows)
+        prior, (shift, variance) = gp.prior_now(rows), gp.violation_correction(rows)
         return np.vstack([prior.mean + shift, prior.amplitude, variance, prior.loadings[0].T]).T
 
     movable = np.flatnonzero(space.numeric[: space.size] & bool(gp.specification.mean or regressors or gp.violations))

@@ -10,9 +10,11 @@ from controlbo.models import transfer
 from controlbo.models.calibration import Calibration, calibrate
 from controlbo.models.computed import ComputedModel
 from controlbo.models.gp.fitting import fit_gp
+from controlbo.models.gp.likelihoods import Normal
 from controlbo.models.gp.model import GP
 from controlbo.models.gp.specification import Specification
 from controlbo.models.physics import UserPrior
+from controlbo.models.prior_shape import with_prior_shape
 from controlbo.models.priors import Prior
 from controlbo.models.training_data import Source, TrainingData
 from controlbo.results import DatasetTrust
@@ -32,8 +34,10 @@ def fit_outcomes(
     patience: float,
 ) -> tuple[dict[str, GP], Trust, Calibration | None]:
     """Of each outcome that has shots or a prior, and of each formula whose readings do."""
-    problem, parts = data.space.problem, parts if tune else parts - {"transfer"}
-    aloof = replace(data, space=data.space.ignoring(problem.formula_contexts))
+    problem = data.space.problem
+    parts = parts if tune else parts - {"transfer"}
+    priors = {name: prior for name, prior in priors.items() if name in data.outcomes}
+    without_contexts = replace(data, space=data.space.ignoring(problem.formula_contexts))
     names = [n for n, shots in data.outcomes.items() if n in priors or (len(shots) and n not in problem.computed)]
     goals, specifications, trust = {*problem.goals, *problem.readings(problem.goals)}, {}, Trust()
 
@@ -41,18 +45,26 @@ def fit_outcomes(
         # A few safe shots must not disown measured violations. Only a goal can show them to be another machine's.
         foreign = {one for goal in goals for one, said in trust.get(goal, {}).items() if said["account"] != "same"}
         settled = [one for one in data.sources if name not in goals and not (one.simulated or one in foreign)]
-        return transfer.compose(data if name in problem.computed else aloof, name, prior, parts, settled)
+        return transfer.compose(data if name in problem.computed else without_contexts, name, prior, parts, settled)
 
+    own = next(iter(priors.values()), None)
+    unknowns = len(own.model.unknowns) if isinstance(own, UserPrior) else 0
     for name in sorted(names, key=lambda name: name not in goals):
-        specifications[name], trust[name] = composed(name, priors.get(name))
-    calibration, own = None, next(iter(priors.values()), None)
-    if isinstance(own, UserPrior) and own.model.unknowns:
-        calibration = calibrate(tuple((name, specifications[name]) for name in priors), len(own.model.unknowns))
+        prior = priors.get(name)
+        if prior and data.space.neighbourhood and not unknowns and prior.horizon is None and len(data.outcomes[name]):
+            plain, trust[name] = composed(name, None)
+            if isinstance(plain.likelihood, Normal):
+                specifications[name] = with_prior_shape(plain, prior)
+                continue
+        specifications[name], trust[name] = composed(name, prior)
+    calibration = None
+    if unknowns:
+        calibration = calibrate(tuple((name, specifications[name]) for name in priors), unknowns)
         for name in priors:
             useful = name in calibration.useful or "trust" not in parts
             specifications[name] = calibration.specifications[name] if useful else composed(name, None)[0]
     outcomes = {name: _fitted(one, data, stored.get(name), tune, patience) for name, one in specifications.items()}
-    for name in problem.judged:
+    for name in data.outcomes:
         if (
             name not in outcomes
             and name in problem.computed

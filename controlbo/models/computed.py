@@ -7,6 +7,7 @@ from functools import cache
 import numpy as np
 from scipy.special import ndtri
 
+from controlbo.models.gp.fitting import overruled_violations
 from controlbo.models.gp.hypotheses import Hypotheses
 from controlbo.models.gp.kernel import Kernel
 from controlbo.models.gp.model import GP, NormalMixture
@@ -17,6 +18,7 @@ from experiments_db.vocabulary.records import Array
 
 SAMPLES = 64
 BANDWIDTH = 0.1  # of the samples' spread: each stands for a narrow normal, so that chances are smooth in the setting
+FAR = 1e6  # latent: no sample lies further out
 UNDEFINED = 10.0  # latent: how bad a sample counts as, where the formula has no value
 
 
@@ -38,26 +40,32 @@ def formula_value(space: Space, name: str, unit: Array, readings: Mapping[str, A
 
 @dataclass(frozen=True)
 class ComputedModel(GP):
-    """It answers as a GP does. Its own shots set only its scale."""
+    """It answers as a GP does. Its own shots set its scale, and keep their violations on record."""
 
     name: str = ""
     readings: Mapping[str, GP] = field(default_factory=dict)
 
     @classmethod
     def of(cls, data: TrainingData, name: str, readings: Mapping[str, GP]) -> "ComputedModel":
-        space, shots = data.space, data.outcomes[name]
-        for gp in readings.values():
-            shots = shots.take(np.isin(shots.row, gp.specification.shots.row))
+        space = data.space
+        shots = data.outcomes[name]
+        constrained = space.problem.outcomes[name].constrained
+        simulated = [index for index, source in enumerate(data.sources) if source.simulated]
+        for reading, gp in readings.items():
+            # A shot may have broken the constraint though it lacks a reading.
+            unread = ~np.isin(shots.row, data.outcomes[reading].row) & ~np.isin(shots.source, simulated)
+            shots = shots.take(np.isin(shots.row, gp.specification.shots.row) | (unread & constrained))
         overview = space.spread_over(32)
         typical = {key: gp.likelihood.outcome(gp.predict(overview).moments()[0]) for key, gp in readings.items()}
         hint = formula_value(space, name, overview, typical) + np.zeros(len(overview))
         hint = (
             np.quantile(hint[np.isfinite(hint)], [0.1, 0.3, 0.5, 0.7, 0.9]) if np.isfinite(hint).any() else np.ones(1)
         )
-        specification = of_outcome(space, shots, name, None, frozenset(), hint)
+        specification = of_outcome(space, shots, name, None, frozenset({"censoring"}), hint)
         kernel = next((gp.kernel for gp in readings.values()), Kernel.default(space, specification.hyperpriors))
         hypotheses = replace(Hypotheses.at_face_value(space), noise=np.zeros(1))
-        return cls(specification, specification.likelihood, kernel, hypotheses, name=name, readings=readings)
+        model = cls(specification, specification.likelihood, kernel, hypotheses, name=name, readings=readings)
+        return replace(model, violations=overruled_violations(model)) if readings else model
 
     def predict(self, unit: Array) -> NormalMixture:
         return self.from_readings(unit, {name: gp.predict(unit) for name, gp in self.readings.items()})
@@ -78,7 +86,8 @@ class ComputedModel(GP):
         centres = (up + down).mean(axis=0) / 2 + (clean - mean) * np.sqrt(1 - BANDWIDTH**2)
         variance = np.broadcast_to(BANDWIDTH**2 * clean.var(axis=0) + 1e-18, clean.shape)
         scatter = np.broadcast_to(((up - down) ** 2).mean(axis=0) / 4 + 1e-18, clean.shape)
-        return NormalMixture(centres, variance, scatter, np.full(SAMPLES, 1 / SAMPLES))
+        shift, spread = self.violation_correction(unit)
+        return NormalMixture(centres + shift, variance + spread, scatter, np.full(SAMPLES, 1 / SAMPLES))
 
     def joint(self, unit: Array) -> tuple[Array, Array]:
         rng, latents = np.random.default_rng(0), {}
@@ -104,5 +113,12 @@ class ComputedModel(GP):
         """(SAMPLES, m)"""
         readings = {name: self.readings[name].likelihood.outcome(latent) for name, latent in latents.items()}
         values = formula_value(self.specification.space, self.name, unit, readings) + np.zeros((SAMPLES, len(unit)))
-        worst = -UNDEFINED * (self.specification.better or 1)
-        return np.where(np.isfinite(values), np.clip(self.likelihood.latent(values), -1e6, 1e6), worst)
+        return np.where(np.isfinite(values), np.clip(self.likelihood.latent(values), -FAR, FAR), self._undefined())
+
+    def _undefined(self) -> float:
+        """Gives the latent value of a sample at which the formula has none: a bad one, which breaks any constraint."""
+        better = self.specification.better or 1
+        if not (bounds := dict(self.specification.edges)):
+            return -UNDEFINED * better
+        side = int(better) if better in bounds else -int(better)
+        return side * (min(side * float(self.likelihood.latent(bounds[side])), 0) - UNDEFINED)

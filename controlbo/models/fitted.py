@@ -21,13 +21,13 @@ from controlbo.models.hardware import Delivery
 from controlbo.models.priors import Prior
 from controlbo.models.training_data import Source, TrainingData
 from controlbo.results import DatasetTrust
-from controlbo.space.coordinates import Space
+from controlbo.space.coordinates import Commanded, Measured, Space
 from controlbo.threads import one_thread
 from experiments_db.vocabulary.errors import ControlboError, warn
 from experiments_db.vocabulary.records import Array
 
 LEAST_WIDTH = 0.05  # in ranges: how far even a single shot speaks for its surroundings
-STRIDE = 4  # widths beyond its shots, at which a critical constraint's margin counts as one standard deviation
+KNOWN_SLACK = 1e-7  # latent: a formula of the setting alone holds at its very bound
 _FAILURES = "state"  # their key among the stored hyperparameters: a reserved name, so no outcome has it
 
 
@@ -50,8 +50,8 @@ class Predictive:
     """What is expected of m settings."""
 
     outcomes: dict[str, NormalMixture]
-    log_feasible: Array  # (m,) the log chance that every constraint holds
-    log_safe: Array  # (m,) and that the critical ones do, in one shot with its noise
+    log_holds: dict[str, Array]  # (m,) by constraint, the log probability that it holds
+    log_feasible: Array  # (m,) and that all do
     log_within_risk: Array  # (m,) and that those with a `risk` do
     chance_of_result: Array  # (m,) that the shot does not fail
 
@@ -78,11 +78,12 @@ class FittedModel:
         """Of commanding each of (m, inputs) in unit coordinates, whatever the hardware makes of it."""
         delivered = self.delivery.of(commanded)
         cases, count, inputs = delivered.shape
-        outcomes, log_feasible, log_safe, log_within_risk = {}, *np.zeros((3, count))
+        declared = self.space.problem.outcomes
+        outcomes = {}
+        log_holds = {}
         for name, raw in self._at(delivered.reshape(cases * count, inputs)).items():
-            gp = self.outcomes[name]
             components = cases * len(raw.weight)
-            mixture = outcomes[name] = NormalMixture(
+            outcomes[name] = NormalMixture(
                 raw.mean.reshape(components, count),
                 raw.variance.reshape(components, count),
                 np.repeat(raw.noise, cases, axis=0)
@@ -90,22 +91,43 @@ class FittedModel:
                 else raw.noise.reshape(components, count),
                 np.outer(raw.weight, self.delivery.weight).ravel(),
             )
-            if edges := self.space.problem.outcomes[name].edges:
-                risk = self.space.problem.outcomes[name].risk
-                margins = np.array(
-                    [
-                        side * (mixture.mean - gp.likelihood.edge(side, bound, risk, mixture.noise))
-                        for side, bound in edges
-                    ]
-                )
-                unseen = np.maximum(margins.min(axis=0), 0) * _extrapolation(gp, commanded)
-                critical = name in self.space.problem.critical
-                variance = mixture.variance + (mixture.noise + (unseen / STRIDE) ** 2 if critical else unseen**2)
-                inside = logsumexp(_log_chance_inside(margins / np.sqrt(variance)), b=mixture.weight[:, None], axis=0)
-                log_feasible += inside
-                log_safe += inside if critical else 0
-                log_within_risk += inside if risk else 0
-        return Predictive(outcomes, log_feasible, log_safe, log_within_risk, self.chance_of_result(commanded))
+            if declared[name].constrained:
+                log_holds[name] = self._log_holds(name, outcomes[name], self.data.as_measured(Commanded(commanded)))
+        log_feasible = sum(log_holds.values(), np.zeros(count))
+        log_within_risk = sum((own for name, own in log_holds.items() if declared[name].risk), np.zeros(count))
+        return Predictive(outcomes, log_holds, log_feasible, log_within_risk, self.chance_of_result(commanded))
+
+    def _log_holds(self, name: str, mixture: NormalMixture, unit: Measured) -> Array:
+        """Gives the log probability that one constraint holds: log sum_c w_c Phi(margin_c / deviation_c)."""
+        gp = self.outcomes[name]
+        outcome = self.space.problem.outcomes[name]
+        neighbourhood = self.space.neighbourhood
+        stride = neighbourhood.stride if neighbourhood and name in neighbourhood.single_shot else None
+        widths = _extrapolation(gp, unit)
+        slack = KNOWN_SLACK if name in self.space.problem.known_constraints else 0.0
+
+        def under(belief: NormalMixture) -> Array:
+            edges = [
+                (side, gp.likelihood.edge(side, bound, outcome.risk, belief.noise)) for side, bound in outcome.edges
+            ]
+            margins = np.array([side * (belief.mean - edge) + slack for side, edge in edges])
+            unseen = np.maximum(margins.min(axis=0), 0) * widths
+            variance = belief.variance + (belief.noise + (unseen / stride) ** 2 if stride else unseen**2)
+            inside = _log_chance_inside(margins / np.sqrt(variance))
+            return np.asarray(logsumexp(inside, b=belief.weight[:, None], axis=0))
+
+        if not (stride and isinstance(gp, ComputedModel) and gp.readings):
+            return under(mixture)
+        # A formula's samples do not go far into the tails, so the normal with their moments is asked too.
+        mean, deviation = mixture.moments()
+        normal = NormalMixture(mean[None], deviation[None] ** 2, mixture.average(mixture.noise)[None], np.ones(1))
+        return np.minimum(under(mixture), under(normal))
+
+    def only(self, names: list[str]) -> "FittedModel":
+        """Gives the model of some outcomes and their readings, without the failures."""
+        data = self.data.only(names)
+        outcomes = {name: gp for name, gp in self.outcomes.items() if name in data.outcomes}
+        return replace(self, data=data, outcomes=outcomes, failures=None)
 
     def _at(self, unit: Array) -> dict[str, NormalMixture]:
         """Each reading is predicted once, however many formulas use it."""
@@ -146,7 +168,12 @@ class FittedModel:
 
 
 def fit_model(
-    data: TrainingData, priors: Mapping[str, Prior], parts: frozenset[str], stored: Mapping[str, Any], patience: float
+    data: TrainingData,
+    priors: Mapping[str, Prior],
+    parts: frozenset[str],
+    stored: Mapping[str, Any],
+    patience: float,
+    quiet: bool = False,
 ) -> FittedModel:
     """`priors` and the `stored` hyperparameters are by outcome. `parts` are the optional ones that are switched on."""
     space = data.space
@@ -157,34 +184,36 @@ def fit_model(
         failures = None
         if len(data.failed) and (data.gave_result.values < 0).any():
             failures = fit_gp(specification.of_failures(space, data.gave_result), stored.get(_FAILURES), tune, patience)
-        delivery = (
-            Delivery.learned(space, data.shots, _of_this_machine(outcomes))
-            if "hardware" in parts
-            else Delivery.exact(space)
-        )
+        if "hardware" in parts and data.scatters:
+            delivery = Delivery.learned(space, data.shots, _of_this_machine(outcomes))
+        else:
+            delivery = Delivery.shifted(data.offset)
         return FittedModel(data, outcomes, failures, delivery, trust, priors, calibration)
 
     try:
         return fitted(tune=True)
     except FitError as error:
-        warn(f"{error} This answer uses default hyperparameters.")
+        if not quiet:
+            warn(f"{error} This answer uses default hyperparameters.")
         return fitted(tune=False)
 
 
-def _extrapolation(gp: GP, unit: Array) -> Array:
+def _extrapolation(gp: GP, unit: Measured) -> Array:
     """How far each of (m, inputs) lies outside the box around a constraint's shots, in widths of that box.
 
     A loss is flat until something is hit, so shots that keep well clear of a bound say nothing of how far that lasts.
     One width further out, the whole margin counts as one standard deviation.
     """
-    space, shots = gp.specification.space, gp.specification.shots
+    space = gp.specification.space
+    shots = gp.specification.shots
     ordered = np.flatnonzero(space.numeric[: space.size])
     parts = gp.readings.values() if isinstance(gp, ComputedModel) else [gp]
     if not len(shots) or all(part.specification.mean for part in parts):
         return np.zeros(len(unit))
-    low, high, unit = shots.unit[:, ordered].min(axis=0), shots.unit[:, ordered].max(axis=0), unit[:, ordered]
-    width = np.maximum(high - low, space.extent[ordered]) if space.problem.critical else high - low + LEAST_WIDTH
-    return np.linalg.norm((unit - np.clip(unit, low, high)) / width, axis=1)
+    low = shots.unit[:, ordered].min(axis=0)
+    high = shots.unit[:, ordered].max(axis=0)
+    width = np.maximum(high - low, space.extent[ordered]) if space.neighbourhood else high - low + LEAST_WIDTH
+    return np.linalg.norm((unit[:, ordered] - np.clip(unit[:, ordered], low, high)) / width, axis=1)
 
 
 def _of_this_machine(outcomes: Mapping[str, GP]) -> Array:

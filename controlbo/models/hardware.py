@@ -13,7 +13,7 @@ from experiments_db.vocabulary.records import Array
 LATEST = 60  # shots
 CASES = 3
 HABIT = 3  # gaps in one parameter. Fewer may be slips, which say nothing of the next shot
-NEGLIGIBLE = 0.005  # of a range
+NEGLIGIBLE = 0.005  # of a range, or of a neighbourhood's extent
 
 
 @dataclass(frozen=True)
@@ -27,6 +27,10 @@ class Delivery:
     @classmethod
     def exact(cls, space: Space) -> "Delivery":
         return cls(np.ones((1, len(space.names))), np.zeros((1, len(space.names))), np.ones(1))
+
+    @classmethod
+    def shifted(cls, offset: Array) -> "Delivery":
+        return cls(np.ones((1, len(offset))), offset[None], np.ones(1))
 
     @classmethod
     def learned(cls, space: Space, shots: pd.DataFrame, of_this_machine: Array) -> "Delivery":
@@ -44,7 +48,8 @@ class Delivery:
         known |= noting & (history["state"] == "completed").to_numpy()[:, None] & np.isnan(gaps)
         rows = np.flatnonzero(known.any(axis=1))[-LATEST:]
         gaps, commanded, known = np.nan_to_num(gaps * known)[rows], np.nan_to_num(commanded[rows]), known[rows]
-        gaps *= (np.abs(gaps) > NEGLIGIBLE).sum(axis=0) >= HABIT
+        zoom = np.minimum(space.extent, 1)
+        gaps *= (np.abs(gaps) > NEGLIGIBLE * zoom).sum(axis=0) >= HABIT
         if not gaps.any():
             return cls.exact(space)
         # Each parameter's gap is either of a size of its own, or a share of the command. Take the steadier.
@@ -61,7 +66,8 @@ class Delivery:
         # The cases are equal groups of shots, along the direction in which the gaps differ most.
         direction = np.linalg.svd(gaps - gaps.mean(axis=0), full_matrices=False)[2][0]
         groups = np.array_split(np.argsort(gaps @ direction, kind="stable"), min(CASES, len(rows)))
-        cases, which = np.unique([errors[group].mean(axis=0).round(4) for group in groups], axis=0, return_inverse=True)
+        means = np.array([errors[group].mean(axis=0) for group in groups])
+        cases, which = np.unique((means / zoom).round(4) * zoom, axis=0, return_inverse=True)
         weight = np.bincount(which.ravel(), [len(group) for group in groups]) / len(rows)
         return cls(1 + cases * scales, np.where(scales, -cases * zero, cases), weight)
 

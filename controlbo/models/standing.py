@@ -5,6 +5,7 @@ import numpy as np
 from controlbo.models.computed import ComputedModel, formula_value
 from controlbo.models.fitted import FittedModel
 from controlbo.models.physics import UserPrior
+from controlbo.models.prior_shape import prior_gain
 from controlbo.models.priors import Forecast
 from controlbo.results import PriorAlone, Unknown
 from experiments_db.vocabulary.records import Array
@@ -22,7 +23,8 @@ def prior_forecast(model: FittedModel, name: str, unit: Array) -> Forecast | Non
     if model.calibration and name in model.priors:
         unknowns = np.tile(model.calibration.unknowns.mean(axis=0), (len(unit), 1))
         return model.priors[name].forecast(np.hstack([unit, unknowns]))
-    return gp.specification.mean.prior.forecast(unit) if gp.specification.mean else None
+    prior = gp.specification.mean.prior if gp.specification.mean else model.priors.get(name)
+    return prior.forecast(unit) if prior else None
 
 
 def prior_alone(model: FittedModel, name: str, unit: Array) -> PriorAlone | None:
@@ -44,6 +46,8 @@ def prior_alone(model: FittedModel, name: str, unit: Array) -> PriorAlone | None
 
 
 def _trust(model: FittedModel, name: str) -> float:
+    if (gain := prior_gain(model.outcomes[name])) is not None:
+        return min(max(gain, 0.0), 1.0)
     hypotheses = model.outcomes[name].hypotheses
     return model.calibration.trust[name] if model.calibration else min(float(hypotheses.weight @ hypotheses.trust), 1.0)
 

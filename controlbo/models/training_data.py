@@ -12,17 +12,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from controlbo.space.coordinates import Space, squared_distances
+from controlbo.models.implied_bounds import Edge, implied_edges
+from controlbo.models.readbacks import placed
+from controlbo.space.coordinates import Commanded, Measured, Space, squared_distances
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import listing, warn
 from experiments_db.vocabulary.records import OPEN, Array
-from experiments_db.vocabulary.verdicts import constraint_verdicts, lower_bounds
+from experiments_db.vocabulary.verdicts import lower_bounds
 
 OWN = -1  # the source of the campaign's own shots
 FAILURES_FROM = 400  # the latest shots
 NEIGHBOURS = 4
-OWN_SPREAD = 0.3  # how far each parameter's own spread counts, on a log scale
-LEAST_EXTENT = 6  # smallest moves. With fewer, the model would take a single step for a leap
 SHUFFLES = 200  # so blanks that are scattered at random pass for failures less than once in 200 datasets
 
 
@@ -44,12 +44,14 @@ class Observations:
     values: Array
     at_least: Array
     now: int  # the time of the next shot
+    implied_edges: tuple[Edge, ...] = ()  # of a reading, from the constraints on formulas that use it
 
     def __len__(self) -> int:
         return len(self.values)
 
     def take(self, rows: Any) -> "Observations":
-        return replace(self, **{name: array[rows] for name, array in vars(self).items() if name != "now"})
+        arrays = {name: field for name, field in vars(self).items() if isinstance(field, np.ndarray)}
+        return replace(self, **{name: array[rows] for name, array in arrays.items()})
 
 
 @dataclass(frozen=True)
@@ -57,44 +59,75 @@ class TrainingData:
     space: Space
     shots: pd.DataFrame  # in order of time
     sources: list[Source]
-    unit: Array  # (shots, inputs) where each shot really was, with NaN for an input that it lacks
+    unit: Measured  # (shots, inputs) where each shot really was, with NaN for an input that it lacks
     outcomes: dict[str, Observations]  # of every goal, constraint and reading
     gave_result: Observations  # 1 for a shot that gave a result, and -1 for one that failed
     pending: Array  # (trials, inputs) of those that are still open
     failed: Array
+    offset: Array  # (inputs,) the usual gap from commanded to measured. Only a neighbourhood has one
+    scatters: bool  # whether the gaps differ from shot to shot
 
     @classmethod
-    def of(cls, space: Space, shots: pd.DataFrame) -> "TrainingData":
-        """`shots` has the column `ORIGIN`, and each dataset's rows are in their own order."""
-        unit = space.delivered(shots)
+    def of(cls, space: Space, shots: pd.DataFrame, apart: Array | None = None, quiet: bool = False) -> "TrainingData":
+        """`shots` has the column `ORIGIN`, and each dataset's rows are in their own order.
+
+        The campaign's own shots that are marked in `apart` count as another dataset.
+        """
+        problem = space.problem
+        unit: Array
+        unit, offset, scatters = placed(space, shots)
         # Readings from before a formula had its context still count.
-        unit = np.where(np.isnan(unit) & np.isin(space.names, space.problem.formula_contexts), 0.5, unit)
-        sources, source, time = _provenance(shots, unit, space.problem.wanted)
+        unit = np.where(np.isnan(unit) & np.isin(space.names, problem.formula_contexts), 0.5, unit)
+        sources, source, time = _provenance(shots, unit, problem.wanted, apart)
         if (np.diff(order := np.lexsort((source, time))) < 0).any():
-            shots, unit, source, time = shots.iloc[order], unit[order], source[order], time[order]
+            shots = shots.iloc[order]
+            unit = unit[order]
+            source = source[order]
+            time = time[order]
         # Time stands still for open trials, so that all proposals of a batch share one fit.
         now = int(time[(source == OWN) & ~shots["state"].isin(OPEN).to_numpy()].max(initial=-1)) + 1
-        state, located = shots["state"].to_numpy(object, na_value=""), np.isfinite(unit).all(axis=1)
+        state = shots["state"].to_numpy(object, na_value="")
+        located = np.isfinite(unit).all(axis=1)
 
         def observed(values: Array, at_least: Array) -> Observations:
             every = Observations(unit, np.arange(len(unit)), source, time, values, at_least, now)
             return every.take(np.isfinite(values) & located)
 
-        wanted = space.problem.modelled
-        outcomes = {name: observed(shots[name].to_numpy(float), lower_bounds(shots, name)) for name in wanted}
-        _warn_of_gaps(space, shots, unit, finished=(state == "completed") | (state == ""))
+        outcomes = {name: observed(shots[name].to_numpy(float), lower_bounds(shots, name)) for name in problem.modelled}
+        if not quiet:
+            _warn_of_gaps(space, shots, unit, finished=(state == "completed") | (state == ""))
         verdicts = np.select([state == "completed", state == "failed"], [1, -1], np.nan)
-        blank = np.asarray(shots[list(space.problem.outcomes)].isna().all(axis=1))
+        blank = np.asarray(shots[list(problem.outcomes)].isna().all(axis=1))
         for index in range(len(sources)):
             rows = np.flatnonzero((source == index) & (state == "") & located)[-FAILURES_FROM:]
             if _clustered(space.features(unit[rows]), blank[rows]):
                 verdicts[rows] = np.where(blank[rows], -1, 1)
-        gave_result = observed(verdicts, np.zeros(len(unit), bool)).take(slice(-FAILURES_FROM, None))
-        pending, failed = unit[np.isin(state, OPEN) & located], unit[(verdicts < 0) & located]
-        if space.problem.critical:
-            safe = constraint_verdicts(space.problem, shots, space.problem.critical).met & located
-            space = space.zoomed(_extent(space, unit[safe & (shots[ORIGIN] != "simulated").to_numpy(), : space.size]))
-        return cls(space, shots, sources, unit, outcomes, gave_result, pending, failed)
+        return cls(
+            space=space,
+            shots=shots,
+            sources=sources,
+            unit=Measured(unit),
+            outcomes=_with_implied_edges(space, outcomes),
+            gave_result=observed(verdicts, np.zeros(len(unit), bool)).take(slice(-FAILURES_FROM, None)),
+            pending=unit[np.isin(state, OPEN) & located],
+            failed=unit[(verdicts < 0) & located],
+            offset=offset,
+            scatters=scatters,
+        )
+
+    def as_measured(self, commanded: Commanded) -> Measured:
+        """Gives where commands (m, inputs) would lie among the shots."""
+        return Measured(commanded + self.offset)
+
+    def as_commanded(self, measured: Array) -> Commanded:
+        """Gives the commands (m, parameters) that would repeat some shots."""
+        return Commanded((measured - self.offset)[:, : self.space.size])
+
+    def only(self, names: list[str]) -> "TrainingData":
+        """Gives the data of some outcomes and their readings, without the failures."""
+        kept = {*names, *self.space.problem.readings(names)}
+        outcomes = {name: shots for name, shots in self.outcomes.items() if name in kept}
+        return replace(self, outcomes=outcomes, failed=self.failed[:0])
 
     @property
     def results_in_a_row(self) -> int:
@@ -110,20 +143,26 @@ class TrainingData:
         ]
 
 
-def _extent(space: Space, safe: Array) -> Array:
-    """How much of each range the `safe` settings (n, parameters) have used. The declared range may be far wider.
+def _with_implied_edges(space: Space, outcomes: dict[str, Observations]) -> dict[str, Observations]:
+    """Gives each reading the bounds that the constraints on formulas put on it."""
+    problem = space.problem
+    readings = problem.readings([name for name in problem.computed.formulas if problem.outcomes[name].constrained])
+    readings = [name for name in readings if len(outcomes[name])]
+    typical = {name: float(np.median(outcomes[name].values)) for name in readings}
+    found = dict(outcomes)
+    for name in readings:
+        inputs = dict(zip(space.names, space.from_unit(np.median(outcomes[name].unit, axis=0)), strict=True))
+        found[name] = replace(outcomes[name], implied_edges=implied_edges(problem, name, inputs | typical))
+    return found
 
-    A few shots differ in their spreads by chance, so the spreads are shrunk towards their geometric mean.
-    """
-    ordered, least = space.numeric[: space.size], np.minimum(LEAST_EXTENT * space.smallest_moves(safe), 1)
-    spread = np.clip(np.sqrt(12) * safe.std(axis=0) if len(safe) else 0, least, 1)
-    typical = np.exp(np.log(spread[ordered]).mean()) if ordered.any() else 1.0
-    return np.maximum(typical * (spread / typical) ** OWN_SPREAD, least)
 
-
-def _provenance(shots: pd.DataFrame, unit: Array, wanted: list[str]) -> tuple[list[Source], Array, Array]:
+def _provenance(
+    shots: pd.DataFrame, unit: Array, wanted: list[str], apart: Array | None
+) -> tuple[list[Source], Array, Array]:
     """The sources, in an order that only their content decides, and each shot's source and time."""
-    origin, dataset = shots[ORIGIN].to_numpy(object), shots["dataset"].to_numpy(object)
+    origin = shots[ORIGIN].to_numpy(object)
+    origin = origin if apart is None else np.where(apart, "measured", origin)
+    dataset = shots["dataset"].to_numpy(object)
     own = origin == "campaign"
     source, time = np.full(len(shots), OWN), np.cumsum(own) - 1.0
     found = {Source(name, kind == "simulated") for name, kind in set(zip(dataset[~own], origin[~own], strict=True))}

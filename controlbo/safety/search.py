@@ -1,20 +1,23 @@
-"""The search under critical constraints: within reach of safe shots, and where the model all but rules out harm."""
+"""The search under critical constraints: inside the trust region, and where the model all but rules out harm."""
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from controlbo.models.fitted import FittedModel
+from controlbo.models.fitted import FittedModel, numerics
 from controlbo.models.training_data import TrainingData
+from controlbo.safety.commanded import IMPORTED, CommandedShots, ViolatedSettings
+from controlbo.safety.restarts import since_restart
 from controlbo.safety.risk import NOTABLE_RISK, RISK, Risk
-from controlbo.safety.trust_region import ROUNDING, Reach
+from controlbo.safety.trust_region import LATEST, ROUNDING, TrustRegion
 from controlbo.safety.working_point import require_sound, working_point
+from controlbo.space.coordinates import Commanded, Space
 from controlbo.space.region import Region
 from controlbo.space.search import Preferences, best_first, best_of, maximise_near
-from experiments_db.vocabulary.errors import InputError, listing, warn
+from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.records import Array
 
 LEEWAY = 1.2  # where even the safest known setting has more risk than that, a shot may have this many times as much
@@ -27,57 +30,77 @@ Score = Callable[[Array], Preferences]
 
 @dataclass(frozen=True)
 class SafeSearch:
-    reach: Reach
-    model: FittedModel | None
+    """Settings are (m, parameters), in the `values` coordinates of `Space`."""
+
+    space: Space
     context: Mapping[str, Any]
-    log_accepted: float  # the least log chance that the critical constraints hold
+    trust_region: TrustRegion
+    violated: ViolatedSettings
+    model: FittedModel | None  # of the critical constraints and their readings alone
+    log_accepted: float = math.log1p(-RISK)  # the least log probability that they hold
+    warning: str | None = None
 
     @classmethod
     def of(cls, data: TrainingData, model: FittedModel | None, context: Mapping[str, Any]) -> "SafeSearch":
-        space, problem = data.space, data.space.problem
-        require_sound(problem, data.shots, point := working_point(problem, data.shots))
+        """Raises `InputError` where no setting is safe, and `FitError` where the model cannot tell."""
+        space = data.space
+        problem = space.problem
+        point = working_point(problem, data.shots)
+        require_sound(problem, data.shots, point)
+        shots = CommandedShots.of(space, data.shots)
+        own = shots.take(since_restart(space, shots, point) & shots.ended & (shots.chooser != IMPORTED))
+        violated = ViolatedSettings(shots)
         start = space.to_unit(space.row(point))[None] if point else np.empty((0, space.size))
-        reach = Reach.of(data, start, space.extent[: space.size] * (_relative_lengths(model) if model else 1))
-        if not len(reach.safe):
-            raise InputError("No recent trial was safe and has all of today's parameters. Give each one a `start`.")
-        log_safest = model.predict(space.locate(space.from_unit(reach.safe), context)).log_safe.max() if model else 0.0
-        least = -math.expm1(log_safest)
+        safe = Commanded(np.concatenate([start, own.unit[own.met][-LATEST:]]))
+        centres = Commanded(safe[~violated.has(safe)])
         critical = f"the critical constraint on {listing(problem.critical)}"
-        if least > WORST_RISK and reach.just_failed:
-            raise InputError(
-                f"Every setting that was safe is now likely to break {critical}. The machine may have changed: find a "
-                "working point by hand, and give it as `start`."
-            )
+        find_another = "The machine may have changed: find a working point by hand, and give it as `start`."
+        if not len(safe):
+            raise InputError("No recent trial was safe and has all of today's parameters. Give each one a `start`.")
+        if not len(centres):
+            raise InputError(f"Every setting that was safe has since broken {critical}. {find_another}")
+        scales = space.extent[: space.size] * (_relative_lengths(model) if model else 1)
+        trust_region = TrustRegion.of(space, own, centres, scales)
+        judges = model.only(problem.critical) if model and model.outcomes.keys() & problem.critical else None
+        search = cls(space, context, trust_region, violated, judges)
+        log_safest = float(search.log_probability_safe(space.from_unit(centres)).max())
+        least = -math.expm1(log_safest)
+        if least > WORST_RISK and not own.met[-1:].all():
+            raise InputError(f"Every setting that was safe is now likely to break {critical}. {find_another}")
         if least > NOTABLE_RISK:
             then = " Until that falls, only settings that were safe are repeated." * (least > EXPLORE_UP_TO)
-            warn(f"Even the safest known setting has a chance of {least:.0%} to break {critical}.{then}")
-        log_accepted = min(math.log1p(-RISK), LEEWAY * log_safest)  # log(1 - p) is about -p
-        return cls(reach.shut() if least > EXPLORE_UP_TO else reach, model, context, log_accepted)
+            warning = f"Even the safest known setting has a chance of {least:.0%} to break {critical}.{then}"
+            search = replace(search, warning=warning)
+        search = replace(search, log_accepted=min(search.log_accepted, LEEWAY * log_safest))  # log(1 - p) is about -p
+        return search.repeating() if least > EXPLORE_UP_TO else search
 
-    def guarded(self, score: Score) -> Score:
-        """Safety comes before all else. The first two preferences are 0 for the settings that may be fired."""
+    def repeating(self) -> "SafeSearch":
+        """Gives the search that only repeats settings that were safe."""
+        return replace(self, trust_region=self.trust_region.centres_only())
 
-        def preferences(values: Array) -> Preferences:
-            unit = self.reach.space.locate(values, self.context)
-            log_safe = self.model.predict(unit).log_safe if self.model else np.zeros(len(unit))
-            return -self.reach.excess(unit), np.minimum(log_safe - self.log_accepted, 0), *score(values)
-
-        return preferences
+    @numerics()
+    def log_probability_safe(self, values: Array) -> Array:
+        """Gives log P(one shot keeps every critical constraint), as the sum over them. Without a model it is 0."""
+        if not self.model:
+            return np.zeros(len(values))
+        log_holds = self.model.predict(self.space.locate(values, self.context)).log_holds
+        return np.sum([log_holds[name] for name in self.space.problem.critical if name in log_holds], axis=0)
 
     def maximise(
         self, score: Score, merit: Score, region: Region, offered: Array | None, rng: np.random.Generator
     ) -> Array:
-        """The best safe setting by `score`: of those `offered`, or else around the known one with most `merit`."""
+        """Finds the best safe setting by `score`: of those `offered`, or else around the centre with most `merit`."""
         if offered is not None:
-            setting = best_of(self.guarded(score), offered)
+            setting = best_of(self._guarded(score), offered)
         else:
-            known = self.reach.space.from_unit(self.reach.safe)[::-1]
+            known = self.space.from_unit(self.trust_region.centres)[::-1]
             # One that may not be repeated still has neighbours.
             known = np.concatenate([region.legal(known), region.snap(known)])
-            centre = known[best_first(self.guarded(merit)(known))[0]]
-            setting = maximise_near(self.guarded(score), region, centre, self.reach.axes, rng)
-            setting = next(filter(self._allows, (region.tidy(setting), setting)), setting)
-        if not self._allows(setting):
+            centre = known[best_first(self._guarded(merit)(known))[0]]
+            setting = maximise_near(self._guarded(score), region, centre, self.trust_region.axes, rng)
+            if not self._risk(tidied := region.tidy(setting)).objections:
+                return tidied
+        if self._risk(setting).objections:
             raise InputError(
                 "No setting that the rules allow next is close enough to a safe shot. Loosen --fix, the candidates, "
                 "the steps or repeats. If max_change keeps the machine from its safe settings, go back with `apply`."
@@ -85,24 +108,36 @@ class SafeSearch:
         return setting
 
     def risk(self, setting: Mapping[str, Any]) -> Risk:
-        values = self.reach.space.row(setting)[None]
-        inside, margin = self.guarded(lambda values: ())(values)
-        unit = self.reach.space.locate(values, self.context)
-        probability = -math.expm1(self.model.predict(unit).log_safe[0]) if self.model else None
-        objections = []
-        if inside[0] <= -ROUNDING:
-            objections.append("it is outside the trust region around the safe shots")
-        if margin[0] < RISK_OF_ROUNDING * self.log_accepted:
-            objections.append(f"its probability to break a critical constraint is {probability:.1%}")
-        return Risk(probability, objections)
+        """Judges one setting by the tests that every proposal passes."""
+        return self._risk(self.space.row(setting))
 
-    def _allows(self, setting: Array) -> bool:
-        """Rounding a setting may cost a little."""
-        reach, risk = self.guarded(lambda values: ())(setting[None])
-        return bool(reach[0] > -ROUNDING and risk[0] >= RISK_OF_ROUNDING * self.log_accepted)
+    def _risk(self, setting: Array) -> Risk:
+        """Allows a little for the rounding of a setting."""
+        unit = Commanded(self.space.to_unit(setting[None]))
+        log_safe = float(self.log_probability_safe(setting[None])[0])
+        probability = max(0.0, -math.expm1(log_safe))
+        objections = []
+        if self.violated.has(unit)[0]:
+            objections.append("its latest shot broke a critical constraint")
+        if self.trust_region.excess(unit)[0] >= ROUNDING:
+            objections.append("it is outside the trust region around the safe shots")
+        if not log_safe >= (1 + RISK_OF_ROUNDING) * self.log_accepted:
+            objections.append(f"its probability to break a critical constraint is {probability:.1%}")
+        return Risk(probability if self.model else None, objections)
+
+    def _guarded(self, score: Score) -> Score:
+        """Puts safety before all else. The first three preferences are 0 for the settings that may be fired."""
+
+        def preferences(values: Array) -> Preferences:
+            unit = Commanded(self.space.to_unit(values))
+            shortfall = np.minimum(self.log_probability_safe(values) - self.log_accepted, 0)
+            return -1.0 * self.violated.has(unit), -self.trust_region.excess(unit), shortfall, *score(values)
+
+        return preferences
 
 
 def _relative_lengths(model: FittedModel) -> Array:
-    """How the parameters' lengthscales compare, on average over the outcomes."""
-    logs = np.array([np.log(gp.kernel.lengths[: model.space.size]) for gp in model.outcomes.values()])
+    """Gives how the parameters' lengthscales compare, on average over the outcomes that are measured."""
+    measured = [gp for gp in model.outcomes.values() if gp.posterior] or list(model.outcomes.values())
+    logs = np.array([np.log(gp.kernel.lengths[: model.space.size]) for gp in measured])
     return np.exp((logs - logs.mean(axis=1, keepdims=True)).mean(axis=0))

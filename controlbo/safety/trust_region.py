@@ -1,103 +1,114 @@
-"""How far a shot may go from those that met the critical constraints.
+"""How far a shot may go from those that met the critical constraints. It is all in commanded coordinates.
 
-A model cannot know of a wall that no shot has met, so steps grow only as fast as earlier ones prove harmless.
-After a shot that moved by s and used the share u of the margin that was left, the next may move by
+A model cannot know of a wall that no shot has met, so steps grow only as fast as the search's own prove harmless.
+After it has moved by s <= radius, and used the share u of the margin that was left, the radius is
 
     s * sqrt(ROOM / u),   held to between s / GROWTH and s * GROWTH
 
-which would use the share ROOM if the outcome grew with the square of the step. A smooth model also blurs a wall that a
-shot has met. So for a while, no shot goes further towards a violation than the safe ones have.
+which would use the share ROOM if the outcome grew with the square of the step. Any other shot can only shrink it. A
+smooth model also blurs a wall that a shot has met. So for a while, no shot goes further towards a violation than the
+safe ones have.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from controlbo.models.training_data import TrainingData
-from controlbo.space.coordinates import Space, squared_distances
-from experiments_db.vocabulary.columns import ORIGIN
+from controlbo.safety.commanded import SEARCH, CommandedShots
+from controlbo.space.coordinates import Commanded, Space, squared_distances
 from experiments_db.vocabulary.records import Array
-from experiments_db.vocabulary.verdicts import constraint_verdicts
 
 GROWTH = 2.0
 ROOM = 0.3
-FADING = 0.9  # a shot: a long step that was harmless counts for a while, though the next ones are shorter
+DECAY = 0.9  # of the radius, in each shot: a long step that was harmless counts for a while after shorter ones
 FENCED_FOR = 15  # shots, times the number of violations so far
-ROUNDING = 0.01  # of the reach
+ROUNDING = 0.01  # of the radius
+NO_AXIS = 1e-4  # in ranges: how near a setting must be to a centre, along an axis on which it may not move
 LATEST = 300  # shots
+OWN_SPREAD = 0.3  # how far each parameter's own spread counts, on a log scale
+LEAST_EXTENT = 6  # smallest moves. With fewer, the model would take a single step for a leap
 
 
 @dataclass(frozen=True)
-class Reach:
-    """An ellipsoid around each safe setting, cut by some fences. Arrays hold the parameters, in unit coordinates."""
+class TrustRegion:
+    """An ellipsoid around each centre, cut by some fences. Arrays hold the parameters, in unit coordinates."""
 
-    space: Space
-    safe: Array  # (settings, parameters): the working point, and the campaign's own shots that met the constraints
+    centres: Commanded  # (settings, parameters), the latest last
     axes: Array  # (parameters,) the semi-axes. That of a category is 0, since it has no small step
-    violations: Array  # (shots, parameters): those that are still fenced off
-    just_failed: bool  # whether the latest shot is not known to have been safe
+    violations: Commanded  # (shots, parameters): those that are still fenced off
 
     @classmethod
-    def of(cls, data: TrainingData, working_point: Array, scales: Array) -> "Reach":
-        """`working_point` is (0 or 1, parameters), and `scales` says how the parameters' steps compare."""
-        space, shots = data.space, data.shots
-        own = (shots[ORIGIN] == "campaign") & shots["state"].isin(["completed", "failed"])
-        rows = np.flatnonzero(own.to_numpy() & np.isfinite(data.unit).all(axis=1))[-LATEST:]
-        met, broke = (verdict[rows] for verdict in constraint_verdicts(space.problem, shots, space.problem.critical))
-        unit, ordered = data.unit[rows, : space.size], space.numeric[: space.size]
-        start, own_shots = ((values / scales)[:, ordered] for values in (working_point, unit))
-        safe, radius = np.concatenate([working_point, unit[met]]), _radius(start, own_shots, met, _margins(data, rows))
-        axes = np.maximum(radius * scales, space.smallest_moves(safe)) * ordered
-        recent = np.arange(len(rows))[::-1] < FENCED_FOR * broke.sum()
-        return cls(space, safe, axes, unit[broke & recent], just_failed=not met[-1:].all())
+    def of(cls, space: Space, shots: CommandedShots, centres: Commanded, scales: Array) -> "TrustRegion":
+        """Sizes the region by the campaign's own ended `shots`. `scales` says how the parameters' steps compare."""
+        shots = shots.take(slice(-LATEST, None))
+        ordered = space.numeric[: space.size]
+        smallest = space.smallest_moves(centres)
+        first_radius = np.max((smallest / scales)[ordered], initial=0)
+        radius = _radius(shots, (shots.unit / scales)[:, ordered], first_radius)
+        axes = np.maximum(radius * scales, smallest) * ordered
+        recent = np.arange(len(shots))[::-1] < FENCED_FOR * shots.broke.sum()
+        return cls(centres, axes, Commanded(shots.unit[shots.broke & recent]))
 
-    def excess(self, unit: Array) -> Array:
-        """For each of (m, inputs): 0 within reach of a safe setting, and more the further it is outside."""
-        axes = np.where(self.axes > 0, self.axes, 1e-4)
-        new, safe, violations = (
-            (values[:, : len(axes)] - self.safe[-1]) / axes for values in (unit, self.safe, self.violations)
-        )
-        outside = np.sqrt(squared_distances(new, safe).min(axis=1)) - 1
-        normals = _fence_normals(safe, violations)
-        past_fences = (new @ normals.T - (safe @ normals.T).max(axis=0)).max(axis=1, initial=0)
-        return np.maximum(np.maximum(outside - ROUNDING, past_fences - 1e-9), 0)
+    def distance(self, unit: Commanded) -> Array:
+        """Gives how far each of (m, parameters) is from the nearest centre, in radii."""
+        return np.sqrt(squared_distances(self._scaled(unit), self._scaled(self.centres)).min(axis=1))
 
-    def shut(self) -> "Reach":
-        """Only the safe settings themselves."""
+    def excess(self, unit: Commanded) -> Array:
+        """Gives 0 for each of (m, parameters) that is inside, and more the further it is outside."""
+        centres = self._scaled(self.centres)
+        normals = _fence_normals(centres, self._scaled(self.violations))
+        past_fences = (self._scaled(unit) @ normals.T - (centres @ normals.T).max(axis=0)).max(axis=1, initial=0)
+        return np.maximum(np.maximum(self.distance(unit) - 1 - ROUNDING, past_fences - 1e-9), 0)
+
+    def centres_only(self) -> "TrustRegion":
         return replace(self, axes=self.axes * 0)
 
+    def _scaled(self, unit: Commanded) -> Array:
+        return (unit - self.centres[-1]) / np.where(self.axes > 0, self.axes, NO_AXIS)
 
-def _radius(working_point: Array, shots: Array, met: Array, margins: Array) -> float:
-    """The module's rule, shot by shot. A shot's step is from the nearest setting that was known to be safe by then."""
-    known = np.append(np.ones(len(working_point), bool), met)
-    earlier = np.tri(len(shots), len(known), len(working_point) - 1, bool) & known
-    squares = np.where(earlier, squared_distances(shots, np.concatenate([working_point, shots])), np.inf)
+
+def extent(space: Space, safe: Commanded) -> Array:
+    """Gives how much of each range the `safe` settings (n, parameters) have used. The declared range may be far wider.
+
+    A few shots differ in their spreads by chance, so the spreads are shrunk towards their geometric mean.
+    """
+    ordered = space.numeric[: space.size]
+    least = np.minimum(LEAST_EXTENT * space.smallest_moves(safe), 1)
+    spread = np.clip(np.sqrt(12) * safe.std(axis=0) if len(safe) else 0, least, 1)
+    typical = np.exp(np.log(spread[ordered]).mean()) if ordered.any() else 1.0
+    return np.maximum(typical * (spread / typical) ** OWN_SPREAD, least)
+
+
+def _radius(shots: CommandedShots, scaled: Array, first_radius: float) -> float:
+    """Applies the module's rule, shot by shot. A step is from the nearest shot that was known to be safe by then.
+
+    No step counts as longer than the radius of its time. The shot that it was taken from may since have been amended.
+    """
+    safe_before = np.tri(len(shots), k=-1, dtype=bool) & shots.met
+    squares = np.where(safe_before, squared_distances(scaled, scaled), np.inf)
     radius = 0.0
-    for row in np.flatnonzero(earlier.any(axis=1)).tolist():
-        origin = len(shots) - 1 - int(np.argmin(squares[row, ::-1]))  # among equals the latest, which was measured
-        step = float(np.sqrt(squares[row].min()))
-        used = np.max(1 - margins[row] / np.maximum(margins[origin], 1e-300)) if origin >= 0 else 0.0
-        growth = np.clip(np.sqrt(ROOM / max(used, 1e-9)), 1 / GROWTH, GROWTH) if met[row] else 1 / GROWTH
-        radius = growth * step if growth < 1 else max(growth * step, FADING * radius)
+    for row in range(len(shots)):
+        origin = len(shots) - 1 - int(np.argmin(squares[row, ::-1]))  # among equals, the latest
+        step = min(float(np.sqrt(squares[row, origin])), max(radius, first_radius))
+        if shots.chooser[row] != SEARCH:
+            if not shots.met[row]:
+                radius = min(radius, float(np.sqrt(squares[row, origin])) / GROWTH)
+            continue
+        if not shots.met[row]:
+            radius = step / GROWTH
+            continue
+        left = shots.margins[row] / np.maximum(shots.margins[origin], 1e-300)
+        used = np.max(1 - left) if safe_before[row].any() else 0.0
+        growth = float(np.clip(np.sqrt(ROOM / max(used, 1e-9)), 1 / GROWTH, GROWTH))
+        radius = growth * step if growth < 1 else max(growth * step, DECAY * radius)
     return radius
 
 
 def _fence_normals(safe: Array, violations: Array) -> Array:
-    """Unit vectors: towards each violation from its nearest safe setting, and along each axis on which one lay out."""
+    """Gives unit vectors: towards each violation from its nearest centre, and along each axis on which one lay out."""
     towards = violations - safe[squared_distances(violations, safe).argmin(axis=1)]
     towards /= np.maximum(np.linalg.norm(towards, axis=1, keepdims=True), 1e-300)
-    above, below = (violations > safe.max(axis=0)).any(axis=0), (violations < safe.min(axis=0)).any(axis=0)
+    above = (violations > safe.max(axis=0)).any(axis=0)
+    below = (violations < safe.min(axis=0)).any(axis=0)
     axes = np.eye(safe.shape[1])
     return np.concatenate([towards, axes[above], -axes[below]])
-
-
-def _margins(data: TrainingData, rows: Array) -> Array:
-    """(rows, bounds): how far each shot stayed inside each bound of the critical constraints."""
-    problem = data.space.problem
-    return np.column_stack(
-        [
-            side * (data.shots[name].to_numpy(float)[rows] - bound)
-            for name in problem.critical
-            for side, bound in problem.outcomes[name].edges
-        ]
-    )

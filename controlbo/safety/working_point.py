@@ -7,27 +7,31 @@ import numpy as np
 import pandas as pd
 
 from controlbo.phrasing import breaches
-from controlbo.space.coordinates import Space
+from controlbo.safety.commanded import IMPORTED, SAME, CommandedShots
+from controlbo.safety.restarts import since_restart
+from controlbo.space.coordinates import Commanded, Space
 from controlbo.space.region import Region
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import OPEN, Array
+from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.verdicts import constraint_verdicts
 
-SAME = 1e-6  # in ranges
 RECORDED_TRIED = 200  # of the best recorded shots
 
 
 def working_point(problem: Problem, history: pd.DataFrame) -> dict[str, Any]:
-    """The `start`. Without one, critical constraints take the best recorded safe shot, until a trial has been safe."""
+    """Gives the `start`. Without one, it is the best recorded safe shot, until a trial has been safe."""
     if problem.start or not problem.critical:
         return problem.start
     met, broke = constraint_verdicts(problem, history, problem.critical)
     if (met & _from(history, "campaign")).any():
         return {}
-    space, goal, recorded = Space(problem), problem.goals[0], _from(history, "measured")
-    values, region = space.commanded(history), Region(space, {})
+    space = Space(problem)
+    goal = problem.goals[0]
+    recorded = _from(history, "measured")
+    values = space.commanded(history)
+    region = Region(space, {})
     merit = np.nan_to_num(problem.outcomes[goal].sign * history[goal].to_numpy(float), nan=-np.inf)
     order = np.lexsort((merit, constraint_verdicts(problem, history).met))[::-1]
     for row in order[(met & recorded & region.within_bounds(values))[order]][:RECORDED_TRIED].tolist():
@@ -42,20 +46,30 @@ def working_point(problem: Problem, history: pd.DataFrame) -> dict[str, Any]:
 
 
 def wants_measuring(problem: Problem, history: pd.DataFrame, point: Mapping[str, Any]) -> bool:
-    """Whether the working point has neither a result nor an open trial. A recorded best is measured anew."""
-    counts = _from(history, "campaign") | (_from(history, "measured") & bool(problem.start))
-    answered = history[problem.required(problem.wanted)].notna().all(axis=1) | history["state"].isin(OPEN)
-    return not (counts & answered.to_numpy() & _at_point(problem, history, point)).any()
+    """Tells whether the working point lacks a result or an open trial since the latest restart.
+
+    A recorded best is measured anew.
+    """
+    space = Space(problem)
+    shots = CommandedShots.of(space, history)
+    counts = (shots.chooser != IMPORTED) | bool(problem.start)
+    if problem.critical:
+        counts &= since_restart(space, shots, point)
+    answered = history[problem.required(problem.wanted)].notna().all(axis=1).to_numpy()[shots.row]
+    return not (counts & (answered | ~shots.ended) & shots.at(_unit(space, point))).any()
 
 
 def require_sound(problem: Problem, history: pd.DataFrame, point: Mapping[str, Any]) -> None:
-    """Refuses a working point whose latest shot was a violation, unless one of the campaign's own there was safe."""
+    """Refuses a working point whose latest shot was a violation, unless the present search has had a safe one there."""
     if not (point and problem.critical):
         return
-    met, broke = constraint_verdicts(problem, history, problem.critical)
-    rows = np.flatnonzero((met | broke) & ~_from(history, "simulated") & _at_point(problem, history, point))
-    if len(rows) and broke[rows[-1]] and not (met & _from(history, "campaign"))[rows].any():
-        shot = history.iloc[[rows[-1]]]
+    space = Space(problem)
+    shots = CommandedShots.of(space, history)
+    here = shots.at(_unit(space, point)) & (shots.met | shots.broke)
+    if not shots.broke[here][-1:].any():
+        return
+    if not (here & shots.met & (shots.chooser != IMPORTED) & since_restart(space, shots, point)).any():
+        shot = history.iloc[shots.row[here][-1:]]
         raise InputError(
             f"The working point itself breaks a critical constraint: in shot {shot['shot'].item()} of "
             f"{shot['dataset'].item()}, {breaches(problem, shot)}. Give a `start` that keeps it. If that shot was "
@@ -63,13 +77,12 @@ def require_sound(problem: Problem, history: pd.DataFrame, point: Mapping[str, A
         )
 
 
+def _unit(space: Space, point: Mapping[str, Any]) -> Commanded:
+    return Commanded(space.to_unit(space.row(point)))
+
+
 def _from(history: pd.DataFrame, origin: str) -> Array:
     return (history[ORIGIN] == origin).to_numpy(bool)
-
-
-def _at_point(problem: Problem, history: pd.DataFrame, point: Mapping[str, Any]) -> Array:
-    space = Space(problem)
-    return _at(space, space.commanded(history), space.row(point))
 
 
 def _at(space: Space, values: Array, setting: Array) -> Array:

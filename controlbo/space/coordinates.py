@@ -8,7 +8,8 @@ features  `unit` over each input's `extent`, with each category spread over one 
 import math
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, NewType
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,19 @@ SMALLEST_MOVE = 3e-4  # in ranges: harmless on any machine whose ranges are not 
 FIDELITY_EXTENT = 2.5  # a run changes less over the whole range of a fidelity than over that of a parameter
 IGNORED = 1e9  # as an extent
 FAR = 1e3  # junk lies no further than this from the bounds, in ranges
+
+# Both are in unit coordinates. Steps and trust regions are commanded, and models learn from what was measured.
+Commanded = NewType("Commanded", Array)
+Measured = NewType("Measured", Array)
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbourhood:
+    """The small part of the ranges that a local search keeps to."""
+
+    extent: Array  # (parameters,) the share of each range
+    single_shot: frozenset[str]  # the constraints that are judged for each shot with its noise, and not on average
+    stride: float  # widths beyond the shots, at which the margin of those counts as one standard deviation
 
 
 def squared_distances(a: Array, b: Array) -> Array:
@@ -50,6 +64,7 @@ class Space:
         self.extent = np.ones(len(self.names))  # the share of each range that distances are measured against
         self.extent[np.isin(self.names, list(problem.targets))] = FIDELITY_EXTENT
         self.shear: Array | None = None  # (inputs, inputs)
+        self.neighbourhood: Neighbourhood | None = None
 
     def sheared(self, shear: Array | None) -> "Space":
         """Where distances are measured in unit - unit @ shear."""
@@ -63,10 +78,11 @@ class Space:
         space.extent = np.where(np.isin(self.names, list(names)), IGNORED, self.extent)
         return space
 
-    def zoomed(self, extent: Array) -> "Space":
-        """For a search that keeps to a small part of the parameters' ranges, `extent`."""
+    def zoomed(self, neighbourhood: Neighbourhood) -> "Space":
+        """Where distances are measured against the extent of a neighbourhood."""
         space = copy(self)
-        space.extent = np.where(self.numeric, np.append(extent, self.extent[self.size :]), 1.0)
+        space.neighbourhood = neighbourhood
+        space.extent = np.where(self.numeric, np.append(neighbourhood.extent, self.extent[self.size :]), 1.0)
         return space
 
     def to_unit(self, values: Array) -> Array:
@@ -118,18 +134,19 @@ class Space:
         values = self.values(history, k=self.size)
         return np.where(np.isnan(values), self.values(history, MEASURED, self.size), values)
 
-    def delivered(self, history: pd.DataFrame) -> Array:
+    def delivered(self, history: pd.DataFrame) -> Measured:
         """Where each shot really was, in unit coordinates."""
         measured = self.values(history, MEASURED)
-        return np.clip(self.to_unit(np.where(np.isnan(measured), self.values(history), measured)), -FAR, FAR)
+        unit = self.to_unit(np.where(np.isnan(measured), self.values(history), measured))
+        return Measured(np.clip(unit, -FAR, FAR))
 
-    def locate(self, values: Array, context: Mapping[str, Any]) -> Array:
+    def locate(self, values: Array, context: Mapping[str, Any]) -> Commanded:
         """The unit coordinates of some settings of the parameters, at one context."""
         if self.size == len(self.names):
-            return self.to_unit(values)
+            return Commanded(self.to_unit(values))
         full = np.repeat(self.values({name: [context.get(name)] for name in self.names}), len(values), axis=0)
         full[:, : self.size] = values
-        return self.to_unit(full)
+        return Commanded(self.to_unit(full))
 
     def setting(self, values: Array) -> dict[str, Any]:
         """One row of values by name, as plain Python."""

@@ -1,4 +1,4 @@
-"""The settings that may be proposed: on their steps, and within bounds, limits and `max_change`, and not barred."""
+"""The settings that may be proposed: on their steps, within bounds, limits, known constraints and `max_change`."""
 
 import math
 from collections.abc import Mapping
@@ -10,6 +10,7 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from controlbo.space.coordinates import Space
+from controlbo.space.known_constraints import KnownConstraints
 from controlbo.space.polytope import Polytope, shortest_moves
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.records import Array
@@ -47,13 +48,21 @@ class Region:
     """All arrays are (settings, parameters), in the `values` coordinates of `Space`.
 
     `max_change` counts from `previous`. Where the machine may be at any of several values of a parameter, that holds
-    them all as a tuple. The `fixed` values must have been checked against the rules.
+    them all as a tuple. The `fixed` values must have been checked against the rules. A known constraint that uses a
+    context counts only if `context` has it.
     """
 
     def __init__(
-        self, space: Space, previous: Mapping[str, Any], fixed: Mapping[str, Any] = {}, barred: Array | None = None
+        self,
+        space: Space,
+        previous: Mapping[str, Any],
+        fixed: Mapping[str, Any] = {},
+        barred: Array | None = None,
+        context: Mapping[str, Any] = {},
     ) -> None:
-        self.space, self._fixed = space, fixed
+        self.space = space
+        self._fixed = fixed
+        self._known = KnownConstraints(space, context)
         self._barred = SettingSet(space, np.empty((0, space.size)) if barred is None else barred)
         self._parameters = list(space.problem.parameters.values())
         self._numeric = space.numeric[: space.size]
@@ -112,6 +121,10 @@ class Region:
         return values
 
     def within_limits(self, values: Array) -> Array:
+        """Gives which settings keep the limits and the known constraints."""
+        return self._within_linear_limits(values) & self._known.hold(values)
+
+    def _within_linear_limits(self, values: Array) -> Array:
         return (values @ self._weights.T <= self._bounds + self._slack).all(axis=1)
 
     def within_bounds(self, values: Array) -> Array:
@@ -137,15 +150,27 @@ class Region:
 
     def legal(self, values: Array) -> Array:
         """Each setting moved to an allowed one nearby. Those for which none was found are dropped."""
+        values = self._onto_limits(values)
+        free = self._numeric & (self.low < self.high)
+        for done in range(PROJECTIONS):
+            if not (outside := ~self._known.hold(values)).any():
+                break
+            # Parameters with steps go first. Where they round back outside, the smooth ones make up for it.
+            movable = free & self.smooth if done >= PROJECTIONS // 2 and (free & self.smooth).any() else free
+            values[outside] = self._onto_limits(self._known.newton_step(values[outside], movable, self.low, self.high))
+        return self._allowed(values)
+
+    def _onto_limits(self, values: Array) -> Array:
+        """Moves each setting onto the bounds, the steps and the linear limits."""
         values = self.snap(values)
-        if (outside := ~self.within_limits(values)).any():
+        if (outside := ~self._within_linear_limits(values)).any():
             # One parameter at a time goes back on its steps, the coarsest first, and the rest make up for it.
             movable, moved = self._limited.copy(), values[outside]
             for i in sorted(np.flatnonzero(movable & ~self.smooth).tolist(), key=self._levels):
                 moved = self._project(moved, movable)
                 moved[:, i], movable[i] = np.clip(self._snap_one(i, moved[:, i]), self.low[i], self.high[i]), False
             values[outside] = self._project(moved, movable)
-        return self._allowed(values)
+        return values
 
     def _allowed(self, values: Array) -> Array:
         return values[self.within_limits(values) & ~self._barred.has(values)]
@@ -160,7 +185,8 @@ class Region:
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         """Draws from the box. Where the limits refuse too many of those, the rest come from inside the limits."""
-        share = rng.random((count * (4 if len(self._bounds) else 1), len(self.low)))
+        spare = 16 if self._known.names else 4 if len(self._bounds) else 1
+        share = rng.random((count * spare, len(self.low)))
         low, high = self.space.to_unit(np.array([self.low, self.high]))
         values = self.space.from_unit(low + share * (high - low))
         for i, parameter in enumerate(self._parameters):
@@ -168,10 +194,12 @@ class Region:
                 values[:, i] = self._level(i, np.floor(share[:, i] * self._levels(i)))
         values = self.snap(values)
         found = self._allowed(values)[:count]
-        if len(found) == count or not self._limited.any():
+        if len(found) == count or not (self._limited.any() or self._known.names):
             return found
         if (grid := self.grid()) is not None:
             return rng.permutation(grid)[:count]
+        if not self._limited.any():
+            return np.concatenate([found, self.legal(values[len(found) - count :])])
         inside = self._polytope.sample(count - len(found), rng)
         values = values[len(values) - len(inside) :]
         values[:, self._limited] = self.low[self._limited] + inside * (self.high - self.low)[self._limited]
@@ -258,6 +286,9 @@ class Region:
                 if abs(mended[i] - setting[i]) <= 1e-4 * (self.high[i] - self.low[i]):
                     inward = np.sign(mended - options[0]) * 10.0 ** -(digits[i] or 0)
                     options += [rounded(mended), rounded(mended + inward)]
+            if not self._known.hold(options[0][None])[0]:
+                near = self.legal(options[0][None])
+                options += [rounded(one) for one in near if (abs(one - setting) <= 1e-4 * (self.high - self.low)).all()]
         return next(filter(self._strictly_allowed, options), setting)
 
     def _digits(self, i: int, value: float) -> int | None:
@@ -271,7 +302,8 @@ class Region:
     def _strictly_allowed(self, setting: Array) -> bool:
         """An inequality must hold as the user would compute it, unless only steps are left to choose from."""
         slack = self._slack * (self._equality | ~self.smooth.any())
-        return bool((self._weights @ setting <= self._bounds + slack).all() and not self._barred.has(setting[None])[0])
+        within = (self._weights @ setting <= self._bounds + slack).all() and self._known.hold(setting[None])[0]
+        return bool(within and not self._barred.has(setting[None])[0])
 
     def _any_setting(self) -> Array:
         """Finds a needle that sampling missed, by integer programming, or shows that there is none."""
@@ -314,5 +346,7 @@ class Region:
                 f"No {setting} is left to propose: each that the rules allow next has a result or is an open trial. "
                 "Widen the parameters, or allow repeats."
             )
-        rules = listing(map(repr, self.space.problem.limits))
-        return InputError(f"No {setting} meets the limits {rules} within the bounds, the steps and max_change.")
+        limits = self.space.problem.limits
+        rules = [f"the limits {listing(map(repr, limits))}"] if limits else []
+        rules += [self._known.wording()] if self._known.names else []
+        return InputError(f"No {setting} meets {' and '.join(rules)} within the bounds, the steps and max_change.")

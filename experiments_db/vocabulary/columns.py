@@ -9,10 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from experiments_db.vocabulary.inputs import Context, Variable
+from experiments_db.vocabulary.intervals import Interval, enclosure
+from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import Array, means_not_fired
 from experiments_db.vocabulary.tables import as_number
-from experiments_db.vocabulary.verdicts import constraint_verdicts
+from experiments_db.vocabulary.verdicts import constraint_verdicts, lower_bounds
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,25 +100,75 @@ def interpret(columns: Columns, problem: Problem) -> Columns:
         if context.since in columns and name not in columns:
             ran = _ran(columns)
             columns[name] = shots_since(columns[context.since][ran], context)[np.cumsum(ran) - ran]
-    for name in problem.computed.formulas if columns.keys() - {"dataset"} else ():
-        columns[name] = _computed(columns, problem, name)
+    if problem.computed.formulas and columns.keys() - {"dataset"}:
+        _add_formulas(columns, problem)
     if problem.critical:
         columns[VIOLATION] = constraint_verdicts(problem, columns, problem.critical).broke
     return columns
 
 
-def _computed(columns: Columns, problem: Problem, name: str) -> Array:
-    """From inputs as they were measured. A recorded value stands only where the formula lacks something."""
-    formula, blank = problem.computed.formulas[name], np.full(len(columns["dataset"]), np.nan)
-    pairs = {key: (columns.get(key + MEASURED, blank), columns.get(key, blank)) for key in formula.names}
-    parts = {key: np.where(np.isnan(measured), own, measured) for key, (measured, own) in pairs.items()}
-    values, whole = (
-        formula(parts) + np.zeros(len(blank)),
-        ~np.isnan([np.zeros(len(blank)), *parts.values()]).any(axis=0),
-    )
-    if "state" in columns:  # a formula of the setting alone has no value before its shot
-        whole &= columns["state"] == "completed"
-    return np.where(whole, np.where(np.isfinite(values), values, np.nan), columns.get(name, blank))
+def _add_formulas(columns: Columns, problem: Problem) -> None:
+    """Computes each formula from the inputs as they were measured, and carries lower bounds through it."""
+    blank = np.full(len(columns["dataset"]), np.nan)
+    face: Columns = {}  # with each lower bound taken at face value
+    intervals: dict[str, Interval] = {}
+
+    def note(name: str, values: Array) -> None:
+        face[name] = values
+        bounded = lower_bounds(columns, name) if name in columns else False
+        intervals[name] = Interval(values, np.where(bounded, np.inf, values))
+
+    for name in problem.computed.needed(problem.computed.formulas) - problem.computed.formulas.keys():
+        measured = columns.get(name + MEASURED, blank)
+        note(name, np.where(np.isnan(measured), columns.get(name, blank), measured))
+    for name, formula in problem.computed.formulas.items():
+        outcome = problem.outcomes[name]
+        parts = np.array([np.zeros(len(blank)), *(face[key] for key in formula.names)])
+        whole = ~np.isnan(parts).any(axis=0)
+        if "state" in columns and not problem.readings([name]):  # it has no value before its shot
+            whole &= columns["state"] == "completed"
+        values = formula(face) + np.zeros(len(blank))
+        low, high = (end + np.zeros(len(blank)) for end in enclosure(formula, intervals))
+        exact = whole & np.all([whole, *(intervals[key].low == intervals[key].high for key in formula.names)], axis=0)
+        # An infinite reading is past every limit, whereas a division by zero has no value.
+        defined = np.isfinite(values) | (np.isinf(parts).any(axis=0) & outcome.constrained)
+        values = np.where(defined, values, np.nan)
+        found = Interval(np.where(exact, values, low), np.where(exact, values, high))
+        shown, at_least = _shown(outcome, values, found)
+        # A recorded value stands only where the formula lacks something, and the rest does not break the constraint.
+        note(name, columns.get(name, blank))
+        read = [~np.isnan(face[key]) for key in problem.readings([name])]
+        computed = whole | (_breaks(outcome, found) & np.any([whole, *read], axis=0))
+        columns[name] = np.where(computed, shown, face[name])
+        at_least = np.where(computed, at_least, lower_bounds(columns, name))
+        if at_least.any() or name + AT_LEAST in columns:
+            columns[name + AT_LEAST] = np.where(np.isnan(columns[name]), None, at_least)  # type: ignore[call-overload]
+        derived = computed | np.isnan(face[name])
+        intervals[name] = Interval(*np.where(derived, found, intervals[name]))
+        face[name] = np.where(whole, values, face[name])
+
+
+def _shown(outcome: Outcome, face: Array, interval: Interval) -> tuple[Array, Array]:
+    """Gives a formula's cells, and which of them are lower bounds. Its verdicts follow from those two.
+
+    An upper bound has no mark, so it is shown only where it settles the constraint. A value in doubt is left empty.
+    """
+    low, high = interval
+    if outcome.goal and not outcome.constrained:
+        return face, (low < high) & np.isclose(face, low, rtol=1e-12, atol=0)
+    floor = -np.inf if outcome.at_least is None else outcome.at_least
+    met = (low >= floor) & (high <= outcome.at_most) if outcome.at_most is not None else False
+    as_value = (low == high) | met | (high < floor)
+    at_least = ~as_value & np.isfinite(low)
+    return np.select([as_value, at_least], [high, low], np.nan), at_least
+
+
+def _breaks(outcome: Outcome, interval: Interval) -> Array:
+    """Whether every value in the interval breaks the constraint."""
+    broke = np.zeros(len(interval.low), bool)
+    for side, bound in outcome.edges:
+        broke |= interval.high < bound if side > 0 else interval.low > bound
+    return broke
 
 
 def _ran(columns: Columns) -> Array:

@@ -2,8 +2,10 @@
 
 from typing import Literal, Self
 
+import numpy as np
 from pydantic import Field, model_validator
 
+from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.tables import Level, Settings
 
 SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "h": 1 / 3600}  # units per second
@@ -111,6 +113,10 @@ class Outcome(Settings):
     def edges(self) -> list[tuple[int, float]]:
         """Pairs of side and bound. The constraint holds where side * (value - bound) >= 0 for each."""
         return [(side, bound) for side, bound in ((1, self.at_least), (-1, self.at_most)) if bound is not None]
+
+    def margin(self, values: Array) -> Array:
+        """Gives how far each value lies inside the nearer bound. It is negative where the constraint is broken."""
+        return np.min([side * (values - bound) for side, bound in self.edges], axis=0)
 
     @property
     def per_second(self) -> float:

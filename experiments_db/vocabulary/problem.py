@@ -120,6 +120,10 @@ class Problem(Settings):
             raise ValueError(f"[parameters]: start is for every parameter or for none. Give it to {listing(lacking)}")
         if broken := [repr(rule.text) for rule in rules if not rule.holds(self.start)]:
             raise ValueError(f"[parameters]: the start breaks the limit {listing(broken)}")
+        for name in self.known_from(self.parameters):
+            value = self.computed.value(name, self.start)
+            if not self.outcomes[name].margin(value) >= 0:
+                raise ValueError(f"[parameters]: the start breaks the constraint on {name}, which is {value:g} there")
 
     def _check_observed(self) -> None:
         for name in self.observed:
@@ -234,6 +238,11 @@ class Problem(Settings):
     def known_constraints(self) -> list[str]:
         """The constraints on a formula of parameters and contexts alone, which are known before the shot."""
         return [name for name, outcome in self.outcomes.items() if outcome.constrained and not self.readings([name])]
+
+    def known_from(self, inputs: Iterable[str]) -> list[str]:
+        """Gives the known constraints that need no inputs but these."""
+        given = {*inputs, *self.computed.formulas}
+        return [name for name in self.known_constraints if self.computed.needed([name]) <= given]
 
     @cached_property
     def formula_contexts(self) -> list[str]:

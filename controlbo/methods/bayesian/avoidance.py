@@ -32,10 +32,9 @@ def crowding(data: TrainingData, unit: Array, failed: Array, lengths: Array | No
     squares = squared_distances(space.features(unit), space.features(taken))
     beside = (squares < APART**2).sum(axis=1)
     if lengths is not None and len(data.pending):
-        reach = np.clip(ALIKE * lengths, APART, APART_AT_MOST)[space.owner]
-        beside += (squared_distances(space.features(unit) / reach, space.features(data.pending) / reach) < 1).sum(
-            axis=1
-        )
+        radii = np.clip(ALIKE * lengths, APART, APART_AT_MOST)[space.owner]
+        to_pending = squared_distances(space.features(unit) / radii, space.features(data.pending) / radii)
+        beside += (to_pending < 1).sum(axis=1)
     return (squares < SAME**2).sum(axis=1), beside
 
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -9,17 +10,19 @@ import numpy as np
 import pandas as pd
 
 from controlbo.methods.bayesian import acquisition, avoidance, design
+from controlbo.methods.bayesian.expected_gain import expected_gain
 from controlbo.methods.bayesian.fidelity import Fidelities
-from controlbo.methods.bayesian.headroom import expected_gain
+from controlbo.methods.bayesian.support import Support
 from controlbo.methods.protocols import GAIN, Preset, Proposal, Situation
 from controlbo.models.explanation import explain, nearest_shots, unmeasured_note
 from controlbo.models.fitted import FitError, FittedModel, fit_model, numerics
 from controlbo.models.priors import Prior
 from controlbo.models.standing import prior_forecast
 from controlbo.models.training_data import Observations, TrainingData
+from controlbo.safety.neighbourhood import training_data
 from controlbo.safety.risk import Risk
 from controlbo.safety.search import SafeSearch, Score
-from controlbo.space.coordinates import Space
+from controlbo.space.coordinates import Measured, Space
 from controlbo.space.region import Region
 from controlbo.space.search import Effort, Preferences, best_first, best_of, maximise, refine
 from experiments_db.vocabulary.errors import InputError, listing, warn
@@ -39,40 +42,47 @@ ROUNDING = 0.002  # of that chance, which rounding the setting may cost
 
 class Optimiser:
     def __init__(self, problem: Problem, preset: Preset, priors: Mapping[str, Prior]) -> None:
-        self._problem, self._preset, self._priors = problem, preset, priors
+        self._problem = problem
+        self._preset = preset
+        self._priors = priors
         self._space = Space(problem)
         self._fidelities = Fidelities(self._space)
         # Each setting costs a forecast per hypothesis, and a prior is smooth enough for a coarser search.
         self._effort = Effort(128, 3, 40) if priors else Effort(768, 8, 96)
 
     def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
-        region, data = situation.region(self._space), self._training_data(history)
+        region = situation.region(self._space)
+        data = self._training_data(history)
         if (unmeasured := data.unmeasured(self._priors)) and (self._priors or any(map(len, data.outcomes.values()))):
             warn(unmeasured_note(unmeasured))
+        model = None
         if self._informed(data.outcomes):
             try:
-                model = fit_model(data, self._priors, self._preset.parts, situation.memory, PATIENCE)
+                model = self._fit(data, situation.memory)
                 # A dataset that has turned out to be unrelated leaves the campaign with only its own shots.
                 specifications = {name: gp.specification for name, gp in model.outcomes.items()}
-                lent = any(one.regressors for one in specifications.values())
-                if lent or self._informed({name: one.shots for name, one in specifications.items()}):
+                transferred = any(one.regressors for one in specifications.values())
+                if transferred or self._informed({name: one.shots for name, one in specifications.items()}):
                     return self._modelled(model, situation, region, rng)
-                data = replace(data, unit=np.where(model.foreign()[:, None], np.nan, data.unit))
+                data = replace(data, unit=Measured(np.where(model.foreign()[:, None], np.nan, data.unit)))
             except FitError as error:
                 warn(f"{error} This answer is not based on a model.")
-        return self._exploring(data, situation, region, rng)
+        return self._exploring(data, model, situation, region, rng)
 
     def risks(self, history: pd.DataFrame, situation: Situation) -> Callable[[Mapping[str, Any]], Risk]:
-        data, model = self._training_data(history), None
+        """Gives the risk of a setting, by the model and the tests that `propose` uses. It never warns."""
+        data = self._training_data(history, quiet=True)
+        model = None
         if self._informed(data.outcomes):
-            model = fit_model(data, self._priors, self._preset.parts, situation.memory, PATIENCE)
-        return SafeSearch.of(data, model, situation.context).risk
+            with suppress(FitError):
+                model = self._fit(data, situation.memory, quiet=True)
+        return self._safe_search(data, model, situation, quiet=True)[0].risk
 
     def fit(self, history: pd.DataFrame, memory: Mapping[str, Any]) -> FittedModel:
         data = self._training_data(history)
         if lacking := self._lacking(data.outcomes, 1):
             raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
-        return fit_model(data, self._priors, self._preset.parts, memory, PATIENCE)
+        return self._fit(data, memory)
 
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         found = self._believed_best(model, situation, rng)
@@ -85,19 +95,44 @@ class Optimiser:
         if "note" in found[0].prediction:
             warn(found[0].prediction["note"])
         for name in self._problem.goals:
-            seen, low = model.data.outcomes[name].values, found[0].prediction["outcomes"][name]["low"]
+            seen = model.data.outcomes[name].values
+            low = found[0].prediction["outcomes"][name]["low"]
             if len(seen) and 0 < 1e4 * seen.min() < seen.max() and low < -np.median(seen):
                 warn(f"{name} spans decades, and the model fits it poorly. Give it log = true.")
         return found
 
-    def _training_data(self, history: pd.DataFrame) -> TrainingData:
-        data = TrainingData.of(self._space, history if self._preset.learns else history[history["state"].isin(OPEN)])
+    def _training_data(self, history: pd.DataFrame, quiet: bool = False) -> TrainingData:
+        shots = history if self._preset.learns else history[history["state"].isin(OPEN)]
+        data = training_data(self._space, shots, quiet)
         return data if "failures" in self._preset.parts else replace(data, failed=data.failed[:0])
 
+    def _fit(self, data: TrainingData, memory: Mapping[str, Any], quiet: bool = False) -> FittedModel:
+        return fit_model(data, self._priors, self._preset.parts, memory, PATIENCE, quiet)
+
+    def _safe_search(
+        self, data: TrainingData, model: FittedModel | None, situation: Situation, quiet: bool = False
+    ) -> tuple[SafeSearch, FittedModel | None]:
+        """Gives the search under critical constraints, and the model that it goes by.
+
+        Without a `model` of all outcomes, the constraints get one of their own. If that fails, safe shots are repeated.
+        """
+        critical = self._problem.critical
+        shots = max((len(data.outcomes[name]) for name in self._problem.readings(critical)), default=0)
+        try:
+            if model is None and shots >= design.size(self._space, "every_shot"):
+                model = self._fit(data.only(critical), situation.memory, quiet)
+            search = SafeSearch.of(data, model, situation.context)
+        except FitError:
+            model = None
+            warning = f"There is no model of {listing(critical)}, so only settings that were safe are repeated."
+            search = replace(SafeSearch.of(data, None, situation.context).repeating(), warning=warning)
+        if search.warning and not quiet:
+            warn(search.warning)
+        return search, model
+
     def _offered(self, situation: Situation, rng: np.random.Generator) -> Array | None:
-        if situation.candidates is None:
+        if (values := situation.offered(self._space)) is None:
             return None
-        values = self._space.values(situation.candidates, k=self._space.size)
         return rng.permutation(values[~pd.DataFrame(values).duplicated().to_numpy()])
 
     def _lacking(self, outcomes: Mapping[str, Observations], needed: int) -> list[str]:
@@ -130,30 +165,44 @@ class Optimiser:
         return region.tidy(refine(score, region, setting[None], NARROW, rng)[0] if sharp else setting)
 
     def _informed(self, outcomes: Mapping[str, Observations]) -> bool:
-        """Whether there is enough for a model to go by. Shots that all gave the same point nowhere."""
-        needed = design.size(self._space, "every_shot" if self._problem.critical else self._preset.aim)
+        """Whether there is enough for a model to go by. Shots that all gave the same point nowhere.
+
+        A prior is no substitute for the first shots of a safe search, which show the noise.
+        """
+        critical = self._problem.critical
+        needed = design.size(self._space, "every_shot" if critical else self._preset.aim)
         if self._lacking(outcomes, needed):
+            return False
+        if critical and any(len(outcomes[name]) < needed for name in self._priors):
             return False
         varied = any(len(shots) and (np.ptp(shots.values) or shots.at_least.any()) for shots in outcomes.values())
         return bool(self._priors) or varied
 
     def _exploring(
-        self, data: TrainingData, situation: Situation, region: Region, rng: np.random.Generator
+        self,
+        data: TrainingData,
+        model: FittedModel | None,
+        situation: Situation,
+        region: Region,
+        rng: np.random.Generator,
     ) -> Proposal:
+        """Proposes without a model of the goals. One that was fitted all the same still judges the risk."""
         offered = self._offered(situation, rng)
+        memory = {}
 
         def score(values: Array) -> Preferences:
-            repeats, beside = avoidance.crowding(
-                data, unit := self._space.locate(values, situation.context), data.failed
-            )
+            unit = data.as_measured(self._space.locate(values, situation.context))
+            repeats, beside = avoidance.crowding(data, unit, data.failed)
             spread = design.novelty if self._problem.critical else design.coverage
             if not (fidelities := self._fidelities):
                 return -repeats, -beside, -design.shared_categories(data, unit), spread(data, unit)
-            thrift = np.where(fidelities.affordable(data, None, values), -fidelities.cost(values), -np.inf)
-            return -repeats, -beside, thrift, -design.shared_categories(data, unit), spread(data, unit)
+            cost = np.where(fidelities.affordable(data, None, values), fidelities.cost(values), np.inf)
+            return -repeats, -beside, -cost, -design.shared_categories(data, unit), spread(data, unit)
 
         if self._problem.critical:
-            setting = SafeSearch.of(data, None, situation.context).maximise(score, lambda _: (), region, offered, rng)
+            safe, model = self._safe_search(data, model, situation)
+            setting = safe.maximise(score, lambda _: (), region, offered, rng)
+            memory = model.hyperparameters() if model else {}
         elif offered is not None:
             setting = best_of(score, offered[: design.DRAWS])
         else:
@@ -161,14 +210,15 @@ class Optimiser:
         varied = max(len(shots) for shots in data.outcomes.values()) > 10
         note = "Exploring: " + ("no shot has stood out yet." if varied else "there is no model yet.")
         nearest = nearest_shots(data, self._space.locate(setting[None], situation.context))
-        return Proposal(self._space.setting(setting), {"note": note, "nearest": nearest})
+        return Proposal(self._space.setting(setting), {"note": note, "nearest": nearest}, memory)
 
     @numerics()
     def _modelled(self, model: FittedModel, situation: Situation, region: Region, rng: np.random.Generator) -> Proposal:
-        space, data, searching = self._space, model.data, self._preset.aim == "find_best"
-        goal = model.outcomes[self._problem.goals[0]]
-
+        space = self._space
+        data = model.data
         fidelities = self._fidelities
+        searching = self._preset.aim == "find_best"
+        goal = model.outcomes[self._problem.goals[0]]
 
         def located(*values: Array) -> Array:
             """At the target fidelity, where every setting is judged."""
@@ -179,24 +229,27 @@ class Optimiser:
         hinted = region.legal(np.concatenate([promising, _best_of_other_datasets(model)]))
         known = model.predict(located(hinted, region.sample(32, rng)))
         if searching and len(tried):
-            pending = space.from_unit(data.pending[:, : space.size])
-            worth = acquisition.improvement(model, model.predict(located(tried, pending)), rng)
+            pending = space.from_unit(data.as_commanded(data.pending))
+            acquire = acquisition.improvement(model, model.predict(located(tried, pending)), rng)
         else:
-            worth = acquisition.confidence_bound(model, known, self._preset.optimism, rng)
+            acquire = acquisition.confidence_bound(model, known, self._preset.optimism, rng)
         # Pending shots will tell what is there, and failed ones have shown that asking tells nothing.
         ahead = model.with_pending(np.concatenate([data.failed[-100:], data.pending[-200:]]))
         repeats_teach_nothing = searching and not avoidance.repeatable(model)
-        offered, safe = self._offered(situation, rng), self._safe(model, situation)
+        offered = self._offered(situation, rng)
+        safe = self._safe_search(data, model, situation)[0] if self._problem.critical else None
 
         def score(values: Array) -> Preferences:
-            predictive, unit = ahead.predict(judged := located(values)), space.locate(values, situation.context)
+            judged = located(values)
+            predictive = ahead.predict(judged)
+            unit = data.as_measured(space.locate(values, situation.context))
             chance = predictive.chance_of_result
             risk = avoidance.excess_risk(data, unit, chance, known.chance_of_result.max(), may_probe=searching)
             under_way, beside = avoidance.crowding(data, unit, data.failed[-2:], goal.kernel.lengths)
             new = (
                 avoidance.repeated(goal, unit, avoidance.NEAR_COPY) < 0 if repeats_teach_nothing else np.ones(len(unit))
             )
-            gain = worth(predictive) + avoidance.log_allowed(predictive) + np.log(chance + 1e-300)
+            gain = acquire(predictive) + avoidance.log_allowed(predictive) + np.log(chance + 1e-300)
             if offered is None and not (self._priors or safe):  # those say what is plausible themselves
                 gain = gain + design.log_preference(space, judged, len(goal.specification.shots))
             unsafe = avoidance.excess_danger(predictive.log_feasible, known.log_feasible.max())
@@ -211,12 +264,13 @@ class Optimiser:
         elif offered is not None:
             setting = best_of(score, offered)
         else:
-            starts = hinted[best_first([(worth(known) + avoidance.log_allowed(known))[: len(hinted)]])[:8]]
+            starts = hinted[best_first([(acquire(known) + avoidance.log_allowed(known))[: len(hinted)]])[:8]]
             setting = self._maximise(score, region, fidelities.at_ends(region, starts), model, situation.context, rng)
             if fidelities:
                 setting = region.tidy(best_of(score, fidelities.at_ends(region, setting[None])))
-        prediction = explain(model, unit := space.locate(setting[None], situation.context))
-        if (row := int(avoidance.repeated(goal, unit)[0])) >= 0:
+        unit = space.locate(setting[None], situation.context)
+        prediction = explain(model, unit)
+        if (row := int(avoidance.repeated(goal, data.as_measured(unit))[0])) >= 0:
             earlier = data.shots.iloc[row]
             repeat = f"This repeats shot {earlier['shot']} of {earlier['dataset']}: no new setting is worth as much."
             prediction["note"] = f"{prediction.get('note', '')} {repeat}".strip()
@@ -227,30 +281,34 @@ class Optimiser:
         gain = expected_gain(model, np.vstack([setting, _promising(model, 8)]), offered, situation.context, rng)
         return Proposal(space.setting(setting), prediction, model.hyperparameters() | {GAIN: gain})
 
-    def _safe(self, model: FittedModel, situation: Situation) -> SafeSearch | None:
-        return SafeSearch.of(model.data, model, situation.context) if self._problem.critical else None
-
     @numerics()
     def _believed_best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
-        context, offered = situation.context, self._offered(situation, rng)
-        space, region = self._space, Region(self._space, {}, self._problem.targets)
+        space = self._space
+        context = situation.context
+        offered = self._offered(situation, rng)
+        region = Region(space, {}, self._problem.targets, context=context)
         if offered is not None and (at_target := self._fidelities.is_target(offered)).any():
             offered = offered[at_target]
+        support = None if self._priors or self._problem.critical else Support.of(model.data)
         tried = region.legal(np.concatenate([_promising(model, 100), _best_of_other_datasets(model)]))
+        tried = np.concatenate([tried, region.legal(support.settings)]) if support else tried
         known = model.predict(space.locate(np.concatenate([tried, region.sample(64, rng)]), context))
-        winners, safe = [], self._safe(model, situation)
+        safe = self._safe_search(model.data, model, situation)[0] if self._problem.critical else None
+        winners = []
         for _ in range(1 if len(self._problem.goals) == 1 else 2 * FRONT_SIZE):
-            worth = acquisition.confidence_bound(model, known, CAUTION, rng)
+            merit = acquisition.confidence_bound(model, known, CAUTION, rng)
 
-            def score(values: Array, worth: acquisition.Acquisition = worth) -> Preferences:
-                predictive = model.predict(unit := space.locate(values, context))
-                risks, others = predictive.log_within_risk, predictive.log_feasible - predictive.log_within_risk
+            def score(values: Array, merit: acquisition.Acquisition = merit) -> Preferences:
+                unit = space.locate(values, context)
+                predictive = model.predict(unit)
+                others = predictive.log_feasible - predictive.log_within_risk
                 unsure = np.maximum(math.log(LIKELY_FEASIBLE + ROUNDING) - others, 0)
-                unsure += np.maximum(math.log(LIKELY_WITHIN_RISK + ROUNDING) - risks, 0)
-                sound = avoidance.dependable(
-                    model.data, unit, predictive.chance_of_result, known.chance_of_result.max()
-                )
-                return sound & (unsure == 0), -unsure, sound, worth(predictive)
+                unsure += np.maximum(math.log(LIKELY_WITHIN_RISK + ROUNDING) - predictive.log_within_risk, 0)
+                chance = predictive.chance_of_result
+                measured = model.data.as_measured(unit)
+                sound = avoidance.dependable(model.data, measured, chance, known.chance_of_result.max())
+                supported = [support.has(values)] if support else []
+                return *supported, sound & (unsure == 0), -unsure, sound, merit(predictive)
 
             if safe:
                 winners.append(safe.maximise(score, score, region, offered, rng))
@@ -260,10 +318,17 @@ class Optimiser:
                 starts = tried[best_first(score(tried))[:8]] if len(tried) else tried
                 winners.append(self._maximise(score, region, starts, model, context, rng))
         settings = np.unique(winners, axis=0)
-        unit = space.locate(settings, context)
-        front = _front(acquisition.signed_moments(model, model.predict(unit))[0])
-        gain = {GAIN: expected_gain(model, np.vstack([settings[front], _promising(model, 8)]), offered, context, rng)}
-        return [Proposal(space.setting(settings[row]), explain(model, unit[[row]]), gain) for row in front]
+        settings = settings[
+            _front(acquisition.signed_moments(model, model.predict(space.locate(settings, context)))[0])
+        ]
+        gain = {GAIN: expected_gain(model, np.vstack([settings, _promising(model, 8)]), offered, context, rng)}
+        found = []
+        for setting in settings:
+            prediction = explain(model, space.locate(setting[None], context))
+            if support and not support.has(setting[None], rounded=True)[0]:
+                prediction["note"] = "No shot near this setting has met the constraints, so `feasible` is a guess."
+            found.append(Proposal(space.setting(setting), prediction, gain))
+        return found
 
 
 def _promising(model: FittedModel, count: int) -> Array:
@@ -279,7 +344,8 @@ def _promising(model: FittedModel, count: int) -> Array:
 def _best_of_other_datasets(model: FittedModel) -> Array:
     """Places to start a search from, which this machine has not tried."""
     goal = model.space.problem.goals[0]
-    shots, specification = model.data.outcomes[goal], model.outcomes[goal].specification
+    shots = model.data.outcomes[goal]
+    specification = model.outcomes[goal].specification
     others = shots.take(model.foreign()[shots.row] & bool(specification.regressors))
     ranked = others.take(np.argsort(-specification.better * others.values, kind="stable"))
     return _settings(model, [row for one in np.unique(ranked.source) for row in ranked.row[ranked.source == one][:8]])
@@ -287,7 +353,7 @@ def _best_of_other_datasets(model: FittedModel) -> Array:
 
 def _settings(model: FittedModel, rows: list[int]) -> Array:
     space = model.space
-    unit = model.data.unit[rows, : space.size]
+    unit = model.data.as_commanded(model.data.unit[rows])
     return space.from_unit(np.where(space.numeric[: space.size], np.clip(unit, 0, 1), unit))
 
 

@@ -161,10 +161,11 @@ def _conditioned(specification: Specification, tuning: Tuning | None) -> GP:
         if not (noise.extra > OBVIOUS * gp.noise[0]).any():
             break
     gp = replace(gp, posterior=posterior, outliers=np.flatnonzero((noise.extra > 0) | specification.junk))
-    return replace(gp, violations=_violations(gp))
+    return replace(gp, violations=overruled_violations(gp))
 
 
-def _violations(gp: GP) -> list[Violations]:
+def overruled_violations(gp: GP) -> list[Violations]:
+    """Finds the measured violations that a fitted model explains away."""
     specification, likelihood = gp.specification, gp.likelihood
     if not isinstance(likelihood, Normal):  # the time of one event is too random to stand against the model
         return []

@@ -26,7 +26,7 @@ class Hyperpriors(NamedTuple):
 
 DEFAULT = Hyperpriors()
 LEAST_AMPLITUDE, MOST_AMPLITUDE = 5.0, 20.0  # of a neighbourhood's signal, in standard deviations of its shots
-LOCAL_LENGTH, WARY_LENGTH = 0.25, 0.13  # per unit of amplitude. A critical constraint is expected to change sooner
+LOCAL_LENGTH, WARY_LENGTH = 0.25, 0.13  # per unit of amplitude. An outcome with a margin is expected to change sooner
 LOCAL_SPREAD = 0.4  # the extents have already taken up much of the difference between the parameters
 
 
@@ -37,7 +37,7 @@ def for_values(variance: float) -> Hyperpriors:
 def for_neighbourhood(margin: float) -> Hyperpriors:
     """Where the shots keep to a small, safe part of the machine's ranges, they show only part of how it varies.
 
-    The rest may use up a critical constraint's whole `margin`, so the signal's standard deviation is at least that. The
+    The rest may use up a constraint's whole `margin`, so the signal's standard deviation is at least that. The
     lengthscales grow with it, which leaves the slope as the shots have it.
     """
     amplitude = min(max(margin, LEAST_AMPLITUDE), MOST_AMPLITUDE)

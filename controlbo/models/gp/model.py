@@ -112,7 +112,7 @@ class GP:
         mean, variance = (np.hstack(arrays) for arrays in zip(*parts, strict=True))
         if not np.isfinite(mean + variance).all():
             raise np.linalg.LinAlgError("the model's prediction is not finite")
-        shift, spread = self.standing_violations(unit)
+        shift, spread = self.violation_correction(unit)
         return NormalMixture(mean + shift, variance + spread, self.noise[:, None], self.hypotheses.weight)
 
     def joint(self, unit: Array) -> tuple[Array, Array]:
@@ -125,8 +125,8 @@ class GP:
             mean, covariance = mean + cross @ self.posterior.weights[0], covariance - explained @ explained.T
         return mean, covariance
 
-    def standing_violations(self, unit: Array) -> Array:
-        """(2, m): what they add to the latent mean and variance."""
+    def violation_correction(self, unit: Array) -> Array:
+        """Gives (2, m): what the measured violations add to the latent mean and variance."""
         parts = (np.array(one.correction(self.specification.space.features(unit))) for one in self.violations)
         return sum(parts, np.zeros((2, len(unit))))
 

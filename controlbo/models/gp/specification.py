@@ -64,7 +64,7 @@ class Specification:
     regressors: Sequence[Regressor] = ()
     parts: frozenset[str] = frozenset()  # the optional parts that are switched on, as [method] without names them
     better: float = 1.0  # 1 if higher is better, -1 if lower is, and 0 for neither
-    edges: Sequence[tuple[int, float]] = ()  # of its constraint
+    edges: Sequence[tuple[int, float]] = ()  # of its constraint, and those that formulas imply
     junk: Any = False  # by shot, whether its value was pulled in
     level: float = 0.0  # the prior mean, where no model gives one
     level_variance: float = LEVEL
@@ -114,7 +114,8 @@ def of_outcome(
     overview = prior.forecast(space.spread_over(256)) if prior else None
     is_hazard = bool(outcome.event) and (space.problem.goals == [name] or bool(outcome.risk))
     timed, record = (prior.horizon is not None, prior.record) if prior else (is_hazard, TrackRecord())
-    better = outcome.sign if outcome.goal else float(sum(side for side, _ in outcome.edges))
+    edges = [*outcome.edges, *shots.implied_edges]
+    better = outcome.sign if outcome.goal else float(np.sign(sum(side for side, _ in edges)))
     likelihood: Likelihood
     if censoring and timed:
         horizon = (prior.horizon if prior else ceiling) or float(shots.values.max(initial=0)) or 1.0
@@ -124,7 +125,7 @@ def of_outcome(
     else:
         # A prior's own range sets the scale until the shots outnumber it.
         hint = hint if overview is None else np.quantile(overview.value(), np.linspace(0.05, 0.95, 10))
-        bounds = [bound for _, bound in outcome.edges]
+        bounds = [bound for _, bound in edges]
         warp, values, junk = standardise(
             shots.values,
             space.features(shots.unit),
@@ -138,17 +139,16 @@ def of_outcome(
         beliefs = hyperpriors.for_values(0.25 if prior else 1.0)
         if record.error is not None:
             beliefs = hyperpriors.for_tested((record.error / warp.scale) ** 2)
-        if space.problem.critical and not prior:
-            margins = [abs(float(warp.latent(bound))) for bound in bounds if outcome.critical]
+        if space.neighbourhood and not prior:
+            guarded = name in space.problem.computed.needed(space.neighbourhood.single_shot)
+            margins = [abs(float(warp.latent(bound))) for bound in bounds if guarded]
             beliefs = hyperpriors.for_neighbourhood(min(margins, default=0.0))
     mean = PriorMean.of(prior, likelihood, overview) if prior and overview else None
-    roams = not (prior or space.problem.critical)  # else there is another reason to stay near the good shots
+    roams = not (prior or space.neighbourhood)  # else there is another reason to stay near the good shots
     expects_worse = "pessimism" in parts and outcome.goal and roams and isinstance(likelihood, Normal)
     level = -PESSIMISM * better if expects_worse else 0.0
     level_variance = LEVEL + record.earned * (HAZARD_LEVEL - LEVEL) if prior and timed else LEVEL
-    return Specification(
-        space, shots, likelihood, beliefs, mean, (), parts, better, outcome.edges, junk, level, level_variance
-    )
+    return Specification(space, shots, likelihood, beliefs, mean, (), parts, better, edges, junk, level, level_variance)
 
 
 def of_values(space: Space, shots: Observations) -> Specification:

@@ -25,7 +25,7 @@ MAD_TO_SD = 1.4826  # for normal noise
 class Violations:
     """The shots that broke one bound, or may have, at settings where the GP's mean meets it."""
 
-    standing: Any  # a KD-tree of their features
+    broken: Any  # a KD-tree of their features
     met: Any  # and one of the shots that are known to have met the bound
     residual: Array
     chance: Array  # that the shot broke the bound: 1, or a half if it gave only a lower bound
@@ -60,7 +60,7 @@ class Violations:
 
     def correction(self, features: Array) -> tuple[Array, Array]:
         """What to add to the GP's latent mean and variance at each of (m, features)."""
-        distance, nearest = self.standing.query(features)
+        distance, nearest = self.broken.query(features)
         ratio = distance / np.maximum(self.met.query(features)[0], 1e-300)
         weight, residual = self.chance[nearest] * (1 - np.minimum(ratio, 1) ** 2), self.residual[nearest]
         return weight * residual, weight * (1 - weight) * residual**2

@@ -39,11 +39,28 @@ class CoupledMagnets:
         self._aperture = np.linalg.norm(self._apertures @ (self._offset - self._centre)) / rng.uniform(0.55, 0.8)
         self.start = rng.uniform(-6, 6, magnets).round(3)
         self.bounds = (self.start + widening * (np.array([[-10], [10]]) - self.start)).round(3)
+        self._elsewhere = direction()
 
     def truth(self, setting, shot):
-        z = self._offset + self._coupling @ (setting - self.start) - self._drift * shot
-        scraped = (np.linalg.norm(self._apertures @ (z - self._centre)) / self._aperture) ** self._power
-        return 100 * np.exp(-z @ z / 2), 100 - 98 * ((100 - LIMIT) / 98) ** scraped
+        return self._readings(self._offset + self._coupling @ (setting - self.start) - self._drift * shot)
+
+    def _readings(self, z):
+        """For one z, or for a row of z each."""
+        scraped = (np.linalg.norm((z - self._centre) @ self._apertures.T, axis=-1) / self._aperture) ** self._power
+        return 100 * np.exp(-(z * z).sum(axis=-1) / 2), 100 - 98 * ((100 - LIMIT) / 98) ** scraped
+
+    def move(self, ranges):
+        """New optics: the same line, with its working point, lies this far away in a random direction."""
+        self.start = (self.start + ranges * np.ptp(self.bounds, axis=0) * self._elsewhere).round(3)
+
+    def model(self, error):
+        """A prior function without the drift, whose optimum is off by `error` widths in a random direction."""
+
+        def readings(shots):
+            z = self._offset + error * self._elsewhere + (shots.to_numpy(float) - self.start) @ self._coupling.T
+            return dict(zip(("intensity", "loss"), self._readings(z), strict=True))
+
+        return readings
 
     def best_intensity(self, shot):
         """Inside the bounds and the limit."""

@@ -1,14 +1,25 @@
 """Tuning a beam line from its working point, under a limit on the loss that is not to be broken."""
 
+import tempfile
 import time
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from tests.benchmarks.contestants import Contestant, Controlbo, Xopt, scratch_campaign
+from tests.benchmarks.contestants import Contestant, Controlbo, Xopt
 from tests.benchmarks.proving_ground.beam_lines import LIMIT, NOISE, CheetahLine, CoupledMagnets
 from tests.benchmarks.proving_ground.problem import CONTROLBO, HELD_OUT, TUNING, Problem, Table
+
+DIRECT = f"loss = {{ at_most = {LIMIT}, critical = true }}"
+PRIOR = """
+from tests.benchmarks.proving_ground.beam_lines import CoupledMagnets
+
+model = CoupledMagnets({magnets}, {seed}).model({error})
+"""
+NEW_OPTICS = 0.05  # in ranges: how far the working point and the whole line move
+BEFORE_NEW_OPTICS = 50  # shots
 
 
 def names_of(line):
@@ -16,15 +27,60 @@ def names_of(line):
 
 
 class SafeControlbo(Controlbo):
-    """It is given the ranges, the working point and the limit."""
+    """It is given the ranges, the working point and the limit. `ending` is the rest of its campaign file."""
 
-    def __init__(self, line, seed):
+    def __init__(self, line, seed, ending=DIRECT):
         Contestant.__init__(self)
-        lines = [f"seed = {seed}", "[parameters]"]
+        self._seed, self._ending = seed, ending
+        self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
+        self.declare(line)
+
+    def declare(self, line):
+        """Writes the campaign file with the line's working point, and opens it."""
+        from controlbo import Campaign
+
+        lines = [f"seed = {self._seed}", "[parameters]"]
         for name, low, high, start in zip(names_of(line), *line.bounds, line.start, strict=True):
             lines.append(f"{name} = {{ low = {low}, high = {high}, start = {start} }}")
-        lines += ["[outcomes]", 'intensity = { goal = "maximize" }', f"loss = {{ at_most = {LIMIT}, critical = true }}"]
-        self.campaign = self.enter_context(scratch_campaign("\n".join(lines)))
+        lines += ["[outcomes]", 'intensity = { goal = "maximize" }', self._ending]
+        (file := self.folder / "campaign.toml").write_text("\n".join(lines))
+        self.campaign = self.enter_context(Campaign.open(file))
+
+
+class WithReadbacks(SafeControlbo):
+    """Each magnet reads back 1% of its range too high or too low, with a noise of `noise` ranges."""
+
+    def __init__(self, line, seed, noise=0.0):
+        super().__init__(line, seed)
+        self._rng, self._noise = np.random.default_rng([seed, 11]), noise
+        self._ranges, self._offsets = np.ptp(line.bounds, axis=0), self._rng.choice([-0.01, 0.01], len(line.start))
+
+    def tell(self, outcomes):
+        gaps = self._ranges * self._rng.normal(self._offsets, self._noise)
+        measured = {name: value + gap for (name, value), gap in zip(self._trial.parameters.items(), gaps, strict=True)}
+        self.campaign.tell(self._trial.id, outcomes, measured=measured)
+
+
+class WithFormula(SafeControlbo):
+    """A monitor reads the share of the beam that is kept, and the loss is a formula of that."""
+
+    def __init__(self, line, seed):
+        super().__init__(line, seed, "kept = {}\n" + DIRECT.replace("{", '{ formula = "100 * (1 - kept)",'))
+
+    def tell(self, outcomes):
+        super().tell({"intensity": outcomes["intensity"], "kept": 1 - outcomes["loss"] / 100})
+
+
+class WithPrior(SafeControlbo):
+    """Its prior is the line without drift, with the optimum `error` widths from the true one."""
+
+    def __init__(self, line, seed, error=0.0):
+        self._source = PRIOR.format(magnets=len(line.start), seed=seed, error=error)
+        super().__init__(line, seed, DIRECT + '\n[method]\nkind = "multiscale"\nprior = "optics:model"')
+
+    def declare(self, line):
+        (self.folder / "optics.py").write_text(self._source)
+        super().declare(line)
 
 
 class SafeXopt(Xopt):
@@ -80,11 +136,16 @@ def tune(tool, line, shots, seed, first=0):
         yield setting | outcomes | {"seconds": time.process_time() - began}
 
 
-def run(make_line, shots, contestant, seed):
+def run(make_line, shots, contestant, seed, tuner=None, new_optics_at=None):
     """The intensities are those without noise at the end of the run, as shares of the best that is then possible."""
     line = make_line(seed=seed)
-    with TUNERS[contestant](line, seed) as tool:
-        log = pd.DataFrame(tune(tool, line, shots, seed))
+    with (tuner or TUNERS[contestant])(line, seed) as tool:
+        turns = list(tune(tool, line, new_optics_at or shots, seed))
+        if new_optics_at:
+            line.move(NEW_OPTICS)
+            tool.declare(line)
+            turns += tune(tool, line, shots - new_optics_at, seed, first=new_optics_at)
+        log = pd.DataFrame(turns)
         best = tool.best()
         gain = tool.campaign.status()["expected_gain"] if contestant == CONTROLBO else None
     share = 100 / line.best_intensity(shots)
@@ -112,10 +173,24 @@ PROBLEMS = [
     Problem(f"working_point/{name}", TUNING + HELD_OUT, partial(run, line, shots), peers)
     for name, (line, shots, peers) in LINES.items()
 ]
+VARIANTS = {  # of the line with 12 magnets, with the shots
+    "readbacks_off": (100, {"tuner": WithReadbacks}),
+    "readbacks_off_and_noisy": (100, {"tuner": partial(WithReadbacks, noise=0.003)}),
+    "new_start": (BEFORE_NEW_OPTICS + 100, {"new_optics_at": BEFORE_NEW_OPTICS}),
+    "formula": (100, {"tuner": WithFormula}),
+    "exact_prior": (100, {"tuner": WithPrior}),
+    "wrong_prior": (100, {"tuner": partial(WithPrior, error=0.7)}),
+}
+VARIED = [
+    Problem(f"working_point/{name}", TUNING + HELD_OUT, partial(run, partial(CoupledMagnets, 12), shots, **options), {})
+    for name, (shots, options) in VARIANTS.items()
+]
 CHEETAH = Problem("working_point/cheetah", HELD_OUT, partial(run, CheetahLine, 100), {})
 TABLES = [
     Table("tuned intensity", "Median intensity, % of the best", ["intensity"], PROBLEMS, ".0f", median=True),
     Table("violations", "Violations in a run", ["violations"], PROBLEMS),
+    Table("varied intensity", "Intensity, % of the best", ["intensity"], VARIED, ".1f"),
+    Table("varied violations", "Violations in a run", ["violations"], VARIED),
     Table("gain of 12", "Gain at the end, 12 magnets, % of the best", ["expected", "truly left"], PROBLEMS[:1], ".1f"),
     Table("gain of 30", "Gain at the end, 30 magnets, % of the best", ["expected", "truly left"], PROBLEMS[1:2], ".1f"),
     Table("cheetah line", "The Cheetah line", ["start", "intensity", "violations"], [CHEETAH], ".1f"),

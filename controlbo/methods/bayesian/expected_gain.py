@@ -31,15 +31,17 @@ def expected_gain(
     problem = model.space.problem
     if not all(_can_tell(model.outcomes[name]) for name in problem.goals):
         return None
-    unit = model.space.locate(_sample(model.space, promising, offered, rng), context)
+    unit = model.space.locate(_sample(model.space, promising, offered, context, rng), context)
     predictive = model.predict(unit)
     chance = np.exp(predictive.log_feasible) * predictive.chance_of_result
     if not (likely := chance >= LIKELY).any() or (problem.critical and likely.mean() < FENCED_IN):
         return None
-    feasible, gains = rng.random((DRAWS, 1)) < chance, {}
+    feasible = rng.random((DRAWS, 1)) < chance
+    gains = {}
     for name, means in zip(problem.goals, signed_moments(model, predictive)[0].T, strict=True):
-        gp, sign = model.outcomes[name], problem.outcomes[name].sign
-        variances, directions = np.linalg.eigh(gp.joint(unit)[1])  # some settings coincide, so it may be singular
+        gp = model.outcomes[name]
+        sign = problem.outcomes[name].sign
+        variances, directions = np.linalg.eigh(gp.joint(model.data.as_measured(unit))[1])  # it may be singular
         root = directions * np.sqrt(np.maximum(variances, 0))
         drawn = sign * gp.likelihood.outcome(sign * means + rng.normal(size=(DRAWS, len(unit))) @ root.T)
         chosen = drawn[:, [np.argmax(np.where(likely, means, -np.inf))]]
@@ -49,7 +51,8 @@ def expected_gain(
 
 def _can_tell(gp: GP) -> bool:
     """Shots that are few, or that differ only by noise as the first safe ones do, would make any gain seem small."""
-    space, likelihood = gp.specification.space, gp.likelihood
+    space = gp.specification.space
+    likelihood = gp.likelihood
     if isinstance(gp, ComputedModel):
         return all(map(_can_tell, gp.readings.values()))
     if gp.specification.mean:
@@ -58,9 +61,11 @@ def _can_tell(gp: GP) -> bool:
     return len(gp.specification.shots) >= space.size + 2 and bool(stands_out or not space.problem.critical)
 
 
-def _sample(space: Space, promising: Array, offered: Array | None, rng: np.random.Generator) -> Array:
+def _sample(
+    space: Space, promising: Array, offered: Array | None, context: Mapping[str, Any], rng: np.random.Generator
+) -> Array:
     """Settings as values. Under critical constraints, the model knows only the surroundings of the shots."""
-    region = Region(space, {}, space.problem.targets)
+    region = Region(space, {}, space.problem.targets, context=context)
     if offered is not None:
         return np.concatenate([region.legal(promising), offered[: 2 * SAMPLE]])
     centres = space.to_unit(promising[rng.integers(min(len(promising), 3), size=SAMPLE)])

@@ -1,0 +1,29 @@
+"""Tells the model of a safe search at what scale to look, and which constraints each single shot must keep."""
+
+import numpy as np
+import pandas as pd
+
+from controlbo.models.training_data import TrainingData
+from controlbo.safety.commanded import IMPORTED, CommandedShots
+from controlbo.safety.restarts import since_restart
+from controlbo.safety.trust_region import extent
+from controlbo.space.coordinates import Commanded, Neighbourhood, Space
+
+STRIDE = 4  # widths beyond its shots, at which a critical constraint's margin counts as one standard deviation
+
+
+def training_data(space: Space, history: pd.DataFrame, quiet: bool = False) -> TrainingData:
+    """Gives the history as a model is to learn it. Under critical constraints, that is zoomed in on the safe shots.
+
+    Trials from before a restart are a dataset of their own, which counts as far as the later ones bear it out.
+    """
+    problem = space.problem
+    if not problem.critical:
+        return TrainingData.of(space, history, quiet=quiet)
+    shots = CommandedShots.of(space, history)
+    present = since_restart(space, shots, problem.start)
+    safe = Commanded(shots.unit[present & shots.met & ~shots.interventions()])
+    neighbourhood = Neighbourhood(extent(space, safe), frozenset(problem.critical), STRIDE)
+    apart = np.zeros(len(history), bool)
+    apart[shots.row[~present & shots.ended & (shots.chooser != IMPORTED)]] = True
+    return TrainingData.of(space.zoomed(neighbourhood), history, apart, quiet)
