@@ -12,8 +12,8 @@ from controlbo.models.computed import ComputedModel
 from controlbo.models.fitted import FittedModel, numerics
 from controlbo.models.gp.likelihoods import Likelihood
 from controlbo.models.gp.model import GP, NormalMixture
+from controlbo.models.prior_assessment import prior_alone, unknowns_of
 from controlbo.models.stacking import Stacked
-from controlbo.models.standing import prior_alone, unknowns_of
 from controlbo.models.training_data import Source, TrainingData
 from controlbo.results import DatasetTrust, NearShot, Prediction
 from experiments_db.vocabulary.errors import InputError, listing

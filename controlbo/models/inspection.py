@@ -6,7 +6,7 @@ import numpy as np
 
 from controlbo.models.explanation import summarise
 from controlbo.models.fitted import FittedModel, numerics
-from controlbo.models.standing import prior_forecast
+from controlbo.models.prior_assessment import prior_forecast
 from experiments_db.vocabulary.inputs import Parameter
 from experiments_db.vocabulary.records import Array
 

@@ -27,6 +27,7 @@ class CommandedShots:
     number: Array  # of the trial, which is the order in which they were proposed
     chooser: Array  # SEARCH, WORKING_POINT, PERSON or IMPORTED
     ended: Array  # False for an open trial
+    goal: Array  # the first, with higher better
     met: Array  # known to have met the critical constraints
     broke: Array  # known to have broken one
     margins: Array  # (shots, bounds): how far each stayed inside each bound of those
@@ -52,6 +53,7 @@ class CommandedShots:
             number=history["shot"].to_numpy(float),
             chooser=chooser,
             ended=ended,
+            goal=problem.outcomes[problem.goals[0]].sign * history[problem.goals[0]].to_numpy(float),
             met=met & ended,
             broke=broke,
             margins=np.reshape(margins, (len(margins), len(history))).T,

@@ -1,7 +1,8 @@
 """Finds the shots of the present trust region. A working point outside it restarts the search with a new one.
 
-The machine may have changed by then, as with new optics, so earlier shots show nothing to be safe. No model takes
-part, so a restart stays where it is as the history grows.
+The machine may have changed by then, as with new optics, so earlier shots show nothing to be safe. In many dimensions
+the region is wide enough to hold such a working point. So an untried one also restarts the search if its shot has lost
+more than half of what the search had gained. No model takes part, so a restart stays where it is as the history grows.
 """
 
 from collections.abc import Mapping
@@ -10,11 +11,12 @@ from typing import Any
 import numpy as np
 
 from controlbo.safety.commanded import IMPORTED, PERSON, SEARCH, WORKING_POINT, CommandedShots, ViolatedSettings
-from controlbo.safety.trust_region import ROUNDING, TrustRegion, extent
+from controlbo.safety.trust_region import RESHAPING, ROUNDING, TrustRegion, extent
 from controlbo.space.coordinates import Commanded, Space
 from experiments_db.vocabulary.records import Array
 
-INSIDE = 1.5  # radii. The search shapes its region by the model's lengthscales, which are not consulted here
+TRIED = 0.2  # radii: a working point this near to a centre repeats it
+RECENT = 10  # safe shots, whose median goal is what the search has come to
 
 
 def since_restart(space: Space, shots: CommandedShots, point: Mapping[str, Any]) -> Array:
@@ -48,6 +50,17 @@ def _after(space: Space, shots: CommandedShots, present: Array, setting: Command
     if safe.any():
         centres = Commanded(before.unit[safe])
         region = TrustRegion.of(space, before, centres, extent(space, centres))
-        if region.distance(Commanded(setting[None]))[0] <= INSIDE:
+        distance = region.distance(Commanded(setting[None]))[0]
+        result = shots.goal[later & shots.at(setting)][:1]
+        if distance <= TRIED or (distance <= RESHAPING and not _loses_gain(before.goal[safe], result)):
             return present
     return present & later
+
+
+def _loses_gain(goals: Array, result: Array) -> bool:
+    """Tells whether a `result`, if there is one, is nearer to the first of the `goals` than to the recent ones."""
+    goals = goals[np.isfinite(goals)]
+    if len(goals) <= RECENT:
+        return False
+    recent = np.median(goals[-RECENT:])
+    return bool(recent > goals[0] and (result < (goals[0] + recent) / 2).any())

@@ -48,7 +48,9 @@ class SafeSearch:
         point = working_point(problem, data.shots)
         require_sound(problem, data.shots, point)
         shots = CommandedShots.of(space, data.shots)
-        own = shots.take(since_restart(space, shots, point) & shots.ended & (shots.chooser != IMPORTED))
+        # The region rests only on shots that the risk test can learn from, which those without a new context are not.
+        located = np.isfinite(data.unit[shots.row]).all(axis=1)
+        own = shots.take(since_restart(space, shots, point) & shots.ended & (shots.chooser != IMPORTED) & located)
         violated = ViolatedSettings(shots)
         start = space.to_unit(space.row(point))[None] if point else np.empty((0, space.size))
         safe = Commanded(np.concatenate([start, own.unit[own.met][-LATEST:]]))

@@ -21,6 +21,7 @@ from experiments_db.vocabulary.records import Array
 GROWTH = 2.0
 ROOM = 0.3
 DECAY = 0.9  # of the radius, in each shot: a long step that was harmless counts for a while after shorter ones
+RESHAPING = 1.5  # how much longer a step may seem, since the region's shape follows the model's lengthscales
 FENCED_FOR = 15  # shots, times the number of violations so far
 ROUNDING = 0.01  # of the radius
 NO_AXIS = 1e-4  # in ranges: how near a setting must be to a centre, along an axis on which it may not move
@@ -82,23 +83,25 @@ def extent(space: Space, safe: Commanded) -> Array:
 def _radius(shots: CommandedShots, scaled: Array, first_radius: float) -> float:
     """Applies the module's rule, shot by shot. A step is from the nearest shot that was known to be safe by then.
 
-    No step counts as longer than the radius of its time. The shot that it was taken from may since have been amended.
+    No step counts as longer than the radius then allowed. The shot that it was taken from may since have been amended.
     """
     safe_before = np.tri(len(shots), k=-1, dtype=bool) & shots.met
     squares = np.where(safe_before, squared_distances(scaled, scaled), np.inf)
     radius = 0.0
     for row in range(len(shots)):
         origin = len(shots) - 1 - int(np.argmin(squares[row, ::-1]))  # among equals, the latest
-        step = min(float(np.sqrt(squares[row, origin])), max(radius, first_radius))
+        distance = float(np.sqrt(squares[row, origin]))
+        allowed = max(radius, first_radius)
+        step = min(distance, RESHAPING * allowed) if np.isfinite(distance) else allowed
         if shots.chooser[row] != SEARCH:
             if not shots.met[row]:
-                radius = min(radius, float(np.sqrt(squares[row, origin])) / GROWTH)
+                radius = min(radius, distance / GROWTH)
             continue
         if not shots.met[row]:
             radius = step / GROWTH
             continue
         left = shots.margins[row] / np.maximum(shots.margins[origin], 1e-300)
-        used = np.max(1 - left) if safe_before[row].any() else 0.0
+        used = np.max(1 - left) if np.isfinite(distance) else 0.0
         growth = float(np.clip(np.sqrt(ROOM / max(used, 1e-9)), 1 / GROWTH, GROWTH))
         radius = growth * step if growth < 1 else max(growth * step, DECAY * radius)
     return radius

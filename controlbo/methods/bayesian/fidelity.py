@@ -1,6 +1,6 @@
 """Weighs what a cheap run teaches about the target fidelity against what it costs.
 
-A run's worth is the expected improvement at the target, times the share of the uncertainty there that the run would
+A run's score is the expected improvement at the target, times the share of the uncertainty there that the run would
 remove, over its cost. That is augmented expected improvement for several fidelities (Huang et al., 2006).
 """
 
@@ -88,7 +88,7 @@ class Fidelities:
         points = Points(space.features(unit), np.zeros(len(unit)))
         return gp.kernel.correlation(points.take(slice(-1)), points.take([-1]))[:, 0] / gp.kernel.diagonal
 
-    def log_worth(self, model: FittedModel, unit: Array, target: Array, values: Array) -> Array:
+    def log_share_per_cost(self, model: FittedModel, unit: Array, target: Array, values: Array) -> Array:
         """The log of the share that each run teaches, over its cost. `unit` and `target` are its two locations."""
         shares = np.max([gp.share_learned(unit, target) for gp in _of_goals(model)] or [np.zeros(len(unit))], axis=0)
         return np.log(np.where(self.is_target(values), 1, shares) / self.cost(values) + 1e-300)

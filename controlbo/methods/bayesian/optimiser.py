@@ -16,8 +16,8 @@ from controlbo.methods.bayesian.support import Support
 from controlbo.methods.protocols import GAIN, Preset, Proposal, Situation
 from controlbo.models.explanation import explain, nearest_shots, unmeasured_note
 from controlbo.models.fitted import FitError, FittedModel, fit_model, numerics
+from controlbo.models.prior_assessment import prior_forecast
 from controlbo.models.priors import Prior
-from controlbo.models.standing import prior_forecast
 from controlbo.models.training_data import Observations, TrainingData
 from controlbo.safety.neighbourhood import training_data
 from controlbo.safety.risk import Risk
@@ -255,7 +255,7 @@ class Optimiser:
             unsafe = avoidance.excess_danger(predictive.log_feasible, known.log_feasible.max())
             if not fidelities:
                 return -under_way, -unsafe, -beside, -risk, new, gain
-            gain = gain + fidelities.log_worth(ahead, unit, judged, values)
+            gain = gain + fidelities.log_share_per_cost(ahead, unit, judged, values)
             return -under_way, fidelities.affordable(data, model, values), -unsafe, -beside, -risk, new, gain
 
         if safe:

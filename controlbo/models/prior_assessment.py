@@ -1,4 +1,4 @@
-"""How a prior model stands after the shots: what it expects by itself, the trust in it, and its unknowns."""
+"""What the shots say of a prior model: what it expects by itself, the trust in it, and its unknowns."""
 
 import numpy as np
 
