@@ -39,7 +39,9 @@ def fit_outcomes(
     priors = {name: prior for name, prior in priors.items() if name in data.outcomes}
     without_contexts = replace(data, space=data.space.ignoring(problem.formula_contexts))
     names = [n for n, shots in data.outcomes.items() if n in priors or (len(shots) and n not in problem.computed)]
-    goals, specifications, trust = {*problem.goals, *problem.readings(problem.goals)}, {}, Trust()
+    goals = {*problem.goals, *problem.readings(problem.goals)}
+    specifications = {}
+    trust = Trust()
 
     def composed(name: str, prior: Prior | None) -> tuple[Specification, dict[Source, DatasetTrust]]:
         # A few safe shots must not disown measured violations. Only a goal can show them to be another machine's.
@@ -77,7 +79,9 @@ def fit_outcomes(
 
 def _fitted(specification: Specification, data: TrainingData, stored: Any, tune: bool, patience: float) -> GP:
     """Without the formulas' contexts, unless the shots show that those move this outcome too."""
-    gp, space, shots = fit_gp(specification, stored, tune, patience), data.space, specification.shots
+    gp = fit_gp(specification, stored, tune, patience)
+    space = data.space
+    shots = specification.shots
     contexts = shots.unit[:, np.isin(space.names, space.problem.formula_contexts)]
     if len(shots) < CONTEXT_FROM or not np.ptp(contexts, axis=0).any() or specification.hypotheses:
         return gp

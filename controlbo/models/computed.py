@@ -72,9 +72,11 @@ class ComputedModel(GP):
 
     def from_readings(self, unit: Array, mixtures: Mapping[str, NormalMixture]) -> NormalMixture:
         """A component per sample. The readings' noise gives its noise, and moves its mean where the formula bends."""
-        latents, noise = {}, {}
+        latents = {}
+        noise = {}
         for stream, name in enumerate(self.readings):
-            mixture, rows = mixtures[name], _components(mixtures[name].weight)
+            mixture = mixtures[name]
+            rows = _components(mixture.weight)
             latents[name] = mixture.mean[rows] + np.sqrt(mixture.variance[rows]) * _normals(2 * stream)
             noise[name] = np.sqrt(mixture.noise[rows]) * _normals(2 * stream + 1)
         clean = self._latent(unit, latents)
@@ -90,7 +92,8 @@ class ComputedModel(GP):
         return NormalMixture(centres + shift, variance + spread, scatter, np.full(SAMPLES, 1 / SAMPLES))
 
     def joint(self, unit: Array) -> tuple[Array, Array]:
-        rng, latents = np.random.default_rng(0), {}
+        rng = np.random.default_rng(0)
+        latents = {}
         for name, gp in self.readings.items():
             variances, directions = np.linalg.eigh(gp.joint(unit)[1])
             errors = rng.normal(size=(SAMPLES, len(unit))) @ (directions * np.sqrt(np.maximum(variances, 0))).T

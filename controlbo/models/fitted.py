@@ -156,7 +156,8 @@ class FittedModel:
 
     def foreign(self) -> Array:
         """Which rows of the data gave the first goal, but on what seems to be another machine."""
-        goal, foreign = self.space.problem.goals[0], np.zeros(len(self.data.unit), bool)
+        goal = self.space.problem.goals[0]
+        foreign = np.zeros(len(self.data.unit), bool)
         foreign[self.data.outcomes[goal].row] = True
         foreign[self.outcomes[goal].specification.shots.row] = False
         return foreign

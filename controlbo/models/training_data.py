@@ -135,7 +135,8 @@ class TrainingData:
 
     def unmeasured(self, modelled: Collection[str]) -> list[str]:
         """The constraints that no shot has given a value of, and that are not `modelled` all the same."""
-        declared, unknown = self.space.problem.outcomes, self.outcomes.keys() - set(modelled)
+        declared = self.space.problem.outcomes
+        unknown = self.outcomes.keys() - set(modelled)
         return [
             name
             for name, own in self.outcomes.items()
@@ -164,7 +165,8 @@ def _provenance(
     origin = origin if apart is None else np.where(apart, "measured", origin)
     dataset = shots["dataset"].to_numpy(object)
     own = origin == "campaign"
-    source, time = np.full(len(shots), OWN), np.cumsum(own) - 1.0
+    source = np.full(len(shots), OWN)
+    time = np.cumsum(own) - 1.0
     found = {Source(name, kind == "simulated") for name, kind in set(zip(dataset[~own], origin[~own], strict=True))}
     rows = {one: (dataset == one.dataset) & (origin == ("simulated" if one.simulated else "measured")) for one in found}
 
@@ -173,7 +175,8 @@ def _provenance(
 
     sources = sorted(found, key=content) if len(found) > 1 else list(found)
     for index, one in enumerate(sources):
-        source[rows[one]], time[rows[one]] = index, np.arange(-rows[one].sum(), 0)
+        source[rows[one]] = index
+        time[rows[one]] = np.arange(-rows[one].sum(), 0)
     return sources, source, time
 
 

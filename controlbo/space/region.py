@@ -134,8 +134,10 @@ class Region:
 
     def _project(self, values: Array, movable: Array) -> Array:
         """The shortest moves onto the limits. A setting stays on each limit and each bound that it has crossed."""
-        values, span = values.copy(), self.high - self.low
-        on_limit, free = np.zeros((len(values), len(self._bounds)), bool), np.tile(movable, (len(values), 1))
+        values = values.copy()
+        span = self.high - self.low
+        on_limit = np.zeros((len(values), len(self._bounds)), bool)
+        free = np.tile(movable, (len(values), 1))
         for _ in range(PROJECTIONS):
             excess = values @ self._weights.T - self._bounds
             broken = excess > self._slack
@@ -165,10 +167,12 @@ class Region:
         values = self.snap(values)
         if (outside := ~self._within_linear_limits(values)).any():
             # One parameter at a time goes back on its steps, the coarsest first, and the rest make up for it.
-            movable, moved = self._limited.copy(), values[outside]
+            movable = self._limited.copy()
+            moved = values[outside]
             for i in sorted(np.flatnonzero(movable & ~self.smooth).tolist(), key=self._levels):
                 moved = self._project(moved, movable)
-                moved[:, i], movable[i] = np.clip(self._snap_one(i, moved[:, i]), self.low[i], self.high[i]), False
+                moved[:, i] = np.clip(self._snap_one(i, moved[:, i]), self.low[i], self.high[i])
+                movable[i] = False
             values[outside] = self._project(moved, movable)
         return values
 

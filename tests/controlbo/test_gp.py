@@ -84,10 +84,10 @@ def test_a_categorical_context_and_choices_that_were_dropped(lab):
         assert campaign.best({"wall": context}).parameters == {"x": pytest.approx(expected, abs=0.6), "gas": "D"}
 
 
-def test_bounds_that_move_beyond_max_change_win_with_a_warning(lab):
+def test_bounds_that_move_beyond_max_change_are_refused(lab):
     play(lab.open(edited(SIMPLE, "high = 10", "high = 1")), lambda x: {"y": x}, 1)
-    with pytest.warns(ControlboWarning, match="max_change"):
-        assert lab.open(edited(SIMPLE, "low = 0", "max_change = 1, low = 5")).ask().parameters == {"x": 5}
+    with pytest.raises(InputError, match="max_change"):
+        lab.open(edited(SIMPLE, "low = 0", "max_change = 1, low = 5")).ask()
 
 
 @pytest.mark.parametrize("aim", ["find_best", "every_shot"])

@@ -307,7 +307,7 @@ class Optimiser:
                 chance = predictive.chance_of_result
                 measured = model.data.as_measured(unit)
                 sound = avoidance.dependable(model.data, measured, chance, known.chance_of_result.max())
-                supported = [support.has(values)] if support else []
+                supported = [support.prefers(values, likely=unsure == 0)] if support else []
                 return *supported, sound & (unsure == 0), -unsure, sound, merit(predictive)
 
             if safe:
@@ -325,7 +325,7 @@ class Optimiser:
         found = []
         for setting in settings:
             prediction = explain(model, space.locate(setting[None], context))
-            if support and not support.has(setting[None], rounded=True)[0]:
+            if support and not support.has(setting):
                 prediction["note"] = "No shot near this setting has met the constraints, so `feasible` is a guess."
             found.append(Proposal(space.setting(setting), prediction, gain))
         return found

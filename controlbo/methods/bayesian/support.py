@@ -51,10 +51,14 @@ class Support:
         to_broken = _distances(space, settings, values[broke & real][-LATEST:]).min(axis=1, initial=np.inf)
         return cls(space, settings, np.where(np.isfinite(spacing) & (spacing <= ISOLATED * to_broken), spacing, 0))
 
-    def has(self, values: Array, rounded: bool = False) -> Array:
-        """Gives which settings are supported, or if `rounded`, may have been before they were rounded."""
-        tolerance = ROUNDED if rounded else EXACT
-        return np.asarray((_distances(self.space, values, self.settings) <= self.radii + tolerance).any(axis=1))
+    def prefers(self, values: Array, likely: Array) -> Array:
+        """Gives which settings have met the constraints, or are supported and `likely` to by the model."""
+        radii = self.radii * likely[:, None]
+        return np.asarray((_distances(self.space, values, self.settings) <= radii + EXACT).any(axis=1))
+
+    def has(self, setting: Array) -> bool:
+        """Tells whether one setting is supported, or was before it was rounded."""
+        return bool((_distances(self.space, setting[None], self.settings) <= self.radii + ROUNDED).any())
 
 
 def _distances(space: Space, a: Array, b: Array) -> Array:

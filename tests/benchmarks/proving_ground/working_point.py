@@ -31,7 +31,8 @@ class SafeControlbo(Controlbo):
 
     def __init__(self, line, seed, ending=DIRECT):
         Contestant.__init__(self)
-        self._seed, self._ending = seed, ending
+        self._seed = seed
+        self._ending = ending
         self.folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
         self.declare(line)
 
@@ -52,8 +53,10 @@ class WithReadbacks(SafeControlbo):
 
     def __init__(self, line, seed, noise=0.0):
         super().__init__(line, seed)
-        self._rng, self._noise = np.random.default_rng([seed, 11]), noise
-        self._ranges, self._offsets = np.ptp(line.bounds, axis=0), self._rng.choice([-0.01, 0.01], len(line.start))
+        self._rng = np.random.default_rng([seed, 11])
+        self._noise = noise
+        self._ranges = np.ptp(line.bounds, axis=0)
+        self._offsets = self._rng.choice([-0.01, 0.01], len(line.start))
 
     def tell(self, outcomes):
         gaps = self._ranges * self._rng.normal(self._offsets, self._noise)
