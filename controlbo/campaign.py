@@ -2,51 +2,22 @@
 
 from __future__ import annotations
 
-import copy
-import functools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple, Self, overload
+from typing import TYPE_CHECKING, Any, Self, overload
 
-import numpy as np
-
-from adapters.protocols import Closable
-from controlbo.config import write_start
-from controlbo.engine import destinations, units
-from controlbo.engine.contexts import assumed_context
-from controlbo.engine.driver import Driver
-from controlbo.engine.moving import Mover, moved, require_known_fate
-from controlbo.engine.openings import warn_of_imported_position, warn_of_renaming
-from controlbo.engine.operators import Confirm, Operator, TerminalOperator
+from controlbo.driving import Driving
+from controlbo.engine import units
+from controlbo.engine.openings import warn_of_imported_position
 from controlbo.engine.spool import Spool
 from controlbo.engine.status import campaign_table, status_of
-from controlbo.engine.supervision import Supervisor
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import RunStore
-from controlbo.methods.protocols import GAIN, ModelBased, Situation
-from controlbo.opened import OpenFile
 from controlbo.progress import Progress, silently
-from controlbo.results import (
-    Applied,
-    Best,
-    Position,
-    Prediction,
-    Replay,
-    Simulation,
-    Status,
-    TrainedDynamics,
-    TrainedPolicy,
-    Verdict,
-)
-from controlbo.safety.gate import Firer
-from controlbo.safety.retreat import Destination
+from controlbo.results import Best, Prediction, Replay, Simulation, Status, TrainedDynamics, TrainedPolicy
 from experiments_db.storage.artifacts import prune_artifacts
-from experiments_db.storage.events import ACKNOWLEDGED
-from experiments_db.storage.trials import event
-from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.entries import (
     as_names,
     by_name,
@@ -57,30 +28,20 @@ from experiments_db.vocabulary.entries import (
 )
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import Move, Result, Trial
+from experiments_db.vocabulary.records import Result, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
     from botorch.models.model import Model
     from matplotlib.figure import Figure
 
-    from controlbo.models.fitted import FittedModel
     from controlbo.policies.policy import Policy
     from controlbo.report.inputs import ReportInputs
 
 MAX_BATCH = 1000
 
-Which = str | int | Mapping[str, Any]  # a destination, as `apply` takes it
 
-
-class _Fitted(NamedTuple):
-    method: ModelBased
-    model: FittedModel
-    situation: Situation
-    rng: np.random.Generator
-
-
-class Campaign(OpenFile):
+class Campaign(Driving):
     """Use `Campaign.open`. All state is in the database, so any number of these may be open at once."""
 
     @classmethod
@@ -274,60 +235,6 @@ class Campaign(OpenFile):
         asked = self.trial(trial)
         return self._planner.settle(asked, "abandoned", Result())
 
-    def run(
-        self,
-        shots: int,
-        *,
-        on_shot: Callable[[Trial], None] = lambda trial: None,
-        confirm: Confirm | None = None,
-        max_failures: int = 3,
-        max_violations: int = 1,
-        until: str | None = None,
-        finish: str | None = None,
-    ) -> list[Trial]:
-        """Recovers open shots, drives `shots` more through the adapter, and calls `on_shot` once each is stored.
-
-        `confirm` sees each proposal, and gives the parameters to fire, or None to skip it. As an `Override`, they are
-        fired in spite of their risk. The run ends early at a shot that meets the filter `until`. However it ends, it
-        leaves the machine at `finish`, which is "start" or "best".
-        """
-        operator = TerminalOperator(confirm, on_shot)
-        with operator.listening():
-            return self._drive(operator, shots, max_failures, max_violations, until, finish)
-
-    def apply(self, which: Which, context: Mapping[str, Any] | None = None) -> Applied:
-        """Puts the machine at "start", "best", "safe", a trial's setting or some values, without firing.
-
-        "safe" is the last setting that kept the critical constraints. `context` is for "best".
-        """
-        operator = TerminalOperator()
-        with operator.listening():
-            return self._move(operator, which, context)
-
-    def moved(self, parameters: Mapping[str, Any]) -> Position:
-        """Records that someone has put the machine at these values, without a shot. The others stay as they were."""
-        keeper = self._reread(driving=False).keeper
-        self._log.catch_up()
-        gate = keeper.gate()
-        machine = gate.machine
-        known = machine.setting if machine.certain and machine.evidence != "import" else {}
-        setting = {**known, **checked_parameters(self._config, by_name(parameters))}
-        if missing := [name for name in self._config.parameters if name not in setting]:
-            raise InputError(f"It is not known where {listing(missing)} is. Give it as {missing[0]}=VALUE.")
-        safe = gate.destination(setting, self._usual_context() | dict(machine.context)).passed
-        move = Move(setting, "the setting that it was moved to by hand", arrived=True, completed=safe)
-        self._log.commit([moved(move)], lambda connection: require_known_fate(keeper, connection))
-        units.note_declaration(keeper)
-        return {"at": move.place, "parameters": setting, "certain": True}
-
-    def acknowledge(self) -> list[int]:
-        """Records that a person has seen the violations, so that `run` may go on. Gives the trials that were new."""
-        keeper = self._reread(driving=False).keeper
-        self._log.catch_up()
-        if trials := [shot.trial for shot in keeper.record().unacknowledged()]:
-            self._log.commit([event(ACKNOWLEDGED, trials=trials)])
-        return trials
-
     def convert(
         self, name: str, times: float | None = None, plus: float = 0, *, former: str | None = None
     ) -> dict[str, Any]:
@@ -339,64 +246,21 @@ class Campaign(OpenFile):
         self._log.catch_up()
         return units.convert(self._keeper, name, times, plus, former)
 
-    def read_start(self) -> dict[str, Any]:
-        """Reads the machine's present setting, and writes it into the campaign file as each parameter's `start`."""
-        self._reread(driving=False)
-        with self._in_control(Operator()) as mover:
-            self._log.catch_up()
-            write_start(self._path, mover.read())
-            mover.locate()
-        return self._config.start
-
     def trial(self, number: int) -> Trial:
         """One trial as it stands now, with any amendments."""
         self._follow_if_sound()
         self._log.catch_up()
         return self._log.get(number)
 
-    def verdict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Verdict:
-        """What the gate says of a setting as a run's next shot. `usual_context` fills the gaps in `context`."""
-        return self._verdict(parameters, context, "driver")
-
-    def check(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """The setting in its declared spelling, if the gate passes it as a person's next shot. Else `InputError`."""
-        if not (verdict := self._verdict(parameters, context, "person")).passed:
-            raise InputError(f"That setting is not allowed: {verdict}.")
-        return checked_parameters(self._config, by_name(parameters))
-
     def usual_context(self) -> dict[str, Any]:
         """Each context as in the latest shot, or else as is typical of the stored shots, or else in mid-range."""
         self._follow_if_sound()
         return self._usual_context()
 
-    def _usual_context(self) -> dict[str, Any]:
-        if not self._config.context:
-            return {}
-        assumed = assumed_context(self._config, self._history.frame(own=self.name, origins=True), self.name, given=())
-        return {name: one.value for name, one in assumed.items()}
-
-    def preview(self, context: Mapping[str, Any] | None = None) -> Trial:
-        """What `run` would propose next, without the machine and without storing it. `usual_context` fills gaps."""
-        planner = self._reread(driving=False)
-        self._catch_up()
-        self._warn_before_proposing()
-        checked, machine = planner.context(self.usual_context() | by_name(context)), planner.keeper.machine()
-        trial, memory = planner.draft(self._log.all(), checked, machine, "driver")
-        if self._config.adapter.kind != "replay":
-            planner.require_passed(trial, memory, machine, "driver")
-        return trial
-
     def best(self, context: Mapping[str, Any] | None = None) -> Best:
         """The setting that the model believes is best at this context, with its interval."""
         self._reread(driving=False)
         return self._best(context)
-
-    def _best(self, context: Mapping[str, Any] | None) -> Best:
-        self._kind.warn_of_needs()
-        method, model, situation, rng = self._fitted("best", context)
-        found = method.best(model, replace(situation, candidates=self._kind.candidates()), rng)
-        front = [Best(one.parameters, dict(situation.context), one.prediction) for one in found]
-        return replace(front[0], pareto=front if self._kind.has_front else [], expected_gain=found[0].memory.get(GAIN))
 
     @overload
     def predict(self, parameters: pd.DataFrame, context: Mapping[str, Any] | None = None) -> pd.DataFrame: ...
@@ -493,86 +357,6 @@ class Campaign(OpenFile):
         self._catch_up()
         self._require_comparable()
         return ReportInputs(self._kind, self._planner, by_name(context), since)
-
-    def _verdict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None, firer: Firer) -> Verdict:
-        planner = self._reread(driving=False)
-        setting = checked_parameters(planner.problem, by_name(parameters))
-        return planner.keeper.gate().shot(setting, planner.context(self._usual_context() | by_name(context)), firer)
-
-    def _drive(
-        self,
-        operator: Operator,
-        shots: int,
-        max_failures: int = 3,
-        max_violations: int = 1,
-        until: str | None = None,
-        finish: str | None = None,
-    ) -> list[Trial]:
-        max_violations = checked_count("max_violations", max_violations)
-        shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
-        self._follow_file()  # the driver catches up with the journal itself, to report what that held
-        self._kind.live_method()  # an untrained model is refused before anything is stored
-        own = copy.copy(self)  # a callback's calls may follow an edit of the file that a run must not follow
-        with own._in_control(operator) as mover:
-            needs_way_back = not own._config.repeatable and own._config.way_back is not False
-            destination = functools.partial(own._destination, context=None, mover=mover)
-            supervisor = Supervisor(mover, destination, finish, max_violations, until, needs_way_back)
-            supervisor.check(shots)
-            if shots:
-                own._warn_before_proposing()
-            spool = Spool(own._kind.setup()) if mover.adapter.origin == "measured" else None
-            driver = Driver(own._reread, mover.adapter, operator, supervisor, mover.check_claim, spool, max_failures)
-            return supervisor.watch(driver.drive(shots))
-
-    def _move(self, operator: Operator, which: Which, context: Mapping[str, Any] | None) -> Applied:
-        self._reread(driving=False)
-        self._kind.require_settings("apply")
-        with operator.during("moving"), self._in_control(operator) as mover:
-            mover.require_able("`apply`")
-            self._log.catch_up()
-            if hasattr(which, "items"):  # the other parameters stay where they are now
-                mover.locate()
-            destination = self._destination(which, context, mover)
-            try:
-                steps = mover.go(destination, way_back=which == "safe")
-            finally:
-                if mover.steps:
-                    units.note_declaration(self._keeper)
-        return {"at": destination.place, "parameters": dict(destination.setting), "certain": True, "steps": steps}
-
-    @contextmanager
-    def _in_control(self, operator: Operator) -> Iterator[Mover]:
-        """Holds the machine, which one process does at a time."""
-        with self._store.sole_driver(self.name) as claim, ExitStack() as stack:
-            adapter = self._config.adapter.build(replace(self._kind.setup(), present=lambda: self._config))
-            if isinstance(adapter, Closable):
-                stack.callback(adapter.close)
-            yield Mover(self._keeper_for_moves, adapter, claim.check, operator)
-
-    def _destination(self, which: Which, context: Mapping[str, Any] | None, mover: Mover) -> Destination:
-        if context and which != "best":
-            raise InputError("A context is only for `apply best`.")
-        gate = self._keeper.gate()
-        if which == "safe":
-            return destinations.named(self._keeper, gate, which)
-        observed = mover.context(replace(gate.machine, context={}))
-        context = self._planner.context(self._usual_context() | dict(observed) | by_name(context))
-        if which == "best":
-            return destinations.passed(gate, Destination(self._best(context).parameters, "the best setting"), context)
-        return destinations.passed(gate, destinations.named(self._keeper, gate, which), context)
-
-    def _warn_before_proposing(self) -> None:
-        if not self._log.all() and not self._journal.path.exists():
-            warn_of_renaming(self._config, self._file, self._history)
-        self._kind.warn_of_needs()
-
-    def _fitted(self, verb: str, context: Mapping[str, Any] | None, varying: Collection[str] = ()) -> _Fitted:
-        """The one model that answers every question. Contexts that are `varying` come with each setting instead."""
-        self._kind.require_settings(verb)
-        self._log.catch_up(insist=False)
-        situation = Situation(self._planner.context(context, varying), memory=self._log.memory(len(self._log.all())))
-        method, rng = self._kind.for_known_goals().model_based(), np.random.default_rng(self._config.seed)
-        return _Fitted(method, method.fit(usable(self._kind.training_shots()), situation.memory), situation, rng)
 
     def _runs(self, seeds: int, workers: int, scheduler: str | None) -> RunStore:
         numbers = range(self._config.seed, self._config.seed + checked_count("seeds", seeds))

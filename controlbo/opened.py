@@ -1,29 +1,47 @@
-"""A campaign file that is open: its store, its planner, and how they follow the file when it is edited."""
+"""A campaign file that is open: its store, its planner, its model, and how they follow the file when it is edited."""
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
 
 from adapters.live.command import left_a_result, still_running
 from controlbo.config import changed_identity, parse_config, read_config
+from controlbo.engine.contexts import assumed_context
 from controlbo.engine.gatekeeper import Gatekeeper
+from controlbo.engine.openings import warn_of_renaming
 from controlbo.engine.planner import Planner
 from controlbo.engine.recording import Recorder
 from controlbo.engine.units import note_declaration, require_comparable
 from controlbo.kinds import kind_of
+from controlbo.methods.protocols import GAIN, ModelBased, Situation
 from controlbo.progress import Progress
+from controlbo.results import Best
 from controlbo.settings import Config
 from experiments_db.database import Database
 from experiments_db.importing.sources import Source
 from experiments_db.queries.history import History
 from experiments_db.storage.journal import Journal
 from experiments_db.storage.store import Store, database_url
+from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
 from experiments_db.vocabulary.records import Trial
+
+if TYPE_CHECKING:
+    from controlbo.models.fitted import FittedModel
+
+
+class _Fitted(NamedTuple):
+    method: ModelBased
+    model: FittedModel
+    situation: Situation
+    rng: np.random.Generator
 
 
 class OpenFile(Database):
@@ -140,6 +158,34 @@ class OpenFile(Database):
             )
         if self._config.adapter.kind == "command" and left_a_result(self._kind.setup(), trial):
             raise InputError(f"The program of trial {trial.id} has left its result. `run --shots 0` records it.")
+
+    def _best(self, context: Mapping[str, Any] | None) -> Best:
+        self._kind.warn_of_needs()
+        method, model, situation, rng = self._fitted("best", context)
+        found = method.best(model, replace(situation, candidates=self._kind.candidates()), rng)
+        front = [Best(one.parameters, dict(situation.context), one.prediction) for one in found]
+        return replace(front[0], pareto=front if self._kind.has_front else [], expected_gain=found[0].memory.get(GAIN))
+
+    def _usual_context(self) -> dict[str, Any]:
+        if not self._config.context:
+            return {}
+        assumed = assumed_context(
+            self._config, self._history.frame(own=self._config.name, origins=True), self._config.name, given=()
+        )
+        return {name: one.value for name, one in assumed.items()}
+
+    def _warn_before_proposing(self) -> None:
+        if not self._log.all() and not self._journal.path.exists():
+            warn_of_renaming(self._config, self._file, self._history)
+        self._kind.warn_of_needs()
+
+    def _fitted(self, verb: str, context: Mapping[str, Any] | None, varying: Collection[str] = ()) -> _Fitted:
+        """The one model that answers every question. Contexts that are `varying` come with each setting instead."""
+        self._kind.require_settings(verb)
+        self._log.catch_up(insist=False)
+        situation = Situation(self._planner.context(context, varying), memory=self._log.memory(len(self._log.all())))
+        method, rng = self._kind.for_known_goals().model_based(), np.random.default_rng(self._config.seed)
+        return _Fitted(method, method.fit(usable(self._kind.training_shots()), situation.memory), situation, rng)
 
     def _import(
         self, sources: Sequence[Source], dataset: str, dry_run: bool = False, replace: bool = False

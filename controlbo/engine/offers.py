@@ -75,10 +75,6 @@ def narrowed(space: Space, situation: Situation, listed: pd.DataFrame | None, ba
 
     if offered is not None and listed is not None:
         keep(SettingSet(space, space.values(listed, k=space.size)).has(values), "the machine offers none of them")
-    if offered is None and space.problem.known_constraints:
-        rows = table[list(space.problem.parameters)].to_dict("records")
-        sound = [not broken_by_part(space.problem, row, situation.context) for row in rows]  # type: ignore[arg-type]
-        keep(np.array(sound), f"none keeps {listing(space.problem.known_constraints)} in this context")
     if situation.fixed:
         held = listing(f"{name} = {value}" for name, value in situation.fixed.items())
         keep(Region(space, {}, situation.fixed).within_bounds(values), f"none has {held}")

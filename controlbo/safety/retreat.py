@@ -69,7 +69,7 @@ def _next_step(gate: Gate, target: Setting, earlier: list[dict[str, Any]]) -> di
     # An even step may round to none, where a full one does not. A shorter one may pass short of a violation.
     wanted = now + (end - now) * ordered / np.array([[count], [1], [count + 1]])
     try:
-        region = Region(space, gate.machine.previous())
+        region = Region(space, gate.machine.previous(), context=gate.machine.context)
     except NoStep as error:
         raise InputError(f"{error} {HOW_TO_GET_INSIDE}") from None
     for row in region.legal(wanted) if max(count, len(earlier)) < MOST_STEPS else ():

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
-from controlbo.campaign import Which
+from controlbo.driving import Which
 from controlbo.engine import operators
 from controlbo.engine.driver import MOST_REFUSALS
 from controlbo.engine.operators import Operator, Order, Stopped

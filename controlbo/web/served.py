@@ -13,11 +13,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from controlbo.campaign import Campaign, Which, _Fitted
+from controlbo.campaign import Campaign
+from controlbo.driving import Which
 from controlbo.engine.moving import Mover
 from controlbo.engine.operators import Operator
 from controlbo.engine.planner import SKIPPED, Planner
 from controlbo.kinds.base import Kind
+from controlbo.opened import _Fitted
 from controlbo.progress import Progress
 from controlbo.report.inputs import ReportInputs
 from controlbo.results import Applied, Status, Verdict

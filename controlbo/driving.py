@@ -1,0 +1,190 @@
+"""The part of `Campaign` that is about the machine: runs, moves, and what the gate says."""
+
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from adapters.protocols import Closable
+from controlbo.config import write_start
+from controlbo.engine import destinations, units
+from controlbo.engine.driver import Driver
+from controlbo.engine.moving import Mover, moved, require_known_fate
+from controlbo.engine.operators import Confirm, Operator, TerminalOperator
+from controlbo.engine.spool import Spool
+from controlbo.engine.supervision import Supervisor
+from controlbo.opened import OpenFile
+from controlbo.results import Applied, Position, Verdict
+from controlbo.safety.gate import Firer
+from controlbo.safety.retreat import Destination
+from experiments_db.storage.events import ACKNOWLEDGED
+from experiments_db.storage.trials import event
+from experiments_db.vocabulary.entries import (
+    by_name,
+    checked_count,
+    checked_parameters,
+)
+from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.records import Move, Trial
+
+if TYPE_CHECKING:
+    pass
+
+Which = str | int | Mapping[str, Any]  # a destination, as `apply` takes it
+
+
+class Driving(OpenFile):
+    def run(
+        self,
+        shots: int,
+        *,
+        on_shot: Callable[[Trial], None] = lambda trial: None,
+        confirm: Confirm | None = None,
+        max_failures: int = 3,
+        max_violations: int = 1,
+        until: str | None = None,
+        finish: str | None = None,
+    ) -> list[Trial]:
+        """Recovers open shots, drives `shots` more through the adapter, and calls `on_shot` once each is stored.
+
+        `confirm` sees each proposal, and gives the parameters to fire, or None to skip it. As an `Override`, they are
+        fired in spite of their risk. The run ends early at a shot that meets the filter `until`. However it ends, it
+        leaves the machine at `finish`, which is "start" or "best".
+        """
+        operator = TerminalOperator(confirm, on_shot)
+        with operator.listening():
+            return self._drive(operator, shots, max_failures, max_violations, until, finish)
+
+    def preview(self, context: Mapping[str, Any] | None = None) -> Trial:
+        """What `run` would propose next, without the machine and without storing it. `usual_context` fills gaps."""
+        planner = self._reread(driving=False)
+        self._catch_up()
+        self._warn_before_proposing()
+        checked, machine = planner.context(self._usual_context() | by_name(context)), planner.keeper.machine()
+        trial, memory = planner.draft(self._log.all(), checked, machine, "driver")
+        if self._config.adapter.kind != "replay":
+            planner.require_passed(trial, memory, machine, "driver")
+        return trial
+
+    def apply(self, which: Which, context: Mapping[str, Any] | None = None) -> Applied:
+        """Puts the machine at "start", "best", "safe", a trial's setting or some values, without firing.
+
+        "safe" is the last setting that kept the critical constraints. `context` is for "best".
+        """
+        operator = TerminalOperator()
+        with operator.listening():
+            return self._move(operator, which, context)
+
+    def moved(self, parameters: Mapping[str, Any]) -> Position:
+        """Records that someone has put the machine at these values, without a shot. The others stay as they were."""
+        keeper = self._reread(driving=False).keeper
+        self._log.catch_up()
+        gate = keeper.gate()
+        machine = gate.machine
+        known = machine.setting if machine.certain and machine.evidence != "import" else {}
+        setting = {**known, **checked_parameters(self._config, by_name(parameters))}
+        if missing := [name for name in self._config.parameters if name not in setting]:
+            raise InputError(f"It is not known where {listing(missing)} is. Give it as {missing[0]}=VALUE.")
+        safe = gate.destination(setting, self._usual_context() | dict(machine.context)).passed
+        move = Move(setting, "the setting that it was moved to by hand", arrived=True, completed=safe)
+        self._log.commit([moved(move)], lambda connection: require_known_fate(keeper, connection))
+        units.note_declaration(keeper)
+        return {"at": move.place, "parameters": setting, "certain": True}
+
+    def acknowledge(self) -> list[int]:
+        """Records that a person has seen the violations, so that `run` may go on. Gives the trials that were new."""
+        keeper = self._reread(driving=False).keeper
+        self._log.catch_up()
+        if trials := [shot.trial for shot in keeper.record().unacknowledged()]:
+            self._log.commit([event(ACKNOWLEDGED, trials=trials)])
+        return trials
+
+    def read_start(self) -> dict[str, Any]:
+        """Reads the machine's present setting, and writes it into the campaign file as each parameter's `start`."""
+        self._reread(driving=False)
+        with self._in_control(Operator()) as mover:
+            self._log.catch_up()
+            write_start(self._path, mover.read())
+            mover.locate()
+        return self._config.start
+
+    def verdict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Verdict:
+        """What the gate says of a setting as a run's next shot. `usual_context` fills the gaps in `context`."""
+        return self._verdict(parameters, context, "driver")
+
+    def check(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> dict[str, Any]:
+        """The setting in its declared spelling, if the gate passes it as a person's next shot. Else `InputError`."""
+        if not (verdict := self._verdict(parameters, context, "person")).passed:
+            raise InputError(f"That setting is not allowed: {verdict}.")
+        return checked_parameters(self._config, by_name(parameters))
+
+    def _verdict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None, firer: Firer) -> Verdict:
+        planner = self._reread(driving=False)
+        setting = checked_parameters(planner.problem, by_name(parameters))
+        return planner.keeper.gate().shot(setting, planner.context(self._usual_context() | by_name(context)), firer)
+
+    def _drive(
+        self,
+        operator: Operator,
+        shots: int,
+        max_failures: int = 3,
+        max_violations: int = 1,
+        until: str | None = None,
+        finish: str | None = None,
+    ) -> list[Trial]:
+        max_violations = checked_count("max_violations", max_violations)
+        shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
+        self._follow_file()  # the driver catches up with the journal itself, to report what that held
+        self._kind.live_method()  # an untrained model is refused before anything is stored
+        own = copy.copy(self)  # a callback's calls may follow an edit of the file that a run must not follow
+        with own._in_control(operator) as mover:
+            needs_way_back = not own._config.repeatable and own._config.way_back is not False
+            destination = functools.partial(own._destination, context=None, mover=mover)
+            supervisor = Supervisor(mover, destination, finish, max_violations, until, needs_way_back)
+            supervisor.check(shots)
+            if shots:
+                own._warn_before_proposing()
+            spool = Spool(own._kind.setup()) if mover.adapter.origin == "measured" else None
+            driver = Driver(own._reread, mover.adapter, operator, supervisor, mover.check_claim, spool, max_failures)
+            return supervisor.watch(driver.drive(shots))
+
+    def _move(self, operator: Operator, which: Which, context: Mapping[str, Any] | None) -> Applied:
+        self._reread(driving=False)
+        self._kind.require_settings("apply")
+        with operator.during("moving"), self._in_control(operator) as mover:
+            mover.require_able("`apply`")
+            self._log.catch_up()
+            if hasattr(which, "items"):  # the other parameters stay where they are now
+                mover.locate()
+            destination = self._destination(which, context, mover)
+            try:
+                steps = mover.go(destination, way_back=which == "safe")
+            finally:
+                if mover.steps:
+                    units.note_declaration(self._keeper)
+        return {"at": destination.place, "parameters": dict(destination.setting), "certain": True, "steps": steps}
+
+    @contextmanager
+    def _in_control(self, operator: Operator) -> Iterator[Mover]:
+        """Holds the machine, which one process does at a time."""
+        with self._store.sole_driver(self._config.name) as claim, ExitStack() as stack:
+            adapter = self._config.adapter.build(replace(self._kind.setup(), present=lambda: self._config))
+            if isinstance(adapter, Closable):
+                stack.callback(adapter.close)
+            yield Mover(self._keeper_for_moves, adapter, claim.check, operator)
+
+    def _destination(self, which: Which, context: Mapping[str, Any] | None, mover: Mover) -> Destination:
+        if context and which != "best":
+            raise InputError("A context is only for `apply best`.")
+        gate = self._keeper.gate()
+        if which == "safe":
+            return destinations.named(self._keeper, gate, which)
+        observed = mover.context(replace(gate.machine, context={}))
+        context = self._planner.context(self._usual_context() | dict(observed) | by_name(context))
+        if which == "best":
+            return destinations.passed(gate, Destination(self._best(context).parameters, "the best setting"), context)
+        return destinations.passed(gate, destinations.named(self._keeper, gate, which), context)
