@@ -80,14 +80,29 @@ def test_ax(lab, failures):
     [
         (" !!python/object/apply:os.mkdir [made]", "only plain data"),
         ("\n  x: &a0 [1, 1]\n" + "".join(f"  x{i}: &a{i + 1} [*a{i}, *a{i}]\n" for i in range(40)), "limit"),
-        ("\n  x: " + "[" * 500 + "]" * 500, "levels of nesting"),
+        ("\n  x: &a0 {a: 1}\n" + "".join(f"  x{i}: &a{i + 1} {{<<: [*a{i}, *a{i}]}}\n" for i in range(40)), "limit"),
+        ("\n  x: [&a " + "a" * 90_000 + ", *a" * 1200 + "]", "bytes in YAML, with each alias"),
+        ("\n  x: &a [*a]", "no finished anchor"),
+        ("\n  x: " + "[" * 100_000 + "]" * 100_000, "levels of nesting"),
         ("\n  x: {'0': 1, '0': 2}", "two values"),
         ("\n  x: {'0': 1, '1': 2}\n  y: {'0': 1}", "cut short"),
         ("\n  x: [1, 2\n", "not valid YAML"),
         (" null", "no `data`"),
     ],
+    ids=lambda text: text[:20],
 )
 def test_yaml_that_cannot_be_trusted(lab, data, saying):
     lab.write("campaign.toml", SIMPLE)
     lab.refuses("import", lab.write("run.yaml", f"vocs: {{}}\ndata:{data}"), saying=["run.yaml", saying])
     assert not (lab.folder / "made").exists()
+
+
+def test_yaml_gives_plain_values_through_aliases_and_merges(lab):
+    text = """
+    range: &range {domain: !!python/tuple [0, 1]}
+    vocs: {variables: {x: {<<: *range}, gas: {values: !!set {010, off}}}, objectives: {y: MAXIMIZE}}
+    data: {x: [&half 5e-1, *half], gas: [010, off], y: [1, 2], at: [1:30, 2024-05-01]}
+    """
+    file, shots, _ = moved_in(lab, lab.write("a.yaml", text).name)
+    assert file["parameters"] == {"x": {"low": 0, "high": 1}, "gas": {"choices": ["010", "off"]}}
+    assert shots[["x", "gas", "at"]].to_numpy().tolist() == [[0.5, "010", "1:30"], [0.5, "off", "2024-05-01"]]

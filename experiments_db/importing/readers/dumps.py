@@ -8,7 +8,6 @@ from typing import Any
 
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
-from experiments_db.importing.readers.yaml_text import read_yaml
 from experiments_db.vocabulary.errors import InputError, listing
 
 RUNTIME = "xopt_runtime"  # differs between any two evaluations
@@ -29,8 +28,14 @@ def is_dump(path: Path, encoding: str) -> bool:
     return bool(_VOCS.search(text) and _DATA.search(text)) or path.suffix.lower() in (".yaml", ".yml")
 
 
+def _load(path: Path, encoding: str) -> Any:
+    from experiments_db.importing.readers.yaml_text import read_yaml  # most commands need no PyYAML
+
+    return read_yaml(path, encoding)
+
+
 def read_vocs(path: Path, encoding: str) -> dict[str, Any]:
-    return _vocs(read_yaml(path, encoding))
+    return _vocs(_load(path, encoding))
 
 
 def _vocs(dump: Any) -> dict[str, Any]:
@@ -50,7 +55,7 @@ def _inside(table: Any, key: str) -> dict[Any, Any]:
 
 
 def read_dump(path: Path, encoding: str, notes: list[str]) -> Iterator[Chunk]:
-    dump = read_yaml(path, encoding)
+    dump = _load(path, encoding)
     if not isinstance(dump, dict) or not (data := dump.get("data")) or not isinstance(data, dict | list):
         keys = f", only {listing(dump)}" if isinstance(dump, dict) and "data" not in dump else ""
         raise InputError(f"it is YAML, but has no `data` of a run of Xopt or Badger{keys}.")

@@ -1,30 +1,69 @@
-"""Reads YAML into plain values, from the parser's events. No tag is acted on, and no alias is expanded."""
+"""Reads YAML into plain values with PyYAML's safe loader, once its size is known to be within the limits."""
 
-import math
 import re
-from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
+
+import yaml
+from yaml.constructor import SafeConstructor
 
 from experiments_db.importing.readers import limits
 from experiments_db.vocabulary.errors import InputError
 
-_WORDS = {"": None, "~": None, "null": None, "true": True, "false": False}
-_WORDS |= {".nan": None, ".inf": math.inf, "+.inf": math.inf, "-.inf": -math.inf}  # type: ignore[dict-item]
-# As in JSON and YAML 1.2. The older rules read 010 as 8, `no` as false and 1e-5 as text.
-_NUMBER = re.compile(r"[+-]?(0|[1-9]\d{0,18})(?P<real>(\.\d*)?([eE][+-]?\d+)?)")
-_PLAIN_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|set|timestamp|binary|python/tuple)")
+_TAG = "tag:yaml.org,2002:"
+# As in JSON and YAML 1.2. PyYAML's own rules read 010 as 8, `no` as false and 1e-5 as text.
+_SCALARS = {
+    "null": r"|~|null|\.nan",
+    "bool": r"true|false",
+    "int": r"[+-]?(0|[1-9]\d{0,18})",
+    "float": r"[+-]?((0|[1-9]\d{0,18})(\.\d*)?(e[+-]?\d+)?|\.inf)",
+    "merge": r"<<",
+}
 _FENCE = re.compile(r"^```.*|\x1a", re.MULTILINE)
 
 
-def read_yaml(path: Path, encoding: str) -> Any:
-    import yaml
+class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
+    """Makes only what JSON could hold."""
 
+    yaml_implicit_resolvers = {
+        None: [(_TAG + kind, re.compile(rf"(?:{pattern})\Z", re.IGNORECASE)) for kind, pattern in _SCALARS.items()]
+    }
+
+    def _mapping(self, node: yaml.MappingNode) -> dict[Any, Any]:
+        """PyYAML would keep the last value of a repeated key."""
+        seen: dict[Any, Any] = {}
+        for key, value in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _TAG + "merge":
+                first = seen.setdefault(self.construct_object(key), value)
+                if first is not value and self.construct_object(first, True) != self.construct_object(value, True):
+                    raise InputError(f"line {key.start_mark.line + 1}: the key {key.value!r:.60} has two values.")
+        return self.construct_mapping(node, deep=True)
+
+    def _refuse(self, node: yaml.Node) -> NoReturn:
+        raise InputError(f"line {node.start_mark.line + 1} has the tag {node.tag!r:.80}, and only plain data are read.")
+
+    yaml_constructors = {
+        None: _refuse,
+        _TAG + "null": SafeConstructor.construct_yaml_null,
+        _TAG + "bool": SafeConstructor.construct_yaml_bool,
+        _TAG + "int": lambda _, node: int(node.value),
+        _TAG + "float": SafeConstructor.construct_yaml_float,
+        _TAG + "str": SafeConstructor.construct_scalar,
+        _TAG + "timestamp": SafeConstructor.construct_scalar,
+        _TAG + "binary": SafeConstructor.construct_scalar,
+        _TAG + "seq": SafeConstructor.construct_sequence,
+        _TAG + "python/tuple": SafeConstructor.construct_sequence,
+        _TAG + "map": _mapping,
+        _TAG + "set": lambda loader, node: list(loader.construct_mapping(node)),
+    }
+
+
+def read_yaml(path: Path, encoding: str) -> Any:
     limits.within(path.stat().st_size, limits.YAML_BYTES, "bytes in YAML")
     text = _FENCE.sub("", path.read_text(encoding)).replace("\ufeff", "")
     try:
-        builder = _Builder(yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)))
-        documents = [document for document in builder.documents() if document is not None]
+        _check_size(text)
+        documents = [document for document in yaml.load_all(text, _Loader) if document is not None]
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise InputError(f"line {line} is not valid YAML: {error.problem}.") from None
@@ -33,61 +72,29 @@ def read_yaml(path: Path, encoding: str) -> Any:
     return documents[0]
 
 
-class _Builder:
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
-        self._anchors: dict[str, tuple[Any, int]] = {}  # each with its count of values
-        self._values = 0
-
-    def documents(self) -> Iterator[Any]:
-        for event in self._events:
-            if type(event).__name__ == "DocumentStartEvent":
-                yield self._node(next(self._events), 0)
-
-    def _node(self, event: Any, depth: int) -> Any:
-        kind, before, line = type(event).__name__, self._values, event.start_mark.line + 1
-        limits.within(depth, limits.YAML_DEPTH, "levels of nesting")
-        if kind == "AliasEvent":
-            if event.anchor not in self._anchors:
+def _check_size(text: str) -> None:
+    """Counts nesting, values and characters, with each alias in full. The loader has no limits, and recurses in C."""
+    values = 0
+    characters = 0
+    opened: list[tuple[str | None, int, int]] = []  # each collection's anchor, and both counts at its start
+    anchors: dict[str | None, tuple[int, int]] = {}
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.ScalarEvent):
+            values += 1
+            characters += len(event.value)
+            anchors[event.anchor] = 1, len(event.value)
+        elif isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, values, characters))
+            values += 1
+            limits.within(len(opened), limits.YAML_DEPTH, "levels of nesting")
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values_before, characters_before = opened.pop()
+            anchors[anchor] = values - values_before, characters - characters_before
+        elif isinstance(event, yaml.AliasEvent):
+            if event.anchor not in anchors:
+                line = event.start_mark.line + 1 if event.start_mark else 1
                 raise InputError(f"line {line}: the alias *{event.anchor:.40} has no finished anchor before it.")
-            value, size = self._anchors[event.anchor]
-            self._values += size
-            limits.within(self._values, limits.YAML_VALUES, "values in YAML, with each alias counted in full")
-            return value
-        if event.tag and not _PLAIN_TAG.fullmatch(event.tag):
-            raise InputError(f"line {line} has the tag {event.tag!r:.80}, and only plain data are read.")
-        self._values += 1
-        if kind == "ScalarEvent":
-            quoted = event.tag.endswith("str") if event.tag else bool(event.style)
-            value = event.value if quoted else _scalar(event.value)
-        elif kind == "SequenceStartEvent":
-            value = [self._node(item, depth + 1) for item in self._until("SequenceEndEvent")]
-        else:
-            value = self._mapping(depth + 1)
-            value = list(value) if (event.tag or "").endswith(":set") else value
-        if event.anchor:
-            self._anchors[event.anchor] = value, self._values - before
-        return value
-
-    def _mapping(self, depth: int) -> dict[Any, Any]:
-        own: dict[Any, Any] = {}
-        for event in self._until("MappingEndEvent"):
-            key, value = self._node(event, depth), self._node(next(self._events), depth)
-            if isinstance(key, list | dict):
-                raise InputError(f"line {event.start_mark.line + 1}: a key must be a word or a number.")
-            if own.setdefault(key, value) is not value and own[key] != value:
-                raise InputError(f"line {event.start_mark.line + 1}: the key {key!r:.60} has two values.")
-        merged = own.pop("<<", [])
-        for other in merged if isinstance(merged, list) else [merged]:
-            own = other | own
-        return own
-
-    def _until(self, end: str) -> Iterator[Any]:
-        while type(event := next(self._events)).__name__ != end:
-            yield event
-
-
-def _scalar(text: str) -> Any:
-    if number := _NUMBER.fullmatch(text):
-        return float(text) if number["real"] else int(text)
-    return _WORDS.get(text.lower(), text)
+            values += anchors[event.anchor][0]
+            characters += anchors[event.anchor][1]
+        limits.within(values, limits.YAML_VALUES, "values in YAML, with each alias counted in full")
+        limits.within(characters, limits.YAML_BYTES, "bytes in YAML, with each alias counted in full")
