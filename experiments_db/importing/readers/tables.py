@@ -39,7 +39,7 @@ def table_batches(
     if tuple(headers[: len(RESERVED)]) == RESERVED:
         shot_name, headers, chunks = "shot", _unexported(first).headers, _without_open_trials(chunks, notes)
     elif tool := tool_of(headers):
-        chunks = ended_trials(chunks, tool, notes)
+        headers, chunks = ended_trials(chunks, tool, problem, notes)
     found = match_headers([shot_name, recorded.time], headers, strict=True)
     key = declared_headers(problem, headers).get(KEY)
     shot, time = found.get(shot_name), found.get(recorded.time)
