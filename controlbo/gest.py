@@ -1,7 +1,7 @@
 """controlbo as a gest-api generator, for Xopt, libEnsemble and optimas. `Generator` is public."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,10 +10,11 @@ from typing import Any, ClassVar, Self
 import pandas as pd
 
 from controlbo.campaign import Campaign
-from controlbo.drafting.vocs import Tables, vocs_tables
+from controlbo.drafting.vocs import Tables, max_changes, vocs_tables
 from controlbo.vocs_file import VocsFile
-from experiments_db.importing.readers.dumps import RUNTIME, evaluations
+from experiments_db.importing.readers.dumps import DUMP_PRECISION, RUNTIME, evaluations
 from experiments_db.queries.exports import records
+from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.extras import needs_extra
 from experiments_db.vocabulary.records import OPEN, Trial
@@ -25,9 +26,9 @@ with needs_extra("gest", "The generator"):
 
 __all__ = ["Generator"]
 INGESTED = "ingested"  # the dataset of points that were not suggested here
-DUMP_PRECISION = 1e-10  # Xopt's dumps keep ten decimals
 
 Point = dict[str, Any]
+Shot = tuple[str, int]  # a dataset and a number
 
 
 @dataclass(eq=False)  # whose fields Xopt writes into its dumps
@@ -37,11 +38,15 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
     `file` is written from `vocs` unless it exists. Edit it for steps, limits, or another method. Nothing is suggested
     while it allows more than `vocs` does. A later change to the ranges or constraints of `vocs` is written into it,
     unless that would loosen a constraint, or a range that you set there.
+
+    `max_travel_distances` and `fixed_features` mean what they do in Xopt's own generators.
     """
 
     vocs: gest.VOCS
     file: str | Path
     seed: int = 0
+    max_travel_distances: list[float] | None = None
+    fixed_features: dict[str, Any] | None = None
 
     name: ClassVar[str] = "controlbo"
     returns_id = True
@@ -50,6 +55,8 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
         self._validate_vocs(self.vocs)
         self.file = str(Path(self.file).resolve())
         self._constants: dict[str, str] = {}  # each as it first was
+        self._held: set[Shot] = set()  # the points that the loop has handed in, and still has
+        self._removed: set[Shot] = set()
         with _value_errors():
             self._vocs_file = VocsFile(Path(self.file), self._tables(), self.seed)
         self._follow_vocs()
@@ -59,10 +66,31 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
 
     @classmethod
     def model_validate(cls, dumped: Mapping[str, Any]) -> Self:
-        """How `Xopt.from_file` makes a generator."""
-        return cls(
-            gest.VOCS(**{part: own for part, own in dumped["vocs"].items() if own}), dumped["file"], dumped["seed"]
-        )
+        """How `Xopt.from_file` makes a generator. Its travel distances are in the campaign file already."""
+        vocs = gest.VOCS(**{part: own for part, own in dumped["vocs"].items() if own})
+        return cls(vocs, dumped["file"], dumped["seed"], fixed_features=dumped.get("fixed_features"))
+
+    @property
+    def data(self) -> pd.DataFrame:
+        """The points that count. Xopt's `remove_data` assigns those that stay, and the others are excluded."""
+        with self._campaign() as campaign:
+            return usable(campaign.history()).rename(columns={"trial": "_id"})
+
+    @data.setter
+    def data(self, kept: pd.DataFrame | None) -> None:
+        points: list[Any] = [] if kept is None else kept.to_dict("records")
+        with self._campaign() as campaign:
+            gone = self._held - {(campaign.name, point["_id"]) for point in points if _has_id(point)}
+            stored = {number: row for number, row in _ingested(campaign).items() if (INGESTED, number) in gone}
+            for row in _foreign_rows(campaign, points):
+                if (number := _match(row, stored, stored)) is not None:
+                    del stored[number]
+                    gone.remove((INGESTED, number))
+            for dataset, number in sorted(gone):
+                campaign.amend(number, dataset=dataset, exclude=True, reason="removed from Xopt's data")
+        self._held -= gone
+        self._removed |= gone
+        self._earlier |= {number for dataset, number in gone if dataset == INGESTED}
 
     def add_data(self, data: pd.DataFrame | None) -> None:
         """How Xopt hands in the data that it starts with."""
@@ -84,7 +112,9 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
             return []
         self._follow_vocs()
         with self._campaign() as campaign:
-            trials = campaign.ask_many(1 if num_points is None else num_points, campaign.usual_context(), new=True)
+            fixed = dict(self.fixed_features or {})
+            context = {name: fixed.pop(name, value) for name, value in campaign.usual_context().items()}
+            trials = campaign.ask_many(1 if num_points is None else num_points, context, new=True, fix=fixed)
         constants = {name: constant.value for name, constant in self.vocs.constants.items()}
         return [trial.parameters | constants | {"_id": trial.id} for trial in trials]
 
@@ -94,9 +124,8 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
         A point that is already stored changes nothing.
         """
         by_id: dict[Any, list[Point]] = {}
-        for point in results:
-            by_id.setdefault(None if math.isnan(as_number(point.get("_id"))) else point["_id"], []).append(point)
-        foreign = by_id.pop(None, [])
+        for point in filter(_has_id, results):
+            by_id.setdefault(point["_id"], []).append(point)
         with self._campaign() as campaign:
             problem = campaign.problem
             for point in results:
@@ -104,31 +133,39 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
                     raise ValueError(f"A result lacks {lacking.pop()!r}. Give NaN for a point that failed.")
             for trial, rows in [(campaign.trial(number), rows) for number, rows in by_id.items()]:
                 _record(campaign, trial, rows)
-            if foreign:
-                self._import(campaign, evaluations(foreign, [*problem.inputs, *problem.wanted]))
+                self._held.add((campaign.name, trial.id))
+            if foreign := _foreign_rows(campaign, results):
+                self._import(campaign, foreign)
+            for dataset, number in sorted(self._removed & self._held):
+                campaign.amend(number, dataset=dataset, exclude=False, reason="added to Xopt's data again")
+                self._removed.remove((dataset, number))
 
-    def _import(self, campaign: Campaign, points: Sequence[Point]) -> None:
+    def _import(self, campaign: Campaign, rows: Sequence[Point]) -> None:
         """Equal points are replicates, unless Xopt's timing shows one evaluation, or an earlier session gave them."""
         count = campaign.status()["datasets"].get(INGESTED, 0)
-        stored = {row["shot"]: row for row in records(campaign.history(INGESTED))} if count else {}
+        stored = _ingested(campaign)
         new: list[Point] = []
-        for point in points:
-            row = {name: _cell(point.get(name)) for name in (*campaign.problem.names, RUNTIME)}
-            for number, old in stored.items():
-                timed = None not in (row[RUNTIME], old.get(RUNTIME))
-                compared = [name for name in row if timed or name != RUNTIME]
-                if (timed or number in self._earlier) and all(_close(row[name], old.get(name)) for name in compared):
-                    self._earlier.discard(number)
-                    del stored[number]
-                    break
+        numbers = []
+        for row in rows:
+            if (number := _match(row, stored, self._earlier)) is None:
+                number = count + len(new) + 1
+                new.append(row | {campaign.problem.recorded.shot: number})
             else:
-                new.append(row | {campaign.problem.recorded.shot: count + len(new) + 1})
+                self._earlier.discard(number)
+                del stored[number]
+            numbers.append(number)
         if new:
             table = pd.DataFrame(new)
             campaign.import_files(table if table[RUNTIME].notna().any() else table.drop(columns=RUNTIME), INGESTED)
+        self._held |= {(INGESTED, number) for number in numbers}
 
     def _tables(self) -> Tables:
-        return vocs_tables(self.vocs.model_dump())
+        tables = vocs_tables(self.vocs.model_dump())
+        if self.max_travel_distances is not None:
+            free = {n: keys for n, keys in tables["parameters"].items() if n not in (self.fixed_features or {})}
+            for name, distance in max_changes(free, self.max_travel_distances).items():
+                free[name]["max_change"] = distance
+        return tables
 
     def _spelled_constants(self) -> dict[str, str]:
         """As texts, since a constant may be an array, or be changed in place."""
@@ -160,6 +197,34 @@ def _value_errors() -> Iterator[None]:
         yield
     except InputError as error:
         raise ValueError(str(error)) from error
+
+
+def _has_id(point: Point) -> bool:
+    return not math.isnan(as_number(point.get("_id")))
+
+
+def _foreign_rows(campaign: Campaign, points: Sequence[Point]) -> list[Point]:
+    """Gives a row for each evaluation that was not suggested here."""
+    problem = campaign.problem
+    foreign = [point for point in points if not _has_id(point)]
+    merged = evaluations(foreign, list(problem.parameters), [*problem.context, *problem.wanted])
+    return [{name: _cell(point.get(name)) for name in (*problem.names, RUNTIME)} for point in merged]
+
+
+def _ingested(campaign: Campaign) -> dict[int, Point]:
+    if not campaign.status()["datasets"].get(INGESTED):
+        return {}
+    return {row["shot"]: row for row in records(campaign.history(INGESTED))}
+
+
+def _match(row: Point, stored: Mapping[int, Point], repeatable: Container[int]) -> int | None:
+    """Finds the stored evaluation that a row is. Without a runtime in both, only a `repeatable` one can be."""
+    for number, old in stored.items():
+        timed = None not in (row[RUNTIME], old.get(RUNTIME))
+        compared = [name for name in row if timed or name != RUNTIME]
+        if (timed or number in repeatable) and all(_close(row[name], old.get(name)) for name in compared):
+            return number
+    return None
 
 
 def _record(campaign: Campaign, trial: Trial, rows: Sequence[Point]) -> None:

@@ -16,6 +16,7 @@ from experiments_db.vocabulary.tables import as_number
 
 RANGE_KEYS = ("low", "high", "choices")
 UNCONSTRAINED = {"at_least": -math.inf, "at_most": math.inf}
+UNLIMITED = UNCONSTRAINED | {"max_change": math.inf}  # the keys that are only ever tightened
 ADVICE = "Make the two agree, or name another file."
 
 Bounds = dict[tuple[str, str, str], Any]  # by table, name and key
@@ -61,7 +62,7 @@ class VocsFile:
             if new == self._followed.get(place) or declared is None:
                 continue
             own = getattr(declared, key)
-            if key in UNCONSTRAINED:
+            if key in UNLIMITED:
                 changes[place] = _tighter(key, own, new)
             elif own is not None:  # a range does not become choices, nor the reverse
                 if own != self._written.get(place):
@@ -103,6 +104,11 @@ class VocsFile:
                 raise InputError(
                     f"{self._path} lets {name} leave its domain in the VOCS, which is {entry(name, stated)}. {ADVICE}"
                 )
+            if (own.max_change or math.inf) > stated.get("max_change", math.inf):
+                raise InputError(
+                    f"{self._path} lets {name} move further than max_travel_distances does. "
+                    f"Give {name} max_change = {stated['max_change']!r} under [parameters], or name another file."
+                )
 
     def _require_constraints_inside(self, problem: Problem, tables: Tables) -> None:
         for name, stated in tables["outcomes"].items():
@@ -116,13 +122,13 @@ class VocsFile:
 
 
 def _bounds(tables: Tables) -> Bounds:
-    """The ends of all ranges and constraints, and the lists of choices."""
+    """The ends of all ranges and constraints, the lists of choices, and each max_change."""
     return {
         (table, name, key): value
         for table, entries in tables.items()
         for name, keys in entries.items()
         for key, value in keys.items()
-        if key in RANGE_KEYS or key in UNCONSTRAINED
+        if key in RANGE_KEYS or key in UNLIMITED
     }
 
 

@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.tables import as_number
 
 Tables = dict[str, dict[str, dict[str, Any]]]  # by table, name and key
@@ -19,7 +19,9 @@ def vocs_tables(vocs: Mapping[str, Any]) -> Tables:
             try:
                 table, keys = read(stated)
             except (KeyError, IndexError, TypeError, ValueError):
-                raise InputError(f"The VOCS has {stated!r:.80} for {name}, which is none of its known forms.") from None
+                fault = f"The VOCS has {stated!r:.80} for {name}, which is none of its known forms."
+                remedy = " A constraint needs a bound or two: in a copy of the file, turn an equality into BOUNDS."
+                raise InputError(fault + remedy if part == "constraints" else fault) from None
             tables[table][name] = tables[table].get(name, {}) | keys
     for name in vocs.get("observables") or ():
         if name not in tables["parameters"] | tables["context"]:
@@ -28,6 +30,21 @@ def vocs_tables(vocs: Mapping[str, Any]) -> Tables:
         if tables["outcomes"].get(name, {}).keys() & {"at_most", "at_least"}:
             tables["outcomes"][name]["critical"] = True
     return tables
+
+
+def max_changes(parameters: Mapping[str, Mapping[str, Any]], shares: Sequence[Any]) -> dict[str, float]:
+    """Converts Xopt's max_travel_distances, which are shares of the parameters' ranges in their order."""
+    if len(shares) != len(parameters) or not all(as_number(share) > 0 for share in shares):
+        raise InputError(
+            f"max_travel_distances is {shares!r:.80}. It needs a number above 0 for each of {listing(parameters)}."
+        )
+    changes = {}
+    for (name, keys), share in zip(parameters.items(), shares, strict=True):
+        ends = [as_number(end) for end in keys.get("choices") or (keys["low"], keys["high"])]
+        change = float(f"{as_number(share) * (max(ends) - min(ends)):.12g}")
+        if change > 0:  # words have no distance
+            changes[name] = max(change, keys.get("step", 0))
+    return changes
 
 
 def _number(value: object) -> float:
@@ -62,6 +79,9 @@ def _objective(stated: Any) -> tuple[str, dict[str, Any]]:
 def _constraint(stated: Any) -> tuple[str, dict[str, Any]]:
     if isinstance(stated, Mapping):
         stated = [stated["type"], *(stated["range"] if "range" in stated else [stated["value"]])]
+    critical = str(stated[-1]).upper() == "CRITICAL"  # as Badger 0.x marks it
+    bounds = stated[1:-1] if critical else stated[1:]
     word = str(stated[0]).lower().replace("_", "").removesuffix("constraint")
     keys = {"lessthan": ["at_most"], "greaterthan": ["at_least"], "bounds": ["at_least", "at_most"]}[word]
-    return "outcomes", dict(zip(keys, map(_number, stated[1:]), strict=True))
+    table: dict[str, Any] = dict(zip(keys, map(_number, bounds), strict=True))
+    return "outcomes", table | ({"critical": True} if critical else {})

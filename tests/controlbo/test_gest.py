@@ -154,7 +154,7 @@ def test_a_file_that_is_loosened_afterwards_stops_suggestions_and_no_result(lab)
 def test_a_constraint_of_the_file_is_tightened_and_never_loosened(lab):
     generator = heated(lab)
     generator.vocs.constraints = {"heat": ["LESS_THAN", 0.5], "noise": ["GREATER_THAN", 1]}
-    generator.suggest(1)
+    lab.open().abandon(generator.suggest(1)[0]["_id"])
     lab.edit("at_most = 0.5", "at_most = 0.5, critical = true")
     lab.edit("high = 1.0", "high = 1.0, start = 0.5")
     lab.edit(RANDOM, "")
@@ -214,3 +214,40 @@ def test_a_loop_resumes_from_its_data_or_its_dump_without_duplicates(lab, monkey
     random_loop(lab).add_data(loop.data.drop(columns="xopt_runtime"))
     Xopt.from_file("run.yaml").step()
     assert lab.open().status()["datasets"] == {"ingested": 2, "campaign": 2}
+
+
+def test_points_that_xopt_removes_are_excluded_until_they_return(lab):
+    loop = random_loop(lab)
+    loop.evaluate_data([{"x": 0.1}, {"x": 0.1}])
+    loop.step()
+    loop.step()
+    everything = loop.data
+
+    def excluded():
+        shots = lab.open().history()
+        return sorted(shots[shots["shot.excluded"]][["dataset", "shot"]].to_numpy().tolist())
+
+    loop.remove_data([0, 3])
+    assert excluded() == [["campaign", 2], ["ingested", 1]]
+    loop.reset_data()
+    assert len(excluded()) == 4
+    loop.add_data(everything[1:])
+    assert (excluded(), len(lab.open().history())) == ([["ingested", 1]], 4)
+
+
+def test_travel_distances_and_fixed_features_hold(lab):
+    loop = random_loop(lab, PLAIN | {"variables": {"z": [0, 1], "x": [0, 10]}})
+    loop.evaluate_data({"x": 5.0, "z": 0.25})
+    loop.generator.fixed_features = {"z": 0.25}
+    loop.generator.max_travel_distances = [0.01]
+    with pytest.warns(match="last imported shot"):
+        loop.step()
+    loop.step()
+    assert (set(loop.data["z"]), loop.data["x"].diff().abs().max() <= 0.1 + 1e-9) == ({0.25}, True)
+    with pytest.raises(ValueError, match=r"max_change = 0\.01"):
+        Generator(loop.vocs, lab.file, max_travel_distances=[0.001], fixed_features={"z": 0.25})
+
+
+def test_readings_of_a_point_that_it_did_not_suggest_are_one_shot(lab):
+    random_loop(lab, function=lambda point: {"f": [1.0, 1.0, 4.0]}).evaluate_data({"x": 0.5})
+    assert lab.open().history()["f"].tolist() == [2]

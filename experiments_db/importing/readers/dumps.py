@@ -1,7 +1,8 @@
 """Reads the run that Xopt or Badger dumps: its `data` by column, and its VOCS."""
 
+import math
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -9,8 +10,11 @@ from typing import Any
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
 from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.tables import as_number
 
 RUNTIME = "xopt_runtime"  # differs between any two evaluations
+DUMP_PRECISION = 1e-10  # Xopt's dumps keep ten decimals
+SMALLEST_SCALE = 1000 * DUMP_PRECISION  # below it, fewer than three digits are left
 _OPENING = re.compile(r"""(?:\s*(?:#|```|%YAML|---)[^\n]*\n)*[\s-]*\{?\s*["']?[\w .-]+["']?\s*:(?:\s|[{\["])""")
 _DATA = re.compile(r"""(?:^|[{,])\s*["']?data["']?\s*:\s*(?:#[^\n]*)?(?:$|[{\[&!]|null)""", re.MULTILINE)
 _VOCS = re.compile(r"""(?:^|[{,])\s*["']?(?:vocs|objectives|xopt_error)["']?\s*:""", re.MULTILINE)
@@ -39,7 +43,7 @@ def read_vocs(path: Path, encoding: str) -> dict[str, Any]:
 
 
 def _vocs(dump: Any) -> dict[str, Any]:
-    """Each part by name, and Badger's `critical` constraints. Xopt 3 keeps it in the generator."""
+    """Gives each part by name, Badger's `critical` constraints, and the `generator`, in which Xopt 3 keeps its VOCS."""
     homes = [dump, _inside(dump, "generator"), _inside(dump, "routine")]
     found = next(filter(None, (_inside(home, "vocs") for home in homes)), _inside(homes[2], "config"))
     vocs: dict[str, Any] = {}
@@ -47,7 +51,7 @@ def _vocs(dump: Any) -> dict[str, Any]:
         own = found.get(part) or {}
         items = [item if isinstance(item, dict) else {item: None} for item in (own if isinstance(own, list) else [own])]
         vocs[part] = {str(name): value for item in items for name, value in item.items()}
-    return vocs and vocs | {"critical": dump.get("critical_constraint_names") or []}
+    return vocs and vocs | {"critical": dump.get("critical_constraint_names") or [], "generator": homes[1]}
 
 
 def _inside(table: Any, key: str) -> dict[Any, Any]:
@@ -60,10 +64,18 @@ def read_dump(path: Path, encoding: str, notes: list[str]) -> Iterator[Chunk]:
         keys = f", only {listing(dump)}" if isinstance(dump, dict) and "data" not in dump else ""
         raise InputError(f"it is YAML, but has no `data` of a run of Xopt or Badger{keys}.")
     rows, vocs = _rows(data), _vocs(dump)
-    names = list(dict.fromkeys(name for row in rows for name in row))
-    merged = evaluations(rows, [name for part in _PARTS[:3] for name in vocs.get(part, ())]) if vocs else rows
+    merged = rows
+    if vocs:
+        if isinstance(data, dict) and all(isinstance(cells, dict) for cells in data.values()):  # as Xopt writes it
+            _check_digits(rows, vocs, notes)
+        settings = [name for name, stated in vocs["variables"].items() if "contextual" not in str(stated).lower()]
+        merged = evaluations(rows, settings, {*vocs["variables"], *vocs["objectives"], *vocs["constraints"]})
     if len(merged) < len(rows):
-        notes.append(f"Xopt had spread lists over {len(rows):,} rows, which are {len(merged):,} shots.")
+        notes.append(
+            f"Xopt had spread lists over {len(rows):,} rows, which are {len(merged):,} shots. "
+            "Where a goal or a constraint has several readings, their mean counts."
+        )
+    names = list(dict.fromkeys(name for row in merged for name in row))
     headers = distinct_headers(names)
     for first in range(0, len(merged), size := rows_per_chunk(len(headers))):
         some = merged[first : first + size]
@@ -89,17 +101,67 @@ def _rows(data: dict[Any, Any] | list[Any]) -> list[dict[Any, Any]]:
     return [rows[index] for index in sorted(rows)]  # the dump has them in the order of text: 1, 10, 2
 
 
-def evaluations(rows: Sequence[Mapping[Any, Any]], alike: Sequence[str]) -> list[dict[Any, Any]]:
-    """Xopt spreads a list that one evaluation gave over rows. Those that agree in the names `alike` are one again."""
+def _check_digits(rows: Sequence[Mapping[Any, Any]], vocs: Mapping[str, Any], notes: list[str]) -> None:
+    """Refuses a dump whose ten decimals have wiped out a variable, a goal or a constraint."""
+    lost = []
+    doubted = []
+    for name in dict.fromkeys(name for part in _PARTS[:4] for name in vocs[part]):
+        values = [cell for row in rows if isinstance(cell := row.get(name), float) and math.isfinite(cell)]
+        largest = max(map(abs, values), default=math.inf)
+        # Below 1e-15 a dump has exponents, and a file that another program wrote may have more decimals.
+        rounded = largest < SMALLEST_SCALE and all(value == round(value, 10) for value in values)
+        if not rounded:
+            continue
+        stated = _largest_number([vocs["variables"].get(name), vocs["constraints"].get(name)])
+        is_goal = name in vocs["objectives"] and name not in vocs["variables"]
+        tiny_margin = largest > 0 and stated == 0 and name in vocs["constraints"]
+        if is_goal or tiny_margin or 0 < stated < SMALLEST_SCALE:
+            lost.append(name)
+        elif not stated:
+            doubted.append(name)
+    remedy = 'Use the CSV file that has all digits: X.data.to_csv("run.csv"), or that of Xopt\'s data_dump_file.'
+    if lost:
+        raise InputError(
+            f"a dump of Xopt keeps ten decimals, and every value of {listing(lost)} is 0 or below "
+            f"{SMALLEST_SCALE:g}, so its digits are lost. {remedy}"
+        )
+    if doubted:
+        notes.append(f"{listing(doubted)} may have lost digits, since a dump of Xopt keeps ten decimals. {remedy}")
+
+
+def _largest_number(stated: Any) -> float:
+    """Finds the largest magnitude in an entry of a VOCS, whatever its form."""
+    if isinstance(stated, dict | list):
+        return max(map(_largest_number, stated.values() if isinstance(stated, dict) else stated), default=0.0)
+    return abs(stated) if isinstance(stated, int | float) else 0.0
+
+
+def evaluations(
+    rows: Sequence[Mapping[Any, Any]], settings: Sequence[str], averaged: Collection[str]
+) -> list[dict[Any, Any]]:
+    """Joins the rows over which Xopt has spread the lists of one evaluation, which share a runtime and `settings`.
+
+    A name in `averaged` gets the mean of its readings, which are kept as `name.readings`. Any other gets its list.
+    """
 
     def identity(place: int) -> object:
         row = rows[place]
         timed = isinstance(row.get(RUNTIME), float) and row[RUNTIME] > 0
-        return repr([row.get(name) for name in (RUNTIME, *alike)]) if timed else place
+        return repr([row.get(name) for name in (RUNTIME, *settings)]) if timed else place
 
     merged = []
     for _, places in groupby(range(len(rows)), identity):
         own = [rows[place] for place in places]
-        columns = {name: [row.get(name) for row in own] for name in own[0]}
-        merged.append({name: cells if len(set(map(repr, cells))) > 1 else cells[0] for name, cells in columns.items()})
+        point = dict(own[0])
+        for name in own[0]:
+            cells = [row.get(name) for row in own]
+            if len(set(map(repr, cells))) == 1:
+                continue
+            if name in averaged:
+                numbers = [number for number in map(as_number, cells) if math.isfinite(number)]
+                point[name] = math.fsum(numbers) / len(numbers) if numbers else None
+                point[f"{name}.readings"] = cells
+            else:
+                point[name] = cells
+        merged.append(point)
     return merged
