@@ -23,8 +23,12 @@ def init(
         list[str] | None, typer.Option("--from", metavar="DATA", help="Recorded shots to draft it from.")
     ] = None,
     header: Annotated[str | None, typer.Option(metavar="A,B", help="The columns of DATA, if it has no header.")] = None,
-    maximize: Annotated[str | None, typer.Option(metavar="NAME", help="The objective; by default a guess.")] = None,
-    minimize: Annotated[str | None, typer.Option(metavar="NAME", help="The objective, where less is better.")] = None,
+    maximize: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An objective; by default a guess. Repeat for each.")
+    ] = None,
+    minimize: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="An objective, where less is better.")
+    ] = None,
     parameters: Annotated[str | None, typer.Option(metavar="A,B", help="What is set; by default a guess.")] = None,
     recorded: Annotated[
         list[str] | None,
@@ -36,14 +40,12 @@ def init(
     """Write a commented campaign file, drafted from data files if any are given."""
     from controlbo.drafting.draft import write_draft
 
-    if maximize is not None and minimize is not None:
-        raise InputError("Give --maximize or --minimize, not both. Further goals can be added to the file.")
-    goal, objective = ("minimize", minimize) if minimize is not None else ("maximize", maximize)
+    goals = [(name, "maximize") for name in maximize or ()] + [(name, "minimize") for name in minimize or ()]
     if more and not data:
         raise InputError(f"Put --from before {more[0]}, to draft the campaign from it.")
     files, settings = [*(data or ()), *(more or ())], pairs(recorded) | ({"header": header} if header else {})
     ask = _confirm if sys.stdin and sys.stdin.isatty() and not as_json else None
-    report(write_draft(file, files, objective, goal, parameters, settings, start, ask), as_json, _drafted)
+    report(write_draft(file, files, goals, parameters, settings, start, ask), as_json, _drafted)
 
 
 def _confirm(question: str, usual: bool) -> bool:
@@ -54,7 +56,8 @@ def _confirm(question: str, usual: bool) -> bool:
 
 
 def _drafted(draft: Mapping[str, Any]) -> str:
-    lines = [f"Wrote {draft['file']}: {draft['goal']} {draft['objective']} over {listing(draft['parameters'])}."]
+    goals = listing(f"{goal} {name}" for name, goal in draft["goals"].items())
+    lines = [f"Wrote {draft['file']}: {goals} over {listing(draft['parameters'])}."]
     return "\n".join(
         map(
             one_line,
