@@ -1,19 +1,20 @@
 """Drafts a campaign from what recorded files hold."""
 
-import math
+import json
 import re
-from collections.abc import Callable, Sequence
-from typing import Any
+import shlex
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
 from controlbo.drafting import guessing
-from controlbo.drafting.knobs import Verdict, find_knobs, mixtures
-from controlbo.drafting.moving_in import trial_layout
-from controlbo.drafting.template import Draft
+from controlbo.drafting.from_vocs import from_vocs
+from controlbo.drafting.knobs import Verdict, find_knobs
+from controlbo.drafting.moving_in import Layout, trial_layout
+from controlbo.drafting.relations import mixtures
+from controlbo.drafting.template import Draft, Table
 from controlbo.drafting.toml_text import entry
-from controlbo.drafting.vocs import vocs_tables
 from experiments_db.importing.survey import Survey
 from experiments_db.vocabulary.errors import InputError, listing, nearest
 from experiments_db.vocabulary.headers import fold, match_headers, split_unit
@@ -22,68 +23,112 @@ Ask = Callable[[str, bool], bool]  # a question, and the answer that is expected
 
 OTHERS_SHOWN = 60
 MOST_QUESTIONS = 12
+MOST_DOUBTS = 10  # lines
+MOST_WORDS = 5  # that may stand for no value
 
 
-def from_data(found: Survey, objective: str | None, goal: str, names: Sequence[str], ask: Ask | None) -> Draft:
-    """What the user has named keeps the spelling that they gave it."""
-    layout = trial_layout(found, objective)
+def from_data(found: Survey, named_goals: Sequence[tuple[str, str]], names: Sequence[str], ask: Ask | None) -> Draft:
+    """Drafts from a survey, and from the goals and parameters that the user has named, which keep their spelling."""
+    goal_names = [name for name, _ in named_goals]
+    layout = trial_layout(found, list(match_headers(goal_names, list(found.columns)).values()))
     short = {header: split_unit(header)[0] for header in found.columns} | (layout.names if layout else {})
-    headers, guesses = [_header(name, found, short) for name in names], list[str]()
-    typed = [header for name in (*names, objective) if name for header in match_headers([name], list(short)).values()]
-    if objective is not None:
-        objective = _header(objective, found, short)
-        if any(isinstance(cell, str) for cell in found.columns[objective]):
-            raise InputError(f"{objective} holds text, and an objective needs numbers.")
+    headers = [_header(name, found, short) for name in names]
+    typed = [header for name in (*names, *goal_names) for header in match_headers([name], list(short)).values()]
+    goals = distinct_goals((_header(name, found, short), goal) for name, goal in named_goals)
+    _require_numbers(found, goals)
     if found.vocs:
-        return _from_vocs(found, objective, goal, headers)
-    outcomes: dict[str, dict[str, Any]] = {header: {} for header in (layout.results if layout else ())}
-    if objective is None:
-        if layout and layout.results:  # both tools minimise unless they are told otherwise
-            objective = layout.results[0]
-            goal = guessing.goal_by_name(objective) or "minimize"
-        elif guess := guessing.guess_objective(found, headers):
-            objective, goal = guess
-        else:
-            raise InputError(
-                f"No column of numbers is left for an objective. The columns are {listing(found.columns)}."
-            )
-        if ask:
-            goal = "maximize" if ask(f"Is a higher {objective} better?", goal == "maximize") else "minimize"
-        guesses.append(f"The objective is a guess: {goal} {objective}. Choose with --maximize NAME or --minimize NAME.")
-    if not headers:
-        verdicts = layout.knobs if layout else find_knobs(found, objective)
-        verdicts = _settled({h: v for h, v in verdicts.items() if h != objective}, ask)
-        headers = [header for header, verdict in verdicts.items() if verdict.knob]
-        guesses += _on_knobs(verdicts)
-    if not headers:
-        raise InputError(f"No column besides {objective} looks like a setting. Name some with --parameters.")
+        return from_vocs(found, goals, headers)
+    draft = Draft({}, {header: {"goal": goal} for header, goal in goals.items()}, [], dict(found.recorded))
+    if not goals:
+        _guess_goal(draft, found, layout, headers, ask)
     tables = {header: table for header, column in found.columns.items() if (table := guessing.declaration(column))}
-    if unusable := [header for header in headers if header not in tables]:
-        raise InputError(
-            f"{listing(unusable)} cannot be drafted: a parameter needs a column of numbers, "
-            f"or of at most {guessing.MOST_CHOICES} different words."
-        )
-    outcomes = {objective: {"goal": goal}} | {h: {} for h in outcomes if h not in (*headers, objective)}
-    draft = Draft({header: tables[header] for header in headers}, outcomes, guesses, dict(found.recorded))
-    draft.others = dict([item for item in tables.items() if item[0] not in (*headers, *outcomes)][:OTHERS_SHOWN])
-    guesses.append("Bounds and choices are what the recorded shots span, less outliers. They are not safe limits.")
+    if not headers:
+        verdicts = layout.knobs if layout else find_knobs(found, list(draft.outcomes))
+        verdicts = _settled({h: v for h, v in verdicts.items() if h not in draft.outcomes}, ask)
+        headers = [header for header, verdict in verdicts.items() if verdict.knob]
+        draft.guesses += _on_knobs(verdicts)
+    if not headers:
+        raise InputError(f"No column besides {draft.objective} looks like a setting. Name some with --parameters.")
+    for header in headers:
+        if not (table := tables.get(header) or guessing.choices_of(found.columns[header])):
+            words = guessing.stray_words(found.columns[header])
+            raise InputError(
+                f"{header} cannot be drafted: a parameter needs a column of numbers, or of at most "
+                f"{guessing.MOST_CHOICES} different values.{_as_empty(words) if words else ''}"
+            )
+        draft.parameters[header] = table
+    draft.guesses.append(
+        "Bounds and choices are what the recorded shots span, less outliers. They are not safe limits."
+    )
     if layout:
         _as_the_tool_drew(draft, found)
-        if layout.all_goals:
-            for header in list(outcomes)[1:]:
-                more = guessing.goal_by_name(header) == "maximize"
-                more = ask(f"Is a higher {header} better?", more) if ask else more
-                outcomes[header]["goal"] = "maximize" if more else "minimize"
-                guesses.append(f"{header} is a goal too, and its direction a guess: {outcomes[header]['goal']}.")
-        elif len(outcomes) > 1:
-            guesses.append(
-                f"{layout.tool} also recorded {listing(list(outcomes)[1:])}. Give each its goal or its bound."
-            )
+        _add_results(draft, layout, ask)
+    draft.others = dict([item for item in tables.items() if item[0] not in (*headers, *draft.outcomes)][:OTHERS_SHOWN])
     _add_mixtures(draft, found)
     _add_remarks(draft, found)
+    _summarise_traces(draft, found, guessed=not goals)
     draft.short = {header: name for header, name in short.items() if header not in typed}
     draft.units = {header: unit for header in short if (unit := split_unit(header)[1] or found.units.get(header))}
     return draft
+
+
+def distinct_goals(goals: Iterable[tuple[str, str]]) -> dict[str, str]:
+    directions: dict[str, str] = {}
+    for name, goal in goals:
+        if directions.setdefault(name, goal) != goal:
+            raise InputError(f"Give {name} to --maximize or to --minimize, not both.")
+    return directions
+
+
+def _require_numbers(found: Survey, goals: Iterable[str]) -> None:
+    for header in goals:
+        if words := list(dict.fromkeys(cell for cell in found.columns[header] if isinstance(cell, str))):
+            remedy = _as_empty(words) if len(words) <= MOST_WORDS else ""
+            raise InputError(f"{header} holds text, such as {words[0]!r:.60}, and an objective needs numbers.{remedy}")
+
+
+def _as_empty(words: Sequence[str]) -> str:
+    option = shlex.quote(f"empty={json.dumps(words[:MOST_WORDS], ensure_ascii=False)}")
+    return f" If that means no value, add: --recorded {option}"
+
+
+def _guess_goal(draft: Draft, found: Survey, layout: Layout | None, taken: Sequence[str], ask: Ask | None) -> None:
+    if layout and layout.results:
+        objective = layout.results[0]
+        goal = guessing.goal_by_name(objective) or layout.goal
+    elif guess := guessing.guess_objective(found, taken):
+        objective, goal = guess
+    else:
+        raise InputError(f"No column of numbers is left for an objective. The columns are {listing(found.columns)}.")
+    _require_numbers(found, [objective])
+    timed = objective in found.varying and guessing.marks_event(objective)
+    figure = f"time to an event in {objective}" if timed else objective
+    goal = _direction(figure, "maximize" if timed else goal, ask)
+    draft.outcomes[objective] = {"goal": goal}
+    draft.guesses.append(f"The objective is a guess: {goal} {figure}. Choose with --maximize NAME or --minimize NAME.")
+
+
+def _direction(figure: str, usual: str, ask: Ask | None) -> str:
+    if ask is None:
+        return usual
+    return "maximize" if ask(f"Is a higher {figure} better?", usual == "maximize") else "minimize"
+
+
+def _add_results(draft: Draft, layout: Layout, ask: Ask | None) -> None:
+    """Declares the other results of a tool's trials."""
+    others = [header for header in layout.results if header not in (*draft.parameters, *draft.outcomes)]
+    for header in others:
+        draft.outcomes[header] = {}
+        if layout.all_goals:
+            goal = _direction(header, guessing.goal_by_name(header) or layout.goal, ask)
+            draft.outcomes[header] = {"goal": goal}
+            draft.guesses.append(f"{header} is a goal too, and its direction a guess: {goal}.")
+    if others and not layout.all_goals:
+        draft.guesses.append(f"{layout.tool} also recorded {listing(others)}. Give each its goal or its bound.")
+    for header in layout.constraints:
+        draft.outcomes.setdefault(header, {})["at_most"] = 0.0
+    if layout.constraints:
+        draft.guesses.append(f"The constraints of {layout.tool} hold at 0 or less, and so they do here.")
 
 
 def _header(name: str, found: Survey, short: dict[str, str]) -> str:
@@ -107,10 +152,12 @@ def _on_knobs(verdicts: dict[str, Verdict]) -> list[str]:
         groups.setdefault(verdict, []).append(header)
     knobs = [header for header, verdict in verdicts.items() if verdict.knob]
     lines = [f"The parameters are a guess: {listing(knobs, 20)}. Choose with --parameters A,B."]
-    for verdict, headers in groups.items():
-        if not verdict.sure:
-            fate = "Taken as a parameter" if verdict.knob else "Left out"
-            lines.append(f"The data cannot tell whether you set {listing(headers, 6)}. {fate}: {verdict.why}.")
+    doubts = sorted((verdict for verdict in groups if not verdict.sure), key=lambda verdict: not verdict.knob)
+    for verdict in doubts[:MOST_DOUBTS]:
+        fate = "Taken as a parameter" if verdict.knob else "Left out"
+        lines.append(f"The data cannot tell whether you set {listing(groups[verdict], 20)}. {fate}: {verdict.why}.")
+    if rest := [header for verdict in doubts[MOST_DOUBTS:] for header in groups[verdict]]:
+        lines.append(f"The data cannot tell whether you set {listing(rest, 20)} either.")
     if left := [
         f"{listing(h, 4)} ({verdict.why})" for verdict, h in groups.items() if verdict.sure and not verdict.knob
     ]:
@@ -151,7 +198,7 @@ def _add_mixtures(draft: Draft, found: Survey) -> None:
 
 
 def _add_remarks(draft: Draft, found: Survey) -> None:
-    guesses, objective = draft.guesses, draft.objective
+    guesses = draft.guesses
     for header, table in draft.parameters.items():
         words = [str(choice) for choice in table.get("choices", ())]
         if twins := [
@@ -160,19 +207,48 @@ def _add_remarks(draft: Draft, found: Survey) -> None:
             guesses.append(
                 f"In {header}, {listing(twins)} differ only in case or the like. If they are one, correct the data."
             )
+        if gaps := found.gap_words.get(header):
+            guesses.append(
+                f"In {header}, {listing(gaps)} was read as no value. If it is a choice, add it to the others."
+            )
+        if "low" in table:
+            values = found.columns[header]
+            if len(far := np.unique(values[(values < table["low"]) | (values > table["high"])])):
+                guesses.append(
+                    f"The bounds of {header} leave out {listing((f'{v:g}' for v in far), 4)}, as far from the rest."
+                )
     guesses += [f"The file was read with {entry(key, value)}." for key, value in found.recorded.items()]
     if key := _key(found, [*draft.parameters, *draft.outcomes]):
         draft.recorded["key"] = key
         guesses.append(f"{key} names each row, so it is the key by which a row is known again.")
     if found.signals:
         guesses.append(f"The file holds traces: {listing(found.signals, 6)}. A parameter is its signal's early mean.")
-    if objective in found.varying:
-        event = guessing.guess_event(objective, found.varying[objective])
-        draft.outcomes = {"time_to_event": draft.outcomes[objective] | {"unit": "s", "event": event}}
-        guesses.append(
-            f"{objective} changes within a shot, so the objective is the time to an event in it. The threshold is a "
-            "guess. For any other figure of merit, import a table with a value per shot, and name its column."
-        )
+
+
+def _summarise_traces(draft: Draft, found: Survey, guessed: bool) -> None:
+    """A goal that changes within a shot becomes its mean. A countdown, or a guessed mark of an event, gives a time."""
+    outcomes: Table = {}
+    for header, table in draft.outcomes.items():
+        if header not in found.varying:
+            outcomes[header] = table
+            continue
+        event = guessing.guess_event(header, found.varying[header])
+        if guessing.is_countdown(header) or (guessed and guessing.marks_event(header)):
+            name = f"time_to_{header}" if "time_to_event" in outcomes else "time_to_event"
+            outcomes[name] = table | {"unit": "s", "event": event}
+            draft.guesses.append(
+                f"{header} changes within a shot, so the goal is the time to an event in it. The threshold is a guess."
+            )
+        else:
+            name, unit = split_unit(header)
+            unit = unit or found.units.get(header, "")
+            outcomes[f"mean_{name}"] = table | {"mean": {"signal": header}} | ({"unit": unit} if unit else {})
+            draft.guesses.append(
+                f"{header} changes within a shot, so the goal is its mean. For a part of the shot, such as its end, "
+                "give that a start and an end in seconds. "
+                f"For the time to an event, write {entry('event', event)} in its place."
+            )
+    draft.outcomes = outcomes
 
 
 def _key(found: Survey, taken: Sequence[str]) -> str | None:
@@ -184,31 +260,3 @@ def _key(found: Survey, taken: Sequence[str]) -> str | None:
         if header not in taken and guessing.identifies(header) and labels and len(set(cells)) == len(cells):
             return header
     return None
-
-
-def _from_vocs(found: Survey, objective: str | None, goal: str, headers: Sequence[str]) -> Draft:
-    tables, guesses = vocs_tables(found.vocs), ["The bounds, goals and constraints are those of the file's VOCS."]
-    outcomes, parameters = tables["outcomes"], tables["parameters"]
-    for name in [name for name, table in outcomes.items() if not table]:
-        if any(isinstance(cell, str) for cell in found.columns.get(name, ())):
-            del outcomes[name]
-            guesses.append(f"{name} is no single number. It is stored, and not declared.")
-    if objective is not None:
-        outcomes = {objective: {}} | outcomes | {objective: outcomes.get(objective, {}) | {"goal": goal}}
-    if not (goals := [name for name, table in outcomes.items() if "goal" in table]):
-        raise InputError("The VOCS has nothing to minimise or maximise. Name that with --maximize or --minimize.")
-    if headers:
-        parameters = {header: parameters.get(header, {"low": -math.inf, "high": math.inf}) for header in headers}
-    for own in (parameters, tables["context"]):
-        for name in [
-            name for name, table in own.items() if not math.isfinite(table.get("high", 0) - table.get("low", 0))
-        ]:
-            if not (table := guessing.declaration(found.columns.get(name, np.empty(0)))):
-                raise InputError(f"The VOCS gives {name} no finite range, and the data have no value of it.")
-            own[name] = table
-            guesses.append(f"{name} has no range in the VOCS, so it has the one that the shots span.")
-    if not parameters:
-        raise InputError("The VOCS has no variables. Name some with --parameters.")
-    if constants := found.vocs.get("constants"):
-        guesses.append(f"Its constants are left to you: {listing(constants)}.")
-    return Draft(parameters, {goals[0]: {}} | outcomes, guesses, dict(found.recorded), context=tables["context"])

@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import Counter
 from collections.abc import Sequence
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any
@@ -17,12 +18,15 @@ from experiments_db.vocabulary.records import Array
 
 MOST_CHOICES = 30
 FEW_LEVELS = 5
+MOST_LEVELS = 25  # that a person uses with any frequency
 
 _MORE = (
     r"objective|target|yield|score|gain|life(time)?|duration|efficiency|reward|conversion|outcome|result|time to|^y$"
 )
 _LESS = r"loss|cost|regret|rmse"
 _EVENT = r"disrupt|tearing|n1rms|mode|quench"
+_COUNTDOWN = r"until|time to|countdown"
+_PENDING = r"(?i)pending|tbd|tba|to ?do|queued|planned|running|waiting|in progress"
 _RESULT = r"purity|selectivity|accuracy|response|output|turnover"
 _ID = r"id|uuid|label|barcode|key|serial"
 _LABEL = (
@@ -49,6 +53,14 @@ def goal_by_name(header: str) -> str | None:
     return "minimize" if named(_LESS, header) else "maximize" if named(f"{_MORE}|{_RESULT}", header) else None
 
 
+def is_countdown(signal: str) -> bool:
+    return named(_COUNTDOWN, signal)
+
+
+def marks_event(signal: str) -> bool:
+    return named(_EVENT, signal)
+
+
 def identifies(header: str) -> bool:
     return named(rf"({_ID}|sample|experiment|run|name)$", header)
 
@@ -63,18 +75,43 @@ def bookkeeping(header: str) -> bool:
     return (named(_LABEL, header) and not split_unit(header)[1]) or header.endswith((AT_LEAST, MEASURED))
 
 
-def numeric_headers(found: Survey) -> list[str]:
-    return [h for h, column in found.columns.items() if column.dtype != object and not pd.isna(column).all()]
+def stray_words(column: Array) -> list[str]:
+    """Finds the words in a column of numbers, such as "failed". It has none if they are most of its values."""
+    levels = list(dict.fromkeys(column[~pd.isna(column)].tolist())) if column.dtype == object else []
+    words = [level for level in levels if isinstance(level, str)]
+    return words if len(levels) >= 2 * len(words) else []
+
+
+def pending_words(found: Survey) -> list[str]:
+    """Finds the words that stand in a column of results for those that are not in yet."""
+    pending = []
+    for column in found.columns.values():
+        words = {cell for cell in column if isinstance(cell, str)} if column.dtype == object else set()
+        own = [word for word in sorted(words) if re.fullmatch(_PENDING, word)]
+        if len(own) == len(words) or stray_words(column):
+            pending += own
+    return list(dict.fromkeys(pending))
 
 
 def guess_objective(found: Survey, taken: Sequence[str]) -> tuple[str, str] | None:
-    """A column and its goal: one whose name sounds like an objective, or else the last that could be one."""
-    headers = [h for h in numeric_headers(found) if h not in taken and not bookkeeping(h)]
-    changing = [h for h in headers if h in found.varying or len(np.unique(plausible(found.columns[h]))) > 1]
-    scalars = [h for h in changing if h not in found.varying]
-    for pool, pattern in ((scalars, f"{_MORE}|{_LESS}"), (changing, _EVENT if found.varying else _MORE)):
+    """Picks a column and its goal: one whose name sounds like an objective, or else the last that could be one."""
+    headers = []
+    changing = []
+    for header, column in found.columns.items():
+        if header in taken or bookkeeping(header):
+            continue
+        if column.dtype != object and not pd.isna(column).all():
+            headers.append(header)
+            changing += [header] * (header in found.varying or len(np.unique(plausible(column))) > 1)
+        elif stray_words(column) and not declaration(column):
+            headers.append(header)
+            changing.append(header)
+    scalars = [header for header in changing if header not in found.varying]
+    goals = f"{_MORE}|{_LESS}"
+    for pool, pattern in ((scalars, goals), (changing if found.varying else [], _EVENT), (changing, goals)):
         if fitting := [header for header in pool if named(pattern, header)]:
             return fitting[0], goal_by_name(fitting[0]) or "maximize"
+    scalars = [header for header in scalars if header not in found.signals]  # one that is held was likely set
     return ((scalars or changing or headers)[-1], "maximize") if headers else None
 
 
@@ -83,24 +120,31 @@ def guess_event(signal: str, samples: Array) -> dict[str, Any]:
     values = samples[~implausible(samples, by_spread=False) & ~np.isnan(samples)]
     values = values if len(values) else np.zeros(1)
     low, high = (float(end) for end in np.quantile(values, [0.05, 0.9]))
-    if named("until", signal):
+    if is_countdown(signal):
         return {"signal": signal, "below": float(f"{high / 1000:.1g}")}
     middle = high if low < high < values.max() else (values.min() + values.max()) / 2
     return {"signal": signal, "above": float(f"{middle:.3g}")}
 
 
+def choices_of(column: Array) -> dict[str, Any] | None:
+    choices = list(dict.fromkeys(column[~pd.isna(column)].tolist()))
+    return {"choices": choices} if 0 < len(choices) <= MOST_CHOICES else None
+
+
 def declaration(column: Array) -> dict[str, Any] | None:
-    """A range or a list of choices that covers a column, or None where it has neither."""
+    """Gives a range or a list of choices that covers a column, or None where it has neither."""
     present = column[~pd.isna(column)]
     if column.dtype == object:
-        choices = list(dict.fromkeys(present.tolist()))
-        numbers = [cell for cell in choices if not isinstance(cell, str | bool)]
-        words_among_numbers = len(numbers) > len(choices) - len(numbers)
-        return {"choices": choices} if 0 < len(choices) <= MOST_CHOICES and not words_among_numbers else None
+        counts = Counter(present.tolist())
+        numbers = [cell for cell in counts if not isinstance(cell, str | bool)]
+        # Among a few numbers that repeat, a word that repeats too is one more level, such as "auto".
+        repeated = 2 * len(counts) <= len(present) and all(counts[word] > 1 for word in stray_words(column))
+        return choices_of(column) if repeated or 2 * len(numbers) <= len(counts) else None
     if not len(values := plausible(present)):
         return None
     decades = values.min() > 0 and np.quantile(values, 0.9) > 100 * np.quantile(values, 0.1)
     values = values[central(np.log(values) if decades else values)]
+    values = np.append(values, _set_levels(present, values))
     levels = np.unique(values)
     if len(levels) == 1:
         reach = abs(levels[0]) / 2 or 1.0
@@ -109,6 +153,16 @@ def declaration(column: Array) -> dict[str, Any] | None:
     if len(levels) <= min(len(values) / 3, 20) and len(levels) > 2 and np.allclose(steps, steps[0], 1e-9, 0):
         return {"low": levels[0].item(), "high": levels[-1].item(), "step": float(f"{steps[0]:.12g}")}
     return span(levels, bool(decades))
+
+
+def _set_levels(present: Array, usual: Array) -> Array:
+    """Finds the far values that are no outliers: a column of few levels uses them about as often as the others."""
+    values = present[~implausible(present.astype(float), by_spread=False)]
+    levels, counts = np.unique(values, return_counts=True)
+    if len(levels) > MOST_LEVELS:
+        return np.empty(0)
+    frequent = levels[counts >= max(2, np.median(counts) / 4)]
+    return values[np.isin(values, frequent) & ~np.isin(values, usual)]
 
 
 def span(levels: Array, log: bool | None = None) -> dict[str, Any]:

@@ -4,6 +4,7 @@ Neither table has the bounds, nor says whether more is better.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,7 +12,7 @@ import pandas as pd
 
 from controlbo.drafting.guessing import bookkeeping, named, sounds_like_result
 from controlbo.drafting.knobs import Verdict
-from experiments_db.importing.readers.trial_tables import AX, OPTUNA, states_of, tool_of
+from experiments_db.importing.readers.trial_tables import AX, CONSTRAINTS, FAILED, OPTUNA, states_of, tool_of
 from experiments_db.importing.survey import Survey
 from experiments_db.vocabulary.records import Array
 
@@ -24,38 +25,51 @@ class Layout:
     tool: str
     results: list[str]
     knobs: dict[str, Verdict]
+    goal: str  # what the tool does unless it is told otherwise
     names: dict[str, str] = field(default_factory=dict)  # by header, where the tool has put something before the name
     all_goals: bool = False  # else a result may also be a constraint, or a mere reading
+    constraints: list[str] = field(default_factory=list)  # which hold at 0 or less
 
 
-def trial_layout(found: Survey, objective: str | None) -> Layout | None:
+def trial_layout(found: Survey, goals: Sequence[str]) -> Layout | None:
     tool = tool_of(list(found.columns))
-    return _optuna(found) if tool == OPTUNA else _ax(found, objective) if tool == AX else None
+    return _optuna(found) if tool == OPTUNA else _ax(found, goals) if tool == AX else None
 
 
 def _optuna(found: Survey) -> Layout:
     knobs = {header: Verdict(True, "Optuna set it") for header in found.columns if re.match(r"(?i)params[_ ]", header)}
     results = [header for header in found.columns if re.fullmatch(r"(?i)values?([_ ].+)?", header)]
     names = {h: short[1] for h in (*knobs, *results) if (short := re.fullmatch(r"[a-zA-Z]+[_ ](\D.*)", h))}
-    return Layout(OPTUNA.name, results, knobs, names, all_goals=True)
+    constraints = [header for header in found.columns if header.startswith(f"{CONSTRAINTS}:")]
+    for header in constraints:
+        name = header.partition(":")[2]
+        names[header] = name if re.match(r"\D", name) else f"constraint_{name}"
+    return Layout(OPTUNA.name, results, knobs, "minimize", names, all_goals=True, constraints=constraints)
 
 
-def _ax(found: Survey, objective: str | None) -> Layout:
+def _ax(found: Survey, goals: Sequence[str]) -> Layout:
     """Ax lists the metrics, and then the parameters, with nothing between them."""
     columns = {h: cells for h, cells in found.columns.items() if not named(_AX_OWN, h) and not _added(h, cells)}
-    headers, failed = list(columns), np.array(states_of(AX, found.columns)) == "failed"
-    if failed.any() and (results := [header for header in headers if pd.isna(columns[header][failed]).all()]):
-        return Layout(AX.name, results, {h: Verdict(True, "Ax set it") for h in headers if h not in results})
+    headers = list(columns)
+    failed = np.isin(states_of(AX, found.columns), list(FAILED))
     nodes = [cells == "Sobol" for header, cells in found.columns.items() if named("generation (node|method)", header)]
     drawn = np.any([*nodes, np.zeros(found.shots, bool)], axis=0)
-    start = first = (headers.index(objective) if objective in headers else 0) + 1
+    # A failed trial has all its parameters, and may have some metrics or all.
+    gaps = {header: pd.isna(cells) for header, cells in columns.items()}
+    lost = [header for header in headers if gaps[header][failed].any() and not gaps[header][~failed].any()]
+    start = first = 1 + max((place for place, header in enumerate(headers) if header in (*goals, *lost)), default=0)
     while start < len(headers) - 1 and (
-        sounds_like_result(headers[start]) or _not_from_sobol(columns[headers[start]][drawn])
+        (failed.any() and gaps[headers[start]][failed].all())
+        or sounds_like_result(headers[start])
+        or _not_from_sobol(columns[headers[start]][drawn])
     ):
         start += 1
+    shown = bool(lost) and start == first
     why = "Ax does not mark where its metrics end"
-    knobs = {header: Verdict(i >= start, why, i > start) for i, header in enumerate(headers) if i >= first}
-    return Layout(AX.name, headers[:start], knobs)
+    knobs = {
+        h: Verdict(place >= start, why, shown or place > start) for place, h in enumerate(headers) if place >= first
+    }
+    return Layout(AX.name, headers[:start], knobs, "maximize")
 
 
 def _added(header: str, cells: Array) -> bool:

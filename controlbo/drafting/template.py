@@ -5,7 +5,7 @@ import textwrap
 from dataclasses import dataclass, field
 from typing import Any
 
-from controlbo.drafting.knobs import Mixture
+from controlbo.drafting.relations import Mixture
 from controlbo.drafting.toml_text import entry
 from experiments_db.vocabulary.headers import fold
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED
@@ -56,6 +56,8 @@ class Draft:
     context: Table = field(default_factory=dict)
     others: Table = field(default_factory=dict)  # columns that could be parameters too
     mixtures: list[Mixture] = field(default_factory=list)
+    fixed: dict[str, float] = field(default_factory=dict)  # parameters that a limit holds at a value
+    stated: list[str] = field(default_factory=list)  # parameters whose bounds are a person's, and no guess
     short: dict[str, str] = field(default_factory=dict)  # by header, without its unit or a tool's prefix
     units: dict[str, str] = field(default_factory=dict)
 
@@ -68,7 +70,8 @@ class Draft:
         def spelled(name: str) -> str:
             return name if name.isidentifier() and name.isascii() and not keyword.iskeyword(name) else f"`{name}`"
 
-        return [f"{' + '.join(map(spelled, one.parts))} == {one.total:g}" for one in self.mixtures]
+        sums = [f"{' + '.join(map(spelled, one.parts))} == {one.total:g}" for one in self.mixtures]
+        return sums + [f"{spelled(name)} == {value!r}" for name, value in self.fixed.items()]
 
     def rename(self) -> None:
         names = {}
@@ -83,6 +86,7 @@ class Draft:
             {names[h]: own | ({"unit": self.units[h]} if h in self.units else {}) for h, own in table.items()}
             for table in (self.parameters, self.context, self.outcomes)
         )
+        self.fixed = {names[header]: value for header, value in self.fixed.items()}
         self.mixtures = [Mixture([names[part] for part in one.parts], one.total, one.exact) for one in self.mixtures]
 
     def text(self) -> str:

@@ -11,18 +11,22 @@ from pydantic import ValidationError
 
 from experiments_db.importing.readers import first_rows, open_source, stated_vocs
 from experiments_db.importing.readers.chunks import Chunk
-from experiments_db.importing.readers.spelling import is_number
+from experiments_db.importing.readers.spelling import GAPS, is_number
 from experiments_db.importing.sources import naming
 from experiments_db.storage.clock import shot_zero
 from experiments_db.vocabulary.columns import Columns, as_column
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import fold, match_headers
+from experiments_db.vocabulary.inputs import Context
 from experiments_db.vocabulary.problem import Problem, Recorded
 from experiments_db.vocabulary.records import Array, Trace
 from experiments_db.vocabulary.signals import early_mean
 
 MOST_VALUES = 2_000_000  # a draft needs no more
+MOST_WORDS = 200  # different ones, in a column that could hold categories
 
+# The reader takes these for empty cells. Among words they are categories: no additive, or sodium.
+_CATEGORIES = ["None", "none", "NONE", "Nil", "nil", "NIL", "Na"]
 _SHOT = re.compile(r"(shot|pulse|discharge)(s|no\.?|nr\.?|num|number|index|id|#)?")
 _TIME = re.compile(r"(?:times?|t(?=[\[(]|m?s$))[\[(]?(s|ms|us|ns|min|h)?[\])]?")
 
@@ -38,6 +42,7 @@ class Survey:
     numbered: bool = False  # whether a file gives shot numbers
     units: dict[str, str] = field(default_factory=dict)  # from a row under the header
     vocs: dict[str, Any] = field(default_factory=dict)  # the problem, where a dump states it
+    gap_words: dict[str, list[str]] = field(default_factory=dict)  # by column of words, those that were read as empty
 
 
 def survey(names: Sequence[str], stated: Mapping[str, Any]) -> Survey:
@@ -46,6 +51,11 @@ def survey(names: Sequence[str], stated: Mapping[str, Any]) -> Survey:
     found = Survey(_counters(chunk, _problem(stated)) | dict(stated))
     problem = _problem(found.recorded)
     if chunk:
+        words = _word_columns(chunk)
+        problem = _with_categories(problem, list(words))
+        found.gap_words = {
+            h: sorted(w for w in own if w.lower() in GAPS and w not in _CATEGORIES) for h, own in words.items()
+        }
         found.units = {h: u.strip("[]() ") for h, u in zip(chunk.headers, chunk.units, strict=False) if u.strip("-")}
     found.vocs = stated_vocs(names[0], problem)
     cells: dict[str, dict[int, Any]] = {}  # by header and row
@@ -62,7 +72,7 @@ def survey(names: Sequence[str], stated: Mapping[str, Any]) -> Survey:
                 empty, found.numbered = False, found.numbered or batch.numbers is not None
                 places = [rows.setdefault(who, len(rows)) for who in batch.numbers or (object() for _ in batch.rows)]
                 size += len(batch.rows) * len(batch.headers)
-                known = match_headers(batch.headers, list(cells))
+                known = match_headers(batch.headers, list(cells)) if cells else {}
                 for header, column in zip(batch.headers, zip(*batch.rows, strict=True), strict=False):
                     cells.setdefault(known.get(header, header), {}).update(zip(places, column, strict=True))
                 firsts = [min((trace.time[0] for trace in own.values()), default=np.inf) for own in batch.traces]
@@ -96,6 +106,29 @@ def _problem(settings: Mapping[str, Any]) -> Problem:
         fault = error.errors()[0]
         place = " ".join(["--recorded", *map(str, fault["loc"][:1])])
         raise InputError(f"{place}: {fault['msg'].removeprefix('Value error, ')}") from None
+
+
+def _word_columns(chunk: Chunk) -> dict[str, set[str]]:
+    """Finds the columns that have words, and no more different numbers than words. Gives their cells."""
+    found = {}
+    for header, cells in zip(chunk.headers, chunk.columns, strict=True):
+        texts = {cell.strip() for cell in cells if isinstance(cell, str)} - {""}
+        if len(texts) > MOST_WORDS:
+            continue
+        numbers = set(filter(is_number, texts)) | {
+            cell for cell in cells if isinstance(cell, int | float) and cell == cell
+        }
+        words = [text for text in texts - numbers if text.lower() not in GAPS | {"true", "false"}]
+        if words and len(numbers) <= len(words):
+            found[header] = texts
+    return found
+
+
+def _with_categories(problem: Problem, headers: Sequence[str]) -> Problem:
+    """Declares "None" and its like as choices in some columns, as the draft will, so that the reader keeps them."""
+    names = {f"words of {header}.": header for header in headers}
+    recorded = problem.recorded.model_copy(update={"columns": problem.recorded.columns | names})
+    return Problem(recorded=recorded, context=dict.fromkeys(names, Context(choices=list(_CATEGORIES))))
 
 
 def _counters(chunk: Chunk | None, problem: Problem) -> dict[str, Any]:

@@ -76,7 +76,7 @@ def test_a_setting_that_the_data_needs(lab):
     [
         (["--maximize", "yeld"], "Yield (%)"),
         (["--maximize", "state"], "text"),
-        (["--maximize", "temp", "--minimize", "puff"], "not both"),
+        (["--maximize", "temp", "--minimize", "TEMP"], "not both"),
         (["--maximize", "temp", "--parameters", "temp"], "both the objective and a parameter"),
         (["--recorded", "decimals=,"], "'decimal'"),
     ],
@@ -91,7 +91,7 @@ def test_mistakes_write_nothing(lab, args, saying):
         ("golem/close_shots.txt", "plasma_life"),
         ("arylation/experiment_index.csv", "yield"),
         ("arylation/arylation_game_summary.csv", "yield_1"),
-        ("mast/train.csv", "time_to_event"),
+        ("mast/train.csv", "mean_plasma_current"),
         ("cmod/1101201019.mat", "time_to_event"),
     ],
 )
@@ -121,6 +121,24 @@ def tables():
         "blocks": ({"a": even(), "b": even(), "series": np.arange(40) // 10, "y": even(), "later": even()}, "ab"),
         "readback": ({"a": heat, "oven": heat + even(), "kelvin": heat + 273, "b": even(), "y": even()}, "ab"),
         "factorial": ({**grid, "place": rng.permutation(12) + 1, "y": even()[:12]}, "abc"),
+        "scanned beside parked": (
+            {f"parked{i}": among(2.70, 2.71, 2.72) for i in range(3)} | {n: even() for n in "abcdef"} | {"y": even()},
+            "abcdef",
+        ),
+        "scanned beside dialled": (
+            {n: among(1, 2, 5) for n in "abc"} | {n: rng.permutation(40) + even() for n in "defghi"} | {"y": even()},
+            "abcdefghi",
+        ),
+        "a narrow knob that matters": ({"a": 15500 + heat, "b": even(), "y": heat + even()}, "ab"),
+        "three names of a reagent": (
+            {"a": ["KOH", "NEt3"] * 20, "cas": ["1310-58-3", "121-44-8"] * 20, "smiles": ["O[K]", "CCN(CC)CC"] * 20}
+            | {"b": heat, "y": even()},
+            "ab",
+        ),
+        "a name that one reagent lacks": (
+            {"cas": ["1-1", "2-2", "3-3", ""] * 10, "a": list("pqrs") * 10, "b": heat, "y": even()},
+            "ab",
+        ),
         "a pulse that is no shot": (
             {"a": even(), "pulse": [*range(40, 110, 2), 50, 52, 60, 44, 48], "y": even()},
             ["a", "pulse"],
@@ -193,3 +211,76 @@ def test_the_knobs_of_real_tables(lab, real_data):
     for place, ((name, objective, header), knobs) in enumerate(cases.items()):
         args = "--from", real_data / name, "--maximize", objective, "--header", header, "--json"
         assert list(lab.command("init", f"{place}.toml", *args).json()["parameters"]) == knobs, name
+
+
+def test_each_named_goal_has_its_direction(lab):
+    args = "--maximize", "Yield", "--minimize", "noise", "--maximize", "puff"
+    result, file = drafted(lab, "--from", lab.write("log.csv", LOG), *args)
+    assert result["goals"] == {"Yield": "maximize", "puff": "maximize", "noise": "minimize"}
+    assert {name: table["goal"] for name, table in file["outcomes"].items()} == result["goals"]
+    assert not file["parameters"].keys() & file["outcomes"].keys()
+
+
+@pytest.mark.parametrize("args", [("--maximize", "titre"), ()])
+def test_to_maximise_a_trace_rewards_the_highest(lab, args):
+    rows = [(shot, t, heat, shot * (t > 1), heat * t) for shot, heat in enumerate([30, 38, 33]) for t in range(5)]
+    table = pd.DataFrame(rows, columns=["shot", "time", "heat", "feed", "titre"]).to_dict("list")
+    result, file = drafted(lab, "--from", lab.write("t.csv", table), *args)
+    assert file["outcomes"] == {"mean_titre": {"goal": "maximize", "mean": {"signal": "titre"}}}
+    assert any("cannot tell whether you set feed" in line for line in result["guesses"])
+    lab.cli("import", "t.csv")
+    assert lab.open().history()[["heat", "mean_titre"]].to_numpy().tolist() == [[30, 60], [38, 76], [33, 66]]
+
+
+@pytest.mark.parametrize(("count", "order"), [(10, "mix"), (60, "age")])
+def test_a_recipe_in_a_row_per_age_keeps_its_parts(lab, count, order):
+    rng = np.random.default_rng(0)
+    mixes = pd.DataFrame(rng.normal(300, 50, (count, 4)).round(), columns=["cement", "ash", "water", "sand"])
+    mixes["binder"] = mixes["cement"] + mixes["ash"]
+    mixes["w/b"] = (mixes["water"] / mixes["binder"]).round(3)
+    mixes["mix"] = [f"M{number}" for number in range(count)]
+    table = mixes.merge(pd.DataFrame({"age": [1, 7, 28]}), how="cross").sort_values(order)
+    table["y"] = rng.random(len(table))
+    result, _ = drafted(lab, "--from", lab.write("t.csv", table.to_dict("list")), "--maximize", "y")
+    assert list(result["parameters"]) == ["cement", "ash", "water", "sand", "age"]
+
+
+def test_none_among_words_is_a_choice(lab):
+    bases = ["KOH", "None", "Na", "n/a"]
+    table = {"base": bases * 3, "heat": [20, "None", 45, 60, 31, 52] * 2, "y": range(12)}
+    result, file = drafted(lab, "--from", lab.write("t.csv", table), "--maximize", "y")
+    assert file["parameters"] == {"base": {"choices": bases[:3]}, "heat": {"low": 20, "high": 60}}
+    assert any("n/a was read as no value" in line for line in result["guesses"])
+    lab.cli("import", "t.csv")
+    assert lab.open().history()["base"][:3].tolist() == bases[:3]
+
+
+def test_choices_of_numbers_and_a_word(lab):
+    table = {"passes": [1, 2, 4, "auto"] * 10, "heat": [*X[::2], *X[1::2]], "y": X % 0.3}
+    _, file = drafted(lab, "--from", lab.write("t.csv", table), "--maximize", "y")
+    assert file["parameters"]["passes"] == {"choices": [1, 2, 4, "auto"]}
+
+
+def test_words_among_results(lab):
+    table = {"heat": [20, 60, 45, 30], "rate": [2, 1, 5, 3], "yield": [1.5, "PENDING", 2.5, "PENDING"]}
+    result, _ = drafted(lab, "--from", lab.write("t.csv", table))
+    assert (result["objective"], list(result["parameters"])) == ("yield", ["heat", "rate"])
+    lab.cli("import", "t.csv")
+    assert lab.open().history()["yield"].dropna().tolist() == [1.5, 2.5]
+    args = "init", "b.toml", "--from", lab.write("b.csv", table | {"yield": [1.5, "trace", 2.5, 3]})
+    assert """--recorded 'empty=["trace"]'""" in lab.command(*args).err
+    assert lab.command(*args, "--recorded", "empty=trace", "--json").json()["objective"] == "yield"
+
+
+def test_a_far_level_is_kept_and_a_single_far_value_is_named(lab):
+    table = {"dose": [1, 2, 3, 4, 5, 6, 100] * 6, "heat": [*X[::2], *X[1::2], 1.5, 80], "y": np.arange(42) % 5}
+    result, file = drafted(lab, "--from", lab.write("t.csv", table), "--maximize", "y")
+    assert (file["parameters"]["dose"]["high"], file["parameters"]["heat"]["high"]) == (100, 2)
+    assert any("heat leave out 80" in line for line in result["guesses"])
+
+
+def test_a_table_that_is_wider_than_long_is_all_doubt(lab):
+    table = {f"c{i}": cells for i, cells in enumerate(np.random.default_rng(0).choice([1, 2, 5], (60, 12)))}
+    result, _ = drafted(lab, "--from", lab.write("t.csv", table), "--maximize", "c59")
+    assert len(result["parameters"]) == 8
+    assert any(f"cannot tell whether you set {', '.join(result['parameters'])}" in line for line in result["guesses"])
