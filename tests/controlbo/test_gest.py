@@ -230,3 +230,40 @@ def test_a_violation_counts_in_a_point_that_failed_or_that_was_not_suggested(lab
         generator.ingest([{"x": 0.9, "f": 1, "loss": 99}])
     status = lab.open().status()
     assert (status["violations"], status["machine"]["parameters"]) == ([1], {"x": 0.9})
+
+
+def test_points_that_xopt_removes_are_excluded_until_they_return(lab):
+    loop = random_loop(lab)
+    loop.evaluate_data([{"x": 0.1}, {"x": 0.1}])
+    loop.step()
+    loop.step()
+    everything = loop.data
+
+    def excluded():
+        shots = lab.open().history()
+        return sorted(shots[shots["shot.excluded"]][["dataset", "shot"]].to_numpy().tolist())
+
+    loop.remove_data([0, 3])
+    assert excluded() == [["campaign", 2], ["ingested", 1]]
+    loop.reset_data()
+    assert len(excluded()) == 4
+    loop.add_data(everything[1:])
+    assert (excluded(), len(lab.open().history())) == ([["ingested", 1]], 4)
+
+
+def test_travel_distances_and_fixed_features_hold(lab):
+    loop = random_loop(lab, PLAIN | {"variables": {"z": [0, 1], "x": [0, 10]}})
+    loop.evaluate_data({"x": 5.0, "z": 0.25})
+    loop.generator.fixed_features = {"z": 0.25}
+    loop.generator.max_travel_distances = [0.01]
+    with pytest.warns(match="last imported shot"):
+        loop.step()
+    loop.step()
+    assert (set(loop.data["z"]), loop.data["x"].diff().abs().max() <= 0.1 + 1e-9) == ({0.25}, True)
+    with pytest.raises(ValueError, match=r"max_change = 0\.01"):
+        Generator(loop.vocs, lab.file, max_travel_distances=[0.001], fixed_features={"z": 0.25})
+
+
+def test_readings_of_a_point_that_it_did_not_suggest_are_one_shot(lab):
+    random_loop(lab, function=lambda point: {"f": [1.0, 1.0, 4.0]}).evaluate_data({"x": 0.5})
+    assert lab.open().history()["f"].tolist() == [2]
