@@ -124,6 +124,21 @@ def test_dates_and_truths(lab):
     ]
 
 
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("2024.1.2", "2024-01-02"),
+        ("1.2.2024", "2024-02-01"),
+        ("Sept 3 2024 12:30 AM", "2024-09-03T00:30:00"),
+        ("1/31/2024 13:05:01.5 PM", "2024-01-31T13:05:01.500000"),
+        ("2024-01-02T03:04Z", "2024-01-02T03:04:00+00:00"),
+        *((label, label) for label in ("May", "A1", "1-2", "10:15", "Mon 5 2024", "2024/13/1", "1.13.2024", "1.2.3")),
+    ],
+)
+def test_only_a_whole_date_is_read_as_one(lab, cell, expected):
+    assert lab.open(SIMPLE, f"x,y,day\n1,2,{cell}\n").history()["day"].tolist() == [expected]
+
+
 def test_a_declared_choice_is_never_a_gap(lab):
     text = edited(SIMPLE, "x =", 'salt = { choices = ["None", "NA", "K"] }\nx =')
     history = lab.open(text, "salt,x,y\nNone,1,None\nNA,1,NA\nn/a,1,1\n").history()

@@ -12,6 +12,7 @@ import numpy as np
 
 from experiments_db.importing.readers import limits, spelling
 from experiments_db.importing.readers.chunks import Chunk
+from experiments_db.importing.readers.dates import date_orders, iso_date
 from experiments_db.storage.schema import to_json
 from experiments_db.vocabulary.columns import KEY, as_column, as_truth, key_text
 from experiments_db.vocabulary.errors import InputError
@@ -108,7 +109,7 @@ class CellReader:
 
     def _meanings(self, header: str, cells: Sequence[Any], mark: str | None, doubt: bool) -> dict[str, Any]:
         texts = {cell: tidy(cell) for cell in cells if isinstance(cell, str)}
-        self._orders = self._orders or spelling.date_orders(texts.values())
+        self._orders = self._orders or date_orders(texts.values())
         choices = self._choices.get(header, ())
 
         def meaning(cell: str, text: str) -> Any:
@@ -134,7 +135,7 @@ class CellReader:
     def _date(self, cell: str, text: str) -> str | None:
         if len(text) > 50 or not any(map(str.isdigit, text)):
             return None
-        dates = {order: spelling.iso_date(text, order) for order in ("dmy", "mdy")}
+        dates = {order: iso_date(text, order) for order in ("dmy", "mdy")}
         if dates["dmy"] == dates["mdy"]:
             return dates["dmy"]
         if len(self._orders) == 1 and (known := dates[min(self._orders)]):
