@@ -89,13 +89,13 @@ def parse_config(path: Path, text: str) -> Config:
 
 
 def _decode(data: bytes) -> str:
-    """Editors on Windows add a byte order mark, and some save UTF-16 or their own code page."""
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16")
+    """TOML is UTF-8. Editors on Windows add a byte order mark, and with one UTF-16 is as certain."""
+    encoding = "utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
     try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252")
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = error.object[: error.start].count(b"\n") + 1
+        raise ValueError(f"line {line} is not UTF-8. Open the file in an editor, and save it as UTF-8") from None
 
 
 def _wording(error: ErrorDetails) -> str:

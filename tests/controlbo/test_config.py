@@ -51,10 +51,16 @@ def test_a_missing_file_points_to_init(lab):
     lab.refuses("status", saying=["campaign.toml", "init"])
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_files_from_windows_editors(lab, encoding):
     lab.write("campaign.toml", edited(edited(SIMPLE, "x =", '"µ" =') + RANDOM, "\n", "\r\n").encode(encoding))
     assert list(lab.open().ask().parameters) == ["µ"]
+
+
+@pytest.mark.parametrize(("word", "encoding"), [("мощность", "cp1251"), ("µ", "cp1252")])
+def test_a_file_in_a_code_page_is_refused(lab, word, encoding):
+    lab.write("campaign.toml", edited(SIMPLE + RANDOM, "x =", f'"{word}" =').encode(encoding))
+    lab.refuses("ask", saying=["campaign.toml", "line 3", "save it as UTF-8"])
 
 
 def test_paths_count_from_the_file_and_not_the_working_folder(lab):
