@@ -1,5 +1,6 @@
 """Finds what is missing, out of bounds, implausible or assumed in the shots of an import."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
@@ -9,10 +10,11 @@ import pandas as pd
 
 from experiments_db.storage.clock import shot_zero
 from experiments_db.vocabulary.columns import as_column
+from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import Array, Batch
-from experiments_db.vocabulary.signals import first_value_time
+from experiments_db.vocabulary.records import Array, Batch, Trace
+from experiments_db.vocabulary.signals import derived_outcomes, first_value_time, words_held
 from experiments_db.vocabulary.tables import as_number
 
 FILLERS = (-999, -999.25, -9999, -99999, -999999)  # what recorders write in place of nothing
@@ -55,6 +57,10 @@ class Findings:
             else:
                 filled = [own for own in batch.traces if header in own and not pd.isna(own[header].values).all()]
                 self._missing[name] += len(batch.traces) - len(filled)
+                if variable := self._problem.inputs.get(name):
+                    texts = (own[header] for own in filled if own[header].values.dtype == object)
+                    words = [words_held(trace, -math.inf, variable)[0] for trace in texts]
+                    self._outside[name] += _outside(np.array(words, dtype=object), variable)
         for header, column in columns.items():
             if column.dtype != object and (marks := implausible(column)).any():
                 self._add_junk(header, int(marks.sum()), max(column[marks], key=abs))
@@ -108,6 +114,74 @@ class Starts:
             f"{name} starts after early_window, up to {delay:g} s into a shot, so its first samples serve."
             for name, delay in late.items()
         ]
+
+
+class Results:
+    """Which outcomes the shots of one file give, and why they lack the others."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._file_first = math.inf
+        self.given: set[str] = set()  # the outcomes that some shot has a value of
+        self.why_none: dict[str, str] = {}  # by outcome, the cause in the first shot without a value
+        self._underived: dict[str, list[int | None]] = {}  # by outcome, the shots whose signal gave it no value
+        self._changing: dict[str, list[Any]] = {}  # by input, its words in the first shot that has several
+
+    def add(self, batch: Batch, declared: Mapping[str, str]) -> None:
+        for name in self._problem.outcomes.keys() & declared.keys():
+            if declared[name] in batch.headers:
+                place = batch.headers.index(declared[name])
+                if any(row[place] is not None for row in batch.rows):
+                    self.given.add(name)
+                self.why_none.setdefault(name, f"the column {declared[name]} is empty")
+        for name, outcome in self._problem.outcomes.items():
+            if (signal := declared.get(outcome.signal or "")) in batch.headers and name not in declared:
+                advice = "If the rows are samples, name their columns in [recorded] shot and time"
+                self.why_none.setdefault(name, f"{signal} has one value per shot, and no trace. {advice}")
+        firsts = [min((trace.time[0] for trace in own.values()), default=math.inf) for own in batch.traces]
+        self._file_first = min([self._file_first, *firsts])
+        for i, own in enumerate(batch.traces):
+            zero = shot_zero(self._problem.recorded, firsts[i], self._file_first)
+            self._add_shot(batch.numbers[i] if batch.numbers else None, own, declared, zero)
+
+    def _add_shot(self, number: int | None, own: Mapping[str, Trace], declared: Mapping[str, str], zero: float) -> None:
+        for name, derived in derived_outcomes(self._problem, own, declared, zero).items():
+            if not derived.why_none:
+                self.given.add(name)
+                continue
+            if name not in self._underived:
+                self.why_none[name] = derived.why_none
+            self._underived.setdefault(name, []).append(number)
+        for name, header in declared.items():
+            if (trace := own.get(header)) is None:
+                continue
+            if name in self._problem.outcomes and name not in self.given:
+                self._add_traced_outcome(name, trace)
+            elif name in self._problem.inputs and trace.values.dtype == object and name not in self._changing:
+                words = words_held(trace, zero, self._problem.inputs[name])
+                self._changing |= {name: words} if len(words) > 1 else {}
+
+    def _add_traced_outcome(self, name: str, trace: Trace) -> None:
+        """A signal serves as an outcome only where it is constant."""
+        values = pd.unique(trace.values[~pd.isna(trace.values)])
+        if len(values) == 1 and trace.values.ndim == 1:
+            self.given.add(name)
+        elif len(values):
+            advice = f'Say which value counts, as in mean = {{ signal = "{name}", start = 1, end = 2 }}, or an event'
+            self.why_none.setdefault(name, f"it is a trace that changes within a shot. {advice}")
+        else:
+            self.why_none.setdefault(name, "its signal is empty")
+
+    def notes(self) -> list[str]:
+        notes = [
+            f"{name} changes within a shot ({listing(map(repr, words), 4)}), and the first value counts."
+            for name, words in self._changing.items()
+        ]
+        for name, numbers in self._underived.items():
+            shots = "" if numbers[0] is None else f" in shot {listing(numbers)}"
+            first = f"in shot {numbers[0]}, " if len(numbers) > 1 else ""
+            notes.append(f"The traces give no {name}{shots}: {first}{self.why_none[name]}.")
+        return notes
 
 
 def _outside(cells: Array, variable: Variable) -> int:

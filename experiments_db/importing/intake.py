@@ -12,7 +12,9 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from experiments_db.importing.findings import Findings, Starts
+from experiments_db.importing.findings import Findings, Results, Starts
+from experiments_db.importing.runs import with_stored_number
+from experiments_db.importing.signal_names import SignalNames
 from experiments_db.importing.sources import Source, naming
 from experiments_db.importing.writer import SourceWriter
 from experiments_db.storage.clock import first_samples, shot_zeros
@@ -68,12 +70,24 @@ def import_sources(
     derived |= problem.inputs.keys() & problem.recorded.missing.keys()
     if absent := [name for name in problem.names if name not in reading.found | derived]:
         warn(f"No column for {listing(absent)}. That is fine if another file has them.")
+    _warn_of_missing_goals(problem, reading.results)
     summary = {"dataset": dataset, "shots": totals.total() - totals["withdrawn"], **totals, "absent": absent}
     if replace:
         summary["changes"] = [change for writer in writers for change in writer.changes]
     else:
         del summary["replaced"], summary["withdrawn"]
     return summary | {"dry_run": dry_run, "files": files} | reading.findings.to_json()
+
+
+def _warn_of_missing_goals(problem: Problem, results: Sequence[Results]) -> None:
+    """Says why no shot has a value of a goal or a constraint, though a file has its column or its signal."""
+    given = {name for one in results for name in one.given} | problem.recorded.missing.keys()
+    causes = {name: why for one in reversed(results) for name, why in one.why_none.items() if name not in given}
+    for name in problem.wanted:
+        if name in causes:
+            fed = [goal for goal in problem.judged if goal != name and name in problem.readings([goal])]
+            also = f", and so none of {listing(fed)}" if fed else ""
+            warn(f"No shot of this import gets a value of {name}{also}: {causes[name]}.")
 
 
 class _Reading:
@@ -83,6 +97,7 @@ class _Reading:
         self._problem, self._sources, self._signals = problem, sources, signals
         self.findings = Findings(problem)
         self.found: set[str] = set()
+        self.results = [Results(problem) for _ in sources]
         self.contents: list[dict[str, dict[str, None]]] = [{"columns": {}, "signals": {}} for _ in sources]
 
     def pieces(self) -> Iterator[_Piece]:
@@ -99,31 +114,16 @@ class _Reading:
                     # A table shows all its columns at once, but an archive's later shots may have more.
                     if not batch.traces:
                         self._require(own, headers)
-                    self._check_time_unit(batch, declared)
                     self.findings.add(batch, declared)
                     starts.add(batch, declared)
+                    self.results[place].add(batch, declared)
                     shots += len(batch.numbers or batch.rows)
                     yield place, batch
                 if not shots:
                     raise InputError(" ".join(["it holds no shots.", *source.notes]))
                 self._require(own, headers)
             self.found |= own
-            source.notes.extend(starts.notes())
-
-    def _check_time_unit(self, batch: Batch, declared: dict[str, str]) -> None:
-        """Times are converted once, so milliseconds taken for seconds could not be put right later."""
-        if "time_unit" in self._problem.recorded.model_fields_set:
-            return
-        for name, outcome in self._problem.outcomes.items():
-            if outcome.event and outcome.ceiling and (signal := declared.get(outcome.event.signal)):
-                longest = max(
-                    (own[signal].time[-1] - own[signal].time[0] for own in batch.traces if signal in own), default=0
-                )
-                if longest * outcome.per_second > 100 * outcome.ceiling:
-                    raise InputError(
-                        f"its traces last {longest:g} s, but the ceiling of {name} is {outcome.ceiling:g}. "
-                        'Give [recorded] time_unit, as "ms", or as "s" if that is right.'
-                    )
+            source.notes.extend(starts.notes() + self.results[place].notes())
 
     def _require(self, found: set[str], headers: Sequence[str]) -> None:
         if self._problem.names and not found:
@@ -154,11 +154,14 @@ def _write(
     replace: bool,
 ) -> list[SourceWriter]:
     writers = []
+    dataset_id = ensure_dataset(connection, dataset, "imported")
+    names = SignalNames(connection, dataset_id, problem)
     for place, own in groupby(pieces, key=lambda piece: piece[0]):
         writers.append(writer := SourceWriter(connection, dataset, sources[place], problem, replace))
         for _, batch in own:
             with naming(sources[place].name):
-                writer.write(batch)
+                batch = names.resolved(sources[place], batch)
+                writer.write(with_stored_number(connection, dataset_id, sources[place], batch, replace))
         with naming(sources[place].name):
             writer.finish()
     return writers

@@ -1,6 +1,5 @@
 """Gives shots with traces their one-per-shot values: constants, means and event times."""
 
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any
@@ -14,7 +13,7 @@ from experiments_db.vocabulary.columns import Columns, as_column
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
 from experiments_db.vocabulary.records import Trace
-from experiments_db.vocabulary.signals import early_mean, shot_end, time_to_event, window_mean
+from experiments_db.vocabulary.signals import derived_outcomes, early_mean, words_held
 
 
 def signal_index(connection: sa.Connection, dataset_id: int, first_id: int = 0) -> Sequence[Any]:
@@ -57,17 +56,20 @@ def summarise_traces(
             zero = zeros[members[shot_id][0].number]
             for name in means:
                 if cells[name][shot_id] is None:
-                    cells[name][shot_id] = early_mean(own[found[name]], zero, problem.recorded.early_window)
-            over = shot_end(own[ending[0]], zero, end) if end and ending else math.inf
-            for name, header in derived.items():
-                if cells.setdefault(name, {}).get(shot_id) is not None:
-                    continue
-                if window := problem.outcomes[name].mean:
-                    cells[name][shot_id] = window_mean(own[header], zero, window, over)
-                else:
-                    cells[name][shot_id], bound = time_to_event(own[header], zero, problem.outcomes[name], over)
-                    cells.setdefault(name + AT_LEAST, {})[shot_id] = bound
+                    cells[name][shot_id] = _setting(own[found[name]], zero, name.removesuffix(MEASURED), problem)
+            for name, outcome in derived_outcomes(problem, own, found, zero).items():
+                if cells.setdefault(name, {}).get(shot_id) is None:
+                    cells[name][shot_id] = outcome.value
+                    if problem.outcomes[name].event:
+                        cells.setdefault(name + AT_LEAST, {})[shot_id] = outcome.at_least
         yield (list(members), {name: as_column([by_id.get(i) for i in members]) for name, by_id in cells.items()})
+
+
+def _setting(trace: Trace, zero: float, name: str, problem: Problem) -> Any:
+    """Gives an input its early mean, or the text that it starts with."""
+    if trace.values.dtype == object:
+        return next(iter(words_held(trace, zero, problem.inputs[name])), None)
+    return early_mean(trace, zero, problem.recorded.early_window)
 
 
 def _read_in_turns(

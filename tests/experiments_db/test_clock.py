@@ -32,6 +32,7 @@ def signal(first, values, last=6000):
 
 MODE, RAMP = signal(0, lambda ms: 9 * (ms >= 2000)), signal(0, lambda ms: ms / 1000)
 EARLY = signal(-3000, np.sin)
+ASSUMED = "Its times have no unit, so ms was assumed. State another in [recorded] time_unit."
 
 
 def store(lab, name="7.h5", **signals):
@@ -54,7 +55,7 @@ def campaign(lab):
 
 @pytest.mark.both_databases
 def test_a_signal_that_starts_before_zero_shifts_no_other(lab):
-    assert store(lab, x=RAMP, mode=MODE, undeclared=EARLY) == ""
+    assert store(lab, x=RAMP, mode=MODE, undeclared=EARLY) == ASSUMED
     assert summary(lab) == (0.025, 2.0, False)
     traces = lab.cli("show", 7, "--json").json()["traces"]
     assert (traces["mode"]["time"][0], traces["undeclared"]["time"][0]) == (0, -3)
@@ -153,6 +154,6 @@ def test_tell_goes_through_while_traces_are_being_read(lab):
 
 def test_no_lock_is_held_while_events_are_sought(lab, monkeypatch):
     store(lab, x=RAMP, mode=MODE)
-    find = summaries.time_to_event
-    monkeypatch.setattr(summaries, "time_to_event", lambda *given: take_the_write_lock() or find(*given))
+    find = summaries.derived_outcomes
+    monkeypatch.setattr(summaries, "derived_outcomes", lambda *given: take_the_write_lock() or find(*given))
     assert lab.open().history()["y"][0] == 2.0

@@ -40,6 +40,10 @@ class StandIn:
         answer = self._tree.get(expression, " " if expression.startswith("units") else exceptions.TreeNNF)
         if isinstance(answer, str):
             return mdsthin.String(answer)
+        if isinstance(answer, bytes):
+            return mdsthin.String(answer.decode("ascii"))  # as mdsthin unpacks a string
+        if isinstance(answer, range):
+            return mdsthin.Int32Array(np.array(answer, "i4"))
         if isinstance(answer, type):
             raise answer
         return mdsthin.Float64Array(np.array(answer)) if isinstance(answer, list) else mdsthin.Float64(answer)
@@ -131,6 +135,24 @@ def test_a_signal_that_cannot_be_read_is_missing_and_the_rest_is_kept(fetch, ans
     assert (shot.values["x"], shot.values["y"], shot.traces) == (None, 7, {})
     assert "x (shot 9)" in notes
     assert saying in notes
+
+
+@pytest.mark.parametrize(
+    ("axis", "recorded"), [(range(3), ""), (range(3), 'time_unit = "s"'), (range(-1, 2), ""), ([0.0, 1, 2], "")]
+)
+def test_an_axis_that_counts_the_samples_is_no_time(fetch, axis, recorded):
+    shot, notes = fetch({"\\x": [1.0, 2, 3], "dim_of(\\x)": axis}, recorded)
+    assert (shot.traces, "counts the samples" in notes) == ({}, True)
+
+
+def test_integers_with_a_unit_are_times(fetch):
+    shot, _ = fetch({"\\x": [1.0, 2, 3], "dim_of(\\x)": range(3), "units_of(dim_of(\\x))": "ms"})
+    assert shot.traces["x"].time.tolist() == [0, 0.001, 0.002]
+
+
+def test_text_that_the_client_cannot_decode_stops_the_import(lab, address, monkeypatch):
+    monkeypatch.setitem(TREES, 9, {"\\x": b"5 \xb5s", "\\y": 7.0})
+    lab.refuses("import", address + "9", saying=["shot 9: x", "ASCII"])
 
 
 def test_a_scalar_of_zero_is_a_measurement(fetch):

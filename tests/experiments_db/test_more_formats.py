@@ -1,6 +1,7 @@
 """Workbooks as they look, and array files with groups, structs and odd datasets."""
 
 import re
+import struct
 import sys
 import zipfile
 
@@ -14,7 +15,7 @@ import pytest
 import xarray
 from scipy import io
 
-from tests.kit import SIMPLE
+from tests.kit import SIMPLE, edited
 
 pytestmark = pytest.mark.filterwarnings("ignore:No column for", "ignore:Consolidated metadata")
 TIME = np.array([0.0, 0.1, 0.2])
@@ -118,6 +119,55 @@ def test_each_group_has_its_own_times(lab, write):
     assert (list(shot.traces["efm/ip"].time), list(shot.traces["x"].time)) == ([0, 0.05], list(TIME))
 
 
+def stores(**shots):
+    """Writes a file per shot, in which each of its groups has a density."""
+    levels = {"request": 1.0, "measured": 2.0}
+    for name, groups in shots.items():
+        own = {
+            group: xarray.Dataset({"ne": ("time", [levels[group]] * 3), "y": levels[group]}, {"time": TIME})
+            for group in groups
+        }
+        own["/"] = xarray.Dataset({"x": 5.0})
+        xarray.DataTree.from_dict(own).to_netcdf(f"{name}.nc", engine="h5netcdf")
+
+
+@pytest.mark.both_databases
+def test_a_name_in_two_groups_is_resolved_for_the_whole_dataset(lab):
+    stores(s1=["request"], s2=["measured"], s3=["request", "measured"])
+    imported(lab, "s1.nc", edited(SIMPLE, "x =", "ne = { low = 0, high = 9 }\nx ="))
+    for name in ("s2.nc", "s3.nc"):
+        lab.refuses("import", name, saying=["measured/ne, request/ne", "columns"])
+    lab.edit("[outcomes]", '[recorded]\ncolumns = { ne = "measured/ne", y = "measured/y" }\n[outcomes]')
+    campaign = lab.open()
+    campaign.import_files(["s2.nc", "s3.nc", "s1.nc"])
+    np.testing.assert_array_equal(campaign.history()[["ne", "y"]], [[np.nan] * 2, [2, 2], [2, 2]])
+    assert list(campaign.shot(1).traces) == ["request/ne"]
+
+
+def test_an_undeclared_name_in_two_groups_can_be_declared_later(lab):
+    stores(s1=["request"], s2=["measured"])
+    imported(lab, ["s1.nc", "s2.nc"], edited(SIMPLE, "y =", "z ="))
+    text = edited(SIMPLE, "x =", "ne =") + '[recorded]\ncolumns = { ne = "request/ne" }'
+    np.testing.assert_array_equal(lab.open(text).history()["ne"], [1, np.nan])
+
+
+@pytest.mark.parametrize(
+    ("values", "attributes"),
+    [
+        (np.array([1, 99, 3], "f4"), {"valid_range": [0, 3]}),
+        (np.array([1, -99, 3], "f4"), {"valid_min": 1}),
+        (np.array([10, 31, 30], "i2"), {"valid_max": np.int16(30), "scale_factor": 0.1}),
+        (np.array([10, 31, 30], "i2"), {"valid_range": [0.0, 3.05], "scale_factor": 0.1}),
+    ],
+)
+def test_netcdf_values_outside_their_valid_range_are_gaps(lab, values, attributes):
+    with h5netcdf.File("5.nc", "w") as file:
+        file.dimensions = {"time": 3}
+        file.create_variable("time", ("time",), data=TIME)
+        file.create_variable("x", ("time",), data=values).attrs.update(attributes)
+    np.testing.assert_allclose(imported(lab, "5.nc")[0].shot(5).traces["x"].values, [1, np.nan, 3])
+
+
 def test_a_zarr_store_is_never_unpickled(lab):
     diagnostics().to_zarr("store", zarr_format=2)
     array = lab.folder / "store/amc/x/.zarray"
@@ -160,6 +210,28 @@ def test_a_matlab_struct_for_each_signal(lab):
     io.savemat("9.mat", {"x": {"time": TIME, "data": [1.0, 2, 3]}, "ne": {"time": [0, 1], "data": [5, 6]}, "y": 4})
     shot = imported(lab, "9.mat")[0].shot(9)
     assert (shot.values["y"], list(shot.traces["x"].values), list(shot.traces["ne"].time)) == (4, [1, 2, 3], [0, 1])
+
+
+def test_an_object_in_a_mat_5_file_is_skipped(lab):
+    def element(kind, data):
+        return struct.pack("<II", kind, len(data)) + data + bytes(-len(data) % 8)
+
+    def matrix(kind, *parts):
+        return element(14, element(6, struct.pack("<II", kind, 0)) + b"".join(parts))
+
+    def row(kind, name, length, data):
+        return matrix(kind, element(5, struct.pack("<ii", 1, length)), element(1, name), data)
+
+    def opaque(name, kind):
+        return matrix(17, *(element(1, text) for text in (name, b"MCOS", kind)), row(13, b"", 1, element(6, bytes(4))))
+
+    io.savemat("log.mat", {"x": [1.0, 2], "y": [4.0, 5]})
+    with (lab.folder / "log.mat").open("ab") as file:
+        file.write(opaque(b"who", b"string") + opaque(b"day", b"datetime"))
+        file.write(row(4, b"unit", 2, element(4, "µm".encode("utf-16-le"))) + row(9, b"", 8, element(2, bytes(8))))
+    campaign, notes = imported(lab, "log.mat")
+    assert campaign.history()[["x", "y", "unit"]].to_numpy().tolist() == [[1, 4, "µm"], [2, 5, "µm"]]
+    assert "or table: who, day" in notes
 
 
 def test_matlab_7_3(lab):

@@ -77,6 +77,8 @@ def test_the_manuals_declaration_censors_the_cmod_shot_that_did_not_disrupt(real
     history = campaign.history()
     assert history["lifetime.at_least"].tolist() == [False, True]
     assert history["lifetime"][0] == pytest.approx(1.0595, abs=1e-3)
-    assert history["lifetime"][1] >= 1.5
-    lab.edit("[recorded]", "[recorded]\nstart = 0")
+    cells = io.loadmat(real_data / "cmod/1101201020.mat", squeeze_me=True)
+    time = cells["values"][:, list(cells["fields"]).index("time")].astype(float)
+    assert history["lifetime"][1] == pytest.approx(np.ptp(time) + np.median(np.diff(time)))
+    lab.edit("[parameters]", "[recorded]\nstart = 0\n[parameters]")
     assert lab.open().history()["lifetime"][0] == pytest.approx(1.1195, abs=1e-3)  # the countdown's 1.0595 s at 0.06 s

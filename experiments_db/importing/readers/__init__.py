@@ -9,20 +9,24 @@ from typing import Any
 
 import pandas as pd
 
+from experiments_db.importing.findings import Results
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.cells import CellReader
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
 from experiments_db.importing.readers.dumps import is_dump, read_vocs
 from experiments_db.importing.readers.formats import damage_explained, file_batches, format_of, table_chunks
+from experiments_db.importing.readers.groups import GroupedSource, GroupNames
 from experiments_db.importing.readers.mdsplus import SCHEME, read_mdsplus
-from experiments_db.importing.readers.shots import shot_batches
+from experiments_db.importing.readers.shots import UNNUMBERED, shot_batches
 from experiments_db.importing.readers.tables import table_batches
 from experiments_db.importing.readers.text import find_encoding
+from experiments_db.importing.readers.time_axis import refusing_long_traces
 from experiments_db.importing.readers.zarr_stores import checked_digest, is_zarr
 from experiments_db.importing.sources import Source, naming
 from experiments_db.vocabulary.errors import InputError, warn
+from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import Origin
+from experiments_db.vocabulary.records import Batch, Origin
 
 
 def open_source(name: str | Path, problem: Problem, *, simulated: bool = False, lone: int | None = None) -> Source:
@@ -33,7 +37,7 @@ def open_source(name: str | Path, problem: Problem, *, simulated: bool = False, 
     origin: Origin = "simulated" if simulated else "measured"
     notes: list[str] = []
     if isinstance(name, str) and name.startswith(SCHEME):
-        batches = shot_batches(read_mdsplus(name, problem.recorded, notes), problem)
+        batches = refusing_long_traces(shot_batches(read_mdsplus(name, problem, notes), problem), problem)
         return Source(name, batches, hashlib.sha256(name.encode(errors="replace")).hexdigest(), origin, notes)
     with _regular_file(name) as path:
         if format_of(path) == "Zarr":
@@ -43,7 +47,22 @@ def open_source(name: str | Path, problem: Problem, *, simulated: bool = False, 
             with path.open("rb") as file:
                 sha256 = hashlib.file_digest(file, "sha256").hexdigest()
     shown = str(path.resolve()).encode(errors="surrogateescape").decode(errors="backslashreplace")
-    return Source(shown, file_batches(path.resolve(), problem, notes, lone), sha256, origin, notes)
+    groups = GroupNames()
+    batches = refusing_long_traces(file_batches(path.resolve(), problem, notes, groups, lone), problem)
+    if lone is not None:
+        batches = _noting_results(batches, problem, notes, lone)
+    return GroupedSource(shown, batches, sha256, origin, notes, groups)
+
+
+def _noting_results(batches: Iterator[Batch], problem: Problem, notes: list[str], lone: int) -> Iterator[Batch]:
+    """Notes why the traces of the one shot that is wanted give an outcome no value, as an import would."""
+    results = Results(problem)
+    for batch in batches:
+        for i, own in enumerate(batch.traces):
+            if not batch.numbers or lone in (UNNUMBERED, batch.numbers[i]):
+                results.add(Batch(None, traces=[own]), declared_headers(problem, list(own)))
+        yield batch
+    notes += results.notes()
 
 
 def frame_source(table: pd.DataFrame, problem: Problem, *, simulated: bool = False) -> Source:
@@ -56,8 +75,9 @@ def frame_source(table: pd.DataFrame, problem: Problem, *, simulated: bool = Fal
         Chunk(headers, range(first + 1, min(first + size, len(table)) + 1), [c[first : first + size] for c in columns])
         for first in range(0, len(table), size)
     )
+    batches = table_batches((chunk.decoded(problem.recorded.encoding) for chunk in chunks), problem, notes)
     origin: Origin = "simulated" if simulated else "measured"
-    return Source(f"DataFrame {sha256[:12]}", table_batches(chunks, problem, notes), sha256, origin, notes)
+    return Source(f"DataFrame {sha256[:12]}", refusing_long_traces(batches, problem), sha256, origin, notes)
 
 
 def read_table(name: str | Path, problem: Problem) -> pd.DataFrame:

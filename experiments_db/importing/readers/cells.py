@@ -212,4 +212,4 @@ def _typed(cell: object) -> Any:
         return cell.total_seconds()
     if isinstance(cell, Decimal):
         return int(cell) if cell == cell.to_integral_value() else float(cell)
-    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else to_json(cell)
+    return to_json(cell)

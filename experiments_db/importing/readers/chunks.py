@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from experiments_db.importing.readers import limits
+from experiments_db.importing.readers.text import decoded
 from experiments_db.vocabulary.records import Array
 
 MOST_ROWS = 10_000
@@ -30,6 +31,17 @@ class Chunk:
     def only(self, kept: Sequence[bool]) -> "Chunk":
         columns = [c[list(kept)] if isinstance(c, np.ndarray) else list(compress(c, kept)) for c in self.columns]
         return replace(self, lines=list(compress(self.lines, kept)), columns=columns)
+
+    def decoded(self, encoding: str | None) -> "Chunk":
+        """Decodes the strings that a binary format hands over as bytes."""
+        columns = list(self.columns)
+        for i, (header, cells) in enumerate(zip(self.headers, columns, strict=True)):
+            if isinstance(cells, np.ndarray) and cells.dtype.kind not in "OS":
+                continue
+            if any(issubclass(kind, bytes | list) for kind in set(map(type, cells))):
+                rows = zip(self.lines, cells, strict=True)
+                columns[i] = [decoded(cell, f"{self.unit} {line}: {header}", encoding) for line, cell in rows]
+        return replace(self, columns=columns)
 
 
 class Percent(float):

@@ -9,6 +9,7 @@ from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.importing.readers.delimited import read_delimited
 from experiments_db.importing.readers.dumps import is_dump, read_dump
 from experiments_db.importing.readers.excel import read_excel
+from experiments_db.importing.readers.groups import GroupNames
 from experiments_db.importing.readers.json_rows import read_json_lines, read_json_list
 from experiments_db.importing.readers.matlab import matlab_shots, read_matlab
 from experiments_db.importing.readers.netcdf import read_arrays
@@ -58,6 +59,11 @@ def damage_explained(kind: str) -> Iterator[None]:
         yield
     except (ControlboError, Warning):
         raise
+    except UnicodeDecodeError as error:
+        text = f"{error.object!r:.60}"
+        raise InputError(
+            f"it holds {text}, which is not text in {error.encoding.upper()}. Save it with its text in UTF-8."
+        ) from None
     except Exception as error:
         cause = (str(error).strip().splitlines() or [type(error).__name__])[0][:200]
         raise InputError(f"it cannot be read as {kind}, and may be damaged or cut short ({cause}).") from None
@@ -70,7 +76,7 @@ def table_chunks(
     if kind == "Excel":
         return read_excel(path, problem, notes)
     if kind == "Parquet":
-        return read_parquet(path)
+        return (chunk.decoded(problem.recorded.encoding) for chunk in read_parquet(path))
     if kind == "MAT":
         return read_matlab(path, problem, notes, lone)
     if kind != "text":
@@ -78,14 +84,16 @@ def table_chunks(
     encoding = find_encoding(path, problem.recorded.encoding, notes)
     if is_dump(path, encoding):
         return read_dump(path, encoding, notes)
-    with path.open(encoding=encoding, errors="replace") as file:
+    with path.open(encoding=encoding) as file:
         start = _JSON.match(file.read(4096))
     if start is None:
         return read_delimited(path, encoding, problem, notes)
     return read_json_list(path, encoding) if start["list"] else read_json_lines(path, encoding)
 
 
-def file_batches(path: Path, problem: Problem, notes: list[str], lone: int | None = None) -> Iterator[Batch]:
+def file_batches(
+    path: Path, problem: Problem, notes: list[str], groups: GroupNames, lone: int | None = None
+) -> Iterator[Batch]:
     kind = format_of(path)
     with damage_explained(kind):
         if (chunks := table_chunks(path, kind, problem, notes, lone)) is not None:
@@ -94,8 +102,8 @@ def file_batches(path: Path, problem: Problem, notes: list[str], lone: int | Non
         from experiments_db.importing.readers import hdf5  # h5py is slow to import
 
         if kind == "MAT":
-            yield from shot_batches(matlab_shots(path, problem, notes, lone), problem)
+            yield from shot_batches(matlab_shots(path, problem, notes, groups, lone), problem)
         elif kind == "HDF5" and not hdf5.is_netcdf(path):
             yield from shot_batches(hdf5.read_hdf5(path, problem, notes, lone), problem)
         else:
-            yield from read_arrays(path, kind, problem, notes, lone)
+            yield from read_arrays(path, kind, problem, notes, groups, lone)

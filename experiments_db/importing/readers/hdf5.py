@@ -21,7 +21,8 @@ from experiments_db.importing.readers.shots import (
     is_placeholder,
     number_in_name,
 )
-from experiments_db.importing.readers.time_axis import Axis, UnclearTime, find_time, in_seconds
+from experiments_db.importing.readers.text import decoded
+from experiments_db.importing.readers.time_axis import Axis, FileClock, UnclearTime, find_time
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import Problem
@@ -58,13 +59,14 @@ def read_hdf5(path: Path, problem: Problem, notes: list[str], lone: int | None =
             )
     if reader.skipped:
         notes.append(f"Skipped as neither a signal nor a scalar: {listing(reader.skipped)}.")
-    notes += reader.notes.lines()
+    notes += reader.notes.lines() + reader.clock.assumptions()
 
 
 class _Budget:
     """Reads the datasets of one shot, and judges each by its declared shape before any memory is taken."""
 
-    def __init__(self) -> None:
+    def __init__(self, encoding: str | None) -> None:
+        self._encoding = encoding
         self._values = 0
 
     def read(self, dataset: Any) -> Array:
@@ -85,7 +87,7 @@ class _Budget:
         labels = [own.get("units"), own.get("unit"), own.get(key), group.attrs.get(key)]
         labels += [self.read(group[key])] if key in group else []
         texts = (cell for label in labels for cell in np.ravel(label)[:1].tolist() if isinstance(cell, str | bytes))
-        words = (text.decode(errors="replace") if isinstance(text, bytes) else text for text in texts)
+        words = (decoded(text, f"the unit of {group[name].name}", self._encoding) for text in texts)
         return Axis(values, next(filter(None, map(str.strip, words)), ""))
 
 
@@ -99,16 +101,18 @@ class _Reader:
         self.groups = sorted(filter(_SHOT_GROUP.fullmatch, file), key=int)
         self.skipped: dict[str, None] = {}
         self.notes = SignalNotes()
+        self.clock = FileClock(problem)
 
     def archive(self) -> Iterator[Shot]:
         file = self._file
         self.skipped |= dict.fromkeys(sorted(set(file) - {*self.groups, *self._clocks, "spatial_coordinates"}))
-        shared = next((in_seconds(_Budget().axis(file, n), self._recorded) for n in self._clocks if n in file), None)
+        budget = _Budget(self._recorded.encoding)
+        shared = next((self.clock.seconds(budget.axis(file, name)) for name in self._clocks if name in file), None)
         for name in self.groups:
             yield self._archived_shot(int(name), file[name], shared)
 
     def single_shot(self, path: Path, lone: int | None) -> Shot:
-        budget, items, key = _Budget(), dict(self._file.items()), self._recorded.shot
+        budget, items, key = _Budget(self._recorded.encoding), dict(self._file.items()), self._recorded.shot
         stated = budget.read(items.pop(key)) if key in items else self._file.attrs.get(key)
         shot = Shot(number_in_name(path, lone) if stated is None else int(np.asarray(stated).item()))
         for name, item in items.items():
@@ -121,10 +125,10 @@ class _Reader:
     def _archived_shot(self, number: int, group: Any, seconds: Array | None) -> Shot:
         if not isinstance(group, h5py.Group):
             raise InputError(f"shot {number} is not a group with a dataset per signal.")
-        shot, budget = Shot(number), _Budget()
+        shot, budget = Shot(number), _Budget(self._recorded.encoding)
         items = dict(group.items())
         if clock := next((name for name in self._clocks if getattr(items.get(name), "shape", None)), None):
-            seconds = in_seconds(budget.axis(group, clock), self._recorded)
+            seconds = self.clock.seconds(budget.axis(group, clock))
             del items[clock]
         for name, item in items.items():
             if not isinstance(item, h5py.Dataset):
@@ -187,7 +191,7 @@ class _Reader:
 
     def _add_trace(self, shot: Shot, name: str, values: Array, axes: list[Axis]) -> None:
         which = find_time(axes, self._recorded)
-        if shot.add_trace(name, in_seconds(axes[which], self._recorded), values, which):
+        if shot.add_trace(name, self.clock.seconds(axes[which]), values, which):
             remark = "several axes of zdata are as long as the times, so they were taken in the order xdata, ydata."
             self.notes.add(remark, name, shot.number)
         if len(axes) > 1 and not any(axis.label for axis in axes):

@@ -14,11 +14,17 @@ _PLUGINS = {307: "bzip2", 32001: "Blosc", 32004: "LZ4", 32008: "bitshuffle", 320
 
 
 def refuse_links(file: Any) -> None:
+    """Refuses a link to another file, and a name that is no text."""
+
     def outside(name: bytes, link: Any) -> bytes | None:
+        names.append(name)
         return None if link.type in (h5py.h5l.TYPE_HARD, h5py.h5l.TYPE_SOFT) else name
 
-    if name := file.id.links.visit(outside, info=True):
-        raise InputError(f"{name.decode(errors='replace')} is a link to another file, and those are not followed.")
+    names: list[bytes] = []
+    found = file.id.links.visit(outside, info=True)
+    texts = [name.decode() for name in names]  # h5py would hand over as bytes a name that is not UTF-8
+    if found:
+        raise InputError(f"{texts[-1]} is a link to another file, and those are not followed.")
 
 
 def check_storage(dataset: Any) -> None:

@@ -8,8 +8,9 @@ import numpy as np
 
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
+from experiments_db.importing.readers.groups import GroupNames, short_names
 from experiments_db.importing.readers.matlab_files import load_matlab
-from experiments_db.importing.readers.shots import Shot, number_in_name, short_names
+from experiments_db.importing.readers.shots import Shot, number_in_name
 from experiments_db.importing.readers.time_axis import Axis, in_seconds
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.headers import fold, match_headers
@@ -26,25 +27,22 @@ def read_matlab(path: Path, problem: Problem, notes: list[str], lone: int | None
     """None for a file whose signals have times of their own, which `matlab_shots` reads."""
     if _traced(content := load_matlab(path), problem.recorded):
         return None
-    flat = _flat(content)
+    _note_objects([flat := _flat(content)], notes)
+    flat = {name: value for name, value in flat.items() if value is not None}
     variables = {short: flat[name] for name, short in short_names(flat, problem).items()}
     return _table(path, variables, problem.recorded, notes, lone)
 
 
-def matlab_shots(path: Path, problem: Problem, notes: list[str], lone: int | None = None) -> Iterator[Shot]:
+def matlab_shots(
+    path: Path, problem: Problem, notes: list[str], groups: GroupNames, lone: int | None = None
+) -> Iterator[Shot]:
     recorded, skipped = problem.recorded, dict[str, None]()
-    structs = _traced(load_matlab(path), recorded)
-    for place, struct in enumerate(structs, 1):
-        flat = _flat(struct)
-        clocks = {name.rpartition("/")[0]: name for name in flat if _is_clock(name, flat[name], recorded)}
-        # The struct ip, with the fields time and data, is the signal ip.
-        signals = {
-            group if group in clocks and group and leaf.lower() in _SAMPLES else name: name
-            for name in flat
-            if name not in clocks.values()
-            for group, _, leaf in [name.rpartition("/")]
-        }
-        names = {short: signals[name] for name, short in short_names(signals, problem).items()}
+    structs = [_flat(struct) for struct in _traced(load_matlab(path), recorded)]
+    _note_objects(structs, notes)
+    layouts = [_layout(flat, recorded) for flat in structs]
+    stored_as = groups.shorten({signal: None for _, signals in layouts for signal in signals}, problem)
+    for place, (flat, (clocks, signals)) in enumerate(zip(structs, layouts, strict=True), 1):
+        names = {stored_as[signal]: name for signal, name in signals.items()}
         if key := match_headers([recorded.shot], list(names)).get(recorded.shot):
             number = _cell(flat[names.pop(key)])
         else:
@@ -55,15 +53,35 @@ def matlab_shots(path: Path, problem: Problem, notes: list[str], lone: int | Non
         for short, name in names.items():
             values, around = flat[name], [group for group in clocks if name.startswith(f"{group}/") or not group]
             time = flat[clocks[max(around, key=len)]] if around else np.empty(0)
-            if values is not None and values.size <= 1 and not values.dtype.hasobject:
+            if values.size <= 1 and not values.dtype.hasobject:
                 shot.add_scalar(short, values)
-            elif values is not None and values.dtype.kind in "biuf" and time.size in values.shape:
+            elif values.dtype.kind in "biuf" and time.size in values.shape:
                 shot.add_trace(short, in_seconds(Axis(time), recorded, "s"), values)
             else:
                 skipped[short] = None
         yield shot
     if skipped:
         notes.append(f"Skipped as neither a signal nor a scalar: {listing(skipped)}.")
+
+
+def _layout(flat: Struct, recorded: Recorded) -> tuple[dict[str, str], dict[str, str]]:
+    """Gives the field of each group's times, and that of each signal. With time and data, a struct ip is signal ip."""
+    clocks = {name.rpartition("/")[0]: name for name in flat if _is_clock(name, flat[name], recorded)}
+    signals = {
+        group if group in clocks and group and leaf.lower() in _SAMPLES else name: name
+        for name, value in flat.items()
+        if name not in clocks.values() and value is not None
+        for group, _, leaf in [name.rpartition("/")]
+    }
+    return clocks, signals
+
+
+def _note_objects(flats: list[Struct], notes: list[str]) -> None:
+    if objects := {name: None for flat in flats for name, value in flat.items() if value is None}:
+        notes.append(
+            f"Skipped as objects, such as a string, datetime or table: {listing(objects)}. "
+            "Save them as char or double, or with table2struct."
+        )
 
 
 def _is_clock(name: str, value: Any, recorded: Recorded) -> bool:
@@ -94,7 +112,11 @@ def _flat(struct: Struct, prefix: str = "") -> dict[str, Any]:
         if isinstance(value, list):
             rows = [_flat(one) for one in value]
             fields = dict.fromkeys(field for row in rows for field in row)
-            value = {field: np.fromiter((row.get(field) for row in rows), object, len(rows)) for field in fields}
+            cells = {field: [row.get(field) for row in rows] for field in fields}
+            value = {
+                field: None if all(cell is None for cell in own) else np.fromiter(own, object, len(own))
+                for field, own in cells.items()
+            }
         flat |= _flat(value, f"{prefix}{name}/") if isinstance(value, dict) else {prefix + name: value}
     return flat
 
@@ -163,9 +185,8 @@ def _vectors(
     length = times or max(map(len, vectors.values()), default=0)  # a radius may be longer than the times
     kept = {name: np.resize(value, length) for name, value in vectors.items() if length and len(value) in (1, length)}
     if not kept:
-        raise InputError(
-            "it has neither the cell arrays fields and values, nor a vector for each column. Save a table as CSV."
-        )
+        fault = "it has neither the cell arrays fields and values, nor a vector for each column. Save a table as CSV."
+        raise InputError(" ".join([fault, *notes]))
     if skipped := [name for name in variables if name not in kept]:
         notes.append(f"Skipped as not vectors of {length} values: {listing(skipped)}.")
     return distinct_headers(kept), list(map(_column, kept.values()))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from experiments_db.importing.readers import limits
+from experiments_db.vocabulary.errors import InputError
 
 MOST_LEVELS = 20  # of structs and cells in each other. References in version 7.3 can also run in a circle
 _HEADER_BYTES = 128
@@ -20,22 +21,38 @@ def load_matlab(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         if file.read(10) == b"MATLAB 7.3":
             return _from_hdf5(path)
-    from scipy import io
+    from scipy.io import matlab
 
     _check_unpacked_size(path)
     with path.open("rb") as file:
-        declared = sum(int(np.prod(shape, dtype=object)) for _, shape, _ in io.whosmat(file))
-        limits.within(declared, limits.SHOT_VALUES, "values in a MAT file")
-        return {name: _plain(value, 0) for name, value in io.loadmat(file).items() if not name.startswith("__")}
+        codec = "utf-16-le" if file.read(_HEADER_BYTES).endswith(b"IM") else "utf-16-be"
+        # SciPy cannot list a file with an object in it, and calls each object "None", so each variable goes alone.
+        variables = [(name, own) for name, own in matlab.varmats_from_mat(file) if name]
+    shapes = [shape for name, own in variables if name != "None" for _, shape, _ in matlab.whosmat(own)]
+    limits.within(sum(map(math.prod, shapes)), limits.SHOT_VALUES, "values in a MAT file")
+    content = {}
+    for name, own in variables:
+        value = matlab.loadmat(own, uint16_codec=codec)[name]
+        if name == "None" and isinstance(value, matlab.MatlabOpaque):
+            name = value[0][0].decode()
+        content[name] = _plain(value, name, 0)
+    return content
 
 
-def _plain(value: Any, level: int) -> Any:
+def _plain(value: Any, name: str, level: int) -> Any:
     limits.within(level, MOST_LEVELS, "levels of structs")
     if not isinstance(value, np.ndarray) or type(value).__name__.startswith("Matlab"):
         return None
-    if not value.dtype.names:
+    if value.dtype.kind == "U" and any("\ufffd" in text for text in value.flat):  # SciPy's mark for a broken character
+        raise InputError(f"{name} holds text that cannot be decoded. Correct it in MATLAB, and save it again.")
+    if value.dtype == object:
+        cells = [None if _plain(cell, name, level + 1) is None else cell for cell in value.flat]
+        if cells and all(cell is None for cell in cells):
+            return None
+        return np.fromiter(cells, object, len(cells)).reshape(value.shape)
+    if not (fields := value.dtype.names):
         return value
-    structs = [{name: _plain(one[name], level + 1) for name in value.dtype.names} for one in value.ravel("F")]
+    structs = [{key: _plain(one[key], f"{name}.{key}", level + 1) for key in fields} for one in value.ravel("F")]
     return structs[0] if len(structs) == 1 else structs
 
 
@@ -86,7 +103,7 @@ def _from_hdf5(path: Path) -> dict[str, Any]:
             cells = np.fromiter((load(file[reference], level + 1) for reference in array.flat), object, array.size)
             return cells.reshape(array.shape)
         if kind == "char":
-            return np.array([row.astype("<u2").tobytes().decode("utf-16-le", "replace") for row in array])
+            return np.array([row.astype("<u2").tobytes().decode("utf-16-le") for row in array])
         return array
 
     def _refers(item: Any) -> bool:

@@ -9,10 +9,10 @@ import numpy as np
 
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.shots import ABSENT_POINT, BY_VALUES, Shot, SignalNotes, is_placeholder
-from experiments_db.importing.readers.time_axis import USUAL_UNIT, Axis, find_time, in_seconds, stated_unit
+from experiments_db.importing.readers.time_axis import Axis, FileClock, UnclearTime, find_time, stated_unit
 from experiments_db.vocabulary.errors import ControlboError, InputError, listing
 from experiments_db.vocabulary.extras import needs_extra
-from experiments_db.vocabulary.problem import Recorded
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 
 SCHEME = "mdsplus://"
@@ -22,10 +22,10 @@ _TREE = re.compile(r"\\(\w+)::")  # as in \efit01::betan
 _PTDATA = re.compile(r"\s*ptdata\w*\s*\(", re.IGNORECASE)
 
 
-def read_mdsplus(address: str, recorded: Recorded, notes: list[str]) -> Iterator[Shot]:
+def read_mdsplus(address: str, problem: Problem, notes: list[str]) -> Iterator[Shot]:
     if not (parts := _ADDRESS.fullmatch(address)):
         raise InputError(f"write the address as {SCHEME}host:port/tree/shots, with shots such as 1001-1020,1025.")
-    if not recorded.signals:
+    if not problem.recorded.signals:
         raise InputError("name what to fetch in [recorded], as in signals = { ip = '\\ip' }.")
     server, tree, numbers = parts[1], parts[2], _numbers(parts[3])
     with needs_extra("mdsplus", "MDSplus"):
@@ -34,7 +34,7 @@ def read_mdsplus(address: str, recorded: Recorded, notes: list[str]) -> Iterator
     absent, place = [], "the server"
     try:
         with mdsthin.Connection(server) as connection:
-            reader = _Reader(connection, recorded, exceptions)
+            reader = _Reader(connection, problem, exceptions)
             for number in numbers:
                 place = f"shot {number}"
                 shot = reader.shot(tree, number)
@@ -48,7 +48,7 @@ def read_mdsplus(address: str, recorded: Recorded, notes: list[str]) -> Iterator
         raise ControlboError(f"{address}: the connection failed at {place} ({error}). Nothing was imported.") from None
     if absent:
         notes.append(f"Not on the server, or without any of the signals: shot {listing(absent)}.")
-    notes += reader.notes.lines()
+    notes += reader.notes.lines() + reader.clock.assumptions()
 
 
 def _numbers(text: str) -> list[int]:
@@ -59,11 +59,19 @@ def _numbers(text: str) -> list[int]:
     return sorted({number for span in spans for number in span})
 
 
+def _is_index(axis: Array, stated: str | None) -> bool:
+    """Tells whether an axis without a unit numbers the samples. Only a stated unit makes integers times."""
+    if axis.dtype.kind in "iu":
+        return not stated or bool((np.diff(axis.ravel()) == 1).all())
+    return not stated and np.array_equal(axis, np.arange(axis.size))
+
+
 class _Reader:
     """Fetches shots over one connection. A signal that cannot be read is missing, and the others are kept."""
 
-    def __init__(self, connection: Any, recorded: Recorded, exceptions: Any) -> None:
-        self._connection, self._recorded, self._errors = connection, recorded, exceptions
+    def __init__(self, connection: Any, problem: Problem, exceptions: Any) -> None:
+        self._connection, self._recorded, self._errors = connection, problem.recorded, exceptions
+        self.clock = FileClock(problem)
         self.notes = SignalNotes()
 
     def shot(self, tree: str, number: int) -> Shot:
@@ -92,6 +100,11 @@ class _Reader:
                     continue
                 except (errors.TdiSYNTAX, errors.TdiUNBALANCE) as error:
                     raise InputError(f"[recorded] signals: {name}: {error}. Nothing was imported.") from None
+                except UnicodeDecodeError as error:
+                    raise InputError(
+                        f"shot {number}: {name} or its unit is {error.object!r:.60}, and the client reads only ASCII "
+                        "text. Leave it out of [recorded] signals, or set its unit with build_with_units(...)."
+                    ) from None
                 except errors.MdsException as error:
                     faults[name] = error
         for name, fault in faults.items():
@@ -119,14 +132,16 @@ class _Reader:
     def _add_trace(self, shot: Shot, name: str, values: Array, axes: list[Axis]) -> None:
         which = find_time(axes, self._recorded)
         time, stated = axes[which], stated_unit(self._recorded)
+        if not time.label and _is_index(time.values, stated):
+            raise UnclearTime(
+                "its axis has no unit and counts the samples, as that of a product or of data(...) does. "
+                "Give it times, as in make_signal(\\a * \\b, *, dim_of(\\a))."
+            )
         # MDSplus counts dimensions from the fastest, so the first is NumPy's last.
-        shot.add_trace(name, in_seconds(time, self._recorded), values, values.ndim - 1 - which)
+        shot.add_trace(name, self.clock.seconds(time), values, values.ndim - 1 - which)
         if len(axes) > 1 and not any(axis.label for axis in axes):
             self.notes.add(BY_VALUES, name, shot.number)
-        if not stated and not time.unit:
-            remark = f"the times have no unit, so {USUAL_UNIT} was assumed. State another in [recorded] time_unit."
-            self.notes.add(remark, name, shot.number)
-        elif stated and time.unit not in (None, stated):
+        if stated and time.unit not in (None, stated):
             remark = f"the server gives the times in {time.unit}, but [recorded] time_unit made them {stated}."
             self.notes.add(remark, name, shot.number)
 

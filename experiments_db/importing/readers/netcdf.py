@@ -13,29 +13,33 @@ import numpy as np
 
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
-from experiments_db.importing.readers.shots import Shot, SignalNotes, number_in_name, short_names, shot_batches
+from experiments_db.importing.readers.groups import GroupNames, short_names
+from experiments_db.importing.readers.shots import Shot, SignalNotes, number_in_name, shot_batches
 from experiments_db.importing.readers.tables import table_batches
 from experiments_db.importing.readers.time_axis import Axis, in_seconds, stated_unit, time_unit
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.extras import needs_extra
 from experiments_db.vocabulary.headers import fold, match_headers
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import Batch, Trace
+from experiments_db.vocabulary.records import Array, Batch, Trace
 
 Variables = dict[str, Any]  # of xarray, by path
 
 MOST_IN_A_SCALAR = 1000  # values without a time, such as a grid of radii
 # What NetCDF leaves where nothing was written, if a variable names no fill of its own. See netcdf.h.
 _DEFAULT_FILLS = {"f4": 9.969209968386869e36, "f8": 9.969209968386869e36, "i4": -2147483647, "i2": -32767}
+_RANGE = "valid_range"
 _TIME = re.compile(r"(^|[_ ])times?(\d|[_ ]|$)|^t(_|\d|$)", re.IGNORECASE)
 
 
-def read_arrays(path: Path, kind: str, problem: Problem, notes: list[str], lone: int | None = None) -> Iterator[Batch]:
+def read_arrays(
+    path: Path, kind: str, problem: Problem, notes: list[str], names: GroupNames, lone: int | None = None
+) -> Iterator[Batch]:
     """`kind` is "NetCDF-3", "HDF5" or "Zarr"."""
     with ExitStack() as stack:
         variables, attributes = _opened(path, kind, stack)
         limits.within(sum(v.size for v in variables.values()), limits.FILE_VALUES, "values in a file")
-        reader, groups = _Reader(problem, notes), {name.partition("/")[0] for name in variables if "/" in name}
+        reader, groups = _Reader(problem, notes, names), {name.partition("/")[0] for name in variables if "/" in name}
         if groups and all(re.fullmatch(r"[0-9]{1,18}", group) for group in groups):
             yield from shot_batches(reader.group_per_shot(variables, sorted(groups, key=int)), problem)
         else:
@@ -69,15 +73,54 @@ def _opened(path: Path, kind: str, stack: ExitStack) -> tuple[Variables, dict[st
             fill = _DEFAULT_FILLS.get(raw.dtype.str[1:]) if kind != "Zarr" else None
             if fill and not raw.attrs.keys() & {"_FillValue", "missing_value"}:
                 raw.attrs["_FillValue"] = raw.dtype.type(fill)
-            decoded = xarray.conventions.decode_cf_variable(name, raw, decode_times=False, decode_timedelta=False)
+            decoded = _unpacked(name, raw)
+            decoded.attrs[_RANGE] = _valid_range(name, raw)
             variables[f"{group}/{name}".lstrip("/")] = decoded
     return variables, {str(key): value for key, value in groups["/"].attrs.items()}
+
+
+def _unpacked(name: object, raw: Any) -> Any:
+    """Applies a variable's fill value, scale and offset, when it is read."""
+    from xarray import conventions
+
+    return conventions.decode_cf_variable(name, raw, decode_times=False, decode_timedelta=False)
+
+
+def _valid_range(name: object, raw: Any) -> tuple[float, float]:
+    """Gives the least and the greatest valid value as they are once unpacked. xarray ignores them."""
+    from xarray import Variable
+
+    given = np.ravel(raw.attrs.get(_RANGE, ()))
+    ends = given if len(given) == 2 else [raw.attrs.get("valid_min"), raw.attrs.get("valid_max")]
+    packing = {key: raw.attrs[key] for key in ("scale_factor", "add_offset", "_Unsigned") if key in raw.attrs}
+    bounds = [-math.inf, math.inf]
+    for side, end in enumerate(map(np.ravel, ends)):
+        if end.dtype.kind not in "iuf" or raw.dtype.kind not in "iuf" or not end.size:
+            continue
+        if raw.dtype.kind == "f":
+            end = end.astype(raw.dtype)
+        # CF states the range as packed. Floats beside packed integers can only mean the unpacked values.
+        if packing and (end.dtype.kind != "f" or raw.dtype.kind == "f"):
+            packed = end.astype(raw.dtype) if np.array_equal(end.astype(raw.dtype), end) else end
+            end = _unpacked(name, Variable("end", packed, packing)).values
+            side = side if np.all(packing.get("scale_factor", 1) > 0) else 1 - side
+        bounds[side] = end[0]
+    return bounds[0], bounds[1]
+
+
+def _valid(variable: Any) -> Array:
+    """Reads a variable, with a gap for each value outside its valid range."""
+    values, (low, high) = variable.values, variable.attrs[_RANGE]
+    if values.dtype.kind in "iuf" and (outside := (values < low) | (values > high)).any():
+        return np.where(outside, np.nan, values)
+    return values
 
 
 @dataclass
 class _Reader:
     problem: Problem
     notes: list[str]
+    names: GroupNames
 
     def __post_init__(self) -> None:
         self.remarks = SignalNotes()
@@ -87,6 +130,7 @@ class _Reader:
         for name, variable in variables.items():
             group, _, inner = name.partition("/") if "/" in name else ("", "", name)
             by_group.setdefault(group, {})[inner] = variable
+        self.names.shorten({inner: None for own in by_group.values() for inner in own}, self.problem)
         for group in groups:
             own = by_group.get("", {}) | by_group[group]
             yield self._shot(int(group), own, self._clocks(own), "")
@@ -113,7 +157,7 @@ class _Reader:
             unit = {} if time is None else {"time_unit": self._unit(time_name, time)}
             problem = self.problem.model_copy(update={"recorded": recorded.model_copy(update=unit)})
             table = _long_table({names[name]: v for name, v in variables.items()}, shot.dims[0], self.notes)
-            yield from table_batches(table, problem, self.notes)
+            yield from table_batches((chunk.decoded(recorded.encoding) for chunk in table), problem, self.notes)
         else:
             yield from shot_batches(self._grid(variables, shot_name, clocks), self.problem)
 
@@ -162,15 +206,15 @@ class _Reader:
         }
         signals = {name: v for name, v in variables.items() if name not in (shot_name, *seconds)}
         shot, by_clock = Shot(int(float(number))), dict[str, list[str]]()
-        for name, short in short_names(signals, self.problem).items():
+        for name, short in self.names.shorten(signals, self.problem).items():
             variable, clock = signals[name], _clock_of(name, signals[name], axes)
             if clock and variable.dtype.kind in "biuf":
-                shot.add_trace(short, seconds[clock], variable.transpose(variables[clock].dims[0], ...).values)
+                shot.add_trace(short, seconds[clock], _valid(variable.transpose(variables[clock].dims[0], ...)))
                 by_clock.setdefault(clock, []).append(short)
             elif clock or variable.size > MOST_IN_A_SCALAR:
                 self.remarks.add("skipped as neither a signal of numbers nor a scalar.", short, shot.number)
             elif name.rpartition("/")[2] not in variable.dims:
-                shot.add_scalar(short, variable.values)
+                shot.add_scalar(short, _valid(variable))
         for names in by_clock.values() if padded else ():  # a grid pads each shot to the times of all the others
             own = {name: shot.traces[name] for name in names if name in shot.traces}
             filled = [~np.isnan(t.values).reshape(len(t.time), -1).all(axis=1) for t in own.values()]
@@ -200,5 +244,5 @@ def _long_table(variables: Variables, dimension: object, notes: list[str]) -> It
     step = rows_per_chunk(width)
     for start in range(0, length, step):
         parts = [v.isel({dimension: slice(start, start + step)}).transpose(dimension, ...) for v in columns.values()]
-        cells = [part.values if part.ndim == 1 else part.values.tolist() for part in parts]
+        cells = [_valid(part) if part.ndim == 1 else _valid(part).tolist() for part in parts]
         yield Chunk(headers, range(start + 1, start + len(cells[0]) + 1), cells)

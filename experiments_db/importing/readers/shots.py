@@ -1,8 +1,7 @@
 """Gathers shots that arrive one at a time, as arrays, into batches."""
 
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.cells import CellReader
 from experiments_db.importing.readers.chunks import MOST_CELLS, MOST_ROWS, Chunk
+from experiments_db.importing.readers.samples import latest_values
 from experiments_db.importing.readers.spool import plain_cells
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import Problem
@@ -34,7 +34,7 @@ class Shot:
 
     def add_scalar(self, name: str, values: Array) -> None:
         if values.size:
-            self.scalars[name] = values.item() if values.size == 1 else _decoded(values.tolist())
+            self.scalars[name] = values.item() if values.size == 1 else values.tolist()
 
     def add_trace(self, name: str, seconds: Array, values: Array, axis: int = 0) -> bool:
         """Puts time first and in order. Where several axes of `values` would fit, `axis` is time, and this is true."""
@@ -62,9 +62,13 @@ def _in_order(seconds: Array, values: Array, place: str) -> tuple[Array, Array]:
     if not np.isnan(values[~timed]).all():
         raise InputError(f"{place} has a sample without a time.")
     seconds, values = seconds[timed], values[timed]
+    if not len(seconds):
+        return seconds, values
+    repeats = np.diff(seconds) == 0
+    seconds, values = seconds[np.append(True, ~repeats)], latest_values(values, repeats)
     distinct, firsts, which = np.unique(seconds, return_index=True, return_inverse=True)
     if not np.array_equal(values[firsts][which], values, equal_nan=True):
-        raise InputError(f"{place} has two different samples at one time.")
+        raise InputError(f"{place} has a clock that runs back, and so two different samples at one time.")
     return distinct, values[firsts]
 
 
@@ -87,14 +91,6 @@ class SignalNotes:
             f"{listing(f'{name} (shot {listing(shots, 3)})' for name, shots in places.items())}: {remark}"
             for remark, places in self._places.items()
         ]
-
-
-def short_names(paths: Collection[str], problem: Problem) -> dict[str, str]:
-    """By a path such as "magnetics/ip", the name to store: its end if that is unique, unless the whole is declared."""
-    ends = {path: path.rpartition("/")[2] for path in paths}
-    counts, declared = Counter(ends.values()), {*problem.names, *problem.recorded.columns.values()}
-    declared |= {problem.recorded.shot, problem.recorded.time, *problem.signals}
-    return {path: path if counts[end] > 1 or path in declared else end for path, end in ends.items()}
 
 
 def number_in_name(path: Path, lone: int | None = None) -> int:
@@ -129,13 +125,7 @@ def shot_batches(shots: Iterable[Shot], problem: Problem) -> Iterator[Batch]:
 def _batch(shots: Sequence[Shot], problem: Problem) -> Batch:
     numbers = [shot.number for shot in shots]
     headers = list(dict.fromkeys(name for shot in shots for name in shot.scalars))
-    cells = [[_decoded(shot.scalars.get(header)) for shot in shots] for header in headers]
-    chunk = CellReader(problem, headers).read(Chunk(headers, numbers, cells, "shot"))
+    cells = [[shot.scalars.get(header) for shot in shots] for header in headers]
+    chunk = CellReader(problem, headers).read(Chunk(headers, numbers, cells, "shot").decoded(problem.recorded.encoding))
     rows = list(zip(*(plain_cells(np.asarray(column)) for column in chunk.columns), strict=True))
     return Batch(numbers, headers, rows, [shot.traces for shot in shots])
-
-
-def _decoded(cell: object) -> object:
-    if isinstance(cell, list):
-        return list(map(_decoded, cell))
-    return cell.decode(errors="backslashreplace") if isinstance(cell, bytes) else cell

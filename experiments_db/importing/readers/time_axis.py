@@ -1,19 +1,22 @@
 """Finds which of a signal's coordinates is time, and in what unit."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.outcomes import SECONDS
-from experiments_db.vocabulary.problem import Recorded
-from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.problem import Problem, Recorded
+from experiments_db.vocabulary.records import Array, Batch
 
 USUAL_UNIT = "ms"  # of DIII-D, whose layouts these are
 LARGEST_RADIUS = 10  # m; no shot is over within as many ms
 EDGE = (0.9, 1.3)  # where a normalised radius ends: fits run a little past the plasma's edge
+TOO_SHORT = 30  # times shorter than declared: nearer to a thousandth of that length than to all of it
+TOO_LONG = 100  # times the ceiling
 
 _SPELLINGS = {
     "s": "s|secs?|seconds?",
@@ -59,6 +62,60 @@ def in_seconds(axis: Axis, recorded: Recorded, usual_unit: str = USUAL_UNIT) -> 
     if unit is None and axis.label:
         raise UnclearTime(f"the times are in {axis.label!r:.40}. State their unit in [recorded] time_unit.")
     return axis.values.astype(float).ravel() / SECONDS[unit or usual_unit]
+
+
+class FileClock:
+    """Converts the times of one source in a format whose usual unit is ms, and keeps what it had to assume."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._latest = 0.0  # s, among the times without a unit
+
+    def seconds(self, axis: Axis) -> Array:
+        seconds = in_seconds(axis, self._problem.recorded)
+        if not (axis.unit or stated_unit(self._problem.recorded)):
+            self._latest = max(self._latest, float(np.abs(seconds[np.isfinite(seconds)]).max(initial=0)))
+        return seconds
+
+    def assumptions(self) -> list[str]:
+        """Gives a note on the unit that was assumed, or refuses one that the campaign contradicts."""
+        if not self._latest:
+            return []
+        for what, seconds in _declared_times(self._problem).items():
+            if self._latest * TOO_SHORT < seconds:
+                raise InputError(
+                    f"its times have no unit. In {USUAL_UNIT} they would end at {self._latest:g} s, but {what} is "
+                    f'{seconds:g} s. Give [recorded] time_unit, as "s", or as "{USUAL_UNIT}" if that is right.'
+                )
+        return [f"Its times have no unit, so {USUAL_UNIT} was assumed. State another in [recorded] time_unit."]
+
+
+def _declared_times(problem: Problem) -> dict[str, float]:
+    """Gives the seconds that the outcomes expect a shot to last, by their description."""
+    times = {}
+    for name, outcome in problem.outcomes.items():
+        if outcome.mean:
+            times[f"the end of the window of {name}"] = outcome.mean.end or outcome.mean.start
+        elif outcome.ceiling and (outcome.event or outcome.unit in SECONDS):
+            times[f"the ceiling of {name}"] = outcome.ceiling / outcome.per_second
+    return times
+
+
+def refusing_long_traces(batches: Iterable[Batch], problem: Problem) -> Iterator[Batch]:
+    """Refuses milliseconds that were taken for seconds. Times are converted once, and cannot be put right later."""
+    timed = {name: o for name, o in problem.outcomes.items() if o.event and not stated_unit(problem.recorded)}
+    for batch in batches:
+        signals = list(dict.fromkeys(name for own in batch.traces for name in own))
+        declared = declared_headers(problem, signals) if timed and signals else {}
+        for name, outcome in timed.items():
+            if outcome.ceiling and (signal := declared.get(outcome.signal or "")):
+                longest = max(np.ptp(own[signal].time) for own in batch.traces if signal in own)
+                if longest * outcome.per_second > TOO_LONG * outcome.ceiling:
+                    raise InputError(
+                        f"its traces last {longest:g} s, but the ceiling of {name} is {outcome.ceiling:g}. "
+                        'Give [recorded] time_unit, as "ms", or as "s" if that is right.'
+                    )
+        yield batch
 
 
 def find_time(axes: Sequence[Axis], recorded: Recorded) -> int:
