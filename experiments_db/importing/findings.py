@@ -145,7 +145,10 @@ class Results:
             self._add_shot(batch.numbers[i] if batch.numbers else None, own, declared, zero)
 
     def _add_shot(self, number: int | None, own: Mapping[str, Trace], declared: Mapping[str, str], zero: float) -> None:
-        for name, derived in derived_outcomes(self._problem, own, declared, zero).items():
+        outcomes = self._problem.outcomes
+        # Events are slow to find, and one shot that has them settles the matter. A mean may be cut in any shot.
+        unsettled = any(one.mean or (one.event and name not in self.given) for name, one in outcomes.items())
+        for name, derived in derived_outcomes(self._problem, own, declared, zero).items() if unsettled else ():
             if not derived.why_none:
                 self.given.add(name)
                 continue
@@ -178,6 +181,8 @@ class Results:
             for name, words in self._changing.items()
         ]
         for name, numbers in self._underived.items():
+            if self._problem.outcomes[name].event and name in self.given:
+                continue
             shots = "" if numbers[0] is None else f" in shot {listing(numbers)}"
             first = f"in shot {numbers[0]}, " if len(numbers) > 1 else ""
             notes.append(f"The traces give no {name}{shots}: {first}{self.why_none[name]}.")
