@@ -83,7 +83,7 @@ def test_an_unclear_file_names_the_setting_that_settles_it(lab, content, saying,
         ("shot,x,y\n1,1,2\n,1,2\n", "line 3"),
         ("shot,x,y\n1,1,-1\n1,1,-2\n", "line 2 and line 3"),
         ("shot,time,x\n1,0,1\n2,0,1\n3,0,1\n3,1,1\n", "line 4 and line 5"),
-        ("shot,time,x\n1,0,1\n1,1,1\n1,1,2\n", "line 3 and line 4"),
+        ("shot,time,x\n1,0,1\n1,1,1\n1,0,2\n1,1,2\n", "line 2 and line 4"),
         ("shot,time,x\n1,0,1\n1,1,1\n1,,2\n", "line 4"),
         ('{"x": 1}\n{"x": 2', "line 2"),
         ('{"x": 1}\n{"x": [2]}', "line 2"),
@@ -122,6 +122,21 @@ def test_dates_and_truths(lab):
         (1, "2024-02-01", "2024-02-03T13:05:00", True),
         (0, "2024-02-25", "2024-02-04", False),
     ]
+
+
+@pytest.mark.parametrize(
+    ("cell", "expected"),
+    [
+        ("2024.1.2", "2024-01-02"),
+        ("1.2.2024", "2024-02-01"),
+        ("Sept 3 2024 12:30 AM", "2024-09-03T00:30:00"),
+        ("1/31/2024 13:05:01.5 PM", "2024-01-31T13:05:01.500000"),
+        ("2024-01-02T03:04Z", "2024-01-02T03:04:00+00:00"),
+        *((label, label) for label in ("May", "A1", "1-2", "10:15", "Mon 5 2024", "2024/13/1", "1.13.2024", "1.2.3")),
+    ],
+)
+def test_only_a_whole_date_is_read_as_one(lab, cell, expected):
+    assert lab.open(SIMPLE, f"x,y,day\n1,2,{cell}\n").history()["day"].tolist() == [expected]
 
 
 def test_a_declared_choice_is_never_a_gap(lab):
