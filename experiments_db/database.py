@@ -110,7 +110,7 @@ class Database:
         from experiments_db.queries.filters import select
 
         self._catch_up()
-        shots = self._history.frame(None if dataset is None else [dataset], own=self._campaign)
+        shots = self._history.frame(None if dataset is None else [dataset], own=self._campaign, raw=True)
         columns, sort = ([names] if isinstance(names, str) else names for names in (columns, sort))
         return select(shots, self._problem, where, columns, sort, limit)
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from adapters.live.prompts import nobody_there, prompt
 from adapters.protocols import Setup, Unknown
-from experiments_db.vocabulary.entries import checked_input, checked_number, require_known
+from experiments_db.vocabulary.entries import checked_input, checked_outcome, require_known
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Origin, Result, Trial
 from experiments_db.vocabulary.tables import Settings
@@ -38,7 +38,7 @@ class Manual:
             )
         try:
             return {
-                name: prompt(f"Context {name}:", partial(checked_input, name, self._problem.context[name]))
+                name: prompt(f"Context {name}:", partial(checked_input, self._problem, name))
                 for name in self._setup.observed
             }
         except EOFError:
@@ -70,7 +70,7 @@ class Manual:
         return Result(outcomes, measured, at_least, failed=answer.failed)
 
     def _reply(self, name: str, line: str) -> Any:
-        return checked_input(name, self._problem.parameters[name], line)
+        return checked_input(self._problem, name, line)
 
     def apply(self, parameters: Mapping[str, Any]) -> None:
         print("Without taking a shot, set the machine to:", *self._lines(parameters), sep="\n", file=sys.stderr)
@@ -87,14 +87,13 @@ class Manual:
     def _understand(self, name: str, line: str) -> Result:
         if failure := re.fullmatch(r"fail(?:ed)?\b[:\s]*(.*)", line, re.IGNORECASE):
             return Result(failed=failure[1] or "the operator said so")
-        value, *rest = line.split(",")
+        # A comma is a decimal mark, unless NAME= follows it.
+        value, *rest = re.split(r",(?=[^,=]+=)", line)
         given = {key.strip(): text for key, _, text in (part.partition("=") for part in rest)}
-        if not all("=" in part for part in rest):
-            raise InputError(f"Write decimals with a point. {HELP}")
         require_known(given, self._problem.inputs, "a parameter or a context")
-        measured = {key: checked_input(key, self._problem.inputs[key], text) for key, text in given.items()}
-        number = checked_number(name, value.removeprefix(">="), f" {HELP}")
-        return Result({name: number}, measured, [name] if value.startswith(">=") else [])
+        measured = {key: checked_input(self._problem, key, text) for key, text in given.items()}
+        reading = checked_outcome(self._problem, name, value, f" {HELP}")
+        return Result({name: reading.value}, measured, [name] if reading.at_least else [])
 
 
 def _yes_or_no(line: str) -> bool:

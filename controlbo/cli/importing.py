@@ -106,6 +106,11 @@ def imported(report: Mapping[str, Any]) -> str:
         f"{name} in {counted(j['shots'])} (such as {j['example']})" for name, j in report.get("junk", {}).items()
     ]:
         lines.append(f"Looks like junk, and kept: {listing(junk)}.")
+    for key, label in (("no_value", "as no value"), ("worst", "as worse than any other result")):
+        if report.get(key):
+            lines.append(
+                f"Models take junk {label}: {listing(f'{n} in {counted(k)}' for n, k in report[key].items())}."
+            )
     if report.get("dry_run"):
         lines.append("This was a dry run: nothing was written.")
     return "\n".join(map(one_line, lines))

@@ -1,13 +1,13 @@
 """Reads settings from a user's table: the candidates that a campaign may propose, or rows to predict."""
 
 import hashlib
-import math
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from controlbo.safety.rules import broken_rules
+from experiments_db.vocabulary.cells import Notation, is_gap
 from experiments_db.vocabulary.entries import checked_input
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.headers import declared_headers
@@ -31,10 +31,19 @@ def input_cells(problem: Problem, table: pd.DataFrame) -> Cells:
     return {name: table.iloc[:, headers.index(found[name])].tolist() for name in problem.inputs if name in found}
 
 
-def checked_cell(problem: Problem, name: str, cell: object) -> Any:
-    if cell is None or cell is pd.NA or (isinstance(cell, float) and math.isnan(cell)):
+def notation_of(problem: Problem, columns: Cells) -> Notation:
+    """Gathers what a table's cells show of how it writes numbers."""
+    notation = Notation(problem.recorded.decimal)
+    for name, cells in columns.items():
+        if problem.inputs[name].numeric and any(isinstance(cell, str) for cell in cells):
+            notation.learn(name, (cell for cell in cells if not is_gap(problem, name, cell)))
+    return notation
+
+
+def checked_cell(problem: Problem, name: str, cell: object, notation: Notation | None = None) -> Any:
+    if is_gap(problem, name, cell):
         raise InputError(f"{name} must be given, but its cell is empty.")
-    return checked_input(name, problem.inputs[name], cell)
+    return checked_input(problem, name, cell, notation)
 
 
 class CandidateFile:

@@ -17,9 +17,10 @@ from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.records import OPEN, Array
 
 
-def tried_settings(space: Space, history: pd.DataFrame) -> Array:
+def tried_settings(space: Space, history: pd.DataFrame, listed: pd.DataFrame | None) -> Array:
     """Gives those of shots with a result, and of open trials."""
-    return np.vstack([answered_settings(space, history), space.commanded(history[history["state"].isin(OPEN)])])
+    waiting = space.commanded(history[history["state"].isin(OPEN)])
+    return np.vstack([answered_settings(space, history, listed), waiting])
 
 
 def first_shot(

@@ -167,7 +167,7 @@ class Planner:
         awaited = [
             name for trial in trials if trial.state in OPEN and trial.id not in withdrawn for name in trial.wanted
         ]
-        barred = None if self.keeper.repeats else tried_settings(space, history)
+        barred = None if self.keeper.repeats else tried_settings(space, history, self.keeper.candidates())
         situation = Situation(
             context, machine.previous(), candidates, self.log.memory(number - 1), awaited, fixed, barred
         )

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from controlbo.engine.candidates import Cells, checked_cell, input_cells
+from controlbo.engine.candidates import Cells, checked_cell, input_cells, notation_of
 from controlbo.models.explanation import explain, summarise, unmeasured_note
 from controlbo.models.fitted import FittedModel
 from controlbo.results import Prediction
@@ -25,10 +25,11 @@ def checked_setting(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any
 def input_columns(problem: Problem, table: pd.DataFrame) -> Cells:
     """The checked cells of each parameter, and of each context that has a column."""
     columns = input_cells(problem, table)
+    notation = notation_of(problem, columns)
     for name, cells in columns.items():
         for row, cell in enumerate(cells):
             try:
-                cells[row] = checked_cell(problem, name, cell)
+                cells[row] = checked_cell(problem, name, cell, notation)
             except InputError as error:
                 raise InputError(f"{table.index.name or 'row'} {table.index[row]}: {error}") from None
     return columns

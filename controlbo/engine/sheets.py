@@ -4,29 +4,27 @@ import re
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from controlbo.engine.own_rows import OwnRow, added_before, known_rows, origin_of
 from controlbo.engine.planner import AlreadySettled
 from controlbo.engine.recording import Recorder
-from controlbo.engine.sheet_cells import TRIAL, Row, Sheet, sheet_rows
-from controlbo.engine.sheet_writing import SHEETS
+from controlbo.engine.sheet_layout import TRIAL, Row, Sheet, sheet_rows
+from controlbo.engine.sheet_stamps import Stamp, checked_stamp, stamp_text
+from controlbo.engine.sheet_writing import SHEETS, STAMP
 from controlbo.files import write_whole
-from experiments_db.importing.readers import spelling
 from experiments_db.importing.sources import naming
 from experiments_db.storage.trials import Change
+from experiments_db.vocabulary import numerals
 from experiments_db.vocabulary.columns import KEY, MACHINE, key_text
-from experiments_db.vocabulary.entries import checked_input, checked_machine, checked_result, checked_text
+from experiments_db.vocabulary.entries import checked_machine, checked_result, checked_text
 from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, InputError, listing, warn
-from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.problem import MEASURED, RESERVED
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial
 
-ROUNDING = 1e-3  # of a range. A spreadsheet that shows fewer digits changes a setting by less, and a person by more
-ADDED_WITH = "added_with"  # in the prediction of a row of one's own: the trials of its sheet
 _ENDINGS: dict[State, re.Pattern[str]] = {
     "failed": re.compile(r"(fail(ed|ure)?|not fired)\b.*", re.IGNORECASE | re.DOTALL),
     "abandoned": re.compile(r"(skip(ped)?|abandon(ed)?|cancell?ed|not run)\b.*", re.IGNORECASE | re.DOTALL),
@@ -58,8 +56,9 @@ def sheet_target(recorder: Recorder, path: str | Path) -> Path:
 
 def write_sheet(recorder: Recorder, trials: Sequence[Trial], target: Path) -> None:
     planner = recorder.planner
+    stamp = stamp_text(planner.log, trials)
     try:
-        write_whole(target, SHEETS[target.suffix.lower()](planner.problem, trials, planner.log.campaign))
+        write_whole(target, SHEETS[target.suffix.lower()](planner.problem, trials, planner.log.campaign, stamp))
     except InputError as error:  # which would promise that nothing changed
         raise ControlboError(f"{error} The trials are stored, and the same `ask` without --new gives them.") from None
 
@@ -87,43 +86,76 @@ class _Reading:
 
     def plan(self, trials: Sequence[Trial]) -> list[Change]:
         sheet, changes, self.remarks = self.sheet, list[Change](), []
+        stamps = self._stamps()
         asked, own = self._sorted_rows(trials)
         for number, row in asked.items():
             for name, value in trials[number - 1].parameters.items():
                 sheet.learn_mark(row, name, value)
         for number, row in asked.items():
             changes += self._of_trial(row, trials[number - 1], [trials[other - 1] for other in asked])
-        # Rows of one's own have no number. They are known by their key, or else by their sheet and their setting.
-        added = [t for t in trials if (beside := t.prediction.get(ADDED_WITH)) is not None and _meet(beside, asked)]
-        keyed, number = {trial.key: trial for trial in trials if trial.key}, len(trials)
-        for row in own:
-            inputs = self._inputs(row, {})
-            with sheet.at(
-                row, next((name for name in self.recorder.planner.problem.inputs if name not in inputs), None)
-            ):
-                new = self.recorder.own_trial(inputs)
-            key = key_text(sheet.get(row, KEY))
-            alike = [t for t in added if self._same_setting(t, new) and (key is None or t.key is None)]
-            if known := keyed.get(key or "") or next(iter(alike), None):
-                added = [trial for trial in added if trial.id != known.id]
-                changes += self._of_trial(row, known, [])
+        return changes + self._of_own_rows(own, trials, list(asked), stamps)
+
+    def _stamps(self) -> set[Stamp]:
+        """Gives the batches that the sheet holds. A row of one's own may be copied from anywhere, so trials decide."""
+        sheet = self.sheet
+        stamped = [row for row in sheet.rows if sheet.get(row, STAMP) is not None]
+        numbered = [row for row in stamped if sheet.get(row, TRIAL) is not None]
+        stamps = set()
+        for cell, row in {sheet.get(row, STAMP): row for row in reversed(numbered or stamped)}.items():
+            with sheet.at(row, STAMP):
+                stamps.add(checked_stamp(self.recorder.planner.log, cell))
+        return stamps
+
+    def _of_own_rows(
+        self, rows: list[Row], trials: Sequence[Trial], asked: list[int], stamps: set[Stamp]
+    ) -> list[Change]:
+        """Rows without a number are known by their key, or else by their sheet and their setting."""
+        if not rows:
+            return []
+        added = added_before(trials, asked, stamps)
+        keyed = {trial.key: trial for trial in trials if trial.key}
+        new = [self._own_trial(row) for row in rows]
+        own = [
+            OwnRow(trial.parameters, self._outcomes(row)[0], key_text(self.sheet.get(row, KEY)))
+            for row, trial in zip(rows, new, strict=True)
+        ]
+        known = known_rows(own, added, keyed, self.recorder.planner.log.unamended)
+        found = {trial.id for trial in known.values()}
+        lost = [trial for trial in added if trial.id not in found] if asked else []
+        changes: list[Change] = []
+        number = len(trials)
+        for place, row in enumerate(rows):
+            if trial := known.get(place) or self._take_rounded(row, lost):
+                changes += self._of_trial(row, trial, [])
                 continue
-            state, result = self._result(row, new, {})
+            state, result = self._result(row, new[place], {})
             if state not in OPEN and state != "abandoned":
                 number += 1
-                new = replace(new, id=number, prediction=new.prediction | {ADDED_WITH: list(asked)})
-                changes += self.recorder.addition(new, state, result)
+                trial = replace(new[place], id=number, prediction=new[place].prediction | origin_of(asked, stamps))
+                changes += self.recorder.addition(trial, state, result)
             else:
                 self.remarks.append(f"{row.place} has neither a trial nor a result, and was left out.")
-        if asked and (lost := [trial.id for trial in added if trial.id not in asked]) and number > len(trials):
+        if lost and number > len(trials):
             raise InputError(
-                f"trial {listing(lost)} came from a row without a number that is no longer in the sheet, and a new "
-                "row has come. If that is the same experiment, `amend` its setting. If not, `add` the new one."
+                f"trial {listing(trial.id for trial in lost)} came from a row without a number that is no longer in "
+                "the sheet, and a new row has come. If that is the same experiment, `amend` its setting. If not, "
+                "`add` the new one."
             )
         return changes
 
-    def _same_setting(self, known: Trial, new: Trial) -> bool:
-        return new.parameters in (known.parameters, self.recorder.planner.log.unamended(known.id).parameters)
+    def _own_trial(self, row: Row) -> Trial:
+        inputs = self._inputs(row, {})
+        lacking = next((name for name in self.recorder.planner.problem.inputs if name not in inputs), None)
+        with self.sheet.at(row, lacking):
+            return self.recorder.own_trial(inputs)
+
+    def _take_rounded(self, row: Row, lost: list[Trial]) -> Trial | None:
+        """Takes from `lost` the trial whose setting the row has to the digits given, as after saving it as CSV."""
+        for place, trial in enumerate(lost):
+            same_key = trial.key is None or self.sheet.get(row, KEY) is None
+            if same_key and trial.parameters.items() <= self._inputs(row, trial.parameters).items():
+                return lost.pop(place)
+        return None
 
     def _sorted_rows(self, trials: Sequence[Trial]) -> tuple[dict[int, Row], list[Row]]:
         """The rows of trials by number, and the rows of one's own."""
@@ -134,7 +166,7 @@ class _Reading:
             cell = sheet.get(row, TRIAL)
             number = cell
             if isinstance(cell, str):
-                number = next((n for mark in ".," if (n := spelling.number(cell, mark)) is not None), cell)
+                number = next((n for mark in ".," if (n := numerals.number(cell, mark)) is not None), cell)
             if not any(sheet.get(row, name) is not None for name in problem.names) and isinstance(number, str | None):
                 self.remarks += [f"{row.place} is no experiment, and was left out."] * bool(cell or sheet.note(row))
             elif cell is None:
@@ -191,10 +223,8 @@ class _Reading:
         for name, variable in self.recorder.planner.problem.inputs.items():
             if self.sheet.get(row, name) is not None:
                 with self.sheet.at(row, name):
-                    value = checked_input(name, variable, self.sheet.input(row, name))
-                    if variable.numeric and _is_rounded(variable, value, proposed.get(name)):
-                        value = proposed[name]
-                    elif variable.numeric and variable.far_outside(value):
+                    value = self.sheet.input(row, name, proposed.get(name))
+                    if variable.numeric and value != proposed.get(name) and variable.far_outside(value):
                         raise InputError(
                             "{:g} is far outside {:g} to {:g}. ".format(value, *variable.bounds)
                             + "If it is right, widen the bounds in the campaign file."
@@ -202,8 +232,8 @@ class _Reading:
                 values[name] = value
         return values
 
-    def _result(self, row: Row, trial: Trial, inputs: dict[str, Any]) -> tuple[State, Result]:
-        """The state is "proposed" for a row that is not filled in."""
+    def _outcomes(self, row: Row) -> tuple[dict[str, Any], list[str], dict[State, str]]:
+        """Gives a row's numbers, which of them are lower bounds, and its words such as "failed"."""
         sheet, problem = self.sheet, self.recorder.planner.problem
         outcomes, bounds, words = dict[str, Any](), [], dict[State, str]()
         for name in problem.outcomes:
@@ -213,13 +243,20 @@ class _Reading:
                 words[ending] = cell
                 continue
             with sheet.at(row, name):
-                outcomes[name], bound = sheet.result(row, name)
-            bounds += [name] * bound
+                reading = sheet.result(row, name)
+            outcomes[name] = reading.value
+            bounds += [name] * reading.at_least
+        return outcomes, bounds, words
+
+    def _result(self, row: Row, trial: Trial, inputs: dict[str, Any]) -> tuple[State, Result]:
+        """The state is "proposed" for a row that is not filled in."""
+        sheet, problem = self.sheet, self.recorder.planner.problem
+        outcomes, bounds, words = self._outcomes(row)
         measured = {name: value for name, value in inputs.items() if value != trial.context.get(name, value)}
-        for name, variable in problem.inputs.items():
+        for name in problem.inputs:
             if sheet.get(row, name + MEASURED) is not None:
                 with sheet.at(row, name + MEASURED):
-                    measured[name] = checked_input(name, variable, sheet.input(row, name + MEASURED))
+                    measured[name] = sheet.input(row, name + MEASURED)
         with sheet.at(row, MACHINE):
             machine = checked_machine(sheet.get(row, MACHINE))
         fired = {name: value for name, value in inputs.items() if name in problem.parameters}
@@ -241,19 +278,3 @@ class _Reading:
             self.remarks.append(f"{row.place} has another {listing(stale)} than was stored. `amend` corrects that.")
         extras = {name: cell for name, cell in extras.items() if name not in trial.outcomes}
         return "completed", replace(result, outcomes={**result.outcomes, **extras})
-
-
-def _meet(earlier: Sequence[int], asked: dict[int, Row]) -> bool:
-    """Whether two sheets are versions of one, going by their trials."""
-    return not asked.keys().isdisjoint(earlier) if earlier else not asked
-
-
-def _is_rounded(variable: Variable, value: float, proposed: Any) -> bool:
-    if not isinstance(proposed, int | float):
-        return False
-    if value == proposed or variable.choices:
-        return bool(value == proposed)
-    scale = abs(proposed) if variable.log else variable.bounds[1] - variable.bounds[0]
-    # Half a unit of the cell's last digit, as rounding may go either way at a 5.
-    half = 0.5 * 10.0 ** int(Decimal(repr(value)).normalize().as_tuple().exponent) * (1 + 1e-6)
-    return abs(value - proposed) <= max(min(half, ROUNDING * scale), 1e-12 * scale)

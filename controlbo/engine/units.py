@@ -195,8 +195,9 @@ def _as_before(problem: Problem, name: str, unit: str) -> Problem:
     """Gives the problem that reads a name's stored values: in their unit, and with no value for the gaps."""
     fields = problem.model_dump(include=set(Problem.model_fields), exclude_unset=True)
     fields.get("recorded", {}).get("missing", {}).pop(name, None)
-    if name in problem.outcomes:
-        fields["outcomes"][name]["unit"] = unit  # which the time to an event is worked out in
+    for table in TABLES:
+        if name in fields.get(table, {}):
+            fields[table][name]["unit"] = unit  # which a percentage is read in, and the time to an event
     return Problem.model_validate(fields)
 
 

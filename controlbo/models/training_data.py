@@ -15,6 +15,7 @@ import pandas as pd
 from controlbo.space.coordinates import Space, squared_distances
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import listing, warn
+from experiments_db.vocabulary.junk import finite_outcomes
 from experiments_db.vocabulary.records import OPEN, Array
 from experiments_db.vocabulary.verdicts import constraint_verdicts, lower_bounds
 
@@ -75,6 +76,8 @@ class TrainingData:
         # Time stands still for open trials, so that all proposals of a batch share one fit.
         now = int(time[(source == OWN) & ~shots["state"].isin(OPEN).to_numpy()].max(initial=-1)) + 1
         state, located = shots["state"].to_numpy(object, na_value=""), np.isfinite(unit).all(axis=1)
+
+        shots = shots.assign(**finite_outcomes(space.problem, shots))
 
         def observed(values: Array, at_least: Array) -> Observations:
             every = Observations(unit, np.arange(len(unit)), source, time, values, at_least, now)

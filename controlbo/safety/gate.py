@@ -130,7 +130,7 @@ class Gate:
         space = Space(self.problem)
         if listed is not None and not is_listed(space, listed, setting):
             return [Reason("candidates", "it is not among the candidates")]
-        if not self.repeats and is_answered(space, self.history(), setting):
+        if not self.repeats and is_answered(space, self.history(), setting, listed):
             return [Reason("repeats", "it has a result already, and repeats are not allowed")]
         return []
 

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from experiments_db.storage.clock import shot_zero
-from experiments_db.vocabulary.columns import as_column
+from experiments_db.vocabulary.cells import declaration, read_choice
+from experiments_db.vocabulary.columns import as_column, stored_numbers
 from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.junk import FILLERS, no_value, worst
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array, Batch
 from experiments_db.vocabulary.signals import first_value_time
-from experiments_db.vocabulary.tables import as_number
 
-FILLERS = (-999, -999.25, -9999, -99999, -999999)  # what recorders write in place of nothing
 HUGE = 1e30  # above any density, and below NetCDF's own filler
 FAR = 100  # times the range of the middle 90% of a column
 FEWEST = 20  # values, for that range to mean something
@@ -41,6 +41,8 @@ class Findings:
         self._problem = problem
         self._missing: Counter[str] = Counter()
         self._outside: Counter[str] = Counter()
+        self._no_value: Counter[str] = Counter()
+        self._worst: Counter[str] = Counter()
         self._junk: dict[str, dict[str, Any]] = {}
 
     def add(self, batch: Batch, declared: Mapping[str, str]) -> None:
@@ -50,6 +52,8 @@ class Findings:
             if header in columns:
                 gaps = pd.isna(columns[header])
                 self._missing[name] += int(gaps.sum())
+                if name in self._problem.numeric_names:
+                    columns[header] = self._as_models_read(name, columns[header])
                 if variable := self._problem.inputs.get(name):
                     self._outside[name] += _outside(columns[header][~gaps], variable)
             else:
@@ -66,12 +70,24 @@ class Findings:
                 shots = np.searchsorted(np.cumsum([len(part) for part in parts]), np.flatnonzero(marks), "right")
                 self._add_junk(signal, len(np.unique(shots)), max(values[marks], key=abs))
 
+    def _as_models_read(self, name: str, column: Array) -> Array:
+        declared = declaration(self._problem, name)
+        values = stored_numbers(column, declared)[0]
+        self._no_value[name] += int(no_value(declared, values).sum())
+        self._worst[name] += 0 if isinstance(declared, Variable) else int(worst(declared, values).sum())
+        return values
+
     def _add_junk(self, header: str, count: int, example: float) -> None:
         # As text, because strict JSON has no infinity.
         self._junk.setdefault(header, {"shots": 0, "example": f"{example:g}"})["shots"] += count
 
     def to_json(self) -> dict[str, Any]:
-        counts = {"missing": self._missing, "out_of_bounds": self._outside}
+        counts = {
+            "missing": self._missing,
+            "out_of_bounds": self._outside,
+            "no_value": self._no_value,
+            "worst": self._worst,
+        }
         return {key: {name: int(n) for name, n in found.items() if n} for key, found in counts.items()} | {
             "junk": self._junk
         }
@@ -112,7 +128,6 @@ class Starts:
 
 def _outside(cells: Array, variable: Variable) -> int:
     if variable.choices is not None:
-        return sum(count for cell, count in Counter(cells.tolist()).items() if variable.choice(cell) is None)
-    values = np.array(list(map(as_number, cells))) if cells.dtype == object else cells
+        return sum(count for cell, count in Counter(cells.tolist()).items() if read_choice(variable, cell) is None)
     low, high = variable.bounds
-    return int(((values < low) | (values > high)).sum())
+    return int(((cells < low) | (cells > high)).sum())

@@ -7,6 +7,7 @@ from experiments_db.importing import versions
 from experiments_db.importing.stored import ABSENT, Headers, StoredShot, StoredShots
 from experiments_db.importing.versions import Row
 from experiments_db.storage.schema import to_json
+from experiments_db.vocabulary.cells import as_share
 from experiments_db.vocabulary.columns import key_text
 
 PROBES = 200  # rows, by which a file is sought under other names
@@ -80,7 +81,7 @@ class Numbering:
             return {}
 
         def compared(row: Row) -> Row:
-            return row if len(common) == len(headers) else tuple(row[i] for i in common)
+            return tuple(as_share(row[i]) for i in common)
 
         def as_imported(shot: StoredShot) -> Row:
             cells = self._stored.cells(shot, headers)

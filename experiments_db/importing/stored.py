@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import sqlalchemy as sa
 
 from experiments_db.storage.schema import amendments, from_json, scalars, shots, sources
+from experiments_db.vocabulary.cells import as_share
 from experiments_db.vocabulary.columns import REPLACED, WITHDRAWN
 from experiments_db.vocabulary.headers import history_names, match_headers
 from experiments_db.vocabulary.problem import RESERVED, Problem
@@ -41,7 +42,9 @@ class Cell(NamedTuple):
 
 def same_value(new: object, old: object) -> bool:
     """A choice such as "1" is stored as text, and was a number if it was imported before it was declared."""
-    return new == old or (isinstance(new, str) != isinstance(old, str) and as_number(new) == as_number(old))
+    if as_share(new) == as_share(old):  # an earlier release stored a spreadsheet's 85% as 0.85
+        return True
+    return isinstance(new, str) != isinstance(old, str) and as_number(new) == as_number(old)
 
 
 class StoredShots:

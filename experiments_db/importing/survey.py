@@ -11,12 +11,13 @@ from pydantic import ValidationError
 
 from experiments_db.importing.readers import first_rows, open_source, stated_vocs
 from experiments_db.importing.readers.chunks import Chunk
-from experiments_db.importing.readers.spelling import is_number
 from experiments_db.importing.sources import naming
 from experiments_db.storage.clock import shot_zero
+from experiments_db.vocabulary.cells import in_percent
 from experiments_db.vocabulary.columns import Columns, as_column
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import fold, match_headers
+from experiments_db.vocabulary.numerals import is_number
 from experiments_db.vocabulary.problem import Problem, Recorded
 from experiments_db.vocabulary.records import Array, Trace
 from experiments_db.vocabulary.signals import early_mean
@@ -81,6 +82,10 @@ def survey(names: Sequence[str], stated: Mapping[str, Any]) -> Survey:
             break
     found.shots = len(rows)
     found.columns = {header: as_column(list(map(own.get, range(len(rows))))) for header, own in cells.items()}
+    for header, values in found.columns.items():
+        if values.dtype == object and (numbers := in_percent(values)):
+            found.columns[header] = as_column(numbers)
+            found.units[header] = "%"
     found.signals = list(samples)
     for signal, parts in samples.items():
         plain = [part for part in parts if part.ndim == 1 and part.dtype.kind == "f"]

@@ -10,11 +10,13 @@ from experiments_db.queries.history import History
 from experiments_db.storage.datasets import all_datasets, numbered_shots
 from experiments_db.storage.schema import amendments, to_json
 from experiments_db.storage.trials import amended
+from experiments_db.vocabulary.cells import read_cell
 from experiments_db.vocabulary.columns import EXCLUDED, KEY, LABELS, MACHINE, NOTE
 from experiments_db.vocabulary.entries import (
     checked_input,
     checked_machine,
     checked_number,
+    checked_outcome,
     checked_text,
     fault_of_reply,
     require_known,
@@ -47,6 +49,8 @@ def changes_to(
     given = {name + MEASURED * (name in guessed): value for name, value in values.items()}
     given |= {name + MEASURED: value for name, value in measured.items()}
     new = {name: _checked(problem, name, value) for name, value in given.items()}
+    written = [name for name in given if name in problem.outcomes and read_cell(problem, name, given[name]).at_least]
+    at_least = [*at_least, *written]
     for name, outcome in problem.outcomes.items():
         value = new.get(name, shot[name])
         if value is None and name in at_least:
@@ -77,10 +81,12 @@ def _checked(problem: Problem, name: str, value: object) -> Any:
         return checked_text(LABELS[name], value)
     if name == MACHINE:
         return checked_machine(value)
-    if variable := problem.inputs.get(name.removesuffix(MEASURED)):
-        return checked_input(name, variable, value)
-    if name in problem.outcomes or not isinstance(value, str):
-        return checked_number(name, value, " To blank it, give nothing after the = sign.")
+    if name.removesuffix(MEASURED) in problem.inputs:
+        return checked_input(problem, name, value)
+    if name in problem.outcomes:
+        return checked_outcome(problem, name, value, " To blank it, give nothing after the = sign.").value
+    if not isinstance(value, str):
+        return checked_number(name, value)
     return as_number(value) if math.isfinite(as_number(value)) else value
 
 

@@ -52,7 +52,8 @@ def plain_trace(trace: Trace) -> dict[str, Any]:
 
 def _inert(cell: object) -> object:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    risky = isinstance(cell, str) and (cell.startswith(_FORMULA_STARTS) or cell.lstrip().startswith(_FORMULA_STARTS))
+    text = cell.lstrip("'") if isinstance(cell, str) else ""  # text that looks guarded gets a guard too, to read back
+    risky = text.startswith(_FORMULA_STARTS) or text.lstrip().startswith(_FORMULA_STARTS)
     return f"'{cell}" if risky else cell
 
 

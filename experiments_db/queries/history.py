@@ -42,6 +42,9 @@ from experiments_db.vocabulary.columns import (
     gaps,
     interpret,
     overlay,
+    with_listed_gaps,
+    with_shares,
+    without_fillers,
 )
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import declared_headers
@@ -76,11 +79,12 @@ class History:
         return [name for name in names if self.signals(name)] if traced else names
 
     def frame(
-        self, datasets: Sequence[str] | None = None, own: str | None = None, origins: bool = False
+        self, datasets: Sequence[str] | None = None, own: str | None = None, origins: bool = False, raw: bool = False
     ) -> pd.DataFrame:
         """One row per shot of these datasets, or of all. The campaign `own` comes last, and may be empty.
 
         With `origins` it is what models are given: it says where each shot came from, and trials are in order of time.
+        Only `raw` shows the fillers of imports, such as -999, which are otherwise gaps.
         """
         with self.store.reading() as connection:
             known = all_datasets(connection)
@@ -92,7 +96,7 @@ class History:
                     )
             chosen = pick(known, datasets and [name for name in datasets if name != own or own in known])
             chosen.sort(key=lambda dataset: dataset.name == own)
-            parts = [self._columns(connection, dataset) for dataset in chosen]
+            parts = [self._columns(connection, dataset, raw=raw) for dataset in chosen]
             for dataset, part in zip(chosen, parts, strict=True) if origins else ():
                 simulated = [] if dataset.name == own else simulated_shots(connection, dataset.id)
                 kind = "campaign" if dataset.name == own else "measured"
@@ -153,7 +157,9 @@ class History:
         """Every trace of one shot under its stored name, on the shot's clock."""
         return stored_traces(self.store, self.problem, dataset, number)
 
-    def _columns(self, connection: sa.Connection, dataset: Dataset, withdrawn: bool = False) -> Columns:
+    def _columns(
+        self, connection: sa.Connection, dataset: Dataset, withdrawn: bool = False, raw: bool = True
+    ) -> Columns:
         if dataset.kind == "campaign":
             ids, columns = self._trial_columns(connection, dataset)
         else:
@@ -176,6 +182,8 @@ class History:
         if withdrawn or gone.any():
             shown = (gone | (dataset.kind == DROPPED)) if withdrawn else ~gone
             columns = {name: column[shown] for name, column in columns.items()}
+        if not raw and dataset.kind != "campaign":
+            columns = without_fillers(columns, self.problem)
         return interpret(columns, self.problem)
 
     def _corrections(
@@ -234,10 +242,10 @@ class History:
 
     def _renamed(self, part: Columns, match: bool = True) -> Columns:
         found = declared_headers(self.problem, list(part)) if match else {}
-        named = {name: part[header] for name, header in found.items()}
+        named = {name: with_listed_gaps(self.problem, name, part[header]) for name, header in found.items()}
         for header, column in part.items():
             if header not in found.values():
-                named[f"{header}.recorded" if header in RESERVED or header in named else header] = column
+                named[f"{header}.recorded" if header in RESERVED or header in named else header] = with_shares(column)
         return named
 
     def _add_summary(self, columns: Columns, size: int, places: Array, part: Columns) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments_db.vocabulary.entries import checked_input, checked_number, require_known
+from experiments_db.vocabulary.entries import checked_input, checked_number, checked_outcome, require_known
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.problem import MEASURED, Problem
 
@@ -27,10 +27,14 @@ def nearest_shots(shots: pd.DataFrame, problem: Problem, setting: Mapping[str, A
         variable = problem.inputs.get(name)
         column = shots[name + MEASURED].fillna(shots[name]) if name + MEASURED in shots else shots[name]
         if not (variable.numeric if variable else pd.api.types.is_numeric_dtype(column)):
-            value = checked_input(name, variable, given) if variable else given
+            value = checked_input(problem, name, given) if variable else given
             squares += np.where(column.isna(), np.nan, column != value)
             continue
-        values = np.append(column.to_numpy(float, na_value=np.nan), checked_number(name, given))
+        if name in problem.outcomes:
+            value = checked_outcome(problem, name, given).value
+        else:
+            value = checked_input(problem, name, given) if variable else checked_number(name, given)
+        values = np.append(column.to_numpy(float, na_value=np.nan), value)
         with np.errstate(all="ignore"):
             ends = np.array(variable.bounds) if variable else np.nanquantile(values, [0.05, 0.95])
             if variable and variable.log:

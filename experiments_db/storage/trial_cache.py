@@ -86,6 +86,12 @@ class TrialCache:
         return TrialCache(known, versions, still_open, max(rows, key=lambda row: row.changed_at).number, count)
 
 
+def proposed_at(connection: sa.Connection, campaign: str, number: int) -> datetime | None:
+    """Gives when a trial was made, or None if there is no such trial."""
+    query = ROWS.with_only_columns(trials.c.created_at).where(shots.c.number == number)
+    return connection.execute(query, {"campaign": campaign}).scalar()
+
+
 def as_trial(row: sa.Row[Any]) -> Trial:
     proposal, result = from_json(row.proposal), from_json(row.result)
     chooser = proposal.pop("chooser", None) or _chooser_by_note(proposal["prediction"])

@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from experiments_db.vocabulary.cells import as_share, as_truth, declaration, is_gap, read_choice, read_stored
 from experiments_db.vocabulary.inputs import Context, Variable
+from experiments_db.vocabulary.junk import no_value
+from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import Array, means_not_fired
-from experiments_db.vocabulary.tables import as_number
 from experiments_db.vocabulary.verdicts import constraint_verdicts
 
 if TYPE_CHECKING:
@@ -31,7 +33,6 @@ LABELS = {MACHINE: "machine", KEY: "key", NOTE: "note"}  # with the field of a t
 REPLACED = "replaced from "  # starts the reason, and the file's name follows
 WITHDRAWN = "shot.withdrawn"  # the file no longer has the shot. It is the first key
 TRACE = "trace of "  # starts the key of a signal
-_TRUTHS = {"true": True, "t": True, "yes": True, "y": True, "false": False, "f": False, "no": False, "n": False}
 
 
 def as_column(cells: Sequence[Any]) -> Array:
@@ -44,12 +45,6 @@ def as_column(cells: Sequence[Any]) -> Array:
     column = np.empty(len(cells), dtype=object)
     column[:] = cells
     return column
-
-
-def as_truth(cell: object) -> bool | None:
-    """What a cell of a true/false column says, or None."""
-    number = as_number(cell)
-    return bool(number) if number in (0, 1) else _TRUTHS.get(str(cell).strip().lower())
 
 
 def key_text(cell: object) -> str | None:
@@ -81,14 +76,17 @@ def interpret(columns: Columns, problem: Problem) -> Columns:
     """Gives one dataset's declared columns their types, marks lower bounds and violations, and counts `since`."""
     for name, variable in problem.inputs.items():
         for key in {name, name + MEASURED} & columns.keys():
-            columns[key] = _numbers(columns[key]) if variable.numeric else _choices(columns[key], variable)
+            columns[key] = (
+                stored_numbers(columns[key], variable)[0] if variable.numeric else _choices(columns[key], variable)
+            )
     for name, outcome in problem.outcomes.items():
         if name not in columns:
             continue
-        values = columns[name] = _numbers(columns[name])
+        values, written = stored_numbers(columns[name], outcome)
+        columns[name] = values
         marks = columns.get(name + AT_LEAST)
-        if marks is not None or outcome.ceiling is not None:
-            bound = values >= (math.inf if outcome.ceiling is None else outcome.ceiling)
+        if marks is not None or outcome.ceiling is not None or written.any():
+            bound = written | (values >= (math.inf if outcome.ceiling is None else outcome.ceiling))
             if marks is not None:
                 bound |= np.array([mark is True or bool(as_truth(mark)) for mark in marks], dtype=bool)
             columns[name + AT_LEAST] = np.where(np.isnan(values), None, bound)  # type: ignore[call-overload]
@@ -141,17 +139,43 @@ def shots_since(marks: Array, context: Context) -> Array:
     return np.clip(order - np.maximum.accumulate(np.where(marked, order, -np.inf)), *context.bounds)
 
 
-def _numbers(column: Array) -> Array:
+def with_listed_gaps(problem: Problem, name: str, column: Array) -> Array:
+    """Empties the imported cells of a declared name that `[recorded] empty` has come to list."""
+    if not problem.recorded.empty or name.removesuffix(MEASURED) not in problem.names:
+        return column
+    return as_column([None if is_gap(problem, name, cell) else cell for cell in column.tolist()])
+
+
+def with_shares(column: Array) -> Array:
+    """Gives an undeclared column, which has no unit, with a spreadsheet's percentages as shares."""
+    return as_column(list(map(as_share, column))) if column.dtype == object else column
+
+
+def without_fillers(columns: Columns, problem: Problem) -> Columns:
+    """Empties the cells of an imported dataset that are no value to a model, such as -999."""
+    emptied = {}
+    for name, column in columns.items():
+        if name.removesuffix(MEASURED) in problem.numeric_names:
+            declared = declaration(problem, name)
+            values = stored_numbers(column, declared)[0]
+            # An infinity is left to settle the constraints, and `finite_outcomes` then deals with it.
+            if (fillers := no_value(declared, values) & np.isfinite(values)).any():
+                emptied[name] = np.where(fillers, np.nan, column)
+    return columns | emptied
+
+
+def stored_numbers(column: Array, declared: Variable | Outcome) -> tuple[Array, Array]:
+    """Gives a stored column as floats in the declared unit, and which cells were written as lower bounds."""
     if column.dtype != object:
-        return column.astype(float)
-    truths = (as_truth(cell) if math.isnan(as_number(cell)) else as_number(cell) for cell in column)
-    return np.array(list(truths), dtype=float)
+        return column.astype(float), np.zeros(len(column), bool)
+    readings = [read_stored("", declared, cell) for cell in column]
+    return np.array([one.value for one in readings], float), np.array([one.at_least for one in readings], bool)
 
 
 def _choices(column: Array, variable: Variable) -> Array:
     """Cells in the spelling of the choice that they mean. Values that are no choice today are kept."""
     cells = [None if cell != cell else cell for cell in column.tolist()]
-    meant = {cell: variable.choice(cell) for cell in set(cells) if cell is not None}
+    meant = {cell: read_choice(variable, cell) for cell in set(cells) if cell is not None}
     return np.array([cell if meant.get(cell) is None else meant[cell] for cell in cells], dtype=object)
 
 

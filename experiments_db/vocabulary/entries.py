@@ -2,13 +2,15 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from numbers import Integral
 from typing import Any
 
+from experiments_db.vocabulary.cells import NotANumberError, Notation, Reading, is_gap, read_cell, read_number, shown
 from experiments_db.vocabulary.errors import InputError, listing, nearest, warn
-from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.problem import MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import Result, Trial
 from experiments_db.vocabulary.tables import as_number
@@ -44,26 +46,40 @@ def checked_count(name: str, value: int, least: int = 1) -> int:
     return int(value)
 
 
-def checked_number(name: str, value: object, advice: str = "") -> float:
-    number = as_number(value)
-    if not math.isfinite(number):
-        raise InputError(f"{name} must be a finite number, not {value!r:.60}.{advice}")
-    return number
+def checked_number(name: str, value: object) -> float:
+    """Reads a finite number that belongs to no declared name."""
+    reading = read_number(name, Outcome(), value, Notation())
+    if reading.at_least or not math.isfinite(reading.value):
+        raise InputError(f"{name} must be a finite number, not {shown(value)}.")
+    return float(reading.value)
 
 
-def checked_input(name: str, variable: Variable, value: object) -> Any:
-    """A choice in its declared spelling, or a number, which may lie outside the bounds."""
-    if (choice := variable.choice(value)) is not None:
-        return choice
-    if not variable.numeric:
-        raise InputError(f"{name} cannot be {value!r:.60}. {nearest(str(value), map(str, variable.choices or ()))}")
-    return variable.spelled(checked_number(name, value))
+def checked_outcome(
+    problem: Problem, name: str, value: object, advice: str = "", notation: Notation | None = None
+) -> Reading:
+    """Reads a finite number, which may be a lower bound. `advice` follows the refusal of anything else."""
+    with suppress(NotANumberError):
+        reading = read_cell(problem, name, value, notation)
+        if reading.value is not None and math.isfinite(reading.value):
+            return reading._replace(value=float(reading.value))
+    raise InputError(f"{name} must be a finite number, not {shown(value)}.{advice}")
+
+
+def checked_input(problem: Problem, name: str, value: object, notation: Notation | None = None) -> Any:
+    """Reads a choice in its declared spelling, or a number, which may lie outside the bounds."""
+    variable = problem.inputs[name.removesuffix(MEASURED)]
+    found = read_cell(problem, name, value, notation).value
+    if not variable.numeric and found is None:
+        raise InputError(f"{name} cannot be {shown(value)}. {nearest(str(value), map(str, variable.choices or ()))}")
+    if variable.numeric and (found is None or not math.isfinite(found)):
+        raise InputError(f"{name} must be a finite number, not {shown(value)}.")
+    return variable.spelled(float(found)) if variable.numeric else found
 
 
 def checked_parameters(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
     """Any of the parameters. Whether they keep the rules is another matter."""
     require_known(given, problem.parameters, "a parameter")
-    return {name: checked_input(name, problem.parameters[name], value) for name, value in given.items()}
+    return {name: checked_input(problem, name, value) for name, value in given.items()}
 
 
 def checked_context(problem: Problem, given: Mapping[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
@@ -71,7 +87,7 @@ def checked_context(problem: Problem, given: Mapping[str, Any], but: Collection[
     needed = {name: variable for name, variable in problem.context.items() if name not in but}
     if missing := [name for name in needed if name not in given]:
         raise InputError(f"The context {listing(missing)} is missing. Give it as --context {missing[0]}=VALUE.")
-    context = {name: checked_input(name, variable, given[name]) for name, variable in needed.items()}
+    context = {name: checked_input(problem, name, given[name]) for name in needed}
     for name, variable in needed.items():
         if variable.numeric and not variable.bounds[0] <= context[name] <= variable.bounds[1]:
             low, high = variable.bounds
@@ -149,7 +165,14 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
         readings = listing(problem.readings([name])) or "nothing"
         raise InputError(f"{name} is computed by its formula, so it is never told. Give its readings: {readings}.")
     advice = " If the shot gave no result, record that with `fail`."
-    outcomes = {name: checked_number(name, value, advice) for name, value in told.outcomes.items()}
+    needed = () if partial else problem.required(trial.wanted)
+    cells = {
+        name: checked_outcome(problem, name, value, advice)
+        for name, value in told.outcomes.items()
+        if name in needed or not is_gap(problem, name, value)
+    }
+    outcomes = {name: cell.value for name, cell in cells.items()}
+    bounds = {*told.at_least, *(name for name, cell in cells.items() if cell.at_least)}
     # A result may come in parts, and each later one need only bring something.
     in_parts = (partial or trial.state == "completed") and (outcomes or told.traces)
     required = dict.fromkeys((*(() if in_parts else problem.required(trial.wanted)), *told.at_least))
@@ -158,7 +181,7 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
         raise InputError(f"The outcome {listing(missing)} is missing. Give it as {missing[0]}=VALUE{later}.{advice}")
     if missing := [name for name in trial.wanted if name in problem.outcomes and name not in outcomes | trial.outcomes]:
         warn(f"No value for {listing(missing)}. `tell` or `amend` can add it later.")
-    measured = {name: checked_input(name, problem.inputs[name], value) for name, value in told.measured.items()}
+    measured = {name: checked_input(problem, name, value) for name, value in told.measured.items()}
     measured = {name: trial.measured[name] for name in problem.observed if name in trial.measured} | measured
     if fault := fault_of_reply(problem, measured):
         raise InputError(f"The follower's reply {fault}.")
@@ -173,7 +196,7 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
         told,
         outcomes=outcomes,
         measured=measured,
-        at_least=sorted(set(told.at_least)),
+        at_least=sorted(bounds),
         fired=checked_parameters(problem, told.fired),
         key=checked_text("key", told.key),
         note=checked_text("note", told.note),
@@ -191,16 +214,28 @@ def _warn_of_undefined(problem: Problem, values: Mapping[str, Any]) -> None:
 def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
     """A machine's result. It cannot be given again, so all that is usable is kept, declared or not."""
     given, outcomes = with_reply_as_measured(problem, given), dict[str, Any]()
+    bounds = set(given.at_least)
+    unread = {}
     for name, value in given.outcomes.items():
-        key = f"{name}.recorded" if name in RESERVED or name in problem.inputs else name
-        if name not in problem.outcomes and isinstance(value, str | int):
-            outcomes[key] = value
-        elif math.isfinite(as_number(value)):
-            outcomes[key] = as_number(value)
+        if name not in problem.outcomes:
+            key = f"{name}.recorded" if name in RESERVED or name in problem.inputs else name
+            if isinstance(value, str | int) or math.isfinite(as_number(value)):
+                outcomes[key] = value if isinstance(value, str | int) else as_number(value)
+            continue
+        try:
+            reading = checked_outcome(problem, name, value)
+        except InputError as error:
+            if isinstance(value, str) and not is_gap(problem, name, value):
+                unread[name] = str(error)
+        else:
+            outcomes[name] = reading.value
+            bounds.update([name] if reading.at_least else [])
     measured = {}
     for name, value in given.measured.items():
         try:
-            measured[name] = checked_input(name, problem.inputs.get(name, Variable(low=0, high=1)), value)
+            measured[name] = (
+                checked_input(problem, name, value) if name in problem.inputs else checked_number(name, value)
+            )
         except InputError as error:
             warn(f"A measured value was left out: {error}")
     derived = {name for name, o in problem.outcomes.items() if o.signal in given.traces}
@@ -210,6 +245,10 @@ def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
     if missing and failed is None:
         others = f", only {listing(outcomes)}" if outcomes else ""
         failed = f"the machine gave no finite value of {listing(missing)}{others}"
+        failed = ". ".join([failed, *(fault.rstrip(".") for fault in unread.values())])
+    elif failed is None:
+        for cause in unread.values():
+            warn(f"An outcome was left out: {cause}")
     if failed is None and (fault := fault_of_reply(problem, measured)):
         failed = f"the follower's reply {fault}"
-    return Result(outcomes, measured, sorted(set(given.at_least) & outcomes.keys()), given.traces, failed)
+    return Result(outcomes, measured, sorted(bounds & outcomes.keys()), given.traces, failed)

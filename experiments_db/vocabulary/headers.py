@@ -4,9 +4,11 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
+from experiments_db.vocabulary.cells import declaration
 from experiments_db.vocabulary.columns import KEY
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
+from experiments_db.vocabulary.units import is_unit, same_unit
 
 _WIDE = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")  # brackets from East Asian keyboards
 
@@ -63,7 +65,49 @@ def declared_headers(
     matched = {name: found[header] for name, header in sought.items() if header in found}
     # An export, or a simulator, uses the declared names even where the lab's files have others.
     free = [header for header in headers if header not in matched.values()]
-    return {name: name for name in sought if name in free} | matched
+    matched = {name: name for name in sought if name in free} | matched
+    valued = [*problem.names, *(name + MEASURED for name in problem.inputs)]
+    for name in valued if strict else ():
+        if name in matched and name in mapped:
+            require_unit(problem, name, matched[name], split_unit(matched[name])[1])
+    lacking = {name: sought[name] for name in valued if name not in matched}
+    free = [header for header in free if header not in matched.values()]
+    return matched | _headers_with_units(problem, lacking, free, strict)
+
+
+def _headers_with_units(problem: Problem, sought: dict[str, str], headers: list[str], strict: bool) -> dict[str, str]:
+    """Matches "Power (MW)" with `Power`, unless that is declared in another unit."""
+    by_name: dict[str, list[tuple[str, str]]] = {}
+    for header in headers if sought else ():
+        bare, unit = split_unit(header)
+        if unit:
+            by_name.setdefault(fold(bare), []).append((header, unit))
+    found = {}
+    for name, wanted in sought.items():
+        declared = declaration(problem, name).unit
+        fits = by_name.get(fold(wanted), [])
+        agreeing = [header for header, unit in fits if not declared or same_unit(unit, declared)]
+        if len(agreeing) == 1 and sum(fold(other) == fold(wanted) for other in sought.values()) == 1:
+            found[name] = agreeing[0]
+        elif strict and fits and not agreeing:
+            raise _other_unit(*fits[0], declared)
+    return found
+
+
+def require_unit(problem: Problem, name: str, header: str, unit: str) -> None:
+    """Refuses a column that states another unit than the declared one. What is no common unit may be a remark."""
+    declared = declaration(problem, name).unit
+    unit = unit.strip("[]() ")
+    both_percent = "%" in unit and "%" in declared
+    if declared and is_unit(unit) and not (same_unit(unit, declared) or both_percent):
+        raise _other_unit(header, unit, declared)
+
+
+def _other_unit(header: str, unit: str, declared: str) -> InputError:
+    return InputError(
+        f"the column {header!r} is in {unit}, another unit than the campaign's, which is {declared}. Convert the "
+        "column, or if they are one unit, spell them alike."
+    )
 
 
 def history_names(problem: Problem, headers: Sequence[str]) -> dict[str, str]:

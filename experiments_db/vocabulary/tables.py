@@ -33,7 +33,7 @@ class Settings(BaseModel):
 
 
 def as_number(value: object) -> float:
-    """`value` as a float, or NaN where it is not a number."""
+    """Gives a program's value as a float, or NaN. What people write goes through `cells.read_cell`."""
     try:
         return float(value) if isinstance(value, Real | str) else float(value.item())  # type: ignore[attr-defined]
     except (ValueError, OverflowError, AttributeError, TypeError, RuntimeError):

@@ -34,7 +34,7 @@ def test_another_package_adds_a_kind_through_an_entry_point(lab, monkeypatch):
 
 def test_the_manual_adapter_asks_again_until_it_understands(lab):
     lab.write("campaign.toml", SIMPLE + CONTEXT + RANDOM)
-    lab.type("warm", "1", "4,2", "nan", ">=4.2, x=6.5", "2", "fail arc in the waveguide", "3")
+    lab.type("warm", "1", "4,200", "nan", ">=4.2, x=6.5", "2", "fail arc in the waveguide", "3")
     run = lab.cli("run", "--shots", 3)
     assert (run.status, "trial 3 is unknown: the input ended" in run.err) == (1, True)
     first, second, third = lab.cli("history", "--json").json()

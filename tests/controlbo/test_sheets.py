@@ -1,6 +1,9 @@
 """A batch goes out as a sheet, and comes back as people leave it."""
 
 import csv
+import json
+import shutil
+import subprocess
 
 import openpyxl
 import pandas as pd
@@ -48,9 +51,10 @@ def test_the_sheet_has_names_units_and_predictions(lab):
     sheet = openpyxl.load_workbook("batch.xlsx").worksheets[0]
     expected = pytest.approx(trial.prediction["outcomes"]["y"]["mean"], rel=1e-3)
     assert list(sheet.values) == [
-        ("trial", "x", "y", "y.predicted", "note"),
-        (1, pytest.approx(trial.parameters["x"], rel=1e-14), None, expected, None),
+        ("trial", "x", "y", "y.predicted", "note", "trial.sheet"),
+        (1, pytest.approx(trial.parameters["x"], rel=1e-14), None, expected, None, sheet["F2"].value),
     ]
+    assert sheet["F2"].value.startswith("campaign/")
     assert "(MW)" in sheet["B1"].number_format
     campaign.ask_many(1, sheet="batch.csv")
     assert pd.read_csv("batch.csv").loc[0, ["trial", "x.unit", "y.predicted"]].tolist() == [1, "MW", expected]
@@ -67,7 +71,7 @@ def test_a_workbook_comes_back_in_parts_and_twice(lab, bench):
     assert (first.key, first.note, first.proposed, fourth.note) == ("JD-001", "cloudy", None, "tomorrow")
     assert (second.parameters["heat"], second.proposed, second.at_least) == (55, proposed, ["yield"])
     assert bench.tell_many("batch.xlsx") == []
-    fill("batch.xlsx", G2=0.9, E5="12,5", C6=70, D6="dmf", E6=33, I1="balance", I5="B2")
+    fill("batch.xlsx", G2=0.9, E5="12,5", C6=70, D6="dmf", E6=33, J1="balance", J5="B2")
     assert [trial.id for trial in bench.tell_many("batch.xlsx")] == [1, 4, 5]
     assert bench.tell_many("batch.xlsx") == []
     assert (results(bench), bench.trial(1).outcomes["purity"]) == ([41.5, 4, "failed", 12.5, 33], 0.9)
@@ -146,6 +150,107 @@ def test_a_choice_that_looks_like_a_formula_stays_text(lab, name):
     table = (pd.read_excel if name.endswith("xlsx") else pd.read_csv)(name)
     assert table["solvent"][0] == ("=THF" if name.endswith("xlsx") else "'=THF")
     assert campaign.tell_many(table.assign(**{"yield": 3}))[0].proposed is None
+
+
+@pytest.mark.parametrize("name", ["odd.xlsx", "odd.csv"])
+def test_any_choice_comes_back_as_it_went_out(lab, name):
+    choices = ["=x", "'=x", "\x1b[31mred", "NA"]
+    campaign = lab.open(
+        edited(SIMPLE, "low = 0, high = 10", f"choices = {json.dumps(choices)}") + RANDOM + "repeats = false"
+    )
+    asked = campaign.ask_many(4, sheet=name)
+    if name.endswith("xlsx"):
+        fill(name, C2=1, C3=1, C4=1, C5=1)
+    else:
+        pd.read_csv(name, keep_default_na=False).assign(y=1).to_csv(name, index=False)
+    assert [trial.parameters for trial in campaign.tell_many(name)] == [trial.parameters for trial in asked]
+
+
+def filled(name, results, own=()):
+    """Gives a CSV sheet of `SIMPLE` with its results, and with rows of one's own as pairs of x and y."""
+    sheet = pd.read_csv(name).assign(y=results)
+    return pd.concat([sheet, pd.DataFrame(own, columns=["x", "y"], dtype=float)], ignore_index=True)
+
+
+@pytest.mark.both_databases
+@pytest.mark.parametrize(("name", "saying"), [("other", "'other'"), ("campaign", "another database")])
+def test_another_campaigns_sheet_is_refused(lab, name, saying):
+    lab.open(SIMPLE + RANDOM).ask_many(2)
+    lab.open(f'name = "{name}"\n{SIMPLE}{RANDOM}', name="rig2.toml").ask_many(2, sheet="theirs.csv")
+    filled("theirs.csv", [1, 2]).to_csv("theirs.csv", index=False)
+    lab.refuses("tell", "--from", "theirs.csv", saying=["line 2", saying, "`import`"])
+
+
+def test_a_sheet_is_still_known_after_the_database_was_lost(lab):
+    with lab.open(SIMPLE + RANDOM) as campaign:
+        campaign.ask_many(2, sheet="batch.csv")
+    (lab.folder / "campaign.db").unlink()
+    filled("batch.csv", [1, 2]).to_csv("batch.csv", index=False)
+    assert len(lab.cli("tell", "--from", "batch.csv", "--json").json()) == 2
+
+
+def test_an_export_of_the_history_is_no_sheet(lab, bench):
+    lab.cli("history", "-o", "all.csv")
+    pd.read_csv("all.csv").assign(**{"yield": 1}).to_csv("all.csv", index=False)
+    lab.refuses("tell", "--from", "all.csv", saying=["export", "`import`"])
+
+
+@pytest.mark.parametrize(("monday", "dropped"), [([1, None], []), ([None, None], []), ([1, None], ["trial.sheet"])])
+def test_the_daily_control_in_the_next_sheet_is_a_new_experiment(lab, monday, dropped):
+    campaign = lab.open(SIMPLE + RANDOM)
+    sheets = []
+    for name, results in (("monday.csv", monday), ("tuesday.csv", [2, 3])):
+        campaign.ask_many(2, sheet=name)
+        sheets.append(filled(name, results, [(5, 7)]).drop(columns=dropped, errors="ignore"))
+        campaign.tell_many(sheets[-1])
+    assert len(campaign.history(where="x == 5")) == 2
+    assert [campaign.tell_many(table) for table in (*sheets, sheets[1][::-1])] == [[], [], []]
+
+
+def test_repeats_of_ones_own_may_be_sorted_and_rounded(lab):
+    campaign = lab.open(SIMPLE + RANDOM)
+    campaign.ask_many(1, sheet="batch.csv")
+    table = filled("batch.csv", [1], [(5, 7), (5, 8), (1 / 3, 9)])
+    assert len(campaign.tell_many(table)) == 4
+    assert campaign.tell_many(table[::-1]) == campaign.tell_many(table.round(2)) == []
+
+
+@pytest.mark.parametrize(
+    ("proposed", "typed", "ran"),
+    [
+        (1.0934e19, "1.09E+19", 1.0934e19),
+        (1.0934e19, "1,09E+19", 1.0934e19),
+        (1.0934e19, "1.0900E+19", 1.09e19),
+        (1.0934e19, "1E+19", 1e19),
+        (1.0934, "1.09", 1.0934),
+        (1.0934, "1", 1),
+    ],
+)
+def test_a_setting_that_is_equal_to_the_digits_given_has_not_moved(lab, proposed, typed, ran):
+    size = 1e19 if proposed > 2 else 1
+    campaign = lab.open(edited(SIMPLE, "low = 0, high = 10", f"low = {size}, high = {2 * size}") + RANDOM)
+    campaign.ask(fix={"x": proposed})
+    [told] = campaign.tell_many(pd.DataFrame({"trial": [1], "x": [typed], "y": [1]}))
+    assert told.parameters["x"] == ran
+
+
+@pytest.mark.skipif(not shutil.which("soffice"), reason="needs LibreOffice's soffice on the PATH")
+def test_a_sheet_makes_the_round_trip_through_libreoffice(lab):
+    campaign = lab.open(edited(BENCH, "low = 20, high = 120", "low = 1e19, high = 2e19"))
+    campaign.ask_many(2, fix={"solvent": "=THF"}, sheet="a.xlsx")
+    book = openpyxl.load_workbook("a.xlsx")
+    book.active["E2"], book.active["E3"] = 0.85, "=40+2"
+    book.active["E2"].number_format = "0%"
+    book.active["C2"].number_format = "0.00E+00"
+    book.save("a.xlsx")
+    campaign.ask_many(1, new=True, sheet="b.csv")
+    pd.read_csv("b.csv").assign(**{"yield": ">4"}).to_csv("b.csv", index=False)
+    office = ["soffice", f"-env:UserInstallation={(lab.folder / 'profile').as_uri()}", "--headless", "--convert-to"]
+    for style in ("csv:Text - txt - csv (StarCalc):59,34,76", "xlsx"):
+        subprocess.run([*office, style, "--outdir", "back", "a.xlsx", "b.csv"], check=True, capture_output=True)
+    changed = [len(campaign.tell_many(f"back/{name}")) for name in ("a.csv", "b.xlsx", "a.xlsx", "b.csv")]
+    assert (changed, results(campaign)) == ([2, 1, 0, 0], [85, 42, 4])
+    assert [campaign.trial(number).proposed for number in (1, 2, 3)] == [None] * 3
 
 
 def test_a_new_goal_keeps_the_past_and_says_what_it_needs(lab):

@@ -1,8 +1,7 @@
-"""Gives a table's cells their values, and refuses those that are wrong or ambiguous."""
+"""Turns the cells of a recorded table into columns to store, and refuses those that are wrong or ambiguous."""
 
 import re
-import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date, time, timedelta
 from decimal import Decimal
@@ -13,19 +12,33 @@ import numpy as np
 from experiments_db.importing.readers import limits, spelling
 from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.storage.schema import to_json
-from experiments_db.vocabulary.columns import KEY, as_column, as_truth, key_text
+from experiments_db.vocabulary.cells import (
+    GAPS,
+    NotANumberError,
+    Notation,
+    Percent,
+    as_truth,
+    is_gap,
+    read_cell,
+    read_choice,
+    shown,
+    tidy,
+)
+from experiments_db.vocabulary.columns import KEY, as_column, key_text
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.headers import declared_headers
+from experiments_db.vocabulary.headers import declared_headers, match_headers, require_unit
+from experiments_db.vocabulary.numerals import decimal_marks, number, split_number
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
 from experiments_db.vocabulary.records import Array
 
 # Python reads 1_5 and 007 as numbers, but they are labels.
 _LEADING_ZERO = re.compile(r"\n *0\d")
 _WORDS = {"true": True, "false": False}
+_OR_EMPTY = "Correct it, or list it in [recorded] empty if it means no value."
 
 
 class _BadCellError(Exception):
-    """Holds the cell, and what is wrong with it."""
+    """Holds the cell, and what is wrong with it: a whole error, or the rest of a sentence."""
 
 
 class CellReader:
@@ -33,19 +46,23 @@ class CellReader:
 
     def __init__(self, problem: Problem, headers: Sequence[str], counters: Sequence[str] = ()) -> None:
         """`counters` are undeclared columns that hold numbers: the shot and the time."""
+        self._problem = problem
         self._recorded = recorded = problem.recorded
         found = declared_headers(problem, headers)
-        self._numeric = {h for name, h in found.items() if name.removesuffix(MEASURED) in problem.numeric_names}
+        self._numeric = {h: name for name, h in found.items() if name.removesuffix(MEASURED) in problem.numeric_names}
         self._truths = {h for name, h in found.items() if name.endswith(AT_LEAST)}
         self._key = found.get(KEY)
-        self._never_labels = self._numeric | set(counters)
+        self._never_labels = {*self._numeric, *counters}
         self._choices = {
-            header: {choice for choice in variable.choices or () if isinstance(choice, str)}
+            header: variable
             for name, header in found.items()
-            if (variable := problem.inputs.get(name.removesuffix(MEASURED)))
+            if (variable := problem.inputs.get(name.removesuffix(MEASURED))) and not variable.numeric
         }
-        self._gaps = spelling.GAPS | {word.strip().lower() for word in recorded.empty if isinstance(word, str)}
+        self._gaps = GAPS | {word.strip().lower() for word in recorded.empty if isinstance(word, str)}
         self._fillers = [value for value in recorded.empty if not isinstance(value, str)]
+        # Traces are stored as floats, so their percentages cannot wait for the unit that is declared later.
+        timed = match_headers([recorded.time], counters) and recorded.time not in problem.names
+        self._may_be_samples = bool(timed)
         self._marks: set[str] = {recorded.decimal} if recorded.decimal else set()
         self._own_marks: dict[str, set[str]] = {}
         self._orders: set[str] = {recorded.date_order} if recorded.date_order else set()
@@ -55,6 +72,9 @@ class CellReader:
         texts = list(map(_joined_text, chunk.columns))
         if not self._marks:
             self._learn_marks(chunk, texts)
+        for header, unit in zip(chunk.headers, chunk.units, strict=False):
+            if header in self._numeric:
+                require_unit(self._problem, self._numeric[header], header, unit)
         columns = []
         for header, cells, text in zip(chunk.headers, chunk.columns, texts, strict=True):
             try:
@@ -62,18 +82,19 @@ class CellReader:
             except _BadCellError as error:
                 cell, fault = error.args
                 line = chunk.lines[list(cells).index(cell)]
-                raise InputError(f"{chunk.unit} {line}: {header} is {_shown(cell)}, {fault}") from None
+                fault = fault if isinstance(fault, InputError) else f"{header} is {shown(cell)}, {fault}"
+                raise InputError(f"{chunk.unit} {line}: {fault}") from None
         return replace(chunk, columns=columns)
 
     def _learn_marks(self, chunk: Chunk, texts: Sequence[str]) -> None:
         points = any("." in text for text in texts)
         if any("," in text for text in texts) or (points and chunk.point_in_doubt):
             for header, cells, text in zip(chunk.headers, chunk.columns, texts, strict=True):
-                if ("," in text or "." in text) and not self._choices.get(header) and header != self._key:
+                if ("," in text or "." in text) and header not in self._choices and header != self._key:
                     own = {cell.strip() for cell in cells if isinstance(cell, str)}
                     if header in self._numeric:  # a stray word is refused later, and must not hide the notation
-                        own = set(filter(spelling.is_number, own))
-                    self._own_marks[header] = spelling.decimal_marks(own)
+                        own = {parts.digits for parts in map(split_number, own) if parts}
+                    self._own_marks[header] = decimal_marks(one for one in own if one.lower() not in GAPS)
             self._marks = set().union(*self._own_marks.values())
         elif points:
             self._marks = {"."}
@@ -94,33 +115,80 @@ class CellReader:
         column = None
         if isinstance(cells, np.ndarray) and cells.dtype.kind in "iuf":
             column = cells.astype(float) if cells.dtype.kind == "f" else as_column(cells.tolist())
-        elif text and not self._choices.get(header) and (mark == "." or not doubt or "." not in text):
+        elif text and header not in self._choices and (mark == "." or not doubt or "." not in text):
             labels = "_" in text or (header not in self._never_labels and _LEADING_ZERO.search(text))
             column = None if labels or self._recorded.empty else _plain_numbers(cells, text)
         if column is None:
             cells = cells.tolist() if isinstance(cells, np.ndarray) else cells
-            meanings = self._meanings(header, cells, mark, doubt)
-            column = as_column([meanings[cell] if isinstance(cell, str) else _typed(cell) for cell in cells])
+            if header in self._numeric:
+                column = as_column(self._declared(header, cells, mark, doubt))
+            else:
+                meanings = self._meanings(header, cells, mark, doubt)
+                column = as_column([meanings[cell] if isinstance(cell, str) else self._raw(cell) for cell in cells])
         if self._fillers and (filled := np.isin(column, self._fillers)).any():
             column = as_column([None if gap else cell for gap, cell in zip(filled, column.tolist(), strict=True)])
-        self._check(header, cells, column)
+        for cell, value in zip(cells, column.tolist(), strict=True) if header in self._truths else ():
+            if value is not None and value == value and as_truth(value) is None:
+                raise _BadCellError(cell, f"which is neither true nor false. {_OR_EMPTY}")
         return column
+
+    def _declared(self, header: str, cells: Sequence[Any], mark: str | None, doubt: bool) -> list[Any]:
+        """Gives what is stored of a declared numeric column: numbers, and as text its bounds and percentages."""
+        problem = self._problem
+        name = self._numeric[header]
+        if set(map(type, cells)) <= {int, float, type(None)}:
+            return list(cells)
+        given = cells
+        cells = [cell if isinstance(cell, str | Percent) else _typed(cell) for cell in given]
+        # With its type, since True equals 1.
+        stored: dict[tuple[type, Any], Any] = dict.fromkeys(zip(map(type, cells), cells, strict=True))
+        filled = [cell for _, cell in stored if not is_gap(problem, name, cell)]
+        notation = Notation(point_in_doubt=doubt)
+        notation.learn(name, filled)
+        notation.shown = {name: {mark}} if mark else {}
+        for cell in filled:
+            try:
+                stored[type(cell), cell] = self._to_store(name, cell, notation)
+            except NotANumberError:
+                raise _BadCellError(given[cells.index(cell)], f"which is not a number. {_OR_EMPTY}") from None
+            except InputError as error:
+                raise _BadCellError(cell, error) from None
+        return [stored[type(cell), cell] for cell in cells]
+
+    def _to_store(self, name: str, cell: Any, notation: Notation) -> Any:
+        reading = read_cell(self._problem, name, cell, notation)
+        if isinstance(cell, str):
+            if not (parts := split_number(text := tidy(cell))):
+                return _WORDS.get(text.lower(), text)  # a truth value
+            if (mark := notation.mark(name)) and number(parts.digits, mark) is None:
+                mixed = "The file mixes decimal marks, or [recorded] decimal names the other one."
+                raise _BadCellError(cell, f"which is not a number. {mixed}")
+        if reading.value is None:
+            return None
+        if reading.percentage and not self._may_be_samples:
+            return cell.text() if isinstance(cell, Percent) else ">" * reading.at_least + reading.percentage
+        return f">{reading.value}" if reading.at_least else cell if isinstance(cell, bool) else reading.value
+
+    def _raw(self, cell: object) -> Any:
+        return cell.text() if isinstance(cell, Percent) and not self._may_be_samples else _typed(cell)
 
     def _meanings(self, header: str, cells: Sequence[Any], mark: str | None, doubt: bool) -> dict[str, Any]:
         texts = {cell: tidy(cell) for cell in cells if isinstance(cell, str)}
         self._orders = self._orders or spelling.date_orders(texts.values())
-        choices = self._choices.get(header, ())
+        variable = self._choices.get(header)
 
         def meaning(cell: str, text: str) -> Any:
             if len(text) > limits.CELL_CHARACTERS:
                 raise _BadCellError(cell, f"past the limit of {limits.CELL_CHARACTERS:,} characters in a cell.")
-            if cell in choices or text in choices:
+            if variable and (cell in (choices := variable.choices or ()) or text in choices):
                 return cell if cell in choices else text
+            if variable and text.lower() in self._gaps and read_choice(variable, text) is not None:
+                return text
             if (word := text.lower()) in self._gaps or word in _WORDS:
                 return _WORDS.get(word)
-            value = spelling.number(text, mark or ".")
+            value = number(text, mark or ".")
             if mark is None and (doubt or "," in text):
-                other = spelling.number(text, ",")
+                other = number(text, ",")
                 if None not in (value, other) and value != other:
                     either = 'Set decimal = "." or decimal = "," in [recorded].'
                     raise _BadCellError(cell, f"which may be {value} or {other}. {either}")
@@ -143,29 +211,6 @@ class CellReader:
             return None
         fault = 'and the order of day and month is unclear. Set date_order = "dmy" or date_order = "mdy" in [recorded].'
         raise _BadCellError(cell, fault)
-
-    def _check(self, header: str, cells: Sequence[Any] | Array, column: Array) -> None:
-        def refuse(wrong: Callable[[Any], bool], fault: str) -> None:
-            for cell, value in zip(cells, column.tolist(), strict=True):
-                if value is not None and value == value and wrong(value):
-                    hint = "Correct it, or list it in [recorded] empty if it means no value."
-                    if isinstance(value, str) and spelling.is_number(value):
-                        hint = "The file mixes decimal marks, or [recorded] decimal names the other one."
-                    raise _BadCellError(cell, f"{fault}. {hint}")
-
-        if header in self._truths:
-            refuse(lambda value: as_truth(value) is None, "which is neither true nor false")
-        elif header in self._numeric and column.dtype == object:
-            # A column of yes and no counts as 1 and 0, but a stray "n" among numbers is a mistake.
-            flags = all(value is None or as_truth(value) is not None for value in column)
-            letters = {value.lower() for value in column if isinstance(value, str)} & set("tfyn")
-            if not flags or (letters and any(type(value) in (int, float) for value in column)):
-                refuse(lambda value: isinstance(value, str | bool), "which is not a number")
-
-
-def _shown(cell: object) -> str:
-    text = repr(cell.item() if isinstance(cell, np.generic) else cell.strip() if isinstance(cell, str) else cell)
-    return text if len(text) <= 60 else f"{text[:60]}..."
 
 
 def _joined_text(cells: Sequence[Any] | Array) -> str:
@@ -193,12 +238,6 @@ def _plain_numbers(cells: Sequence[Any] | Array, text: str) -> Array | None:
         return None
     rounded = column.dtype == object or ((np.abs(column) >= 2**53).any() and re.search(r"\n *[+-]?\d{16}", text))
     return None if rounded else column
-
-
-def tidy(text: str) -> str:
-    if not text.isascii():
-        text = unicodedata.normalize("NFC", text).replace("\xa0", " ").strip("\ufeff\u200b")
-    return text.replace("\0", "").strip()
 
 
 def _typed(cell: object) -> Any:

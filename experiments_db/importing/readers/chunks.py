@@ -32,10 +32,6 @@ class Chunk:
         return replace(self, lines=list(compress(self.lines, kept)), columns=columns)
 
 
-class Percent(float):
-    """A share that a spreadsheet shows as a percentage, so whoever typed it meant a hundred times as much."""
-
-
 def rows_per_chunk(width: int) -> int:
     return min(MOST_ROWS, MOST_CELLS // max(width, 1))
 

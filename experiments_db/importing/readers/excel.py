@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from experiments_db.importing.readers import limits
-from experiments_db.importing.readers.chunks import Chunk, Percent
+from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.importing.readers.layout import OPENING_ROWS, Row, is_summary, known_names, laid_out
-from experiments_db.importing.readers.spelling import is_number
+from experiments_db.vocabulary.cells import Percent
 from experiments_db.vocabulary.errors import InputError, listing, nearest
 from experiments_db.vocabulary.headers import fold
+from experiments_db.vocabulary.numerals import is_number
 from experiments_db.vocabulary.problem import Problem
 
 BENCH_SHEETS = "Batch", "About"  # of the workbook that `ask` writes, whose second holds only its instructions

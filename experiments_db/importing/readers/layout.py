@@ -8,11 +8,13 @@ from typing import Any
 
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
-from experiments_db.importing.readers.spelling import GAPS, is_number
+from experiments_db.vocabulary.cells import GAPS
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.headers import fold, match_headers
+from experiments_db.vocabulary.numerals import is_number, split_number
 from experiments_db.vocabulary.outcomes import SECONDS
 from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.units import is_unit
 
 Row = tuple[int, Sequence[Any]]  # its line, and its cells
 
@@ -23,10 +25,6 @@ _SUMMARY = re.compile(
     rf"(?:(?P<plain>{_TOTAL})|median|min(?:imum)?|max(?:imum)?|count"
     r"|s\.?d|st(?:d|andard)?\.? ?(?:dev(?:iation)?)?)[.:]?",
     re.IGNORECASE,
-)
-_UNIT = re.compile(
-    r"[\[(].*[\])]|(?:[pnuµμmckMGT]?(?:s|m|g|A|V|W|J|T|K|M|N|L|l|Hz|Pa|eV|Wb|bar|mol|rad|Torr)|min|h|%|°?C|deg|rpm|a\.u\.)"
-    r"(?:[/^*·⁻²³-].{0,12}|\d)?"
 )
 
 
@@ -80,6 +78,16 @@ def _header_place(opening: Sequence[Row], problem: Problem, unit: str) -> int:
     return place
 
 
+def _names_unit(word: str) -> bool:
+    return is_unit(word) or bool(re.fullmatch(r"[\[(].*[\])]", word))
+
+
+def _is_value(word: str) -> bool:
+    """Whether a cell is a number, also with a bound or a unit. "1e19 m-3" is only a unit."""
+    parts = split_number(word)
+    return parts is not None and (not parts.unit or (is_unit(parts.unit) and not word.lower().startswith("1e")))
+
+
 def _holds_units(opening: Sequence[Row]) -> bool:
     """Whether the first of these rows has units, over the numbers of the second."""
     if len(opening) < 2:
@@ -87,15 +95,15 @@ def _holds_units(opening: Sequence[Row]) -> bool:
     units, below = (_words(cells) for _, cells in opening[:2])
     over_numbers = [unit for unit, cell in zip(units, below, strict=False) if is_number(cell)]
     given = [unit for unit in over_numbers if unit.lower() not in GAPS]
-    dashes = not given and all(not unit.strip("-") or _UNIT.fullmatch(unit) for unit in units)
-    known = sum(bool(_UNIT.fullmatch(unit)) for unit in given)
-    return not any(map(is_number, units)) and (2 * known > len(given) or (dashes and "-" in over_numbers))
+    dashes = not given and all(not unit.strip("-") or _names_unit(unit) for unit in units)
+    known = sum(_names_unit(unit) for unit in given)
+    return not any(map(_is_value, units)) and (2 * known > len(given) or (dashes and "-" in over_numbers))
 
 
 def _holds_words(opening: Sequence[Row]) -> bool:
     """Whether the first of these rows describes the columns: it has different words over all the numbers below."""
     rows = [_words(cells) for _, cells in opening[: MOST_SUBHEADERS + 1]]
-    below = next((row for row in rows if any(map(is_number, row))), None)
+    below = next((row for row in rows if any(map(_is_value, row))), None)
     if below is None or below is rows[0]:
         return False
     over_numbers = {word.lower() for word, cell in zip(rows[0], below, strict=False) if is_number(cell)}

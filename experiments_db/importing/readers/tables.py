@@ -23,7 +23,7 @@ from experiments_db.vocabulary.problem import RESERVED, Problem
 from experiments_db.vocabulary.records import Array, Batch, Trace
 from experiments_db.vocabulary.tables import as_number
 
-_INERT = re.compile(r"^'(?=\s*[=+@-]|[\t\r\n])")
+_INERT = re.compile(r"^'(?='*(?:\s*[=+@-]|[\t\r\n]))")
 _DATE_HEADER = re.compile(r"(?<![a-z])(date|day)(?![a-z])", re.IGNORECASE)
 _NEVER_RAN = ("proposed", "running", "abandoned")
 

@@ -1,0 +1,36 @@
+"""Recognises units, and compares their spellings. Nothing is converted."""
+
+import re
+import unicodedata
+
+_UNIT = re.compile(
+    r"(?:[pnuµμmckMGT]?(?:s|m|g|A|V|W|J|T|K|M|N|L|l|Hz|Pa|eV|Wb|bar|mol|rad|Torr)|min|h|%|°?C|deg|rpm|a\.u\.)"
+    r"(?:[/^*·⁻²³-].{0,12}|\d)?"
+)
+_WORDS = {
+    "s": "secs?|seconds?",
+    "min": "mins|minutes?",
+    "h": "hrs?|hours?",
+    "%": "percent|pct",
+    "eq": r"equivs?\.?|eq\.",
+    "c": "degc|celsius",
+    "deg": "degrees?",
+}
+
+
+def is_unit(text: str) -> bool:
+    """Says whether a text is a common unit, such as mL/min."""
+    return bool(_UNIT.fullmatch(text))
+
+
+def same_unit(one: str, other: str) -> bool:
+    """Says whether two spellings, such as °C and degC or µL and ul, mean one unit."""
+    return _plain(one) == _plain(other)
+
+
+def _plain(unit: str) -> str:
+    """Only M keeps its case, since MW is not mW, and mM is not mm."""
+    text = unicodedata.normalize("NFKC", unit.replace("\u00ba", "°")).replace("\u2032\u2032", '"')
+    text = re.sub(r"[\s^]|°(?=\s*[CFK])", "", text).replace("\u03bc", "u").replace("\u2212", "-").replace("°", "deg")
+    word = next((short for short, long in _WORDS.items() if re.fullmatch(f"{short}|{long}", text.lower())), None)
+    return word or "M".join(part.lower() for part in text.split("M"))
