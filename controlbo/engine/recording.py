@@ -126,6 +126,10 @@ class Recorder:
     def warn_about(self, numbers: Sequence[int]) -> None:
         """Of what is odd in trials that were just recorded. It has happened, so it is kept all the same."""
         problem, trials = self.planner.problem, self.planner.log.all()
+        holders: dict[tuple[str, Any], list[int]] = {}
+        for trial in trials:
+            for own in ("machine", "key"):
+                holders.setdefault((own, getattr(trial, own)), []).append(trial.id)
         for trial in (trials[number - 1] for number in numbers):
             if trial._chooser == "person" and (
                 broken := broken_by_part(problem, todays_setting(problem, trial.parameters))
@@ -133,7 +137,7 @@ class Recorder:
                 warn(f"Trial {trial.id} is recorded as it was fired, though it breaks a rule: {listing(broken)}.")
             for label, own in (("the machine's shot", "machine"), ("the key", "key")):
                 value = getattr(trial, own)
-                if value is not None and (twins := [t.id for t in trials if getattr(t, own) == value and t != trial]):
+                if value is not None and (twins := [other for other in holders[own, value] if other != trial.id]):
                     warn(f"Trial {trial.id} has {label} {value}, and so has trial {listing(twins)}.")
             if problem.bilevel and not trial.proposed and _replied_as_guessed(problem, trial):
                 _warn_of_slips(trial)
