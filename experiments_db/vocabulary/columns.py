@@ -143,7 +143,11 @@ def with_listed_gaps(problem: Problem, name: str, column: Array) -> Array:
     """Empties the imported cells of a declared name that `[recorded] empty` has come to list."""
     if not problem.recorded.empty or name.removesuffix(MEASURED) not in problem.names:
         return column
-    return as_column([None if is_gap(problem, name, cell) else cell for cell in column.tolist()])
+    numbers = [filler for filler in problem.recorded.empty if not isinstance(filler, str)]
+    cells = column.tolist()
+    for row in np.flatnonzero(np.isin(column, numbers)) if column.dtype != object else range(len(cells)):
+        cells[row] = None if is_gap(problem, name, cells[row]) else cells[row]
+    return as_column(cells)
 
 
 def with_shares(column: Array) -> Array:

@@ -134,26 +134,26 @@ class CellReader:
 
     def _declared(self, header: str, cells: Sequence[Any], mark: str | None, doubt: bool) -> list[Any]:
         """Gives what is stored of a declared numeric column: numbers, and as text its bounds and percentages."""
-        problem = self._problem
         name = self._numeric[header]
-        if set(map(type, cells)) <= {int, float, type(None)}:
-            return list(cells)
-        given = cells
-        cells = [cell if isinstance(cell, str | Percent) else _typed(cell) for cell in given]
-        # With its type, since True equals 1.
-        stored: dict[tuple[type, Any], Any] = dict.fromkeys(zip(map(type, cells), cells, strict=True))
-        filled = [cell for _, cell in stored if not is_gap(problem, name, cell)]
+        # Most cells are plain numbers, which need none of the table's evidence but its mark.
+        values = [_bare_number(cell, mark, doubt) for cell in cells]
+        rest = [row for row, value in enumerate(values) if type(value) not in (int, float, type(None))]
+        gaps = {cell for cell in {values[row] for row in rest} if is_gap(self._problem, name, cell)}
+        for row in rest:
+            values[row] = None if values[row] in gaps else values[row]
+        if not (rest := [row for row in rest if values[row] is not None]):
+            return values
         notation = Notation(point_in_doubt=doubt)
-        notation.learn(name, filled)
+        notation.learn(name, (value for value in values if value is not None))
         notation.shown = {name: {mark}} if mark else {}
-        for cell in filled:
+        for row in rest:
             try:
-                stored[type(cell), cell] = self._to_store(name, cell, notation)
+                values[row] = self._to_store(name, values[row], notation)
             except NotANumberError:
-                raise _BadCellError(given[cells.index(cell)], f"which is not a number. {_OR_EMPTY}") from None
+                raise _BadCellError(cells[row], f"which is not a number. {_OR_EMPTY}") from None
             except InputError as error:
-                raise _BadCellError(cell, error) from None
-        return [stored[type(cell), cell] for cell in cells]
+                raise _BadCellError(cells[row], error) from None
+        return values
 
     def _to_store(self, name: str, cell: Any, notation: Notation) -> Any:
         reading = read_cell(self._problem, name, cell, notation)
@@ -211,6 +211,14 @@ class CellReader:
             return None
         fault = 'and the order of day and month is unclear. Set date_order = "dmy" or date_order = "mdy" in [recorded].'
         raise _BadCellError(cell, fault)
+
+
+def _bare_number(cell: object, mark: str | None, doubt: bool) -> Any:
+    """Gives a cell's number if that is all it holds and the mark is not in doubt, and else the cell."""
+    if not isinstance(cell, str):
+        return cell if isinstance(cell, Percent) else _typed(cell)
+    settled = mark or not ("," in cell or doubt)
+    return value if settled and (value := number(cell, mark or ".")) is not None else cell
 
 
 def _joined_text(cells: Sequence[Any] | Array) -> str:
