@@ -106,7 +106,7 @@ class Gatekeeper:
         from controlbo.space.coordinates import Space
 
         space = Space(self.problem)
-        return Settings(space, answered_settings(space, history))
+        return Settings(space, answered_settings(space, history, self.candidates()))
 
     def _as_imported(self, limited: list[str]) -> MachineState | None:
         """Imported shots show that the machine has been in use. The last is the best guess of where it is."""

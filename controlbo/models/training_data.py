@@ -17,6 +17,7 @@ from controlbo.models.readbacks import placed
 from controlbo.space.coordinates import Commanded, Measured, Space, squared_distances
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import listing, warn
+from experiments_db.vocabulary.junk import finite_outcomes
 from experiments_db.vocabulary.records import OPEN, Array
 from experiments_db.vocabulary.verdicts import lower_bounds
 
@@ -88,6 +89,8 @@ class TrainingData:
         now = int(time[(source == OWN) & ~shots["state"].isin(OPEN).to_numpy()].max(initial=-1)) + 1
         state = shots["state"].to_numpy(object, na_value="")
         located = np.isfinite(unit).all(axis=1)
+
+        shots = shots.assign(**finite_outcomes(space.problem, shots))
 
         def observed(values: Array, at_least: Array) -> Observations:
             every = Observations(unit, np.arange(len(unit)), source, time, values, at_least, now)

@@ -5,8 +5,6 @@ from collections.abc import Iterable
 from datetime import date, datetime, time
 from functools import lru_cache
 
-from experiments_db.importing.readers.spelling import iso
-
 # dateutil finds a date in almost any text, "12" and "A1" included, so it is given only cells of these shapes.
 _CLOCK = r"(?:,?[T ]\s*(?P<hour>\d\d?):(?P<minutes>\d\d[\d:.]*(?:Z|[+-]\d\d:?\d\d)?)\s*(?P<half>[AP]M)?)?"
 _DATE = re.compile(
@@ -17,6 +15,11 @@ _DATE = re.compile(
     re.IGNORECASE,
 )
 _REMEMBERED = 100_000  # days. dateutil is slow, and the rows of a log share few
+
+
+def iso(moment: date | time) -> str:
+    """Spreadsheets cannot tell a day from its midnight, so both become the day."""
+    return moment.isoformat().removesuffix("T00:00:00")
 
 
 def date_orders(texts: Iterable[str]) -> set[str]:

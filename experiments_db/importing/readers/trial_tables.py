@@ -11,7 +11,7 @@ import numpy as np
 
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers
-from experiments_db.importing.readers.spelling import GAPS
+from experiments_db.vocabulary.cells import GAPS
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import declared_headers, fold
 from experiments_db.vocabulary.problem import Problem

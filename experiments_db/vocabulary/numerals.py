@@ -1,15 +1,9 @@
-"""Recognises numbers and gaps in the ways that people write them."""
+"""Recognises numbers in the ways that people write them."""
 
 import re
 import unicodedata
 from collections.abc import Iterable
-from datetime import date, time
-
-GAPS = frozenset(
-    {"", "-", "--", "---", "\u2013", "\u2014", "?", ".", "nan", "-nan", "+nan", "nat", "na", "n/a", "n.a.", "<na>"}
-    | {"null", "none", "nil", "missing", "\\n", "1.#qnan", "-1.#ind", "-nan(ind)"}
-    | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
-)
+from typing import NamedTuple
 
 _PLAIN = re.compile(r"[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)", re.ASCII | re.IGNORECASE)
 _GROUPED = {
@@ -18,6 +12,16 @@ _GROUPED = {
 }
 _FORTRAN = re.compile(r"(?<=\d)[dD](?=[+-]\d+$)")
 _LONGEST_NUMBER = 300  # characters; a longer whole number has no float
+_BOUND = re.compile(r"(?:(?P<lower>>=?|[\u2265\u2a7e\u2267])|(?P<upper><=?|[\u2264\u2a7d\u2266]))?\s*")
+_DIGITS = re.compile(r"[+\u2212-]?[.,]?\d(?:[\d.,'\u2019]|\s(?=\d{3}))*(?:[eE][+\u2212-]?\d+|[dD][+-]\d+)?")
+
+
+class Parts(NamedTuple):
+    """The pieces of a text such as "> 4,5 mg"."""
+
+    bound: str  # ">", "<" or ""
+    digits: str
+    unit: str
 
 
 def number(text: str, mark: str) -> int | float | None:
@@ -45,18 +49,26 @@ def is_number(cell: object) -> bool:
     return isinstance(cell, int | float)
 
 
+def split_number(text: str, unit: str = "") -> Parts | None:
+    """Splits a text that starts with a number, or a bound and a number. The expected `unit` may start with a digit."""
+    start = _BOUND.match(text)
+    assert start
+    bound = ">" if start["lower"] else "<" if start["upper"] else ""
+    rest = text[start.end() :]
+    leading = _DIGITS.match(rest)
+    for digits in (rest, rest.removesuffix(f" {unit}"), leading[0] if leading else ""):
+        if is_number(digits):
+            return Parts(bound, digits.strip(), rest[len(digits) :].strip().replace("\uff05", "%"))
+    return None
+
+
 def decimal_marks(texts: Iterable[str]) -> set[str]:
-    """The marks that some cell of a column cannot do without. A column with words in it shows none."""
+    """Gives the marks that some of these texts cannot do without. If any is a word, they show none."""
     marks = set()
     for text in texts:
         fits = [mark for mark in ".," if number(text, mark) is not None]
+        if not fits:
+            return set()
         if len(fits) == 1:
             marks.add(fits[0])
-        elif not fits and text.lower() not in GAPS:
-            return set()
     return marks
-
-
-def iso(moment: date | time) -> str:
-    """Spreadsheets cannot tell a day from its midnight, so both become the day."""
-    return moment.isoformat().removesuffix("T00:00:00")
