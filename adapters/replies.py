@@ -7,9 +7,10 @@ import numpy as np
 
 from experiments_db.queries.exports import plain_trace
 from experiments_db.vocabulary.errors import warn
-from experiments_db.vocabulary.records import Result, Trace
+from experiments_db.vocabulary.records import Array, Result, Trace
 
 _KEYS = ("outcomes", "measured", "at_least", "traces", "failed")
+_NEEDS_LISTS = "it needs a list of times, and as many values"
 
 
 def is_reply(value: object) -> bool:
@@ -33,21 +34,37 @@ def from_reply(reply: Mapping[str, Any]) -> Result:
     marks = [str(name) for name in (marks if isinstance(marks, list | tuple) else [marks])]
     shared_time = None if isinstance(signals.get("time"), Mapping) else signals.pop("time", None)
     traces = {}
+    checked: dict[int, tuple[Any, Array]] = {}  # times as given and as checked, once for all signals that share them
     for name, signal in signals.items():
+        own = signal if isinstance(signal, Mapping) else {"time": shared_time, "values": signal}
         try:
-            own = signal if isinstance(signal, Mapping) else {"time": shared_time, "values": signal}
-            traces[name] = checked_trace(own.get("time"), own.get("values"))
+            time = own.get("time")
+            if id(time) not in checked:
+                checked[id(time)] = time, _checked_times(time)
+            traces[name] = _checked_trace(checked[id(time)][1], own.get("values"))
         except (ValueError, TypeError, OverflowError) as error:
             _leave_out(f"the trace {name}", str(error))
+        except MemoryError:
+            _leave_out(f"the trace {name}", "there was not enough memory")
     return Result(outcomes, measured, marks, traces, _text(reply["failed"]) if reply.get("failed") else None)
 
 
-def checked_trace(time: Any, values: Any) -> Trace:
-    time, values = np.asarray(time, dtype=float), np.asarray(values, dtype=float)
-    if time.ndim != 1 or values.ndim not in (1, 2) or len(time) != len(values) or not values.size:
-        raise ValueError("it needs a list of times, and as many values")
-    if not np.isfinite(time).all() or (np.diff(time) < 0).any():
+def _checked_times(given: Any) -> Array:
+    time = np.asarray(given, dtype=float)
+    if time.ndim != 1 or not len(time):
+        raise ValueError(_NEEDS_LISTS)
+    if not (np.isfinite(time[[0, -1]]).all() and (time[1:] >= time[:-1]).all()):
         raise ValueError("its times must be finite and rising")
+    return time
+
+
+def _checked_trace(time: Array, given: Any) -> Trace:
+    """Gives a trace with an array of numbers as it came: in its own precision, and without a copy."""
+    values = np.asarray(given)
+    if values.dtype.kind not in "biuf":
+        values = np.asarray(given, dtype=float)
+    if values.ndim not in (1, 2) or len(time) != len(values) or not values.size:
+        raise ValueError(_NEEDS_LISTS)
     return Trace(time, values)
 
 

@@ -9,7 +9,7 @@ from scipy.optimize import rosen
 from controlbo import Policy, minimize
 from experiments_db.storage.journal import FORMAT
 from experiments_db.storage.schema import REVISION
-from tests.kit import RANDOM, ROOT, SIMPLE
+from tests.kit import RANDOM, ROOT, SIMPLE, Rig
 
 RELEASED = ROOT / "tests" / "released"
 
@@ -36,6 +36,23 @@ def test_a_released_journal_restores_its_trials(lab, version):
     lab.write("campaign.toml", SIMPLE + RANDOM)
     assert lab.cli("history", "--json").json() == json.loads((RELEASED / f"journal-{version}.json").read_text())
     assert list(lab.open().shot(1).traces["ip"].values) == [1, 0.1]
+
+
+@pytest.mark.filterwarnings("ignore:.*was behind its journal")
+def test_a_released_journal_restores_long_traces(lab):
+    shutil.copy(RELEASED / "journal-2.journal", lab.folder / "campaign.journal")
+    traces = lab.open(SIMPLE + RANDOM).shot(2).traces
+    assert list(traces["counts"].time) == [i / 1000 for i in range(300)]
+    assert (list(traces["counts"].values), traces["profile"].values[-1].tolist()) == (list(range(300)), [598, 599])
+
+
+@pytest.mark.filterwarnings("ignore:.*was behind its journal")
+def test_a_journal_of_format_1_goes_on_in_format_2(lab):
+    shutil.copy(RELEASED / "journal-1.journal", lab.folder / "campaign.journal")
+    [trial] = Rig(lab).run(1)
+    (lab.folder / "campaign.db").unlink()
+    campaign = lab.open()
+    assert [list(campaign.shot(n).traces["ip"].values) for n in (1, trial.id)] == [[1, 0.1], [trial.id, 0.1]]
 
 
 def test_a_released_model_of_format_2_answers_and_goes_on(lab):

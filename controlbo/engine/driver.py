@@ -17,6 +17,8 @@ from controlbo.engine.planner import SKIPPED, AlreadySettled, Planner
 from controlbo.engine.spool import Spool
 from controlbo.results import Verdict
 from controlbo.safety.gate import Gate
+from experiments_db.queries.derived import with_derived
+from experiments_db.storage.changes import traced
 from experiments_db.storage.trials import Guard, ended
 from experiments_db.vocabulary.entries import checked_parameters, salvaged_result
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, warn
@@ -35,8 +37,19 @@ class Watch:
     def before_firing(self) -> None:
         """Is the last to look at the machine before the gate does."""
 
-    def after_result(self, keeper: Gatekeeper, gate: Gate, trial: Trial, result: Result, journaled: bool) -> None:
-        """Sees a result before the database has it. `keeper` and its `gate` are those that passed the shot."""
+    def after_result(
+        self,
+        keeper: Gatekeeper,
+        gate: Gate,
+        trial: Trial,
+        result: Result,
+        journaled: bool,
+        before_move: Callable[[], None],
+    ) -> None:
+        """Sees a result before the database has it. `keeper` and its `gate` are those that passed the shot.
+
+        It calls `before_move` if it is about to move the machine.
+        """
 
     def after_storing(self, trial: Trial) -> None:
         """Sees a shot before the operator hears of it."""
@@ -134,6 +147,7 @@ class Driver:
     def _recover(self, planner: Planner) -> Iterator[Trial]:
         left_open = {trial.id for trial in planner.log.all() if trial.state == "running"}
         planner.log.catch_up()
+        self._recover_traces(planner)
         for trial in planner.log.all():
             if trial.state == "running":
                 yield self._record(planner, planner.keeper.gate(), trial, self._recovered(trial))
@@ -142,6 +156,20 @@ class Driver:
                     self.spool.clear(trial)
                 yield deepcopy(trial)
         _abandon_unfired(planner)
+
+    def _recover_traces(self, planner: Planner) -> None:
+        """Looks for the traces of a result that was journaled without them. Only a program's output is sure to last."""
+        if not (entry := planner.log.awaiting_traces()):
+            return
+        trial, result = planner.log.get(entry["trial"]), None
+        if self.spool and self.spool.leftover(trial) and isinstance(self.adapter, Recoverable):
+            with self.operator.during("idle"):
+                result = self.adapter.recover(deepcopy(trial))
+        if self.spool and result and result.traces:
+            planner.log.add_traces([traced(entry, result.traces)])
+            self.spool.clear(trial)
+        else:
+            warn(f"The result of trial {trial.id} was kept, but its traces were lost. `tell --file` can add them.")
 
     def _recovered(self, trial: Trial) -> Result:
         result, why = self.spool.kept(trial) if self.spool else None, "an earlier run left it open"
@@ -235,9 +263,22 @@ class Driver:
             result = salvaged_result(
                 planner.problem, trial, given.as_result() if isinstance(given, NotFired) else given
             )
+            result = with_derived(planner.problem, result)
             state: State = "completed" if result.failed is None else "failed"
-            journal = log.journal if log.keep(ended(trial, state, result)) else None
-            self.watch.after_result(planner.keeper, gate, replace(trial, state=state), result, journaled=bool(journal))
+            ending, *traces = log.parts(ended(trial, state, result))
+            result = replace(result, traces=ending.traces)
+            journal = log.journal if log.keep(ending) else None
+
+            def copy_traces() -> None:
+                """Keeps them from a machine that reuses its arrays when it is moved."""
+                with suppress(MemoryError):
+                    traces[:] = deepcopy(traces)
+
+            try:
+                fired = replace(trial, state=state)
+                self.watch.after_result(planner.keeper, gate, fired, result, bool(journal), copy_traces)
+            finally:  # the way back does not wait for long traces
+                unkept = [change for change in traces if not (journal and log.keep(change))]
             kept = f"It is kept in {journal.path}" if journal else f"It was {result.failed or dict(result.outcomes)}"
             try:
                 settled = planner.settle(trial, state, result)
@@ -249,6 +290,7 @@ class Driver:
                 raise StoreError(
                     f"The result of trial {trial.id} could not be stored. {error} {kept}. {then}"
                 ) from error
+            log.add_traces(unkept)
             if self.spool:
                 self.spool.clear(trial)
             return settled

@@ -84,7 +84,11 @@ class Gatekeeper:
         )
 
     def judge(self, trial: Trial, result: Result) -> JudgedShot:
-        """Judges a result without the database. A copy in memory gives its traces and formulas their usual meaning."""
+        """Judges a result without the database. A copy of its scalars in memory gives formulas their usual meaning.
+
+        What its traces give must be among its outcomes, as `with_derived` puts it there.
+        """
+        result = replace(result, traces={})
         store = Store.in_memory()
         try:
             history, only = History(store, self.problem), replace(trial, id=1)

@@ -223,10 +223,14 @@ class Planner:
 
     def settle(self, asked: Trial, state: State, result: Result) -> Trial:
         """Ends a trial. Saying the same again changes nothing, and saying something else is refused."""
-        number, said = asked.id, (state, dict(result.outcomes), dict(result.measured), list(result.at_least))
+        number = asked.id
+
+        def given(one: Trial | Result) -> tuple[object, ...]:
+            outcomes = {name: value for name, value in one.outcomes.items() if name not in result.derived}
+            return outcomes, dict(one.measured), [name for name in one.at_least if name not in result.derived]
 
         def agrees(one: Trial) -> bool:
-            return one.state == state != "completed" or said == (one.state, one.outcomes, one.measured, one.at_least)
+            return one.state == state and (state != "completed" or given(one) == given(result))
 
         moved = self.log.move(asked, state, result)
         trial = self.log.get(number)

@@ -106,7 +106,7 @@ class Recorder:
                 new |= {key: said[key] for key in (name, name + AT_LEAST) if key in said}
             elif all(meant != _value(row, name) for row in (now, first)):
                 raise already_settled(trial, name)
-        stored = self.history.stored_traces(log.campaign, trial.id) if result.traces else {}
+        stored = log.signals(trial.id) if result.traces else ()
         traces = {name: trace for name, trace in result.traces.items() if name not in stored}
         changes = [amended(original, dict.fromkeys(new), new, TOLD_LATER, traces)] if new or traces else []
         return changes + (self.note(trial, result.note) if result.note != original.note else [])

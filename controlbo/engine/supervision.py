@@ -88,7 +88,15 @@ class Supervisor(Watch):
         if problem.critical or any(parameter.max_change for parameter in problem.parameters.values()):
             self.mover.locate()
 
-    def after_result(self, keeper: Gatekeeper, gate: Gate, trial: Trial, result: Result, journaled: bool) -> None:
+    def after_result(
+        self,
+        keeper: Gatekeeper,
+        gate: Gate,
+        trial: Trial,
+        result: Result,
+        journaled: bool,
+        before_move: Callable[[], None],
+    ) -> None:
         """Goes back before the database is asked to take the result, since that may be locked or away."""
         with suppress(ControlboError):  # then the machine cannot be moved, but the shot is still judged
             keeper = self.mover.keeper()
@@ -102,6 +110,7 @@ class Supervisor(Watch):
         try:
             gate = gate if gate.problem is keeper.problem else keeper.gate()
             gate = replace(gate, machine=gate.machine.after_shot(trial), record=gate.record.with_shot(shot))
+            before_move()
             self._go_back(gate, at_once=True)
         except ControlboError as error:
             self._trouble = error

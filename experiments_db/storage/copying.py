@@ -5,9 +5,9 @@ from typing import Any
 import sqlalchemy as sa
 
 from experiments_db.storage.datasets import all_datasets, dropped_datasets
-from experiments_db.storage.schema import artifacts, clocks, metadata, shots
+from experiments_db.storage.schema import clocks, metadata, shots
 from experiments_db.storage.store import Store
-from experiments_db.storage.traces import add_clocks
+from experiments_db.storage.traces import BYTES_PER_WRITE, add_clocks
 from experiments_db.vocabulary.errors import InputError, listing
 
 ROWS_PER_WRITE = 500
@@ -31,7 +31,7 @@ def copy_store(source: Store, target: Store) -> dict[str, Any]:
                     key.parent: offsets[key.column] for key in table.foreign_keys if key.column in offsets
                 } | offsets
                 query = sa.select(*((c + moved[c]).label(c.name) if c in moved else c for c in table.c))
-                size = 1 if table is artifacts else ROWS_PER_WRITE
+                size = _rows_per_write(old, table)
                 for rows in old.execute(query.execution_options(yield_per=size)).mappings().partitions():
                     if table is clocks:
                         add_clocks(new, list(map(dict, rows)))
@@ -42,3 +42,10 @@ def copy_store(source: Store, target: Store) -> dict[str, Any]:
                 new.execute(sa.select(sa.func.setval(sequence, sa.func.max(table.c.id))))
         count = old.scalar(sa.select(sa.func.count()).select_from(shots))
     return {"database": target.name, "datasets": names, "shots": count}
+
+
+def _rows_per_write(connection: sa.Connection, table: sa.Table) -> int:
+    """Says how many rows to hold at once, which is fewer where some have long traces or weights."""
+    binary = [column for column in table.c if isinstance(column.type, sa.LargeBinary)]
+    longest = sum(connection.scalar(sa.select(sa.func.max(sa.func.length(column)))) or 0 for column in binary)
+    return max(1, min(ROWS_PER_WRITE, BYTES_PER_WRITE // max(longest, 1)))

@@ -16,8 +16,10 @@ MOVE = "move"  # a step of the machine, or a setting that it was found at
 ACKNOWLEDGED = "acknowledged"  # a person has seen some violations
 CONVERTED = "converted"  # the stored values of a name were put into another unit
 DECLARED = "declared"  # the names and units that shots were imported under. Like those shots, it is in no journal
-EVENTS = (MOVE, ACKNOWLEDGED, CONVERTED, DECLARED)
+TRACED = "traced"  # a trial's traces, which followed its result
+EVENTS = (MOVE, ACKNOWLEDGED, CONVERTED, DECLARED, TRACED)
 
+_NO_DETAILS = ("format", "kind", "at", "kept", "traces", "bytes")
 _EVENTS = (
     sa.select(*artifacts.c["details", "created_at"])
     .where(artifacts.c.campaign == sa.bindparam("campaign"), artifacts.c.kind == sa.bindparam("kind"))
@@ -32,7 +34,7 @@ _NEWEST = (
 
 
 def store_event(connection: sa.Connection, campaign: str, entry: Entry) -> None:
-    details = to_json({key: value for key, value in entry.items() if key not in ("format", "kind", "at", "kept")})
+    details = to_json({key: value for key, value in entry.items() if key not in _NO_DETAILS})
     row = {"sha256": _identity(entry), "details": details, "created_at": datetime.fromisoformat(entry["at"])}
     connection.execute(artifacts.insert().values(campaign=campaign, kind=entry["kind"], weights=b""), row)
 

@@ -96,7 +96,7 @@ traces = sa.Table(
     sa.Column("source_id", sa.Integer, sa.ForeignKey("sources.id")),  # null for a trial's own
     sa.Column("clock", sa.Text, sa.ForeignKey("clocks.digest"), nullable=False),
     sa.Column("constant", sa.Text),  # JSON: the value of a signal that does not vary
-    _text("encoding"),  # <f4 | <f8 | json
+    _text("encoding"),  # json, or a NumPy type such as <f4
     sa.Column("channels", sa.Integer, nullable=False),  # 0 for a plain signal
     sa.Column("samples", sa.LargeBinary, nullable=False),
 )

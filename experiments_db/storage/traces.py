@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import sqlalchemy as sa
@@ -13,26 +13,72 @@ from experiments_db.vocabulary.records import Array, Trace
 
 SHOTS_PER_QUERY = 500
 BYTES_PER_READ = 32 * 2**20  # a fraction of a second, for which a SQLite writer must wait
+BYTES_PER_WRITE = 4 * 2**20
+
+
+class PackedTrace(NamedTuple):
+    """A trace in the form in which it is stored."""
+
+    signal: str
+    clock: str  # the digest of `seconds`
+    seconds: bytes
+    samples: bytes
+    encoding: str
+    channels: int
+    constant: str | None
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def packed(traces: Mapping[str, Trace]) -> Iterator[PackedTrace]:
+    """Packs one trace at a time, so that no copy of them all is held."""
+    last, clock, seconds = None, "", b""
+    for signal, trace in traces.items():
+        if trace.time is not last:
+            last, seconds = trace.time, np.asarray(trace.time, "<f8").tobytes()
+            clock = digest(seconds)
+        yield PackedTrace(signal, clock, seconds, **_encode(trace.values))
 
 
 def write_traces(
     connection: sa.Connection, by_shot: Iterable[tuple[int, Mapping[str, Trace]]], source_id: int | None
 ) -> None:
     """Adds the traces of some shots, given by shot id."""
-    new_clocks: dict[str, dict[str, Any]] = {}
-    rows = []
-    for shot_id, signals in by_shot:
-        last, digest = None, ""
-        for signal, trace in signals.items():
-            if trace.time is not last:
-                last, seconds = trace.time, np.asarray(trace.time, "<f8").tobytes()
-                digest = hashlib.sha256(seconds).hexdigest()[:32]
-                new_clocks[digest] = {"digest": digest, "start": float(trace.time[0]), "seconds": seconds}
-            place = {"shot_id": shot_id, "signal": signal, "source_id": source_id, "clock": digest}
-            rows.append(place | _encode(trace.values))
-    if rows:
-        add_clocks(connection, list(new_clocks.values()))
-        connection.execute(traces.insert(), rows)
+    write_packed(connection, ((shot_id, one) for shot_id, own in by_shot for one in packed(own)), source_id)
+
+
+def write_packed(connection: sa.Connection, by_shot: Iterable[tuple[int, PackedTrace]], source_id: int | None) -> None:
+    """Adds traces, each given with its shot's id, a few megabytes at a time."""
+    sent: set[str] = set()
+    for batch in _short_writes(by_shot):
+        new = {one.clock: one.seconds for _, one in batch if one.clock not in sent}
+        if new:
+            add_clocks(connection, [_clock_row(clock, seconds) for clock, seconds in new.items()])
+        sent.update(new)
+        rows = [{"shot_id": shot_id, "source_id": source_id} | one._asdict() for shot_id, one in batch]
+        connection.execute(traces.insert(), [{c.name: row[c.name] for c in traces.c} for row in rows])
+
+
+def _clock_row(clock: str, seconds: bytes) -> dict[str, Any]:
+    return {"digest": clock, "start": float(np.frombuffer(seconds, "<f8", 1)[0]), "seconds": seconds}
+
+
+def _short_writes(by_shot: Iterable[tuple[int, PackedTrace]]) -> Iterator[list[tuple[int, PackedTrace]]]:
+    batch, size = [], 0
+    for shot_id, one in by_shot:
+        batch.append((shot_id, one))
+        size += len(one.samples)
+        if size >= BYTES_PER_WRITE:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def stored_signals(connection: sa.Connection, shot_id: int) -> set[str]:
+    return set(connection.scalars(sa.select(traces.c.signal).where(traces.c.shot_id == shot_id)))
 
 
 def delete_traces(connection: sa.Connection, shot_id: int, signals: Sequence[str]) -> None:
@@ -86,16 +132,23 @@ def _encode(values: Array) -> dict[str, Any]:
         present = np.array([cell for cell in cells if cell is not None], dtype=object)
         encoding, samples = "json", to_json(cells).encode()
     else:
-        values = values.astype("<f8")
+        values = _narrowed(values)
         present = values[~np.isnan(values)]
-        with np.errstate(over="ignore"):
-            short = values.astype("<f4")
-        lossless = np.array_equal(short, values, equal_nan=True)
-        encoding, samples = ("<f4", short.tobytes()) if lossless else ("<f8", values.tobytes())
+        encoding, samples = values.dtype.str, values.tobytes()
     constant = None
     if not channels and (present == present[:1]).all():
-        constant = to_json(present[:1].tolist()[0] if len(present) else None)
+        constant = to_json(present[:1].astype(object if encoding == "json" else float).item() if len(present) else None)
     return {"constant": constant, "encoding": encoding, "channels": channels, "samples": samples}
+
+
+def _narrowed(values: Array) -> Array:
+    """Gives little-endian numbers of their own type. Those of over 32 bits become float32 if that loses nothing."""
+    if values.dtype.itemsize <= 4:
+        return values.astype(values.dtype.newbyteorder("<"), copy=False)
+    values = values.astype("<f8", copy=False)
+    with np.errstate(over="ignore"):
+        short = values.astype("<f4")
+    return short if np.array_equal(short, values, equal_nan=True) else values
 
 
 def _decode(encoding: str, channels: int, samples: bytes) -> Array:

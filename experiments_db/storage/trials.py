@@ -1,4 +1,4 @@
-"""A campaign's trials, the changes that their states may make, and the events between them.
+"""Keeps a campaign's trials, and the events between them, in the database and the journal at once.
 
 Each change is an entry: it goes into the journal before its transaction commits, and only once the database holds all
 earlier entries. So a database that holds the journal's last entries holds them all, and one that was lost or swapped
@@ -9,38 +9,32 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from copy import deepcopy
 from datetime import datetime, timedelta
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import sqlalchemy as sa
 
-from experiments_db.storage.datasets import ensure_dataset, last_number
-from experiments_db.storage.events import EVENTS, MOVE, holds_event, store_event, time_of_newest_event
+from experiments_db.storage.changes import Change, amended, ended, event, proposed, scalars_first
+from experiments_db.storage.events import EVENTS, MOVE, TRACED, time_of_newest_event
 from experiments_db.storage.journal import Entry, Journal
-from experiments_db.storage.schema import amendments, datasets, from_json, now, shots, sources, to_json, trials
+from experiments_db.storage.journal_traces import entry_lines, read_packed
+from experiments_db.storage.schema import amendments, datasets, from_json, now, shots, sources, trials
 from experiments_db.storage.store import Store
-from experiments_db.storage.traces import write_traces
+from experiments_db.storage.traces import packed, stored_signals
 from experiments_db.storage.trial_cache import ROWS, TrialCache, as_trial
+from experiments_db.storage.trial_rows import COMES_FROM, ROW, Diverged, TrialRows
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, listing, warn
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import Origin, Result, State, Trace, Trial
+from experiments_db.vocabulary.records import Origin, Result, State, Trial
 
-# For each state, those that may lead to it.
-_COMES_FROM: dict[str, tuple[State, ...]] = {
-    "running": ("proposed",),
-    "completed": ("proposed", "running"),
-    "failed": ("proposed", "running"),
-    "abandoned": ("proposed",),
-}
-_KINDS = ("proposed", *_COMES_FROM, "amended", *EVENTS)  # of entry; "traces" goes just before its ending
+__all__ = ["Change", "Guard", "TrialLog", "amended", "ended", "event", "proposed"]
+
+_KINDS = ("proposed", *COMES_FROM, "amended", *EVENTS)  # of entry
 _TICK = timedelta(microseconds=1)
 # A machine's result is journaled without waiting for the database, so another writer's entry can overtake it. This many
 # entries in a row must be in the database before the earlier ones are taken on trust.
 _ENTRIES_CHECKED = 4
-_PROPOSAL = ("parameters", "context", "wanted", "prediction", "waveforms", "chooser")
-_ROW = ROWS.where(shots.c.number == sa.bindparam("number"))
-_MEMORY = _ROW.with_only_columns(trials.c.memory)
-_SETTINGS = _ROW.with_only_columns(trials.c.settings)
+_MEMORY = ROW.with_only_columns(trials.c.memory)
+_SETTINGS = ROW.with_only_columns(trials.c.settings)
 _DECLARATIONS = ROWS.with_only_columns(
     trials.c.settings, sa.func.max(trials.c.created_at), sa.func.max(shots.c.number)
 ).group_by(trials.c.settings)
@@ -48,11 +42,6 @@ _NEWEST_ROWS = sa.select(*(sa.select(sa.func.max(table.c.id)).scalar_subquery() 
 _DATASETS = sa.select(datasets.c.name).order_by(datasets.c.id)
 
 Guard = Callable[[sa.Connection], None]  # raises to stop a change, inside its transaction
-
-
-class Change(NamedTuple):
-    entry: Entry
-    traces: Mapping[str, Trace] = {}
 
 
 class _Overtaken(Exception):
@@ -96,7 +85,12 @@ class TrialLog:
 
     def unamended(self, number: int) -> Trial:
         with self._store.reading() as connection:
-            return as_trial(connection.execute(_ROW, {"campaign": self.campaign, "number": number}).one())
+            return as_trial(connection.execute(ROW, {"campaign": self.campaign, "number": number}).one())
+
+    def signals(self, number: int) -> set[str]:
+        """Gives the names of a trial's stored traces."""
+        with self._store.reading() as connection:
+            return stored_signals(connection, self.read(connection).versions[number - 1][0])
 
     def memory(self, number: int) -> dict[str, Any]:
         """What the method stored with a trial."""
@@ -122,15 +116,41 @@ class TrialLog:
         return self.commit([ended(trial, state, result or Result())], guard)
 
     def commit(self, changes: Sequence[Change], guard: Guard | None = None) -> bool:
-        """Makes all the changes, or none if the stored trials do not allow one of them."""
+        """Makes all the changes, or none if the stored trials do not allow one of them.
+
+        Long traces follow in a transaction of their own, and if that fails there is only a warning.
+        """
+        parts = [self.parts(change) for change in changes]
         try:
-            return self._write(changes, guard)
+            made = self._write([own[0] for own in parts], guard)
         except _Overtaken:
             return False
+        if made:
+            self.add_traces([traces for own in parts for traces in own[1:]])
+        return made
+
+    def parts(self, change: Change) -> list[Change]:
+        """Gives a change without its long traces, and then one with them. Without a journal it stays whole."""
+        return scalars_first(change) if self.journal else [change]
+
+    def add_traces(self, changes: Sequence[Change]) -> None:
+        """Stores the traces of results that are stored already, or warns."""
+        for change in changes:
+            try:
+                self._write([change])
+            except (StoreError, MemoryError) as error:
+                warn(f"The result of trial {change.entry['trial']} is stored, but not its traces. {_why(error)}")
 
     def keep(self, change: Change) -> bool:
         """Journals a change without the database, which gets it at the next write. False if that was not possible."""
         return self._journal([self._timed(Change(change.entry | {"kept": True}, change.traces))])
+
+    def awaiting_traces(self) -> Entry | None:
+        """Gives the journal's entry for the last shot's result, if traces were to follow it and have not."""
+        latest = self.journal.backwards(("running", "completed", "failed")) if self.journal else ()
+        for _, entry in latest:
+            return entry if entry.get("traces_follow") and not self.signals(entry["trial"]) else None
+        return None
 
     def revision(self, connection: sa.Connection) -> tuple[Any, ...]:
         """Differs once a trial, an event, an amendment or an import has been stored. It is quick at any size."""
@@ -148,26 +168,24 @@ class TrialLog:
         tolerate = nullcontext if insist else _as_warning
         behind = False
         with self._store.reading() as connection, tolerate():
-            behind = self._first_lacking(connection) is not None
+            behind = bool(self._backlog(connection))
         if behind:
             with tolerate():
                 self._write(())
 
     def _write(self, changes: Sequence[Change], guard: Guard | None = None) -> bool:
         with self._store.writing(self.campaign) as connection:
-            start = self._first_lacking(connection)
-            if start is None or not (gap := self._replay(connection, start)):
-                if not changes or (
-                    start is not None and changes[0].entry["kind"] == "proposed"
-                ):  # from a stale history
+            backlog = self._backlog(connection)
+            if not backlog or not (gap := self._replay(connection, backlog)):
+                if not changes or (backlog and changes[0].entry["kind"] == "proposed"):  # from a stale history
                     return False
                 if guard:
                     guard(connection)
                 self._latest = max(self._latest, self._latest_stored(connection))
                 changes = [self._timed(change) for change in changes]
-                if not self._apply(connection, *changes[0]):
+                if not self._apply(connection, changes[0]):
                     return False
-                if not all(self._apply(connection, *change) for change in changes[1:]):
+                if not all(self._apply(connection, change) for change in changes[1:]):
                     raise _Overtaken
                 self._journal(changes)
                 return True
@@ -186,116 +204,62 @@ class TrialLog:
     def _journal(self, changes: Sequence[Change]) -> bool:
         if not self.journal:
             return False
-        lines: list[Entry] = []
-        for entry, traces in changes:
-            lists = {name: {"time": own.time.tolist(), "values": own.values.tolist()} for name, own in traces.items()}
-            lines += [{"kind": "traces", "trial": entry["trial"], "at": entry["at"], "traces": lists}] if lists else []
-            lines.append(entry)
+        entry = changes[-1].entry
         try:
-            self.journal.append(*lines)
-        except StoreError as error:
+            self.journal.append(line for change in changes for line in entry_lines(*change))
+        except (StoreError, MemoryError) as cause:
+            error = _why(cause)
+            if entry["kind"] == TRACED:
+                warn(f"The traces of trial {entry['trial']} are not in the journal. {error}")
+                return False
             if entry["kind"] == MOVE:
                 raise StoreError(f"{error} The machine is not moved until it can be.") from None
             if entry["kind"] in EVENTS:
-                raise
+                raise StoreError(error) from None
             if entry["kind"] in ("proposed", "running"):
                 raise StoreError(f"{error} No shot is proposed or fired until it can be.") from None
             warn(f"{error} Only the database will know what became of trial {entry['trial']}.")
             return False
         return True
 
-    def _apply(self, connection: sa.Connection, entry: Entry, traces: Mapping[str, Trace]) -> bool:
-        """Makes the entry's change, if the trial as it is stored allows that."""
-        kind, at = entry["kind"], datetime.fromisoformat(entry["at"])
-        if kind in EVENTS:
-            store_event(connection, self.campaign, entry)
-            return True
-        if kind == "proposed":
-            dataset_id = ensure_dataset(connection, self.campaign, "campaign")
-            if last_number(connection, dataset_id) != entry["trial"] - 1:
-                return False
-            shot = {"dataset_id": dataset_id, "number": entry["trial"]}
-            new = {
-                "shot_id": connection.execute(shots.insert().returning(shots.c.id), shot).scalar_one(),
-                "proposal": to_json({key: entry[key] for key in _PROPOSAL if key in entry}),
-                "memory": to_json(entry["memory"]),
-                **{key: entry[key] for key in ("origin", "driven", "settings")},
-            }
-            connection.execute(
-                trials.insert(), new | {"state": kind, "result": "{}", "created_at": at, "changed_at": at}
-            )
-            return True
-        row = self._row(connection, entry)
-        if row is None or not _same_setting(row, entry):
-            return False
-        if kind == "amended":
-            new = {"new": to_json(entry["new"]), "old": to_json(entry["old"]), "reason": entry["reason"]}
-            connection.execute(amendments.insert(), new | {"shot_id": row.shot_id, "created_at": at})
-            write_traces(connection, [(row.shot_id, traces)], source_id=None)
-            return True
-        if row.state not in _COMES_FROM[kind]:
-            return False
-        update = trials.update().where(trials.c.shot_id == row.shot_id)
-        started = {"when": row.changed_at.isoformat()} if row.state == "running" else {}
-        connection.execute(update, {"state": kind, "result": to_json(entry["result"] | started), "changed_at": at})
-        write_traces(connection, [(row.shot_id, traces)], source_id=None)
-        return True
-
-    def _row(self, connection: sa.Connection, entry: Entry) -> sa.Row[Any] | None:
-        return connection.execute(_ROW, {"campaign": self.campaign, "number": entry["trial"]}).first()
+    def _apply(self, connection: sa.Connection, change: Change) -> bool:
+        rows = TrialRows(connection, self.campaign)
+        made = rows.apply(change.entry)
+        if made and change.traces:
+            rows.add_traces(change.entry, list(change.traces), packed(change.traces))
+        return made
 
     def _holds(self, connection: sa.Connection, entry: Entry) -> bool:
-        """Whether the database has this entry's change, or has gone past it."""
-        if entry["kind"] in EVENTS:
-            return holds_event(connection, self.campaign, entry)
-        kind, number = entry["kind"], entry["trial"]
-        if (row := self._row(connection, entry)) is None:
-            return False
-        if not _same_setting(row, entry):
-            raise self._diverged(f"they give trial {number} different settings")
-        if kind == "amended":
-            made = amendments.c.created_at == datetime.fromisoformat(entry["at"])
-            return bool(connection.scalar(sa.select(amendments.c.id).where(amendments.c.shot_id == row.shot_id, made)))
-        if row.state in _COMES_FROM.get(kind, ()):
-            return False
-        if kind == "running" and row.state == "abandoned":
-            raise self._diverged(f"trial {number} may have been fired, and the database has it as abandoned")
-        if kind in ("completed", "failed") and _untimed(from_json(row.result)) != _untimed(entry["result"]):
-            result = entry["result"]["reason"] or entry["result"]["outcomes"]
-            warn(f"The journal has another result for trial {number}: {result}. If that is right, use `amend`.")
-        return True
+        try:
+            return TrialRows(connection, self.campaign).holds(entry)
+        except Diverged as how:
+            raise self._diverged(str(how)) from None
 
-    def _first_lacking(self, connection: sa.Connection) -> int | None:
-        """An offset in the journal, before which the database lacks nothing. None if it lacks nothing at all."""
-        behind, held, start = False, 0, 0
-        for end, entry in self.journal.backwards(_KINDS) if self.journal else ():
+    def _backlog(self, connection: sa.Connection) -> list[tuple[int, Entry]]:
+        """Gives the entries that the database lacks, with their offsets in the journal, oldest first."""
+        lacking, held = [], 0
+        for offset, entry in self.journal.backwards(_KINDS) if self.journal else ():
             held = held + 1 if self._holds(connection, entry) else 0
-            behind = behind or not held
+            if not held:
+                lacking.append((offset, entry))
             if held == _ENTRIES_CHECKED:
-                start = end
                 break
-        return start if behind else None
+        return lacking[::-1]
 
-    def _replay(self, connection: sa.Connection, start: int) -> int | None:
+    def _replay(self, connection: sa.Connection, backlog: Sequence[tuple[int, Entry]]) -> int | None:
         """Makes the changes that the database lacks. Stops at a trial that neither has, and gives its number."""
-        assert self.journal
-        gap, changes, last = None, [], {}
-        for entry in self.journal.forwards((*_KINDS, "traces"), start):
-            if entry["kind"] == "traces":
-                last = entry
-            elif not self._holds(connection, entry):
-                theirs = last.get("at") == entry["at"] and last["trial"] == entry.get("trial")
-                lists = last["traces"] if theirs else {}
-                traces = {name: Trace(np.array(own["time"]), np.array(own["values"])) for name, own in lists.items()}
-                if not self._apply(connection, entry, traces):
+        rows, gap, changes = TrialRows(connection, self.campaign), None, []
+        for offset, entry in backlog:
+            if not self._holds(connection, entry):
+                if not rows.apply(entry):
                     gap = len(self.read(connection).trials) + 1
                     break
+                self._restore_traces(rows, entry, offset)
                 changes.append(entry)
         # A machine's result comes this way as a rule, and so does the way back that follows it.
-        routine = all(entry.get("kept") for entry in changes) and sum("trial" in entry for entry in changes) <= 1
-        if not routine:
+        numbers = sorted({entry["trial"] for entry in changes if "trial" in entry})
+        if len(numbers) > 1 or not all(entry.get("kept") for entry in changes):
             self._cache = TrialCache()
-            numbers = sorted({entry["trial"] for entry in changes if "trial" in entry})
             restored = f"trial {listing(numbers)}" if numbers else "the machine's moves"
             warn(
                 f"{self._store.name} was behind its journal, which has now restored {restored}. If it was lost or "
@@ -303,6 +267,21 @@ class TrialLog:
                 f"{self._fresh_start()}"
             )
         return gap
+
+    def _restore_traces(self, rows: TrialRows, entry: Entry, offset: int) -> None:
+        """Stores the traces that the journal has with an entry. Damage or want of memory costs nothing else."""
+        assert self.journal
+        try:
+            signals, traces = read_packed(self.journal, entry, offset)
+            if not signals:
+                return
+            with rows.connection.begin_nested():
+                lacking = rows.add_traces(entry, signals, traces)
+        except MemoryError as error:
+            warn(f"The traces of trial {entry['trial']} are only in {self.journal.path}. {_why(error)}")
+            return
+        if lacking:
+            warn(f"Trial {entry['trial']} lacks the trace {listing(lacking)}, which is damaged in {self.journal.path}.")
 
     def _diverged(self, how: str) -> ControlboError:
         assert self.journal
@@ -327,43 +306,5 @@ def _as_warning() -> Iterator[None]:
         warn(str(error))
 
 
-def _entry(kind: str, trial: Trial, **details: Any) -> Entry:
-    """Each entry repeats its trial's setting, which tells that trial from another of the same number."""
-    setting = {"parameters": trial.proposed or trial.parameters, "context": trial.context}
-    return {"kind": kind, "trial": trial.id, **setting, **details}
-
-
-def proposed(trial: Trial, memory: Mapping[str, Any], settings: str, origin: Origin) -> Change:
-    proposal = {"wanted": trial.wanted, "prediction": trial.prediction, "driven": trial._driven}
-    proposal["chooser"] = trial._chooser
-    proposal |= {"waveforms": trial.waveforms} if trial.waveforms else {}
-    return Change(_entry("proposed", trial, **proposal, origin=origin, memory=memory, settings=settings))
-
-
-def ended(trial: Trial, state: State, result: Result) -> Change:
-    stored = {"outcomes": result.outcomes, "measured": result.measured, "at_least": sorted(result.at_least)}
-    fired = {name: value for name, value in result.fired.items() if value != trial.parameters.get(name)}
-    rare = {"fired": fired or None, "machine": result.machine, "key": result.key, "note": result.note}
-    rare["when"] = result.when.isoformat() if result.when else None
-    rare = {name: value for name, value in rare.items() if value is not None}
-    return Change(_entry(state, trial, result=stored | {"reason": result.failed} | rare), result.traces)
-
-
-def amended(
-    original: Trial, old: Mapping[str, Any], new: Mapping[str, Any], reason: str, traces: Mapping[str, Trace] = {}
-) -> Change:
-    """`original` is the trial without its amendments, and `traces` are ones that it lacks."""
-    return Change(_entry("amended", original, old=old, new=new, reason=reason), traces)
-
-
-def event(kind: str, **details: Any) -> Change:
-    return Change({"kind": kind, **details})
-
-
-def _same_setting(row: sa.Row[Any], entry: Entry) -> bool:
-    proposal = from_json(row.proposal)
-    return all(proposal[key] == entry[key] for key in ("parameters", "context"))
-
-
-def _untimed(result: Mapping[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in result.items() if key != "when"}
+def _why(error: StoreError | MemoryError) -> str:
+    return "There was not enough memory." if isinstance(error, MemoryError) else str(error)

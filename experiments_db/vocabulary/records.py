@@ -45,6 +45,7 @@ class Result:
     key: str | None = None  # a label such as JD-001
     note: str | None = None
     when: datetime | None = None  # UTC: when a shot of the past was fired
+    derived: Sequence[str] = ()  # the outcomes that were worked out from the traces, and stand in for them
 
 
 @dataclass(frozen=True)

@@ -138,7 +138,7 @@ def test_a_torn_line_costs_no_other_entry(lab, rig):
 
 def test_other_kinds_of_entry_are_passed_over_and_a_newer_format_is_refused(lab, rig):
     rig.run(1)
-    for line, status in (('{"format":1,"kind":"moved"}', 0), ('{"format":2,"kind":"running"}', 1)):
+    for line, status in (('{"format":1,"kind":"moved"}', 0), ('{"format":3,"kind":"running"}', 1)):
         with (lab.folder / "campaign.journal").open("a") as journal:
             print(line, file=journal)
         run = lab.cli("run", "--shots", 1)
