@@ -7,13 +7,15 @@ import signal
 import subprocess
 import tempfile
 import time
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from pydantic import Field
 
+from adapters.live.printed import printed_objects
 from adapters.live.reported import checked_setting
 from adapters.protocols import NotFired, Setup, Unknown
 from adapters.replies import from_reply, is_reply
@@ -21,7 +23,7 @@ from experiments_db.vocabulary.errors import ControlboError, InputError, warn
 from experiments_db.vocabulary.records import Origin, Result, Trial
 from experiments_db.vocabulary.tables import Settings
 
-MAX_OUTPUT = 500_000_000  # bytes
+MAX_OUTPUT = 3 * 10**9  # bytes, which hold traces at their limit with every digit
 GRACE = 2.0  # s from SIGTERM to SIGKILL
 
 
@@ -119,11 +121,11 @@ class Command:
             except (OSError, ValueError) as error:
                 raise ControlboError(f"The {key} program could not start ({error}), so nothing was fired.") from None
             trouble = self._wait(process, output, errors)
-            found = _objects(output)
-            if trouble or not found:
+            found = _last(printed_objects(output))
+            if trouble or found is None:
                 what = trouble[0] if trouble else f"printed no JSON object, but {_tail(output)!r}"
                 raise ControlboError(f"The {key} program {what}, so nothing was fired. {_tail(errors)}".strip())
-        return found[-1]
+        return found
 
     def _busy(self) -> list[Path]:
         return list(filter(_in_use, self._setup.spool.glob("*.out")))
@@ -183,7 +185,7 @@ def left_a_result(setup: Setup, trial: Trial) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as output:
-        return any(is_reply(value) for value in _objects(output))
+        return any(is_reply(value) for value in printed_objects(output))
 
 
 def _in_use(path: Path) -> bool:
@@ -208,26 +210,13 @@ def _end_group(process: "subprocess.Popen[bytes]") -> None:
         process.wait()
 
 
-def _objects(output: IO[bytes]) -> list[dict[str, Any]]:
-    """The JSON objects that start a line, so that a program may also print a log."""
-    output.seek(0)
-    if os.fstat(output.fileno()).st_size > MAX_OUTPUT:
-        return []
-    text, found = "\n" + output.read().decode("utf-8-sig", "replace").lstrip(), []
-    start = text.find("\n{")
-    while start >= 0:
-        try:
-            value, start = json.JSONDecoder().raw_decode(text, start + 1)
-            found.append(value)
-        except (ValueError, RecursionError):
-            start += 1
-        start = text.find("\n{", start)
-    return found
+def _last(objects: Iterable[dict[str, Any]]) -> dict[str, Any] | None:
+    return next(iter(deque(objects, maxlen=1)), None)
 
 
 def _result(output: IO[bytes]) -> Result | None:
-    replies = [value for value in _objects(output) if is_reply(value)]
-    return from_reply(replies[-1]) if replies else None
+    reply = _last(filter(is_reply, printed_objects(output)))
+    return from_reply(reply) if reply else None
 
 
 def _tail(file: IO[bytes]) -> str:
