@@ -85,9 +85,10 @@ class Channels:
         if self.writing(name):  # an IOC would hold a second write back, and all else on that connection behind it
             raise Unusable(f"{self._prefix}{name} has not yet completed an earlier write")
 
-    def read(self, name: str) -> Reading:
+    def read(self, name: str, whole: bool = True) -> Reading:
+        """Reads a process variable. Unless it is wanted `whole`, only the first element of an array is fetched."""
         with self._trying("read", name):
-            reading = self._read(self._pvs[name])
+            reading = self._read(self._pvs[name], whole)
             if reading.type == "STRING" and len(reading.data) and len(reading.data[0]) >= LONGEST_STRING:
                 with suppress(TimeoutError):  # only records offer the long form
                     reading = self._read(self._long_form(name))
@@ -184,12 +185,12 @@ class Channels:
             self._context.broadcaster.search_now()
         return pv
 
-    def _read(self, pv: Any) -> Reading:
+    def _read(self, pv: Any, whole: bool = True) -> Reading:
         self._connected(pv)
         kind = pv.channel.native_data_type.name
         if not pv.access_rights & self._ca.AccessRights.READ:
             raise Unusable(f"there is no read access to {pv.name}")
-        answer = pv.read(data_type="time")
+        answer = pv.read(data_type="time", data_count=None if whole else 1)
         if not answer.status.success:  # then the data are zeros
             raise Unusable(f"{pv.name} could not be read ({answer.status.description})")
         alarm = answer.metadata

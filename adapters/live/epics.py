@@ -219,7 +219,7 @@ class Epics:
         self._channels.read(table.counter).working()
         for name in sorted(critical_names(table, self._setup.problem)):
             try:
-                self._channels.read(name).in_service()
+                self._channels.read(name, whole=False).in_service()
             except Unusable as error:
                 raise Unusable(f"a critical constraint could not be measured: {error}") from error
         if table.tag:

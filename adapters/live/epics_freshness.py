@@ -42,11 +42,11 @@ class Freshness:
         self.followed: set[str] = set()  # those that a shot has processed
 
     def snapshot(self) -> dict[str, Reading]:
-        """Reads all that can be read. What cannot is reported when its value is wanted."""
+        """Reads the time stamps of all that can be read. What cannot is reported when its value is wanted."""
         readings = {}
         for name in self._names:
             with suppress(ChannelError):
-                readings[name] = self._channels.read(name)
+                readings[name] = self._channels.read(name, whole=False)
         return readings
 
     def before_setting(self, counter: str) -> dict[str, Reading]:
@@ -108,7 +108,7 @@ class Freshness:
             waited = time.monotonic() - start
             for name in waiting:
                 with suppress(ChannelError):
-                    if (reading := self._channels.read(name)).stamp != readings[name].stamp:
+                    if (reading := self._channels.read(name, whole=False)).stamp != readings[name].stamp:
                         renewed[name] = reading
             waiting = [name for name in waiting if name not in renewed and waited < patience[name]]
             time.sleep(POLL if waiting else 0)

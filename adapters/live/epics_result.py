@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -124,16 +125,20 @@ class ResultReader:
             warn(f"{name} was kept as a lower bound, which it is in either case: {error}.")
             return True
 
+    @cached_property
+    def _times(self) -> Array:
+        return np.asarray(_numbers(self._read(self.table.time or "")), float)
+
     def _trace(self, name: str, pv: str) -> dict[str, Array]:
         """Gives a trace and its times, both cut to the shorter of the two."""
         problem = self.problem
         critical = name in [problem.outcomes[own].signal for own in problem.readings(problem.critical)]
-        time = _numbers(self._read(self.table.time or ""))
+        time = self._times
         values = _numbers(self._fresh(pv, critical, varies=pv in self.followed))
-        return {"time": time[: len(values)], "values": values[: len(time)]}
+        return {"time": time if len(time) <= len(values) else time[: len(values)], "values": values[: len(time)]}
 
 
 def _numbers(reading: Reading) -> Array:
     if reading.type == "STRING" or not len(reading.data):
         raise Unusable(f"{reading.name} holds no numbers")
-    return np.array(reading.data, dtype=float)
+    return np.asarray(reading.data)
