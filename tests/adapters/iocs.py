@@ -57,12 +57,12 @@ def example_ioc(folder):
     return Server(command, "startup complete", folder)
 
 
-def soft_ioc(folder, prefixes):
-    """A copy of rig.template per prefix. No link leaves the IOC, so it needs no search and no caRepeater."""
+def soft_ioc(folder, prefixes, template=HERE / "rig.template"):
+    """A copy of the template per prefix. No link leaves the IOC, so it needs no search and no caRepeater."""
     library, access = folder / "loopback.so", folder / "access.acf"
     subprocess.run(["cc", "-shared", "-fPIC", "-o", library, HERE / "loopback.c", "-ldl"], check=True)
     access.write_text(ACCESS)
-    copies = [word for prefix in prefixes for word in ("-m", f"P={prefix}", "-d", HERE / "rig.template")]
+    copies = [word for prefix in prefixes for word in ("-m", f"P={prefix}", "-d", template)]
     return Server(["softIoc", "-a", access, *copies], "initialization complete", folder, LD_PRELOAD=str(library))
 
 
