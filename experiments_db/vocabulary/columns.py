@@ -27,6 +27,8 @@ VIOLATION = "shot.violation"  # the shot broke a critical constraint
 REASON = "state.reason"
 NOTE, KEY, MACHINE = "shot.note", "shot.key", "shot.machine"
 LABELS = {MACHINE: "machine", KEY: "key", NOTE: "note"}  # with the field of a trial that each shows
+HEADERS = "shot.headers"  # among an amendment's old values: what its names stood for
+COUNTED = "shot.counted"  # the one header of a source without shots, which says that its file has no shot numbers
 # In the amendments that `import --replace` makes:
 REPLACED = "replaced from "  # starts the reason, and the file's name follows
 WITHDRAWN = "shot.withdrawn"  # the file no longer has the shot. It is the first key
@@ -57,6 +59,11 @@ def key_text(cell: object) -> str | None:
     if cell is None or cell != cell:
         return None
     return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip()
+
+
+def same_value(new: object, old: object) -> bool:
+    """A choice such as "1" is stored as text, and was a number if it was imported before it was declared."""
+    return new == old or (isinstance(new, str) != isinstance(old, str) and as_number(new) == as_number(old))
 
 
 def gaps(column: Array) -> Array:

@@ -19,6 +19,10 @@ from experiments_db.vocabulary.waveforms import Points, Waveform
 RESERVED = ("shot", "dataset", "trial", "state")
 MEASURED = ".measured"
 AT_LEAST = ".at_least"
+RECORDED = ".recorded"  # ends the column of a file's value, where its plain name is taken
+TOLD = ".told"  # ends the column of a trial's value, where a file's counts instead
+_OF_A_SHOT = "note key machine excluded violation origin chooser distance expected_gain withdrawn headers counted"
+_MADE_COLUMNS = ("state.reason", *(f"shot.{word}" for word in _OF_A_SHOT.split()), *(n + RECORDED for n in RESERVED))
 SETTINGS_TRIED = 2048  # to find one at which a waveform is unsound
 
 Value = float | str
@@ -72,7 +76,7 @@ class Problem(Settings):
     @classmethod
     def _usable_names(cls, table: dict[str, Any]) -> dict[str, Any]:
         for name in table:
-            if name in RESERVED or name.endswith((MEASURED, AT_LEAST)):
+            if name in (*RESERVED, *_MADE_COLUMNS) or name.endswith((MEASURED, AT_LEAST)):
                 raise ValueError(f"the name {name!r} is reserved. Rename it and map it in [recorded] columns")
             if not name.strip():
                 raise ValueError("a name cannot be empty")
