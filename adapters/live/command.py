@@ -14,6 +14,7 @@ from typing import IO, Any, Literal
 
 from pydantic import Field
 
+from adapters.live.redaction import redacted
 from adapters.live.reported import checked_setting
 from adapters.protocols import NotFired, Setup, Unknown
 from adapters.replies import from_reply, is_reply
@@ -27,10 +28,11 @@ GRACE = 2.0  # s from SIGTERM to SIGKILL
 
 class CommandSettings(Settings):
     kind: Literal["command"] = "command"
-    run: list[str] = Field(min_length=1)
-    observe: list[str] | None = Field(default=None, min_length=1)
-    apply: list[str] | None = Field(default=None, min_length=1)
-    setting: list[str] | None = Field(default=None, min_length=1)
+    # Arguments may hold a token, so they are not stored with trials.
+    run: list[str] = Field(min_length=1, exclude=True)
+    observe: list[str] | None = Field(default=None, min_length=1, exclude=True)
+    apply: list[str] | None = Field(default=None, min_length=1, exclude=True)
+    setting: list[str] | None = Field(default=None, min_length=1, exclude=True)
     timeout: float = Field(default=3600, gt=0)  # s
 
     def build(self, setup: Setup) -> "Command":
@@ -91,9 +93,10 @@ class Command:
         for path, copy in zip(paths, kept, strict=True):
             if path.stat().st_size:
                 shutil.copyfile(path, copy)
+        reason = redacted(f"the program {what}{said}", self._settings.run)
         if not ended_itself:
-            raise Unknown(f"the program {what}{said}")
-        return Result(failed=f"the program {what}{said}")
+            raise Unknown(reason)
+        return Result(failed=reason)
 
     def recover(self, trial: Trial) -> Result | None:
         path = self._setup.scratch(trial, "out")

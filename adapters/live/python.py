@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 from pydantic import Field
 
+from adapters.live.redaction import redacted
 from adapters.live.reported import checked_setting
 from adapters.protocols import Setup, Unknown
 from adapters.replies import from_reply, is_reply
@@ -59,13 +60,14 @@ class PythonSettings(Settings):
             raise InputError(f"[adapter]: {self.target} must be a function, or have a method run(trial).")
         if setup.observed and not hasattr(machine, "observe"):
             raise InputError(f"[adapter]: {self.target} needs a method observe() that gives the context.")
-        return Python(machine, simulated, setup)
+        return Python(machine, simulated, setup, self.options)
 
 
 class Python:
     """It is `Settable` or `Readable` only if the user's class has that method."""
 
-    def __init__(self, machine: Any, simulated: bool, setup: Setup) -> None:
+    def __init__(self, machine: Any, simulated: bool, setup: Setup, options: Mapping[str, Any]) -> None:
+        self._options = options
         self._machine = machine
         self._setup = setup
         self.origin: Origin = "simulated" if simulated else "measured"
@@ -84,22 +86,25 @@ class Python:
         try:
             return _result(getattr(self._machine, "run", self._machine)(trial))
         except (TimeoutError, ConnectionError, SystemExit, subprocess.TimeoutExpired) as error:
-            raise Unknown(_describe(error)) from error
+            raise Unknown(self._reason(error)) from error
         except Exception as error:
             if isinstance(error, subprocess.CalledProcessError) and error.returncode < 0:  # such as a terminal's Ctrl-C
-                raise Unknown(_describe(error)) from error
-            return from_reply({"failed": _describe(error)})
+                raise Unknown(self._reason(error)) from error
+            return from_reply({"failed": self._reason(error)})
 
     def recover(self, trial: Trial) -> Result | None:
         try:
             found = self._machine.recover(trial) if hasattr(self._machine, "recover") else None
         except Exception as error:
-            raise Unknown(f"recover() failed: {_describe(error)}") from error
+            raise Unknown(f"recover() failed: {self._reason(error)}") from error
         return None if found is None else _result(found)
 
     def close(self) -> None:
         if hasattr(self._machine, "close"):
             self._machine.close()
+
+    def _reason(self, error: BaseException) -> str:
+        return redacted(_describe(error), self._options)
 
     def _setting(self) -> dict[str, Any]:
         try:
