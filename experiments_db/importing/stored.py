@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from experiments_db.storage.schema import amendments, from_json, scalars, shots, sources
-from experiments_db.vocabulary.columns import REPLACED, WITHDRAWN
+from experiments_db.storage.corrections import ImportedCorrections
+from experiments_db.storage.schema import from_json, scalars, shots, sources
+from experiments_db.vocabulary.columns import WITHDRAWN
 from experiments_db.vocabulary.headers import history_names, match_headers
 from experiments_db.vocabulary.problem import RESERVED, Problem
-from experiments_db.vocabulary.tables import as_number
 
 Headers = tuple[str, ...]
 ABSENT = object()  # in place of a cell whose column the shot lacks
@@ -39,16 +39,12 @@ class Cell(NamedTuple):
     corrected_by: str = ""  # "person" or "file"
 
 
-def same_value(new: object, old: object) -> bool:
-    """A choice such as "1" is stored as text, and was a number if it was imported before it was declared."""
-    return new == old or (isinstance(new, str) != isinstance(old, str) and as_number(new) == as_number(old))
-
-
 class StoredShots:
     """Reads them inside an import's transaction."""
 
     def __init__(self, connection: sa.Connection, dataset_id: int, problem: Problem) -> None:
         self._connection, self._dataset_id, self._problem = connection, dataset_id, problem
+        self._corrections = ImportedCorrections(connection, dataset_id, problem)
         self._files: dict[int, File] = {}
         self._matches: dict[tuple[Headers, Headers], dict[str, str]] = {}
         self._names: dict[Headers, dict[str, str]] = {}
@@ -65,11 +61,10 @@ class StoredShots:
             if shot_id not in found:
                 found[shot_id] = StoredShot(shot_id, number)
             found[shot_id].rows.append((self._files[source_id], cells))
-        made = sa.select(*amendments.c["shot_id", "new", "reason"]).join(shots).order_by(amendments.c.id)
-        for shot_id, text, reason in self._connection.execute(made.where(*conditions)) if found else ():
-            shot, new = found[shot_id], from_json(text)
+        for correction in self._corrections.read(*conditions) if found else ():
+            shot, new = found[correction.shot_id], correction.new
             shot.withdrawn = new.pop(WITHDRAWN, shot.withdrawn)
-            shot.corrections += [(new, reason.startswith(REPLACED))] if new else []
+            shot.corrections += [(new, correction.by_file)] if new else []
         return list(found.values())
 
     def from_files(self, names: Iterable[str]) -> list[StoredShot]:
@@ -105,8 +100,8 @@ class StoredShots:
                 name = names[own] if own in RESERVED or own in self._problem.names else own
                 cell = Cell(name, file.name, values[own], values[own])
                 for new, by_file in shot.corrections:
-                    for key in {name, names[own]} & new.keys():
-                        cell = cell._replace(now=new[key], corrected_by="file" if by_file else "person")
+                    if names[own] in new:
+                        cell = cell._replace(now=new[names[own]], corrected_by="file" if by_file else "person")
                 found[header] = cell
         # `amend` may have given a value before any file had its column.
         for header, name in self._history_names(headers).items() if shot.corrections else ():

@@ -7,7 +7,8 @@ from itertools import takewhile
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from experiments_db.importing.stored import File, same_value
+from experiments_db.importing.stored import File
+from experiments_db.vocabulary.columns import same_value
 
 Row = tuple[Any, ...]
 

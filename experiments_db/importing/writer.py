@@ -10,12 +10,13 @@ import sqlalchemy as sa
 
 from experiments_db.importing.numbering import Earlier, Numbering
 from experiments_db.importing.sources import Source
-from experiments_db.importing.stored import Headers, StoredShot, StoredShots, same_value
+from experiments_db.importing.stored import Headers, StoredShot, StoredShots
 from experiments_db.importing.versions import Row, is_gone
+from experiments_db.storage.corrections import set_aside, with_headers
 from experiments_db.storage.datasets import ensure_dataset, last_number
 from experiments_db.storage.schema import amendments, scalars, shots, sources, to_json
-from experiments_db.storage.traces import delete_traces, read_traces, write_traces
-from experiments_db.vocabulary.columns import KEY, REPLACED, TRACE, WITHDRAWN, key_text
+from experiments_db.storage.traces import read_traces, write_traces
+from experiments_db.vocabulary.columns import COUNTED, KEY, REPLACED, TRACE, WITHDRAWN, key_text, same_value
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import Problem
@@ -49,6 +50,7 @@ class SourceWriter:
         self._source_ids: dict[Headers, int] = {}
         self._headers: Headers = ()
         self._held: list[Row] | None = None  # rows that can be numbered only once all have come
+        self._counted = False  # whether the file leaves the numbering to us
         self._seen: set[int] = set()  # the numbers of the file's shots
         self._overlapping: set[str] = set()  # the files that gave any of them before
         self._kept: list[int] = []  # shots whose stored values outrank the file's
@@ -62,6 +64,7 @@ class SourceWriter:
 
     def write(self, batch: Batch) -> None:
         self._headers = tuple(batch.headers)
+        self._counted |= batch.numbers is None
         if batch.numbers is None and not batch.traces and not self._seen and self._held is None:
             self._overlapping = self._numbering.sharing_rows(list(map(tuple, batch.rows)))
             self._held = [] if self._numbering.relatives(self._overlapping) else None
@@ -83,6 +86,8 @@ class SourceWriter:
             self.notes.append(f"Taken as a later version of {listing(others, 3)}.")
             for sha256 in earlier.links:  # a source without shots, which ties this name to that content
                 self._add_source((), sha256)
+        if self._counted and self._source_ids:
+            self._add_source((COUNTED,), self._source.sha256)
         self._leave(earlier)
         if self._kept:
             self.notes.append(
@@ -229,18 +234,17 @@ class SourceWriter:
         same = self._stored.same_names(traces, stored)
         fresh = {signal: trace for signal, trace in traces.items() if signal not in same}
         for signal, name in same.items():
-            if _same_trace(traces[signal], stored[name]):
+            if traces[signal].same_as(stored[name]):
                 continue
             if not self._replacing:
                 raise self._conflict(shot.number, f"the trace of {signal} differs from the stored one")
-            old[TRACE + name] = {"time": stored[name].time.tolist(), "values": stored[name].values.tolist()}
+            old |= set_aside(self._connection, shot.id, [name])
             new[TRACE + name], fresh[name] = f"{len(traces[signal].time):,} samples", traces[signal]
-            delete_traces(self._connection, shot.id, [name])
         return fresh
 
     def _amend(self, shot: StoredShot, old: dict[str, Any], new: dict[str, Any]) -> None:
-        reason = REPLACED + self._source.name
-        self._amendments.append({"shot_id": shot.id, "old": to_json(old), "new": to_json(new), "reason": reason})
+        stored = {"old": to_json(with_headers(self._problem, old, new)), "new": to_json(new)}
+        self._amendments.append(stored | {"shot_id": shot.id, "reason": REPLACED + self._source.name})
         shown = {name: f"{len(value['time']):,} samples" for name, value in old.items() if name.startswith(TRACE)}
         self.changes.append({"shot": shot.number, "old": _strict(old | shown), "new": _strict(new)})
 
@@ -255,9 +259,3 @@ class SourceWriter:
 def _strict(values: Mapping[str, Any]) -> dict[str, Any]:
     """Strict JSON has no infinity, so that becomes text."""
     return {name: str(value) if value in (np.inf, -np.inf) else value for name, value in values.items()}
-
-
-def _same_trace(new: Trace, old: Trace) -> bool:
-    numeric = "O" not in (new.values.dtype.kind, old.values.dtype.kind)
-    same_times = new.time.shape == old.time.shape and np.allclose(new.time, old.time, 1e-12, 0)
-    return bool(same_times and np.array_equal(new.values, old.values, equal_nan=numeric))

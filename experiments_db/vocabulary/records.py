@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 from experiments_db.vocabulary.notebooks import setting_table
@@ -29,6 +30,11 @@ class Trace:
 
     time: Array  # (samples,) in s, rising
     values: Array  # (samples,), or (samples, channels) for a profile; NaN marks a gap
+
+    def same_as(self, other: "Trace") -> bool:
+        numeric = "O" not in (self.values.dtype.kind, other.values.dtype.kind)
+        same_times = self.time.shape == other.time.shape and np.allclose(self.time, other.time, 1e-12, 0)
+        return bool(same_times and np.array_equal(self.values, other.values, equal_nan=numeric))
 
 
 @dataclass(frozen=True)
