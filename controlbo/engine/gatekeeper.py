@@ -41,7 +41,7 @@ class Gatekeeper:
     def machine(self) -> MachineState:
         with self.log.reading() as connection:
             trials = self.log.read(connection).trials
-            moves = latest_moves(connection, self.log.campaign)
+            moves = latest_moves(connection, self.log.campaign, self.log.renaming(connection))
         state = machine_state(self.problem, trials, moves)
         limited = [name for name, parameter in self.problem.parameters.items() if parameter.max_change]
         if self.real and limited and not state.setting and state.evidence == "none":

@@ -10,6 +10,7 @@ import sqlalchemy as sa
 from experiments_db.storage.journal import Entry
 from experiments_db.storage.schema import artifacts, from_json, to_json
 from experiments_db.vocabulary.records import Move
+from experiments_db.vocabulary.renaming import Renaming
 
 # The kinds, of a row and of an entry in the journal.
 MOVE = "move"  # a step of the machine, or a setting that it was found at
@@ -52,13 +53,15 @@ def time_of_newest_event(connection: sa.Connection, campaign: str) -> datetime |
     return connection.scalar(_NEWEST, {"campaign": campaign})
 
 
-def latest_moves(connection: sa.Connection, campaign: str) -> list[Move]:
+def latest_moves(connection: sa.Connection, campaign: str, renaming: Renaming) -> list[Move]:
     """Gives the newest move that arrived and those that followed it, oldest first."""
     moves: list[Move] = []
     for when, details in events(connection, campaign, MOVE):
         # A move that was stored without `completed` says in its place whether it was a step on the way.
         completed = details.get("completed", details["arrived"] and not details["place"].startswith("step "))
-        moves.insert(0, Move(details["parameters"], details["place"], details["arrived"], completed, when))
+        moves.insert(
+            0, Move(renaming.applied(details["parameters"]), details["place"], details["arrived"], completed, when)
+        )
         if details["arrived"]:
             break
     return moves

@@ -1,17 +1,22 @@
 """Reads a campaign's trials with their amendments, and rereads only those that can have changed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from typing import Any
 
 import sqlalchemy as sa
 
+from experiments_db.storage.corrections import Correction, declared_files, is_trace, read_corrections
 from experiments_db.storage.schema import amendments, datasets, from_json, shots, trials
-from experiments_db.vocabulary.columns import EXCLUDED, LABELS, REASON
+from experiments_db.vocabulary.columns import EXCLUDED, LABELS, REASON, key_text
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
+from experiments_db.vocabulary.headers import match_headers
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RECORDED, Problem
 from experiments_db.vocabulary.records import OPEN, Chooser, Trial
+from experiments_db.vocabulary.renaming import Renaming, headers_in, split_suffix
+from experiments_db.vocabulary.tables import as_number
 
 MAX_WATCHED = 10_000  # well under SQLite's limit on the variables of a statement
 OF_CAMPAIGN = datasets.c.name == sa.bindparam("campaign")
@@ -26,12 +31,7 @@ _FROM_NUMBER = (
     .order_by(shots.c.number)
 )
 _WITH_NUMBERS = ROWS.where(shots.c.number.in_(sa.bindparam("numbers", expanding=True)))
-_AMENDMENTS = (
-    sa.select(shots.c.number, amendments.c.new)
-    .select_from(amendments.join(shots).join(datasets))
-    .where(OF_CAMPAIGN)
-    .order_by(amendments.c.id)
-)
+_DATASET_ID = sa.select(datasets.c.id).where(OF_CAMPAIGN)
 
 Version = tuple[int, datetime]  # a trial's shot id, and when its row last changed
 
@@ -45,6 +45,18 @@ class TrialCache:
     open: frozenset[int] = frozenset()
     last_changed: int = 0  # the number of the trial that changed last
     amendments: int = 0  # in the whole database
+    corrections: Mapping[int, list[Correction]] = field(default_factory=dict)  # by trial, under today's names
+    renaming: Renaming | None = None  # None until there is a trial
+
+    @cached_property
+    def labelled(self) -> dict[int | str, list[Trial]]:
+        """The fired trials by the machine's shot number, and by key."""
+        found: dict[int | str, list[Trial]] = {}
+        for trial in self.trials:
+            for label in (trial.machine, trial.key):
+                if label is not None and trial.fired:
+                    found.setdefault(label, []).append(trial)
+        return found
 
     def refreshed(self, connection: sa.Connection, campaign: str, problem: Problem) -> "TrialCache":
         """A finished trial changes only by amendment, or if the database is swapped. Then all are read anew."""
@@ -67,15 +79,23 @@ class TrialCache:
             return TrialCache().refreshed(connection, campaign, problem)
         if not rows:
             return self
-        known, versions = list(self.trials), list(self.versions)
+        made, renaming = list[Correction](), self.renaming
+        if renaming is None:
+            own = shots.c.dataset_id == connection.scalar(_DATASET_ID, {"campaign": campaign})
+            made = read_corrections(connection, own)
+            renaming = _renaming(problem, declared_files(connection, own), made)
+        known, versions, corrections = list(self.trials), list(self.versions), dict(self.corrections)
+        by_shot: dict[int, list[Correction]] = {}
+        for correction in made:
+            by_shot.setdefault(correction.shot_id, []).append(correction)
         for row in rows:
+            trial = as_trial(row, problem, renaming)
+            if row.shot_id in by_shot:
+                corrections[row.number] = [_renamed(one, trial, renaming) for one in by_shot[row.shot_id]]
+            for correction in corrections.get(row.number, ()):
+                trial = _amended(trial, correction.new, problem)
             place = slice(row.number - 1, row.number)  # replaces a trial, or adds the next
-            known[place], versions[place] = [as_trial(row)], [(row.shot_id, row.changed_at)]
-        fresh = {row.number for row in rows}
-        if count and min(fresh) <= (last or 1):  # an open trial may have been given a note
-            for number, new in connection.execute(_AMENDMENTS, {"campaign": campaign}):
-                if number in fresh:
-                    known[number - 1] = _amended(known[number - 1], from_json(new), problem)
+            known[place], versions[place] = [trial], [(row.shot_id, row.changed_at)]
         stepped = [(name, one) for name, one in problem.parameters.items() if one.step]
         for row in rows:  # an earlier release, or earlier bounds, may have stored 5.0 for 5
             setting = known[row.number - 1].parameters
@@ -83,11 +103,35 @@ class TrialCache:
             if (trial := known[row.number - 1]).waveforms and trial.proposed:
                 known[row.number - 1] = replace(trial, waveforms=_as_fired(trial, problem))
         still_open = frozenset(n for n in (*self.open, *(row.number for row in rows)) if known[n - 1].state in OPEN)
-        return TrialCache(known, versions, still_open, max(rows, key=lambda row: row.changed_at).number, count)
+        last_changed = max(rows, key=lambda row: row.changed_at).number
+        return TrialCache(known, versions, still_open, last_changed, count, corrections, renaming)
 
 
-def as_trial(row: sa.Row[Any]) -> Trial:
+def _renaming(problem: Problem, files: Sequence[Mapping[str, Any]], corrections: Sequence[Correction]) -> Renaming:
+    earlier: dict[str, str] = {}
+    for headers in (*map(headers_in, files), *(correction.headers for correction in corrections)):
+        earlier |= {name: header for name, header in headers.items() if header != name}
+    return Renaming(problem, earlier)
+
+
+def _renamed(correction: Correction, trial: Trial, renaming: Renaming) -> Correction:
+    """Gives a correction under today's names, but for those that the trial has kept."""
+    kept = trial.parameters | trial.context | trial.outcomes
+    names = {key: renaming(key) for key in correction.new if split_suffix(key)[0] not in kept}
+    old, new = ({names.get(key, key): cell for key, cell in own.items()} for own in (correction.old, correction.new))
+    return correction._replace(old=old, new=new)
+
+
+def as_trial(row: sa.Row[Any], problem: Problem, renaming: Renaming) -> Trial:
+    """Gives a stored trial under today's names, without its amendments."""
     proposal, result = from_json(row.proposal), from_json(row.result)
+    result = _labels_among(result.get("outcomes", {}), problem) | result
+    names = renaming.among([*proposal["parameters"], *proposal["context"], *result.get("outcomes", {})])
+    for record, part in ((proposal, "parameters"), (proposal, "context"), (result, "outcomes")):
+        record[part] = {names.get(name, name): value for name, value in record.get(part, {}).items()}
+    result |= {part: renaming.applied(result.get(part, {})) for part in ("measured", "fired")}
+    result["at_least"] = [names.get(name, name) for name in result.get("at_least", ())]
+    proposal["wanted"] = list(map(renaming, proposal["wanted"]))
     chooser = proposal.pop("chooser", None) or _chooser_by_note(proposal["prediction"])
     if fired := result.pop("fired", None):
         proposal |= {"proposed": proposal["parameters"], "parameters": proposal["parameters"] | fired}
@@ -96,6 +140,18 @@ def as_trial(row: sa.Row[Any]) -> Trial:
     if stated := result.pop("when", None):
         when = datetime.fromisoformat(stated)
     return Trial(row.number, state=row.state, when=when, _driven=row.driven, _chooser=chooser, **proposal, **result)
+
+
+def _labels_among(outcomes: Mapping[str, Any], problem: Problem) -> dict[str, Any]:
+    """Finds the shot's number and key in a machine's reply, under the headers that its log has for them."""
+    extras = {name.removesuffix(RECORDED): value for name, value in outcomes.items() if name not in problem.outcomes}
+    if not extras:
+        return {}
+    shot, key = problem.recorded.shot, problem.recorded.key
+    cells = {name: extras[header] for name, header in match_headers(filter(None, (shot, key)), list(extras)).items()}
+    number = as_number(cells.get(shot))
+    machine = int(number) if number.is_integer() and 0 <= number < 2**53 else None
+    return {"machine": machine, "key": key_text(cells.get(key or "")) or None}
 
 
 def _chooser_by_note(prediction: Mapping[str, Any]) -> Chooser:
@@ -132,7 +188,7 @@ def _amended(trial: Trial, new: Mapping[str, Any], problem: Problem) -> Trial:
             change[part] = getattr(trial, part) | ({} if value is None else {name: value})
             if part == "parameters":
                 change["_chooser"] = "person"
-        elif name != EXCLUDED:
+        elif name != EXCLUDED and (name in trial.outcomes or not is_trace(name, problem)):
             part = "measured" if name.endswith(MEASURED) else "outcomes"
             values = getattr(trial, part) | {name.removesuffix(MEASURED): value}
             change[part] = {key: cell for key, cell in values.items() if cell is not None}

@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import sqlalchemy as sa
 
+from experiments_db.storage.corrections import set_aside
 from experiments_db.storage.datasets import ensure_dataset, last_number
 from experiments_db.storage.events import EVENTS, MOVE, holds_event, store_event, time_of_newest_event
 from experiments_db.storage.journal import Entry, Journal
@@ -24,6 +25,7 @@ from experiments_db.storage.trial_cache import ROWS, TrialCache, as_trial
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Origin, Result, State, Trace, Trial
+from experiments_db.vocabulary.renaming import Renaming
 
 # For each state, those that may lead to it.
 _COMES_FROM: dict[str, tuple[State, ...]] = {
@@ -96,7 +98,12 @@ class TrialLog:
 
     def unamended(self, number: int) -> Trial:
         with self._store.reading() as connection:
-            return as_trial(connection.execute(_ROW, {"campaign": self.campaign, "number": number}).one())
+            row = connection.execute(_ROW, {"campaign": self.campaign, "number": number}).one()
+            return as_trial(row, self._problem, self._cache.renaming or self.renaming(connection))
+
+    def renaming(self, connection: sa.Connection) -> Renaming:
+        """Maps the names that trials and moves were stored under to today's."""
+        return self.read(connection).renaming or Renaming(self._problem)
 
     def memory(self, number: int) -> dict[str, Any]:
         """What the method stored with a trial."""
@@ -198,6 +205,8 @@ class TrialLog:
                 raise StoreError(f"{error} The machine is not moved until it can be.") from None
             if entry["kind"] in EVENTS:
                 raise
+            if all(change.entry["kind"] in ("amended", *EVENTS) for change in changes):
+                raise StoreError(f"{error} No trial is corrected until it can be.") from None
             if entry["kind"] in ("proposed", "running"):
                 raise StoreError(f"{error} No shot is proposed or fired until it can be.") from None
             warn(f"{error} Only the database will know what became of trial {entry['trial']}.")
@@ -229,7 +238,8 @@ class TrialLog:
         if row is None or not _same_setting(row, entry):
             return False
         if kind == "amended":
-            new = {"new": to_json(entry["new"]), "old": to_json(entry["old"]), "reason": entry["reason"]}
+            old = entry["old"] | set_aside(connection, row.shot_id, entry.get("replaces", ()))
+            new = {"new": to_json(entry["new"]), "old": to_json(old), "reason": entry["reason"]}
             connection.execute(amendments.insert(), new | {"shot_id": row.shot_id, "created_at": at})
             write_traces(connection, [(row.shot_id, traces)], source_id=None)
             return True
@@ -362,7 +372,9 @@ def event(kind: str, **details: Any) -> Change:
 
 def _same_setting(row: sa.Row[Any], entry: Entry) -> bool:
     proposal = from_json(row.proposal)
-    return all(proposal[key] == entry[key] for key in ("parameters", "context"))
+    pairs = [(proposal[key], entry[key]) for key in ("parameters", "context")]
+    # A name may have changed since the proposal.
+    return all(a == b if a.keys() == b.keys() else list(a.values()) == list(b.values()) for a, b in pairs)
 
 
 def _untimed(result: Mapping[str, Any]) -> dict[str, Any]:
