@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from controlbo.results import Achievements, BestShot, Spending
+from controlbo.safety.rules import todays_setting
 from experiments_db.vocabulary.columns import EXCLUDED, Columns, gaps, not_fired
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Trial
@@ -20,6 +21,7 @@ def best_and_success(problem: Problem, columns: Columns) -> Achievements:
     shots = dict.fromkeys((*problem.names, EXCLUDED), blank) | columns
     values = np.where(not_fired(shots) | (shots[EXCLUDED] == 1), np.nan, shots[goal])
     for name, target in problem.targets.items():
+        shots[name] = np.where(gaps(shots[name]), target, shots[name].astype(object))  # as `fidelity_spent` has it
         values = np.where(shots[name] == target, values, np.nan)
     feasible = np.flatnonzero(np.isfinite(values) & constraint_verdicts(problem, shots).met)
     best: BestShot | None = None
@@ -35,11 +37,16 @@ def best_and_success(problem: Problem, columns: Columns) -> Achievements:
     return {"best_shot": best, "success_rate": None if np.isnan(rate) else float(rate)}
 
 
-def fidelity_spent(problem: Problem, trials: Sequence[Trial]) -> Spending:
-    """On every trial that was fired, whether or not it gave a result."""
-    fired = [trial.parameters for trial in trials if trial.fired]
+def fidelity_spent(problem: Problem, trials: Sequence[Trial]) -> tuple[float, Spending]:
+    """Counts and charges every trial that was fired, whether or not it gave a result.
+
+    One from before a fidelity was declared ran at its `missing` value, or else at the target.
+    """
+    fired = [problem.targets | todays_setting(problem, trial.parameters) for trial in trials if trial.fired]
     at_target = [setting for setting in fired if problem.targets.items() <= setting.items()]
-    return {"runs": len(fired), "runs_at_target": len(at_target), "at_target": sum(map(problem.cost_of, at_target))}
+    cost = sum(map(problem.cost_of, at_target))
+    spent = Spending(runs=len(fired), runs_at_target=len(at_target), at_target=cost)
+    return sum(map(problem.cost_of, fired)), spent
 
 
 def queries_spent(problem: Problem, trials: Sequence[Trial]) -> Achievements:

@@ -183,8 +183,7 @@ class Kind(ABC):
     def achievements(self, trials: Sequence[Trial]) -> Achievements:
         achieved = best_and_success(self.config, self.history.columns(self.config.name))
         if self.config.targets:
-            achieved["cost"] = sum(self.config.cost_of(trial.parameters) for trial in trials if trial.fired)
-            achieved["spent"] = fidelity_spent(self.config, trials)
+            achieved["cost"], achieved["spent"] = fidelity_spent(self.config, trials)
         return achieved
 
     def trainer(self) -> DynamicsTrainer:
