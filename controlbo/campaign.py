@@ -31,6 +31,7 @@ from controlbo.progress import Progress, silently
 from controlbo.results import (
     Applied,
     Best,
+    FilePreview,
     Position,
     Prediction,
     Replay,
@@ -44,6 +45,7 @@ from controlbo.safety.gate import Firer
 from controlbo.safety.retreat import Destination
 from experiments_db.storage.artifacts import prune_artifacts
 from experiments_db.storage.events import ACKNOWLEDGED
+from experiments_db.storage.outputs import checked_output
 from experiments_db.storage.trials import event
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.entries import (
@@ -52,6 +54,7 @@ from experiments_db.vocabulary.entries import (
     checked_count,
     checked_machine,
     checked_parameters,
+    checked_text,
     checked_when,
 )
 from experiments_db.vocabulary.errors import InputError, listing, warn
@@ -185,7 +188,7 @@ class Campaign(OpenFile):
         if sheet is not None:
             from controlbo.engine.sheets import sheet_target, write_sheet
 
-            target = sheet_target(self._recorder(), sheet)
+            self._output(target := sheet_target(self._recorder(), sheet))
             write_sheet(self._recorder(), batch := self.ask_many(count, context, new=new, fix=fix), target)
             return batch
         if checked_count("count", count) > MAX_BATCH:
@@ -214,16 +217,30 @@ class Campaign(OpenFile):
         note: str | None = None,
         key: str | None = None,
         when: str | date | None = None,
+        replace: bool = False,
     ) -> Trial:
         """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds.
 
         `fired` is what a person commanded instead of the proposal. A data `file` gives outcomes, measured values and
         traces, and `shot` is the machine's own number. With `partial`, a goal may be missing, and be told later.
-        The shot counts as the latest, unless `when` says when it was fired.
+        The shot counts as the latest, unless `when` says when it was fired. With `replace`, the file takes the place
+        of the one that the trial has, whose values and traces stay on record.
         """
-        told = Result(by_name(outcomes), by_name(measured), as_names(at_least), fired=by_name(fired))
-        told = replace(told, machine=checked_machine(shot), key=key, note=note, when=checked_when(when))
-        return self._recorder().tell(trial, told, partial, file)
+        told = Result(
+            by_name(outcomes),
+            by_name(measured),
+            as_names(at_least),
+            fired=by_name(fired),
+            machine=checked_machine(shot),
+            key=key,
+            note=note,
+            when=checked_when(when),
+        )
+        return self._recorder().tell(trial, told, partial, file, replace)
+
+    def preview_file(self, trial: int, file: str | Path, *, shot: int | None = None) -> FilePreview:
+        """Gives what `tell` would take from a shot's file, and how that differs from the trial. Nothing is stored."""
+        return self._recorder().preview(trial, file, checked_machine(shot))
 
     def tell_many(self, table: str | Path | pd.DataFrame, *, partial: bool = False) -> list[Trial]:
         """Records the filled rows of a sheet, all or none, and gives the trials that changed.
@@ -258,6 +275,7 @@ class Campaign(OpenFile):
     def fail(self, trial: int, reason: str) -> Trial:
         """Records that the shot ran and gave no result."""
         self._require_over(asked := self.trial(trial))
+        checked_text("reason", reason)
         failed = self._planner.settle(asked, "failed", Result(failed=str(reason)))
         if file := Spool(self._kind.setup()).leftover(failed):
             warn(f"{file} holds output of trial {trial}. If that is its result, enter it with `amend`.")
@@ -464,9 +482,9 @@ class Campaign(OpenFile):
 
         With `since`, which is "today", a date or a time, it sums up the shots from then on, and lists them all.
         """
-        from controlbo.report.page import destination, write_report
+        from controlbo.report.page import require_page, write_report
 
-        target = destination(path, [self._file, self._store.path, self._journal.path])
+        require_page(target := checked_output(path, self._own_files()))
         return write_report(self._report_inputs(context, since), target)
 
     def figures(self, context: Mapping[str, Any] | None = None) -> dict[str, Figure]:

@@ -12,7 +12,7 @@ from adapters.live.command import left_a_result, still_running
 from controlbo.config import changed_identity, parse_config, read_config
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.planner import Planner
-from controlbo.engine.recording import Recorder
+from controlbo.engine.recording import Recorder, warn_of_doubts
 from controlbo.engine.units import note_declaration, require_comparable
 from controlbo.kinds import kind_of
 from controlbo.progress import Progress
@@ -144,10 +144,20 @@ class OpenFile(Database):
     def _import(
         self, sources: Sequence[Source], dataset: str, dry_run: bool = False, replace: bool = False
     ) -> dict[str, Any]:
+        known = {shot.trial for shot in self._keeper.record().violations()}
         report = super()._import(sources, dataset, dry_run, replace)
-        if not dry_run:
-            note_declaration(self._keeper)
-        return report
+        if dry_run:
+            return report
+        note_declaration(self._keeper)
+        twins = self._history.twins(self._config.name)
+        warn_of_doubts([text for twin, text in twins.doubts.items() if twin.dataset == dataset])
+        self._after_amending([twin.trial for twin in twins.pairs if twin.trial not in known])
+        trials = [{"shot": twin.shot, "trial": twin.trial} for twin in twins.pairs if twin.dataset == dataset]
+        return report | ({"trials": trials} if trials else {})
+
+    def _own_files(self) -> list[Path | None]:
+        candidates = self._config.method.candidates
+        return [self._store.path, self._file, self._journal.path, self._folder / candidates if candidates else None]
 
     def _after_amending(self, trials: Sequence[int]) -> None:
         Recorder(self._planner, self._history, self._require_over).announce_violations(trials)

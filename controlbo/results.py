@@ -187,6 +187,27 @@ class Achievements(TypedDict):
     spent: NotRequired[Spending]  # where there are fidelities
 
 
+class TraceExtent(TypedDict):
+    samples: int
+    start: float  # s, on the file's clock
+    end: float
+
+
+class FilePreview(TypedDict):
+    """What a shot's file would tell of a trial."""
+
+    trial: int
+    machine: int | None
+    key: str | None
+    outcomes: dict[str, Any]  # with its undeclared values
+    at_least: list[str]
+    measured: dict[str, Any]
+    traces: dict[str, TraceExtent]
+    missing: list[str]  # outcomes that must be typed, unless the result is partial
+    differing: list[str]  # what the trial has otherwise, so that the file must replace it
+    doubts: list[str]  # why it may be another shot's file
+
+
 class Position(TypedDict):
     """Where the machine was left."""
 

@@ -6,29 +6,34 @@ What needs pandas is imported where it is used, since that would double the time
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
+import sqlalchemy as sa
+
 from experiments_db.importing.sources import Source
-from experiments_db.queries.amending import changes_to, store_amendments
+from experiments_db.queries.amending import changes_to, mirrored, store_amendments
 from experiments_db.queries.exports import records, strict_json
 from experiments_db.queries.history import History
 from experiments_db.storage import schema
 from experiments_db.storage.copying import copy_store
+from experiments_db.storage.outputs import checked_output
 from experiments_db.storage.store import Store, database_url
 from experiments_db.storage.withdrawals import drop_dataset, restore_dataset
 from experiments_db.vocabulary.columns import KEY, LABELS, NOTE, not_fired
-from experiments_db.vocabulary.entries import as_names, by_name
+from experiments_db.vocabulary.entries import as_names, by_name, checked_text
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Trace
 
 if TYPE_CHECKING:
     import pandas as pd
+
+Row = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -120,9 +125,10 @@ class Database:
 
         values = self._row(number, dataset)
         dataset, number = str(values["dataset"]), int(values["shot"])
-        this = schema.datasets.c.name == dataset, schema.shots.c.number == number
+        twins = [(twin.dataset, twin.shot) for twin in self._history.twins(dataset).pairs if twin.trial == number]
+        this = sa.tuple_(schema.datasets.c.name, schema.shots.c.number).in_([(dataset, number), *twins])
         with self._store.reading() as connection:
-            found = {view: records(read_records(connection, view, *this).iloc[:, 2:]) for view in RECORDS}
+            found = {view: records(read_records(connection, view, this).iloc[:, 2:]) for view in RECORDS}
         for amendment in found["amendments"]:
             amendment |= {key: strict_json(amendment[key]) for key in ("old", "new")}
         simulated = any(row["origin"] == "simulated" for row in found["sources"] + found["trials"])
@@ -173,6 +179,7 @@ class Database:
         """Corrects a shot, or hides it from models with `exclude`. None blanks a value. The old ones are kept.
 
         In place of one shot, the filter `where` takes all the finished ones that meet it. A `note` needs no reason.
+        Trials are corrected only through their own `Campaign`, which has their journal.
         """
         self._before_storing()
         values, measured, bounds = by_name(values), by_name(measured), as_names(at_least)
@@ -180,20 +187,21 @@ class Database:
             raise InputError("Say which shots to amend: give either a shot or --where.")
         if not reason.strip() and (note is None or values or measured or bounds or exclude is not None):
             raise InputError("An amendment needs a reason. Give it with --reason.")
-        values, reason = values | ({} if note is None else {NOTE: note}), reason if reason.strip() else "a note"
-        if shot is not None:
-            rows = [self._row(shot, dataset)]
-        else:  # a filter must not complete trials that never ran
-            found = self.history(dataset, where=where)
-            rows = records(found[~found["state"].isin([*OPEN, "abandoned"]) & ~not_fired(found)])
-        if not rows:
-            raise InputError(f"No finished shot meets the filter {where!r:.80}.")
-        done = []
-        for row in rows:
+        values, reason = values | ({} if note is None else {NOTE: note}), checked_text("reason", reason) or "a note"
+        rows = self._meeting(where, dataset) if shot is None else [self._row(shot, dataset)]
+        for name in {row["dataset"] for row in rows if row["trial"] is not None} - {self._campaign}:
+            raise InputError(
+                f"The shots of {name!r} are trials, and only their own campaign can put a correction into its "
+                f'journal. Amend them through a campaign file with name = "{name}".'
+            )
+        done, copies = [], []
+        for row, imported in self._records_of(rows):
             new = changes_to(row, self._problem, values, measured, bounds, exclude)
-            old = {name: row.get(name) for name in new}
-            done.append({"dataset": row["dataset"], "shot": row["shot"], "old": old, "new": new, "reason": reason})
-        store_amendments(self._history, changed := [one for one in done if one["new"]])
+            done.append(_amendment(row, new, reason))
+            # A value that the trial has already may settle a disagreement with the file.
+            meant = {name: row.get(name) for name in values} | new
+            copies += [_amendment(other, mirrored(meant, other), reason) for other in imported]
+        store_amendments(self._history, changed := [one for one in done + copies if one["new"]])
         if self._campaign and any(one["new"].keys() - {NOTE, KEY} for one in changed):
             own = self._history.columns(self._campaign)
             if waiting := (own["shot"][own["state"] == "proposed"].tolist() if "state" in own else []):
@@ -202,7 +210,9 @@ class Database:
                 warn(f"Trial {listing(waiting)} {were} proposed before this correction. {advice}")
         corrected = [one for one in changed if one["dataset"] == self._campaign and one["new"].keys() - LABELS.keys()]
         self._after_amending([one["shot"] for one in corrected])
-        return done[0] if shot is not None else {"matched": len(rows), "amended": changed}
+        if shot is not None:
+            return next(iter(changed), done[0])
+        return {"matched": len(rows), "amended": [one for one in done if one["new"]]}
 
     def drop(self, dataset: str, *, undo: bool = False) -> dict[str, Any]:
         """Withdraws an imported dataset from the history and the models, or brings it back. No shot is destroyed."""
@@ -212,6 +222,8 @@ class Database:
         """Copies every dataset, trial and model into another database, which must lack their names."""
         self._catch_up()
         with closing(Store(database_url(str(target), Path.cwd()))) as store:
+            if store.path not in (None, self.path):
+                checked_output(str(store.path), self._own_files(), database=True)
             return copy_store(self._store, store)
 
     def _row(self, number: int | str, dataset: str | None) -> dict[str, Any]:
@@ -221,6 +233,9 @@ class Database:
         numbered = int(number) if isinstance(number, str) and re.fullmatch(r"[+-]?[0-9]{1,18}", number) else number
         if str(numbered) == number or not rows:  # a plain number is a number first
             rows = records(shots[shots["shot"] == numbered]) or rows
+        for campaign in shots["dataset"].unique() if not rows and dataset is None else ():
+            trials = [twin.trial for twin in self._history.twins(campaign).pairs if twin.shot == numbered]
+            rows += records(shots[(shots["dataset"] == campaign) & shots["shot"].isin(trials)])
         if not rows:
             gone = self._history.withdrawn()
             hint = " It was withdrawn: `sql` shows it in the view `withdrawn`." * bool((gone["shot"] == numbered).any())
@@ -228,6 +243,52 @@ class Database:
         if len(rows) > 1:
             raise InputError(f"Shot {number} is in {listing(row['dataset'] for row in rows)}. Name one with --dataset.")
         return rows[0]
+
+    def _meeting(self, where: str | None, dataset: str | None) -> list[dict[str, Any]]:
+        """Gives the finished shots that meet a filter: of one dataset, or else the imported ones and our own trials."""
+        from experiments_db.queries.filters import select
+
+        names = [dataset] if dataset else [*self._history.imported(), *filter(None, [self._campaign])]
+        found = select(self._history.frame(names, own=self._campaign), self._problem, where, None, None, None)
+        # A filter must not complete trials that never ran.
+        if rows := records(found[~found["state"].isin([*OPEN, "abandoned"]) & ~not_fired(found)]):
+            return rows
+        raise InputError(f"No finished shot meets the filter {where!r:.80}. Other campaigns' trials are left alone.")
+
+    def _records_of(self, rows: Sequence[Row]) -> Iterator[tuple[Row, list[Row]]]:
+        """Gives each shot as our trial, if it is one, and then with its imported records."""
+        campaign = self._campaign or ""
+        pairs = self._history.twins(campaign).pairs
+        trial_of = {(twin.dataset, twin.shot): (campaign, twin.trial) for twin in pairs}
+        imported: dict[tuple[str, int], list[tuple[str, int]]] = {}
+        for shot, trial in trial_of.items():
+            imported.setdefault(trial, []).append(shot)
+
+        @cache
+        def by_number(dataset: str) -> dict[int, Row]:
+            shots = self._history.frame([dataset])
+            numbers = [twin.trial if dataset == campaign else twin.shot for twin in pairs]
+            return {row["shot"]: row for row in records(shots[shots["shot"].isin(numbers)])}
+
+        for row in rows:
+            shot = row["dataset"], row["shot"]
+            if shot in trial_of:
+                shot = trial_of[shot]
+                row = dict.fromkeys(row) | by_number(campaign)[shot[1]]
+            yield row, [by_number(dataset)[number] for dataset, number in imported.get(shot, ())]
+
+    def _output(self, path: str | Path) -> Path:
+        """Gives the file that a path for output leads to, unless it is one of ours or one that was imported."""
+        target = checked_output(path, self._own_files())
+        with self._store.reading() as connection:
+            names = connection.scalars(sa.select(schema.sources.c.name)).all()
+        if target.exists() and str(target) in names:
+            raise InputError(f"{path} is a file that was imported, and will not be overwritten. Name another file.")
+        return target
+
+    def _own_files(self) -> list[Path | None]:
+        """Lists the files that no output may replace."""
+        return [self._store.path]
 
     def _import(
         self, sources: Sequence[Source], dataset: str, dry_run: bool = False, replace: bool = False
@@ -250,3 +311,8 @@ class Database:
     def _signals(self) -> list[str]:
         """Names that count as declared in an import, beside the problem's own."""
         return []
+
+
+def _amendment(row: Row, new: Row, reason: str) -> dict[str, Any]:
+    old = {name: row.get(name) for name in new}
+    return {"dataset": row["dataset"], "shot": row["shot"], "old": old, "new": new, "reason": reason}

@@ -12,6 +12,7 @@ import typer
 from controlbo.cli import wording
 from controlbo.cli.app import AtLeast, File, Json, Measured, Note, app, opened, pairs
 from controlbo.cli.terminal import assignments, brief, one_line, report, say, table, tell_user
+from controlbo.files import write_whole
 from controlbo.phrasing import counted
 from controlbo.results import Prediction
 from experiments_db.vocabulary.errors import InputError
@@ -43,9 +44,8 @@ def emit(campaign: "Campaign", rows: "pd.DataFrame", style: Format | None, as_js
     if (path := campaign.path) and not path.exists():
         tell_user(f"Warning: there is no database at {path} yet.")
     if output:
-        if output.exists() and str(output.resolve()) in set(campaign.sql("SELECT DISTINCT file FROM sources")["file"]):
-            raise InputError(f"{output} is a file that was imported, and will not be overwritten.")
-        name = exports.export(rows, output, None if style in (None, Format.table) else style)
+        target, name = campaign._output(output), exports.format_for(output, None if style == Format.table else style)
+        write_whole(target, exports.WRITERS[name](rows))
         report(
             {"file": str(output), "rows": len(rows)},
             as_json,

@@ -96,6 +96,8 @@ def imported(report: Mapping[str, Any]) -> str:
             held = [counted(len(file[f"{noun}s"]), noun) for noun in ("column", "signal") if file[f"{noun}s"]]
             lines.append(f"  {file['name']}: {', '.join([counted(file['shots'], file['origin'] + ' shot'), *held])}.")
             lines += [f"    {note}" for note in file["notes"]]
+    if trials := [one["trial"] for one in report.get("trials", ())]:
+        lines.append(f"The dataset also has the shots of trial {listing(trials)}, which count once.")
     if changes := report.get("changes"):
         lines.append(f"Changes to {counted(len(changes), 'stored shot')}, whose old values stay on record:")
         lines += wording.first_lines([f"Shot {one['shot']}: {wording.change(one)}" for one in changes])

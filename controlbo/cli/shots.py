@@ -8,8 +8,9 @@ import typer
 
 from controlbo.cli import wording
 from controlbo.cli.app import AtLeast, Context, File, Json, Measured, Note, app, opened, pairs
-from controlbo.cli.terminal import report
-from experiments_db.vocabulary.errors import InputError
+from controlbo.cli.terminal import assignments, one_line, report, table
+from controlbo.results import FilePreview
+from experiments_db.vocabulary.errors import InputError, listing
 
 TrialId = Annotated[int, typer.Argument(metavar="TRIAL", help="The id that `ask` printed.")]
 MachineShot = Annotated[int | None, typer.Option(metavar="N", help="The machine's own number for the shot.")]
@@ -69,9 +70,15 @@ def tell(
     note: Note = None,
     key: Key = None,
     when: When = None,
+    replace: Annotated[
+        bool, typer.Option("--replace", help="The file takes the place of the trial's, which stays on record.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show what the file gives, and store nothing.")] = False,
     as_json: Json = False,
 ) -> None:
     """Record the result of a shot, or the filled rows of a sheet."""
+    if (replace or dry_run) and data is None:
+        raise InputError("--replace and --dry-run are for a shot's file, which --file names.")
     if sheet is not None:
         if any(option is not None for option in (trial, data, shot, note, key, when)) or measured or at_least or fired:
             raise InputError("--from takes everything from the sheet, and goes only with --partial.")
@@ -83,6 +90,9 @@ def tell(
     if trial is None:
         raise InputError("Missing argument: give a TRIAL with its result, or a sheet with --from.")
     with opened(file) as campaign:
+        if dry_run and data is not None:
+            report(campaign.preview_file(trial, data, shot=shot), as_json, _previewed)
+            return
         told = campaign.tell(
             trial,
             pairs(outcomes),  # type: ignore[arg-type]
@@ -95,8 +105,25 @@ def tell(
             note=note,
             key=key,
             when=when,
+            replace=replace,
         )
     report(wording.whole(told), as_json, wording.ending)
+
+
+def _previewed(found: FilePreview) -> str:
+    labels = {"shot": found["machine"], "key": found["key"]}
+    parts = {
+        "Label": assignments({name: label for name, label in labels.items() if label is not None}),
+        "Outcomes": assignments(found["outcomes"], 6),
+        "Lower bounds": listing(found["at_least"]),
+        "Measured": assignments(found["measured"], 6),
+        "Missing": listing(found["missing"]),
+        "Otherwise in the trial, so it needs --replace": listing(found["differing"]),
+    }
+    lines = [one_line(f"{title}: {text}") for title, text in parts.items() if text]
+    if rows := [[name, own["samples"], own["start"], own["end"]] for name, own in found["traces"].items()]:
+        lines.append(table(["trace", "samples", "from (s)", "to (s)"], rows))
+    return "\n".join([*lines, *map(one_line, found["doubts"]), "This was a dry run: nothing was stored."])
 
 
 @app.command()

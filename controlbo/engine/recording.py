@@ -10,19 +10,23 @@ from pathlib import Path
 from typing import Any
 
 from controlbo.engine.planner import Planner, already_settled
+from controlbo.engine.retelling import TOLD_LATER, Retelling
 from controlbo.phrasing import spanned
+from controlbo.results import FilePreview
 from controlbo.safety.retreat import not_back
 from controlbo.safety.rules import broken_by_part, todays_setting
 from experiments_db.queries.history import History, trial_row
+from experiments_db.queries.identity import Told, equal
 from experiments_db.storage.trials import Change, amended, ended, proposed
-from experiments_db.vocabulary.columns import NOTE
+from experiments_db.vocabulary.columns import NOTE, TRACE
 from experiments_db.vocabulary.entries import checked_parameters, checked_result, require_known
 from experiments_db.vocabulary.errors import InputError, listing, warn
-from experiments_db.vocabulary.problem import AT_LEAST, Problem
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial
 
-TOLD_LATER = "told later"  # the reason of an amendment that only fills gaps
+REPLACED_BY = "replaced by "  # starts the reason of an amendment, and the new file's name follows
 ADDED = "Added by hand."
+DOUBTS_SHOWN = 10
 SLIP = 5  # widths of the 95% interval beyond it, which is about 20 standard deviations
 AS_GUESSED = 0.1  # of a range: an observed reply that is further from the guess may lie past a jump
 
@@ -33,20 +37,55 @@ class Recorder:
     history: History
     require_over: Callable[[Trial], None]  # refuses a running trial whose own result may still come
 
-    def tell(self, number: int, told: Result, partial: bool, file: str | Path | None = None) -> Trial:
-        """What is `told` wins over what the shot's `file` gives."""
+    def tell(
+        self, number: int, told: Result, partial: bool, file: str | Path | None = None, replacing: bool = False
+    ) -> Trial:
+        """What is `told` wins over what the shot's `file` gives. That may be `replacing` the one that the trial has."""
         problem, log = self.planner.problem, self.planner.log
+        if replacing and file is None:
+            raise InputError("--replace is for a file, which --file names. To correct a value, use `amend`.")
         asked, extras = log.get(number), dict[str, Any]()
         if file is not None:
             told, extras = self._with_file(asked, told, file, partial)
         result = checked_result(problem, asked, told, partial)
         result = replace(result, outcomes={**result.outcomes, **extras})
-        self.commit(lambda trials: self.changes(trials[asked.id - 1], "completed", result))
+        if replacing and asked.state in ("completed", "failed"):
+            self._replace(asked.id, result, REPLACED_BY + Path(file or "").name.encode(errors="replace").decode())
+        else:
+            self.commit(lambda trials: self.changes(trials[asked.id - 1], "completed", result))
         self.warn_about([asked.id])
         return log.get(number)
 
+    def preview(self, number: int, file: str | Path, machine: int | None) -> FilePreview:
+        """Gives what a file would tell of a trial, and what speaks against its being that trial's."""
+        problem, log = self.planner.problem, self.planner.log
+        trial = log.get(number)
+        result, extras = self._with_file(trial, Result(machine=machine), file, partial=True)
+        again = Retelling(problem, log, trial, replace(result, outcomes={**result.outcomes, **extras}))
+        doubts = [
+            f"The file has {name} = {result.measured[name]}, and trial {trial.id} has {trial.parameters[name]}."
+            for name in Told(problem, trial, trial_row(replace(trial, measured={}))).other_setting(result.measured)
+        ]
+        if others := sorted({other.id for other in self._labelled(result)} - {trial.id}):
+            doubts.append(f"Trial {listing(others)} has the file's shot number or key.")
+        return {
+            "trial": trial.id,
+            "machine": result.machine,
+            "key": result.key,
+            "outcomes": dict(again.result.outcomes),
+            "at_least": list(result.at_least),
+            "measured": dict(result.measured),
+            "traces": {
+                name: {"samples": len(own.time), "start": float(own.time[0]), "end": float(own.time[-1])}
+                for name, own in result.traces.items()
+            },
+            "missing": [name for name in problem.required(trial.wanted) if name not in result.outcomes],
+            "differing": again.other_values() + [TRACE + name for name in again.other_traces()],
+            "doubts": doubts,
+        }
+
     def add(self, values: Mapping[str, Any], told: Result, partial: bool) -> Trial:
-        """`values` holds parameters, context and outcomes. A key that a trial has already stands for that trial."""
+        """`values` holds parameters, context and outcomes. A shot that a trial has already stands for that trial."""
         problem, log, numbers = self.planner.problem, self.planner.log, list[int]()
         require_known(values, problem.names, "a parameter, a context or an outcome")
         own = self.own_trial({name: value for name, value in values.items() if name in problem.inputs})
@@ -56,10 +95,14 @@ class Recorder:
         result = checked_result(problem, own, told, partial)
 
         def plan(trials: Sequence[Trial]) -> list[Change]:
-            known = next((trial for trial in trials if result.key and trial.key == result.key), None)
+            keyed = (trial for trial in trials if result.key and trial.key == result.key)
+            known = next(keyed, None) or self.same_shot(own, result)
             numbers[:] = [known.id if known else len(trials) + 1]
             if known:
-                return self.changes(known, "completed", replace(result, fired=own.parameters))
+                other = {
+                    key: cell for key, cell in own.parameters.items() if not equal(cell, known.parameters.get(key))
+                }
+                return self.changes(known, "completed", replace(result, fired=other))
             return self.addition(replace(own, id=numbers[0]), "completed", result)
 
         self.commit(plan)
@@ -76,6 +119,17 @@ class Recorder:
         reply = {name: setting[name] for name in problem.observed}
         return Trial(0, setting, context, problem.wanted, {"note": ADDED}, measured=reply, _chooser="person")
 
+    def same_shot(self, trial: Trial, result: Result, *, agreeing: bool = False) -> Trial | None:
+        """Finds another trial with the result's label and setting, and if it must be `agreeing` with its outcomes."""
+        labelled = replace(trial, outcomes=dict(result.outcomes), machine=result.machine, key=result.key)
+        row = trial_row(labelled) | dict(result.fired)
+        for other in self._labelled(result):
+            told = Told(self.planner.problem, other, trial_row(other))
+            same = other.id != trial.id and told.shares_label(row) and not told.other_setting(row)
+            if same and (told.same_results(row) or not agreeing):
+                return other
+        return None
+
     def addition(self, own: Trial, state: State, result: Result) -> list[Change]:
         planner = self.planner
         memory = planner.log.memory(len(planner.log.all()))
@@ -89,6 +143,11 @@ class Recorder:
             if state == "abandoned" and trial.state == "running":
                 raise already_settled(trial)
             self.require_over(trial)
+            if trial.state == "proposed" and (known := self.same_shot(trial, result, agreeing=True)):
+                raise InputError(
+                    f"That shot is recorded already, as trial {known.id}. If trial {trial.id} stood for it, `abandon` "
+                    "that. If it is another shot, give its own number or key."
+                )
             # A note that the open trial was given is an amendment, and would hide the newer one.
             renewed = self.note(trial, result.note) if trial.note else []
             return [ended(original, state, result), *renewed]
@@ -96,19 +155,7 @@ class Recorder:
             raise already_settled(trial)
         if state != "completed":  # what else is said of a shot without a result changes nothing
             return self.note(trial, result.note) if result.note != original.note else []
-        said = trial_row(Trial(trial.id, dict(result.fired), {}, [], {}, **_told(result)))
-        now, first, new = trial_row(trial), trial_row(original), dict[str, Any]()
-        for name in (*result.fired, *(name for name in said if name not in ("shot", "trial", "state", NOTE))):
-            if name.endswith(AT_LEAST):
-                continue
-            meant = _value(said, name)
-            if name not in now and name not in first and name not in result.fired:
-                new |= {key: said[key] for key in (name, name + AT_LEAST) if key in said}
-            elif all(meant != _value(row, name) for row in (now, first)):
-                raise already_settled(trial, name)
-        stored = self.history.stored_traces(log.campaign, trial.id) if result.traces else {}
-        traces = {name: trace for name, trace in result.traces.items() if name not in stored}
-        changes = [amended(original, dict.fromkeys(new), new, TOLD_LATER, traces)] if new or traces else []
+        changes = Retelling(self.planner.problem, log, trial, result).additions()
         return changes + (self.note(trial, result.note) if result.note != original.note else [])
 
     def note(self, trial: Trial, note: str | None) -> list[Change]:
@@ -137,6 +184,8 @@ class Recorder:
                     warn(f"Trial {trial.id} has {label} {value}, and so has trial {listing(twins)}.")
             if problem.bilevel and not trial.proposed and _replied_as_guessed(problem, trial):
                 _warn_of_slips(trial)
+        doubts = self.history.twins(self.planner.log.campaign).doubts
+        warn_of_doubts([text for twin, text in doubts.items() if twin.trial in numbers])
         self.announce_violations(numbers)
 
     def announce_violations(self, numbers: Collection[int]) -> None:
@@ -147,6 +196,25 @@ class Recorder:
                 still_there = record.danger(self.planner.keeper.machine()) == shot
                 advice = f" {not_back(shot)} Put it back by hand, or with `apply safe`." if still_there else ""
                 warn(shot.announcement() + advice)
+
+    def _labelled(self, result: Result) -> list[Trial]:
+        """Lists the trials that have the result's key or its machine's number."""
+        if not (labels := [label for label in (result.key, result.machine) if label is not None]):
+            return []
+        with self.planner.log.reading() as connection:
+            labelled = self.planner.log.read(connection).labelled
+        return [trial for label in labels for trial in labelled.get(label, ())]
+
+    def _replace(self, number: int, result: Result, reason: str) -> None:
+        kept = list[str]()
+
+        def plan(trials: Sequence[Trial]) -> list[Change]:
+            again = Retelling(self.planner.problem, self.planner.log, trials[number - 1], result)
+            kept[:] = again.kept()
+            return again.replacement(reason) + self.note(again.trial, result.note)
+
+        if self.commit(plan) and kept:
+            warn(f"Trial {number} keeps its {listing(kept)}, which the file does not give. `amend` what was wrong.")
 
     def _with_file(self, asked: Trial, told: Result, file: str | Path, partial: bool) -> tuple[Result, dict[str, Any]]:
         """The result, and the file's undeclared values."""
@@ -176,13 +244,12 @@ class Recorder:
         return result, {name: value for name, value in found.outcomes.items() if name not in problem.outcomes}
 
 
-def _told(result: Result) -> dict[str, Any]:
-    return {name: getattr(result, name) for name in ("outcomes", "measured", "at_least", "machine", "key")}
-
-
-def _value(row: Mapping[str, Any], name: str) -> tuple[Any, bool]:
-    """With whether it is a lower bound."""
-    return row.get(name), bool(row.get(name + AT_LEAST))
+def warn_of_doubts(doubts: Sequence[str]) -> None:
+    """Says where an imported shot and a trial disagree, or may be counted twice."""
+    for doubt in doubts[:DOUBTS_SHOWN]:
+        warn(doubt)
+    if len(doubts) > DOUBTS_SHOWN:
+        warn(f"There are {len(doubts) - DOUBTS_SHOWN:,} more such shots. `history` shows their values.")
 
 
 def _replied_as_guessed(problem: Problem, trial: Trial) -> bool:

@@ -3,7 +3,7 @@
 The shot is imported into a database in memory, and read back as any recorded shot would be.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -32,12 +32,22 @@ def read_shot(file: str | Path, number: int | None, problem: Problem) -> Result:
     source = open_source(file, problem, lone=UNNUMBERED if number is None else number)
     with naming(str(file)):
         batch = _only_shot(source, number, problem)
-    with closing(Store.in_memory()) as scratch:
-        with scratch.writing(_DATASET) as connection, naming(str(file)):
-            SourceWriter(connection, _DATASET, source, problem).write(replace(batch, numbers=[1]))
-        [row] = records(History(scratch, problem).frame())
+        result = _as_result(source, batch, problem)
     for note in source.notes:
         warn(f"{file}: {note}")
+    return replace(result, machine=batch.numbers[0] if batch.numbers and batch.numbers[0] != UNNUMBERED else number)
+
+
+def result_of_traces(traces: Mapping[str, Trace], problem: Problem) -> Result:
+    """Gives what a file with only these traces would."""
+    return _as_result(Source(_DATASET, ()), Batch([1], traces=[traces]), problem)
+
+
+def _as_result(source: Source, batch: Batch, problem: Problem) -> Result:
+    with closing(Store.in_memory()) as scratch:
+        with scratch.writing(_DATASET) as connection:
+            SourceWriter(connection, _DATASET, source, problem).write(replace(batch, numbers=[1]))
+        [row] = records(History(scratch, problem).frame())
     row = {name: value for name, value in row.items() if value is not None}
     counted = [name for name, context in problem.context.items() if context.since]
     inputs = [name for name in problem.inputs if name not in counted]
@@ -49,13 +59,11 @@ def read_shot(file: str | Path, number: int | None, problem: Problem) -> Result:
         and not name.endswith((MEASURED, AT_LEAST))
         if not name.startswith("shot.")
     }
-    stated = batch.numbers[0] if batch.numbers and batch.numbers[0] != UNNUMBERED else number
     return Result(
         outcomes,
         {name: value for name, value in measured.items() if value is not None},
         [name for name in problem.outcomes if row.get(name + AT_LEAST)],
         batch.traces[0] if batch.traces else {},
-        machine=stated,
         key=row.get(KEY),
         note=row.get(NOTE),
     )

@@ -13,16 +13,18 @@ import sqlalchemy as sa
 
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.moving import moved
-from experiments_db.queries.amending import amend_imported
+from experiments_db.queries.amending import amend_imported, amend_trial
 from experiments_db.queries.history import History
 from experiments_db.storage.events import CONVERTED, DECLARED, events, latest_moves, store_event
 from experiments_db.storage.schema import now
-from experiments_db.storage.trials import Change, amended, event
+from experiments_db.storage.trials import Change, event
 from experiments_db.vocabulary.columns import Columns, gaps
 from experiments_db.vocabulary.entries import checked_number, require_known
 from experiments_db.vocabulary.errors import InputError, listing, warn
+from experiments_db.vocabulary.headers import fold
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
 from experiments_db.vocabulary.records import OPEN
+from experiments_db.vocabulary.renaming import Renaming, headers_in
 from experiments_db.vocabulary.tables import as_number
 
 TABLES = ("parameters", "context", "outcomes")
@@ -35,10 +37,15 @@ class _Declaration:
     file: Mapping[str, Any]
     last_used: datetime
     last_trial: int  # 0 for an import
+    renaming: Renaming
 
-    def unit(self, name: str) -> str:
-        declared = {key: one for table in TABLES for key, one in self.file.get(table, {}).items()}
-        return str(declared.get(name, {}).get("unit", ""))
+    def units(self) -> dict[str, str]:
+        """Gives the unit of each name, under what it is called today."""
+        units = {name: one.get("unit", "") for table in TABLES for name, one in self.file.get(table, {}).items()}
+        return self.renaming.applied(units)
+
+    def outcomes(self) -> list[str]:
+        return list(self.renaming.applied(self.file.get("outcomes", {})))
 
 
 def require_comparable(keeper: Gatekeeper) -> None:
@@ -67,7 +74,7 @@ def note_declaration(keeper: Gatekeeper) -> None:
     """Records the names and units that shots have just been imported under. A trial records its own."""
     problem = keeper.problem
     if problem.critical or any(one.unit for one in (problem.inputs | problem.outcomes).values()):
-        file = problem.model_dump(include=set(TABLES), exclude_none=True)
+        file = problem.model_dump(include={*TABLES, "recorded"}, exclude_none=True)
         with keeper.stored.store.writing(keeper.log.campaign) as connection:
             store_event(connection, keeper.log.campaign, {"kind": DECLARED, "at": now().isoformat(), "file": file})
 
@@ -77,13 +84,19 @@ def convert(keeper: Gatekeeper, name: str, times: float | None, plus: float, for
     problem, log = keeper.problem, keeper.log
     require_known([name], problem.names, "a parameter, a context or an outcome")
     unit = (problem.inputs | problem.outcomes)[name].unit
-    in_store = _units_in_store(former or name, *_on_record(keeper))
+    declarations, conversions = _on_record(keeper)
+    # A mapping in [recorded] columns has carried the values over already, and leaves only their unit.
+    mapped = bool(former) and any(one.renaming(former or "") == name != former for one in declarations)
+    former = None if mapped else former
+    in_store = _units_in_store(former or name, declarations, conversions)
     old_units = [one for one in in_store if one != unit]
     if times is None and old_units and not plus:
         raise InputError(f"Give the factor from {old_units[0]} to {unit or 'no unit'} with --times. It may be 1.")
     times, plus = checked_number("times", 1 if times is None else times), checked_number("plus", plus)
     if not times:
         raise InputError("A factor of 0 would wipe the values out.")
+    if mapped and not old_units and (times, plus) == (1, 0):
+        return {"name": name, "unit": unit, "trials": 0, "imported": 0}
     _require_convertible(keeper, name, former, old_units, rescales=(times, plus) != (1, 0))
     # A store that has both units has the new one from some trial on.
     last_trial = max(in_store[one] for one in old_units) if old_units and unit in in_store else len(log.all())
@@ -92,7 +105,7 @@ def convert(keeper: Gatekeeper, name: str, times: float | None, plus: float, for
     def converted(value: Any) -> Any:
         return value if (times, plus) == (1, 0) else float(f"{as_number(value) * times + plus:.15g}")
 
-    reading = History(keeper.stored.store, _as_before(problem, name, "" if former else old_units[0]))
+    reading = History(keeper.stored.store, _as_before(problem, name, "" if former else old_units[0]), merged=False)
     found = {}
     for dataset, columns in _stored_columns(keeper, reading).items():
         if name not in problem.computed:
@@ -107,9 +120,9 @@ def convert(keeper: Gatekeeper, name: str, times: float | None, plus: float, for
 
     def with_imported(connection: sa.Connection) -> None:
         for dataset, shots in imported.items():
-            amend_imported(connection, dataset, shots)
+            amend_imported(connection, problem, dataset, shots)
 
-    changes = [amended(log.unamended(one["shot"]), one["old"], one["new"], reason) for one in own]
+    changes = [amend_trial(log, problem, one) for one in own]
     changes += _converted_position(keeper, name, former or name, converted)
     if not log.commit([event(CONVERTED, name=name, unit=unit), *changes], with_imported):
         raise InputError("The trials changed meanwhile, so nothing was converted. Try again.")
@@ -120,10 +133,13 @@ def _on_record(keeper: Gatekeeper) -> tuple[list[_Declaration], dict[str, tuple[
     """Gives the declarations, and by name the time and the unit of its latest conversion."""
     log = keeper.log
     with log.reading() as connection:
-        declarations = [_Declaration(*one) for one in log.declarations(connection)]
-        declarations += [_Declaration(one["file"], when, 0) for when, one in events(connection, log.campaign, DECLARED)]
+        files = log.declarations(connection)
+        files += [(one["file"], when, 0) for when, one in events(connection, log.campaign, DECLARED)]
+        earlier = log.renaming(connection).headers
         oldest_first = reversed(list(events(connection, log.campaign, CONVERTED)))
-    return declarations, {one["name"]: (when, one["unit"]) for when, one in oldest_first}
+    renaming = Renaming(keeper.problem, {k: v for file, *_ in files for k, v in headers_in(file).items()} | earlier)
+    conversions = {renaming(one["name"]): (when, one["unit"]) for when, one in oldest_first}
+    return [_Declaration(*one, renaming) for one in files], conversions
 
 
 def _units_in_store(
@@ -134,7 +150,7 @@ def _units_in_store(
     units = {converted_to: 0}
     for declaration in declarations:
         if declaration.last_used > since:
-            unit = declaration.unit(name)
+            unit = declaration.units().get(name, "")
             units[unit] = max(units.get(unit, 0), declaration.last_trial)
     units.pop("", None)  # adding a unit that was missing is no change
     return units
@@ -145,9 +161,9 @@ def _possibly_renamed(problem: Problem, declarations: list[_Declaration]) -> set
     return {
         (old, new)
         for declaration in declarations
-        for old in declaration.file.get("outcomes", {})
+        for old in declaration.outcomes()
         for new in problem.readings(problem.critical)
-        if old not in problem.names and new not in declaration.file["outcomes"]
+        if old not in problem.names and new not in declaration.outcomes()
     }
 
 
@@ -183,8 +199,13 @@ def _require_convertible(
 
 def _require_unshared(keeper: Gatekeeper, name: str, datasets: Mapping[str, Any]) -> None:
     """An amendment of an imported shot holds for every campaign of the database."""
+    header = fold(keeper.problem.recorded.columns.get(name, name))
     for other, dataset in keeper.stored.datasets().items():
-        if dataset.kind == "campaign" and other != keeper.log.campaign and name in keeper.stored.columns(other):
+        if dataset.kind != "campaign" or other == keeper.log.campaign:
+            continue
+        log = keeper.stored.log(other)
+        mapped = headers_in(log.declared_at(len(log.all())))
+        if header in map(fold, mapped.values()) or name in keeper.stored.columns(other):
             raise InputError(
                 f"The campaign {other!r} also reads {name} from {listing(datasets)}, which would change under it. "
                 "Put the unit back, or give this campaign a database of its own."
@@ -223,7 +244,7 @@ def _cell(columns: Columns, name: str, row: int) -> Any:
 def _converted_position(keeper: Gatekeeper, name: str, stored_as: str, converted: Callable[[Any], Any]) -> list[Change]:
     """Restates the last move, if that is what says where the machine is."""
     with keeper.log.reading() as connection:
-        moves = latest_moves(connection, keeper.log.campaign)
+        moves = latest_moves(connection, keeper.log.campaign, keeper.log.renaming(connection))
     if not moves or stored_as not in moves[-1].parameters or moves[-1].place != keeper.machine().place:
         return []
     setting = moves[-1].parameters

@@ -13,6 +13,7 @@ from scipy.special import expit
 
 from adapters.evolution.actions import BINS, Actions
 from controlbo.files import write_whole
+from experiments_db.storage.outputs import checked_output
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.records import Array
@@ -123,7 +124,7 @@ class Policy:
                 self.load(path)
             except InputError:
                 raise InputError(f"{path} exists and is not a policy. Name another file.") from None
-        write_whole(Path(path), self._data)
+        write_whole(checked_output(path), self._data)
 
     def reset(self) -> None:
         """Starts a run."""

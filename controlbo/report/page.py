@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from collections.abc import Iterable
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -23,26 +22,12 @@ _DOCTYPE = b"<!doctype html"
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069]")
 
 
-def destination(path: str | Path, precious: Iterable[Path | None]) -> Path:
-    """Where the page may go. It never replaces one of the `precious` files, or any other that is not a page."""
-    try:
-        target = Path(path).expanduser().resolve()
-        for own in filter(None, precious):
-            if target in (own.resolve(), Path(f"{own.resolve()}-journal")) or (
-                target.exists() and own.exists() and target.samefile(own)
-            ):
-                raise InputError(f"{path} is the campaign's own file or database. Name another file for the report.")
-        if not target.parent.is_dir():
-            raise InputError(f"Cannot write {path}: its folder does not exist.")
-        if target.exists() and not target.is_file():
-            raise InputError(f"{path} is not a plain file. Name a file for the report, such as report.html.")
-        if target.exists() and target.suffix.lower() not in (".html", ".htm"):
-            with target.open("rb") as file:
-                if file.read(len(_DOCTYPE)).lower() not in (b"", _DOCTYPE):
-                    raise InputError(f"{path} exists and is not a web page. Name another file for the report.")
-    except (OSError, ValueError, TypeError, RuntimeError) as error:
-        raise InputError(f"Cannot write {path}: {getattr(error, 'strerror', None) or error}.") from None
-    return target
+def require_page(target: Path) -> None:
+    """Refuses to let the report replace a file that is not a page."""
+    if target.exists() and target.suffix.lower() not in (".html", ".htm"):
+        with target.open("rb") as file:
+            if file.read(len(_DOCTYPE)).lower() not in (b"", _DOCTYPE):
+                raise InputError(f"{target} exists and is not a web page. Name another file for the report.")
 
 
 def write_report(inputs: ReportInputs, target: Path) -> dict[str, Any]:

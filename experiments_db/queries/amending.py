@@ -7,10 +7,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from experiments_db.queries.history import History
+from experiments_db.storage.corrections import with_headers
 from experiments_db.storage.datasets import all_datasets, numbered_shots
 from experiments_db.storage.schema import amendments, to_json
-from experiments_db.storage.trials import amended
-from experiments_db.vocabulary.columns import EXCLUDED, KEY, LABELS, MACHINE, NOTE
+from experiments_db.storage.trials import Change, TrialLog, amended
+from experiments_db.vocabulary.columns import EXCLUDED, KEY, LABELS, MACHINE, NOTE, VIOLATION
 from experiments_db.vocabulary.entries import (
     checked_input,
     checked_machine,
@@ -38,7 +39,8 @@ def changes_to(
         raise InputError(f"Trial {shot['trial']} is still {shot['state']}. Use `tell`, `fail` or `abandon`.")
     if not (values or measured or at_least or exclude is not None):
         raise InputError("Say what to amend: NAME=VALUE, --measured, --at-least, --note, --exclude or --include.")
-    known = [name for name in (*shot, *LABELS) if name not in (*RESERVED, EXCLUDED) and not name.endswith(AT_LEAST)]
+    fixed = (*RESERVED, EXCLUDED, VIOLATION)
+    known = [name for name in (*shot, *LABELS) if name not in fixed and not name.endswith(AT_LEAST)]
     require_known(values, known, "a value")
     require_known(measured, problem.inputs, "a parameter or a context")
     require_known(at_least, problem.outcomes, "an outcome")
@@ -81,26 +83,45 @@ def _checked(problem: Problem, name: str, value: object) -> Any:
         return checked_input(name, variable, value)
     if name in problem.outcomes or not isinstance(value, str):
         return checked_number(name, value, " To blank it, give nothing after the = sign.")
-    return as_number(value) if math.isfinite(as_number(value)) else value
+    return as_number(value) if math.isfinite(as_number(value)) else checked_text(f"value of {name}", value)
+
+
+def mirrored(new: Mapping[str, Any], imported: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives the part of a correction that changes the imported record of the same shot."""
+    return {
+        name: value
+        for name, value in new.items()
+        if name not in (*RESERVED, *LABELS) and imported.get(name) != value
+        if name == EXCLUDED or imported.get(name) is not None
+    }
 
 
 def store_amendments(history: History, amended_shots: Sequence[Mapping[str, Any]]) -> None:
     """Each has `dataset`, `shot`, `old`, `new` and `reason`. Those of one dataset are stored all or none."""
     known = history.datasets()
-    for name in dict.fromkeys(one["dataset"] for one in amended_shots):
+    # Trials come first, since their journal may refuse.
+    for name in sorted({one["dataset"] for one in amended_shots}, key=lambda name: (known[name].kind, name)):
         own = [one for one in amended_shots if one["dataset"] == name]
         if known[name].kind == "campaign":
             log = history.log(name)
-            log.commit([amended(log.unamended(one["shot"]), one["old"], one["new"], one["reason"]) for one in own])
+            if not log.commit([amend_trial(log, history.problem, one) for one in own]):
+                raise InputError("The trials changed meanwhile, so nothing was amended. Try again.")
             continue
         with history.store.writing(name) as connection:
-            amend_imported(connection, name, own)
+            amend_imported(connection, history.problem, name, own)
 
 
-def amend_imported(connection: sa.Connection, dataset: str, amended_shots: Sequence[Mapping[str, Any]]) -> None:
+def amend_trial(log: TrialLog, problem: Problem, amendment: Mapping[str, Any]) -> Change:
+    old = with_headers(problem, amendment["old"], amendment["new"])
+    return amended(log.unamended(amendment["shot"]), old, amendment["new"], amendment["reason"])
+
+
+def amend_imported(
+    connection: sa.Connection, problem: Problem, dataset: str, amended_shots: Sequence[Mapping[str, Any]]
+) -> None:
     ids = {number: shot_id for shot_id, number in numbered_shots(connection, all_datasets(connection)[dataset].id)}
-    rows = [
-        {"shot_id": ids[one["shot"]], "reason": one["reason"], "old": to_json(one["old"]), "new": to_json(one["new"])}
-        for one in amended_shots
-    ]
+    rows = []
+    for one in amended_shots:
+        values = {"old": to_json(with_headers(problem, one["old"], one["new"])), "new": to_json(one["new"])}
+        rows.append(values | {"shot_id": ids[one["shot"]], "reason": one["reason"]})
     connection.execute(amendments.insert(), rows)

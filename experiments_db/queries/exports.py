@@ -6,7 +6,6 @@ import csv
 import io
 import json
 import math
-import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -76,22 +75,9 @@ def _parquet(table: pd.DataFrame) -> bytes:
 WRITERS: dict[str, Callable[[pd.DataFrame], bytes]] = {"csv": _csv, "json": _json, "parquet": _parquet}
 
 
-def export(table: pd.DataFrame, path: Path, style: str | None) -> str:
-    """Writes a whole file or none, and gives its format."""
+def format_for(path: Path, style: str | None) -> str:
+    """Gives the format that was asked for, or else the one that a file's ending says."""
     style = style or path.suffix[1:].lower()
     if style not in WRITERS:
         raise InputError(f"{path}: end the name in .csv, .json or .parquet, or give --format.")
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
-    try:
-        if path.is_file():
-            with path.open("rb") as old:
-                if old.read(15) == b"SQLite format 3" or path.suffix == ".toml":
-                    raise InputError(f"{path} is a database or a campaign file, and will not be overwritten.")
-        elif path.exists():
-            raise InputError(f"{path} is not a plain file.")
-        draft.write_bytes(WRITERS[style](table))
-        draft.replace(path)
-    except OSError as error:
-        draft.unlink(missing_ok=True)
-        raise InputError(f"Cannot write {path}: {error.strerror}.") from None
     return style

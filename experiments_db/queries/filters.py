@@ -49,6 +49,8 @@ def select(
     if where:
         try:
             shots = shots[_Filter(shots).condition(parse(where, list(shots.columns))).fillna(False)]
+        except UnicodeEncodeError:
+            raise InputError(f"The filter {where[:80]!r} is not valid text. Set the terminal to UTF-8.") from None
         except ValueError as error:
             raise InputError(f"The filter {where[:80]!r}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
     keys = [(name, True) if name in shots else (name.removeprefix("-"), name[:1] != "-") for name in sort or ()]

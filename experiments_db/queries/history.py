@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
-from functools import cache
+from collections.abc import Container, Iterator, Mapping, Sequence
+from functools import partial
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,8 @@ import sqlalchemy as sa
 
 from experiments_db.queries.shot_traces import declared_traces, stored_traces
 from experiments_db.queries.summaries import signal_index, summarise_traces
+from experiments_db.queries.twins import Twins, find_twins
+from experiments_db.storage.corrections import ImportedCorrections, is_trace
 from experiments_db.storage.datasets import (
     DROPPED,
     Dataset,
@@ -23,7 +26,7 @@ from experiments_db.storage.datasets import (
     simulated_shots,
 )
 from experiments_db.storage.journal import Journal
-from experiments_db.storage.schema import amendments, from_json, scalars, shots, sources
+from experiments_db.storage.schema import from_json, scalars, sources
 from experiments_db.storage.store import Store
 from experiments_db.storage.trial_cache import Version
 from experiments_db.storage.trials import TrialLog
@@ -33,8 +36,6 @@ from experiments_db.vocabulary.columns import (
     LABELS,
     ORIGIN,
     REASON,
-    REPLACED,
-    TRACE,
     WITHDRAWN,
     Columns,
     arrange,
@@ -53,14 +54,19 @@ if TYPE_CHECKING:
 
 
 class History:
-    """The shots of one database, with names mapped, events found and corrections applied."""
+    """The shots of one database, with names mapped, events found and corrections applied.
 
-    def __init__(self, store: Store, problem: Problem) -> None:
+    An imported shot that is a trial adds to that trial, and has no row beside it. Without `merged`, they stay apart.
+    """
+
+    def __init__(self, store: Store, problem: Problem, merged: bool = True) -> None:
         self.store = store
         self.problem = problem
+        self._merged = merged
+        self._twins: dict[str, tuple[object, Twins]] = {}
         self._logs: dict[str, TrialLog] = {}
         self._imported: dict[int, tuple[object, Array, Columns]] = {}
-        self._summaries: dict[Version, dict[str, Any]] = {}  # of completed trials
+        self._summaries: dict[tuple[Version, int], dict[str, Any]] = {}  # of completed trials
 
     def log(self, campaign: str, journal: Journal | None = None) -> TrialLog:
         """The first call for a campaign decides its journal."""
@@ -93,6 +99,10 @@ class History:
             chosen = pick(known, datasets and [name for name in datasets if name != own or own in known])
             chosen.sort(key=lambda dataset: dataset.name == own)
             parts = [self._columns(connection, dataset) for dataset in chosen]
+            for dataset, numbers in self._merged_away(connection, chosen).items():
+                part = parts[chosen.index(dataset)]
+                alone = ~np.isin(part["shot"], list(numbers))
+                part |= {name: column[alone] for name, column in part.items()}
             for dataset, part in zip(chosen, parts, strict=True) if origins else ():
                 simulated = [] if dataset.name == own else simulated_shots(connection, dataset.id)
                 kind = "campaign" if dataset.name == own else "measured"
@@ -119,23 +129,35 @@ class History:
             return self._columns(connection, found) if found else {}
 
     def sizes(self) -> dict[str, int]:
-        """How many shots each dataset has, if any."""
+        """How many shots each dataset has, if any. One that is also a trial counts for its campaign."""
         with self.store.reading() as connection:
             counts = Counter(shot_counts(connection)) - Counter(withdrawn_shots(connection).values())
-            return {name: counts[one.id] for name, one in all_datasets(connection).items() if one.id in counts}
+            known = all_datasets(connection)
+            twins = self._merged_away(connection, list(known.values()))
+        return {name: counts[one.id] - len(twins.get(one, ())) for name, one in known.items() if one.id in counts}
+
+    def twins(self, campaign: str) -> Twins:
+        """Gives the imported shots that are trials of a campaign. Any other dataset has none."""
+        with self.store.reading() as connection:
+            found = all_datasets(connection).get(campaign)
+            return self._twins_of(connection, found) if found else Twins()
 
     def withdrawn(self) -> pd.DataFrame:
         """As `frame`, the shots of dropped datasets, and those that their files no longer have."""
         with self.store.reading() as connection:
             every = all_datasets(connection) | dropped_datasets(connection)
-            parts = [self._columns(connection, one, withdrawn=True) for one in every.values() if one.kind != "campaign"]
+            parts = [self._stored(connection, one, withdrawn=True) for one in every.values() if one.kind != "campaign"]
         return arrange(parts, self.problem)
 
     def signals(self, dataset: str) -> list[str]:
         """The stored names of a dataset's signals."""
         with self.store.reading() as connection:
-            [found] = pick(all_datasets(connection), [dataset])
-            return list(dict.fromkeys(row.signal for row in signal_index(connection, found.id)))
+            known = all_datasets(connection)
+            [found] = pick(known, [dataset])
+            index = list(signal_index(connection, found.id))
+            for name, numbers in self._twins_of(connection, found).by_dataset().items():
+                index += [row for row in signal_index(connection, known[name].id) if row.number in numbers]
+        return list(dict.fromkeys(row.signal for row in index))
 
     def source_hashes(self, datasets: Sequence[str]) -> set[str]:
         """The fingerprints of the files behind some datasets."""
@@ -147,13 +169,52 @@ class History:
         self, dataset: str, signals: Sequence[str], numbers: Container[int] | None = None
     ) -> Iterator[tuple[int, dict[str, Trace]]]:
         """By shot number, the traces of the declared `signals`, on the shot's clock."""
-        return declared_traces(self.store, self.problem, dataset, signals, numbers)
+        read, imported = partial(declared_traces, self.store, self.problem), dict[int, dict[str, Trace]]()
+        for name, trials in self.twins(dataset).by_dataset().items():
+            wanted = {shot for shot, trial in trials.items() if numbers is None or trial in numbers}
+            for shot, traces in read(name, signals, wanted):
+                imported[trials[shot]] = traces | imported.get(trials[shot], {})
+        for number, traces in read(dataset, signals, numbers):
+            yield number, _longest(traces, imported.pop(number, {}))
+        yield from imported.items()
 
     def stored_traces(self, dataset: str, number: int) -> dict[str, Trace]:
         """Every trace of one shot under its stored name, on the shot's clock."""
-        return stored_traces(self.store, self.problem, dataset, number)
+        traces = stored_traces(self.store, self.problem, dataset, number)
+        for twin in self.twins(dataset).pairs:
+            if twin.trial == number:
+                traces = _longest(traces, stored_traces(self.store, self.problem, twin.dataset, twin.shot))
+        return traces
 
-    def _columns(self, connection: sa.Connection, dataset: Dataset, withdrawn: bool = False) -> Columns:
+    def _twins_of(self, connection: sa.Connection, dataset: Dataset) -> Twins:
+        if dataset.kind != "campaign" or not self._merged:
+            return Twins()
+        log = self.log(dataset.name)
+        revision, known = log.revision(connection), self._twins.get(dataset.name)
+        if known is None or known[0] != revision:
+            stored = partial(self._stored, connection)
+            found = find_twins(connection, self.problem, dataset, log.read(connection), stored)
+            known = self._twins[dataset.name] = revision, found
+        return known[1]
+
+    def _merged_away(self, connection: sa.Connection, datasets: Sequence[Dataset]) -> dict[Dataset, set[int]]:
+        """Gives the numbers of the imported shots among some datasets that are trials among them."""
+        imported = {one.name: one for one in datasets if one.kind == "imported"}
+        found: dict[Dataset, set[int]] = {}
+        for campaign in datasets if imported else ():
+            for twin in self._twins_of(connection, campaign).pairs:
+                if twin.dataset in imported:
+                    found.setdefault(imported[twin.dataset], set()).add(twin.shot)
+        return found
+
+    def _columns(self, connection: sa.Connection, dataset: Dataset) -> Columns:
+        columns, added = self._stored(connection, dataset), self._twins_of(connection, dataset).cells
+        for name, cells in added.items():
+            _overwrite(columns, len(columns["shot"]), name, {trial - 1: cell for trial, cell in cells.items()})
+        return interpret(columns, self.problem) if added else columns
+
+    def _stored(self, connection: sa.Connection, dataset: Dataset, withdrawn: bool = False) -> Columns:
+        """Gives one dataset's own shots, to which no other has added."""
         if dataset.kind == "campaign":
             ids, columns = self._trial_columns(connection, dataset)
         else:
@@ -166,8 +227,9 @@ class History:
             _, ids, columns = known
         columns = {name: column.copy() for name, column in columns.items()}
         columns["dataset"] = np.full(len(ids), dataset.name, dtype=object)
-        for name, cells in self._corrections(connection, dataset, ids, columns).items():
-            overlay(columns, len(ids), np.array(list(cells)), {name: as_column(list(cells.values()))}, replace=True)
+        for name, cells in self._corrections(connection, dataset, ids).items():
+            if name in columns or not is_trace(name, self.problem):
+                _overwrite(columns, len(ids), name, cells)
         # A trial lacks the inputs that were declared after it.
         for name, meaning in self.problem.recorded.missing.items():
             if name in self.problem.inputs and dataset.kind == "campaign":
@@ -178,26 +240,20 @@ class History:
             columns = {name: column[shown] for name, column in columns.items()}
         return interpret(columns, self.problem)
 
-    def _corrections(
-        self, connection: sa.Connection, dataset: Dataset, ids: Array, columns: Columns
-    ) -> dict[str, dict[int, Any]]:
+    def _corrections(self, connection: sa.Connection, dataset: Dataset, ids: Array) -> dict[str, dict[int, Any]]:
         """By column and row, the latest amended value."""
-        query = sa.select(*amendments.c["shot_id", "new", "reason"]).join(shots).order_by(amendments.c.id)
-        made = connection.execute(query.where(shots.c.dataset_id == dataset.id)).all()
+        if dataset.kind == "campaign":
+            made = list(chain(*self.log(dataset.name).read(connection).corrections.values()))
+        else:
+            made = ImportedCorrections(connection, dataset.id, self.problem).read()
         places = {shot_id: place for place, shot_id in enumerate(ids.tolist())} if made else {}
         found: dict[str, dict[int, Any]] = {}
-
-        @cache
-        def column_of(key: str) -> str:
-            """A column that was amended under its header may have been given a declared name."""
-            return key if key in columns else next(iter(declared_headers(self.problem, [key])), key)
-
-        for shot_id, new, reason in made:
-            for key, value in from_json(new).items():
-                if value is None and reason.startswith(REPLACED):  # an empty cell of a file
-                    value = self.problem.recorded.missing.get(column_of(key))
-                if shot_id in places and not (key.startswith(TRACE) and key not in columns):
-                    found.setdefault(column_of(key), {})[places[shot_id]] = value
+        for correction in made:
+            for name, value in correction.new.items():
+                if value is None and correction.by_file:  # an empty cell
+                    value = self.problem.recorded.missing.get(name)
+                if correction.shot_id in places:
+                    found.setdefault(name, {})[places[correction.shot_id]] = value
         return found
 
     def _imported_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
@@ -252,16 +308,16 @@ class History:
         rows = [trial_row(trial) for trial in read.trials]
         events = {name for name, outcome in self.problem.outcomes.items() if outcome.signal}
         lacking = {
-            version: row
+            (version, len(read.corrections.get(row["trial"], ()))): row  # an amendment may change its traces
             for version, row in zip(read.versions, rows, strict=True)
             if events and row["state"] == "completed" and not events <= row.keys()
         }
         if unread := [version for version in lacking if version not in self._summaries]:
             found: dict[int, dict[str, Any]] = {}
-            for shot_ids, part in summarise_traces(connection, dataset.id, self.problem, min(unread)[0]):
+            for shot_ids, part in summarise_traces(connection, dataset.id, self.problem, min(unread)[0][0]):
                 for i, shot_id in enumerate(shot_ids):
                     found[shot_id] = {name: column[i] for name, column in part.items()}
-            self._summaries.update({version: found.get(version[0], {}) for version in unread})
+            self._summaries.update({version: found.get(version[0][0], {}) for version in unread})
         for version, row in lacking.items():
             summary = self._summaries[version]
             for name in (events - row.keys()) & summary.keys():
@@ -269,6 +325,15 @@ class History:
         names = dict.fromkeys(name for row in rows for name in row)
         columns = {name: as_column([row.get(name) for row in rows]) for name in names}
         return np.array([shot_id for shot_id, _ in read.versions]), columns
+
+
+def _overwrite(columns: Columns, size: int, name: str, cells: Mapping[int, Any]) -> None:
+    overlay(columns, size, np.array(list(cells)), {name: as_column(list(cells.values()))}, replace=True)
+
+
+def _longest(own: dict[str, Trace], imported: Mapping[str, Trace]) -> dict[str, Trace]:
+    """Joins a trial's traces with those of its imported record, which count where they go on for longer."""
+    return own | {name: one for name, one in imported.items() if name not in own or one.time[-1] > own[name].time[-1]}
 
 
 def trial_row(trial: Trial) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from experiments_db.vocabulary.entries import checked_input, checked_number, require_known
+from experiments_db.vocabulary.entries import checked_input, checked_number, checked_text, require_known
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.problem import MEASURED, Problem
 
@@ -24,6 +24,7 @@ def nearest_shots(shots: pd.DataFrame, problem: Problem, setting: Mapping[str, A
     shots = shots[~shots["state"].isin(["proposed", "abandoned"])]
     squares = np.zeros(len(shots))
     for name, given in setting.items():
+        checked_text(f"value of {name}", given)
         variable = problem.inputs.get(name)
         column = shots[name + MEASURED].fillna(shots[name]) if name + MEASURED in shots else shots[name]
         if not (variable.numeric if variable else pd.api.types.is_numeric_dtype(column)):

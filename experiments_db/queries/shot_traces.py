@@ -43,11 +43,16 @@ def declared_traces(
 def stored_traces(store: Store, problem: Problem, dataset: str, number: int) -> dict[str, Trace]:
     """Every trace of one shot under its stored name."""
     with store.reading() as connection:
-        [found] = pick(all_datasets(connection), [dataset])
-        ids = connection.scalars(sa.select(shots.c.id).where(shots.c.dataset_id == found.id, shots.c.number == number))
-        own = next((own for _, own in read_traces(connection, ids.all())), {})
+        own = unshifted_traces(connection, dataset, number)
     zeros = stored_zeros(store, problem.recorded, dataset) if own else {}
     return {name: _shifted(own[name], zeros[number]) for name in sorted(own)}
+
+
+def unshifted_traces(connection: sa.Connection, dataset: str, number: int) -> dict[str, Trace]:
+    """Gives the same on the clock of the shot's file."""
+    [found] = pick(all_datasets(connection), [dataset])
+    ids = connection.scalars(sa.select(shots.c.id).where(shots.c.dataset_id == found.id, shots.c.number == number))
+    return next((own for _, own in read_traces(connection, ids.all())), {})
 
 
 def stored_zeros(

@@ -11,6 +11,8 @@ import pandas as pd
 import sqlalchemy as sa
 
 from experiments_db.queries.exports import plain_rows
+from experiments_db.storage.copying import without_commands
+from experiments_db.storage.corrections import without_headers
 from experiments_db.storage.schema import amendments, datasets, scalars, shots, sources, traces, trials
 from experiments_db.vocabulary.errors import InputError, listing
 
@@ -46,6 +48,9 @@ def read_records(connection: sa.Connection, view: str, *conditions: Any) -> pd.D
     table = pd.DataFrame(result.all(), columns=list(result.keys()))
     for name in {"created_at", "changed_at"} & set(table):
         table[name] = [f"{moment:%Y-%m-%dT%H:%M:%SZ}" for moment in table[name]]
+    for name, shown in (("old", without_headers), ("settings", without_commands)):
+        if name in table:
+            table[name] = table[name].map(shown)
     return table
 
 
@@ -64,6 +69,8 @@ def run_query(query: str, views: Mapping[str, Callable[[], pd.DataFrame]]) -> pd
             scratch.set_progress_handler(lambda: time.monotonic() > deadline, 1000)
             scratch.set_authorizer(lambda action, *_: sqlite3.SQLITE_OK if action in _ALLOWED else sqlite3.SQLITE_DENY)
             return _fetch(scratch.execute(query))
+        except UnicodeEncodeError:
+            cause = "it is not valid text. Set the terminal to UTF-8"
         except (sqlite3.Error, ValueError) as error:
             cause = str(error)
     if "not authorized" in cause or "authorization denied" in cause:

@@ -5,12 +5,21 @@ from typing import Any
 import sqlalchemy as sa
 
 from experiments_db.storage.datasets import all_datasets, dropped_datasets
-from experiments_db.storage.schema import artifacts, clocks, metadata, shots
+from experiments_db.storage.schema import artifacts, clocks, from_json, metadata, shots, to_json, trials
 from experiments_db.storage.store import Store
 from experiments_db.storage.traces import add_clocks
 from experiments_db.vocabulary.errors import InputError, listing
 
 ROWS_PER_WRITE = 500
+
+
+def without_commands(settings: str) -> str:
+    """Takes the `command` adapter's arguments, which may hold a token, out of settings that were stored with them."""
+    file = from_json(settings) if '"command"' in settings else {}
+    if file.get("adapter", {}).get("kind") != "command":
+        return settings
+    adapter = {key: value for key, value in file["adapter"].items() if not isinstance(value, list)}
+    return to_json(file | {"adapter": adapter})
 
 
 def copy_store(source: Store, target: Store) -> dict[str, Any]:
@@ -35,6 +44,9 @@ def copy_store(source: Store, target: Store) -> dict[str, Any]:
                 for rows in old.execute(query.execution_options(yield_per=size)).mappings().partitions():
                     if table is clocks:
                         add_clocks(new, list(map(dict, rows)))
+                    elif table is trials:
+                        cleaned = [{**row, "settings": without_commands(row["settings"])} for row in rows]
+                        new.execute(table.insert(), cleaned)
                     else:
                         new.execute(table.insert(), list(map(dict, rows)))
             for table in numbered if postgres else ():

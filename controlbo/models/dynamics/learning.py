@@ -70,8 +70,7 @@ class DynamicsTrainer:
         archive = load_archive(self.history, self.dynamics, self.shots(), stored.layout)
         if [one.name for one in archive.targets] != [one.name for one in stored.targets]:
             raise InputError("The outcomes that can be learned have changed. Run `controlbo train` without --update.")
-        names = pd.MultiIndex.from_frame(archive.shots[["dataset", "shot"]])
-        rows = pd.MultiIndex.from_tuples(stored.shots).get_indexer(names)
+        rows = self._learned(stored, archive)
         if not (new := rows < 0).any():
             warn("No shot with traces has come since the model was trained, so it stays as it is.")
             return _report(stored, self.history, before.map_error(), new_shots=0)
@@ -91,6 +90,15 @@ class DynamicsTrainer:
         figures = stored.details["validation"] | _outcome_figures(archive, hindcasts)
         figures["new"] = validation.state_figures(archive.layout, shots.take(new), tested)
         return self._kept(model, details | {"validation": figures}, hindcasts, before, int(new.sum()))
+
+    def _learned(self, stored: StoredModel, archive: Archive) -> Array:
+        """Gives each shot's place among those of the stored model, under any of its records, or else -1."""
+        places = {shot: place for place, shot in enumerate(stored.shots)}
+        for twin in self.history.twins(self.campaign).pairs:
+            if (twin.dataset, twin.shot) in places:
+                places.setdefault((self.campaign, twin.trial), places[twin.dataset, twin.shot])
+        shots = zip(archive.shots["dataset"], archive.shots["shot"].tolist(), strict=True)
+        return np.array([places.get(shot, -1) for shot in shots])
 
     def _fitted(self, archive: Archive, rng: np.random.Generator) -> tuple["ShotModel", list[Array], dict[str, Any]]:
         from controlbo.models.dynamics import training, validation
@@ -124,12 +132,13 @@ class DynamicsTrainer:
 
     def _details(self, archive: Archive) -> dict[str, Any]:
         history, (unvaried, ranges) = self.history, variation(archive.layout, archive.sequences)
+        logs = history.twins(self.campaign).by_dataset() if self.campaign in archive.numbers else {}
         details = {
             "format": storage.FORMAT,
             "purpose": storage.purpose(history.problem, self.dynamics, archive.targets),
             "shots": archive.numbers,
             "zeros": storage.zeros_digest(history, archive.numbers, history.problem.recorded),
-            "sources": sorted(history.source_hashes(list(archive.numbers))),
+            "sources": sorted(history.source_hashes([*archive.numbers, *logs])),
             "reference": latest_whole_shots(archive),
             "events": archive.events,
             "unlearned": archive.unlearned,

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from controlbo.models.dynamics.archive import Archive
 from controlbo.models.dynamics.rollout_map import RolloutMap
@@ -121,7 +122,8 @@ class LearnedPriors:
 
 def references(history: History, dynamics: Dynamics, details: dict[str, Any]) -> list[dict[str, Trace]]:
     """The traces of the shots that rollouts borrow their start and their other actuators from."""
-    shots, rows = history.frame(), []
+    # A shot that is also a trial can be named as either.
+    shots, rows = pd.concat([history.frame([name]) for name in history.datasets()], ignore_index=True), []
     for entry in dynamics.reference or details["reference"]:
         dataset, _, number = str(entry).rpartition(":")
         fits = shots[(shots["shot"].astype(str) == number) & ((shots["dataset"] == dataset) | (not dataset))]
