@@ -109,7 +109,10 @@ class _Reading:
                 changes += self._of_trial(row, known, [])
                 continue
             state, result = self._result(row, new, {})
-            if state not in OPEN and state != "abandoned":
+            if known := self.recorder.same_shot(new, result):
+                added = [trial for trial in added if trial.id != known.id]
+                changes += self._of_trial(row, known, [])
+            elif state not in OPEN and state != "abandoned":
                 number += 1
                 new = replace(new, id=number, prediction=new.prediction | {ADDED_WITH: list(asked)})
                 changes += self.recorder.addition(new, state, result)
