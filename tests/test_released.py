@@ -91,3 +91,35 @@ def test_a_released_journal_restores_times_acknowledgements_and_conversions(lab)
     status = campaign.status()
     assert (status["violations"], status["unacknowledged"], status["machine"]["parameters"]) == ([2], [], {"x": 2})
     assert (campaign.history()["loss"].tolist(), campaign.trial(3).when.year) == ([10, 400, 20], 2020)
+
+
+def test_released_amendments_follow_their_cells_to_new_names(lab):
+    shutil.copy(RELEASED / "amended-0001.sqlite", lab.folder / "campaign.db")
+    shots = lab.open(SIMPLE + 'waste = {}\n[recorded]\ncolumns = { y = "G", waste = "L" }').history("history")
+    assert shots.iloc[:, 4:].fillna({"waste": -1}).to_dict("list") == {
+        "x": [1, 2, 3],
+        "y": [6.3, 2, 3],
+        "y.at_least": [True, False, False],
+        "waste": [5, 0.2, -1],
+    }
+
+
+def test_a_token_that_a_release_stored_is_neither_shown_nor_copied(lab):
+    shutil.copy(RELEASED / "amended-0001.sqlite", lab.folder / "campaign.db")
+    campaign = lab.open(SIMPLE)
+    campaign.copy_to("copy.db")
+    assert [b"TOK3N" in (lab.folder / name).read_bytes() for name in ("campaign.db", "copy.db")] == [True, False]
+    assert "TOK3N" not in campaign.sql("select settings from trials")["settings"][0]
+
+
+@pytest.mark.filterwarnings("ignore:.*was behind its journal")
+@pytest.mark.parametrize(
+    ("sample", "name", "values"),
+    [("headers-0001.sqlite", "campaign.db", [6.3, 3]), ("replaced-1.journal", "campaign.journal", [3])],
+)
+def test_stored_headers_and_replaced_traces_stay_readable(lab, sample, name, values):
+    shutil.copy(RELEASED / sample, lab.folder / name)
+    campaign = lab.open(SIMPLE + '[recorded]\ncolumns = { y = "G" }')
+    shot = campaign.shot(1, "campaign")
+    assert campaign.history()["y"].tolist() == values
+    assert (list(shot.traces["ip"].values), shot.amendments[-1]["old"]["trace of ip"]["values"]) == ([3, 4, 5], [1, 2])
