@@ -129,7 +129,10 @@ class _Reading:
                 changes += self._of_trial(row, trial, [])
                 continue
             state, result = self._result(row, new[place], {})
-            if state not in OPEN and state != "abandoned":
+            if trial := self.recorder.same_shot(new[place], result):
+                lost = [other for other in lost if other.id != trial.id]
+                changes += self._of_trial(row, trial, [])
+            elif state not in OPEN and state != "abandoned":
                 number += 1
                 trial = replace(new[place], id=number, prediction=new[place].prediction | origin_of(asked, stamps))
                 changes += self.recorder.addition(trial, state, result)

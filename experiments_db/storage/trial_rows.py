@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from experiments_db.storage.corrections import set_aside
 from experiments_db.storage.datasets import ensure_dataset, last_number
 from experiments_db.storage.events import EVENTS, TRACED, holds_event, store_event
 from experiments_db.storage.journal import Entry
@@ -65,7 +66,8 @@ class TrialRows:
         if row is None or not _same_setting(row, entry):
             return False
         if kind == "amended":
-            new = {"new": to_json(entry["new"]), "old": to_json(entry["old"]), "reason": entry["reason"]}
+            old = entry["old"] | set_aside(self.connection, row.shot_id, entry.get("replaces", ()))
+            new = {"new": to_json(entry["new"]), "old": to_json(old), "reason": entry["reason"]}
             self.connection.execute(amendments.insert(), new | {"shot_id": row.shot_id, "created_at": at})
             return True
         if row.state not in COMES_FROM[kind]:
@@ -121,7 +123,9 @@ class TrialRows:
 
 def _same_setting(row: sa.Row[Any], entry: Entry) -> bool:
     proposal = from_json(row.proposal)
-    return all(proposal[key] == entry[key] for key in ("parameters", "context"))
+    pairs = [(proposal[key], entry[key]) for key in ("parameters", "context")]
+    # A name may have changed since the proposal.
+    return all(a == b if a.keys() == b.keys() else list(a.values()) == list(b.values()) for a, b in pairs)
 
 
 def _as_given(result: Mapping[str, Any], derived: Mapping[str, float]) -> dict[str, Any]:

@@ -25,6 +25,7 @@ from experiments_db.storage.trial_rows import COMES_FROM, ROW, Diverged, TrialRo
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Origin, Result, State, Trial
+from experiments_db.vocabulary.renaming import Renaming
 
 __all__ = ["Change", "Guard", "TrialLog", "amended", "ended", "event", "proposed"]
 
@@ -85,12 +86,17 @@ class TrialLog:
 
     def unamended(self, number: int) -> Trial:
         with self._store.reading() as connection:
-            return as_trial(connection.execute(ROW, {"campaign": self.campaign, "number": number}).one())
+            row = connection.execute(ROW, {"campaign": self.campaign, "number": number}).one()
+            return as_trial(row, self._problem, self._cache.renaming or self.renaming(connection))
 
     def signals(self, number: int) -> set[str]:
         """Gives the names of a trial's stored traces."""
         with self._store.reading() as connection:
             return stored_signals(connection, self.read(connection).versions[number - 1][0])
+
+    def renaming(self, connection: sa.Connection) -> Renaming:
+        """Maps the names that trials and moves were stored under to today's."""
+        return self.read(connection).renaming or Renaming(self._problem)
 
     def memory(self, number: int) -> dict[str, Any]:
         """What the method stored with a trial."""
@@ -216,6 +222,8 @@ class TrialLog:
                 raise StoreError(f"{error} The machine is not moved until it can be.") from None
             if entry["kind"] in EVENTS:
                 raise StoreError(error) from None
+            if all(change.entry["kind"] in ("amended", *EVENTS) for change in changes):
+                raise StoreError(f"{error} No trial is corrected until it can be.") from None
             if entry["kind"] in ("proposed", "running"):
                 raise StoreError(f"{error} No shot is proposed or fired until it can be.") from None
             warn(f"{error} Only the database will know what became of trial {entry['trial']}.")
