@@ -66,9 +66,7 @@ class Mover:
         problem = self.keeper().problem
         needed = problem.computed.needed(problem.known_constraints) & problem.context.keys()
         observed = self.adapter.observe() if needed else {}
-        checked = {
-            name: checked_input(name, problem.context[name], observed[name]) for name in needed & observed.keys()
-        }
+        checked = {name: checked_input(problem, name, observed[name]) for name in needed & observed.keys()}
         return {**machine.context, **checked}
 
     def go(self, destination: Destination, way_back: bool = False) -> int:

@@ -9,7 +9,9 @@ from numbers import Integral
 from typing import Any
 
 from experiments_db.vocabulary.cells import NotANumberError, Notation, Reading, is_gap, read_cell, read_number, shown
+from experiments_db.vocabulary.columns import VIOLATION, as_column, interpret
 from experiments_db.vocabulary.errors import InputError, listing, nearest, warn
+from experiments_db.vocabulary.junk import FILLERS, OVERLOAD
 from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.problem import MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import Result, Trial
@@ -228,6 +230,9 @@ def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
             if isinstance(value, str) and not is_gap(problem, name, value):
                 unread[name] = str(error)
         else:
+            if name in problem.readings(problem.critical) and reading.value in FILLERS:
+                unread[name] = f"{name} is {reading.value:g}, which recorders write in place of nothing"
+                continue
             outcomes[name] = reading.value
             bounds.update([name] if reading.at_least else [])
     measured = {}
@@ -251,4 +256,16 @@ def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
             warn(f"An outcome was left out: {cause}")
     if failed is None and (fault := fault_of_reply(problem, measured)):
         failed = f"the follower's reply {fault}"
+    outcomes |= _overloads(problem, trial, given, outcomes)
     return Result(outcomes, measured, sorted(bounds & outcomes.keys()), given.traces, failed)
+
+
+def _overloads(problem: Problem, trial: Trial, given: Result, finite: Mapping[str, Any]) -> dict[str, float]:
+    """Gives the infinite readings that break a critical constraint, as `OVERLOAD`. One that meets it shows nothing."""
+    values = {name: as_number(given.outcomes.get(name)) for name in problem.readings(problem.critical)}
+    overloads = {name: math.copysign(OVERLOAD, value) for name, value in values.items() if math.isinf(value)}
+    if not overloads:
+        return {}
+    row = {"dataset": "", **trial.parameters, **trial.context, **finite, **overloads}
+    columns = interpret({name: as_column([cell]) for name, cell in row.items()}, problem)
+    return overloads if columns[VIOLATION][0] else {}

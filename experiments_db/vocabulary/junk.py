@@ -11,6 +11,7 @@ from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 
 FILLERS = (-999, -999.25, -9999, -99999, -999999)  # what recorders write in place of nothing
+OVERLOAD = 9.9e37  # SCPI's number for infinity. A trial holds it in place of one, which JSON lacks
 ALIKE = 3  # a filler is an ordinary value where others of its sign come within this factor of its size
 
 
@@ -39,6 +40,7 @@ def finite_outcomes(problem: Problem, shots: Any) -> Mapping[str, Array]:
     columns = {}
     for name, outcome in problem.outcomes.items():
         values = np.asarray(shots[name], float)
+        values = np.where((np.abs(values) == OVERLOAD) & (shots["state"] == "failed"), values * np.inf, values)
         if not np.isinf(values).any():
             continue
         known = np.append(values[np.isfinite(values)], [bound for _, bound in outcome.edges])

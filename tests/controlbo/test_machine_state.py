@@ -4,6 +4,7 @@ import signal
 import sqlite3
 from contextlib import closing
 from datetime import UTC, datetime, timedelta
+from math import inf
 
 import pandas as pd
 import pytest
@@ -345,3 +346,40 @@ def test_a_parameter_that_has_become_another_is_refused_until_its_place_is_known
     campaign.add({"x": "on" if "on" in old else 9, "y": 1})
     lab.edit(old, new)
     lab.refuses("ask", saying="`moved`")
+
+
+FROM_KEPT = edited(CRITICAL, "loss = {", 'kept = {}\nloss = { formula = "100 * (1 - kept)",')
+
+
+@pytest.mark.parametrize(("file", "reading"), [(CRITICAL, {"loss": inf}), (FROM_KEPT, {"kept": -inf})])
+def test_a_monitor_that_overloads_is_a_violation(lab, file, reading):
+    Magnet.during = dict.fromkeys(range(9), lambda: {"kept": 0.9, "loss": None}) if "kept" in reading else {}
+    Magnet.during[4] = lambda: {"loss": None} | reading
+    campaign = lab.open(file + ADAPTER)
+    lab.cli("run", "--shots", 9)
+    status = lab.cli("status", "--json").json()
+    assert (status["violations"], status["not_back_from"], Magnet.path[-1]) == ([4], None, Magnet.path[2])
+    overloaded = campaign.trial(4).parameters["x"]
+    assert abs(campaign.ask().parameters["x"] - overloaded) > 1e-3
+
+
+@pytest.mark.parametrize("loss", [-inf, -999])
+def test_a_monitor_without_a_reading_vouches_for_nothing(lab, loss):
+    Magnet.during = {4: lambda: {"loss": loss}}
+    campaign = lab.open(CRITICAL + ADAPTER)
+    lab.cli("run", "--shots", 4)
+    trial = campaign.trial(4)
+    assert (trial.state, "loss" in trial.outcomes, campaign.status()["violations"]) == ("failed", False, [])
+    assert Magnet.path[-1] == Magnet.path[2] != Magnet.path[3]
+
+
+@pytest.mark.parametrize(("name", "state"), [("loss", "failed"), ("y", "completed")])
+def test_a_machines_cut_trace_gives_no_mean_and_says_why(lab, monkeypatch, name, state):
+    file = edited(CRITICAL, f"\n{name} = {{", f'\n{name} = {{ mean = {{ signal = "s", start = 0, end = 10 }},')
+    plain = Magnet.run
+    trace = {"time": [0, 1], "s": [1, 1]}
+    monkeypatch.setattr(Magnet, "run", lambda *given: {"outcomes": plain(*given) | {name: None}, "traces": trace})
+    campaign = lab.open(file + ADAPTER)
+    run = lab.cli("run", "--shots", 1)
+    assert (campaign.trial(1).state, "covers only 20%" in run.out + run.err) == (state, True)
+    assert campaign.history()[name].isna().all()
