@@ -201,9 +201,11 @@ class Campaign(Driving):
         )
         return self._recorder().tell(trial, told, partial, file, replace)
 
-    def preview_file(self, trial: int, file: str | Path, *, shot: int | None = None) -> FilePreview:
+    def preview_file(
+        self, trial: int, file: str | Path, *, shot: int | None = None, fired: Mapping[str, Any] | None = None
+    ) -> FilePreview:
         """Gives what `tell` would take from a shot's file, and how that differs from the trial. Nothing is stored."""
-        return self._recorder().preview(trial, file, checked_machine(shot))
+        return self._recorder().preview(trial, file, checked_machine(shot), by_name(fired))
 
     def tell_many(
         self, table: str | Path | pd.DataFrame, *, partial: bool = False, when: str | date | None = None
@@ -238,11 +240,36 @@ class Campaign(Driving):
         return recorder.add(by_name(values), replace(told, when=checked_when(when)), partial)
 
     def fail(
-        self, trial: int, reason: str, outcomes: Mapping[str, float] | None = None, *, when: str | date | None = None
+        self,
+        trial: int,
+        reason: str,
+        outcomes: Mapping[str, float] | None = None,
+        *,
+        measured: Mapping[str, Any] | None = None,
+        at_least: Sequence[str] = (),
+        fired: Mapping[str, Any] | None = None,
+        shot: int | None = None,
+        note: str | None = None,
+        key: str | None = None,
+        when: str | date | None = None,
     ) -> Trial:
-        """Records that the shot ran and gave no result. Any `outcomes` that it did give, such as a loss, are kept."""
+        """Records that the shot ran and gave no result. Any `outcomes` that it did give, such as a loss, are kept.
+
+        The other arguments are those of `tell`. The machine is taken to be at the setting that was `fired`.
+        """
         checked_text("reason", reason)
-        failed = self._recorder().fail(trial, Result(by_name(outcomes), failed=str(reason), when=checked_when(when)))
+        told = Result(
+            by_name(outcomes),
+            by_name(measured),
+            as_names(at_least),
+            failed=str(reason),
+            fired=by_name(fired),
+            machine=checked_machine(shot),
+            key=key,
+            note=note,
+            when=checked_when(when),
+        )
+        failed = self._recorder().fail(trial, told)
         if file := Spool(self._kind.setup()).leftover(failed):
             warn(f"{file} holds output of trial {trial}. If that is its result, enter it with `amend`.")
         return failed

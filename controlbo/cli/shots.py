@@ -14,6 +14,7 @@ from experiments_db.vocabulary.errors import InputError, listing
 
 TrialId = Annotated[int, typer.Argument(metavar="TRIAL", help="The id that `ask` printed.")]
 MachineShot = Annotated[int | None, typer.Option(metavar="N", help="The machine's own number for the shot.")]
+Fired = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="What a person commanded instead.")]
 Partial = Annotated[bool, typer.Option("--partial", help="Accept a result that lacks a goal, to be told later.")]
 Key = Annotated[str | None, typer.Option(metavar="TEXT", help="A label of the shot, such as JD-001.")]
 When = Annotated[
@@ -56,9 +57,7 @@ def tell(
     outcomes: Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="The outcomes.")] = None,
     measured: Measured = None,
     at_least: AtLeast = None,
-    fired: Annotated[
-        list[str] | None, typer.Option(metavar="NAME=VALUE", help="What a person commanded instead.")
-    ] = None,
+    fired: Fired = None,
     sheet: Annotated[
         Path | None, typer.Option("--from", metavar="SHEET", help="A sheet from `ask -o`, filled in.")
     ] = None,
@@ -91,7 +90,7 @@ def tell(
         raise InputError("Missing argument: give a TRIAL with its result, or a sheet with --from.")
     with opened(file) as campaign:
         if dry_run and data is not None:
-            report(campaign.preview_file(trial, data, shot=shot), as_json, _previewed)
+            report(campaign.preview_file(trial, data, shot=shot, fired=pairs(fired)), as_json, _previewed)
             return
         told = campaign.tell(
             trial,
@@ -162,12 +161,29 @@ def fail(
     outcomes: Annotated[
         list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="What it did give, such as a loss.")
     ] = None,
+    measured: Measured = None,
+    at_least: AtLeast = None,
+    fired: Fired = None,
+    shot: MachineShot = None,
+    note: Note = None,
+    key: Key = None,
     when: When = None,
     as_json: Json = False,
 ) -> None:
     """Record that a shot ran and gave no result."""
     with opened(file) as campaign:
-        failed = campaign.fail(trial, reason, pairs(outcomes), when=when)  # type: ignore[arg-type]
+        failed = campaign.fail(
+            trial,
+            reason,
+            pairs(outcomes),  # type: ignore[arg-type]
+            measured=pairs(measured),
+            at_least=at_least or (),
+            fired=pairs(fired),
+            shot=shot,
+            note=note,
+            key=key,
+            when=when,
+        )
     report(wording.whole(failed), as_json, wording.ending)
 
 

@@ -20,7 +20,7 @@ from experiments_db.queries.history import History, trial_row
 from experiments_db.queries.identity import Told, equal
 from experiments_db.storage.trials import Change, amended, ended, proposed
 from experiments_db.vocabulary.columns import NOTE, TRACE
-from experiments_db.vocabulary.entries import checked_number, checked_parameters, checked_result, require_known
+from experiments_db.vocabulary.entries import checked_failure, checked_parameters, checked_result, require_known
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial
@@ -58,15 +58,16 @@ class Recorder:
         self.warn_about([asked.id])
         return log.get(number)
 
-    def preview(self, number: int, file: str | Path, machine: int | None) -> FilePreview:
+    def preview(self, number: int, file: str | Path, machine: int | None, fired: Mapping[str, Any]) -> FilePreview:
         """Gives what a file would tell of a trial, and what speaks against its being that trial's."""
         problem, log = self.planner.problem, self.planner.log
         trial = log.get(number)
         result, extras = self._with_file(trial, Result(machine=machine), file, partial=True)
         again = Retelling(problem, log, trial, replace(result, outcomes={**result.outcomes, **extras}))
+        commanded = replace(trial, parameters=trial.parameters | checked_parameters(problem, fired), measured={})
         doubts = [
-            f"The file has {name} = {result.measured[name]}, and trial {trial.id} has {trial.parameters[name]}."
-            for name in Told(problem, trial, trial_row(replace(trial, measured={}))).other_setting(result.measured)
+            f"The file has {name} = {result.measured[name]}, and trial {trial.id} has {commanded.parameters[name]}."
+            for name in Told(problem, commanded, trial_row(commanded)).other_setting(result.measured)
         ]
         if others := sorted({other.id for other in self._labelled(result)} - {trial.id}):
             doubts.append(f"Trial {listing(others)} has the file's shot number or key.")
@@ -112,13 +113,19 @@ class Recorder:
         return log.get(numbers[0])
 
     def fail(self, number: int, told: Result) -> Trial:
-        problem, asked = self.planner.problem, self.planner.log.get(number)
-        require_known(told.outcomes, problem.outcomes, "an outcome")
-        outcomes = {name: checked_number(name, value) for name, value in told.outcomes.items()}
-        self.require_over(asked)
-        failed = self.planner.settle(asked, "failed", replace(told, outcomes=outcomes))
-        self.announce_violations([failed.id])
-        return failed
+        """Records a shot without a result, with the setting that was fired and what it did give."""
+        problem, log = self.planner.problem, self.planner.log
+        asked = log.get(number)
+        result = checked_failure(problem, told)
+
+        def plan(trials: Sequence[Trial]) -> list[Change]:
+            trial = trials[asked.id - 1]
+            changes = self.changes(trial, "failed", result)
+            return changes if trial.state in OPEN else Retelling(problem, log, trial, result).additions() + changes
+
+        self.commit(plan)
+        self.warn_about([asked.id])
+        return log.get(number)
 
     def own_trial(self, inputs: Mapping[str, Any]) -> Trial:
         """A trial, yet without a number, for a setting that a person chose."""
@@ -197,7 +204,12 @@ class Recorder:
                 value = getattr(trial, own)
                 if value is not None and (twins := [other for other in holders[own, value] if other != trial.id]):
                     warn(f"Trial {trial.id} has {label} {value}, and so has trial {listing(twins)}.")
-            if problem.bilevel and not trial.proposed and _replied_as_guessed(problem, trial):
+            if (
+                problem.bilevel
+                and trial.state == "completed"
+                and not trial.proposed
+                and _replied_as_guessed(problem, trial)
+            ):
                 _warn_of_slips(trial)
         doubts = self.history.twins(self.planner.log.campaign).doubts
         warn_of_doubts([text for twin, text in doubts.items() if twin.trial in numbers])

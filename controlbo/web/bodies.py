@@ -34,22 +34,26 @@ class Labels(Strict):
     measured: Values | None = None
     at_least: list[str] | str = []
     shot: StrictInt | str | None = None
-    partial: bool = False
     note: str | None = None
     key: str | None = None
     when: str | None = Field(default=None, description="When a shot of the past was fired, in ISO 8601.")
 
 
-class Tell(Labels):
+class Shot(Labels):
     outcomes: Values | None = None
     fired: Values | None = None
 
 
+class Tell(Shot):
+    partial: bool = False
+
+
 class Add(Labels):
     values: Values
+    partial: bool = False
 
 
-class Fail(Strict):
+class Fail(Shot):
     reason: str = Field(min_length=1)
 
 

@@ -12,7 +12,7 @@ from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
 from controlbo.web.replies import Conflict
 from controlbo.web.served import ServedCampaign
-from experiments_db.vocabulary.entries import checked_number, require_known
+from experiments_db.vocabulary.entries import checked_input, require_known
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import Problem
 
@@ -41,7 +41,7 @@ def _checked_range(problem: Problem, name: str, low: object, high: object) -> di
         raise InputError(f"{name} has choices, and no range. Edit them in the campaign file.")
     now = dict(zip(("low", "high"), parameter.bounds, strict=True))
     given = {end: value for end, value in (("low", low), ("high", high)) if value is not None}
-    new = now | {end: checked_number(end, value) for end, value in given.items()}
+    new = now | {end: _checked_end(problem, name, end, value) for end, value in given.items()}
     if new["low"] < now["low"] or new["high"] > now["high"]:
         raise InputError(
             f"The range of {name} is {now['low']:g} to {now['high']:g}, and can only be narrowed from here. "
@@ -50,6 +50,13 @@ def _checked_range(problem: Problem, name: str, low: object, high: object) -> di
     if not parameter.on_step(new["low"]):
         raise InputError(f"low must be on the steps of {parameter.step:g} from {now['low']:g}, or they would move.")
     return new
+
+
+def _checked_end(problem: Problem, name: str, end: str, value: object) -> float:
+    try:
+        return float(checked_input(problem, name, value))
+    except InputError as error:
+        raise InputError(f"{end}: {error}") from None
 
 
 def _with_range(file: Path, name: str, ends: dict[str, float]) -> Problem:

@@ -26,6 +26,8 @@ def overview(campaign: ServedCampaign) -> dict[str, Any]:
     waiting.sort(key=lambda trial: (trial.state != "running", bool(refused[trial.id]), not trial._driven))
     return {
         "revision": revision,
+        "identity": campaign.identity(),
+        "first_trial": campaign.trial_identity(1),  # which a fresh start changes
         "status": {**status, "open": len(waiting), "violations": status["violations"][-MAX_OPEN:]},
         "simulated": config.simulated,
         "asks": _proposes_settings(campaign),
@@ -63,6 +65,7 @@ def _way_back(campaign: ServedCampaign) -> dict[str, Any]:
 def _open(campaign: ServedCampaign, trial: Trial, refused: list[str]) -> dict[str, Any]:
     return whole(trial) | {
         "prediction": {} if refused else trial.prediction,
+        "identity": campaign.trial_identity(trial.id),
         "driven": trial._driven,
         "required": campaign.problem.required(trial.wanted),
         "broken": refused,

@@ -30,6 +30,7 @@ from controlbo.settings import Config
 from controlbo.web.memo import Memo
 from controlbo.web.notices import collected_warnings
 from controlbo.web.replies import Conflict
+from experiments_db.storage.trial_cache import proposed_at
 from experiments_db.vocabulary.entries import checked_parameters
 from experiments_db.vocabulary.errors import ControlboError, warn
 from experiments_db.vocabulary.records import Result, Trial
@@ -76,8 +77,16 @@ class ServedCampaign(Campaign):
         """Changes whenever the rules, the candidates or anything that is stored for the campaign does."""
         with self._store.reading() as connection:
             stored = self._log.revision(connection)
-        parts = (self._rules, self._candidates_digest(), stored, self._kind.model_hash())
-        return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
+        return _digest(self._rules, self._candidates_digest(), stored, self._kind.model_hash())
+
+    def identity(self) -> str:
+        """Tells this campaign from any other that is served at the same address."""
+        return _digest(str(self._file.resolve()), self.name)
+
+    def trial_identity(self, number: int) -> str:
+        """Tells a trial from any other of its number, as in another campaign or after a fresh start."""
+        with self._store.reading() as connection:
+            return _digest(self.identity(), number, proposed_at(connection, self.name, number))
 
     def remembered(self, name: str) -> Memo:
         return self._memos.setdefault(name, Memo(self.revision))
@@ -174,6 +183,10 @@ class DrivenCampaign(Campaign):
         if self._expected is not None and self._expected != destination.setting:
             raise Conflict("That setting has changed since you saw it, so the machine was not moved.")
         return destination
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:16]
 
 
 def _judged(config: Config, gate: Gate, trial: Trial, setting: Setting | None = None) -> Verdict:

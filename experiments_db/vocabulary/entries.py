@@ -160,21 +160,14 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
     for name in told.outcomes.keys() & told.measured.keys() & set(problem.observed):
         raise InputError(f"The follower's reply {name} is given twice: among the outcomes, and as measured.")
     told = with_reply_as_measured(problem, told)
-    require_known(told.outcomes, problem.outcomes, "an outcome")
-    require_known(told.measured, problem.inputs, "a parameter or a context")
-    require_known(told.at_least, problem.outcomes, "an outcome")
+    _require_known_names(problem, told)
     for name in told.outcomes.keys() & problem.computed.formulas.keys():
         readings = listing(problem.readings([name])) or "nothing"
         raise InputError(f"{name} is computed by its formula, so it is never told. Give its readings: {readings}.")
     advice = " If the shot gave no result, record that with `fail`."
     needed = () if partial else problem.required(trial.wanted)
-    cells = {
-        name: checked_outcome(problem, name, value, advice)
-        for name, value in told.outcomes.items()
-        if name in needed or not is_gap(problem, name, value)
-    }
-    outcomes = {name: cell.value for name, cell in cells.items()}
-    bounds = {*told.at_least, *(name for name, cell in cells.items() if cell.at_least)}
+    read = _read_result(problem, told, needed, advice)
+    outcomes = dict(read.outcomes)
     # A result may come in parts, and each later one need only bring something.
     in_parts = (partial or trial.state == "completed") and (outcomes or told.traces)
     required = dict.fromkeys((*(() if in_parts else problem.required(trial.wanted)), *told.at_least))
@@ -183,8 +176,7 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
         raise InputError(f"The outcome {listing(missing)} is missing. Give it as {missing[0]}=VALUE{later}.{advice}")
     if missing := [name for name in trial.wanted if name in problem.outcomes and name not in outcomes | trial.outcomes]:
         warn(f"No value for {listing(missing)}. `tell` or `amend` can add it later.")
-    measured = {name: checked_input(problem, name, value) for name, value in told.measured.items()}
-    measured = {name: trial.measured[name] for name in problem.observed if name in trial.measured} | measured
+    measured = {name: trial.measured[name] for name in problem.observed if name in trial.measured} | {**read.measured}
     if fault := fault_of_reply(problem, measured):
         raise InputError(f"The follower's reply {fault}.")
     for name, value in measured.items():
@@ -194,11 +186,37 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
         if (outcome := problem.outcomes[name]).event and not 0 <= value <= 10 * (outcome.ceiling or math.inf):
             warn(f"{name} = {value:g} is an odd time to an event. Check its unit.")
     _warn_of_undefined(problem, trial.parameters | trial.context | measured | outcomes)
+    return replace(read, measured=measured)
+
+
+def checked_failure(problem: Problem, told: Result) -> Result:
+    """Checks what a person says of a shot without a result. No value is needed."""
+    told = with_reply_as_measured(problem, told)
+    _require_known_names(problem, told)
+    read = _read_result(problem, told, needed=(), advice="")
+    if missing := [name for name in read.at_least if name not in read.outcomes]:
+        raise InputError(f"{missing[0]} has no value that could be a lower bound.")
+    return read
+
+
+def _require_known_names(problem: Problem, told: Result) -> None:
+    require_known(told.outcomes, problem.outcomes, "an outcome")
+    require_known(told.measured, problem.inputs, "a parameter or a context")
+    require_known(told.at_least, problem.outcomes, "an outcome")
+
+
+def _read_result(problem: Problem, told: Result, needed: Collection[str], advice: str) -> Result:
+    """Reads each value of a result. An empty outcome is left out, unless it is `needed`."""
+    cells = {
+        name: checked_outcome(problem, name, value, advice)
+        for name, value in told.outcomes.items()
+        if name in needed or not is_gap(problem, name, value)
+    }
     return replace(
         told,
-        outcomes=outcomes,
-        measured=measured,
-        at_least=sorted(bounds),
+        outcomes={name: cell.value for name, cell in cells.items()},
+        measured={name: checked_input(problem, name, value) for name, value in told.measured.items()},
+        at_least=sorted({*told.at_least, *(name for name, cell in cells.items() if cell.at_least)}),
         fired=checked_parameters(problem, told.fired),
         key=checked_text("key", told.key),
         note=checked_text("note", told.note),

@@ -8,7 +8,7 @@ import threading
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
-from tests.kit import CONTEXT, RANDOM
+from tests.kit import CONTEXT, RANDOM, SIMPLE
 from tests.web.kit import (
     ADAPTER,
     BOWL,
@@ -418,3 +418,158 @@ def test_a_person_says_where_the_machine_is_and_when_a_shot_was(lab, visit):
     press(dialog, "It is there")
     shows(page, "0 to 5")
     assert (room.get("state")["previous"], [line for line in visit.trouble if "409" not in line]) == ({"x": 5}, [])
+
+
+BENCH = """[parameters]
+mass = { low = 0, high = 10, unit = "mg" }
+share = { low = 0, high = 1 }
+[outcomes]
+y = { goal = "maximize", unit = "%" }
+loss = { unit = "W" }
+"""
+
+
+def test_a_draft_survives_whole_and_a_failure_keeps_it(lab, visit):
+    room = Served(lab, BENCH + RANDOM)
+    room.post("ask")
+    page = visit(room, room.tokens.operator)
+    card = page.locator(".trial")
+    typed = {
+        "mass": "3,5 mg",
+        "share": "85%",
+        "loss (W)": ">4 W",
+        "mass (mg), measured": "3,4",
+        "Note": "it hissed",
+        "The machine's shot number": "77",
+    }
+    page.get_by_text("More: other readings").click()
+    for label, text in typed.items():
+        card.get_by_label(label, exact=True).fill(text)
+    ticks = [card.get_by_label(label) for label in ("My changed setting", "A goal will follow later")]
+    for tick in ticks:
+        tick.check()
+    page.reload()
+    assert {label: card.get_by_label(label, exact=True).input_value() for label in typed} == typed
+    assert [tick.is_checked() for tick in ticks] == [True, True]
+    shows(card, "read as: 0.85")
+    press(card, "Raise mass")
+    expect(card.get_by_label("mass", exact=True)).to_have_value("3.7")
+    press(card, "It failed…")
+    page.get_by_label("What went wrong").fill("a leak")
+    press(page, "Record the failure")
+    shows(page, "Next: trial 2")
+    failed, fired = lab.open().trial(1), {"mass": 3.7, "share": 0.85}
+    assert (failed.state, failed.parameters, room.get("status")["machine"]["parameters"]) == ("failed", fired, fired)
+    assert (failed.outcomes, failed.at_least, failed.measured) == ({"loss": 4}, ["loss"], {"mass": 3.4})
+    assert (failed.reason, failed.note, failed.machine) == ("a leak", "it hissed", 77)
+
+    card.get_by_label("y (%)").fill("12")
+    room.post("trials/2/abandon")
+    page.reload()
+    shows(card, "Trial 2 is no longer open")
+    assert (card.get_by_label("y (%)").input_value(), visit.trouble) == ("12", [])
+
+
+def test_a_draft_stays_with_its_own_trial_and_campaign(lab, visit):
+    room = Served(lab, BENCH + RANDOM)
+    port, proposal = int(room.url.rpartition(":")[2]), room.post("ask")
+    page = visit(room, room.tokens.operator)
+    result, dialog = page.locator(".trial").get_by_label("y (%)"), page.get_by_role("dialog")
+    result.fill("12")
+    press(page, "It failed…")
+    page.get_by_label("What went wrong").fill("a leak")
+    room.close()
+    for stored in (*lab.folder.glob("*.db"), *lab.folder.glob("*.journal")):
+        stored.unlink()
+    room = Served(lab, port=port)
+    assert room.post("ask") == proposal
+    with page.expect_response(re.compile("/fail")) as answer:
+        press(dialog, "Record the failure")
+    assert (answer.value.status, lab.open().trial(1).state) == (409, "proposed")
+    page.reload()
+    assert result.input_value() == ""
+
+    go_to(page, "Campaign")
+    press(page, "Add a shot…")
+    dialog.get_by_label("mass (mg)").fill("2")
+    lab.write("campaign.toml", 'name = "other"\n' + BENCH + RANDOM)
+    expect(page.locator("#campaign-name")).to_have_text("other")
+    press(dialog, "Cancel")
+    press(page, "Add a shot…")
+    assert dialog.get_by_label("mass (mg)").input_value() == ""
+
+
+def test_every_form_leaves_the_reading_of_a_value_to_the_server(lab, visit):
+    room = Served(lab, BENCH + RANDOM)
+    page = visit(room, room.tokens.operator, tab="campaign")
+    dialog = page.get_by_role("dialog")
+    typed = {"mass (mg)": "4 g", "share": "85%", "y (%)": "≥ 85%", "loss (W)": "3,5"}
+    press(page, "Add a shot…")
+    for label, text in typed.items():
+        dialog.get_by_label(label, exact=True).fill(text)
+    page.reload()
+    press(page, "Add a shot…")
+    assert {label: dialog.get_by_label(label, exact=True).input_value() for label in typed} == typed
+    press(dialog, "Add")
+    shows(dialog, "mass is '4 g', in another unit")
+    dialog.get_by_label("mass (mg)").fill("4 mg")
+    press(dialog, "Add")
+    press(page, "Narrow mass")
+    dialog.get_by_label("High").fill("7,5 mg")
+    press(dialog, "Narrow")
+    shows(page, "0 to 7.5")
+    press(page, "Add a shot…")
+    assert dialog.get_by_label("mass (mg)").input_value() == ""
+    press(dialog, "Cancel")
+
+    go_to(page, "History")
+    press(page, "Edit shot 1")
+    dialog.get_by_label("loss (W)").fill(">2,5 W")
+    dialog.get_by_label("The reason").fill("it was off the scale")
+    press(dialog, "Save")
+    shows(page, "Shot 1 is amended")
+    added = lab.open().trial(1)
+    assert (added.parameters, added.outcomes) == ({"mass": 4, "share": 0.85}, {"y": 85, "loss": 2.5})
+    assert added.at_least == ["loss", "y"]
+
+
+def test_a_file_is_shown_before_it_is_stored_and_can_be_replaced_and_completed(lab, visit):
+    room = Served(lab, SIMPLE + RANDOM)
+    room.post("ask", fix={"x": 8})
+    page = visit(room, room.tokens.operator)
+    dialog = page.get_by_role("dialog")
+    record = dialog.get_by_role("button", name="Record", exact=True)
+
+    def choose(opener, shot, x, y, end):
+        columns = {"shot": shot, "time": range(end + 1), "x": x, "y": y, "<b>ip": [shot + n for n in range(end + 1)]}
+        with page.expect_file_chooser() as chooser:
+            press(page, opener)
+        chooser.value.set_files(lab.write("shot.csv", columns))
+
+    def stored():
+        campaign = lab.open()
+        trial = campaign.trial(1)
+        return trial.machine, trial.outcomes["y"], len(campaign.shot(1, "campaign").traces["<b>ip"].time)
+
+    choose("From a file…", shot=40, x=2, y=7, end=9)
+    expect(dialog).to_contain_text(re.compile("another shot's file.*x = 2.0, and trial 1 has 8"), timeout=10_000)
+    assert dialog.get_by_role("row", name="<b>ip").get_by_role("cell").all_inner_texts() == ["10", "0", "9"]
+    assert lab.open().trial(1).state == "proposed"
+    record.click()
+    shows(page, "Next: trial 2")
+    assert stored() == (40, 7, 10)
+
+    go_to(page, "History")
+    choose("Give shot 1 a file", shot=41, x=8, y=5, end=3)
+    shows(dialog, "It differs from the trial")
+    assert dialog.get_by_role("row", name="y 5").get_by_role("cell").all_inner_texts() == ["5", "7"]
+    expect(record).to_be_disabled()
+    dialog.get_by_label("Replace the trial's file").check()
+    record.click()
+    expect(dialog).to_be_hidden()
+    assert stored() == (41, 5, 4)
+
+    choose("Give shot 1 a file", shot=41, x=8, y=5, end=20)
+    record.click()
+    expect(dialog).to_be_hidden()
+    assert (stored(), page.locator("b").count(), visit.trouble) == ((41, 5, 21), 0, [])

@@ -19,6 +19,7 @@ from controlbo.web.room import TheRoom
 from controlbo.web.verdicts import verdict_json
 from controlbo.web.views import ANSWER, view
 from experiments_db.queries.exports import WRITERS
+from experiments_db.vocabulary.entries import checked_parameters
 from experiments_db.vocabulary.errors import ControlboError, InputError
 
 router = APIRouter()
@@ -69,6 +70,15 @@ def what_if(room: TheRoom, body: bodies.Predict) -> Reply:
     except ControlboError as why:
         answer["prediction"] = {"note": f"There is no prediction. {why}"}
     return Reply(answer)
+
+
+@router.get("/reading")
+def reading(room: TheRoom, name: str = "", text: str = "") -> Reply:
+    """The value that a text gives a parameter, or null if it gives none. It may change with the page."""
+    try:
+        return Reply(checked_parameters(room.campaign().config, {name: text})[name])
+    except InputError:
+        return Reply(None)
 
 
 @router.get("/trials/{id}/verdict")

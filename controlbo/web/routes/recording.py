@@ -4,9 +4,9 @@ import tempfile
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request, Response
+from fastapi import APIRouter, Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
@@ -38,6 +38,29 @@ def _asked(room: Room, body: bodies.Ask, sheet: Path | None = None) -> list[Tria
     return trials
 
 
+def _meant_trial(room: TheRoom, id: int, identity: str | None = None) -> int:
+    """Gives the trial's number. A page also says which trial it shows, since a fresh start uses the numbers again."""
+    if identity is None:
+        return id
+    campaign = room.campaign()
+    if identity != campaign.trial_identity(campaign.trial(id).id):
+        raise Conflict(f"Trial {id} is another one by now, since the campaign or its database was replaced.")
+    return id
+
+
+TrialId = Annotated[int, Depends(_meant_trial)]
+
+
+def _told_in_query(told: str = "{}") -> bodies.Tell:
+    try:
+        return bodies.Tell.model_validate_json(told)
+    except ValidationError as error:
+        raise RequestValidationError([one | {"loc": ("told", *one["loc"])} for one in error.errors()]) from None
+
+
+ToldInQuery = Annotated[bodies.Tell, Depends(_told_in_query)]
+
+
 @contextmanager
 def _settling(room: Room, number: int, unfired: bool = False) -> Iterator[ServedCampaign]:
     campaign = room.campaign()
@@ -48,9 +71,9 @@ def _settling(room: Room, number: int, unfired: bool = False) -> Iterator[Served
         yield campaign
 
 
-def _told(room: Room, number: int, body: bodies.Tell, file: Path | None = None) -> Reply:
+def _told(room: Room, number: int, body: bodies.Tell, file: Path | None = None, replace: bool = False) -> Reply:
     with _settling(room, number) as campaign:
-        return Reply(whole(campaign.tell(number, file=file, **dict(body))))
+        return Reply(whole(campaign.tell(number, file=file, replace=replace, **dict(body))))
 
 
 @asynccontextmanager
@@ -79,38 +102,47 @@ def ask(room: TheRoom, body: bodies.Ask | None = None) -> Reply:
 
 
 @router.post("/trials/{id}/tell")
-def tell(room: TheRoom, id: int, body: bodies.Tell) -> Reply:
-    return _told(room, id, body)
+def tell(room: TheRoom, number: TrialId, body: bodies.Tell) -> Reply:
+    return _told(room, number, body)
 
 
 @router.post("/trials/{id}" + UPLOAD, openapi_extra=_RAW_BODY)
-async def tell_file(room: TheRoom, id: int, request: Request, told: str = "{}") -> Reply:
+async def tell_file(
+    room: TheRoom, number: TrialId, request: Request, body: ToldInQuery, replace: bool = False
+) -> Reply:
     """As `tell --file`. The body is the shot's data file, and `told` is the JSON of a `tell`."""
-    try:
-        body = bodies.Tell.model_validate_json(told)
-    except ValidationError as error:
-        raise RequestValidationError([one | {"loc": ("told", *one["loc"])} for one in error.errors()]) from None
     async with _uploaded(request) as file:
-        return await run_in_threadpool(_told, room, id, body, file)
+        return await run_in_threadpool(_told, room, number, body, file, replace)
+
+
+@router.post("/trials/{id}/preview" + UPLOAD, openapi_extra=_RAW_BODY)
+async def preview_file(room: TheRoom, number: TrialId, request: Request, body: ToldInQuery) -> Reply:
+    """As `tell --file --dry-run`. Of `told`, it uses `shot` and `fired`."""
+
+    def previewed(file: Path) -> Reply:
+        return Reply(room.campaign().preview_file(number, file, **body.model_dump(include={"shot", "fired"})))
+
+    async with _uploaded(request) as file:
+        return await run_in_threadpool(previewed, file)
 
 
 @router.post("/trials/{id}/fail")
-def fail(room: TheRoom, id: int, body: bodies.Fail) -> Reply:
-    with _settling(room, id) as campaign:
-        return Reply(whole(campaign.fail(id, body.reason)))
+def fail(room: TheRoom, number: TrialId, body: bodies.Fail) -> Reply:
+    with _settling(room, number) as campaign:
+        return Reply(whole(campaign.fail(number, **dict(body))))
 
 
 @router.post("/trials/{id}/abandon")
-def abandon(room: TheRoom, id: int) -> Reply:
-    with _settling(room, id, unfired=True) as campaign:
-        return Reply(whole(campaign.abandon(id)))
+def abandon(room: TheRoom, number: TrialId) -> Reply:
+    with _settling(room, number, unfired=True) as campaign:
+        return Reply(whole(campaign.abandon(number)))
 
 
 @router.post("/trials/{id}/skip")
-def skip(room: TheRoom, id: int) -> Reply:
+def skip(room: TheRoom, number: TrialId) -> Reply:
     """Abandons a proposal, such that the next one is another setting."""
-    with _settling(room, id, unfired=True) as campaign:
-        return Reply(whole(campaign.skip(id)))
+    with _settling(room, number, unfired=True) as campaign:
+        return Reply(whole(campaign.skip(number)))
 
 
 @router.post("/add")

@@ -1,30 +1,52 @@
 // Records a shot that nobody asked for.
 import { act, confirm } from "./actions.js";
-import { field, h, inputFor, numberInput, timeInput, timeOf } from "./dom.js";
+import { button, field, h, inputFor, numberInput, timeInput, timeOf, typed } from "./dom.js";
+import { openDraft, ownShotKey } from "./drafts.js";
 import { heading } from "./format.js";
-import { outcomesOf, typed } from "./result.js";
 
 export function addShot(state) {
   const inputs = [...state.parameters, ...state.context].map((one) => [one, inputFor(one)]);
   const outcomes = state.outcomes.filter((one) => !one.formula).map((one) => [one, numberInput()]);
-  const [when, note, key] = [timeInput(), h("input"), h("input")];
+  const values = [...inputs, ...outcomes];
+  const labels = { shot: numberInput(), key: h("input"), note: h("input") };
+  const when = timeInput();
+  const draft = openDraft(ownShotKey(state), [
+    ...values.map(([one, input]) => [`value ${heading(one)}`, input]),
+    ...Object.entries({ ...labels, when }),
+  ]);
   const fields = (pairs) =>
     h(
       "div.row",
       pairs.map(([one, input]) => field(heading(one), input)),
     );
-  const byName = (pairs) => pairs.map(([{ name }, input]) => [name, input]);
-  const said = [
+  const earlier = h(
+    "div.alert.row.middle",
+    { hidden: draft.isEmpty() },
+    h("span.grow", "This is what you typed earlier."),
+    button("Discard it", discard),
+  );
+  const content = h(
+    "div.stack",
+    { oninput: draft.save },
     fields(inputs),
     fields(outcomes),
-    h("div.row", field("When it was fired", when), field("Key", key), field("Note", note, ".grow")),
+    h("div.row", field("When it was fired", when), field("The machine's shot number", labels.shot)),
+    h("div.row", field("Key", labels.key), field("Note", labels.note, ".grow")),
     h("p", "Without a time, it counts as fired just now, and the machine is taken to be at its setting."),
-  ];
-  function attempt(place) {
-    const { outcomes: results, at_least } = outcomesOf(byName(outcomes));
-    const labels = typed(Object.entries({ note, key }));
-    const body = { values: { ...typed(byName(inputs)), ...results }, at_least, when: timeOf(when), ...labels };
-    return act("add", body, { place, done: "The shot is recorded." });
+    earlier,
+  );
+
+  function discard() {
+    draft.clear();
+    earlier.hidden = true;
   }
-  return confirm("Add a shot", said, "Add", { attempt });
+
+  async function attempt(place) {
+    const given = typed(values.map(([{ name }, input]) => [name, input]));
+    const body = { values: given, when: timeOf(when), ...typed(Object.entries(labels)) };
+    const response = await act("add", body, { place, done: "The shot is recorded." });
+    if (response) draft.forget();
+    return response;
+  }
+  return confirm("Add a shot", content, "Add", { attempt });
 }

@@ -2,7 +2,7 @@
 import { act, announce } from "./actions.js";
 import { addShot } from "./adding.js";
 import { query, save } from "./api.js";
-import { button, field, fill, form, h, numberInput, select, table } from "./dom.js";
+import { button, field, filePicker, fill, form, h, numberInput, select, table } from "./dom.js";
 import { assignments, counted, heading } from "./format.js";
 import { sayWhereItIs, whereItIs } from "./machine.js";
 import { narrow } from "./narrowing.js";
@@ -57,7 +57,7 @@ function sheetCard(context) {
     select(["xlsx", "csv"]),
     h("div.stack"),
   ];
-  const picker = h("input", { type: "file", hidden: true, onchange: takeBack });
+  const picker = filePicker(takeBack);
 
   async function handOut() {
     const response = await act(
@@ -68,9 +68,8 @@ function sheetCard(context) {
     if (response) await save(response);
   }
 
-  async function takeBack() {
-    const response = picker.files[0] && (await act("sheet/upload", picker.files[0], { place }));
-    picker.value = "";
+  async function takeBack(file) {
+    const response = await act("sheet/upload", file, { place });
     if (response) announce(`✓ The sheet changed ${counted((await response.json()).length, "trial")}.`);
   }
   const controls = h(

@@ -64,6 +64,21 @@ export const choice = (label, input) => h("label.choice", input, label);
 /** Never type="number" or a slider: a wheel or a scrolling finger changes those. */
 export const numberInput = (value = "") => h("input.number", { value, spellcheck: false });
 
+/** Gives the texts of the filled inputs by name. Only the server reads them as values. */
+export const typed = (pairs) =>
+  Object.fromEntries(pairs.map(([name, input]) => [name, input.value.trim()]).filter(([, text]) => text));
+
+/** A hidden input, whose click lets a person choose a file. The same file can be chosen again. */
+export function filePicker(onFile) {
+  const picker = h("input", { type: "file", hidden: true });
+  picker.onchange = () => {
+    const [file] = picker.files;
+    picker.value = "";
+    if (file) onFile(file);
+  };
+  return picker;
+}
+
 export const timeInput = () => h("input", { type: "datetime-local", step: 1 });
 
 /** With its zone, since the server's may differ from the browser's. */

@@ -22,12 +22,12 @@ function verdictOf({ passed, overridable, risk, reasons }) {
   );
 }
 
-/** `shown` gives the state, the edits and the warnings as they are on the screen. */
+/** `shown` gives what is on the screen: the state, the edits, a promise of the setting that they make, and the warnings. */
 export function firingOrders(trial, shown, onEnded) {
   const place = h("div.stack");
 
   async function fire(several) {
-    const { state, changes, warnings } = shown();
+    const { state, changes, setting, warnings } = shown();
     fill(place, h("p.quiet", "Asking the gate…"));
     const answer = await act(`trials/${trial.id}/verdict?${query({ parameters: JSON.stringify(changes) })}`, null, {
       place,
@@ -35,6 +35,7 @@ export function firingOrders(trial, shown, onEnded) {
     });
     if (!answer) return;
     const verdict = await answer.json();
+    const values = await setting;
     const override = h("input", { type: "checkbox" });
     const line = ([name, value]) =>
       h(
@@ -45,7 +46,7 @@ export function firingOrders(trial, shown, onEnded) {
       );
     const count = Object.assign(numberInput(state.run.paused || 10), { required: true, pattern: "[1-9][0-9]{0,5}" });
     const said = [
-      table(null, Object.entries({ ...trial.parameters, ...changes }).map(line)),
+      table(null, Object.entries(values).map(line)),
       h("p.quiet", assignments(trial.context, state.context)),
       verdictOf(verdict),
       alerts(warnings),

@@ -29,10 +29,10 @@ export const counted = (count, noun) => `${count.toLocaleString("en")} ${noun}${
 export const valueOf = (values, name) => (values && Object.hasOwn(values, name) ? values[name] : undefined);
 
 export function change(value, last) {
-  if (last === undefined) return "";
-  if (String(value) === String(last) || (typeof last === "number" && Number(value) === last)) return "same";
-  const gap = Number(value) - last;
-  if (typeof last !== "number" || Number.isNaN(gap)) return `was ${last}`;
+  if (value === undefined || last === undefined) return "";
+  if (value === last) return "same";
+  if (typeof value !== "number" || typeof last !== "number") return `was ${last}`;
+  const gap = value - last;
   return `${gap > 0 ? "▲ +" : "▼ −"}${brief(Math.abs(gap))}`;
 }
 

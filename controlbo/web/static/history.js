@@ -1,8 +1,9 @@
 // The history, with its filter, notes, corrections and export.
 import { act, confirm } from "./actions.js";
 import { get, latest, query, save } from "./api.js";
-import { button, choice, field, fill, form, h, numberInput, select, table } from "./dom.js";
+import { button, choice, field, filePicker, fill, form, h, numberInput, select, table } from "./dom.js";
 import { brief, counted, exact, heading, named } from "./format.js";
+import { recordFile } from "./shot_file.js";
 
 const PAGE = 50; // rows
 const MAX_COLUMNS = 40;
@@ -42,7 +43,21 @@ export function historyPage(page) {
     exporting("csv", "Export CSV"),
     exporting("parquet", "Export Parquet"),
   );
-  page.append(h("section.card", form(apply, controls), refusal, rows, h("div.row.middle", count, more)));
+  let fileFor; // the shot whose file is being chosen
+  const picker = filePicker((file) =>
+    recordFile(file, { id: fileFor.trial, state: fileFor.state }, state, { stored: fileFor }),
+  );
+  page.append(h("section.card", form(apply, controls), refusal, rows, h("div.row.middle", count, more), picker));
+
+  function fileButton(shot) {
+    if (shot.dataset !== state.status.name || !["completed", "failed"].includes(shot.state)) return null;
+    const opener = button("File…", () => {
+      fileFor = shot;
+      picker.click();
+    });
+    opener.ariaLabel = `Give shot ${shot.shot} a file`;
+    return opener;
+  }
 
   const refresh = latest(async () => {
     try {
@@ -93,7 +108,7 @@ export function historyPage(page) {
       );
       return h(
         `tr${shot[VIOLATION] ? ".violation" : ""}${shot[EXCLUDED] ? ".excluded" : ""}`,
-        h("td.writes", opener),
+        h("td.writes", opener, fileButton(shot)),
         columns.map(cell(shot)),
       );
     };
@@ -146,12 +161,10 @@ function correct(shot, declared) {
     const changed = values
       .map(([{ name }, input]) => [name, input.value.trim()])
       .filter(([name, text]) => text !== shown(name));
-    const bound = /^(>=?|≥)\s*/;
     const amendment = {
       shot: shot.shot,
       dataset: shot.dataset,
-      values: Object.fromEntries(changed.map(([name, text]) => [name, text.replace(bound, "")])),
-      at_least: changed.filter(([, text]) => bound.test(text)).map(([name]) => name),
+      values: Object.fromEntries(changed),
       reason: reason.value,
       ...(note.value !== noted && { note: note.value }),
       ...(excluded.checked !== Boolean(shot[EXCLUDED]) && { exclude: excluded.checked }),

@@ -1,6 +1,7 @@
 // Chooses what is at the top of the page: a shot of unknown fate, the next shot, or the way to ask for one.
 import { act } from "./actions.js";
 import { arrange, button, field, fill, form, h, inputFor } from "./dom.js";
+import { draftedTrials, trialKey } from "./drafts.js";
 import { heading, valueOf } from "./format.js";
 import { trialCard } from "./trial.js";
 
@@ -31,7 +32,7 @@ export function contextFields() {
 }
 
 export function nextShot(top, place) {
-  const cards = new Map(); // by trial and setting, since a database that was started afresh uses its numbers again
+  const cards = new Map(); // by the key of their draft
   let state, chosen;
   const [context, refusal, tabs, idle] = [contextFields(), h("div.stack"), h("div.row"), h("section.card.ask")];
   const submit = h("button.primary", "Propose the next shot");
@@ -55,9 +56,12 @@ export function nextShot(top, place) {
   }
 
   function update(now) {
+    const another = now.first_trial !== state?.first_trial; // a campaign that this page has not shown yet
     state = now;
-    const open = new Map(state.open.map((trial) => [JSON.stringify([trial.id, trial.parameters]), trial]));
-    for (const [key, trial] of open) {
+    if (another) cards.clear();
+    const keyed = (trials) => trials.map((trial) => [trialKey(trial, state), trial]);
+    const open = new Map(keyed(state.open));
+    for (const [key, trial] of [...open, ...keyed(another ? draftedTrials(state) : [])]) {
       const onDismissed = () => (cards.delete(key), update(state));
       if (!cards.has(key)) cards.set(key, trialCard(trial, state, { onEnded, onDismissed }));
     }

@@ -1,21 +1,9 @@
 // The form that says what became of a shot: its result, its data file, or that it failed.
 import { act, confirm } from "./actions.js";
 import { query } from "./api.js";
-import { button, choice, field, fill, form, h, numberInput, timeInput, timeOf } from "./dom.js";
-import { assignments, counted, heading } from "./format.js";
-
-export const typed = (pairs) =>
-  Object.fromEntries(pairs.map(([name, input]) => [name, input.value.trim()]).filter(([, text]) => text));
-
-/** Reads typed outcomes, of which those such as >4 are lower bounds. */
-export function outcomesOf(pairs) {
-  const values = Object.entries(typed(pairs));
-  const bound = /^(>=?|≥)\s*/;
-  return {
-    outcomes: Object.fromEntries(values.map(([name, text]) => [name, text.replace(bound, "")])),
-    at_least: values.filter(([, text]) => bound.test(text)).map(([name]) => name),
-  };
-}
+import { button, choice, field, filePicker, form, h, numberInput, timeInput, timeOf, typed } from "./dom.js";
+import { assignments, heading } from "./format.js";
+import { recordFile } from "./shot_file.js";
 
 /** `changes` gives what is edited in the setting. `onEnded` is called once this form has ended the trial. */
 export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
@@ -24,8 +12,10 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
   const outcomes = told.map((outcome) => [outcome.name, numberInput()]);
   const inputs = [...state.parameters, ...state.context];
   const measured = inputs.map(({ name }) => [name, numberInput()]);
-  const [note, key, shot, partial] = [h("input"), h("input"), numberInput(), h("input", { type: "checkbox" })];
+  const labels = { note: h("input"), key: h("input"), shot: numberInput() };
+  const partial = h("input", { type: "checkbox" });
   const when = timeInput();
+  const reason = h("input", { required: true });
   const outcomeFields = (wanted) =>
     told.map((outcome, i) => needed(outcome) === wanted && field(heading(outcome), outcomes[i][1]));
   const [asProposed, asChanged] = [0, 1].map(() => h("input", { type: "radio", name: "fired" }));
@@ -35,71 +25,56 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
     choice("The proposal", asProposed),
     choice("My changed setting", asChanged),
   );
-  const [place, picker] = [
-    h("div.stack"),
-    h("input", { type: "file", hidden: true, onchange: () => upload(picker.files[0]) }),
+  const place = h("div.stack");
+  const picker = filePicker(upload);
+  const resultInputs = [
+    ...told.map((one, i) => [`outcome ${heading(one)}`, outcomes[i][1]]),
+    ...inputs.map((one, i) => [`measured ${heading(one)}`, measured[i][1]]),
+    ...Object.entries({ ...labels, when, partial, reason }),
   ];
+  const isFilled = (input) => (input === partial ? input.checked : input.value);
 
-  // A draft outlasts a reload, and a browser that was closed.
-  const texts = [...outcomes, ...measured].map(([, input]) => input).concat(note, key, shot, when);
-  const draftKey = JSON.stringify([
-    "draft",
-    state.status.name,
-    trial.id,
-    trial.parameters,
-    told.concat(inputs).map(({ name }) => name),
-  ]);
-  JSON.parse(localStorage.getItem(draftKey) ?? "[]").forEach((value, i) => (texts[i].value = value));
-
-  function body() {
+  /** What was typed of the shot, as text. The server reads it. */
+  function shot() {
     return {
-      ...outcomesOf(outcomes),
-      when: timeOf(when),
+      outcomes: typed(outcomes),
       measured: typed(measured),
       fired: asChanged.checked ? changes() : {},
-      partial: partial.checked,
-      ...typed([
-        ["note", note],
-        ["key", key],
-        ["shot", shot],
-      ]),
+      when: timeOf(when),
+      ...typed(Object.entries(labels)),
     };
   }
 
+  const result = () => ({ ...shot(), partial: partial.checked });
+
   async function end(verb, content, done, where = place) {
-    const response = await act(`trials/${trial.id}/${verb}`, content, {
-      done: `Trial ${trial.id} ${done}.`,
-      place: where,
-    });
-    if (response) {
-      localStorage.removeItem(draftKey);
-      onEnded();
-    }
+    const path = `trials/${trial.id}/${verb}?${query({ identity: trial.identity })}`;
+    const response = await act(path, content, { done: `Trial ${trial.id} ${done}.`, place: where });
+    if (response) onEnded();
     return response;
   }
 
   async function upload(file) {
-    if (file && asProposed.reportValidity()) {
-      const { outcomes: own } = body();
-      const said = [
-        h("p", `${file.name}, ${counted(file.size, "byte")}, gives the result and the traces.`),
-        Object.keys(own).length > 0 && h("p", `What you typed wins over the file: ${assignments(own, told)}.`),
-      ];
-      const attempt = (where) => end(`upload?${query({ told: JSON.stringify(body()) })}`, file, "is recorded", where);
-      await confirm(`Record this file as trial ${trial.id}?`, said, "Record", { attempt });
-    }
-    picker.value = "";
+    if (file && asProposed.reportValidity() && (await recordFile(file, trial, state, { told: result() }))) onEnded();
   }
 
   function fail() {
-    const reason = h("input", { required: true, value: note.value });
+    if (!asProposed.reportValidity()) return;
+    const given = shot();
+    const line = (title, values) => Object.keys(values).length > 0 && h("p", `${title}: ${assignments(values, [])}.`);
+    reason.value ||= labels.note.value;
     const said = [
       h("p", "The shot ran and gave no result. The model learns to avoid such settings."),
-      !which.hidden &&
-        h("p.alert", "The failure is recorded at the proposal, without your changes. History can correct that."),
+      line("It was fired with your change", given.fired),
+      line("Its readings are kept", given.outcomes),
+      line("Its measured values are kept", given.measured),
       field("What went wrong", reason),
     ];
-    const attempt = (where) => end("fail", { reason: reason.value }, "is recorded as failed", where);
+
+    function attempt(where) {
+      const note = given.note === reason.value.trim() ? null : given.note;
+      return end("fail", { ...given, note, reason: reason.value }, "is recorded as failed", where);
+    }
     return confirm(`Did trial ${trial.id} fail?`, said, "Record the failure", { attempt });
   }
 
@@ -115,18 +90,17 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
       ),
       h(
         "div.row",
-        field("The machine's shot number", shot),
-        field("Key", key),
+        field("The machine's shot number", labels.shot),
+        field("Key", labels.key),
         field("When it was fired, if not just now", when),
         choice("A goal will follow later", partial),
       ),
     ),
   );
-  more.open = "observed" in trial.prediction || texts.some((input) => input.value && more.contains(input));
   const element = form(
-    () => end("tell", body(), "is recorded"),
+    () => end("tell", result(), "is recorded"),
     h("h3", "Result"),
-    h("div.row", outcomeFields(true), field("Note", note, ".grow")),
+    h("div.row", outcomeFields(true), field("Note", labels.note, ".grow")),
     which,
     place,
     h(
@@ -141,20 +115,22 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
     more,
   );
   element.classList.add("writes");
-  element.oninput = () => localStorage.setItem(draftKey, JSON.stringify(texts.map((input) => input.value)));
 
-  function update() {
-    which.hidden = !Object.keys(changes()).length;
-    asProposed.required = !which.hidden;
-    if (which.hidden) asProposed.checked = asChanged.checked = false;
-  }
-  update();
   return {
     element,
-    update,
+    inputs: [...resultInputs, ...Object.entries({ asProposed, asChanged })],
     upload,
     end,
-    isDirty: () => texts.some((input) => input.value),
-    forget: () => localStorage.removeItem(draftKey),
+    isDirty: () => resultInputs.some(([, input]) => isFilled(input)),
+    /** Opens More if something there is filled in, or has to be. */
+    unfold() {
+      more.open =
+        "observed" in trial.prediction || resultInputs.some(([, input]) => isFilled(input) && more.contains(input));
+    },
+    update() {
+      which.hidden = !Object.keys(changes()).length;
+      asProposed.required = !which.hidden;
+      if (which.hidden) asProposed.checked = asChanged.checked = false;
+    },
   };
 }

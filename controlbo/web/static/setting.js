@@ -1,6 +1,7 @@
 // A trial's setting, with its change from the last one. Any value can be changed, to ask "what if".
+import { get, query } from "./api.js";
 import { fill, h, inputFor, table } from "./dom.js";
-import { brief, change, exact, named, valueOf } from "./format.js";
+import { brief, change, exact, heading, named, valueOf } from "./format.js";
 
 const NUDGES = 50; // from one end of a range to the other, where a parameter has no step
 
@@ -20,6 +21,9 @@ export function settingEditor(trial, state, onEdit) {
     /** Only the values that differ from the proposal, as they were typed. */
     changes: () =>
       Object.fromEntries(rows.filter((one) => one.edited()).map((one) => [one.name, one.input.value.trim()])),
+    /** The whole setting, once the server has read it. What it has not read stays text. */
+    setting: async () => Object.fromEntries(await Promise.all(rows.map((one) => one.entry()))),
+    inputs: rows.map((one) => [`setting ${one.heading}`, one.input]),
     update: (now) => rows.forEach((one) => one.update(now)),
     reset: () => rows.forEach((one) => one.reset()),
   };
@@ -28,7 +32,11 @@ export function settingEditor(trial, state, onEdit) {
 function row(name, proposed, state, onEdit) {
   let [declared, last] = [named(state.parameters, name) ?? { name }];
   const input = Object.assign(inputFor(declared, proposed), { ariaLabel: name, oninput: () => (redraw(), onEdit()) });
-  const edited = () => !input.value.trim() || change(input.value.trim(), proposed) !== "same";
+  // By text, the value that it stands for, or null if the server cannot read it.
+  const values = new Map((declared.choices ?? []).concat(proposed).map((value) => [String(value), value]));
+  const readings = new Map(); // by text, the requests that are under way
+  const present = () => values.get(input.value.trim()) ?? undefined;
+  const edited = () => present() !== proposed;
   const nudger = (sign, text, verb) =>
     !declared.choices &&
     h("button", { type: "button", tabIndex: -1, ariaLabel: `${verb} ${name}`, onclick: () => nudge(sign) }, text);
@@ -43,13 +51,37 @@ function row(name, proposed, state, onEdit) {
   const level = declared.level && h("span.quiet.small", declared.level === "upper" ? " leader" : " follower");
   const element = h("tr", h("th", { scope: "row" }, name, level, was), h("td", stepper), moved, place);
 
-  function nudge(sign) {
+  /** Gives the value of what is typed. That is undefined if the server did not answer. */
+  async function read() {
+    const text = input.value.trim();
+    if (!values.has(text) && !readings.has(text)) readings.set(text, ask(text));
+    await readings.get(text);
+    return values.get(text);
+  }
+
+  async function ask(text) {
+    const value = await get(`reading?${query({ name, text })}`).catch(() => undefined);
+    readings.delete(text);
+    if (value === undefined) return; // the next update asks again
+    values.set(text, value);
+    redraw();
+    if (value === proposed) onEdit();
+  }
+
+  function set(value) {
+    values.set(String(value), value);
+    input.value = value;
+    input.oninput();
+  }
+
+  async function nudge(sign) {
+    await read();
+    if (!values.has(input.value.trim())) return;
     const { low, high, step, log } = declared;
-    const now = Number.isFinite(parseFloat(input.value)) ? parseFloat(input.value) : proposed;
+    const now = present() ?? proposed;
     const stride = step ?? Number(((log ? now * Math.log(high / low) : high - low) / NUDGES).toPrecision(1));
     const next = Number((now + sign * stride).toPrecision(12));
-    input.value = step && (next < low || next > high) ? now : Math.min(Math.max(next, low), high);
-    input.oninput();
+    set(step && (next < low || next > high) ? now : Math.min(Math.max(next, low), high));
   }
 
   // A click sets a value, and so does a mouse that drags. A finger that drags scrolls the page.
@@ -62,8 +94,7 @@ function row(name, proposed, state, onEdit) {
     const grain = 10 ** Math.floor(Math.log10((log ? value : high - low) / 100));
     const steps = step && Math.min(Math.round((value - low) / step), Math.floor((high - low) / step + 1e-9));
     const rounded = Number((step ? low + step * steps : grain * Math.round(value / grain)).toPrecision(12));
-    input.value = Math.min(Math.max(rounded, low), high);
-    input.oninput();
+    set(Math.min(Math.max(rounded, low), high));
   }
   place.onclick = point;
   place.onpointerdown = (event) =>
@@ -72,9 +103,11 @@ function row(name, proposed, state, onEdit) {
     void (event.pointerType === "mouse" && place.hasPointerCapture(event.pointerId) && point(event));
 
   function redraw() {
+    read();
     element.classList.toggle("edited", edited());
-    fill(was, edited() && `proposed: ${exact(proposed)}`);
-    fill(moved, change(input.value, last));
+    const respelled = present() !== undefined && exact(present()) !== input.value.trim();
+    fill(was, edited() && `proposed: ${exact(proposed)}`, edited() && respelled && `, read as: ${exact(present())}`);
+    fill(moved, change(present(), last));
     if (declared.low === undefined) return fill(place);
     const scale = declared.log ? Math.log : Number;
     const mark = (style, value, title) => {
@@ -84,7 +117,7 @@ function row(name, proposed, state, onEdit) {
       return Number.isFinite(share) && dot;
     };
     const ends = h("div.ends", h("span", brief(declared.low)), h("span", brief(declared.high)));
-    fill(place, h("div.track", mark(".last", last, "last"), mark("", input.value, "next")), ends);
+    fill(place, h("div.track", mark(".last", last, "last"), mark("", present(), "next")), ends);
   }
 
   return {
@@ -92,6 +125,11 @@ function row(name, proposed, state, onEdit) {
     input,
     element,
     edited,
+    heading: heading(declared),
+    async entry() {
+      const text = input.value.trim();
+      return [name, (await read()) ?? text];
+    },
     update(now) {
       [declared, last] = [named(now.parameters, name) ?? declared, valueOf(now.previous, name)];
       redraw();

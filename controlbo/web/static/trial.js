@@ -3,6 +3,7 @@ import { confirm } from "./actions.js";
 import { latest, request, warningsOf } from "./api.js";
 import { draw } from "./charts.js";
 import { alerts, button, facts, fill, h } from "./dom.js";
+import { openDraft, trialKey } from "./drafts.js";
 import { firingOrders } from "./firing.js";
 import { assignments } from "./format.js";
 import { startRun } from "./orders.js";
@@ -50,12 +51,16 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
     button("It was not fired…", notFired),
     button("Ask the machine", startRun, ".drives"),
   ];
-  const result = resultForm(trial, state, editor.changes, ended, skip, unfired, recover);
-  const orders = firingOrders(trial, () => ({ state, changes: editor.changes(), warnings: warnings() }), ended);
+  const result = resultForm(trial, state, editor.changes, recorded, skip, unfired, recover);
+  const shown = () => ({ state, changes: editor.changes(), setting: editor.setting(), warnings: warnings() });
+  const orders = firingOrders(trial, shown, ended);
+  const draft = openDraft(trialKey(trial, state), [...editor.inputs, ...result.inputs], trial);
+  for (const [, input] of result.inputs) input.addEventListener("input", draft.save);
+  result.unfold();
   const leave = h(
     "div.alert.row.middle",
     h("span.grow", `Trial ${trial.id} is no longer open. What you typed is still here.`),
-    button("Discard it", () => (result.forget(), onDismissed())),
+    button("Discard it", () => (draft.forget(), onDismissed())),
   );
   const element = h(
     "section.card.trial",
@@ -79,11 +84,7 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
     let answer = null;
     if (isEdited()) {
       const parameters = { ...trial.parameters, ...editor.changes() };
-      const unfinished = state.parameters.find(
-        ({ name, choices }) => !choices && !Number.isFinite(Number(parameters[name] === "" ? NaN : parameters[name])),
-      );
       try {
-        if (unfinished) throw new Error(`${unfinished.name} needs a number, with a point for its decimals`);
         const response = await request("what-if", { parameters, context: trial.context });
         answer = { ...(await response.json()), warnings: warningsOf(response) };
       } catch (error) {
@@ -94,9 +95,15 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
     redraw();
   });
 
+  function recorded() {
+    draft.forget();
+    ended();
+  }
+
   function edited() {
     pending = true;
     redraw();
+    draft.save();
     askWhatIf();
   }
 
@@ -182,13 +189,17 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
       draw(waveforms, waveformCharts(points)).catch(() => (drawn = null));
   }
 
+  if (isEdited()) edited(); // by the draft
   return {
     element,
     /** Without `now`, the trial is no longer open. Gives whether the card is to stay all the same. */
     update(now, newState) {
       const changed = newState.revision !== state.revision;
       [trial, state, gone] = [now ?? trial, newState, !now];
-      if (gone && (mine || !(result.isDirty() || isEdited()))) return false;
+      if (gone && (mine || !(result.isDirty() || isEdited()))) {
+        if (!draft.isEmpty()) draft.forget();
+        return false;
+      }
       if (changed && isEdited()) askWhatIf();
       redraw();
       return true;
