@@ -22,6 +22,7 @@ from experiments_db.queries.history import History
 from experiments_db.storage import schema
 from experiments_db.storage.copying import copy_store
 from experiments_db.storage.outputs import checked_output
+from experiments_db.storage.replaced_traces import with_long_traces
 from experiments_db.storage.store import Store, database_url
 from experiments_db.storage.withdrawals import drop_dataset, restore_dataset
 from experiments_db.vocabulary.columns import KEY, LABELS, NOTE, not_fired
@@ -129,8 +130,9 @@ class Database:
         this = sa.tuple_(schema.datasets.c.name, schema.shots.c.number).in_([(dataset, number), *twins])
         with self._store.reading() as connection:
             found = {view: records(read_records(connection, view, this).iloc[:, 2:]) for view in RECORDS}
-        for amendment in found["amendments"]:
-            amendment |= {key: strict_json(amendment[key]) for key in ("old", "new")}
+            for amendment in found["amendments"]:
+                amendment["old"] = with_long_traces(connection, strict_json(amendment["old"]))
+                amendment["new"] = strict_json(amendment["new"])
         simulated = any(row["origin"] == "simulated" for row in found["sources"] + found["trials"])
         trial = self._history.log(dataset).get(number) if found["trials"] else None
         traces = self._history.stored_traces(values["dataset"], number)

@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+import xarray
 from scipy.optimize import rosen
 
 from controlbo import Policy, minimize
@@ -140,3 +141,14 @@ def test_stored_headers_and_replaced_traces_stay_readable(lab, sample, name, val
     shot = campaign.shot(1, "campaign")
     assert campaign.history()["y"].tolist() == values
     assert (list(shot.traces["ip"].values), shot.amendments[-1]["old"]["trace of ip"]["values"]) == ([3, 4, 5], [1, 2])
+
+
+def test_a_long_replaced_trace_and_the_paths_of_signals_stay_readable(lab):
+    shutil.copy(RELEASED / "artifacts-0001.sqlite", lab.folder / "campaign.db")
+    campaign = lab.open(SIMPLE)
+    old = campaign.shot(1).amendments[0]["old"]["trace of ne"]
+    assert (list(old["time"]), old["values"].shape, old["values"].max()) == ([0, 0.1, 0.2], (3, 1400), 1)
+    measured = xarray.Dataset({"ne": ("time", [3.0, 4.0]), "x": 6.0, "y": 2.0}, {"time": [0, 0.1]})
+    xarray.DataTree.from_dict({"measured": measured}).to_netcdf("s2.nc", engine="h5netcdf")
+    campaign.import_files(["s2.nc"])
+    assert [list(campaign.shot(number).traces) for number in (1, 2)] == [["request/ne"], ["measured/ne"]]

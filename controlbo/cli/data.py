@@ -120,12 +120,23 @@ def sql(
 @app.command()
 def show(file: File, shot: Number, dataset: Dataset = None, as_json: Json = False) -> None:
     """Show one shot in full. With --json, that includes every sample of its traces."""
-    from experiments_db.queries.exports import plain_trace
-
     with opened(file) as campaign:
         found = campaign.shot(shot, dataset)
-    traces = {name: plain_trace(trace) for name, trace in found.traces.items()} if as_json else {}
-    report(vars(found) | {"traces": traces}, as_json, lambda _: _in_full(found))
+    report(_plain(found) if as_json else None, as_json, lambda _: _in_full(found))
+
+
+def _plain(shot: "Shot") -> dict[str, Any]:
+    """Gives a shot for JSON, with lists in place of arrays."""
+    from experiments_db.queries.exports import plain_trace
+    from experiments_db.vocabulary.records import Trace
+
+    def plain(old: Any) -> Any:
+        is_long_trace = isinstance(old, dict) and not isinstance(old["time"], list)
+        return plain_trace(Trace(**old)) if is_long_trace else old
+
+    amendments = [one | {"old": {name: plain(old) for name, old in one["old"].items()}} for one in shot.amendments]
+    traces = {name: plain_trace(trace) for name, trace in shot.traces.items()}
+    return vars(shot) | {"amendments": amendments, "traces": traces}
 
 
 def _in_full(shot: "Shot") -> str:

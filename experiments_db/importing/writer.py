@@ -12,8 +12,9 @@ from experiments_db.importing.numbering import Earlier, Numbering
 from experiments_db.importing.sources import Source
 from experiments_db.importing.stored import Headers, StoredShot, StoredShots
 from experiments_db.importing.versions import Row, is_gone
-from experiments_db.storage.corrections import set_aside, with_headers
+from experiments_db.storage.corrections import with_headers
 from experiments_db.storage.datasets import ensure_dataset, last_number
+from experiments_db.storage.replaced_traces import sample_count, set_aside
 from experiments_db.storage.schema import amendments, scalars, shots, sources, to_json
 from experiments_db.storage.traces import read_traces, write_traces
 from experiments_db.vocabulary.columns import COUNTED, KEY, REPLACED, TRACE, WITHDRAWN, key_text, same_value
@@ -245,7 +246,7 @@ class SourceWriter:
     def _amend(self, shot: StoredShot, old: dict[str, Any], new: dict[str, Any]) -> None:
         stored = {"old": to_json(with_headers(self._problem, old, new)), "new": to_json(new)}
         self._amendments.append(stored | {"shot_id": shot.id, "reason": REPLACED + self._source.name})
-        shown = {name: f"{len(value['time']):,} samples" for name, value in old.items() if name.startswith(TRACE)}
+        shown = {name: f"{sample_count(value):,} samples" for name, value in old.items() if name.startswith(TRACE)}
         self.changes.append({"shot": shot.number, "old": _strict(old | shown), "new": _strict(new)})
 
     def _conflict(self, number: int, difference: str) -> InputError:

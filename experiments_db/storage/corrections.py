@@ -4,18 +4,16 @@ An amendment's values are by the names of its day. Its old values also hold, und
 stood for. One that lacks this is traced to its cell by the value that it corrected.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from experiments_db.storage.schema import amendments, from_json, scalars, shots, sources, to_json, traces, trials
-from experiments_db.storage.traces import delete_traces, read_traces
 from experiments_db.vocabulary.columns import EXCLUDED, HEADERS, LABELS, REASON, REPLACED, TRACE, WITHDRAWN, same_value
 from experiments_db.vocabulary.headers import history_names, match_headers
 from experiments_db.vocabulary.problem import RECORDED, Problem
-from experiments_db.vocabulary.records import Trace
 from experiments_db.vocabulary.renaming import Renaming, headers_in, headers_of, split_suffix
 
 _NOT_CELLS = {"state", REASON, EXCLUDED, WITHDRAWN, *LABELS}
@@ -50,15 +48,6 @@ def without_headers(old: str) -> str:
 def is_trace(key: str, problem: Problem) -> bool:
     """Says whether an amendment's key stands for a whole trace."""
     return key.startswith(TRACE) and split_suffix(key)[0] not in problem.names
-
-
-def set_aside(connection: sa.Connection, shot_id: int, signals: Sequence[str]) -> dict[str, Any]:
-    """Deletes some traces of a shot, and gives them as the old values of the amendment that must keep them."""
-    if not signals:
-        return {}
-    stored: Mapping[str, Trace] = dict(read_traces(connection, [shot_id], signals)).get(shot_id, {})
-    delete_traces(connection, shot_id, signals)
-    return {TRACE + name: {"time": own.time.tolist(), "values": own.values.tolist()} for name, own in stored.items()}
 
 
 def read_corrections(connection: sa.Connection, *conditions: Any) -> list[Correction]:

@@ -81,11 +81,6 @@ def stored_signals(connection: sa.Connection, shot_id: int) -> set[str]:
     return set(connection.scalars(sa.select(traces.c.signal).where(traces.c.shot_id == shot_id)))
 
 
-def delete_traces(connection: sa.Connection, shot_id: int, signals: Sequence[str]) -> None:
-    """For a caller that keeps them in an amendment."""
-    connection.execute(traces.delete().where(traces.c.shot_id == shot_id, traces.c.signal.in_(signals)))
-
-
 def add_clocks(connection: sa.Connection, rows: Sequence[dict[str, Any]]) -> None:
     from sqlalchemy.dialects import postgresql, sqlite  # slow to import
 
@@ -108,7 +103,7 @@ def read_traces(
         found = connection.execute(sa.select(clocks.c.digest, clocks.c.seconds).where(used))
         times = {digest: np.frombuffer(seconds, "<f8") for digest, seconds in found}
         for shot_id, own in groupby(rows, key=lambda row: row[0]):
-            yield shot_id, {row[1]: Trace(times[row[2]], _decode(*row[3:])) for row in own}
+            yield shot_id, {row[1]: Trace(times[row[2]], decoded(*row[3:])) for row in own}
 
 
 def short_reads(index: Iterable[Any], signals: Container[str]) -> Iterator[list[int]]:
@@ -151,7 +146,7 @@ def _narrowed(values: Array) -> Array:
     return short if np.array_equal(short, values, equal_nan=True) else values
 
 
-def _decode(encoding: str, channels: int, samples: bytes) -> Array:
+def decoded(encoding: str, channels: int, samples: bytes) -> Array:
     if encoding == "json":
         return np.array(from_json(samples.decode()), dtype=object)
     values = np.frombuffer(samples, encoding).astype(float)

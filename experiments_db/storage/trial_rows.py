@@ -7,10 +7,10 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from experiments_db.storage.corrections import set_aside
 from experiments_db.storage.datasets import ensure_dataset, last_number
 from experiments_db.storage.events import EVENTS, TRACED, holds_event, store_event
 from experiments_db.storage.journal import Entry
+from experiments_db.storage.replaced_traces import set_aside
 from experiments_db.storage.schema import amendments, from_json, shots, to_json, trials
 from experiments_db.storage.traces import PackedTrace, stored_signals, write_packed
 from experiments_db.storage.trial_cache import ROWS

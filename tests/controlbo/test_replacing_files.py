@@ -69,6 +69,19 @@ def test_a_replaced_file_stays_on_record_and_outlives_the_database(lab):
     assert (again.shot(1).amendments, list(again.shot(1).traces)) == (shot.amendments, ["acid"])
 
 
+def test_a_long_trace_that_was_replaced_is_kept_in_binary(lab):
+    campaign = lab.open(CULTURE.replace("ceiling = 20, ", ""))
+    current = [(n * 7919 % 10007) / 7 for n in range(30_001)]
+    campaign.tell(campaign.ask().id, file=samples(lab, "wrong.csv", 30_000, 5, ip=current))
+    campaign.tell(1, file=samples(lab, "right.csv", 12, 99), replace=True)
+    assert campaign.sql("select max(length(old)) as size from amendments")["size"][0] < 1000
+    assert "trace of ip from 30,001 samples" in lab.cli("show", 1).out
+    restored(lab, campaign).copy_to("copy.db")
+    lab.edit("[parameters]", 'database = "copy.db"\n[parameters]')
+    old = lab.cli("show", 1, "--json").json()["amendments"][-1]["old"]["trace of ip"]
+    assert old == {"time": list(range(30_001)), "values": pytest.approx(current, rel=1e-12)}
+
+
 def test_a_preview_stores_nothing_and_says_that_the_file_is_another_shots(lab):
     campaign = lab.open(CULTURE)
     campaign.add({"x": 2, "life": 3}, shot=40)
