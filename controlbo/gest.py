@@ -14,11 +14,12 @@ from controlbo.campaign import Campaign
 from controlbo.drafting.vocs import Tables, max_changes, vocs_tables
 from controlbo.phrasing import breaches
 from controlbo.vocs_file import VocsFile
-from experiments_db.importing.readers.dumps import DUMP_PRECISION, RUNTIME, evaluations
+from experiments_db.importing.readers.dumps import DUMP_PRECISION, RUNTIME, evaluations, one_value
 from experiments_db.queries.exports import records
 from experiments_db.vocabulary.columns import VIOLATION, usable
 from experiments_db.vocabulary.errors import InputError, warn
 from experiments_db.vocabulary.extras import needs_extra
+from experiments_db.vocabulary.junk import as_overload
 from experiments_db.vocabulary.records import OPEN, Trial
 from experiments_db.vocabulary.tables import as_number
 
@@ -224,7 +225,7 @@ def _foreign_rows(campaign: Campaign, points: Sequence[Point]) -> list[Point]:
     """Gives a row for each evaluation that was not suggested here."""
     problem = campaign.problem
     foreign = [point for point in points if not _has_id(point)]
-    merged = evaluations(foreign, list(problem.parameters), [*problem.context, *problem.wanted])
+    merged = evaluations(problem, foreign, list(problem.parameters), [*problem.context, *problem.wanted])
     return [{name: _cell(point.get(name)) for name in (*problem.names, RUNTIME)} for point in merged]
 
 
@@ -245,15 +246,17 @@ def _match(row: Point, stored: Mapping[int, Point], repeatable: Container[int]) 
 
 
 def _record(campaign: Campaign, trial: Trial, rows: Sequence[Point]) -> None:
-    """Xopt spreads a list over rows. The values of a goal or a constraint are then repeats, whose mean counts."""
+    """Xopt spreads a list over rows. The values of a goal or a constraint are then repeats."""
     problem, point, outcomes, lists = campaign.problem, rows[0], {}, []
-    for name in problem.outcomes:
+    for name, outcome in problem.outcomes.items():
         values = [as_number(row.get(name)) for row in rows]
-        finite, varies = list(filter(math.isfinite, values)), len(set(map(repr, values))) > 1
+        varies = len(set(map(repr, values))) > 1
         if varies or isinstance(point.get(name), list | tuple):
             lists.append(f"{name} = {values if varies else point[name]}")
-        if finite and (not varies or name in problem.wanted):
-            outcomes[name] = math.fsum(finite) / len(finite) if varies else finite[0]
+        if (value := one_value(values if varies else values[:1], outcome)) is not None and (
+            not varies or name in problem.wanted
+        ):
+            outcomes[name] = as_overload(outcome, value)
     if not outcomes.keys() >= set(problem.goals):
         readings = {name: value for name, value in outcomes.items() if name in problem.readings(problem.critical)}
         campaign.fail(trial.id, str(point.get("xopt_error_str") or "no finite objective"), readings)

@@ -202,7 +202,7 @@ class Channels:
             data=answer.data,
             status=next((known.name for known in self._ca.AlarmStatus if known == alarm.status), str(alarm.status)),
             invalid=alarm.severity >= self._ca.AlarmSeverity.INVALID_ALARM,
-            labels=tuple(label.decode(errors="replace") for label in labels),
+            labels=tuple(label.decode(errors="backslashreplace") for label in labels),
             stamp=(alarm.stamp.secondsSinceEpoch, alarm.stamp.nanoSeconds),
             server=pv.channel.circuit.address,
         )

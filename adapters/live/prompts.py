@@ -27,6 +27,8 @@ def prompt(question: str, understand: Callable[[str], T]) -> T:
             print(file=sys.stderr)
             raise EOFError
         try:
-            return understand(line.decode(errors="replace").strip())
+            return understand(line.decode().strip())
+        except UnicodeDecodeError:
+            print("That is not UTF-8. Type it again, or set the terminal to UTF-8.", file=sys.stderr)
         except InputError as error:
             print(error, file=sys.stderr)

@@ -48,12 +48,15 @@ class Reading:
 
     @property
     def text(self) -> str:
-        """The string, or the label of an enumeration's state. Empty where there is neither."""
+        """The string, or the label of an enumeration's state. Empty where there is neither.
+
+        Channel Access states no encoding, so a byte that is not UTF-8 is kept as an escape, such as \\xb0.
+        """
         if not len(self.data):
             return ""
         if self.holds_text:
             raw = self.data[0] if self.type == "STRING" else bytes(self.data)
-            return raw.split(b"\0")[0].decode(errors="replace")
+            return raw.split(b"\0")[0].decode(errors="backslashreplace")
         return self.labels[self.data[0]] if self.labels and self.data[0] < len(self.labels) else ""
 
     @property

@@ -20,9 +20,10 @@ from controlbo.safety.rules import Setting, same_context
 from experiments_db.queries.derived import with_derived
 from experiments_db.storage.changes import traced
 from experiments_db.storage.trials import Guard, ended
-from experiments_db.vocabulary.entries import by_name, checked_parameters, salvaged_result
+from experiments_db.vocabulary.entries import by_name, checked_parameters
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, warn
 from experiments_db.vocabulary.records import Result, State, Trial
+from experiments_db.vocabulary.salvage import salvaged_result
 
 HOW_TO_TAKE_A_RISK = "Only a person may take that risk: use `run --confirm`, or `ask`."
 MOST_REFUSALS = 3  # in a row, after which a new proposal is unlikely to fare better
@@ -265,9 +266,8 @@ class Driver:
     def _record(self, planner: Planner, gate: Gate, trial: Trial, given: Result | NotFired) -> Trial:
         with self.operator.during("recording"):
             log = planner.log
-            result = salvaged_result(
-                planner.problem, trial, given.as_result() if isinstance(given, NotFired) else given
-            )
+            result = given.as_result() if isinstance(given, NotFired) else given
+            result = salvaged_result(planner.problem, trial, result, log.last_renaming)
             result = with_derived(planner.problem, result)
             state: State = "completed" if result.failed is None else "failed"
             ending, *traces = log.parts(ended(trial, state, result))

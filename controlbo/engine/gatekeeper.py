@@ -81,6 +81,7 @@ class Gatekeeper:
             cache(lambda: () if self.repeats else self._answered(history())),
             risks if self.judges_risk else None,
             self.log.declared_at,
+            self._logged_as,
         )
 
     def judge(self, trial: Trial, result: Result) -> JudgedShot:
@@ -96,6 +97,10 @@ class Gatekeeper:
             return JudgedShot.of(self.problem, [trial], history.columns("shot"))[0]
         finally:
             store.close()
+
+    def _logged_as(self, trial: Trial) -> str | None:
+        twin = self.stored.logged(self.log.campaign, trial) if self.real else None
+        return f"shot {twin.shot} of {twin.dataset}" if twin else None
 
     def _listed(self) -> Container[Setting] | None:
         if (candidates := self.candidates()) is None:

@@ -10,8 +10,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from controlbo.engine.planner import Planner, already_settled
-from controlbo.engine.retelling import TOLD_LATER, Retelling
+from controlbo.engine.planner import AlreadySettled, Planner, already_settled
+from controlbo.engine.retelling import REPLACED_BY, TOLD_LATER, Retelling
 from controlbo.phrasing import spanned
 from controlbo.results import FilePreview
 from controlbo.safety.retreat import not_back
@@ -19,13 +19,18 @@ from controlbo.safety.rules import broken_by_part, todays_setting
 from experiments_db.queries.history import History, trial_row
 from experiments_db.queries.identity import Told, equal
 from experiments_db.storage.trials import Change, amended, ended, proposed
-from experiments_db.vocabulary.columns import NOTE, TRACE
-from experiments_db.vocabulary.entries import checked_failure, checked_parameters, checked_result, require_known
+from experiments_db.vocabulary.columns import NOTE, REASON, TRACE
+from experiments_db.vocabulary.entries import (
+    checked_failure,
+    checked_parameters,
+    checked_result,
+    require_known,
+    with_declared_names,
+)
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import OPEN, Result, State, Trial
+from experiments_db.vocabulary.records import OPEN, Result, State, Trial, means_not_fired
 
-REPLACED_BY = "replaced by "  # starts the reason of an amendment, and the new file's name follows
 ADDED = "Added by hand."
 DOUBTS_SHOWN = 10
 SLIP = 5  # widths of the 95% interval beyond it, which is about 20 standard deviations
@@ -55,6 +60,11 @@ class Recorder:
             self._replace(asked.id, result, REPLACED_BY + Path(file or "").name.encode(errors="replace").decode())
         else:
             self.commit(lambda trials: self.changes(trials[asked.id - 1], "completed", result))
+        if file is not None:
+            for doubt in _other_setting(
+                problem, replace(asked, parameters=asked.parameters | dict(result.fired)), result
+            ):
+                warn(f"{doubt} If it is another shot's, tell the right one with --replace.")
         self.warn_about([asked.id])
         return log.get(number)
 
@@ -64,11 +74,8 @@ class Recorder:
         trial = log.get(number)
         result, extras = self._with_file(trial, Result(machine=machine), file, partial=True)
         again = Retelling(problem, log, trial, replace(result, outcomes={**result.outcomes, **extras}))
-        commanded = replace(trial, parameters=trial.parameters | checked_parameters(problem, fired), measured={})
-        doubts = [
-            f"The file has {name} = {result.measured[name]}, and trial {trial.id} has {commanded.parameters[name]}."
-            for name in Told(problem, commanded, trial_row(commanded)).other_setting(result.measured)
-        ]
+        commanded = replace(trial, parameters=trial.parameters | checked_parameters(problem, fired))
+        doubts = _other_setting(problem, commanded, result)
         if others := sorted({other.id for other in self._labelled(result)} - {trial.id}):
             doubts.append(f"Trial {listing(others)} has the file's shot number or key.")
         return {
@@ -105,7 +112,11 @@ class Recorder:
                 other = {
                     key: cell for key, cell in own.parameters.items() if not equal(cell, known.parameters.get(key))
                 }
-                return self.changes(known, "completed", replace(result, fired=other))
+                try:
+                    return self.changes(known, "completed", replace(result, fired=other))
+                except AlreadySettled as refusal:
+                    refusal.args = (f"{refusal} If it is another shot, give it a number or a key of its own.",)
+                    raise
             return self.addition(replace(own, id=numbers[0]), "completed", result)
 
         self.commit(plan)
@@ -117,13 +128,7 @@ class Recorder:
         problem, log = self.planner.problem, self.planner.log
         asked = log.get(number)
         result = checked_failure(problem, told)
-
-        def plan(trials: Sequence[Trial]) -> list[Change]:
-            trial = trials[asked.id - 1]
-            changes = self.changes(trial, "failed", result)
-            return changes if trial.state in OPEN else Retelling(problem, log, trial, result).additions() + changes
-
-        self.commit(plan)
+        self.commit(lambda trials: self.changes(trials[asked.id - 1], "failed", result))
         self.warn_about([asked.id])
         return log.get(number)
 
@@ -155,7 +160,7 @@ class Recorder:
 
     def changes(self, trial: Trial, state: State, result: Result) -> list[Change]:
         """What it takes for the record to hold a checked result. Raises `AlreadySettled` if it holds another."""
-        log = self.planner.log
+        problem, log = self.planner.problem, self.planner.log
         original = log.unamended(trial.id)
         if trial.state in OPEN:
             if state == "abandoned" and trial.state == "running":
@@ -171,9 +176,9 @@ class Recorder:
             return [ended(original, state, self._dated(result)), *renewed]
         if state not in (trial.state, original.state):
             raise already_settled(trial)
-        if state != "completed":  # what else is said of a shot without a result changes nothing
-            return self.note(trial, result.note) if result.note != original.note else []
-        changes = Retelling(self.planner.problem, log, trial, result).additions()
+        changes = [] if state == "abandoned" else Retelling(problem, log, trial, result).additions()
+        if state == trial.state == "failed" and not trial.fired and not means_not_fired(result.failed):
+            changes.append(amended(original, {REASON: trial.reason}, {REASON: result.failed}, TOLD_LATER))
         return changes + (self.note(trial, result.note) if result.note != original.note else [])
 
     def note(self, trial: Trial, note: str | None) -> list[Change]:
@@ -244,7 +249,7 @@ class Recorder:
             return again.replacement(reason) + self.note(again.trial, result.note)
 
         if self.commit(plan) and kept:
-            warn(f"Trial {number} keeps its {listing(kept)}, which the file does not give. `amend` what was wrong.")
+            warn(f"Trial {number} keeps its {listing(kept)}, as told or corrected by hand. `amend` what was wrong.")
 
     def _with_file(self, asked: Trial, told: Result, file: str | Path, partial: bool) -> tuple[Result, dict[str, Any]]:
         """The result, and the file's undeclared values."""
@@ -252,9 +257,9 @@ class Recorder:
 
         problem = self.planner.problem
         found = read_shot(file, told.machine, problem)
-        outcomes = {name: value for name, value in found.outcomes.items() if name in problem.outcomes} | {
-            **told.outcomes
-        }
+        found = with_declared_names(problem, found, self.planner.log.last_renaming)
+        outcomes = {name: value for name, value in found.outcomes.items() if name in problem.outcomes}
+        outcomes |= told.outcomes
         if not partial and (missing := [name for name in problem.required(asked.wanted) if name not in outcomes]):
             held = listing([*found.measured, *found.outcomes, *found.traces]) or "nothing"
             raise InputError(
@@ -280,6 +285,15 @@ def warn_of_doubts(doubts: Sequence[str]) -> None:
         warn(doubt)
     if len(doubts) > DOUBTS_SHOWN:
         warn(f"There are {len(doubts) - DOUBTS_SHOWN:,} more such shots. `history` shows their values.")
+
+
+def _other_setting(problem: Problem, trial: Trial, result: Result) -> list[str]:
+    """Says where a file's setting is too far from the trial's to be its readback."""
+    commanded = replace(trial, measured={})
+    return [
+        f"The file has {name} = {result.measured[name]}, and trial {trial.id} has {trial.parameters[name]}."
+        for name in Told(problem, commanded, trial_row(commanded)).other_setting(result.measured)
+    ]
 
 
 def _replied_as_guessed(problem: Problem, trial: Trial) -> bool:

@@ -9,6 +9,7 @@ from controlbo.engine.planner import AlreadySettled, already_settled
 from experiments_db.queries.amending import amend_trial
 from experiments_db.queries.history import trial_row
 from experiments_db.queries.shot_traces import unshifted_traces
+from experiments_db.storage.corrections import Correction
 from experiments_db.storage.trials import Change, TrialLog, amended
 from experiments_db.vocabulary.columns import NOTE, REASON, TRACE
 from experiments_db.vocabulary.errors import listing
@@ -16,6 +17,7 @@ from experiments_db.vocabulary.problem import AT_LEAST, Problem
 from experiments_db.vocabulary.records import Result, Trace, Trial
 
 TOLD_LATER = "told later"  # the reason of an amendment that only fills gaps
+REPLACED_BY = "replaced by "  # starts the reason of an amendment, and the new file's name follows
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,8 @@ class Retelling:
 
     def replacement(self, reason: str) -> list[Change]:
         """Gives what puts the result in place of the trial's traces, and of all that can only have come with them."""
-        new = self._new_values([*self._said_names(), *self._of_the_file()])
+        corrected = self._corrected()
+        new = self._new_values(name for name in (*self._said_names(), *self._of_the_file()) if name not in corrected)
         if self.trial.state != "completed":
             new |= {"state": "completed", REASON: None}
         traces = self.result.traces
@@ -54,7 +57,7 @@ class Retelling:
     def kept(self) -> list[str]:
         """Lists the values that a replacement leaves, since a person may have told them."""
         told = trial_row(replace(self.trial, parameters={}, context={}, note=None, reason=None))
-        replaced = {*self._said, *self._of_the_file()}
+        replaced = {*self._said, *self._of_the_file()} - self._corrected()
         return [name for name in told if name not in replaced and not name.endswith(AT_LEAST)]
 
     def other_values(self) -> list[str]:
@@ -74,7 +77,23 @@ class Retelling:
 
     @cached_property
     def _now(self) -> dict[str, Any]:
-        return trial_row(self.trial)
+        """The trial's row, with those of the result's outcomes that only its stored traces give."""
+        row, outcomes = trial_row(self.trial), self.problem.outcomes
+        lacking = [
+            name for name in self.result.outcomes if name in outcomes and outcomes[name].signal and name not in row
+        ]
+        if not (lacking and self.trial.state == "completed" and self._stored):
+            return row
+        blanked = {name for correction in self._corrections for name in correction.new}
+        derived = self._row_from(self._stored)
+        return row | {
+            key: cell for key, cell in derived.items() if key.removesuffix(AT_LEAST) in set(lacking) - blanked
+        }
+
+    @cached_property
+    def _corrections(self) -> list[Correction]:
+        with self.log.reading() as connection:
+            return self.log.read(connection).corrections.get(self.trial.id, [])
 
     @cached_property
     def _said(self) -> dict[str, Any]:
@@ -89,6 +108,17 @@ class Retelling:
     def _said_names(self) -> list[str]:
         names = [name for name in self._said if name not in ("shot", "trial", "state", NOTE)]
         return [name for name in names if not name.endswith(AT_LEAST)]
+
+    def _corrected(self) -> set[str]:
+        """Lists the values that a person has corrected, and that the result gives as they were before."""
+        return {
+            name
+            for correction in self._corrections
+            if not correction.reason.startswith((TOLD_LATER, REPLACED_BY))
+            for name in self._said_names()
+            if name in correction.new and correction.new[name] == self._now.get(name)
+            if correction.old.get(name) == self._said[name]
+        }
 
     def _longer_traces(self) -> list[str]:
         traces = self.result.traces

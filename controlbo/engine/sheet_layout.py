@@ -23,6 +23,7 @@ from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.headers import declared_headers, fold, require_unit
 from experiments_db.vocabulary.numerals import decimal_marks, number, split_number
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
+from experiments_db.vocabulary.renaming import Renaming
 from experiments_db.vocabulary.rounding import is_rounded, last_place
 
 TRIAL = "trial"
@@ -31,7 +32,7 @@ _NOTES = re.compile(r"(shot\.)?notes?|comments?|remarks?|observations?|column\d+
 _OTHER_RESULTS = " Or type failed, skipped, or a lower bound such as >4."
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Row:
     place: str  # such as "row 5"
     line: object
@@ -41,11 +42,11 @@ class Row:
 class Sheet:
     """`headers` gives the header behind each column of the history that the sheet has."""
 
-    def __init__(self, chunks: Sequence[Chunk], problem: Problem) -> None:
+    def __init__(self, chunks: Sequence[Chunk], problem: Problem, renaming: Renaming) -> None:
         self._problem = problem
         self._first = chunks[0]
         self._all = [h if h in problem.names else without_guard(tidy(h)) for h in chunks[0].headers]
-        self.headers = self._matched()
+        self.headers = self._matched(renaming)
         ours = PREDICTED, UNIT, WANTED
         rest = [h for h in self._all if h not in self.headers.values() and not fold(h).endswith(ours)]
         self.notes = [header for header in rest if _NOTES.fullmatch(fold(header))]
@@ -59,13 +60,15 @@ class Sheet:
         self._check_units()
         self._notation = self._shown_notation()
 
-    def _matched(self) -> dict[str, str]:
+    def _matched(self, renaming: Renaming) -> dict[str, str]:
         if set(RESERVED) <= set(map(fold, self._all)):
             raise InputError(
                 "it is an export of a history, and not a sheet from `ask -o`. To take its shots, `import` it."
             )
         found = declared_headers(self._problem, self._all, strict=True)
         found |= {fold(header): header for header in self._all if fold(header) in (TRIAL, MACHINE, KEY, STAMP)}
+        rest = [header for header in self._all if header not in found.values()]
+        found |= {name: former for former, name in renaming.among([*found, *rest]).items() if former in rest}
         if twice := [h for h in found.values() if f"{h}.1" in self._all and f"{h}.1" not in found.values()]:
             raise InputError(f"it has two columns named {twice[0]}.")
         if TRIAL not in found:
@@ -83,8 +86,9 @@ class Sheet:
         under = dict(zip(self._all, self._first.units, strict=False))
         for name in self._numeric:
             header = self.headers[name]
-            for unit in {under.get(header, ""), *(str(row.cells.get(header + UNIT, "")) for row in self.rows)}:
-                require_unit(self._problem, name, header, unit)
+            require_unit(self._problem, name, header, under.get(header, ""))
+            for unit in {str(row.cells.get(header + UNIT, "")) for row in self.rows}:
+                require_unit(self._problem, name, header, without_guard(unit), may_be_remark=False)
 
     def _shown_notation(self) -> Notation:
         notation = Notation(self._problem.recorded.decimal, self._first.point_in_doubt)

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -16,11 +16,12 @@ from controlbo.engine.sheet_layout import TRIAL, Row, Sheet, sheet_rows
 from controlbo.engine.sheet_stamps import Stamp, checked_stamp, stamp_text
 from controlbo.engine.sheet_writing import SHEETS, STAMP
 from controlbo.files import write_whole
+from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.importing.sources import naming
 from experiments_db.storage.trials import Change
 from experiments_db.vocabulary import numerals
 from experiments_db.vocabulary.columns import KEY, MACHINE, key_text
-from experiments_db.vocabulary.entries import checked_machine, checked_result, checked_text
+from experiments_db.vocabulary.entries import checked_failure, checked_machine, checked_result, checked_text
 from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, InputError, listing, warn
 from experiments_db.vocabulary.problem import MEASURED, RESERVED
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial
@@ -41,8 +42,7 @@ def sheet_target(recorder: Recorder, path: str | Path) -> Path:
     if target.exists():
         try:
             with warnings.catch_warnings(action="ignore", category=ControlboWarning):
-                problem = recorder.planner.problem
-                reading = _Reading(recorder, Sheet(sheet_rows(target, problem), problem), partial=True)
+                reading = _reading(recorder, sheet_rows(target, recorder.planner.problem), partial=True)
                 untold = bool(reading.plan(recorder.planner.log.all()) or reading.remarks)
         except InputError:
             untold = True
@@ -68,13 +68,19 @@ def tell_sheet(recorder: Recorder, table: str | Path | pd.DataFrame, partial: bo
     name = "The table" if isinstance(table, pd.DataFrame) else str(table)
     chunks = sheet_rows(table, recorder.planner.problem)
     with naming(name):
-        reading = _Reading(recorder, Sheet(chunks, recorder.planner.problem), partial)
+        reading = _reading(recorder, chunks, partial)
         changes = recorder.commit(reading.plan)
     for remark in reading.remarks:
         warn(f"{name}: {remark}")
     numbers = sorted({change.entry["trial"] for change in changes})
     recorder.warn_about(numbers)
     return [recorder.planner.log.get(number) for number in numbers]
+
+
+def _reading(recorder: Recorder, chunks: Sequence[Chunk], partial: bool) -> "_Reading":
+    with recorder.planner.log.reading() as connection:
+        renaming = recorder.planner.log.renaming(connection)
+    return _Reading(recorder, Sheet(chunks, recorder.planner.problem, renaming), partial)
 
 
 @dataclass
@@ -85,15 +91,42 @@ class _Reading:
     remarks: list[str] = field(default_factory=list)  # on what was left out or assumed
 
     def plan(self, trials: Sequence[Trial]) -> list[Change]:
-        sheet, changes, self.remarks = self.sheet, list[Change](), []
+        """Gives the changes in the order of the rows, which is taken for that of the shots."""
+        sheet, self.remarks = self.sheet, []
         stamps = self._stamps()
         asked, own = self._sorted_rows(trials)
         for number, row in asked.items():
             for name, value in trials[number - 1].parameters.items():
                 sheet.learn_mark(row, name, value)
-        for number, row in asked.items():
-            changes += self._of_trial(row, trials[number - 1], [trials[other - 1] for other in asked])
-        return changes + self._of_own_rows(own, trials, list(asked), stamps)
+        batch = [trials[number - 1] for number in asked]
+        changes = {row: self._of_trial(row, trials[number - 1], batch) for number, row in asked.items()}
+        changes |= self._of_own_rows(self._each_once(own, asked.values()), trials, list(asked), stamps)
+        return [change for row in sheet.rows for change in changes.get(row, ())]
+
+    def _each_once(self, own: list[Row], asked: Iterable[Row]) -> list[Row]:
+        """Leaves out a row of one's own that was pasted twice. Rows with one label that differ are refused."""
+        seen = {self._label(row): row for row in asked}
+        rows = []
+        for row in own:
+            if (label := self._label(row)) is None or (first := seen.setdefault(label, row)) is row:
+                rows.append(row)
+            elif first.cells != row.cells:
+                with self.sheet.at(row, label[0]):
+                    raise InputError(f"{first.place} is {label[1]} too. Give each shot a label of its own.")
+        return rows
+
+    def _label(self, row: Row) -> tuple[Any, ...] | None:
+        """Gives what identifies a row's shot: its key, or else the machine's number with the setting."""
+        sheet = self.sheet
+        if key := key_text(sheet.get(row, KEY)):
+            return KEY, key
+        if number := key_text(sheet.get(row, MACHINE)):
+            return (
+                MACHINE,
+                f"shot {number}",
+                *(sheet.get(row, name) for name in self.recorder.planner.problem.parameters),
+            )
+        return None
 
     def _stamps(self) -> set[Stamp]:
         """Gives the batches that the sheet holds. A row of one's own may be copied from anywhere, so trials decide."""
@@ -108,10 +141,10 @@ class _Reading:
 
     def _of_own_rows(
         self, rows: list[Row], trials: Sequence[Trial], asked: list[int], stamps: set[Stamp]
-    ) -> list[Change]:
+    ) -> dict[Row, list[Change]]:
         """Rows without a number are known by their key, or else by their sheet and their setting."""
         if not rows:
-            return []
+            return {}
         added = added_before(trials, asked, stamps)
         keyed = {trial.key: trial for trial in trials if trial.key}
         new = [self._own_trial(row) for row in rows]
@@ -122,20 +155,20 @@ class _Reading:
         known = known_rows(own, added, keyed, self.recorder.planner.log.unamended)
         found = {trial.id for trial in known.values()}
         lost = [trial for trial in added if trial.id not in found] if asked else []
-        changes: list[Change] = []
+        changes: dict[Row, list[Change]] = {}
         number = len(trials)
         for place, row in enumerate(rows):
             if trial := known.get(place) or self._take_rounded(row, lost):
-                changes += self._of_trial(row, trial, [])
+                changes[row] = self._of_trial(row, trial, [])
                 continue
             state, result = self._result(row, new[place], {})
             if trial := self.recorder.same_shot(new[place], result):
                 lost = [other for other in lost if other.id != trial.id]
-                changes += self._of_trial(row, trial, [])
+                changes[row] = self._of_trial(row, trial, [])
             elif state not in OPEN and state != "abandoned":
                 number += 1
                 trial = replace(new[place], id=number, prediction=new[place].prediction | origin_of(asked, stamps))
-                changes += self.recorder.addition(trial, state, result)
+                changes[row] = self.recorder.addition(trial, state, result)
             else:
                 self.remarks.append(f"{row.place} has neither a trial nor a result, and was left out.")
         if lost and number > len(trials):
@@ -266,9 +299,11 @@ class _Reading:
         key, note = checked_text("key", key_text(sheet.get(row, KEY))), checked_text("note", sheet.note(row))
         result = Result(outcomes, measured, bounds, fired=fired, machine=machine, key=key, note=note)
         required = problem.required(trial.wanted)
-        if words and not outcomes.keys() & set(required):
+        goals = set(problem.readings(problem.goals)) & set(required) or set(required)
+        if words and not outcomes.keys() & goals:
             state: State = "failed" if "failed" in words or outcomes else "abandoned"
-            return state, replace(result, failed=words.get(state) or words["abandoned"])
+            with sheet.at(row, None):
+                return state, checked_failure(problem, replace(result, failed=words.get(state) or words["abandoned"]))
         if not outcomes:
             return "proposed", result
         if not outcomes.keys() <= trial.outcomes.keys():  # a row that was told before has had its warnings

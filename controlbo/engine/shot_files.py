@@ -3,6 +3,7 @@
 The shot is imported into a database in memory, and read back as any recorded shot would be.
 """
 
+import math
 from collections.abc import Iterable, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -18,6 +19,7 @@ from experiments_db.storage.clock import shot_zero
 from experiments_db.storage.store import Store
 from experiments_db.vocabulary.columns import KEY, NOTE
 from experiments_db.vocabulary.errors import InputError, listing, warn
+from experiments_db.vocabulary.junk import as_overload
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
 from experiments_db.vocabulary.records import Batch, Result, Trace
 
@@ -47,8 +49,11 @@ def _as_result(source: Source, batch: Batch, problem: Problem) -> Result:
     with closing(Store.in_memory()) as scratch:
         with scratch.writing(_DATASET) as connection:
             SourceWriter(connection, _DATASET, source, problem).write(replace(batch, numbers=[1]))
-        [row] = records(History(scratch, problem).frame())
-    row = {name: value for name, value in row.items() if value is not None}
+        frame = History(scratch, problem).frame()
+    row = {name: value for name, value in records(frame)[0].items() if value is not None}
+    for name in problem.readings(problem.critical):
+        if math.isinf(value := float(frame[name][0])):
+            row[name] = as_overload(problem.outcomes[name], value)
     counted = [name for name, context in problem.context.items() if context.since]
     inputs = [name for name in problem.inputs if name not in counted]
     measured = {name: row.get(name + MEASURED, row.get(name)) for name in inputs}

@@ -41,6 +41,7 @@ class Gate:
     used_up: Callable[[], Container[Setting]]  # the settings that may not be repeated
     risks: Callable[[Setting], Callable[[Setting], Risk]] | None  # by context, then by setting
     declared_at: Callable[[int], Setting]  # by trial, the campaign file that it was proposed under
+    logged_as: Callable[[Trial], str | None]  # the imported shot which shows that a waiting trial was fired
 
     def at(self, machine: MachineState) -> Gate:
         return replace(self, machine=machine)
@@ -67,7 +68,10 @@ class Gate:
         verdict = self.shot(trial.parameters, context, firer)
         if any(reason.rule == "declaration" for reason in verdict.reasons):
             return verdict
-        return replace(verdict, reasons=[*verdict.reasons, *self._outdated(trial)])
+        reasons = [*verdict.reasons, *self._outdated(trial)]
+        if shot := self.logged_as(trial):
+            reasons.append(Reason("repeats", f"it has been fired already, as {shot}"))
+        return replace(verdict, reasons=reasons)
 
     def destination(self, setting: Setting, context: Setting) -> Verdict:
         """Judges a setting as one to leave the machine at. Each step of the way is judged by `step`."""

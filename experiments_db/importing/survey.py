@@ -11,9 +11,10 @@ from pydantic import ValidationError
 
 from experiments_db.importing.readers import first_rows, open_source, stated_vocs
 from experiments_db.importing.readers.chunks import Chunk
+from experiments_db.importing.readers.time_axis import column_time_unit, stated_unit
 from experiments_db.importing.sources import naming
 from experiments_db.storage.clock import shot_zero
-from experiments_db.vocabulary.cells import GAPS, in_percent
+from experiments_db.vocabulary.cells import GAPS, in_one_unit
 from experiments_db.vocabulary.columns import Columns, as_column
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import fold, match_headers
@@ -29,7 +30,7 @@ MOST_WORDS = 200  # different ones, in a column that could hold categories
 # The reader takes these for empty cells. Among words they are categories: no additive, or sodium.
 _CATEGORIES = ["None", "none", "NONE", "Nil", "nil", "NIL", "Na"]
 _SHOT = re.compile(r"(shot|pulse|discharge)(s|no\.?|nr\.?|num|number|index|id|#)?")
-_TIME = re.compile(r"(?:times?|t(?=[\[(]|m?s$))[\[(]?(s|ms|us|ns|min|h)?[\])]?")
+_TIME = re.compile(r"(?:times?|t(?=[\[(]|m?s$))[\[(]?(?:s|ms|us|ns|min|h)?[\])]?")
 
 
 @dataclass
@@ -50,6 +51,8 @@ def survey(names: Sequence[str], stated: Mapping[str, Any]) -> Survey:
     """`stated` are [recorded] settings, which win over guesses. Files that number their shots may share some."""
     chunk = first_rows(names[0], _problem(stated))
     found = Survey(_counters(chunk, _problem(stated)) | dict(stated))
+    if chunk:
+        found.recorded |= _time_unit(chunk, _problem(found.recorded).recorded)
     problem = _problem(found.recorded)
     if chunk:
         words = _word_columns(chunk)
@@ -93,9 +96,10 @@ def survey(names: Sequence[str], stated: Mapping[str, Any]) -> Survey:
     found.shots = len(rows)
     found.columns = {header: as_column(list(map(own.get, range(len(rows))))) for header, own in cells.items()}
     for header, values in found.columns.items():
-        if values.dtype == object and (numbers := in_percent(values)):
+        if values.dtype == object and (read := in_one_unit(values)):
+            numbers, unit = read
             found.columns[header] = as_column(numbers)
-            found.units[header] = "%"
+            found.units |= {header: unit} if unit else {}
     found.signals = list(samples)
     for signal, parts in samples.items():
         plain = [part for part in parts if part.ndim == 1 and part.dtype.kind == "f"]
@@ -152,13 +156,19 @@ def _counters(chunk: Chunk | None, problem: Problem) -> dict[str, Any]:
         times = [found for header in columns if (found := _TIME.fullmatch(fold(header)))]
         if times and all(found.string != "time" for found in times):
             settings["time"] = next(header for header in columns if fold(header) == times[0].string)
-            settings |= {"time_unit": times[0][1]} if times[0][1] else {}
         return settings if times or "time" in problem.recorded.model_fields_set else {}
     rows = {tuple(map(str, row)) for row in zip(*chunk.columns, strict=True)}
     whole = all(re.fullmatch(r"[+-]?\d+([.,]0*)?", str(cell).strip()) for cell in columns[shot])
     timed = any(_TIME.fullmatch(fold(header)) for header in columns)
     # "Pulse" may also be a length or a rate, which does not tell the rows apart.
     return settings if whole and (timed or len(rows) == len(set(map(str, columns[shot])))) else {}
+
+
+def _time_unit(chunk: Chunk, recorded: Recorded) -> dict[str, str]:
+    """The setting for a time column that states its unit."""
+    header = match_headers([recorded.time], chunk.headers).get(recorded.time)
+    unit = column_time_unit(chunk, header) if header and not stated_unit(recorded) else None
+    return {"time_unit": unit} if unit else {}
 
 
 def _summary(trace: Trace, zero: float, window: float) -> Any:

@@ -11,8 +11,8 @@ from experiments_db.storage.corrections import with_headers
 from experiments_db.storage.datasets import all_datasets, numbered_shots
 from experiments_db.storage.schema import amendments, to_json
 from experiments_db.storage.trials import Change, TrialLog, amended
-from experiments_db.vocabulary.cells import read_cell
-from experiments_db.vocabulary.columns import EXCLUDED, KEY, LABELS, MACHINE, NOTE, VIOLATION
+from experiments_db.vocabulary.cells import read_cell, to_stored
+from experiments_db.vocabulary.columns import EXCLUDED, KEY, LABELS, MACHINE, NOTE, REASON, VIOLATION
 from experiments_db.vocabulary.entries import (
     checked_input,
     checked_machine,
@@ -23,8 +23,8 @@ from experiments_db.vocabulary.entries import (
     require_known,
 )
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
-from experiments_db.vocabulary.records import OPEN
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, TOLD, Problem
+from experiments_db.vocabulary.records import OPEN, means_not_fired
 from experiments_db.vocabulary.tables import as_number
 
 
@@ -64,16 +64,29 @@ def changes_to(
             )
     if exclude is not None and exclude != bool(shot.get(EXCLUDED)):
         new[EXCLUDED] = exclude
-    needed = problem.required([name for name in problem.wanted if name in new])
-    if shot["state"] in ("failed", "abandoned") and new.keys() & set(needed):
-        if missing := [name for name in needed if new.get(name, shot[name]) is None]:
-            raise InputError(f"To complete a trial that is {shot['state']}, give {listing(missing)} too.")
+    if _completes(shot, problem, new):
         new["state"] = "completed"
     reply = {name: new.get(name + MEASURED, shot.get(name + MEASURED)) for name in problem.observed}
     touched = "state" in new or (shot["state"] == "completed" and any(name + MEASURED in new for name in reply))
     if touched and (fault := fault_of_reply(problem, reply, "as --measured {}=VALUE")):
         raise InputError(f"The follower's reply {fault}.")
-    return {name: value for name, value in new.items() if value != shot.get(name)}
+    # Where a log's violation counts, the trial's own value is still there to be corrected.
+    overruled = {name for name in new if name + TOLD not in problem.names and shot.get(name + TOLD) is not None}
+    return {name: value for name, value in new.items() if value != shot.get(name) or name in overruled}
+
+
+def _completes(shot: Mapping[str, Any], problem: Problem, new: Mapping[str, Any]) -> bool:
+    """Says whether new values complete a trial without a result. A failed shot's losses may be corrected alone."""
+    needed = problem.required([name for name in problem.wanted if name in new])
+    if shot["state"] not in ("failed", "abandoned") or not (given := new.keys() & set(needed)):
+        return False
+    if not (missing := [name for name in needed if new.get(name, shot[name]) is None]):
+        return True
+    if shot["state"] == "abandoned" or not given <= set(problem.readings(problem.critical)):
+        raise InputError(f"To complete a trial that is {shot['state']}, give {listing(missing)} too.")
+    if means_not_fired(shot.get(REASON)):
+        raise InputError(f"Trial {shot['trial']} was not fired. If it was, `fail` it again with its reason and values.")
+    return False
 
 
 def _checked(problem: Problem, name: str, value: object) -> Any:
@@ -128,6 +141,6 @@ def amend_imported(
     ids = {number: shot_id for shot_id, number in numbered_shots(connection, all_datasets(connection)[dataset].id)}
     rows = []
     for one in amended_shots:
-        values = {"old": to_json(with_headers(problem, one["old"], one["new"])), "new": to_json(one["new"])}
+        values = {"old": to_json(with_headers(problem, one["old"], one["new"])), "new": to_json(to_stored(one["new"]))}
         rows.append(values | {"shot_id": ids[one["shot"]], "reason": one["reason"]})
     connection.execute(amendments.insert(), rows)

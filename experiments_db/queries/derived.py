@@ -7,6 +7,7 @@ import numpy as np
 from experiments_db.storage.clock import shot_zero
 from experiments_db.vocabulary.errors import listing, warn
 from experiments_db.vocabulary.headers import declared_headers
+from experiments_db.vocabulary.junk import as_overload
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Result, Trace
 from experiments_db.vocabulary.signals import Derived, derived_outcomes
@@ -31,7 +32,8 @@ def with_derived(problem: Problem, result: Result) -> Result:
             failed = f"the traces give no {name}: {one.why_none}"
         elif one.why_none:
             warn(f"The traces give no {name}: {one.why_none}.")
-    outcomes = {name: one.value for name, one in found.items() if np.isfinite(one.value)}
+    values = {name: as_overload(problem.outcomes[name], one.value) for name, one in found.items()}
+    outcomes = {name: value for name, value in values.items() if np.isfinite(value)}
     at_least = sorted([*result.at_least, *(name for name in outcomes if found[name].at_least)])
     derived = [] if failed else list(outcomes)  # the history does not read a failed shot's traces
     return replace(result, outcomes={**result.outcomes, **outcomes}, at_least=at_least, derived=derived, failed=failed)

@@ -13,7 +13,7 @@ import sqlalchemy as sa
 
 from experiments_db.queries.shot_traces import declared_traces, stored_traces
 from experiments_db.queries.summaries import signal_index, summarise_traces
-from experiments_db.queries.twins import Twins, find_twins
+from experiments_db.queries.twins import Twin, Twins, find_logged, find_twins
 from experiments_db.storage.corrections import ImportedCorrections, is_trace
 from experiments_db.storage.datasets import (
     DROPPED,
@@ -90,7 +90,7 @@ class History:
         """One row per shot of these datasets, or of all. The campaign `own` comes last, and may be empty.
 
         With `origins` it is what models are given: it says where each shot came from, and trials are in order of time.
-        Only `raw` shows the fillers of imports, such as -999, which are otherwise gaps.
+        Only `raw` shows fillers, such as -999, which are otherwise gaps.
         """
         with self.store.reading() as connection:
             known = all_datasets(connection)
@@ -145,6 +145,11 @@ class History:
         with self.store.reading() as connection:
             found = all_datasets(connection).get(campaign)
             return self._twins_of(connection, found) if found else Twins()
+
+    def logged(self, campaign: str, trial: Trial) -> Twin | None:
+        """Gives the imported shot that a waiting trial has become, if there is one."""
+        with self.store.reading() as connection:
+            return find_logged(connection, self.problem, campaign, trial, partial(self._stored, connection))
 
     def withdrawn(self) -> pd.DataFrame:
         """As `frame`, the shots of dropped datasets, and those that their files no longer have."""
@@ -249,7 +254,7 @@ class History:
         if withdrawn or gone.any():
             shown = (gone | (dataset.kind == DROPPED)) if withdrawn else ~gone
             columns = {name: column[shown] for name, column in columns.items()}
-        if not raw and dataset.kind != "campaign":
+        if not raw:
             columns = without_fillers(columns, self.problem)
         return interpret(columns, self.problem)
 

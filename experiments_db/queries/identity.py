@@ -12,8 +12,8 @@ from functools import cached_property
 from typing import Any
 
 from experiments_db.storage.corrections import Correction
-from experiments_db.vocabulary.columns import KEY, MACHINE, same_value
-from experiments_db.vocabulary.problem import MEASURED, Problem
+from experiments_db.vocabulary.columns import KEY, MACHINE, VIOLATION, same_value
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
 from experiments_db.vocabulary.records import Trial
 
 Row = Mapping[str, Any]  # of the history, without its gaps
@@ -22,6 +22,7 @@ READBACK = 0.02  # of a range, by which a log may differ from the command
 ROUNDING = 0.005  # relative: the most that fewer digits may change a value
 SAME_SETTING = 1e-3  # of a range, for a shot that only its proposal identifies
 PROPOSED_DIGITS = 3  # a setting with fewer is one that a person may also choose
+TELLING_DIGITS = 2  # a result with fewer is one that another shot may also have
 
 
 def equal(one: Any, other: Any) -> bool:
@@ -39,6 +40,13 @@ def _digits(value: float) -> tuple[int, int]:
     """Gives the number of significant digits, and the power of ten of the last."""
     _, digits, exponent = Decimal(f"{value:.15g}").as_tuple()
     return len(digits), int(exponent)
+
+
+def _significant_digits(value: object) -> int:
+    """Counts no trailing zeros, so 100 has one digit. What is no finite number has none."""
+    if not (isinstance(value, int | float) and math.isfinite(value)):
+        return 0
+    return len(Decimal(f"{value:.15g}").normalize().as_tuple().digits)
 
 
 def continuous(problem: Problem) -> list[str]:
@@ -64,8 +72,15 @@ class Told:
         return found
 
     def is_same_shot(self, other: Row) -> bool:
-        """Says whether a record with this trial's label is borne out by its setting, or else by its results."""
-        return not self.other_setting(other) or self.same_results(other)
+        """Says whether a record with this trial's label is borne out by its setting, or else by its results.
+
+        A result such as 0 or a ceiling comes at many settings, and a violation is never moved to another.
+        """
+        if not self.other_setting(other):
+            return True
+        exact = [other[name] for name in self._shared_outcomes(other) if not other.get(name + AT_LEAST)]
+        telling = any(_significant_digits(value) >= TELLING_DIGITS for value in exact)
+        return telling and self.same_results(other) and bool(other.get(VIOLATION)) == bool(self.row.get(VIOLATION))
 
     def shares_label(self, other: Row) -> bool:
         """Compares the keys where both have one, and otherwise the machine's shot numbers."""
@@ -111,9 +126,12 @@ class Told:
 
     def same_results(self, other: Row) -> bool:
         """Says whether a record shares some outcome with the trial, and agrees in all that it shares."""
-        names = self.problem.outcomes or self.trial.outcomes
-        shared = [name for name in names if name in self.row and name in other and name not in self.problem.computed]
+        shared = self._shared_outcomes(other)
         return bool(shared) and all(self.has(name, other[name]) for name in shared)
+
+    def _shared_outcomes(self, other: Row) -> list[str]:
+        names = self.problem.outcomes or self.trial.outcomes
+        return [name for name in names if name in self.row and name in other and name not in self.problem.computed]
 
     def _common_label(self, other: Row) -> str | None:
         return next((label for label in (KEY, MACHINE) if label in self.row and label in other), None)

@@ -14,10 +14,10 @@ from experiments_db.queries.identity import SAME_SETTING, Row, Told, continuous
 from experiments_db.queries.merging import merged
 from experiments_db.storage.datasets import Dataset, all_datasets
 from experiments_db.storage.schema import scalars, shots, sources, to_json, trials
-from experiments_db.storage.trial_cache import TrialCache
+from experiments_db.storage.trial_cache import TrialCache, proposed_at
 from experiments_db.vocabulary.columns import COUNTED, KEY, MACHINE, Columns
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import OPEN, Array
+from experiments_db.vocabulary.records import OPEN, Array, Trial
 
 
 class Twin(NamedTuple):
@@ -79,6 +79,29 @@ def find_twins(
     candidates = [one for log in logs for one in _candidates(log, told, proposed, found.doubts)]
     _pair(candidates, told, found)
     return found
+
+
+def find_logged(
+    connection: sa.Connection,
+    problem: Problem,
+    campaign: str,
+    trial: Trial,
+    columns_of: Callable[[Dataset], Columns],
+) -> Twin | None:
+    """Finds an imported shot which shows that a waiting trial was fired: it came later, and has its unique setting."""
+    waiting = Told(problem, trial, trial.parameters)
+    if not waiting.is_unique or (proposed := proposed_at(connection, campaign, trial.id)) is None:
+        return None
+    for dataset in all_datasets(connection).values():
+        if dataset.kind != "imported" or not _may_hold(connection, dataset, proposed, []):
+            continue
+        log = _Log(connection, dataset, columns_of(dataset))
+        for place in _Neighbours(log, problem)(waiting.row):
+            row, number = log.row(place), log.numbers[place]
+            later = log.imported_at.get(number, datetime.min) > proposed
+            if later and all(name in row and waiting.has(name, row[name]) for name in trial.parameters):
+                return Twin(trial.id, dataset.name, number)
+    return None
 
 
 def _may_hold(connection: sa.Connection, dataset: Dataset, first_trial: datetime, labels: Sequence[int | str]) -> bool:

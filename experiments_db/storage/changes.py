@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from experiments_db.storage.events import TRACED
 from experiments_db.storage.journal import Entry
+from experiments_db.vocabulary.cells import to_stored
 from experiments_db.vocabulary.errors import warn
 from experiments_db.vocabulary.records import Origin, Result, State, Trace, Trial
 
@@ -32,7 +33,7 @@ def proposed(trial: Trial, memory: Mapping[str, Any], settings: str, origin: Ori
 
 
 def ended(trial: Trial, state: State, result: Result) -> Change:
-    stored = {"outcomes": result.outcomes, "measured": result.measured, "at_least": sorted(result.at_least)}
+    stored = {"outcomes": to_stored(result.outcomes), "measured": result.measured, "at_least": sorted(result.at_least)}
     fired = {name: value for name, value in result.fired.items() if value != trial.parameters.get(name)}
     rare = {"fired": fired or None, "machine": result.machine, "key": result.key, "note": result.note}
     rare["when"] = result.when.isoformat() if result.when else None
@@ -47,7 +48,8 @@ def amended(
     original: Trial, old: Mapping[str, Any], new: Mapping[str, Any], reason: str, traces: Mapping[str, Trace] = {}
 ) -> Change:
     """`original` is the trial without its amendments, and `traces` are ones that it lacks."""
-    return Change(_entry("amended", original, old=old, new=new, reason=reason), _within_limits(original.id, traces))
+    entry = _entry("amended", original, old=old, new=to_stored(new), reason=reason)
+    return Change(entry, _within_limits(original.id, traces))
 
 
 def event(kind: str, **details: Any) -> Change:

@@ -18,7 +18,8 @@ from experiments_db.vocabulary.renaming import Renaming, headers_in, headers_of,
 
 _NOT_CELLS = {"state", REASON, EXCLUDED, WITHDRAWN, *LABELS}
 # Replaced traces are long, and no reader of values needs them.
-_OLD = sa.case((amendments.c.new.contains(f'"{TRACE}'), "{}"), else_=amendments.c.old)
+_HOLDS_TRACES = amendments.c.new.contains(f'"{TRACE}') & (sa.func.length(amendments.c.old) > 10**6)
+_OLD = sa.case((_HOLDS_TRACES, "{}"), else_=amendments.c.old)
 _AMENDMENTS = (
     sa.select(amendments.c.shot_id, _OLD, amendments.c.new, amendments.c.reason).join(shots).order_by(amendments.c.id)
 )
@@ -28,8 +29,13 @@ class Correction(NamedTuple):
     shot_id: int
     old: dict[str, Any]
     new: dict[str, Any]
-    by_file: bool  # made by `import --replace`
+    reason: str
     headers: dict[str, str]  # what its names stood for
+
+    @property
+    def by_file(self) -> bool:
+        """Whether `import --replace` made it."""
+        return self.reason.startswith(REPLACED)
 
 
 def with_headers(problem: Problem, old: Mapping[str, Any], new: Collection[str]) -> dict[str, Any]:
@@ -56,7 +62,7 @@ def read_corrections(connection: sa.Connection, *conditions: Any) -> list[Correc
     for shot_id, old_text, new_text, reason in connection.execute(_AMENDMENTS.where(*conditions)):
         old = from_json(old_text)
         headers = old.pop(HEADERS, {})
-        found.append(Correction(shot_id, old, from_json(new_text), reason.startswith(REPLACED), headers))
+        found.append(Correction(shot_id, old, from_json(new_text), reason, headers))
     return found
 
 

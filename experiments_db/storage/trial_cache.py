@@ -10,6 +10,7 @@ import sqlalchemy as sa
 
 from experiments_db.storage.corrections import Correction, declared_files, is_trace, read_corrections
 from experiments_db.storage.schema import amendments, datasets, from_json, shots, trials
+from experiments_db.vocabulary.cells import from_stored
 from experiments_db.vocabulary.columns import EXCLUDED, LABELS, REASON, key_text
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import match_headers
@@ -91,7 +92,7 @@ class TrialCache:
         for row in rows:
             trial = as_trial(row, problem, renaming)
             if row.shot_id in by_shot:
-                corrections[row.number] = [_renamed(one, trial, renaming) for one in by_shot[row.shot_id]]
+                corrections[row.number] = [_renamed(one, trial, problem, renaming) for one in by_shot[row.shot_id]]
             for correction in corrections.get(row.number, ()):
                 trial = _amended(trial, correction.new, problem)
             place = slice(row.number - 1, row.number)  # replaces a trial, or adds the next
@@ -120,12 +121,12 @@ def _renaming(problem: Problem, files: Sequence[Mapping[str, Any]], corrections:
     return Renaming(problem, earlier)
 
 
-def _renamed(correction: Correction, trial: Trial, renaming: Renaming) -> Correction:
+def _renamed(correction: Correction, trial: Trial, problem: Problem, renaming: Renaming) -> Correction:
     """Gives a correction under today's names, but for those that the trial has kept."""
     kept = trial.parameters | trial.context | trial.outcomes
     names = {key: renaming(key) for key in correction.new if split_suffix(key)[0] not in kept}
     old, new = ({names.get(key, key): cell for key, cell in own.items()} for own in (correction.old, correction.new))
-    return correction._replace(old=old, new=new)
+    return correction._replace(old=old, new={key: from_stored(problem, key, cell) for key, cell in new.items()})
 
 
 def as_trial(row: sa.Row[Any], problem: Problem, renaming: Renaming) -> Trial:
@@ -135,6 +136,8 @@ def as_trial(row: sa.Row[Any], problem: Problem, renaming: Renaming) -> Trial:
     names = renaming.among([*proposal["parameters"], *proposal["context"], *result.get("outcomes", {})])
     for record, part in ((proposal, "parameters"), (proposal, "context"), (result, "outcomes")):
         record[part] = {names.get(name, name): value for name, value in record.get(part, {}).items()}
+    values = {name: from_stored(problem, name, cell) for name, cell in result["outcomes"].items()}
+    result["outcomes"] = {name: value for name, value in values.items() if value is not None}
     result |= {part: renaming.applied(result.get(part, {})) for part in ("measured", "fired")}
     result["at_least"] = [names.get(name, name) for name in result.get("at_least", ())]
     proposal["wanted"] = list(map(renaming, proposal["wanted"]))

@@ -63,6 +63,11 @@ class TrialLog:
         """How many trials there were at the last reading. It asks nothing of the database."""
         return len(self._cache.trials)
 
+    @property
+    def last_renaming(self) -> Renaming:
+        """Maps former names to today's, as of the last reading. It asks nothing of the database."""
+        return self._cache.renaming or Renaming(self._problem)
+
     def reading(self) -> AbstractContextManager[sa.Connection]:
         return self._store.reading()
 
@@ -153,7 +158,7 @@ class TrialLog:
 
     def awaiting_traces(self) -> Entry | None:
         """Gives the journal's entry for the last shot's result, if traces were to follow it and have not."""
-        latest = self.journal.backwards(("running", "completed", "failed")) if self.journal else ()
+        latest = self.journal.backwards(("running", "completed", "failed", TRACED)) if self.journal else ()
         for _, entry in latest:
             return entry if entry.get("traces_follow") and not self.signals(entry["trial"]) else None
         return None

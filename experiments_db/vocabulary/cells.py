@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal
@@ -24,14 +24,14 @@ GAPS = frozenset(
     | {"null", "none", "nil", "missing", "\\n", "1.#qnan", "-1.#ind", "-nan(ind)"}
     | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#name?", "#num!", "#null!"}
 )
-LARGEST_SHARE = 5  # a name without a unit whose values go past this may well be counted in percent
+LARGEST_SHARE = 1.5  # a name without a unit whose values go past this may well be counted in percent
 
 _TRUTHS = {"true": True, "t": True, "yes": True, "y": True, "false": False, "f": False, "no": False, "n": False}
 _SHOWN_AS_PERCENT = "\u202f%"  # the narrow space tells a spreadsheet's number from a label such as "10%"
 
 
 class Percent(float):
-    """A share that a spreadsheet shows as a percentage."""
+    """A share that was written as a percentage, or that a spreadsheet shows as one."""
 
     def text(self) -> str:
         """Gives the form in which it is stored, since the declared unit decides its value."""
@@ -109,6 +109,8 @@ def read_cell(problem: Problem, name: str, cell: object, notation: Notation | No
             raise InputError(f"{name} cannot be {shown(cell)}. {advice}")
         return Reading(choice)
     reading = read_number(name, declared, cell, notation)
+    if reading.percentage and not declared.unit and name in problem.readings(problem.critical):
+        raise _unclear_percentage(name, reading.percentage, reading.value)
     return Reading(None) if is_gap(problem, name, reading.value) else reading
 
 
@@ -136,6 +138,11 @@ def is_gap(problem: Problem, name: str, cell: object) -> bool:
     if variable.choices:
         return read_choice(variable, cell) is None
     return isinstance(cell, str) or not variable.bounds[0] <= cell <= variable.bounds[1]
+
+
+def is_listed_gap(problem: Problem, name: str, cell: object) -> bool:
+    """Says whether a cell is empty only because `[recorded] empty` lists it."""
+    return is_gap(problem, name, cell) and tidy(str(cell)).lower() not in GAPS
 
 
 def read_choice(variable: Variable, cell: object) -> Any:
@@ -191,11 +198,15 @@ def _from_percent(name: str, declared: Variable | Outcome, percent: float, notat
     else:
         edges = [declared.at_least or 0, declared.at_most or 0, declared.ceiling or 0]
     if not declared.unit and (name in notation.large or any(abs(edge) > LARGEST_SHARE for edge in edges)):
-        raise InputError(
-            f'{name} is {percent}%, which may be {percent} or {share}. Declare unit = "%" or unit = "fraction", or '
-            "give a plain number."
-        )
+        raise _unclear_percentage(name, f"{percent}%", share)
     return share
+
+
+def _unclear_percentage(name: str, written: str, share: float) -> InputError:
+    return InputError(
+        f'{name} is {written}, which may be {written.removesuffix("%")} or {share}. Declare unit = "%" or '
+        'unit = "fraction", or give a plain number.'
+    )
 
 
 def _other_unit(name: str, text: str, unit: str) -> InputError:
@@ -222,14 +233,29 @@ def as_share(cell: Any) -> Any:
     return cell
 
 
-def in_percent(cells: Iterable[Any]) -> list[float | None] | None:
-    """Gives the numbers of a stored column that has percentages and no words, as the unit % would read them."""
+def to_stored(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives some values with each `Percent` as it was written, so that a unit which is declared later applies."""
+    return {name: value.text() if isinstance(value, Percent) else value for name, value in values.items()}
+
+
+def from_stored(problem: Problem, name: str, cell: Any) -> Any:
+    """Reads a value of a trial back. A percentage that today's declaration leaves in doubt gives None."""
+    if name not in problem.outcomes or not (isinstance(cell, str) and cell.endswith(_SHOWN_AS_PERCENT)):
+        return as_share(cell)
+    value = read_stored(name, problem.outcomes[name], cell).value
+    return None if math.isnan(value) else float(value)
+
+
+def in_one_unit(cells: Iterable[Any]) -> tuple[list[float | None], str] | None:
+    """Gives the numbers of a stored column such as ["2.3 mg", ">5"], and its unit. One with words gives None."""
     cells = list(cells)
-    if not any(isinstance(cell, str) and cell.endswith("%") for cell in cells):
+    parts = [split_number(tidy(cell)) for cell in cells if isinstance(cell, str)]
+    units = {one.unit for one in parts if one and one.unit}
+    if not any(one and (one.unit or one.bound) for one in parts) or not all(map(is_unit, units)):
         return None
-    declared = Outcome(unit="%")
+    declared = Outcome(unit=min(units, default=""))
     numbers = [None if cell is None else read_stored("", declared, cell).value for cell in cells]
-    return None if any(value != value for value in numbers) else numbers
+    return None if any(value != value for value in numbers) else (numbers, declared.unit)
 
 
 def as_truth(cell: object) -> bool | None:

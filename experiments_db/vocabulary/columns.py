@@ -217,7 +217,7 @@ def with_shares(column: Array) -> Array:
 
 
 def without_fillers(columns: Columns, problem: Problem) -> Columns:
-    """Empties the cells of an imported dataset that are no value to a model, such as -999."""
+    """Empties the cells that are no value to a model, such as -999."""
     emptied = {}
     for name, column in columns.items():
         if name.removesuffix(MEASURED) in problem.numeric_names:

@@ -8,13 +8,23 @@ from datetime import UTC, date, datetime, time, timedelta
 from numbers import Integral
 from typing import Any
 
-from experiments_db.vocabulary.cells import NotANumberError, Notation, Reading, is_gap, read_cell, read_number, shown
-from experiments_db.vocabulary.columns import VIOLATION, as_column, interpret
+from experiments_db.vocabulary.cells import (
+    NotANumberError,
+    Notation,
+    Percent,
+    Reading,
+    is_gap,
+    is_listed_gap,
+    read_cell,
+    read_number,
+    shown,
+)
 from experiments_db.vocabulary.errors import InputError, listing, nearest, warn
-from experiments_db.vocabulary.junk import FILLERS, OVERLOAD
+from experiments_db.vocabulary.junk import FILLERS, as_overload
 from experiments_db.vocabulary.outcomes import Outcome
-from experiments_db.vocabulary.problem import MEASURED, RESERVED, Problem
-from experiments_db.vocabulary.records import Result, Trial
+from experiments_db.vocabulary.problem import MEASURED, Problem
+from experiments_db.vocabulary.records import Result, Trial, means_not_fired
+from experiments_db.vocabulary.renaming import Renaming
 from experiments_db.vocabulary.tables import as_number
 
 MAX_TEXT = 100_000  # characters, as in a cell of a file
@@ -62,8 +72,11 @@ def checked_outcome(
     """Reads a finite number, which may be a lower bound. `advice` follows the refusal of anything else."""
     with suppress(NotANumberError):
         reading = read_cell(problem, name, value, notation)
-        if reading.value is not None and math.isfinite(reading.value):
-            return reading._replace(value=float(reading.value))
+        outcome = problem.outcomes[name]
+        if reading.value is not None and math.isfinite(number := as_overload(outcome, float(reading.value))):
+            return reading._replace(value=Percent(number) if reading.percentage and not outcome.unit else number)
+    if is_listed_gap(problem, name, value):
+        raise InputError(f"{name} is {shown(value)}, which [recorded] empty lists as no value.{advice}")
     raise InputError(f"{name} must be a finite number, not {shown(value)}.{advice}")
 
 
@@ -136,6 +149,13 @@ def checked_when(given: str | date | None) -> datetime | None:
     return min(when, present).replace(tzinfo=None)
 
 
+def with_declared_names(problem: Problem, given: Result, renaming: Renaming) -> Result:
+    """A machine or a file may give an outcome under its header in `[recorded] columns`, or under a former name."""
+    names = {old: new for old, new in renaming.among(given.outcomes).items() if new in problem.outcomes}
+    outcomes = {names.get(name, name): value for name, value in given.outcomes.items()}
+    return replace(given, outcomes=outcomes, at_least=[names.get(name, name) for name in given.at_least])
+
+
 def with_reply_as_measured(problem: Problem, result: Result) -> Result:
     """An observed reply may come among the outcomes. It is stored as the measured values of its parameters."""
     reply = {name: value for name, value in result.outcomes.items() if name in problem.observed}
@@ -161,9 +181,6 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
         raise InputError(f"The follower's reply {name} is given twice: among the outcomes, and as measured.")
     told = with_reply_as_measured(problem, told)
     _require_known_names(problem, told)
-    for name in told.outcomes.keys() & problem.computed.formulas.keys():
-        readings = listing(problem.readings([name])) or "nothing"
-        raise InputError(f"{name} is computed by its formula, so it is never told. Give its readings: {readings}.")
     advice = " If the shot gave no result, record that with `fail`."
     needed = () if partial else problem.required(trial.wanted)
     read = _read_result(problem, told, needed, advice)
@@ -185,7 +202,7 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
     for name, value in outcomes.items():
         if (outcome := problem.outcomes[name]).event and not 0 <= value <= 10 * (outcome.ceiling or math.inf):
             warn(f"{name} = {value:g} is an odd time to an event. Check its unit.")
-    _warn_of_undefined(problem, trial.parameters | trial.context | measured | outcomes)
+    warn_of_no_value(problem, trial.parameters | trial.context | measured | outcomes)
     return replace(read, measured=measured)
 
 
@@ -194,6 +211,8 @@ def checked_failure(problem: Problem, told: Result) -> Result:
     told = with_reply_as_measured(problem, told)
     _require_known_names(problem, told)
     read = _read_result(problem, told, needed=(), advice="")
+    if means_not_fired(read.failed) and read.outcomes:
+        raise InputError(f"A shot that was not fired has no {listing(read.outcomes)}. Give another reason.")
     if missing := [name for name in read.at_least if name not in read.outcomes]:
         raise InputError(f"{missing[0]} has no value that could be a lower bound.")
     return read
@@ -203,6 +222,9 @@ def _require_known_names(problem: Problem, told: Result) -> None:
     require_known(told.outcomes, problem.outcomes, "an outcome")
     require_known(told.measured, problem.inputs, "a parameter or a context")
     require_known(told.at_least, problem.outcomes, "an outcome")
+    for name in told.outcomes.keys() & problem.computed.formulas.keys():
+        readings = listing(problem.readings([name])) or "nothing"
+        raise InputError(f"{name} is computed by its formula, so it is never told. Give its readings: {readings}.")
 
 
 def _read_result(problem: Problem, told: Result, needed: Collection[str], advice: str) -> Result:
@@ -223,67 +245,13 @@ def _read_result(problem: Problem, told: Result, needed: Collection[str], advice
     )
 
 
-def _warn_of_undefined(problem: Problem, values: Mapping[str, Any]) -> None:
+def warn_of_no_value(problem: Problem, values: Mapping[str, Any]) -> None:
+    """Names the fillers among a result's values, and the formulas that they leave undefined."""
+    for name in problem.outcomes:
+        if values.get(name) in FILLERS:
+            warn(f"{name} = {values[name]:g} is kept, but models take it as no value, unless others lie near it.")
     computed = problem.computed
     for name in computed.formulas:
         whole = all(key in values or key in computed for key in computed.needed([name]))
         if whole and not math.isfinite(computed.value(name, values)):
             warn(f"The readings are kept, but {name} has no value: {computed.why_undefined(name, values)}.")
-
-
-def salvaged_result(problem: Problem, trial: Trial, given: Result) -> Result:
-    """A machine's result. It cannot be given again, so all that is usable is kept, declared or not."""
-    given, outcomes = with_reply_as_measured(problem, given), dict[str, Any]()
-    bounds = set(given.at_least)
-    unread = {}
-    for name, value in given.outcomes.items():
-        if name not in problem.outcomes:
-            key = f"{name}.recorded" if name in RESERVED or name in problem.inputs else name
-            if isinstance(value, str | int) or math.isfinite(as_number(value)):
-                outcomes[key] = value if isinstance(value, str | int) else as_number(value)
-            continue
-        try:
-            reading = checked_outcome(problem, name, value)
-        except InputError as error:
-            if isinstance(value, str) and not is_gap(problem, name, value):
-                unread[name] = str(error)
-        else:
-            if name in problem.readings(problem.critical) and reading.value in FILLERS:
-                unread[name] = f"{name} is {reading.value:g}, which recorders write in place of nothing"
-                continue
-            outcomes[name] = reading.value
-            bounds.update([name] if reading.at_least else [])
-    measured = {}
-    for name, value in given.measured.items():
-        try:
-            measured[name] = (
-                checked_input(problem, name, value) if name in problem.inputs else checked_number(name, value)
-            )
-        except InputError as error:
-            warn(f"A measured value was left out: {error}")
-    derived = {name for name, o in problem.outcomes.items() if o.signal in given.traces}
-    missing = [name for name in problem.required(trial.wanted) if name not in outcomes and name not in derived]
-    failed = given.failed
-    _warn_of_undefined(problem, trial.parameters | trial.context | measured | outcomes)
-    if missing and failed is None:
-        others = f", only {listing(outcomes)}" if outcomes else ""
-        failed = f"the machine gave no finite value of {listing(missing)}{others}"
-        failed = ". ".join([failed, *(fault.rstrip(".") for fault in unread.values())])
-    elif failed is None:
-        for cause in unread.values():
-            warn(f"An outcome was left out: {cause}")
-    if failed is None and (fault := fault_of_reply(problem, measured)):
-        failed = f"the follower's reply {fault}"
-    outcomes |= _overloads(problem, trial, given, outcomes)
-    return Result(outcomes, measured, sorted(bounds & outcomes.keys()), given.traces, failed)
-
-
-def _overloads(problem: Problem, trial: Trial, given: Result, finite: Mapping[str, Any]) -> dict[str, float]:
-    """Gives the infinite readings that break a critical constraint, as `OVERLOAD`. One that meets it shows nothing."""
-    values = {name: as_number(given.outcomes.get(name)) for name in problem.readings(problem.critical)}
-    overloads = {name: math.copysign(OVERLOAD, value) for name, value in values.items() if math.isinf(value)}
-    if not overloads:
-        return {}
-    row = {"dataset": "", **trial.parameters, **trial.context, **finite, **overloads}
-    columns = interpret({name: as_column([cell]) for name, cell in row.items()}, problem)
-    return overloads if columns[VIOLATION][0] else {}

@@ -8,7 +8,7 @@ from experiments_db.vocabulary.cells import declaration
 from experiments_db.vocabulary.columns import KEY
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
-from experiments_db.vocabulary.units import is_unit, same_unit
+from experiments_db.vocabulary.units import differ_by_prefix, is_unit, same_unit
 
 _WIDE = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")  # brackets from East Asian keyboards
 
@@ -94,12 +94,13 @@ def _headers_with_units(problem: Problem, sought: dict[str, str], headers: list[
     return found
 
 
-def require_unit(problem: Problem, name: str, header: str, unit: str) -> None:
-    """Refuses a column that states another unit than the declared one. What is no common unit may be a remark."""
+def require_unit(problem: Problem, name: str, header: str, unit: str, may_be_remark: bool = True) -> None:
+    """Refuses a column that states another unit than the declared one."""
     declared = declaration(problem, name).unit
     unit = unit.strip("[]() ")
     both_percent = "%" in unit and "%" in declared
-    if declared and is_unit(unit) and not (same_unit(unit, declared) or both_percent):
+    stated = is_unit(unit) or differ_by_prefix(unit, declared) or (unit and not may_be_remark)
+    if declared and stated and not (same_unit(unit, declared) or both_percent):
         raise _other_unit(header, unit, declared)
 
 

@@ -1,5 +1,6 @@
-"""What fillers such as -999, and infinities, mean in an imported column. `import` reports it, and models follow it."""
+"""What fillers such as -999, and infinities, mean in a column. `import` reports it, and models follow it."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -32,6 +33,12 @@ def worst(outcome: Outcome, values: Array) -> Array:
     return np.isinf(values) & np.isin(np.sign(values), bad_sides)
 
 
+def as_overload(outcome: Outcome, value: float) -> float:
+    """Gives `OVERLOAD` for an infinity that breaks a critical constraint, and any other value as it is."""
+    breaks = outcome.critical and math.isinf(value) and outcome.margin(np.array(value)) < 0
+    return math.copysign(OVERLOAD, value) if breaks else value
+
+
 def finite_outcomes(problem: Problem, shots: Any) -> Mapping[str, Array]:
     """Gives the outcomes that have infinities, with finite values in their place for a model to learn from.
 
@@ -40,7 +47,7 @@ def finite_outcomes(problem: Problem, shots: Any) -> Mapping[str, Array]:
     columns = {}
     for name, outcome in problem.outcomes.items():
         values = np.asarray(shots[name], float)
-        values = np.where((np.abs(values) == OVERLOAD) & (shots["state"] == "failed"), values * np.inf, values)
+        values = np.where(np.abs(values) == OVERLOAD, np.copysign(np.inf, values), values)
         if not np.isinf(values).any():
             continue
         known = np.append(values[np.isfinite(values)], [bound for _, bound in outcome.edges])

@@ -9,6 +9,7 @@ import numpy as np
 
 from experiments_db.vocabulary.headers import fold
 from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.junk import FILLERS
 from experiments_db.vocabulary.outcomes import SECONDS, Event, Mean, Outcome
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array, Trace
@@ -51,10 +52,10 @@ def derived_outcomes(
 
 
 def _samples(trace: Trace) -> tuple[Array, Array]:
-    """Gives the times and the values that are no gaps. Of two at one time, the later wins."""
+    """Gives the times and the values that are neither gaps nor fillers. Of two at one time, the later wins."""
     if trace.values.ndim > 1 or trace.values.dtype.kind != "f":
         return np.empty(0), np.empty(0)
-    present = ~np.isnan(trace.values)
+    present = ~np.isnan(trace.values) & ~np.isin(trace.values, FILLERS)
     time, values = trace.time[present], trace.values[present]
     last = np.diff(time, append=math.inf) > 0
     return time[last], values[last]
@@ -102,7 +103,7 @@ def time_to_event(trace: Trace, zero: float, outcome: Outcome, end: float, count
     elif len(past):
         onset = _onset(edges, past, slack, event.hold, event.after or 0.0)
         seconds, censored = min(onset, end, float(edges[-1])), onset >= end - slack
-    elif not np.isnan(trace.values).all() or trace.time[-1] < zero:
+    elif len(_samples(trace)[0]) or trace.time[-1] < zero:
         return Derived(math.nan, why_none=f"{event.signal} ends before the shot's zero. See [recorded] start")
     elif countdown:
         seconds, censored = min(end, float(trace.time[-1]) + step - zero), True

@@ -76,7 +76,7 @@ def test_a_cell_means_the_same_by_every_way_in(lab, row, meant):
     for give in (every := ways(lab, campaign)).values():
         give(row | {"solvent": " Ethyl  Acetate"})
     shots = campaign.history().reindex(columns=["solvent", "heat", "yield", "share", "mass", "yield.at_least"])
-    shots["yield.at_least"] = shots["yield.at_least"].fillna(False).astype(bool)
+    shots["yield.at_least"] = shots["yield.at_least"].astype("boolean").fillna(False)
     assert shots.to_numpy().tolist() == [["ethyl acetate", *meant]] * len(every)
 
 
@@ -204,3 +204,48 @@ def test_a_setting_that_was_logged_with_fewer_digits_is_not_repeated(lab, offer)
     assert campaign.ask().parameters["x"] == (0.5004 if offer == "candidates" else 0)
     with pytest.raises(InputError):
         campaign.ask(new=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*behind its journal")
+def test_a_percentage_follows_a_later_unit_by_every_way_in(lab):
+    campaign = lab.open(LAB)
+    for give in (every := ways(lab, campaign)).values():
+        give(ROW | {"share": "57%", "mass": 1})
+    assert campaign.trial(1).outcomes["share"] == 0.57
+    lab.edit("share = {}", 'share = { unit = "%" }')
+    assert campaign.history()["share"].tolist() == [57] * len(every)
+    campaign.close()
+    lab.file.with_suffix(".db").unlink()
+    assert [trial.outcomes["share"] for trial in map(lab.open().trial, range(1, 5))] == [57] * 4
+
+
+def test_a_listed_gap_is_named_as_the_cause(lab):
+    with pytest.raises(InputError, match=r"yield is -999, which \[recorded\] empty lists"):
+        lab.open(LAB).add(ROW | {"yield": -999})
+
+
+@pytest.mark.parametrize(("declared", "stated"), [("Sv", "mSv"), ("kGy", "Gy"), ("Pa", "pA"), ("nm", "Nm")])
+def test_a_row_of_units_that_is_nearly_right_is_refused(lab, declared, stated):
+    lab.write("campaign.toml", edited(SIMPLE, '"maximize"', f'"maximize", unit = "{declared}"'))
+    lab.refuses("import", lab.write("a.csv", f"x,y ({stated})\n1,2\n"), saying="another unit")
+    lab.refuses("tell", "--from", lab.write("b.csv", f"trial,x,y,y.unit\n,1,2,{stated}\n"), saying="another unit")
+
+
+@pytest.mark.parametrize("table", ["shot,t (ms),x,y\n", "shot,t,x,y\n-,ms,V,V\n"])
+def test_a_clock_in_another_unit_is_not_read_as_seconds(lab, table):
+    header = table.split(",")[1]
+    lab.write("campaign.toml", f'{SIMPLE}[recorded]\ntime = "{header}"\n')
+    file = lab.write("a.csv", table + "1,0,1,1\n1,500,1,1\n")
+    lab.refuses("import", file, saying='time_unit = "ms"')
+    lab.edit("[recorded]", '[recorded]\ntime_unit = "ms"')
+    campaign = lab.open()
+    campaign.import_files(file)
+    assert campaign.shot(1).traces["x"].time.tolist() == [0, 0.5]
+
+
+def test_a_draft_reads_units_and_bounds_as_import_does(lab):
+    rows = "".join(f"{2 + 0.37 * i:.2f} mg,{'>100' if i > 8 else 10 * i + 3}\n" for i in range(12))
+    assert lab.cli("init", "--from", lab.write("a.csv", "dose,life\n" + rows), "--maximize", "life").status == 0
+    campaign = lab.open()
+    campaign.import_files("a.csv")
+    assert (campaign.problem.parameters["dose"].unit, campaign.history()["life.at_least"].sum()) == ("mg", 3)

@@ -119,9 +119,10 @@ def test_no_shot_goes_to_a_recorded_violation_once_the_safe_settings_are_known(l
     assert campaign.predict({"x": 10})["feasible"] < 0.01
 
 
-@pytest.mark.parametrize("fill", [-999, -1e35])
+@pytest.mark.parametrize("fill", [-999, -888, -1e35])
 def test_a_fill_value_inside_the_bound_does_not_make_its_surroundings_safe(lab, fill):
     x = np.arange(11.0)
     best = lab.open(LOSS, {"x": x, "y": x, "loss": np.where(x == 9, fill, 2 + 1.1 * x)}).best()
     assert 6 < best.parameters["x"] < 8 / 1.1
-    assert "shot 10" in best.prediction["corrections"][0]
+    # A well-known filler is no value at all, so the model has nothing to correct.
+    assert ("shot 10" in str(best.prediction.get("corrections"))) == (fill != -999)

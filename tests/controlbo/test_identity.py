@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 from controlbo import ControlboWarning, InputError
-from tests.kit import RANDOM, SIMPLE, edited
+from tests.kit import RANDOM, SIMPLE, Rig, edited
 
 pytestmark = pytest.mark.filterwarnings("error:.*(two shots|is shot)", "ignore:(No column|.*behind its journal)")
 
@@ -149,3 +149,39 @@ def test_training_learns_a_shot_once_in_either_order(lab):
     campaign.import_files(shots(109, 110))
     updated = campaign.train(update=True)
     assert (updated["shots"], updated["new_shots"]) == (10, 1)
+
+
+def test_a_common_result_does_not_make_two_settings_one_shot(lab):
+    campaign = lab.open(SIMPLE + RANDOM)
+    campaign.add({"x": 2, "y": 0}, shot=41)
+    with pytest.warns(ControlboWarning, match="two shots"):
+        campaign.import_files(log(shot=41, x=8, y=0))
+    assert campaign.history()["x"].tolist() == [8, 2]
+
+
+def test_a_waiting_trial_that_a_log_shows_fired_is_not_fired_again(lab):
+    rig = Rig(lab)
+    campaign = lab.open()
+    waiting = campaign.ask()
+    campaign.import_files(log(shot=41, x=round(waiting.parameters["x"], 4), y=1))
+    with pytest.warns(ControlboWarning, match="fired already, as shot 41"):
+        assert campaign.ask().id == 2
+    campaign.abandon(2)
+    lab.cli("run", "--shots", 1)
+    assert 1 not in rig.fired
+
+
+def test_a_row_that_was_pasted_twice_is_one_shot(lab):
+    campaign = lab.open(SIMPLE + RANDOM)
+    for label in ({"shot.key": "A"}, {"shot.machine": 7}):
+        row = {"trial": None, "x": len(campaign.history()), "y": 1} | label
+        with pytest.raises(InputError, match="a label of its own"):
+            campaign.tell_many(pd.DataFrame([row, row | {"y": 2}]))
+        assert len(campaign.tell_many(pd.DataFrame([row, row]))) == 1
+
+
+def test_the_last_row_of_a_sheet_is_the_last_shot(lab):
+    campaign = lab.open(SIMPLE + RANDOM)
+    asked = campaign.ask().parameters
+    campaign.tell_many(pd.DataFrame([{"trial": None, "x": 1, "y": 1}, {"trial": 1, "y": 1} | asked]))
+    assert campaign.status()["machine"]["parameters"] == asked

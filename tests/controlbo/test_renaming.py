@@ -105,3 +105,10 @@ def test_a_name_that_only_resembles_one_works(lab, name):
     campaign.add({"x": 1, "y": 1})
     campaign.amend(1, {name: 2}, reason="late")
     assert (campaign.history()[name][0], campaign.trial(1).outcomes[name]) == (2, 2)
+
+
+def test_a_note_that_speaks_of_a_trace_hides_nothing_of_its_correction(lab):
+    campaign = lab.open(named("gain"), "shot,x,G,H\n1,1,630,630\n")
+    campaign.amend(1, {"gain": 6.3}, note="trace of water", reason="typo")
+    lab.write("campaign.toml", named("gain", "H"))
+    assert campaign.history()[["gain", "G"]].to_numpy().tolist() == [[630, 6.3]]

@@ -95,3 +95,18 @@ def test_a_preview_stores_nothing_and_says_that_the_file_is_another_shots(lab):
     assert "x = 2.0, and trial 2 has 8" in said
     assert "Trial 1 has the file's shot number" in said
     assert lab.file.with_suffix(".journal").read_bytes() == journal
+
+
+def test_a_replacement_that_repeats_a_corrected_value_leaves_the_correction(lab):
+    campaign = lab.open(CULTURE)
+    campaign.tell(campaign.ask().id, {"assay": 7}, file=samples(lab, "one.csv", 20, 5, ip=range(21)))
+    campaign.amend(1, {"life": 9}, reason="a glitch of the probe")
+    assert "life" in lab.cli("tell", 1, "--file", samples(lab, "two.csv", 20, 5), "--replace").err
+    assert campaign.trial(1).outcomes["life"] == 9
+    lab.cli("tell", 1, "--file", samples(lab, "three.csv", 20, 12), "--replace")
+    assert campaign.trial(1).outcomes["life"] == 12
+
+
+def test_a_file_at_another_setting_is_pointed_out(lab):
+    x = lab.open(CULTURE).ask().parameters["x"]
+    assert "another shot's" in lab.cli("tell", 1, "--file", samples(lab, "one.csv", 20, 5, x=(x + 5) % 10)).err

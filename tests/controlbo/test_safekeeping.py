@@ -77,7 +77,7 @@ def test_an_output_does_not_take_the_place_of_a_database_to_come_or_of_the_candi
     "adapter",
     [
         f'kind = "command"\nrun = ["{sys.executable}", "-c", "import sys; sys.exit(str(sys.argv))", "--token=TOK3N", '
-        '"--api-key", "TOK3N2"]\napply = ["true", "TOK3N"]',
+        '"--api-key", "TOK3N2", "-t", "a1b2c3d4e5f6g7h8TOK3M"]\napply = ["true", "TOK3N"]',
         'kind = "python"\ntarget = "leaky:Rig"\noptions = { url = "https://me:TOK3N@rig" }',
     ],
     ids=["command", "python"],
@@ -89,7 +89,7 @@ def test_an_adapters_secret_is_not_stored_even_if_a_failure_echoes_it(lab, adapt
     assert "***" in campaign.run(1)[0].reason
     campaign.copy_to("copy.db")
     for name in ("campaign.db", "campaign.journal", "copy.db"):
-        assert b"TOK3N" not in (lab.folder / name).read_bytes()
+        assert b"TOK3" not in (lab.folder / name).read_bytes()
 
 
 def test_an_argument_that_is_not_valid_text_is_refused(lab):

@@ -44,6 +44,8 @@ def test_outcomes_stop_at_the_shots_end_whether_imported_or_told(lab, plasma, mo
         "ramp": TIME,
     }
     campaign = lab.open(CAMPAIGN, shot)
-    campaign.tell(campaign.ask().id, file="shots.csv")
-    expected = pd.DataFrame({"quiet": [float(quiet)] * 2, "quiet.at_least": at_least, "level": level})
+    expected = pd.DataFrame({"quiet": [float(quiet)], "quiet.at_least": at_least, "level": level})
+    pd.testing.assert_frame_equal(campaign.history()[list(expected)], expected, check_dtype=False)
+    campaign.drop("history")  # or the two records would be one shot
+    campaign.tell(campaign.ask(fix={"x": 0.5}).id, file="shots.csv")
     pd.testing.assert_frame_equal(campaign.history()[list(expected)], expected, check_dtype=False)

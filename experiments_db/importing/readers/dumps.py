@@ -7,9 +7,14 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
 from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.headers import declared_headers
+from experiments_db.vocabulary.outcomes import Outcome
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.tables import as_number
 
 RUNTIME = "xopt_runtime"  # differs between any two evaluations
@@ -58,7 +63,7 @@ def _inside(table: Any, key: str) -> dict[Any, Any]:
     return table[key] if isinstance(table, dict) and isinstance(table.get(key), dict) else {}
 
 
-def read_dump(path: Path, encoding: str, notes: list[str]) -> Iterator[Chunk]:
+def read_dump(path: Path, encoding: str, problem: Problem, notes: list[str]) -> Iterator[Chunk]:
     dump = _load(path, encoding)
     if not isinstance(dump, dict) or not (data := dump.get("data")) or not isinstance(data, dict | list):
         keys = f", only {listing(dump)}" if isinstance(dump, dict) and "data" not in dump else ""
@@ -69,11 +74,12 @@ def read_dump(path: Path, encoding: str, notes: list[str]) -> Iterator[Chunk]:
         if isinstance(data, dict) and all(isinstance(cells, dict) for cells in data.values()):  # as Xopt writes it
             _check_digits(rows, vocs, notes)
         settings = [name for name, stated in vocs["variables"].items() if "contextual" not in str(stated).lower()]
-        merged = evaluations(rows, settings, {*vocs["variables"], *vocs["objectives"], *vocs["constraints"]})
+        averaged = {*vocs["variables"], *vocs["objectives"], *vocs["constraints"]}
+        merged = evaluations(problem, rows, settings, averaged)
     if len(merged) < len(rows):
         notes.append(
             f"Xopt had spread lists over {len(rows):,} rows, which are {len(merged):,} shots. "
-            "Where a goal or a constraint has several readings, their mean counts."
+            "Where a goal or a constraint has several readings, their mean counts, unless one is a violation."
         )
     names = list(dict.fromkeys(name for row in merged for name in row))
     headers = distinct_headers(names)
@@ -137,11 +143,11 @@ def _largest_number(stated: Any) -> float:
 
 
 def evaluations(
-    rows: Sequence[Mapping[Any, Any]], settings: Sequence[str], averaged: Collection[str]
+    problem: Problem, rows: Sequence[Mapping[Any, Any]], settings: Sequence[str], averaged: Collection[str]
 ) -> list[dict[Any, Any]]:
     """Joins the rows over which Xopt has spread the lists of one evaluation, which share a runtime and `settings`.
 
-    A name in `averaged` gets the mean of its readings, which are kept as `name.readings`. Any other gets its list.
+    A name in `averaged` gets one value for its readings, which are kept as `name.readings`. Any other gets its list.
     """
 
     def identity(place: int) -> object:
@@ -149,6 +155,8 @@ def evaluations(
         timed = isinstance(row.get(RUNTIME), float) and row[RUNTIME] > 0
         return repr([row.get(name) for name in (RUNTIME, *settings)]) if timed else place
 
+    headers = declared_headers(problem, list(map(str, averaged)))
+    outcomes = {header: problem.outcomes.get(name) for name, header in headers.items()}
     merged = []
     for _, places in groupby(range(len(rows)), identity):
         own = [rows[place] for place in places]
@@ -158,10 +166,18 @@ def evaluations(
             if len(set(map(repr, cells))) == 1:
                 continue
             if name in averaged:
-                numbers = [number for number in map(as_number, cells) if math.isfinite(number)]
-                point[name] = math.fsum(numbers) / len(numbers) if numbers else None
+                point[name] = one_value(cells, outcomes.get(name))
                 point[f"{name}.readings"] = cells
             else:
                 point[name] = cells
         merged.append(point)
     return merged
+
+
+def one_value(readings: Sequence[Any], outcome: Outcome | None) -> float | None:
+    """Gives the mean of the finite readings, or the worst reading if it breaks a critical constraint."""
+    numbers = np.array([number for number in map(as_number, readings) if not math.isnan(number)])
+    if outcome and outcome.critical and (outcome.margin(numbers) < 0).any():
+        return float(numbers[outcome.margin(numbers).argmin()])
+    finite = numbers[np.isfinite(numbers)]
+    return math.fsum(finite) / len(finite) if len(finite) else None

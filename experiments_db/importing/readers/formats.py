@@ -83,7 +83,7 @@ def table_chunks(
         return None
     encoding = find_encoding(path, problem.recorded.encoding, notes)
     if is_dump(path, encoding):
-        return read_dump(path, encoding, notes)
+        return read_dump(path, encoding, problem, notes)
     with path.open(encoding=encoding) as file:
         start = _JSON.match(file.read(4096))
     if start is None:

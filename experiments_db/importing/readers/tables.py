@@ -15,6 +15,7 @@ from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.importing.readers.samples import channel_column, is_one_run, latest_values, restart
 from experiments_db.importing.readers.shots import UNNUMBERED
 from experiments_db.importing.readers.spool import Spool, plain_cells
+from experiments_db.importing.readers.time_axis import column_time_unit, stated_unit
 from experiments_db.importing.readers.trial_tables import ended_trials, tool_of
 from experiments_db.storage.schema import from_json
 from experiments_db.vocabulary.columns import KEY, as_column
@@ -90,6 +91,8 @@ def table_batches(
         # One shot that was entered twice must not turn a whole logbook into traces.
         share = _share_with_several_times(spans)
         traced = share >= 0.5 or (share > 0 and time_is_named) or (one_run and len(opening.lines) > 1)
+        if time and traced and not stated_unit(recorded) and (unit := column_time_unit(first, time)) not in (None, "s"):
+            raise InputError(f'its column {time!r} is in {unit}. Say so with time_unit = "{unit}" in [recorded].')
         superseded: list[int] = []
         for numbers, lines, *rest in spool.by_shot():
             columns = dict(zip(others, rest, strict=True))

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.headers import declared_headers
+from experiments_db.vocabulary.headers import declared_headers, split_unit
 from experiments_db.vocabulary.outcomes import SECONDS
 from experiments_db.vocabulary.problem import Problem, Recorded
 from experiments_db.vocabulary.records import Array, Batch
@@ -48,6 +49,12 @@ def time_unit(label: str) -> str | None:
     """The key of SECONDS for a label such as "msec", "Time (s)" or "hours since 2020", or None for any other."""
     word = re.sub(r"^time|\ssince\s.*|[\s()\[\].]", "", label.strip().casefold())
     return next((unit for unit, spelling in _SPELLINGS.items() if re.fullmatch(spelling, word)), None)
+
+
+def column_time_unit(chunk: Chunk, header: str) -> str | None:
+    """Gives the unit of time that a table states for a column, in its header or under it."""
+    under = dict(zip(chunk.headers, chunk.units, strict=False)).get(header, "")
+    return time_unit(split_unit(header)[1]) or time_unit(under) or time_unit(re.sub(r"(?i)^t(ime)?[\s_]*", "", header))
 
 
 def stated_unit(recorded: Recorded) -> str | None:

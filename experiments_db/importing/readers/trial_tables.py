@@ -53,9 +53,8 @@ def ended_trials(
 ) -> tuple[Sequence[str], Iterator[Chunk]]:
     """Gives the headers, and the ended trials. What a trial held when it failed or was stopped is no result."""
     table = _with_constraint_columns(list(chunks))
-    outcomes = {
-        header for name, header in declared_headers(problem, table[0].headers).items() if name in problem.outcomes
-    }
+    unsure = problem.outcomes.keys() - problem.readings(problem.critical)  # a violation always counts
+    outcomes = {header for name, header in declared_headers(problem, table[0].headers).items() if name in unsure}
     skipped = Counter[str]()
     emptied = 0
     ended = []
