@@ -50,7 +50,7 @@ def test_badger(lab):
 
 def test_the_short_vocs_of_xopt_2(lab):
     vocs = "vocs:\n  variables: {no: [0, 1e-2]}\n  objectives: {y: MAXIMIZE}\n  constraints: {c: [GREATER_THAN, 2]}\n"
-    file, shots, _ = moved_in(lab, lab.write("a.yml", vocs + "data: {no: [1e-3], y: [.nan], c: [3]}").name)
+    file, shots, _ = moved_in(lab, lab.write("a.yml", vocs + "data: {no: [1e-3, 0], y: [.nan, 1], c: [3, 3]}").name)
     assert (file["parameters"], file["outcomes"]["c"]) == ({"no": {"low": 0, "high": 0.01}}, {"at_least": 2})
     assert (shots["no"][0], shots["y"].isna()[0]) == (0.001, True)
 
