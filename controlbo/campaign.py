@@ -361,6 +361,12 @@ class Campaign(Driving):
         return status_of(self._config, self._planner, self._history, self._kind.model_hash(), achieved)
 
     def drop(self, dataset: str, *, undo: bool = False) -> dict[str, Any]:
+        self._catch_up()
+        logged = self._history.twins(self.name).by_dataset().get(dataset, {}).values()
+        if unseen := [shot.trial for shot in self._keeper.record().unacknowledged() if shot.trial in logged]:
+            raise InputError(
+                f"{dataset} has a record of the violation in trial {listing(unseen)}. `acknowledge` that first."
+            )
         done = super().drop(dataset, undo=undo)
         if not undo and self._kind.model_hash():
             warn(f"If the stored model learned from {dataset}, it still does until the next `train`.")

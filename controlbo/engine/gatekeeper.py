@@ -14,6 +14,7 @@ from controlbo.safety.rules import Setting
 from controlbo.safety.state import MachineState, machine_state
 from controlbo.safety.violations import JudgedShot, SafetyRecord
 from experiments_db.queries.history import History
+from experiments_db.storage.corrections import Correction, is_trace
 from experiments_db.storage.events import ACKNOWLEDGED, events, latest_moves
 from experiments_db.storage.store import Store
 from experiments_db.storage.trials import TrialLog, ended, proposed
@@ -52,10 +53,16 @@ class Gatekeeper:
         if not self.problem.critical:
             return SafetyRecord(self.problem)
         with self.log.reading() as connection:
-            trials = self.log.read(connection).trials
-            seen = events(connection, self.log.campaign, ACKNOWLEDGED)
-            acknowledged = {number for _, details in seen for number in details["trials"]}
-        return SafetyRecord.of(self.problem, trials, self.stored.columns(self.log.campaign), acknowledged)
+            known = self.log.read(connection)
+            seen = list(events(connection, self.log.campaign, ACKNOWLEDGED))
+        # An acknowledgement is of the readings that the trial had then.
+        acknowledged = {
+            number
+            for when, details in seen
+            for number in details["trials"]
+            if not any(one.when > when and self._changes_verdict(one) for one in known.corrections.get(number, ()))
+        }
+        return SafetyRecord.of(self.problem, known.trials, self.stored.columns(self.log.campaign), acknowledged)
 
     def gate(self, memory: Mapping[str, Any] | None = None) -> Gate:
         """Gives the gate as of now. `memory` is that of a proposal which is not stored yet."""
@@ -81,7 +88,7 @@ class Gatekeeper:
             cache(lambda: () if self.repeats else self._answered(history())),
             risks if self.judges_risk else None,
             self.log.declared_at,
-            self._logged_as,
+            cache(self._logged),
         )
 
     def judge(self, trial: Trial, result: Result) -> JudgedShot:
@@ -98,9 +105,15 @@ class Gatekeeper:
         finally:
             store.close()
 
-    def _logged_as(self, trial: Trial) -> str | None:
-        twin = self.stored.logged(self.log.campaign, trial) if self.real else None
-        return f"shot {twin.shot} of {twin.dataset}" if twin else None
+    def _logged(self) -> dict[int, str]:
+        waiting = [trial for trial in self.log.all() if trial.state == "proposed" and self.real]
+        twins = self.stored.logged(self.log.campaign, waiting) if waiting else []
+        return {twin.trial: f"shot {twin.shot} of {twin.dataset}" for twin in twins}
+
+    def _changes_verdict(self, correction: Correction) -> bool:
+        readings = self.problem.readings(self.problem.critical)
+        touched = correction.new.keys() & set(readings) or any(is_trace(key, self.problem) for key in correction.new)
+        return bool(touched) and not correction.is_conversion
 
     def _listed(self) -> Container[Setting] | None:
         if (candidates := self.candidates()) is None:

@@ -261,7 +261,7 @@ class Recorder:
         outcomes = {name: value for name, value in found.outcomes.items() if name in problem.outcomes}
         outcomes |= told.outcomes
         if not partial and (missing := [name for name in problem.required(asked.wanted) if name not in outcomes]):
-            held = listing([*found.measured, *found.outcomes, *found.traces]) or "nothing"
+            held = listing(dict.fromkeys([*found.measured, *found.outcomes, *found.traces])) or "nothing"
             raise InputError(
                 f"{file}: it gives no {listing(missing)}. It has {held}. "
                 f"Map names in [recorded] columns, add {missing[0]}=VALUE, or accept that with --partial."

@@ -15,10 +15,11 @@ from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.moving import moved
 from experiments_db.queries.amending import amend_imported, amend_trial
 from experiments_db.queries.history import History
+from experiments_db.queries.identity import equal
 from experiments_db.storage.events import CONVERTED, DECLARED, events, latest_moves, store_event
 from experiments_db.storage.schema import now
 from experiments_db.storage.trials import Change, event
-from experiments_db.vocabulary.columns import Columns, gaps
+from experiments_db.vocabulary.columns import CONVERTED_FROM, Columns, gaps
 from experiments_db.vocabulary.entries import checked_number, require_known
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.headers import fold
@@ -61,7 +62,7 @@ def require_comparable(keeper: Gatekeeper) -> None:
         if former := _units_in_store(name, declarations, conversions).keys() - {unit}:
             raise InputError(
                 f"{name} is now in {unit or 'no unit'}, but its stored values are in {listing(sorted(former))}. "
-                f"Say how they convert, as in `convert {name} --times 1000`, or put the unit back."
+                f"Say how they convert, as in `convert {name} --times FACTOR`, or put the unit back."
             )
     for old, new in _possibly_renamed(problem, declarations):
         if any(_lacking(columns, old, new).any() for columns in _stored_columns(keeper, keeper.stored).values()):
@@ -102,7 +103,7 @@ def convert(keeper: Gatekeeper, name: str, times: float | None, plus: float, for
     _require_convertible(keeper, name, former, old_units, rescales=(times, plus) != (1, 0))
     # A store that has both units has the new one from some trial on.
     last_trial = max(in_store[one] for one in old_units) if old_units and unit in in_store else len(log.all())
-    reason = f"converted from {former or old_units[0]}"
+    reason = CONVERTED_FROM + (former or old_units[0])
 
     def converted(value: Any) -> Any:
         return value if (times, plus) == (1, 0) else float(f"{as_number(value) * times + plus:.15g}")
@@ -114,6 +115,7 @@ def convert(keeper: Gatekeeper, name: str, times: float | None, plus: float, for
             found[dataset] = list(_amendments(columns, name, former, converted, reason))
     own = [one for one in found.pop(log.campaign, []) if one["shot"] <= last_trial]
     imported = {dataset: shots for dataset, shots in found.items() if shots}
+    _keep_corrections(History(keeper.stored.store, reading.problem), log.campaign, own, imported)
     if imported and last_trial < len(log.all()):
         warn(f"The imported shots of {listing(imported)} may be in either unit, and were left as they are.")
         imported = {}
@@ -128,7 +130,25 @@ def convert(keeper: Gatekeeper, name: str, times: float | None, plus: float, for
     changes += _converted_position(keeper, name, former or name, converted)
     if not log.commit([event(CONVERTED, name=name, unit=unit), *changes], with_imported):
         raise InputError("The trials changed meanwhile, so nothing was converted. Try again.")
+    if name in problem.outcomes and (window := problem.outcomes[name].mean) and (times, plus) != (1, 0):
+        warn(f"Stored traces stay as they are. From now on, the signal {window.signal} must come in {unit}.")
     return {"name": name, "unit": unit, "trials": len(own), "imported": sum(map(len, imported.values()))}
+
+
+def _keep_corrections(
+    before: History, campaign: str, own: list[dict[str, Any]], imported: Mapping[str, list[dict[str, Any]]]
+) -> None:
+    """Gives a trial's value to each imported record of it that still has the one which was corrected."""
+    with before.store.reading() as connection:
+        corrections = before.log(campaign).read(connection).corrections
+    trial_of = before.twins(campaign).by_dataset()
+    converted = {amendment["shot"]: amendment["new"] for amendment in own}
+    for dataset, amendments in imported.items():
+        for amendment in amendments:
+            trial = trial_of.get(dataset, {}).get(amendment["shot"], 0)
+            for name, value in amendment["old"].items():
+                if any(name in one.old and equal(one.old[name], value) for one in corrections.get(trial, ())):
+                    amendment["new"][name] = converted.get(trial, {}).get(name)
 
 
 def _on_record(keeper: Gatekeeper) -> tuple[list[_Declaration], dict[str, tuple[datetime, str]]]:

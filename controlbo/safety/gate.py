@@ -5,7 +5,7 @@ It fails closed: whatever keeps it from judging a setting is a reason against th
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
@@ -41,7 +41,7 @@ class Gate:
     used_up: Callable[[], Container[Setting]]  # the settings that may not be repeated
     risks: Callable[[Setting], Callable[[Setting], Risk]] | None  # by context, then by setting
     declared_at: Callable[[int], Setting]  # by trial, the campaign file that it was proposed under
-    logged_as: Callable[[Trial], str | None]  # the imported shot which shows that a waiting trial was fired
+    logged: Callable[[], Mapping[int, str]]  # by waiting trial, the imported shot which shows that it was fired
 
     def at(self, machine: MachineState) -> Gate:
         return replace(self, machine=machine)
@@ -57,6 +57,9 @@ class Gate:
         if firer == "driver" and (unseen := self.record.unacknowledged()):
             trials = listing(shot.trial for shot in unseen)
             reasons.append(Reason("acknowledgement", f"nobody has acknowledged the violation in trial {trials}"))
+        for trial, shot in self.logged().items() if firer == "driver" and self.problem.critical else ():
+            text = f"trial {trial} was fired as {shot}, and its result was never told. `tell` or `abandon` it"
+            reasons.append(Reason("acknowledgement", text))
         risk = self._risk(setting, context)
         return Verdict(reasons + self._against(risk, unattended=firer == "driver"), risk.probability)
 
@@ -69,7 +72,7 @@ class Gate:
         if any(reason.rule == "declaration" for reason in verdict.reasons):
             return verdict
         reasons = [*verdict.reasons, *self._outdated(trial)]
-        if shot := self.logged_as(trial):
+        if shot := self.logged().get(trial.id):
             reasons.append(Reason("repeats", f"it has been fired already, as {shot}"))
         return replace(verdict, reasons=reasons)
 

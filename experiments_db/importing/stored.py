@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
-from experiments_db.storage.corrections import ImportedCorrections
+from experiments_db.storage.corrections import Correction, ImportedCorrections
 from experiments_db.storage.schema import from_json, scalars, shots, sources
 from experiments_db.vocabulary.columns import WITHDRAWN
 from experiments_db.vocabulary.headers import history_names, match_headers
@@ -27,7 +27,7 @@ class StoredShot:
     id: int
     number: int
     rows: list[tuple[File, str]] = field(default_factory=list)  # each with its cells as JSON
-    corrections: list[tuple[dict[str, Any], bool]] = field(default_factory=list)  # each with whether a file made it
+    corrections: list[Correction] = field(default_factory=list)
     withdrawn: bool = False
 
 
@@ -37,6 +37,7 @@ class Cell(NamedTuple):
     first: Any  # as it was imported
     now: Any
     corrected_by: str = ""  # "person" or "file"
+    converted: bool = False  # into another unit
 
 
 class StoredShots:
@@ -64,7 +65,7 @@ class StoredShots:
         for correction in self._corrections.read(*conditions) if found else ():
             shot, new = found[correction.shot_id], correction.new
             shot.withdrawn = new.pop(WITHDRAWN, shot.withdrawn)
-            shot.corrections += [(new, correction.by_file)] if new else []
+            shot.corrections += [correction] if new else []
         return list(found.values())
 
     def from_files(self, names: Iterable[str]) -> list[StoredShot]:
@@ -99,13 +100,13 @@ class StoredShots:
                 # A header stays right when the campaign renames its column, unless it is itself such a name.
                 name = names[own] if own in RESERVED or own in self._problem.names else own
                 cell = Cell(name, file.name, values[own], values[own])
-                for new, by_file in shot.corrections:
-                    if names[own] in new:
-                        cell = cell._replace(now=new[names[own]], corrected_by="file" if by_file else "person")
+                for correction in shot.corrections:
+                    if names[own] in correction.new:
+                        cell = _corrected(cell, correction.new[names[own]], correction)
                 found[header] = cell
         # `amend` may have given a value before any file had its column.
         for header, name in self._history_names(headers).items() if shot.corrections else ():
-            for new, _ in reversed(shot.corrections):
+            for new in (correction.new for correction in reversed(shot.corrections)):
                 if name in new and header not in found:
                     found[header] = Cell(name, "`amend`", None, new[name], "person")
         return found
@@ -121,3 +122,8 @@ class StoredShots:
         if headers not in self._names:
             self._names[headers] = history_names(self._problem, headers)
         return self._names[headers]
+
+
+def _corrected(cell: Cell, value: Any, correction: Correction) -> Cell:
+    converted = cell.converted or (correction.is_conversion and cell.now is not None)
+    return cell._replace(now=value, corrected_by="file" if correction.by_file else "person", converted=converted)

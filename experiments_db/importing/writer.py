@@ -215,6 +215,11 @@ class SourceWriter:
                 continue
             if cell is None or (cell.now is None and not cell.corrected_by):
                 adds = True
+            elif cell.converted and value is not None and same_value(value, cell.first):
+                raise InputError(
+                    f"shot {shot.number} has {header} = {value!r}, which `convert` has since made {cell.now!r}. "
+                    "The file is still in the old unit, so convert its column first."
+                )
             elif self._replacing or (cell.now is None and cell.corrected_by == "file"):
                 old[cell.name], new[cell.name] = cell.now, value
             elif value is None or (cell.corrected_by == "person" and same_value(value, cell.first)):

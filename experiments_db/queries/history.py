@@ -146,10 +146,10 @@ class History:
             found = all_datasets(connection).get(campaign)
             return self._twins_of(connection, found) if found else Twins()
 
-    def logged(self, campaign: str, trial: Trial) -> Twin | None:
-        """Gives the imported shot that a waiting trial has become, if there is one."""
+    def logged(self, campaign: str, waiting: Sequence[Trial]) -> list[Twin]:
+        """Gives the imported shots that some waiting trials have become."""
         with self.store.reading() as connection:
-            return find_logged(connection, self.problem, campaign, trial, partial(self._stored, connection))
+            return list(find_logged(connection, self.problem, campaign, waiting, partial(self._stored, connection)))
 
     def withdrawn(self) -> pd.DataFrame:
         """As `frame`, the shots of dropped datasets, and those that their files no longer have."""

@@ -85,23 +85,24 @@ def find_logged(
     connection: sa.Connection,
     problem: Problem,
     campaign: str,
-    trial: Trial,
+    waiting: Sequence[Trial],
     columns_of: Callable[[Dataset], Columns],
-) -> Twin | None:
-    """Finds an imported shot which shows that a waiting trial was fired: it came later, and has its unique setting."""
-    waiting = Told(problem, trial, trial.parameters)
-    if not waiting.is_unique or (proposed := proposed_at(connection, campaign, trial.id)) is None:
-        return None
-    for dataset in all_datasets(connection).values():
-        if dataset.kind != "imported" or not _may_hold(connection, dataset, proposed, []):
+) -> Iterator[Twin]:
+    """Finds the imported shots which show that waiting trials were fired: they came later, with a unique setting."""
+    imported = [one for one in all_datasets(connection).values() if one.kind == "imported"]
+    unique = [one for trial in waiting if imported and (one := Told(problem, trial, trial.parameters)).is_unique]
+    proposed = {one.trial.id: proposed_at(connection, campaign, one.trial.id) or datetime.max for one in unique}
+    for dataset in imported if unique else ():
+        if not _may_hold(connection, dataset, min(proposed.values()), []):
             continue
         log = _Log(connection, dataset, columns_of(dataset))
-        for place in _Neighbours(log, problem)(waiting.row):
-            row, number = log.row(place), log.numbers[place]
-            later = log.imported_at.get(number, datetime.min) > proposed
-            if later and all(name in row and waiting.has(name, row[name]) for name in trial.parameters):
-                return Twin(trial.id, dataset.name, number)
-    return None
+        alike = _Neighbours(log, problem)
+        for one in unique:
+            for place in alike(one.row):
+                row, number = log.row(place), log.numbers[place]
+                later = log.imported_at.get(number, datetime.min) > proposed[one.trial.id]
+                if later and all(name in row and one.has(name, row[name]) for name in one.trial.parameters):
+                    yield Twin(one.trial.id, dataset.name, number)
 
 
 def _may_hold(connection: sa.Connection, dataset: Dataset, first_trial: datetime, labels: Sequence[int | str]) -> bool:

@@ -5,13 +5,24 @@ stood for. One that lacks this is traced to its cell by the value that it correc
 """
 
 from collections.abc import Collection, Mapping
+from datetime import datetime
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
 from experiments_db.storage.schema import amendments, from_json, scalars, shots, sources, to_json, traces, trials
-from experiments_db.vocabulary.columns import EXCLUDED, HEADERS, LABELS, REASON, REPLACED, TRACE, WITHDRAWN, same_value
+from experiments_db.vocabulary.columns import (
+    CONVERTED_FROM,
+    EXCLUDED,
+    HEADERS,
+    LABELS,
+    REASON,
+    REPLACED,
+    TRACE,
+    WITHDRAWN,
+    same_value,
+)
 from experiments_db.vocabulary.headers import history_names, match_headers
 from experiments_db.vocabulary.problem import RECORDED, Problem
 from experiments_db.vocabulary.renaming import Renaming, headers_in, headers_of, split_suffix
@@ -21,7 +32,9 @@ _NOT_CELLS = {"state", REASON, EXCLUDED, WITHDRAWN, *LABELS}
 _HOLDS_TRACES = amendments.c.new.contains(f'"{TRACE}') & (sa.func.length(amendments.c.old) > 10**6)
 _OLD = sa.case((_HOLDS_TRACES, "{}"), else_=amendments.c.old)
 _AMENDMENTS = (
-    sa.select(amendments.c.shot_id, _OLD, amendments.c.new, amendments.c.reason).join(shots).order_by(amendments.c.id)
+    sa.select(amendments.c.shot_id, _OLD, *amendments.c["new", "reason", "created_at"])
+    .join(shots)
+    .order_by(amendments.c.id)
 )
 
 
@@ -30,12 +43,17 @@ class Correction(NamedTuple):
     old: dict[str, Any]
     new: dict[str, Any]
     reason: str
+    when: datetime
     headers: dict[str, str]  # what its names stood for
 
     @property
     def by_file(self) -> bool:
         """Whether `import --replace` made it."""
         return self.reason.startswith(REPLACED)
+
+    @property
+    def is_conversion(self) -> bool:
+        return self.reason.startswith(CONVERTED_FROM)
 
 
 def with_headers(problem: Problem, old: Mapping[str, Any], new: Collection[str]) -> dict[str, Any]:
@@ -59,10 +77,10 @@ def is_trace(key: str, problem: Problem) -> bool:
 def read_corrections(connection: sa.Connection, *conditions: Any) -> list[Correction]:
     """Gives amendments as they were made, oldest first. The `conditions` are on the table of shots."""
     found = []
-    for shot_id, old_text, new_text, reason in connection.execute(_AMENDMENTS.where(*conditions)):
+    for shot_id, old_text, new_text, reason, when in connection.execute(_AMENDMENTS.where(*conditions)):
         old = from_json(old_text)
         headers = old.pop(HEADERS, {})
-        found.append(Correction(shot_id, old, from_json(new_text), reason, headers))
+        found.append(Correction(shot_id, old, from_json(new_text), reason, when, headers))
     return found
 
 

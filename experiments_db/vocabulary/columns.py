@@ -33,6 +33,7 @@ NOTE, KEY, MACHINE = "shot.note", "shot.key", "shot.machine"
 LABELS = {MACHINE: "machine", KEY: "key", NOTE: "note"}  # with the field of a trial that each shows
 HEADERS = "shot.headers"  # among an amendment's old values: what its names stood for
 COUNTED = "shot.counted"  # the one header of a source without shots, which says that its file has no shot numbers
+CONVERTED_FROM = "converted from "  # starts the reason of an amendment that `convert` made
 # In the amendments that `import --replace` makes:
 REPLACED = "replaced from "  # starts the reason, and the file's name follows
 WITHDRAWN = "shot.withdrawn"  # the file no longer has the shot. It is the first key

@@ -70,7 +70,7 @@ def declared_headers(
     for name in valued if strict else ():
         if name in matched and name in mapped:
             require_unit(problem, name, matched[name], split_unit(matched[name])[1])
-    lacking = {name: sought[name] for name in valued if name not in matched}
+    lacking = {name: sought[name] for name in (*valued, *problem.signals) if name not in matched}
     free = [header for header in free if header not in matched.values()]
     return matched | _headers_with_units(problem, lacking, free, strict)
 
@@ -84,7 +84,7 @@ def _headers_with_units(problem: Problem, sought: dict[str, str], headers: list[
             by_name.setdefault(fold(bare), []).append((header, unit))
     found = {}
     for name, wanted in sought.items():
-        declared = declaration(problem, name).unit
+        declared = _declared_unit(problem, name)
         fits = by_name.get(fold(wanted), [])
         agreeing = [header for header, unit in fits if not declared or same_unit(unit, declared)]
         if len(agreeing) == 1 and sum(fold(other) == fold(wanted) for other in sought.values()) == 1:
@@ -92,6 +92,13 @@ def _headers_with_units(problem: Problem, sought: dict[str, str], headers: list[
         elif strict and fits and not agreeing:
             raise _other_unit(*fits[0], declared)
     return found
+
+
+def _declared_unit(problem: Problem, name: str) -> str:
+    """That of a signal is the unit of its mean."""
+    if name.removesuffix(MEASURED) in problem.names:
+        return declaration(problem, name).unit
+    return next((one.unit for one in problem.outcomes.values() if one.mean and one.mean.signal == name), "")
 
 
 def require_unit(problem: Problem, name: str, header: str, unit: str, may_be_remark: bool = True) -> None:

@@ -12,6 +12,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::controlbo.ControlboWarning")
 
 LOSS = edited(SIMPLE, "high = 10", "high = 10, start = 2") + "loss = { at_most = 1, critical = true }\n"
 TRACED = edited(LOSS, "critical = true", 'critical = true, mean = { signal = "blm" }')
+WATTS = edited(LOSS, "at_most = 1", 'at_most = 1, unit = "W"')
 MAPPED = LOSS + '[recorded]\ncolumns = { loss = "BLM" }\n'
 REPLY = {}
 
@@ -74,6 +75,8 @@ def test_agreeing_with_a_log_corrects_the_trial_for_good(lab):
     campaign.add({"x": 2, "y": 1, "loss": 0.3}, shot=41)
     campaign.import_files(pd.DataFrame([{"shot": 41, "x": 2, "y": 1, "loss": 3}]))
     campaign.amend(1, {"loss": 3}, reason="the log is right")
+    lab.refuses("drop", "--dataset", "history", saying="`acknowledge` that first")
+    campaign.acknowledge()
     campaign.drop("history")
     assert violations(campaign) == [True]
 
@@ -170,3 +173,53 @@ data: {x: [2, 2, 4, 4], y: [1, 3, 1, 1], loss: [0.1, 1.5, 0.25, 0.75], xopt_runt
 def test_a_failed_trial_of_ax_keeps_its_loss(lab):
     campaign = lab.open(LOSS, "trial_index,arm_name,trial_status,x,y,loss\n0,0_0,FAILED,2,5,3\n1,1_0,COMPLETED,1,4,0\n")
     assert (violations(campaign), campaign.history()["y"].count()) == ([True, False], 1)
+
+
+def in_milliwatts(lab, campaign):
+    lab.edit('at_most = 1, unit = "W"', 'at_most = 1000, unit = "mW"')
+    campaign.convert("loss", 1000)
+
+
+@pytest.mark.parametrize("log", ["shot,x,y,loss\n1,2,1,3\n", "x,y,loss\n2,1,3\n"])
+@pytest.mark.parametrize("options", [[], ["--replace"]])
+def test_a_log_in_the_old_unit_does_not_undo_a_conversion(lab, log, options):
+    in_milliwatts(lab, lab.open(WATTS, log))
+    lab.write("shots.csv", log + log.splitlines()[1].replace("1", "2") + "\n")
+    lab.refuses("import", "shots.csv", *options, saying="still in the old unit")
+
+
+def test_a_conversion_does_not_undo_a_correction(lab):
+    campaign = lab.open(WATTS)
+    campaign.amend(campaign.add({"x": 2, "y": 1, "loss": 3}, shot=41).id, {"loss": 0.3}, reason="typo")
+    campaign.import_files(pd.DataFrame([{"shot": 41, "x": 2, "y": 1, "loss": 3}]))
+    in_milliwatts(lab, campaign)
+    assert campaign.history()["loss"].tolist() == [300]
+
+
+def test_an_acknowledgement_is_of_the_readings_of_its_day(lab):
+    campaign = lab.open(WATTS)
+    campaign.add({"x": 4, "y": 1, "loss": 3})
+    campaign.acknowledge()
+    in_milliwatts(lab, campaign)
+    campaign.amend(1, {"y": 2}, reason="typo")
+    assert campaign.status()["unacknowledged"] == []
+    campaign.amend(1, {"loss": 9000}, reason="typo")
+    assert campaign.status()["unacknowledged"] == [1]
+
+
+def test_a_run_waits_for_a_trial_that_a_log_shows_fired(lab):
+    campaign = run_once(lab, LOSS, outcomes={"y": 1, "loss": 0})
+    while (waiting := campaign.ask()).parameters["x"] == 2:
+        campaign.tell(waiting.id, {"y": 1, "loss": 0})
+    campaign.import_files(pd.DataFrame([{"shot": 41, "y": 1, "loss": 3} | waiting.parameters]))
+    fired = campaign.status()["trials"]["completed"]
+    assert "was fired as shot 41" in lab.cli("run", "--shots", 1).err
+    assert campaign.status()["trials"]["completed"] == fired
+
+
+def test_a_signal_may_state_its_unit_and_is_held_to_it(lab):
+    campaign = lab.open(edited(TRACED, "at_most = 1", 'at_most = 1, unit = "W"'))
+    campaign.ask()
+    lab.refuses("tell", 1, "y=1", "--file", lab.write("a.csv", "time,blm (kW)\n0,0.5\n1,0.7\n"), saying="blm")
+    campaign.tell(1, {"y": 1}, file=lab.write("a.csv", "time,blm (W)\n0,2\n1,4\n"))
+    assert violations(campaign) == [True]
