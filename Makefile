@@ -31,7 +31,7 @@ policy: install
 	cp docs/examples/everyday.toml build/
 	$(BIN)/controlbo collect build/everyday.toml --shots 11520 --workers 2
 	$(BIN)/controlbo train build/everyday.toml
-	$(BIN)/python -c 'import controlbo; controlbo.Campaign.open("build/everyday.toml").policy().save("controlbo/policies/everyday.safetensors")'
+	$(BIN)/python -c 'import controlbo; controlbo.Campaign.open("build/everyday.toml").policy().save("controlbo/qmamba/everyday.safetensors")'
 
 lint: install
 	$(BIN)/ruff check .

@@ -11,8 +11,8 @@ from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, I
 
 if TYPE_CHECKING:
     from controlbo.campaign import Campaign
-    from controlbo.policies.minimizing import minimize
-    from controlbo.policies.policy import Policy
+    from controlbo.qmamba.minimizing import minimize
+    from controlbo.qmamba.policy import Policy
     from controlbo.results import Best, Override
     from experiments_db.vocabulary.records import Trial
 
@@ -37,9 +37,9 @@ _HOMES = {
     "Best": "controlbo.results",
     "Campaign": "controlbo.campaign",
     "Override": "controlbo.results",
-    "Policy": "controlbo.policies.policy",
+    "Policy": "controlbo.qmamba.policy",
     "Trial": "experiments_db.vocabulary.records",
-    "minimize": "controlbo.policies.minimizing",
+    "minimize": "controlbo.qmamba.minimizing",
 }
 
 

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from botorch.models.model import Model
     from matplotlib.figure import Figure
 
-    from controlbo.policies.policy import Policy
+    from controlbo.qmamba.policy import Policy
     from controlbo.report.inputs import ReportInputs
 
 MAX_BATCH = 1000
@@ -88,7 +88,7 @@ class Campaign(Driving):
 
     def policy(self) -> Policy:
         """The trained policy of a Q-Mamba campaign."""
-        from controlbo.policies.policy import Policy
+        from controlbo.qmamba.policy import Policy
 
         return Policy(self._kind.policies().stored().weights)
 
@@ -149,7 +149,7 @@ class Campaign(Driving):
         """
         self._reread(driving=False)
         if sheet is not None:
-            from controlbo.engine.sheets import sheet_target, write_sheet
+            from controlbo.engine.sheets.round_trip import sheet_target, write_sheet
 
             self._output(target := sheet_target(self._recorder(), sheet))
             write_sheet(self._recorder(), batch := self.ask_many(count, context, new=new, fix=fix), target)
@@ -214,7 +214,7 @@ class Campaign(Driving):
 
         A changed setting counts as `fired`, and a row without a trial as `add`. `when` dates them all.
         """
-        from controlbo.engine.sheets import tell_sheet
+        from controlbo.engine.sheets.round_trip import tell_sheet
 
         return tell_sheet(replace(self._recorder(), when=checked_when(when)), table, partial)
 
@@ -349,7 +349,7 @@ class Campaign(Driving):
         """
         self._reread(driving=False)
         fitted = self._fitted("botorch_model", context)
-        from controlbo.models.botorch_model import BoTorchModel
+        from controlbo.surrogates.as_botorch import BoTorchModel
 
         return BoTorchModel(fitted.model, fitted.situation.context)
 

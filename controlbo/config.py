@@ -12,7 +12,7 @@ from pydantic_core import ErrorDetails
 
 from controlbo.files import write_whole
 from controlbo.kinds import kind_of, with_defaults
-from controlbo.settings import Config
+from controlbo.spec import Config
 from experiments_db.vocabulary.errors import InputError, sentence
 
 MAX_BYTES = 1_000_000

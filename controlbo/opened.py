@@ -23,7 +23,7 @@ from controlbo.kinds import kind_of
 from controlbo.methods.protocols import GAIN, ModelBased, Situation
 from controlbo.progress import Progress
 from controlbo.results import Best
-from controlbo.settings import Config
+from controlbo.spec import Config
 from experiments_db.database import Database
 from experiments_db.importing.sources import Source
 from experiments_db.queries.history import History
@@ -34,7 +34,7 @@ from experiments_db.vocabulary.errors import ControlboError, InputError, listing
 from experiments_db.vocabulary.records import Trial
 
 if TYPE_CHECKING:
-    from controlbo.models.fitted import FittedModel
+    from controlbo.surrogates.fitted import FittedModel
 
 
 class _Fitted(NamedTuple):

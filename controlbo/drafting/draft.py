@@ -15,7 +15,7 @@ from controlbo.drafting import guessing
 from controlbo.drafting.from_data import Ask, distinct_goals, from_data
 from controlbo.drafting.template import Draft
 from controlbo.files import write_new
-from controlbo.settings import MAX_INPUTS
+from controlbo.spec import MAX_INPUTS
 from experiments_db.importing.readers.dumps import DUMP_PRECISION
 from experiments_db.importing.survey import Survey, survey
 from experiments_db.vocabulary.errors import InputError, listing

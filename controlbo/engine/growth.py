@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from controlbo.phrasing import counted
-from controlbo.settings import Config
+from controlbo.spec import Config
 from experiments_db.queries.history import History
 from experiments_db.vocabulary.columns import EXCLUDED, gaps
 from experiments_db.vocabulary.problem import MEASURED

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from controlbo.safety.state import MachineState
-from controlbo.settings import Config
+from controlbo.spec import Config
 from experiments_db.queries.history import History
 from experiments_db.storage.journal import orphans
 from experiments_db.vocabulary.errors import listing, warn

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from controlbo.engine.candidates import Cells, checked_cell, input_cells, notation_of
-from controlbo.models.explanation import explain, summarise, unmeasured_note
-from controlbo.models.fitted import FittedModel
 from controlbo.results import Prediction
+from controlbo.surrogates.explanation import explain, summarise, unmeasured_note
+from controlbo.surrogates.fitted import FittedModel
 from experiments_db.vocabulary.entries import checked_parameters
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem

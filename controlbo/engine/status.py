@@ -7,7 +7,7 @@ from typing import Any, get_args
 from controlbo.engine.planner import Planner
 from controlbo.engine.waiting import refusals
 from controlbo.results import Achievements, Status, Verdict
-from controlbo.settings import Config
+from controlbo.spec import Config
 from experiments_db.queries.history import History
 from experiments_db.vocabulary.columns import VIOLATION
 from experiments_db.vocabulary.notebooks import html_table

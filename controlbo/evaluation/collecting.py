@@ -14,9 +14,9 @@ from adapters.protocols import Policy
 from adapters.tokamak.machine import Tokamak
 from controlbo.evaluation.fanout import Workers
 from controlbo.fingerprint import digest
-from controlbo.policies.library import PolicyLibrary
-from controlbo.policies.teachers import Mixture
 from controlbo.progress import Progress
+from controlbo.qmamba.library import PolicyLibrary
+from controlbo.qmamba.teachers import Mixture
 from experiments_db.importing.sources import Source
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Batch

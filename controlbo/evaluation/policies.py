@@ -15,7 +15,7 @@ from adapters.protocols import Policy
 from controlbo.evaluation.runs import Run, RunStore
 from controlbo.evaluation.statistics import paired_summaries
 from controlbo.fingerprint import digest
-from controlbo.policies.library import PolicyLibrary
+from controlbo.qmamba.library import PolicyLibrary
 from controlbo.results import Simulation
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Array

@@ -13,7 +13,7 @@ from controlbo.fingerprint import digest, software_digest
 from controlbo.methods.protocols import Method
 from controlbo.progress import Progress
 from controlbo.results import Comparison
-from controlbo.settings import Config
+from controlbo.spec import Config
 from experiments_db.storage.artifacts import artifact_details, latest_details, save_artifact
 from experiments_db.storage.schema import from_json, to_json
 from experiments_db.storage.store import Store

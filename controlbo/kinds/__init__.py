@@ -4,7 +4,7 @@ from typing import Any
 
 from controlbo.kinds import bayesian, bilevel, qmamba
 from controlbo.kinds.base import Kind
-from controlbo.settings import Config
+from controlbo.spec import Config
 from experiments_db.vocabulary.errors import nearest
 
 KINDS: dict[str, type[Kind]] = {

@@ -22,10 +22,10 @@ from controlbo.evaluation.runs import Contenders, RunStore
 from controlbo.fingerprint import digest, shots_digest
 from controlbo.kinds.sources import POOL_SHARE, Sources
 from controlbo.methods.protocols import Method, ModelBased
-from controlbo.models.priors import Prior
 from controlbo.progress import Progress
 from controlbo.results import Achievements, Replay, Simulation, TrainedDynamics, TrainedPolicy
-from controlbo.settings import DYNAMICS_ARTIFACT, MAX_INPUTS, Config
+from controlbo.spec import DYNAMICS_ARTIFACT, MAX_INPUTS, Config
+from controlbo.surrogates.priors.protocol import Prior
 from experiments_db.queries.history import History
 from experiments_db.storage.artifacts import artifact_hash
 from experiments_db.storage.schema import to_json
@@ -38,8 +38,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from controlbo.engine.candidates import CandidateFile
-    from controlbo.models.dynamics.learning import DynamicsTrainer
-    from controlbo.policies.library import PolicyLibrary
+    from controlbo.qmamba.library import PolicyLibrary
+    from controlbo.surrogates.priors.dynamics.learning import DynamicsTrainer
     from experiments_db.importing.sources import Source
 
 Keep = Callable[[Sequence["Source"], str], dict[str, Any]]  # stores shots in a dataset, and reports on them
@@ -187,7 +187,7 @@ class Kind(ABC):
         return achieved
 
     def trainer(self) -> DynamicsTrainer:
-        from controlbo.models.dynamics.learning import DynamicsTrainer
+        from controlbo.surrogates.priors.dynamics.learning import DynamicsTrainer
 
         if self.config.method.dynamics is None:
             raise InputError("There is nothing to train: the campaign file has no [method.dynamics] table.")

@@ -6,8 +6,8 @@ from typing import ClassVar, get_args
 from controlbo.fingerprint import digest
 from controlbo.kinds.base import Kind
 from controlbo.methods.protocols import UCB_BETA, Method, ModelBased, Preset
-from controlbo.models.priors import Prior
-from controlbo.settings import Aim, Config, Part
+from controlbo.spec import Aim, Config, Part
+from controlbo.surrogates.priors.protocol import Prior
 from experiments_db.storage.artifacts import load_artifact, save_artifact
 from experiments_db.vocabulary.errors import ControlboError, warn
 
@@ -40,7 +40,7 @@ class GP(Kind):
         )
 
     def model_based(self) -> ModelBased:
-        from controlbo.methods.bayesian.optimiser import Optimiser
+        from controlbo.methods.bo.optimiser import Optimiser
 
         return Optimiser(self.config, self.preset(), self.priors())
 
@@ -76,8 +76,8 @@ class Multiscale(GP):
 
     def _own_priors(self, reference: str) -> dict[str, Prior]:
         """A slow model is tabulated once. A stored table is always used, so proposals do not depend on a clock."""
-        from controlbo.models import emulator
-        from controlbo.models.physics import UserModel
+        from controlbo.surrogates.priors import emulator
+        from controlbo.surrogates.priors.physics import UserModel
 
         config, store = self.config, self.history.store
         model = UserModel(reference, self.folder, config.portable(), config.method.unknowns or {})

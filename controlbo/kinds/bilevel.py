@@ -8,7 +8,7 @@ from controlbo.evaluation.runs import RunStore
 from controlbo.kinds.base import Kind
 from controlbo.methods.protocols import ModelBased
 from controlbo.results import Achievements, Replay, Simulation
-from controlbo.settings import Config
+from controlbo.spec import Config
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Trial
 

@@ -15,7 +15,7 @@ from controlbo.evaluation.runs import RunStore
 from controlbo.kinds.base import Keep, Kind
 from controlbo.methods.protocols import Method, Proposal, Situation
 from controlbo.results import Achievements, Simulation, TrainedPolicy
-from controlbo.settings import POLICY_ARTIFACT, Config
+from controlbo.spec import POLICY_ARTIFACT, Config
 from experiments_db.storage.artifacts import artifact_hash
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Trial
@@ -23,7 +23,7 @@ from experiments_db.vocabulary.records import Trial
 if TYPE_CHECKING:
     import pandas as pd
 
-    from controlbo.policies.library import PolicyLibrary
+    from controlbo.qmamba.library import PolicyLibrary
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,7 @@ class QMamba(Kind):
         return _NamePolicy(policies.stored().sha256)
 
     def policies(self) -> PolicyLibrary:
-        from controlbo.policies.library import PolicyLibrary
+        from controlbo.qmamba.library import PolicyLibrary
 
         config = self.config
         problems = ProblemSet(config.adapter, self.folder) if config.adapter.kind == "evolution" else None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from adapters.replay import replay_pool
 from controlbo.fingerprint import digest, shots_digest, software_digest
-from controlbo.settings import DYNAMICS_ARTIFACT, Config
+from controlbo.spec import DYNAMICS_ARTIFACT, Config
 from experiments_db.queries.history import History
 from experiments_db.storage.artifacts import artifact_details
 from experiments_db.vocabulary.columns import gaps, usable
@@ -18,7 +18,7 @@ from experiments_db.vocabulary.problem import MEASURED
 if TYPE_CHECKING:
     import pandas as pd
 
-    from controlbo.models.dynamics.learning import DynamicsTrainer
+    from controlbo.surrogates.priors.dynamics.learning import DynamicsTrainer
 
 POOL_SHARE = 0.3  # of an archive that is split for a replay
 

@@ -10,15 +10,15 @@ import numpy as np
 
 from controlbo.results import Prediction
 from controlbo.safety.risk import Risk
-from controlbo.settings import Aim
+from controlbo.spec import Aim
 from experiments_db.vocabulary.records import Array
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from controlbo.models.fitted import FittedModel
     from controlbo.space.coordinates import Space
     from controlbo.space.region import Region
+    from controlbo.surrogates.fitted import FittedModel
 
 
 GAIN = "trial"  # the key of the expected gain in a proposal's memory: a reserved name, so no outcome has it

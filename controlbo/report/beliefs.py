@@ -4,13 +4,13 @@ import numpy as np
 from matplotlib import ticker
 from matplotlib.axes import Axes
 
-from controlbo.models.inspection import Slice, along, slice_through
 from controlbo.phrasing import spanned
 from controlbo.report import drawing
 from controlbo.report.drawing import BLUE, GREY, INK, ORANGE, canvas, dots, pinned, scale, short
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section, Table, Unavailable, some_of, with_unit, written
 from controlbo.space.region import Region
+from controlbo.surrogates.inspection import Slice, along, slice_through
 from experiments_db.vocabulary.records import Array
 
 MAX_SLICES = 12

@@ -3,8 +3,6 @@
 import numpy as np
 
 from controlbo.methods.bilbo.optimiser import BilevelMethod
-from controlbo.models.explanation import summarise
-from controlbo.models.inspection import along
 from controlbo.phrasing import as_chance, counted, enough_digits
 from controlbo.report import drawing
 from controlbo.report.answer import Answer, Fact, confidence, context_words
@@ -12,6 +10,8 @@ from controlbo.report.drawing import BLUE, GREY, INK, canvas, dots, scale, short
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section, Unavailable, some_of, with_unit, written
 from controlbo.results import Prediction
+from controlbo.surrogates.explanation import summarise
+from controlbo.surrogates.inspection import along
 from experiments_db.vocabulary.errors import ControlboError, Infeasible
 
 MAX_LEADERS = 3

@@ -7,14 +7,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.lines import Line2D
 
-from controlbo.models.dynamics.verdict import verdict
-from controlbo.models.explanation import summarise
-from controlbo.models.hardware import Delivery
 from controlbo.phrasing import counted
 from controlbo.report import drawing
 from controlbo.report.drawing import BLUE, GREEN, GREY, PURPLE, canvas, dots, label, pinned, scale
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section, Table, Unavailable, some_of, with_unit, written
+from controlbo.surrogates.explanation import summarise
+from controlbo.surrogates.hardware import Delivery
+from controlbo.surrogates.priors.dynamics.verdict import verdict
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.verdicts import lower_bounds, success_rate
@@ -120,7 +120,7 @@ def rollouts(inputs: ReportInputs) -> Section | None:
     if (stored := inputs.kind.trainer().stored()) is None:
         raise Unavailable("The dynamics model is not trained yet. Run `controlbo train`.")
     stored.check_clock(inputs.history)
-    from controlbo.models.dynamics.examples import example_rollouts
+    from controlbo.surrogates.priors.dynamics.examples import example_rollouts
 
     shots, unseen = example_rollouts(inputs.history, stored, config.name, ROLLOUTS)
     hazards = [target for target in stored.targets if target.way == "hazard" and target.name in config.outcomes]

@@ -13,12 +13,12 @@ from controlbo.engine.contexts import assumed_context
 from controlbo.engine.planner import Planner
 from controlbo.kinds.base import Kind
 from controlbo.methods.protocols import ModelBased, Proposal, Situation
-from controlbo.models import inspection
-from controlbo.models.fitted import FittedModel
 from controlbo.report import day
 from controlbo.report.parts import Unavailable
-from controlbo.settings import DYNAMICS_ARTIFACT
 from controlbo.space.coordinates import Space
+from controlbo.spec import DYNAMICS_ARTIFACT
+from controlbo.surrogates import inspection
+from controlbo.surrogates.fitted import FittedModel
 from experiments_db.storage.artifacts import artifact_details
 from experiments_db.storage.datasets import simulated_datasets
 from experiments_db.vocabulary.columns import usable

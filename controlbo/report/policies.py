@@ -11,7 +11,7 @@ from controlbo.report.answer import Answer, Fact
 from controlbo.report.drawing import BLUE, INK, canvas, scale
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section, Unavailable, some_of, written
-from controlbo.settings import POLICY_ARTIFACT
+from controlbo.spec import POLICY_ARTIFACT
 from experiments_db.storage.artifacts import artifact_details
 from experiments_db.vocabulary.records import Array
 

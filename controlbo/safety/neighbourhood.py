@@ -3,11 +3,11 @@
 import numpy as np
 import pandas as pd
 
-from controlbo.models.training_data import TrainingData
 from controlbo.safety.commanded import IMPORTED, CommandedShots
 from controlbo.safety.restarts import since_restart
 from controlbo.safety.trust_region import extent
 from controlbo.space.coordinates import Commanded, Neighbourhood, Space
+from controlbo.surrogates.training_data import TrainingData
 
 STRIDE = 4  # widths beyond its shots, at which a critical constraint's margin counts as one standard deviation
 

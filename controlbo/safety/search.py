@@ -7,8 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from controlbo.models.fitted import FittedModel, numerics
-from controlbo.models.training_data import TrainingData
 from controlbo.safety.commanded import IMPORTED, CommandedShots, ViolatedSettings
 from controlbo.safety.restarts import since_restart
 from controlbo.safety.risk import NOTABLE_RISK, RISK, Risk
@@ -17,6 +15,8 @@ from controlbo.safety.working_point import require_sound, working_point
 from controlbo.space.coordinates import Commanded, Space
 from controlbo.space.region import Region
 from controlbo.space.search import Preferences, best_first, best_of, maximise_near
+from controlbo.surrogates.fitted import FittedModel, numerics
+from controlbo.surrogates.training_data import TrainingData
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.records import Array
 

@@ -26,7 +26,7 @@ from controlbo.results import Applied, Status, Verdict
 from controlbo.safety.gate import Firer, Gate
 from controlbo.safety.retreat import Destination
 from controlbo.safety.rules import Setting
-from controlbo.settings import Config
+from controlbo.spec import Config
 from controlbo.web.memo import Memo
 from controlbo.web.notices import collected_warnings
 from controlbo.web.replies import Conflict

@@ -14,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from controlbo.methods.bayesian.optimiser import PATIENCE
+from controlbo.methods.bo.optimiser import PATIENCE
 from tests.benchmarks.contestants import CONTESTANTS, Controlbo, import_table, one_quiet_thread, unit_campaign
 from tests.benchmarks.proving_ground.beam_lines import CoupledMagnets
 from tests.benchmarks.proving_ground.working_point import TUNERS, XOPT, tune

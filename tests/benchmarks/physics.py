@@ -16,7 +16,7 @@ import numpy as np
 
 from controlbo import Campaign
 from controlbo.evaluation.in_memory import InMemoryCampaign
-from controlbo.models.prior_assessment import unknowns_of
+from controlbo.surrogates.assessment import unknowns_of
 from experiments_db.vocabulary.records import Result
 from tests.benchmarks.contestants import CONTESTANTS
 from tests.benchmarks.proving_ground.ares import PLANES, RANGES, TARGETS, UNKNOWNS, Ares

@@ -14,7 +14,7 @@ import numpy as np
 from adapters.evolution.episodes import log_errors
 from controlbo import Campaign
 from controlbo.evaluation.policies import compare
-from controlbo.policies.teachers import SPECIALISTS
+from controlbo.qmamba.teachers import SPECIALISTS
 from tests.benchmarks.publishing import estimate, publish, table
 from tests.kit import ROOT
 

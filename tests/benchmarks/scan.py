@@ -14,7 +14,7 @@ from types import SimpleNamespace
 import torch
 from mambapy.pscan import pscan
 
-from controlbo.policies.scan import parallel_scan, selective_scan
+from controlbo.qmamba.scan import parallel_scan, selective_scan
 from tests.benchmarks.publishing import publish, table
 
 BATCH, LENGTH, CHANNELS, STATE = 32, 1_500, 28, 32

@@ -6,7 +6,7 @@ import pytest
 from scipy.spatial.distance import cdist, pdist
 
 from controlbo import Campaign
-from controlbo.models.gp import fitting
+from controlbo.surrogates.gp import fitting
 from tests.kit import SIMPLE, play
 
 EVERY_SHOT = '[method]\naim = "every_shot"\n'

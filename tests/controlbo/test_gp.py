@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from controlbo import ControlboWarning, InputError
-from controlbo.models.gp.kernel import Kernel
 from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
+from controlbo.surrogates.gp.kernel import Kernel
 from experiments_db.vocabulary.problem import Problem
 from tests.benchmarks import coverage
 from tests.kit import SIMPLE, edited, play

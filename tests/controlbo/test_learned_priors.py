@@ -8,7 +8,7 @@ import pytest
 from scipy.stats import norm
 
 from controlbo import ControlboWarning
-from controlbo.models.dynamics.targets import crossing_step
+from controlbo.surrogates.priors.dynamics.targets import crossing_step
 from tests.controlbo.test_multiscale import REACTOR, reactor_log, time_to_foul
 from tests.kit import SIMPLE, edited, play
 

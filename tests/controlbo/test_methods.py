@@ -5,8 +5,8 @@ import pytest
 
 from controlbo import ControlboWarning
 from controlbo.kinds import KINDS, bayesian
-from controlbo.models.gp.inference import Inference
-from controlbo.models.gp.kernel import Kernel
+from controlbo.surrogates.gp.inference import Inference
+from controlbo.surrogates.gp.kernel import Kernel
 from tests.kit import SIMPLE, play
 
 MIXED = """

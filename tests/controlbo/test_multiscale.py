@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from controlbo import Campaign, ControlboWarning
-from controlbo.models.dynamics.prior import references
-from controlbo.models.dynamics.rollout_map import FLOOR
-from controlbo.models.dynamics.rollouts import roll_out
-from controlbo.models.dynamics.sequences import resample
-from controlbo.models.dynamics.shot_model import ShotModel
 from controlbo.progress import silently
 from controlbo.space.coordinates import Space
+from controlbo.surrogates.priors.dynamics.prior import references
+from controlbo.surrogates.priors.dynamics.rollout_map import FLOOR
+from controlbo.surrogates.priors.dynamics.rollouts import roll_out
+from controlbo.surrogates.priors.dynamics.sequences import resample
+from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
 from experiments_db.vocabulary.records import Trace
 from tests.kit import ROOT, TOKAMAK, edited, play
 

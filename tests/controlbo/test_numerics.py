@@ -9,13 +9,13 @@ import torch
 from botorch.acquisition.analytic import _log_ei_helper
 from scipy import integrate, optimize, stats
 
-from controlbo.methods.bayesian.acquisition import log_expected_improvement
-from controlbo.models.gp.hyperpriors import Hyperpriors
-from controlbo.models.gp.inference import Inference, Process, with_fantasies
-from controlbo.models.gp.kernel import LEVEL, Kernel, Points
-from controlbo.models.gp.likelihoods import Normal, Survival, mean_time
-from controlbo.models.gp.warp import Warp
+from controlbo.methods.bo.acquisition import log_expected_improvement
 from controlbo.space.coordinates import Space
+from controlbo.surrogates.gp.hyperpriors import Hyperpriors
+from controlbo.surrogates.gp.inference import Inference, Process, with_fantasies
+from controlbo.surrogates.gp.kernel import LEVEL, Kernel, Points
+from controlbo.surrogates.gp.likelihoods import Normal, Survival, mean_time
+from controlbo.surrogates.gp.warp import Warp
 from experiments_db.vocabulary.problem import Problem
 
 RANGE = {"low": 0, "high": 1}

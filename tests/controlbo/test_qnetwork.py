@@ -5,9 +5,9 @@ import pytest
 import torch
 
 from adapters.evolution.actions import Actions
-from controlbo.policies.losses import Advantage, Paper, TrainingBatch
-from controlbo.policies.network import HIDDEN, Encoder
-from controlbo.policies.policy import BatchedPolicy
+from controlbo.qmamba.losses import Advantage, Paper, TrainingBatch
+from controlbo.qmamba.network import HIDDEN, Encoder
+from controlbo.qmamba.policy import BatchedPolicy
 from experiments_db.vocabulary.inputs import Variable
 
 ACTIONS = Actions({"a": Variable(low=0, high=1), "b": Variable(choices=["x", "y", "z"]), "c": Variable(low=0, high=1)})

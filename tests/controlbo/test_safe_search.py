@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from controlbo import ControlboWarning, InputError
-from controlbo.models.gp.inference import Inference
+from controlbo.surrogates.gp.inference import Inference
 from tests.controlbo.test_working_point import LINE, START, distance, line
 from tests.kit import edited, play
 

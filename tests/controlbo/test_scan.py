@@ -6,8 +6,8 @@ import sys
 import pytest
 import torch
 
-from controlbo.policies.fused import INTERVAL, LANES
-from controlbo.policies.scan import parallel_scan, selective_scan
+from controlbo.qmamba.fused import INTERVAL, LANES
+from controlbo.qmamba.scan import parallel_scan, selective_scan
 from experiments_db.vocabulary.errors import InputError
 
 both = pytest.mark.parametrize("scan", [selective_scan, parallel_scan])
@@ -147,7 +147,7 @@ def test_empty_inputs(scan, shape):
 @pytest.mark.parametrize("openmp", [True, False])
 def test_results_are_identical_on_any_number_of_threads(threads, monkeypatch, openmp):
     if not openmp:
-        monkeypatch.setattr("controlbo.policies.fused._openmp", lambda: None)
+        monkeypatch.setattr("controlbo.qmamba.fused._openmp", lambda: None)
     tensors, runs = problem(13, 600, 28, 16), []
     for count in (1, 2, 3):
         threads(count)
@@ -176,7 +176,7 @@ def test_shapes_that_disagree_are_refused(scan, wrong):
 
 
 def test_without_numba_the_error_names_the_extra(monkeypatch):
-    monkeypatch.delitem(sys.modules, "controlbo.policies.fused")
+    monkeypatch.delitem(sys.modules, "controlbo.qmamba.fused")
     monkeypatch.setitem(sys.modules, "numba", None)
     with pytest.raises(InputError, match=r"numba.*\[evolution\]"):
         selective_scan(*problem(*USUAL)[:5])

@@ -93,7 +93,7 @@ def test_a_prior_that_breaks_loses_no_result(lab, campaign):
 
 
 def test_a_slow_model_is_tabulated_once(lab, monkeypatch):
-    monkeypatch.setattr("controlbo.models.physics.UserModel.is_slow", lambda model: True)
+    monkeypatch.setattr("controlbo.surrogates.priors.physics.UserModel.is_slow", lambda model: True)
     lab.write("physics.py", MODEL)
     with pytest.warns(ControlboWarning, match="is slow"):
         play(lab.open(LINE), line, 4)

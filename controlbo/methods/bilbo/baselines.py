@@ -8,10 +8,10 @@ from controlbo.methods.bilbo import feasibility
 from controlbo.methods.bilbo.optimiser import BilevelMethod
 from controlbo.methods.bilbo.queries import Query, Round
 from controlbo.methods.bilbo.sets import TrustedSets
-from controlbo.models.gp.fitting import fit_gp
-from controlbo.models.gp.specification import of_values
-from controlbo.models.training_data import OWN, Observations
 from controlbo.space.search import best_first
+from controlbo.surrogates.gp.fitting import fit_gp
+from controlbo.surrogates.gp.specification import of_values
+from controlbo.surrogates.training_data import OWN, Observations
 from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.tables import Level
 

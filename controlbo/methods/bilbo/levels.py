@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from controlbo.methods.bilbo.sets import Candidates, TrustedSets
-from controlbo.models.fitted import FittedModel
 from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
+from controlbo.surrogates.fitted import FittedModel
 from experiments_db.vocabulary.expressions import parse_limits
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array

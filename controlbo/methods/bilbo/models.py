@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from controlbo.models.fitted import FittedModel, fit_model, numerics
-from controlbo.models.gp.shear import likeliest_shear
-from controlbo.models.training_data import TrainingData
 from controlbo.space.coordinates import Space
+from controlbo.surrogates.fitted import FittedModel, fit_model, numerics
+from controlbo.surrogates.gp.shear import likeliest_shear
+from controlbo.surrogates.training_data import TrainingData
 
 PARTS = frozenset({"censoring", "failures"})  # of the model
 PATIENCE = 0.1  # hyperparameters are fitted again once an outcome's shots have grown by this share

@@ -21,8 +21,8 @@ from controlbo.methods.bilbo.questions import improvements
 from controlbo.methods.bilbo.sets import Candidates, TrustedSets, best_in_group
 from controlbo.methods.bilbo.weighing import Bilbo, WeighedSets
 from controlbo.methods.protocols import Proposal, Situation
-from controlbo.models.fitted import FittedModel
-from controlbo.models.training_data import TrainingData
+from controlbo.surrogates.fitted import FittedModel
+from controlbo.surrogates.training_data import TrainingData
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.problem import MEASURED, Problem

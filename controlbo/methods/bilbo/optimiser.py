@@ -15,10 +15,10 @@ from controlbo.methods.bilbo.models import fit_plain, fit_sheared
 from controlbo.methods.bilbo.queries import Query, Round
 from controlbo.methods.bilbo.sets import Candidates, TrustedSets
 from controlbo.methods.protocols import Proposal, Situation
-from controlbo.models.explanation import explain
-from controlbo.models.fitted import FitError, FittedModel, numerics
-from controlbo.models.training_data import TrainingData
 from controlbo.space.coordinates import Space, squared_distances
+from controlbo.surrogates.explanation import explain
+from controlbo.surrogates.fitted import FitError, FittedModel, numerics
+from controlbo.surrogates.training_data import TrainingData
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array

@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from controlbo.models.fitted import FittedModel
 from controlbo.space.search import Preferences, best_first
+from controlbo.surrogates.fitted import FittedModel
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 

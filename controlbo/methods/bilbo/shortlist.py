@@ -7,8 +7,8 @@ import numpy as np
 from scipy.special import ndtr
 
 from controlbo.methods.bilbo.sets import TrustedSets, best_in_group
-from controlbo.models.gp.model import GP
 from controlbo.space.search import best_first
+from controlbo.surrogates.gp.model import GP
 from experiments_db.vocabulary.records import Array
 
 LEADERS = 16  # values of x. With their replies, they make a covariance matrix that takes a millisecond to factor

@@ -12,9 +12,9 @@ from controlbo.methods.bilbo.queries import Query, Round
 from controlbo.methods.bilbo.questions import ranked_queries
 from controlbo.methods.bilbo.sets import Candidates, TrustedSets, best_in_group
 from controlbo.methods.protocols import Proposal, Situation
-from controlbo.models.fitted import FittedModel
 from controlbo.phrasing import as_chance, rounded
 from controlbo.results import OtherReply, Reply
+from controlbo.surrogates.fitted import FittedModel
 from experiments_db.vocabulary.errors import listing, warn
 from experiments_db.vocabulary.records import Array
 

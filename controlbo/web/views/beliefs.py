@@ -4,11 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from controlbo.models.explanation import summarise
-from controlbo.models.inspection import POINTS, along, slice_through
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import some_of
 from controlbo.results import Prediction
+from controlbo.surrogates.explanation import summarise
+from controlbo.surrogates.inspection import POINTS, along, slice_through
 from controlbo.web.bodies import ViewQuery
 from controlbo.web.served import ChartInputs
 from controlbo.web.views.charts import Chart, Figure, axis, labels, plain

@@ -3,11 +3,11 @@
 import numpy as np
 
 from controlbo.methods.bilbo.optimiser import BilevelMethod
-from controlbo.models.explanation import summarise
-from controlbo.models.inspection import along
 from controlbo.report.bilevel import MAX_FOLLOWERS, MAX_LEADERS
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Unavailable
+from controlbo.surrogates.explanation import summarise
+from controlbo.surrogates.inspection import along
 from controlbo.web.views.charts import Chart, Figure, axis, labels
 from controlbo.web.views.shots import MAX_CHARTS, thinned
 

@@ -5,7 +5,7 @@ import numpy as np
 from controlbo.phrasing import counted
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Unavailable
-from controlbo.settings import POLICY_ARTIFACT
+from controlbo.spec import POLICY_ARTIFACT
 from controlbo.web.views.charts import Chart, Figure, axis
 from controlbo.web.views.shots import MAX_CHARTS
 from experiments_db.storage.artifacts import artifact_details

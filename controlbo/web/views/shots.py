@@ -109,7 +109,7 @@ def traces(inputs: ReportInputs) -> Figure | None:
 def _rollouts(inputs: ReportInputs, trial: int) -> dict[str, Chart]:
     if inputs.config.method.dynamics is None or (stored := inputs.kind.trainer().stored()) is None:
         return {}
-    from controlbo.models.dynamics.examples import example_rollouts
+    from controlbo.surrogates.priors.dynamics.examples import example_rollouts
 
     charts = {}
     for example in example_rollouts(inputs.history, stored, inputs.config.name, 1)[0]:

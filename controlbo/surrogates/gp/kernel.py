@@ -1,0 +1,156 @@
+"""The covariance between shots, and the fit of its hyperparameters.
+
+covariance = variance * (matern * (1 - drift + drift * memory) + wander * memory + effects * shared choices) + LEVEL
+memory     = exp(-shots apart / lifetime)
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from controlbo.space.coordinates import IGNORED, Space, squared_distances
+from controlbo.surrogates.gp.hyperpriors import Hyperpriors
+from experiments_db.vocabulary.records import Array
+
+LEVEL = 1.0  # the variance of the unknown constant
+# Log lengthscales have a Student hyperprior, which holds firm against a few shots and gives way to clear evidence.
+LENGTHSCALE_FREEDOM = 5.0
+_SCALARS = ("variance", "noise", "drift", "wander", "lifetime", "effects")
+
+
+class Points(NamedTuple):
+    features: Array  # (points, features)
+    time: Array  # (points,) in shots
+
+    def take(self, rows: Any) -> "Points":
+        return Points(self.features[rows], self.time[rows])
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """`logs` holds a log lengthscale per input and then `_SCALARS`, as logs, with `drift` as a logit."""
+
+    space: Space
+    drifts: bool
+    logs: Array
+    hyperpriors: Array  # (4, len(logs)): the mean, the standard deviation, the lowest and the highest of each
+
+    @classmethod
+    def default(cls, space: Space, hyperpriors: Hyperpriors) -> "Kernel":
+        """With each hyperparameter at its median, and no drift."""
+        lengths = (hyperpriors.lengthscale if numeric else hyperpriors.choice_lengthscale for numeric in space.numeric)
+        table = np.array([*lengths, *(getattr(hyperpriors, name) for name in _SCALARS)], float).T
+        table[0, : len(space.names)] *= math.sqrt((space.extent < IGNORED).sum())
+        table[0] = np.log(table[0])
+        return cls(space, False, table[0], table)
+
+    def at_medians(self) -> "Kernel":
+        return replace(self, drifts=False, logs=self.hyperpriors[0])
+
+    def widened(self, factor: float) -> "Kernel":
+        """The posterior keeps its mean, and has `factor` times the variance."""
+        scaled = np.isin(np.arange(len(self.logs)) - len(self.space.names), [0, 1])  # the variance and the noise
+        return replace(self, logs=self.logs + math.log(factor) * scaled)
+
+    def variants(self) -> list["Kernel"]:
+        """This one, and the usual one with shorter and longer lengthscales."""
+        usual, lengthscales = self.at_medians(), np.arange(len(self.logs)) < len(self.space.names)
+        return [self, *(replace(usual, logs=usual.logs + change * lengthscales) for change in (-0.6, 0.4))]
+
+    def scalar(self, name: str) -> float:
+        log = self.logs[len(self.space.names) + _SCALARS.index(name)]
+        return float(expit(log) if name == "drift" else np.exp(log))
+
+    @property
+    def lengths(self) -> Array:
+        return np.exp(self.logs[: len(self.space.names)])
+
+    @property
+    def diagonal(self) -> float:
+        categories = self.space.extent[~self.space.numeric]
+        effects = self.scalar("effects") * float(np.mean(categories**-2)) if len(categories) else 0.0
+        return 1 + self.drifts * self.scalar("wander") + effects
+
+    def correlation(self, a: Points, b: Points) -> Array:
+        """(len(a), len(b)): the bracket of the module's formula."""
+        return self._parts(a, b, gradient=False)["all"]
+
+    def _parts(self, a: Points, b: Points, gradient: bool) -> dict[str, Array]:
+        scale = math.sqrt(5) / self.lengths[self.space.owner]
+        squares = squared_distances(a.features * scale, b.features * scale)
+        distance = np.sqrt(squares)
+        decay = np.exp(-np.minimum(distance, 200))  # subnormal numbers are slow
+        distance += 1
+        slope = np.multiply(distance, decay, out=distance)
+        squares *= decay
+        squares *= 1 / 3
+        total = matern = np.add(squares, slope, out=squares)
+        parts = {}
+        if self.drifts:
+            one_time = not gradient and (a.time == a.time[:1]).all()
+            apart = np.abs((a.time[:1] if one_time else a.time)[:, None] - b.time) / self.scalar("lifetime")
+            memory = np.exp(-np.minimum(apart, 200))
+            drift, wander = self.scalar("drift"), self.scalar("wander")
+            kept = 1 - drift + drift * memory
+            total = matern * kept
+            total += wander * memory
+            if gradient:
+                slope *= kept
+                parts["drift"] = matern * (memory - 1) * (drift * (1 - drift))
+                parts["wander"] = wander * memory
+                parts["lifetime"] = (matern * drift + wander) * memory * apart
+        if not self.space.numeric.all():
+            flags = ~self.space.numeric[self.space.owner]
+            share = 2 * self.scalar("effects") / (~self.space.numeric).sum()
+            parts["effects"] = a.features[:, flags] @ (share * b.features[:, flags].T)
+            total = total + parts["effects"]
+        return parts | {"all": total, "slope": slope}
+
+    def cost(self, points: Points, residuals: Array, noise_factor: Array, rest: Array) -> tuple[float, Array, Array]:
+        """The negative log posterior of `logs`, less a constant, and its gradients by `logs` and by the features.
+
+        Each residual has the variance noise * noise_factor. `rest` is their covariance from all else.
+        """
+        parts = self._parts(points, points, gradient=True)
+        variance, noise = self.scalar("variance"), self.scalar("noise")
+        covariance = variance * parts["all"] + rest
+        covariance.flat[:: len(residuals) + 1] += noise * noise_factor
+        factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
+        if failed:
+            return 1e12, np.zeros_like(self.logs), np.zeros_like(points.features)
+        alpha, _ = lapack.dpotrs(factor, residuals, lower=True)
+        z_scores = (self.logs - self.hyperpriors[0]) / self.hyperpriors[1]
+        freedom = np.where(np.arange(len(z_scores)) < len(self.space.names), LENGTHSCALE_FREEDOM, 1e6)
+        log_hyperprior = -((freedom + 1) * np.log1p(z_scores**2 / freedom)).sum() / 2
+        cost = np.log(factor.diagonal()).sum() + alpha @ residuals / 2 - log_hyperprior
+        half, _ = lapack.dpotri(factor, lower=True, overwrite_c=True)
+        sensitivity = half + half.T  # becomes K^-1 - alpha alpha^T, twice the gradient with respect to K
+        sensitivity.flat[:: len(residuals) + 1] /= 2
+        sensitivity -= np.outer(alpha, alpha)
+        scalars = {name: variance * np.vdot(sensitivity, part) for name, part in parts.items() if name != "slope"}
+        scalars |= {"variance": scalars["all"], "noise": noise * (sensitivity.diagonal() @ noise_factor)}
+        sensitivity *= parts["slope"]
+        x = points.features / self.lengths[self.space.owner]
+        totals, pulled = sensitivity.sum(axis=1), sensitivity @ x
+        by_feature = 10 / 3 * variance * (totals @ (x * x) - (x * pulled).sum(axis=0))
+        gradient = np.append(np.bincount(self.space.owner, by_feature), [scalars.get(name, 0) for name in _SCALARS])
+        gradient = gradient / 2 + (freedom + 1) * z_scores / (freedom + z_scores**2) / self.hyperpriors[1]
+        return float(cost), gradient, 5 / 3 * variance * (pulled - totals[:, None] * x) / self.lengths[self.space.owner]
+
+    def fitted(self, *data: Any) -> tuple["Kernel", float]:
+        """The kernel that lowers `cost(*data)` from here, and its cost."""
+        logs, cost = descended(lambda at: replace(self, logs=at).cost(*data)[:2], self.logs, self.hyperpriors[2:])
+        return replace(self, logs=logs), cost
+
+
+def descended(cost: Callable[[Array], tuple[float, Array]], start: Array, bounds: Array) -> tuple[Array, float]:
+    """A nearby minimum of a cost with its gradient, and the value there. `bounds` is (2, len(start))."""
+    options = {"maxiter": 30, "maxfun": 60, "ftol": 1e-5, "gtol": 0.03}
+    answer = minimize(cost, np.clip(start, *bounds), jac=True, method="L-BFGS-B", bounds=bounds.T, options=options)
+    return answer.x, float(answer.fun)

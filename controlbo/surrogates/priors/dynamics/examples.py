@@ -1,0 +1,63 @@
+"""Rolls a stored model out on some of the latest shots, to set beside what really happened."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from controlbo.surrogates.priors.dynamics.archive import candidate_shots
+from controlbo.surrogates.priors.dynamics.sequences import shot_traces
+from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
+from controlbo.surrogates.priors.dynamics.stored import StoredModel
+from experiments_db.queries.history import History
+from experiments_db.vocabulary.records import Array
+
+LATEST = 40  # shots, among which the examples are sought
+
+
+@dataclass(frozen=True)
+class StateRollout:
+    """One state in one shot, in the signal's own unit. A profile is the mean of its channels."""
+
+    recorded: Array  # (T,), NaN in gaps
+    mean: Array
+    deviation: Array
+    channels: int
+
+
+@dataclass(frozen=True)
+class ExampleRollout:
+    shot: Mapping[Any, Any]  # its row of the history
+    time: Array  # (T,) in s
+    states: dict[str, StateRollout]
+
+
+def example_rollouts(
+    history: History, stored: StoredModel, campaign: str, count: int
+) -> tuple[list[ExampleRollout], bool]:
+    """Of the latest `count` shots that the model has never seen, or else of its latest. Also says which they are."""
+    model, known = ShotModel.from_stored(stored), set(stored.shots)
+    if stored.format == 1:
+        known -= set(stored.shots[-stored.details["validation"]["shots"] :])
+    layout, shots = model.layout, candidate_shots(history, list(stored.details["shots"]), campaign).iloc[-LATEST:]
+    traced = dict(shot_traces(history, shots, layout.states, layout.actuators))
+    unseen = [row for row in traced if (shots["dataset"].iat[row], shots["shot"].iat[row]) not in known]
+    found = []
+    for row in sorted(unseen or traced)[-count:]:
+        gridded = layout.gridded(traced[row])
+        start = layout.features([gridded], layout.states)[:, 0]
+        actuators = np.nan_to_num(layout.features([gridded], layout.actuators))
+        rollouts = np.array([model.roll_out(member, start, actuators) for member in range(len(model.dynamics))])
+        means, deviations = rollouts[:, 0, 0], rollouts[:, 1, 0]
+        mean, variance = means.mean(axis=0), (deviations**2).mean(axis=0) + means.var(axis=0)
+        states = {}
+        for name, columns in layout.columns(layout.states).items():
+            if name in gridded:
+                scaling = layout.scalings[name]
+                back = np.linalg.pinv(scaling.basis).mean(axis=1)  # from features to the mean of the channels
+                recorded = np.ma.masked_invalid(gridded[name].astype(float)).mean(axis=1).filled(np.nan)
+                rollout = scaling.centre.mean() + mean[:, columns] @ back, np.sqrt(variance[:, columns] @ back**2)
+                states[name] = StateRollout(recorded, *rollout, len(scaling.centre))
+        found.append(ExampleRollout(shots.iloc[row].to_dict(), np.arange(layout.steps) * layout.step, states))
+    return found, bool(unseen)

@@ -1,0 +1,217 @@
+"""Trains a campaign's model of the shot, or goes on from the stored one, and stores the result."""
+
+import hashlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from controlbo.progress import Progress
+from controlbo.results import TrainedDynamics
+from controlbo.spec import DYNAMICS_ARTIFACT, Dynamics
+from controlbo.surrogates.priors.dynamics import stored as storage
+from controlbo.surrogates.priors.dynamics.archive import Archive, candidate_shots, load_archive
+from controlbo.surrogates.priors.dynamics.prior import LearnedPriors, latest_whole_shots, references, require_steering
+from controlbo.surrogates.priors.dynamics.steering import variation
+from controlbo.surrogates.priors.dynamics.stored import StoredModel
+from controlbo.surrogates.priors.dynamics.verdict import verdict
+from experiments_db.queries.history import History
+from experiments_db.storage.artifacts import load_artifact, save_artifact
+from experiments_db.vocabulary.errors import InputError, warn
+from experiments_db.vocabulary.records import Array
+
+if TYPE_CHECKING:
+    from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
+
+
+@dataclass(frozen=True)
+class DynamicsTrainer:
+    history: History
+    campaign: str
+    dynamics: Dynamics
+    progress: Progress
+    slot: str = DYNAMICS_ARTIFACT  # the kind of artifact that the model is stored as
+
+    def stored(self) -> StoredModel | None:
+        found = load_artifact(self.history.store, self.campaign, self.slot)
+        return StoredModel(found, self.history.problem, self.dynamics) if found else None
+
+    def priors(self) -> LearnedPriors:
+        if (stored := self.stored()) is None:
+            raise InputError(f"The campaign {self.campaign!r} has an untrained model. Run `controlbo train` first.")
+        stored.check(self.history)
+        return LearnedPriors(stored, self.history, self.campaign, self.progress)
+
+    def datasets(self) -> list[str]:
+        return self.dynamics.train_on or self.history.imported(traced=True)
+
+    def shots(self) -> pd.DataFrame:
+        return candidate_shots(self.history, self.datasets(), self.campaign)
+
+    def train(self, seed: int, shots: pd.DataFrame | None = None) -> TrainedDynamics:
+        archive = load_archive(self.history, self.dynamics, self.shots() if shots is None else shots)
+        self._refuse_a_step_back(archive)
+        details = self._details(archive)
+        with _seeded(seed):
+            model, hindcasts, figures = self._fitted(archive, np.random.default_rng(seed))
+        return self._kept(model, details | {"validation": figures}, hindcasts)
+
+    def update(self, seed: int) -> TrainedDynamics:
+        """Goes on with the shots that came since. Each is predicted first, so that it has a hindcast too."""
+        before = self.priors()
+        stored = before.stored
+        if stored.format < storage.FORMAT:
+            warn("The stored model is of an earlier format, which cannot be updated, so it is trained anew.")
+            return self.train(seed)
+        archive = load_archive(self.history, self.dynamics, self.shots(), stored.layout)
+        if [one.name for one in archive.targets] != [one.name for one in stored.targets]:
+            raise InputError("The outcomes that can be learned have changed. Run `controlbo train` without --update.")
+        rows = self._learned(stored, archive)
+        if not (new := rows < 0).any():
+            warn("No shot with traces has come since the model was trained, so it stays as it is.")
+            return _report(stored, self.history, before.map_error(), new_shots=0)
+        details = self._details(archive)
+        with _seeded(seed):
+            from controlbo.surrogates.priors.dynamics import training, validation
+            from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
+
+            model, shots, effort = ShotModel.from_stored(stored), archive.sequences, self.dynamics.effort
+            tested = validation.Hindcast.of(model, shots.take(new), cross_validated=False)
+            hindcasts = [own[rows] for own in stored.hindcasts()]
+            for own, latest in zip(hindcasts, tested.predictions(model, shots.take(new), False), strict=True):
+                own[new] = latest
+            training.fit_dynamics(model, shots, effort, np.random.default_rng(seed), self.progress, new)
+            rolled_out = cache(lambda: validation.Hindcast.of(model, shots, False).mean)
+            training.fit_heads(model, shots, rolled_out, effort, self.progress, anew=False)
+        figures = stored.details["validation"] | _outcome_figures(archive, hindcasts)
+        figures["new"] = validation.state_figures(archive.layout, shots.take(new), tested)
+        return self._kept(model, details | {"validation": figures}, hindcasts, before, int(new.sum()))
+
+    def _learned(self, stored: StoredModel, archive: Archive) -> Array:
+        """Gives each shot's place among those of the stored model, under any of its records, or else -1."""
+        places = {shot: place for place, shot in enumerate(stored.shots)}
+        for twin in self.history.twins(self.campaign).pairs:
+            if (twin.dataset, twin.shot) in places:
+                places.setdefault((self.campaign, twin.trial), places[twin.dataset, twin.shot])
+        shots = zip(archive.shots["dataset"], archive.shots["shot"].tolist(), strict=True)
+        return np.array([places.get(shot, -1) for shot in shots])
+
+    def _fitted(self, archive: Archive, rng: np.random.Generator) -> tuple["ShotModel", list[Array], dict[str, Any]]:
+        from controlbo.surrogates.priors.dynamics import training, validation
+        from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
+
+        dynamics, shots = self.dynamics, archive.sequences
+        model = ShotModel(archive.layout, archive.targets, dynamics.members, dynamics.width)
+        training.fit_dynamics(model, shots, dynamics.effort, rng, self.progress, new=None)
+        tested = validation.Hindcast.of(model, shots, cross_validated=True)
+        training.fit_heads(model, shots, lambda: tested.mean, dynamics.effort, self.progress, anew=True)
+        hindcasts = tested.predictions(model, shots, cross_validated=True)
+        # Once it has been tested, each member also learns from the shots that it left out.
+        training.fit_dynamics(model, shots, dynamics.effort, rng, self.progress, new=np.zeros(len(shots), bool))
+        figures = validation.state_figures(archive.layout, shots, tested) | _outcome_figures(archive, hindcasts)
+        return model, hindcasts, figures
+
+    def _refuse_a_step_back(self, archive: Archive) -> None:
+        """A model that can serve is never displaced by one that cannot."""
+        problem, stored = self.history.problem, self.stored()
+        if not (stored and stored.targets):
+            return
+        served = {target.name for target in stored.targets}
+        lost = [why for name, why in archive.unlearned.items() if name in served]
+        lost += [] if archive.targets else archive.unlearned.values()
+        try:
+            require_steering(problem, self.dynamics.actuators)
+        except InputError as error:
+            lost.append(str(error))
+        if lost:
+            raise InputError(f"{lost[0]} Nothing was trained, and the stored model stays.")
+
+    def _details(self, archive: Archive) -> dict[str, Any]:
+        history, (unvaried, ranges) = self.history, variation(archive.layout, archive.sequences)
+        logs = history.twins(self.campaign).by_dataset() if self.campaign in archive.numbers else {}
+        details = {
+            "format": storage.FORMAT,
+            "purpose": storage.purpose(history.problem, self.dynamics, archive.targets),
+            "shots": archive.numbers,
+            "zeros": storage.zeros_digest(history, archive.numbers, history.problem.recorded),
+            "sources": sorted(history.source_hashes([*archive.numbers, *logs])),
+            "reference": latest_whole_shots(archive),
+            "events": archive.events,
+            "unlearned": archive.unlearned,
+            "left_out": archive.left_out,
+            "unvaried": unvaried,
+            "ranges": ranges,
+        }
+        if archive.targets:
+            references(history, self.dynamics, details)  # a wrong reference should not cost a training run
+        return details
+
+    def _kept(
+        self,
+        model: "ShotModel",
+        details: dict[str, Any],
+        hindcasts: list[Array],
+        before: LearnedPriors | None = None,
+        new_shots: int | None = None,
+    ) -> TrainedDynamics:
+        """The maps are made first, so that an `ask` in the meantime still finds the earlier model whole."""
+        history, made = self.history, model.to_artifact(details | {"device": model.device}, hindcasts)
+        stored = StoredModel(
+            replace(made, sha256=hashlib.sha256(made.weights).hexdigest()), history.problem, self.dynamics
+        )
+        priors = LearnedPriors(stored, history, self.campaign, self.progress)
+        earlier = before.stored_maps() if before else None
+        maps = priors.maps(False, earlier) if stored.targets and priors.steers else None
+        save_artifact(history.store, self.campaign, self.slot, made)
+        if maps:
+            priors.keep(maps)
+        for sentence, grave in verdict(history.problem, stored.details):
+            if grave:
+                warn(sentence)
+        if not stored.targets:
+            warn("Only the dynamics were fitted, and a multi-scale `ask` will refuse.")
+        return _report(stored, history, priors.map_error(), new_shots)
+
+
+@contextmanager
+def _seeded(seed: int) -> Iterator[None]:
+    import torch
+
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)  # torch.manual_seed would reseed the GPUs too
+        yield
+
+
+def _outcome_figures(archive: Archive, hindcasts: list[Array]) -> dict[str, Any]:
+    """`hazard` repeats the figures of the first outcome that has one."""
+    from controlbo.surrogates.priors.dynamics.validation import outcome_figures
+
+    outcomes = outcome_figures(archive.layout, archive.targets, archive.sequences, hindcasts)
+    hazards = [own for own in outcomes.values() if own["predicted_as"] == "hazard"]
+    return {"outcomes": outcomes} | ({"hazard": hazards[0]} if hazards else {})
+
+
+def _report(stored: StoredModel, history: History, map_error: float | None, new_shots: int | None) -> TrainedDynamics:
+    details = stored.details
+    report = TrainedDynamics(
+        trained="dynamics",
+        model=stored.artifact.sha256,
+        datasets=list(details["shots"]),
+        shots=len(stored.shots),
+        left_out=details["left_out"],
+        events=details["events"],
+        step=stored.layout.step,
+        device=details["device"],
+        validation=details["validation"],
+        unvaried=details["unvaried"],
+        verdict=[sentence for sentence, _ in verdict(history.problem, details)],
+    )
+    if map_error is not None:
+        report["map_error"] = map_error
+    if new_shots is not None:
+        report["new_shots"] = new_shots
+    return report

@@ -1,0 +1,106 @@
+"""The four ways in which a rollout gives an outcome, and the two of them that need no network of their own.
+
+hazard     a time to an event that the states do not show     a network gives the rate of events
+crossing   a time to a threshold on a modelled state          read off the state
+mean       a modelled state's mean over a window              read off the state
+value      any other outcome                                  a network gives it from the whole course
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from controlbo.spec import Dynamics
+from controlbo.surrogates.priors.dynamics.sequences import Layout, held
+from experiments_db.vocabulary.outcomes import SECONDS, Outcome
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Array
+
+Way = Literal["hazard", "crossing", "mean", "value"]
+
+BINS = 10  # equal parts of the horizon, each with a hazard of its own
+LEAST_APPROACH = 0.03  # in standard deviations of a state: a rollout cannot tell a smaller move from none
+FURTHEST = 100  # times as long as the state was followed
+
+
+@dataclass(frozen=True)
+class Target:
+    """An outcome that the model predicts. Its `prediction` of a shot is a hazard per bin, or else one number."""
+
+    name: str
+    outcome: Outcome
+    way: Way
+
+    @property
+    def log(self) -> bool:
+        """Whether that number is a log. Errors in a time to a threshold are in proportion to it."""
+        return self.way == "crossing" or (self.outcome.log and self.way != "hazard")
+
+    @property
+    def has_network(self) -> bool:
+        return self.way in ("hazard", "value")
+
+    def steps(self, layout: Layout) -> int:
+        """Of its horizon."""
+        ceiling = math.inf if self.outcome.ceiling is None else self.outcome.ceiling / self.outcome.per_second
+        return max(round(min(ceiling / layout.step, layout.steps)), 1)
+
+    def as_predicted(self, values: Array) -> Array:
+        """Recorded values on the scale of the predictions."""
+        return np.log(np.where(values > 0, values, np.nan)) if self.log else values
+
+    def read_off(self, layout: Layout, states: Array) -> Array:
+        """(N,) predictions from the states (N, T, S), rolled out or recorded. NaN without a sample."""
+        signal = self.outcome.signal or ""
+        scaling, course = layout.scalings[signal], states[..., layout.columns(layout.states)[signal].start]
+        size, time = 1 / scaling.basis[0, 0], np.arange(layout.steps) * layout.step
+        values = course * size + scaling.centre[0]
+        if window := self.outcome.mean:
+            edges = np.append(time, layout.steps * layout.step)
+            weights = np.diff(np.clip(edges, window.start, window.end)) * ~np.isnan(values)
+            total = weights.sum(axis=1)
+            return self.as_predicted((np.nan_to_num(values) * weights).sum(axis=1) / np.where(total, total, np.nan))
+        event = self.outcome.event
+        assert event
+        margin = event.side * (event.threshold - values) / abs(size)
+        seconds = layout.step * crossing_step(margin, (event.after or 0) / layout.step, round(event.hold / layout.step))
+        return np.log(seconds * self.outcome.per_second)
+
+
+def targets_of(problem: Problem, dynamics: Dynamics, names: list[str]) -> list[Target]:
+    return [Target(name, problem.outcomes[name], _way(problem, dynamics, name)) for name in names]
+
+
+def _way(problem: Problem, dynamics: Dynamics, name: str) -> Way:
+    outcome = problem.outcomes[name]
+    if outcome.signal in dynamics.states:
+        return "crossing" if outcome.event else "mean"
+    cut_short = outcome.ceiling is not None or name in problem.recorded.censored
+    put_off = outcome.goal == "maximize" or (outcome.at_least is not None and not outcome.goal)
+    may_be_a_time = not outcome.mean and (outcome.unit in SECONDS or not outcome.unit)
+    return "hazard" if outcome.event or (cut_short and put_off and may_be_a_time) else "value"
+
+
+def crossing_step(margin: Array, after: float, hold: int) -> Array:
+    """(N,): when each `margin` (N, T) first falls below 0 and stays there for `hold` steps, between the steps.
+
+    One that never does goes on as it has approached so far: T = followed * (1 + what is left / the approach). So a
+    run that was cut short still says how long it would have taken, and one that succeeds, by how much.
+    """
+    seen, steps = ~np.isnan(margin), np.arange(margin.shape[1])
+    first, rows = seen.argmax(axis=1), np.arange(len(margin))
+    margin = np.where(steps < first[:, None], margin[rows, first, None], held(margin[..., None])[..., 0])
+    lasting = margin
+    for later in range(1, min(hold, len(steps))):
+        lasting = np.maximum(lasting, margin[:, np.minimum(steps + later, steps[-1])])
+    lasting = np.where(steps >= min(after, steps[-1]), lasting, np.inf)
+    at, closest = (lasting < 0).argmax(axis=1), lasting.argmin(axis=1)
+    before, past = margin[rows, np.maximum(at - 1, 0)], margin[rows, at]
+    crossed = np.maximum(at + past / np.where(before > 0, np.maximum(before - past, 1e-12), np.inf), max(after, 0.1))
+    left = lasting[rows, closest]
+    approach = np.hypot(np.maximum.accumulate(margin, axis=1)[rows, closest] - left, LEAST_APPROACH)
+    followed = np.maximum((seen * steps).max(axis=1), 1)
+    expected = followed * np.minimum(1 + np.maximum(left, 0) / approach, FURTHEST)
+    return np.where(seen.any(axis=1), np.where(left < 0, crossed, expected), np.nan)
