@@ -2,7 +2,6 @@
 
 import inspect
 import subprocess
-import traceback
 from collections.abc import Mapping
 from importlib import metadata
 from pathlib import Path
@@ -14,7 +13,7 @@ from adapters.live.redaction import redacted
 from adapters.live.reported import checked_setting
 from adapters.protocols import Setup, Unknown
 from adapters.replies import from_reply, is_reply
-from adapters.user_code import load_object, sets_true, source_digest
+from adapters.user_code import Reference, describe, load_object, sets_true, source_digest
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Origin, Result, Trial
 from experiments_db.vocabulary.tables import Settings
@@ -29,7 +28,7 @@ def installed_kinds() -> dict[str, str]:
 
 class PythonSettings(Settings):
     kind: Literal["python"] = "python"
-    target: str
+    target: Reference
     options: dict[str, Any] = Field(default={}, exclude=True)  # not stored with trials: they may hold a password
     simulated: bool | None = None  # its shots cost nothing and may be repeated
 
@@ -53,7 +52,7 @@ class PythonSettings(Settings):
                 seeded = simulated and "seed" in inspect.signature(machine).parameters
                 machine = machine(**({"seed": setup.seed} if seeded else {}) | self.options)
             except Exception as error:
-                raise InputError(f"[adapter]: {self.target} could not start: {_describe(error)}") from error
+                raise InputError(f"[adapter]: {self.target} could not start: {describe(error)}") from error
         elif self.options:
             raise InputError(f"[adapter]: options are for a class, and {self.target} is none.")
         if not callable(getattr(machine, "run", machine)):
@@ -80,7 +79,7 @@ class Python:
         try:
             return dict(getattr(self._machine, "observe", dict)())
         except Exception as error:
-            raise ControlboError(f"observe() failed, so nothing was fired: {_describe(error)}") from error
+            raise ControlboError(f"observe() failed, so nothing was fired: {describe(error)}") from error
 
     def run(self, trial: Trial) -> Result:
         try:
@@ -104,20 +103,20 @@ class Python:
             self._machine.close()
 
     def _reason(self, error: BaseException) -> str:
-        return redacted(_describe(error), self._options)
+        return redacted(describe(error), self._options)
 
     def _setting(self) -> dict[str, Any]:
         try:
             reply = self._machine.setting()
         except (Exception, SystemExit) as error:
-            raise ControlboError(f"The machine's setting is unknown: setting() failed: {_describe(error)}") from error
+            raise ControlboError(f"The machine's setting is unknown: setting() failed: {describe(error)}") from error
         return checked_setting(self._setup.problem, reply, "setting()")
 
     def _apply(self, parameters: Mapping[str, Any]) -> None:
         try:
             answer = self._machine.apply(parameters)
         except (Exception, SystemExit) as error:
-            raise ControlboError(f"apply() failed: {_describe(error)}") from error
+            raise ControlboError(f"apply() failed: {describe(error)}") from error
         if isinstance(answer, Mapping) and answer.get("failed"):  # the way in which run() says so
             raise ControlboError(f"apply() failed: {answer['failed']}")
 
@@ -130,8 +129,3 @@ def _result(returned: object) -> Result:
     outcomes = dict(returned)
     parts = {key: outcomes.pop(key) for key in ("measured", "at_least", "traces") if key in outcomes}
     return from_reply(parts | {"outcomes": outcomes})
-
-
-def _describe(error: BaseException) -> str:
-    inner = traceback.extract_tb(error.__traceback__)[1:2]  # the first frame of the user's own
-    return f"{type(error).__name__}: {error}" + "".join(f" ({Path(f.filename).name}, line {f.lineno})" for f in inner)

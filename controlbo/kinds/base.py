@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar
@@ -25,7 +25,8 @@ from controlbo.methods.protocols import Method, ModelBased
 from controlbo.progress import Progress
 from controlbo.results import Achievements, Replay, Simulation, TrainedDynamics, TrainedPolicy
 from controlbo.spec import DYNAMICS_ARTIFACT, MAX_INPUTS, Config
-from controlbo.surrogates.priors.protocol import Prior
+from controlbo.surrogates.forecasts import Prior
+from controlbo.surrogates.options import FitCache
 from experiments_db.queries.history import History
 from experiments_db.storage.artifacts import artifact_hash
 from experiments_db.storage.schema import to_json
@@ -53,6 +54,7 @@ class Kind(ABC):
     progress: Progress
     kind_of: Callable[[Config], type[Kind]]  # looks another kind up in the table
     slot: str = DYNAMICS_ARTIFACT  # the kind of artifact that its dynamics model is stored as
+    fits: FitCache = field(default_factory=FitCache, init=False)  # so another declaration never meets them
 
     answer: ClassVar[str]  # at the top of the report, by its name in report/views.py
     views: ClassVar[tuple[str, ...]]  # and what follows it

@@ -7,7 +7,8 @@ from controlbo.fingerprint import digest
 from controlbo.kinds.base import Kind
 from controlbo.methods.protocols import UCB_BETA, Method, ModelBased, Preset
 from controlbo.spec import Aim, Config, Part
-from controlbo.surrogates.priors.protocol import Prior
+from controlbo.surrogates.forecasts import Prior
+from controlbo.surrogates.options import FitOptions
 from experiments_db.storage.artifacts import load_artifact, save_artifact
 from experiments_db.vocabulary.errors import ControlboError, warn
 
@@ -36,7 +37,7 @@ class GP(Kind):
         method = self.config.method
         return Preset(
             method.aim or ("find_best" if self.config.targets or method.unknowns else self.aim),
-            frozenset(get_args(Part)) - set(method.without),
+            FitOptions(frozenset(get_args(Part)) - set(method.without), self.fits),
         )
 
     def model_based(self) -> ModelBased:
@@ -102,14 +103,14 @@ class Multiscale(GP):
 
 class Paper(Multiscale):
     def preset(self) -> Preset:
-        return Preset("every_shot", frozenset(), optimism=UCB_BETA**0.5)
+        return Preset("every_shot", FitOptions(cache=self.fits), optimism=UCB_BETA**0.5)
 
 
 class ModelAlone(Multiscale):
     keeps_critical = False
 
     def preset(self) -> Preset:
-        return Preset("every_shot", frozenset({"censoring"}), optimism=0.0, learns=False)
+        return Preset("every_shot", FitOptions(frozenset({"censoring"}), self.fits), optimism=0.0, learns=False)
 
 
 class Random(GP):

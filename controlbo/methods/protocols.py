@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import numpy as np
 
+from adapters.user_code import UserCode
 from controlbo.results import Prediction
 from controlbo.safety.risk import Risk
 from controlbo.spec import Aim
+from controlbo.surrogates.options import FitOptions
 from experiments_db.vocabulary.records import Array
 
 if TYPE_CHECKING:
@@ -30,9 +32,11 @@ class Preset:
     """How the Bayesian optimiser is set up."""
 
     aim: Aim
-    parts: frozenset[str]  # the model's optional parts that are switched on
+    options: FitOptions
     optimism: float | None = None  # standard deviations, where each shot should be good. None suits it to the goal
     learns: bool = True  # False leaves the prior as it is
+    model: UserCode | None = None  # in place of the built-in GP
+    acquisition: UserCode | None = None
 
 
 @dataclass(frozen=True)

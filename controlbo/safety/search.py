@@ -15,6 +15,7 @@ from controlbo.safety.working_point import require_sound, working_point
 from controlbo.space.coordinates import Commanded, Space
 from controlbo.space.region import Region
 from controlbo.space.search import Preferences, best_first, best_of, maximise_near
+from controlbo.surrogates.composite import Composite
 from controlbo.surrogates.fitted import FittedModel, numerics
 from controlbo.surrogates.training_data import TrainingData
 from experiments_db.vocabulary.errors import InputError, listing
@@ -63,8 +64,8 @@ class SafeSearch:
             raise InputError(f"Every setting that was safe has since broken {critical}. {find_another}")
         scales = space.extent[: space.size] * (_relative_lengths(model) if model else 1)
         trust_region = TrustRegion.of(space, own, centres, scales)
-        judges = model.only(problem.critical) if model and model.outcomes.keys() & problem.critical else None
-        search = cls(space, context, trust_region, violated, judges)
+        of_constraints = model.only(problem.critical) if model and model.outcomes.keys() & problem.critical else None
+        search = cls(space, context, trust_region, violated, of_constraints)
         log_safest = float(search.log_probability_safe(space.from_unit(centres)).max())
         least = -math.expm1(log_safest)
         if least > WORST_RISK and not own.met[-1:].all():
@@ -140,6 +141,7 @@ class SafeSearch:
 
 def _relative_lengths(model: FittedModel) -> Array:
     """Gives how the parameters' lengthscales compare, on average over the outcomes that are measured."""
-    measured = [gp for gp in model.outcomes.values() if gp.posterior] or list(model.outcomes.values())
-    logs = np.array([np.log(gp.kernel.lengths[: model.space.size]) for gp in measured])
+    surrogates = list(model.outcomes.values())
+    measured = [one for one in surrogates if len(one.specification.shots) and not isinstance(one, Composite)]
+    logs = np.array([np.log(one.lengthscales[: model.space.size]) for one in measured or surrogates])
     return np.exp((logs - logs.mean(axis=1, keepdims=True)).mean(axis=0))

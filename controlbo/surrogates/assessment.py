@@ -5,8 +5,8 @@ import numpy as np
 from controlbo.results import PriorAlone, Unknown
 from controlbo.surrogates.composite import Composite, formula_value
 from controlbo.surrogates.fitted import FittedModel
+from controlbo.surrogates.forecasts import Forecast
 from controlbo.surrogates.priors.physics import UserPrior
-from controlbo.surrogates.priors.protocol import Forecast
 from controlbo.surrogates.priors.shape import prior_gain
 from experiments_db.vocabulary.records import Array
 
@@ -33,7 +33,7 @@ def prior_alone(model: FittedModel, name: str, unit: Array) -> PriorAlone | None
         return None
     space, gp = model.space, model.outcomes[name]
     weakest = min(gp.readings if isinstance(gp, Composite) else [name], key=lambda key: _trust(model, key))
-    hypotheses = model.outcomes[weakest].hypotheses
+    hypotheses = model.gp(weakest).hypotheses
     shift = (space.from_unit(unit + hypotheses.weight @ hypotheses.shift) - space.from_unit(unit))[0]
     alone: PriorAlone = {
         "expects": float(forecast.value()[0]),
@@ -46,9 +46,9 @@ def prior_alone(model: FittedModel, name: str, unit: Array) -> PriorAlone | None
 
 
 def _trust(model: FittedModel, name: str) -> float:
-    if (gain := prior_gain(model.outcomes[name])) is not None:
+    if (gain := prior_gain(model.gp(name))) is not None:
         return min(max(gain, 0.0), 1.0)
-    hypotheses = model.outcomes[name].hypotheses
+    hypotheses = model.gp(name).hypotheses
     return model.calibration.trust[name] if model.calibration else min(float(hypotheses.weight @ hypotheses.trust), 1.0)
 
 

@@ -1,18 +1,20 @@
 """The model of a `formula` outcome: samples of its readings, carried through the formula."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 from scipy.special import ndtri
 
 from controlbo.space.coordinates import Space
-from controlbo.surrogates.gp.fitting import overruled_violations
-from controlbo.surrogates.gp.hypotheses import Hypotheses
 from controlbo.surrogates.gp.kernel import Kernel
-from controlbo.surrogates.gp.model import GP, NormalMixture
-from controlbo.surrogates.gp.specification import of_outcome
+from controlbo.surrogates.gp.likelihoods import Likelihood
+from controlbo.surrogates.gp.specification import Specification, of_outcome
+from controlbo.surrogates.gp.violations import Violations, correction, overruled_violations
+from controlbo.surrogates.mixture import NormalMixture
+from controlbo.surrogates.options import FitOptions
+from controlbo.surrogates.protocol import Surrogate
 from controlbo.surrogates.training_data import TrainingData
 from experiments_db.vocabulary.records import Array
 
@@ -39,14 +41,32 @@ def formula_value(space: Space, name: str, unit: Array, readings: Mapping[str, A
 
 
 @dataclass(frozen=True)
-class Composite(GP):
-    """It answers as a GP does. Its own shots set its scale, and keep their violations on record."""
+class Composite:
+    """Its own shots set its scale, and keep their violations on record."""
 
-    name: str = ""
-    readings: Mapping[str, GP] = field(default_factory=dict)
+    specification: Specification
+    name: str
+    readings: Mapping[str, Surrogate]
+    violations: Sequence[Violations] = ()
+
+    @property
+    def likelihood(self) -> Likelihood:
+        return self.specification.likelihood
+
+    @property
+    def lengthscales(self) -> Array:
+        """Those of its first reading."""
+        for reading in self.readings.values():
+            return reading.lengthscales
+        return Kernel.default(self.specification.space, self.specification.hyperpriors).lengths
+
+    @property
+    def noise(self) -> Array:
+        """It has none of its own. That of its readings depends on the setting, and is in each prediction."""
+        return np.zeros(1)
 
     @classmethod
-    def of(cls, data: TrainingData, name: str, readings: Mapping[str, GP]) -> "Composite":
+    def of(cls, data: TrainingData, name: str, readings: Mapping[str, Surrogate]) -> "Composite":
         space = data.space
         shots = data.outcomes[name]
         constrained = space.problem.outcomes[name].constrained
@@ -61,11 +81,11 @@ class Composite(GP):
         hint = (
             np.quantile(hint[np.isfinite(hint)], [0.1, 0.3, 0.5, 0.7, 0.9]) if np.isfinite(hint).any() else np.ones(1)
         )
-        specification = of_outcome(space, shots, name, None, frozenset({"censoring"}), hint)
-        kernel = next((gp.kernel for gp in readings.values()), Kernel.default(space, specification.hyperpriors))
-        hypotheses = replace(Hypotheses.at_face_value(space), noise=np.zeros(1))
-        model = cls(specification, specification.likelihood, kernel, hypotheses, name=name, readings=readings)
-        return replace(model, violations=overruled_violations(model)) if readings else model
+        specification = of_outcome(space, shots, name, None, FitOptions(frozenset({"censoring"})), hint)
+        model = cls(specification, name, readings)
+        if not readings:
+            return model
+        return replace(model, violations=overruled_violations(specification, model.likelihood, model.predict))
 
     def predict(self, unit: Array) -> NormalMixture:
         return self.from_readings(unit, {name: gp.predict(unit) for name, gp in self.readings.items()})
@@ -88,7 +108,7 @@ class Composite(GP):
         centres = (up + down).mean(axis=0) / 2 + (clean - mean) * np.sqrt(1 - BANDWIDTH**2)
         variance = np.broadcast_to(BANDWIDTH**2 * clean.var(axis=0) + 1e-18, clean.shape)
         scatter = np.broadcast_to(((up - down) ** 2).mean(axis=0) / 4 + 1e-18, clean.shape)
-        shift, spread = self.violation_correction(unit)
+        shift, spread = correction(self.violations, self.specification.space.features(unit))
         return NormalMixture(centres + shift, variance + spread, scatter, np.full(SAMPLES, 1 / SAMPLES))
 
     def joint(self, unit: Array) -> tuple[Array, Array]:
@@ -97,7 +117,8 @@ class Composite(GP):
         for name, gp in self.readings.items():
             variances, directions = np.linalg.eigh(gp.joint(unit)[1])
             errors = rng.normal(size=(SAMPLES, len(unit))) @ (directions * np.sqrt(np.maximum(variances, 0))).T
-            latents[name] = gp.predict(unit).mean[_components(gp.hypotheses.weight)] + errors
+            mixture = gp.predict(unit)
+            latents[name] = mixture.mean[_components(mixture.weight)] + errors
         samples = self._latent(unit, latents)
         return samples.mean(axis=0), np.atleast_2d(np.cov(samples.T))
 
@@ -125,3 +146,8 @@ class Composite(GP):
             return -UNDEFINED * better
         side = int(better) if better in bounds else -int(better)
         return side * (min(side * float(self.likelihood.latent(bounds[side])), 0) - UNDEFINED)
+
+
+def measured_parts(surrogate: Surrogate) -> list[Surrogate]:
+    """Gives the surrogates of a formula's readings, or else the one itself."""
+    return list(surrogate.readings.values()) if isinstance(surrogate, Composite) else [surrogate]

@@ -6,17 +6,20 @@ from typing import Any
 
 import numpy as np
 
+from adapters.user_code import UserCode
 from controlbo.results import DatasetTrust
 from controlbo.surrogates import transfer
 from controlbo.surrogates.composite import Composite
+from controlbo.surrogates.forecasts import Prior
 from controlbo.surrogates.gp.fitting import fit_gp
 from controlbo.surrogates.gp.likelihoods import Normal
 from controlbo.surrogates.gp.model import GP
 from controlbo.surrogates.gp.specification import Specification
+from controlbo.surrogates.options import FitOptions
 from controlbo.surrogates.priors.calibration import Calibration, calibrate
 from controlbo.surrogates.priors.physics import UserPrior
-from controlbo.surrogates.priors.protocol import Prior
 from controlbo.surrogates.priors.shape import with_prior_shape
+from controlbo.surrogates.protocol import Surrogate
 from controlbo.surrogates.training_data import Source, TrainingData
 
 CONTEXT_FROM = 8  # shots
@@ -28,14 +31,15 @@ Trust = dict[str, dict[Source, DatasetTrust]]
 def fit_outcomes(
     data: TrainingData,
     priors: Mapping[str, Prior],
-    parts: frozenset[str],
+    options: FitOptions,
     stored: Mapping[str, Any],
     tune: bool,
     patience: float,
-) -> tuple[dict[str, GP], Trust, Calibration | None]:
+    own_model: UserCode | None,
+) -> tuple[dict[str, Surrogate], Trust, Calibration | None]:
     """Of each outcome that has shots or a prior, and of each formula whose readings do."""
     problem = data.space.problem
-    parts = parts if tune else parts - {"transfer"}
+    options = options if tune else options.without("transfer")
     priors = {name: prior for name, prior in priors.items() if name in data.outcomes}
     without_contexts = replace(data, space=data.space.ignoring(problem.formula_contexts))
     names = [n for n, shots in data.outcomes.items() if n in priors or (len(shots) and n not in problem.computed)]
@@ -47,7 +51,7 @@ def fit_outcomes(
         # A few safe shots must not disown measured violations. Only a goal can show them to be another machine's.
         foreign = {one for goal in goals for one, said in trust.get(goal, {}).items() if said["account"] != "same"}
         settled = [one for one in data.sources if name not in goals and not (one.simulated or one in foreign)]
-        return transfer.compose(data if name in problem.computed else without_contexts, name, prior, parts, settled)
+        return transfer.compose(data if name in problem.computed else without_contexts, name, prior, options, settled)
 
     own = next(iter(priors.values()), None)
     unknowns = len(own.model.unknowns) if isinstance(own, UserPrior) else 0
@@ -61,11 +65,20 @@ def fit_outcomes(
         specifications[name], trust[name] = composed(name, prior)
     calibration = None
     if unknowns:
-        calibration = calibrate(tuple((name, specifications[name]) for name in priors), unknowns)
+        calibration = options.cache.call(calibrate, tuple((name, specifications[name]) for name in priors), unknowns)
         for name in priors:
-            useful = name in calibration.useful or "trust" not in parts
+            useful = name in calibration.useful or "trust" not in options
             specifications[name] = calibration.specifications[name] if useful else composed(name, None)[0]
-    outcomes = {name: _fitted(one, data, stored.get(name), tune, patience) for name, one in specifications.items()}
+    outcomes: dict[str, Surrogate] = {}
+    for name, specification in specifications.items():
+        if own_model:
+            from controlbo.surrogates.botorch import fit_own_model
+
+            outcomes[name] = options.cache.call(
+                fit_own_model, replace(specification, space=data.space), name, own_model
+            )
+        else:
+            outcomes[name] = _fitted(specification, data, stored.get(name), tune, patience)
     for name in data.outcomes:
         if (
             name not in outcomes

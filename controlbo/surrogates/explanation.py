@@ -13,8 +13,10 @@ from controlbo.surrogates.assessment import prior_alone, unknowns_of
 from controlbo.surrogates.composite import Composite
 from controlbo.surrogates.fitted import FittedModel, numerics
 from controlbo.surrogates.gp.likelihoods import Likelihood
-from controlbo.surrogates.gp.model import GP, NormalMixture
+from controlbo.surrogates.gp.model import GP
+from controlbo.surrogates.mixture import NormalMixture
 from controlbo.surrogates.priors.stacking import Stacked
+from controlbo.surrogates.protocol import Surrogate
 from controlbo.surrogates.training_data import Source, TrainingData
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.outcomes import Outcome
@@ -61,9 +63,10 @@ def explain(model: FittedModel, unit: Array, about: str | None = None) -> Predic
 
 def _trust_in_archives(model: FittedModel, name: str) -> dict[Source, DatasetTrust]:
     """The datasets whose tables are part of the prior are believed as far as it is."""
-    gp = model.outcomes[name]
-    if not (gp.specification.mean and isinstance(prior := gp.specification.mean.prior, Stacked)):
+    mean = model.outcomes[name].specification.mean
+    if not (mean and isinstance(prior := mean.prior, Stacked)):
         return {}
+    gp = model.gp(name)
     trust = min(float(gp.hypotheses.weight @ gp.hypotheses.trust), 1.0)
     said = DatasetTrust(trust=trust, account="related" if trust > 0.4 else "unrelated")
     return {source: said for source in model.data.sources if source.dataset in prior.prior.record.hindcasts.rows}
@@ -142,8 +145,10 @@ def _delivered(model: FittedModel, unit: Array) -> dict[str, float]:
     return {space.names[i]: float(expected[i]) for i in np.flatnonzero(differs)}
 
 
-def _corrections(data: TrainingData, name: str, gp: GP) -> Iterator[str]:
+def _corrections(data: TrainingData, name: str, gp: Surrogate) -> Iterator[str]:
     """Each way in which the model does not take the shots at face value."""
+    if not isinstance(gp, GP):
+        return
     if gp.specification.mean and isinstance(prior := gp.specification.mean.prior, Stacked) and prior.adds:
         yield f"The archive's table shows what the dynamics miss of {name}. Beside it, they count by {prior.gain:.0%}."
     if gp.kernel.drifts:

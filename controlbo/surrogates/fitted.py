@@ -11,16 +11,20 @@ from typing import Any
 import numpy as np
 from scipy.special import log_ndtr, logsumexp
 
+from adapters.user_code import UserCode
 from controlbo.results import DatasetTrust
 from controlbo.space.coordinates import Commanded, Measured, Space
 from controlbo.surrogates import composition
-from controlbo.surrogates.composite import Composite
+from controlbo.surrogates.composite import Composite, measured_parts
+from controlbo.surrogates.forecasts import Prior
 from controlbo.surrogates.gp import specification
 from controlbo.surrogates.gp.fitting import fit_gp
-from controlbo.surrogates.gp.model import GP, NormalMixture
+from controlbo.surrogates.gp.model import GP
 from controlbo.surrogates.hardware import Delivery
+from controlbo.surrogates.mixture import NormalMixture
+from controlbo.surrogates.options import FitOptions
 from controlbo.surrogates.priors.calibration import Calibration
-from controlbo.surrogates.priors.protocol import Prior
+from controlbo.surrogates.protocol import Surrogate
 from controlbo.surrogates.training_data import Source, TrainingData
 from controlbo.threads import one_thread
 from experiments_db.vocabulary.errors import ControlboError, warn
@@ -59,7 +63,7 @@ class Predictive:
 @dataclass(frozen=True)
 class FittedModel:
     data: TrainingData
-    outcomes: Mapping[str, GP]  # of each goal and constraint that has shots or a prior
+    outcomes: Mapping[str, Surrogate]  # of each goal and constraint that has shots or a prior
     failures: GP | None
     delivery: Delivery
     trust: Mapping[str, Mapping[Source, DatasetTrust]]  # by outcome
@@ -74,6 +78,12 @@ class FittedModel:
     def unmeasured(self) -> list[str]:
         return self.data.unmeasured(self.outcomes)
 
+    def gp(self, name: str) -> GP:
+        """Gives an outcome's surrogate, to a method that takes only the built-in one."""
+        surrogate = self.outcomes[name]
+        assert isinstance(surrogate, GP)
+        return surrogate
+
     def predict(self, commanded: Array) -> Predictive:
         """Of commanding each of (m, inputs) in unit coordinates, whatever the hardware makes of it."""
         delivered = self.delivery.of(commanded)
@@ -81,7 +91,7 @@ class FittedModel:
         declared = self.space.problem.outcomes
         outcomes = {}
         log_holds = {}
-        for name, raw in self._at(delivered.reshape(cases * count, inputs)).items():
+        for name, raw in self.at(delivered.reshape(cases * count, inputs)).items():
             components = cases * len(raw.weight)
             outcomes[name] = NormalMixture(
                 raw.mean.reshape(components, count),
@@ -129,8 +139,8 @@ class FittedModel:
         outcomes = {name: gp for name, gp in self.outcomes.items() if name in data.outcomes}
         return replace(self, data=data, outcomes=outcomes, failures=None)
 
-    def _at(self, unit: Array) -> dict[str, NormalMixture]:
-        """Each reading is predicted once, however many formulas use it."""
+    def at(self, unit: Array) -> dict[str, NormalMixture]:
+        """Predicts at measured inputs. Each reading is predicted once, however many formulas use it."""
         found = {name: gp.predict(unit) for name, gp in self.outcomes.items() if not isinstance(gp, Composite)}
         return {
             name: gp.from_readings(unit, found) if isinstance(gp, Composite) else found[name]
@@ -165,27 +175,34 @@ class FittedModel:
     def hyperparameters(self) -> dict[str, Any]:
         """What is stored with a trial, to start the next fit from."""
         models = {**self.outcomes, _FAILURES: self.failures}
-        return {name: gp.tuning.to_json(gp.kernel.space) for name, gp in models.items() if gp and gp.tuning}
+        return {
+            name: gp.tuning.to_json(gp.kernel.space) for name, gp in models.items() if isinstance(gp, GP) and gp.tuning
+        }
 
 
 def fit_model(
     data: TrainingData,
     priors: Mapping[str, Prior],
-    parts: frozenset[str],
+    options: FitOptions,
     stored: Mapping[str, Any],
     patience: float,
     quiet: bool = False,
+    own_model: UserCode | None = None,
 ) -> FittedModel:
-    """`priors` and the `stored` hyperparameters are by outcome. `parts` are the optional ones that are switched on."""
+    """`priors` and the `stored` hyperparameters are by outcome. An `own_model` takes the place of the GP."""
     space = data.space
 
     @numerics()
     def fitted(tune: bool) -> FittedModel:
-        outcomes, trust, calibration = composition.fit_outcomes(data, priors, parts, stored, tune, patience)
+        outcomes, trust, calibration = composition.fit_outcomes(
+            data, priors, options, stored, tune, patience, own_model
+        )
         failures = None
         if len(data.failed) and (data.gave_result.values < 0).any():
-            failures = fit_gp(specification.of_failures(space, data.gave_result), stored.get(_FAILURES), tune, patience)
-        if "hardware" in parts and data.scatters:
+            failures = fit_gp(
+                specification.of_failures(space, data.gave_result, options), stored.get(_FAILURES), tune, patience
+            )
+        if "hardware" in options and data.scatters:
             delivery = Delivery.learned(space, data.shots, _of_this_machine(outcomes))
         else:
             delivery = Delivery.shifted(data.offset)
@@ -199,7 +216,7 @@ def fit_model(
         return fitted(tune=False)
 
 
-def _extrapolation(gp: GP, unit: Measured) -> Array:
+def _extrapolation(gp: Surrogate, unit: Measured) -> Array:
     """How far each of (m, inputs) lies outside the box around a constraint's shots, in widths of that box.
 
     A loss is flat until something is hit, so shots that keep well clear of a bound say nothing of how far that lasts.
@@ -208,8 +225,7 @@ def _extrapolation(gp: GP, unit: Measured) -> Array:
     space = gp.specification.space
     shots = gp.specification.shots
     ordered = np.flatnonzero(space.numeric[: space.size])
-    parts = gp.readings.values() if isinstance(gp, Composite) else [gp]
-    if not len(shots) or all(part.specification.mean for part in parts):
+    if not len(shots) or all(part.specification.mean for part in measured_parts(gp)):
         return np.zeros(len(unit))
     low = shots.unit[:, ordered].min(axis=0)
     high = shots.unit[:, ordered].max(axis=0)
@@ -217,7 +233,7 @@ def _extrapolation(gp: GP, unit: Measured) -> Array:
     return np.linalg.norm((unit[:, ordered] - np.clip(unit[:, ordered], low, high)) / width, axis=1)
 
 
-def _of_this_machine(outcomes: Mapping[str, GP]) -> Array:
+def _of_this_machine(outcomes: Mapping[str, Surrogate]) -> Array:
     return np.unique(np.concatenate([gp.specification.shots.row for gp in outcomes.values()]))
 
 

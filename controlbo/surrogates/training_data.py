@@ -18,6 +18,7 @@ from controlbo.surrogates.readbacks import placed
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import listing, warn
 from experiments_db.vocabulary.junk import finite_outcomes
+from experiments_db.vocabulary.problem import SEM
 from experiments_db.vocabulary.records import OPEN, Array
 from experiments_db.vocabulary.verdicts import lower_bounds
 
@@ -46,6 +47,7 @@ class Observations:
     at_least: Array
     now: int  # the time of the next shot
     implied_edges: tuple[Edge, ...] = ()  # of a reading, from the constraints on formulas that use it
+    errors: Array | None = None  # (n,) known standard errors, with NaN where a shot states none
 
     def __len__(self) -> int:
         return len(self.values)
@@ -92,11 +94,14 @@ class TrainingData:
 
         shots = shots.assign(**finite_outcomes(space.problem, shots))
 
-        def observed(values: Array, at_least: Array) -> Observations:
-            every = Observations(unit, np.arange(len(unit)), source, time, values, at_least, now)
+        def observed(values: Array, at_least: Array, errors: Array | None = None) -> Observations:
+            every = Observations(unit, np.arange(len(unit)), source, time, values, at_least, now, errors=errors)
             return every.take(np.isfinite(values) & located)
 
-        outcomes = {name: observed(shots[name].to_numpy(float), lower_bounds(shots, name)) for name in problem.modelled}
+        outcomes = {
+            name: observed(shots[name].to_numpy(float), lower_bounds(shots, name), _errors(shots, name))
+            for name in problem.modelled
+        }
         if not quiet:
             _warn_of_gaps(space, shots, unit, finished=(state == "completed") | (state == ""))
         verdicts = np.select([state == "completed", state == "failed"], [1, -1], np.nan)
@@ -132,6 +137,11 @@ class TrainingData:
         outcomes = {name: shots for name, shots in self.outcomes.items() if name in kept}
         return replace(self, outcomes=outcomes, failed=self.failed[:0])
 
+    def without(self, rows: Array) -> "TrainingData":
+        """Gives the data without the results of some shots. The others keep their times."""
+        outcomes = {name: shots.take(~np.isin(shots.row, rows)) for name, shots in self.outcomes.items()}
+        return replace(self, outcomes=outcomes)
+
     @property
     def results_in_a_row(self) -> int:
         return int(np.argmin(np.append(self.gave_result.values[::-1], -1) > 0))
@@ -145,6 +155,13 @@ class TrainingData:
             for name, own in self.outcomes.items()
             if declared[name].constrained and not len(own) and name in unknown
         ]
+
+
+def _errors(shots: pd.DataFrame, name: str) -> Array | None:
+    if name + SEM not in shots:
+        return None
+    errors = shots[name + SEM].to_numpy(float)
+    return np.where(np.isfinite(errors) & (errors >= 0), errors, np.nan)
 
 
 def _with_implied_edges(space: Space, outcomes: dict[str, Observations]) -> dict[str, Observations]:

@@ -6,24 +6,24 @@ Each dataset is fitted once, alone, which gives its shape m(x). The latest shots
     another machine     f = level + size * (r m + sqrt(1 - r^2) GP)           m is a regressor, with the gain size * r.
 
 The relatedness r runs from alike, through unrelated, to upside down. Measured datasets are judged first, by the
-campaign's shots, and simulated ones then by all of those. While there is no judge, a dataset counts as this machine.
+campaign's shots, and simulated ones then by all of those. While there is no such shot, a dataset counts as this machine.
 A dataset that the prior has learned from is fitted in the same way, but beside that prior, as `stacking.py` says.
 """
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
 from controlbo.results import DatasetTrust
-from controlbo.surrogates.gp.fitting import FITS_KEPT, WEIGH_ON, fit_gp
+from controlbo.surrogates.forecasts import Prior
+from controlbo.surrogates.gp.fitting import WEIGH_ON, fit_gp
 from controlbo.surrogates.gp.inference import Inference, Process
 from controlbo.surrogates.gp.likelihoods import Normal
 from controlbo.surrogates.gp.model import GP
 from controlbo.surrogates.gp.specification import Specification, of_outcome
-from controlbo.surrogates.priors.protocol import Prior
+from controlbo.surrogates.options import FitOptions
 from controlbo.surrogates.priors.stacking import stacked
 from controlbo.surrogates.training_data import OWN, Observations, Source, TrainingData
 from experiments_db.vocabulary.records import Array
@@ -65,33 +65,35 @@ class _Verdict:
 
 
 def compose(
-    data: TrainingData, name: str, prior: Prior | None, parts: frozenset[str], settled: Collection[Source]
+    data: TrainingData, name: str, prior: Prior | None, options: FitOptions, settled: Collection[Source]
 ) -> tuple[Specification, dict[Source, DatasetTrust]]:
     """The model of an outcome, and how far each dataset that has it is believed. The `settled` are this machine."""
     space, shots = data.space, data.outcomes[name]
     pooled, others, trust = shots.source == OWN, [], dict[Source, DatasetTrust]()
     trained = [i for i, source in enumerate(data.sources) if prior and source.dataset in prior.record.hindcasts.rows]
-    if prior and trained and "transfer" in parts:
-        prior = stacked(data, name, shots.take(np.isin(shots.source, trained)), prior, parts)
+    if prior and trained and "transfer" in options:
+        prior = stacked(data, name, shots.take(np.isin(shots.source, trained)), prior, options)
     for simulated in (False, True):
-        judges = _judges(shots.take(pooled))
+        witnesses = _witnesses(shots.take(pooled))
         for index, source in enumerate(data.sources):
             if source.simulated != simulated or index in trained or not (rows := shots.source == index).any():
                 continue
-            if source in settled or not len(judges) or "transfer" not in parts or rows.sum() < FIT_FROM:
-                same = not (len(judges) and simulated and "transfer" in parts)
+            if source in settled or not len(witnesses) or "transfer" not in options or rows.sum() < FIT_FROM:
+                same = not (len(witnesses) and simulated and "transfer" in options)
                 trust[source] = {"trust": float(same), "account": "same" if same else "unrelated"}
             else:
-                gp = fit_gp(of_outcome(space, replace(shots.take(rows), now=0), name, None, parts), None)
-                verdict = _judged(gp.specification, of_outcome(space, judges, name, None, parts))
+                gp = fit_gp(of_outcome(space, replace(shots.take(rows), now=0), name, None, options), None)
+                verdict = options.cache.call(
+                    _judged, gp.specification, of_outcome(space, witnesses, name, None, options)
+                )
                 trust[source], same = _worded(verdict, ODDS_OF_SAME[simulated])
                 others += [gp] * (trust[source]["account"] in ("related", "opposite"))
             pooled |= rows & same
-    specification = of_outcome(space, shots.take(pooled), name, prior, parts)
+    specification = of_outcome(space, shots.take(pooled), name, prior, options)
     return _with_regressors(specification, others, name) if others else specification, trust
 
 
-def _judges(shots: Observations) -> Observations:
+def _witnesses(shots: Observations) -> Observations:
     """The latest shot at each of the latest settings. Repeats show no shape, and would pass for a flat machine."""
     latest = shots.take(slice(-10 * WEIGH_ON, None))
     first_from_end = np.unique(latest.unit[::-1].round(3), axis=0, return_index=True)[1]
@@ -109,9 +111,12 @@ def _worded(verdict: _Verdict, prior_odds: float) -> tuple[DatasetTrust, bool]:
 def _with_regressors(specification: Specification, others: Sequence[GP], name: str) -> Specification:
     """The gains start from what the shots said of each dataset, shared out by how well it explained them."""
     space, shots = specification.space, specification.shots
-    judges = of_outcome(space, _judges(shots), name, None, specification.parts)
-    verdicts = [_judged(gp.specification, judges) for gp in others]
-    shares, unit = softmax([verdict.log_evidence / 2 for verdict in verdicts]), _scale(judges) / _scale(specification)
+    witnesses = of_outcome(space, _witnesses(shots), name, None, specification.options)
+    verdicts = [specification.options.cache.call(_judged, gp.specification, witnesses) for gp in others]
+    shares, unit = (
+        softmax([verdict.log_evidence / 2 for verdict in verdicts]),
+        _scale(witnesses) / _scale(specification),
+    )
     regressors = [
         DatasetShape(gp, unit * share * one.gain, unit * np.sqrt(one.gain_variance + share * (1 - share) * one.gain**2))
         for gp, one, share in zip(others, verdicts, shares, strict=True)
@@ -131,34 +136,35 @@ def _scale(specification: Specification) -> float:
     return specification.likelihood.warp.scale if isinstance(specification.likelihood, Normal) else 1.0
 
 
-@lru_cache(FITS_KEPT)
-def _judged(dataset: Specification, judges: Specification) -> _Verdict:
-    gp, shots, count = fit_gp(dataset, None), judges.shots, len(judges.shots)
+def _judged(dataset: Specification, witnesses: Specification) -> _Verdict:
+    gp, shots, count = fit_gp(dataset, None), witnesses.shots, len(witnesses.shots)
     shape, covariance = gp.joint(shots.unit)
     eigenvalues, vectors = np.linalg.eigh(covariance)
     error, points = vectors * np.sqrt(np.maximum(eigenvalues, 0)), gp.prior_now(shots.unit).points  # error error^T
     noise = float(gp.noise[0]) + 1e-6
 
     # The same machine, on the dataset's own latent scale. Its fit may be a little too sure, and its noise off.
-    stretch, loudness = (grid.reshape(-1, 1) for grid in np.meshgrid([1, 1.6], [0.002, 0.05, 0.3, 1, 3]))
+    stretch, noise_ratio = (grid.reshape(-1, 1) for grid in np.meshgrid([1, 1.6], [0.002, 0.05, 0.3, 1, 3]))
     process = Process(points, shape + 0 * stretch, np.zeros((len(stretch), count)), stretch[..., None] * error, 0.0)
-    likelihood, log_slope = gp.likelihood.for_shots(shots.values, judges.likelihood.censored)
-    same = Inference(gp.kernel, process).condition(likelihood, noise * loudness + np.zeros(count), sweeps=5)
+    likelihood, log_slope = gp.likelihood.for_shots(shots.values, witnesses.likelihood.censored)
+    same = Inference(gp.kernel, process).condition(likelihood, noise * noise_ratio + np.zeros(count), sweeps=5)
 
-    # Another machine, on the judges' latent scale. Their sizes and levels have heavy-tailed priors.
+    # Another machine, on the witnesses' latent scale. Their sizes and levels have heavy-tailed priors.
     r, log_size, noise_share = (
         grid.reshape(-1, 1) for grid in np.meshgrid([*RELATEDNESS], LOG_SIZES, [0.05 * noise, noise, 0.1])
     )
-    size = np.exp(log_size) * _scale(dataset) / _scale(judges)
+    size = np.exp(log_size) * _scale(dataset) / _scale(witnesses)
     log_prior = np.log([RELATEDNESS[one] for one in r.flat]) - 1.5 * np.log1p((log_size[:, 0] / 0.9) ** 2)
     amplitude, flat = size * np.sqrt(1 - r**2) + np.zeros(count), FLAT * size[..., None] ** 2
     process = Process(points, size * r * (shape - shape.mean()), amplitude, (size * r)[..., None] * error, flat)
     kernel = gp.kernel.at_medians()
-    other = Inference(kernel, process).condition(judges.likelihood, size**2 * noise_share + np.zeros(count), sweeps=5)
-    width, offset = 2 * np.maximum(size[:, 0], _scale(dataset) / _scale(judges)), _offset(dataset, judges)
+    other = Inference(kernel, process).condition(
+        witnesses.likelihood, size**2 * noise_share + np.zeros(count), sweeps=5
+    )
+    width, offset = 2 * np.maximum(size[:, 0], _scale(dataset) / _scale(witnesses)), _offset(dataset, witnesses)
     log_level = np.log(np.sqrt(2 * np.pi * flat[:, 0, 0]) / (np.pi * width)) - np.log1p((offset / width) ** 2)
     log_joint = np.nan_to_num(other.log_evidence + log_level, nan=-np.inf) + log_prior - logsumexp(log_prior)
-    log_other = logsumexp(log_joint) - np.log(_scale(judges)) * judges.likelihood.exact.sum()
+    log_other = logsumexp(log_joint) - np.log(_scale(witnesses)) * witnesses.likelihood.exact.sum()
 
     weight, gain = softmax(log_joint), (size * r)[:, 0]
     log_gain = np.log(size[:, 0])
@@ -178,8 +184,8 @@ def _judged(dataset: Specification, judges: Specification) -> _Verdict:
     )
 
 
-def _offset(dataset: Specification, judges: Specification) -> float:
-    """Between the two levels, on the judges' latent scale."""
-    if isinstance(dataset.likelihood, Normal) and isinstance(judges.likelihood, Normal):
-        return (dataset.likelihood.warp.centre - judges.likelihood.warp.centre) / _scale(judges)
+def _offset(dataset: Specification, witnesses: Specification) -> float:
+    """Between the two levels, on the witnesses' latent scale."""
+    if isinstance(dataset.likelihood, Normal) and isinstance(witnesses.likelihood, Normal):
+        return (dataset.likelihood.warp.centre - witnesses.likelihood.warp.centre) / _scale(witnesses)
     return 0.0

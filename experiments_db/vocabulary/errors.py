@@ -1,8 +1,20 @@
 """The errors that users are meant to see, and the wording they share."""
 
+import contextlib
 import difflib
+import functools
+import inspect
+import os
 import warnings
 from collections.abc import Iterable
+from pathlib import Path
+
+# How the names of the source files begin that are not the user's.
+OURS = (
+    *(f"{Path(__file__).parents[2] / package}{os.sep}" for package in ("controlbo", "adapters", "experiments_db")),
+    contextlib.__file__,
+    functools.__file__,
+)
 
 
 class ControlboError(Exception):
@@ -30,7 +42,13 @@ class ControlboWarning(UserWarning):
 
 
 def warn(message: str) -> None:
-    warnings.warn(message, ControlboWarning, stacklevel=2)
+    """Points at the line of the user's program that led here."""
+    frame = inspect.currentframe()
+    level = 1
+    while frame and frame.f_back and frame.f_code.co_filename.startswith(OURS):
+        frame = frame.f_back
+        level += 1
+    warnings.warn(message, ControlboWarning, stacklevel=level)
 
 
 def sentence(cause: str) -> str:

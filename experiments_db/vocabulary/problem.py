@@ -19,6 +19,7 @@ from experiments_db.vocabulary.waveforms import Points, Waveform
 RESERVED = ("shot", "dataset", "trial", "state")
 MEASURED = ".measured"
 AT_LEAST = ".at_least"
+SEM = ".sem"  # ends the column of an outcome's known standard error
 RECORDED = ".recorded"  # ends the column of a file's value, where its plain name is taken
 TOLD = ".told"  # ends the column of a trial's value, where a file's counts instead
 _OF_A_SHOT = "note key machine excluded violation origin chooser distance expected_gain withdrawn headers counted"

@@ -13,8 +13,9 @@ from controlbo.methods.bo.acquisition import log_expected_improvement
 from controlbo.space.coordinates import Space
 from controlbo.surrogates.gp.hyperpriors import Hyperpriors
 from controlbo.surrogates.gp.inference import Inference, Process, with_fantasies
-from controlbo.surrogates.gp.kernel import LEVEL, Kernel, Points
+from controlbo.surrogates.gp.kernel import LEVEL, Kernel
 from controlbo.surrogates.gp.likelihoods import Normal, Survival, mean_time
+from controlbo.surrogates.gp.terms import Points
 from controlbo.surrogates.gp.warp import Warp
 from experiments_db.vocabulary.problem import Problem
 

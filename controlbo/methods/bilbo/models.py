@@ -12,14 +12,15 @@ import numpy as np
 from controlbo.space.coordinates import Space
 from controlbo.surrogates.fitted import FittedModel, fit_model, numerics
 from controlbo.surrogates.gp.shear import likeliest_shear
+from controlbo.surrogates.options import FitOptions
 from controlbo.surrogates.training_data import TrainingData
 
-PARTS = frozenset({"censoring", "failures"})  # of the model
+RULES = frozenset({"censoring", "failures"})  # of the model
 PATIENCE = 0.1  # hyperparameters are fitted again once an outcome's shots have grown by this share
 
 
 def fit_plain(data: TrainingData, stored: Mapping[str, Any]) -> FittedModel:
-    return fit_model(data, {}, PARTS, stored, PATIENCE)
+    return fit_model(data, {}, FitOptions(RULES), stored, PATIENCE)
 
 
 def fit_sheared(data: TrainingData, stored: Mapping[str, Any]) -> FittedModel:
@@ -34,7 +35,7 @@ def fit_sheared(data: TrainingData, stored: Mapping[str, Any]) -> FittedModel:
 
     shear = free * before["shear"] if "shear" in before and before["inputs"] == space.names else None
     model = fit_in(space.sheared(shear), stored)
-    gp = model.outcomes[follower]
+    gp = model.gp(follower)
     if not gp.tuning or gp.tuning.digest == before.get("tuned_on"):
         return model
     with numerics():

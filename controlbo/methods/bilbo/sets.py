@@ -183,7 +183,7 @@ class TrustedSets:
 
     def settled(self, name: str, row: int) -> bool:
         """Whether an outcome is known there better than one more shot could tell it."""
-        return bool(self.candidates.deviation[name][row] ** 2 < self.model.outcomes[name].kernel.scalar("noise"))
+        return bool(self.candidates.deviation[name][row] ** 2 < self.model.gp(name).kernel.scalar("noise"))
 
     def recommendation(self) -> tuple[int, bool]:
         """The follower's expected reply that is most surely best for the leader, and whether it seems feasible."""

@@ -68,7 +68,7 @@ class WeighedSets(TrustedSets):
             [one.step / np.ptp(one.bounds) if one.step else 1 / len(one.choices or ()) for one in parameters]
         )
         for name in self.constraints:
-            kernel = self.model.outcomes[name].kernel
+            kernel = self.model.gp(name).kernel
             change = np.sqrt(kernel.scalar("variance")) * (steps / kernel.lengths[: len(steps)]).max()
             found[name] = float(min(STEP_SHARE * change, NOISES * np.sqrt(kernel.scalar("noise"))))
         return found

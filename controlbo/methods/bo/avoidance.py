@@ -4,7 +4,7 @@ import numpy as np
 
 from controlbo.space.coordinates import squared_distances
 from controlbo.surrogates.fitted import FittedModel, Predictive
-from controlbo.surrogates.gp.model import GP
+from controlbo.surrogates.protocol import Surrogate
 from controlbo.surrogates.training_data import TrainingData
 from experiments_db.vocabulary.records import Array
 
@@ -38,14 +38,14 @@ def crowding(data: TrainingData, unit: Array, failed: Array, lengths: Array | No
     return (squares < SAME**2).sum(axis=1), beside
 
 
-def repeated(gp: GP, unit: Array, within: float = SAME) -> Array:
+def repeated(gp: Surrogate, unit: Array, within: float = SAME) -> Array:
     """For each of (m, inputs), the row of the latest shot of this machine that it would repeat, or -1."""
     space, shots = gp.specification.space, gp.specification.shots.take(slice(-LATEST, None))
     same = squared_distances(space.features(unit), space.features(shots.unit)) < within**2
     return np.where(same, shots.row, -1).max(axis=1, initial=-1)
 
 
-def stuck(gp: GP) -> bool:
+def stuck(gp: Surrogate) -> bool:
     latest = gp.specification.shots.unit[-STUCK_AFTER:, : gp.specification.space.size]
     return len(latest) == STUCK_AFTER and not np.ptp(latest, axis=0).any()
 

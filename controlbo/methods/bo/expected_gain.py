@@ -14,7 +14,7 @@ from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
 from controlbo.surrogates.composite import Composite
 from controlbo.surrogates.fitted import FittedModel
-from controlbo.surrogates.gp.model import GP
+from controlbo.surrogates.protocol import Surrogate
 from experiments_db.vocabulary.records import Array
 
 DRAWS = 64
@@ -49,7 +49,7 @@ def expected_gain(
     return gains if np.isfinite(list(gains.values())).all() else None
 
 
-def _can_tell(gp: GP) -> bool:
+def _can_tell(gp: Surrogate) -> bool:
     """Shots that are few, or that differ only by noise as the first safe ones do, would make any gain seem small."""
     space = gp.specification.space
     likelihood = gp.likelihood

@@ -10,10 +10,10 @@ import numpy as np
 
 from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
-from controlbo.surrogates.composite import Composite
+from controlbo.surrogates.composite import measured_parts
 from controlbo.surrogates.fitted import FittedModel
-from controlbo.surrogates.gp.kernel import Points
 from controlbo.surrogates.gp.model import GP
+from controlbo.surrogates.gp.terms import Points
 from controlbo.surrogates.training_data import TrainingData
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.records import Array
@@ -95,5 +95,5 @@ class Fidelities:
 
 
 def _of_goals(model: FittedModel) -> list[GP]:
-    goals = [model.outcomes[name] for name in model.space.problem.goals]
-    return [gp for goal in goals for gp in (goal.readings.values() if isinstance(goal, Composite) else [goal])]
+    parts = [part for name in model.space.problem.goals for part in measured_parts(model.outcomes[name])]
+    return [part for part in parts if isinstance(part, GP)]

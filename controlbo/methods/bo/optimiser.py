@@ -23,7 +23,7 @@ from controlbo.space.search import Effort, Preferences, best_first, best_of, max
 from controlbo.surrogates.assessment import prior_forecast
 from controlbo.surrogates.explanation import explain, nearest_shots, unmeasured_note
 from controlbo.surrogates.fitted import FitError, FittedModel, fit_model, numerics
-from controlbo.surrogates.priors.protocol import Prior
+from controlbo.surrogates.forecasts import Prior
 from controlbo.surrogates.training_data import Observations, TrainingData
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
@@ -73,9 +73,9 @@ class Optimiser:
         """Gives the risk of a setting, by the model and the tests that `propose` uses. It never warns."""
         data = self._training_data(history, quiet=True)
         model = None
-        if self._informed(data.outcomes):
+        if self._informed(data.outcomes) and not self._preset.model:
             with suppress(FitError):
-                model = self._fit(data, situation.memory, quiet=True)
+                model = self._fit_built_in(data, situation.memory, quiet=True)
         return self._safe_search(data, model, situation, quiet=True)[0].risk
 
     def fit(self, history: pd.DataFrame, memory: Mapping[str, Any]) -> FittedModel:
@@ -104,10 +104,13 @@ class Optimiser:
     def _training_data(self, history: pd.DataFrame, quiet: bool = False) -> TrainingData:
         shots = history if self._preset.learns else history[history["state"].isin(OPEN)]
         data = training_data(self._space, shots, quiet)
-        return data if "failures" in self._preset.parts else replace(data, failed=data.failed[:0])
+        return data if "failures" in self._preset.options else replace(data, failed=data.failed[:0])
 
-    def _fit(self, data: TrainingData, memory: Mapping[str, Any], quiet: bool = False) -> FittedModel:
-        return fit_model(data, self._priors, self._preset.parts, memory, PATIENCE, quiet)
+    def _fit(self, data: TrainingData, memory: Mapping[str, Any]) -> FittedModel:
+        return fit_model(data, self._priors, self._preset.options, memory, PATIENCE, own_model=self._preset.model)
+
+    def _fit_built_in(self, data: TrainingData, memory: Mapping[str, Any], quiet: bool) -> FittedModel:
+        return fit_model(data, self._priors, self._preset.options, memory, PATIENCE, quiet)
 
     def _safe_search(
         self, data: TrainingData, model: FittedModel | None, situation: Situation, quiet: bool = False
@@ -115,12 +118,14 @@ class Optimiser:
         """Gives the search under critical constraints, and the model that it goes by.
 
         Without a `model` of all outcomes, the constraints get one of their own. If that fails, safe shots are repeated.
+        A user's own model never judges the risk: nothing is known of how sure it may be after a few safe shots.
         """
+        model = None if self._preset.model else model
         critical = self._problem.critical
         shots = max((len(data.outcomes[name]) for name in self._problem.readings(critical)), default=0)
         try:
             if model is None and shots >= design.size(self._space, "every_shot"):
-                model = self._fit(data.only(critical), situation.memory, quiet)
+                model = self._fit_built_in(data.only(critical), situation.memory, quiet)
             search = SafeSearch.of(data, model, situation.context)
         except FitError:
             model = None
@@ -245,7 +250,7 @@ class Optimiser:
             unit = data.as_measured(space.locate(values, situation.context))
             chance = predictive.chance_of_result
             risk = avoidance.excess_risk(data, unit, chance, known.chance_of_result.max(), may_probe=searching)
-            under_way, beside = avoidance.crowding(data, unit, data.failed[-2:], goal.kernel.lengths)
+            under_way, beside = avoidance.crowding(data, unit, data.failed[-2:], goal.lengthscales)
             new = (
                 avoidance.repeated(goal, unit, avoidance.NEAR_COPY) < 0 if repeats_teach_nothing else np.ones(len(unit))
             )

@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, eigh
 
-from controlbo.surrogates.gp.kernel import LEVEL, Kernel, Points
+from controlbo.surrogates.gp.kernel import LEVEL, Kernel
+from controlbo.surrogates.gp.terms import Points
 from controlbo.surrogates.gp.warp import Warp
 from experiments_db.vocabulary.records import Array
 

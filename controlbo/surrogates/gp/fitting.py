@@ -5,20 +5,19 @@ A fit is a function of the specification and the stored hyperparameters, so that
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
 
 from controlbo.surrogates.gp import evidence
+from controlbo.surrogates.gp.noise import Noise
 from controlbo.surrogates.gp.hypotheses import Hypotheses
 from controlbo.surrogates.gp.inference import Inference
 from controlbo.surrogates.gp.kernel import Kernel
 from controlbo.surrogates.gp.likelihoods import Normal
 from controlbo.surrogates.gp.model import GP, Tuning
-from controlbo.surrogates.gp.noise import Noise
 from controlbo.surrogates.gp.specification import Specification
-from controlbo.surrogates.gp.violations import Violations
+from controlbo.surrogates.gp.violations import overruled_violations
 from experiments_db.vocabulary.records import Array
 
 EXACT_UP_TO = 1200  # shots; past this the model is sparse
@@ -32,20 +31,21 @@ HYPOTHESES_DRAWN = 256
 HYPOTHESES_KEPT = 20
 MOST_WIDENING = 0.4  # with very few shots the hyperpriors decide, and nothing is overfitted
 OBVIOUS = 10  # times the noise: an outlier with this much more variance has bent the fit around it
-FITS_KEPT = 12  # in memory, for the other datasets, the rest of a batch, and the next question
 
 
 def fit_gp(
     specification: Specification, stored: Mapping[str, Any] | None, tune: bool = True, patience: float = 0
 ) -> GP:
     """The `stored` hyperparameters start the fit. They stay as they are until the shots have grown by `patience`."""
-    count, tuning = len(specification.shots), Tuning.from_json(stored, specification.space)
+    count = len(specification.shots)
+    tuning = Tuning.from_json(stored, specification.space)
+    cache = specification.options.cache
     if not tune or specification.hypotheses or count < (WEIGH_ON // 2 if specification.weighs_prior else TUNE_FROM):
-        return _conditioned(specification, None)
+        return cache.call(_conditioned, specification, None)
     current = tuning and tuning.shots <= count < max(tuning.shots * (1 + patience), tuning.shots + 1)
     if not (tuning and current and tuning.digest == specification.digest(tuning.shots)):
-        tuning = _tuned(specification, tuning)
-    return _conditioned(specification, tuning)
+        tuning = cache.call(_tuned, specification, tuning)
+    return cache.call(_conditioned, specification, tuning)
 
 
 def _prior(specification: Specification, tuning: Tuning | None) -> GP:
@@ -54,26 +54,25 @@ def _prior(specification: Specification, tuning: Tuning | None) -> GP:
     if specification.hypotheses:
         hypotheses = specification.hypotheses.leading(2 * _affordable(len(specification.shots)) - 1)
     elif specification.weighs_prior:
-        hypotheses = _weighed_hypotheses(specification)
+        hypotheses = specification.options.cache.call(_weighed_hypotheses, specification)
     else:
         hypotheses = Hypotheses.at_face_value(kernel.space)
     if tuning:
         ones = np.ones_like(hypotheses.weight)
-        kernel = replace(kernel, logs=np.array(tuning.logs), drifts=tuning.drifts and "drift" in specification.parts)
+        kernel = replace(kernel, logs=np.array(tuning.logs), drifts=tuning.drifts and "drift" in specification.options)
         hypotheses = replace(hypotheses, variance=ones, noise=ones)
         if tuning.tail and specification.may_warp and isinstance(likelihood, Normal):
             likelihood = likelihood.with_tail(specification.better, *tuning.tail)
     return GP(specification, likelihood, kernel, hypotheses, tuning)
 
 
-@lru_cache(FITS_KEPT)
 def _weighed_hypotheses(specification: Specification) -> Hypotheses:
     """Finds out how far, and with what shift, the prior model can be trusted."""
     space, shots, count = specification.space, specification.shots, len(specification.shots)
     rng = np.random.default_rng(count)
     # A machine may have been off all along, or since the campaign began, or since some recent shot.
     onsets = np.full(20, -np.inf)
-    if "drift" in specification.parts and count:
+    if "drift" in specification.options and count:
         onsets[8:17] = 0
         onsets[17:] = rng.choice(shots.time[-WEIGH_ON:], 3)
     assert specification.mean
@@ -83,7 +82,7 @@ def _weighed_hypotheses(specification: Specification) -> Hypotheses:
     if count:
         gp = GP(specification, specification.likelihood, kernel, drawn)
         process, likelihood = gp.prior_at_shots(np.arange(count)[-WEIGH_ON:])
-        noise = Noise.even(min(count, WEIGH_ON)).variance(gp.noise)
+        noise = Noise.even(gp.known_variance[-WEIGH_ON:]).variance(gp.fitted_noise)
         log_evidence = Inference(kernel, process).condition(likelihood, noise, sweeps=5).log_evidence
     return drawn.thinned(log_evidence, _affordable(count))
 
@@ -95,7 +94,6 @@ def _affordable(shots: int) -> int:
     )
 
 
-@lru_cache(FITS_KEPT)
 def _tuned(specification: Specification, start: Tuning | None) -> Tuning:
     """Under the likeliest hypothesis: the warp, then the kernel without drift, and then with it if drift shows."""
     count, rows = len(specification.shots), _subset(specification, TUNE_ON, best=0)
@@ -118,30 +116,32 @@ def _tuned(specification: Specification, start: Tuning | None) -> Tuning:
 
 def _tuned_kernel(gp: GP, rows: Array, warm: bool) -> tuple[Kernel, bool]:
     """Fits the kernel in turns with the sites and the shots' own noise. Also gives whether drift shows beside it."""
-    specification, noise, posterior, drift_shows = gp.specification, Noise.even(len(rows)), None, False
+    specification = gp.specification
+    noise = Noise.even(gp.known_variance[rows])
+    posterior = None
+    drift_shows = False
     for turn in range(3):
         process, likelihood = gp.prior_at_shots(rows)
         residuals, extra = likelihood.values - process.mean[0], np.zeros(len(rows))
         if turn or not likelihood.exact.all():
-            posterior = Inference(gp.kernel, process).condition(likelihood, noise.variance(gp.noise), posterior)
+            posterior = Inference(gp.kernel, process).condition(likelihood, noise.variance(gp.fitted_noise), posterior)
             residuals, extra = (posterior.site_mean - process.mean)[0], posterior.site_variance[0]
             before = noise
-            if turn and "robustness" in specification.parts:
+            if turn and "robustness" in specification.options:
                 noise = noise.revised(posterior, process.points, likelihood.exact, specification.better)
             if turn and likelihood.exact.all() and np.allclose(noise.variance(1e-2), before.variance(1e-2), rtol=0.5):
                 break
-        rest = process.linear_covariance(process)[0] + np.diag(noise.extra + extra)
+        rest = process.linear_covariance(process)[0] + np.diag(noise.extra + extra + noise.known)
         # A second start frees a small fit from a poor optimum that earlier shots led it to.
         starts = [gp.kernel, gp.kernel.at_medians()] if warm and not turn and len(rows) <= 100 else [gp.kernel]
         fits = [start.fitted(process.points, residuals, noise.factor, rest) for start in starts]
         gp = replace(gp, kernel=min(fits, key=lambda fit: fit[1])[0])
-        if "drift" in specification.parts and not (gp.kernel.drifts or drift_shows):
-            rest = rest + np.diag(gp.noise * noise.factor)
+        if "drift" in specification.options and not (gp.kernel.drifts or drift_shows):
+            rest = rest + np.diag(gp.fitted_noise * noise.factor)
             drift_shows = evidence.shows_drift(gp.kernel, process.points, residuals, rest)
     return gp.kernel, drift_shows
 
 
-@lru_cache(FITS_KEPT)
 def _conditioned(specification: Specification, tuning: Tuning | None) -> GP:
     gp, count = _prior(specification, tuning), len(specification.shots)
     if not count:
@@ -150,37 +150,18 @@ def _conditioned(specification: Specification, tuning: Tuning | None) -> GP:
     exact_up_to, size = (INSIDE_A_PRIOR,) * 2 if specification.covariate else (EXACT_UP_TO, INDUCING)
     size = min(size, MOST_LOADINGS // count)
     inference = Inference(gp.kernel, process, _subset(specification, size, size // 6) if count > exact_up_to else None)
-    noise = Noise.even(count)
-    posterior = inference.condition(likelihood, noise.variance(gp.noise))
+    noise = Noise.even(gp.known_variance)
+    posterior = inference.condition(likelihood, noise.variance(gp.fitted_noise))
     # An outlier makes its neighbours look odd too, until it has been discounted.
-    for _ in range(3 if "robustness" in specification.parts else 0):
+    for _ in range(3 if "robustness" in specification.options else 0):
         before, noise = noise, noise.revised(posterior, process.points, likelihood.exact, specification.better)
-        if np.allclose(noise.variance(gp.noise), before.variance(gp.noise), rtol=0.2, atol=0):
+        if np.allclose(noise.variance(gp.fitted_noise), before.variance(gp.fitted_noise), rtol=0.2, atol=0):
             break
-        posterior = inference.condition(likelihood, noise.variance(gp.noise), posterior)
-        if not (noise.extra > OBVIOUS * gp.noise[0]).any():
+        posterior = inference.condition(likelihood, noise.variance(gp.fitted_noise), posterior)
+        if not (noise.extra > OBVIOUS * gp.fitted_noise[0]).any():
             break
     gp = replace(gp, posterior=posterior, outliers=np.flatnonzero((noise.extra > 0) | specification.junk))
-    return replace(gp, violations=overruled_violations(gp))
-
-
-def overruled_violations(gp: GP) -> list[Violations]:
-    """Finds the measured violations that a fitted model explains away."""
-    specification, likelihood = gp.specification, gp.likelihood
-    if not isinstance(likelihood, Normal):  # the time of one event is too random to stand against the model
-        return []
-    unit = specification.shots.unit
-
-    def mean_at(rows: Array) -> Array:
-        return gp.predict(unit[rows]).moments()[0]
-
-    found = (
-        Violations.overruled(
-            specification.space.features(unit), likelihood, side, float(likelihood.latent(bound)), mean_at
-        )
-        for side, bound in specification.edges
-    )
-    return list(filter(None, found))
+    return replace(gp, violations=overruled_violations(specification, gp.likelihood, gp.predict))
 
 
 def _subset(specification: Specification, size: int, best: int) -> Array:

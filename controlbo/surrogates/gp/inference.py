@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import blas, cho_solve, cholesky, lapack
 
-from controlbo.surrogates.gp.kernel import LEVEL, Kernel, Points
+from controlbo.surrogates.gp.kernel import LEVEL, Kernel
 from controlbo.surrogates.gp.likelihoods import Likelihood
+from controlbo.surrogates.gp.terms import Points
 from experiments_db.vocabulary.records import Array
 
 SILENT = 1e6  # the variance of a site that says nothing

@@ -1,35 +1,28 @@
 """The covariance between shots, and the fit of its hyperparameters.
 
-covariance = variance * (matern * (1 - drift + drift * memory) + wander * memory + effects * shared choices) + LEVEL
-memory     = exp(-shots apart / lifetime)
+covariance = variance * (Matern * Drift + Wander + MainEffects) + LEVEL
 """
 
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
 from scipy.optimize import minimize
 from scipy.special import expit
 
-from controlbo.space.coordinates import IGNORED, Space, squared_distances
+from controlbo.space.coordinates import IGNORED, Space
 from controlbo.surrogates.gp.hyperpriors import Hyperpriors
+from controlbo.surrogates.gp.terms import SLOPE, Drift, MainEffects, Matern, Points, Term, Wander
 from experiments_db.vocabulary.records import Array
 
 LEVEL = 1.0  # the variance of the unknown constant
 # Log lengthscales have a Student hyperprior, which holds firm against a few shots and gives way to clear evidence.
 LENGTHSCALE_FREEDOM = 5.0
 _SCALARS = ("variance", "noise", "drift", "wander", "lifetime", "effects")
-
-
-class Points(NamedTuple):
-    features: Array  # (points, features)
-    time: Array  # (points,) in shots
-
-    def take(self, rows: Any) -> "Points":
-        return Points(self.features[rows], self.time[rows])
 
 
 @dataclass(frozen=True)
@@ -77,49 +70,32 @@ class Kernel:
         effects = self.scalar("effects") * float(np.mean(categories**-2)) if len(categories) else 0.0
         return 1 + self.drifts * self.scalar("wander") + effects
 
-    def correlation(self, a: Points, b: Points) -> Array:
-        """(len(a), len(b)): the bracket of the module's formula."""
-        return self._parts(a, b, gradient=False)["all"]
-
-    def _parts(self, a: Points, b: Points, gradient: bool) -> dict[str, Array]:
-        scale = math.sqrt(5) / self.lengths[self.space.owner]
-        squares = squared_distances(a.features * scale, b.features * scale)
-        distance = np.sqrt(squares)
-        decay = np.exp(-np.minimum(distance, 200))  # subnormal numbers are slow
-        distance += 1
-        slope = np.multiply(distance, decay, out=distance)
-        squares *= decay
-        squares *= 1 / 3
-        total = matern = np.add(squares, slope, out=squares)
-        parts = {}
+    @cached_property
+    def terms(self) -> Term:
+        """The bracket of the module's formula, with the terms that apply."""
+        space = self.space
+        terms: Term = Matern(self.lengths[space.owner])
         if self.drifts:
-            one_time = not gradient and (a.time == a.time[:1]).all()
-            apart = np.abs((a.time[:1] if one_time else a.time)[:, None] - b.time) / self.scalar("lifetime")
-            memory = np.exp(-np.minimum(apart, 200))
-            drift, wander = self.scalar("drift"), self.scalar("wander")
-            kept = 1 - drift + drift * memory
-            total = matern * kept
-            total += wander * memory
-            if gradient:
-                slope *= kept
-                parts["drift"] = matern * (memory - 1) * (drift * (1 - drift))
-                parts["wander"] = wander * memory
-                parts["lifetime"] = (matern * drift + wander) * memory * apart
-        if not self.space.numeric.all():
-            flags = ~self.space.numeric[self.space.owner]
-            share = 2 * self.scalar("effects") / (~self.space.numeric).sum()
-            parts["effects"] = a.features[:, flags] @ (share * b.features[:, flags].T)
-            total = total + parts["effects"]
-        return parts | {"all": total, "slope": slope}
+            lifetime = self.scalar("lifetime")
+            terms = terms * Drift(self.scalar("drift"), lifetime) + Wander(self.scalar("wander"), lifetime)
+        if not space.numeric.all():
+            terms += MainEffects(self.scalar("effects"), ~space.numeric[space.owner], int((~space.numeric).sum()))
+        return terms
+
+    def correlation(self, a: Points, b: Points) -> Array:
+        """Gives the bracket, (len(a), len(b))."""
+        return self.terms.evaluate(a, b, gradient=False).value
 
     def cost(self, points: Points, residuals: Array, noise_factor: Array, rest: Array) -> tuple[float, Array, Array]:
         """The negative log posterior of `logs`, less a constant, and its gradients by `logs` and by the features.
 
         Each residual has the variance noise * noise_factor. `rest` is their covariance from all else.
         """
-        parts = self._parts(points, points, gradient=True)
-        variance, noise = self.scalar("variance"), self.scalar("noise")
-        covariance = variance * parts["all"] + rest
+        correlation, gradients = self.terms.evaluate(points, points, gradient=True)
+        slope = gradients.pop(SLOPE)
+        variance = self.scalar("variance")
+        noise = self.scalar("noise")
+        covariance = variance * correlation + rest
         covariance.flat[:: len(residuals) + 1] += noise * noise_factor
         factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
         if failed:
@@ -133,9 +109,10 @@ class Kernel:
         sensitivity = half + half.T  # becomes K^-1 - alpha alpha^T, twice the gradient with respect to K
         sensitivity.flat[:: len(residuals) + 1] /= 2
         sensitivity -= np.outer(alpha, alpha)
-        scalars = {name: variance * np.vdot(sensitivity, part) for name, part in parts.items() if name != "slope"}
-        scalars |= {"variance": scalars["all"], "noise": noise * (sensitivity.diagonal() @ noise_factor)}
-        sensitivity *= parts["slope"]
+        gradients["variance"] = correlation
+        scalars = {name: variance * np.vdot(sensitivity, own) for name, own in gradients.items()}
+        scalars["noise"] = noise * (sensitivity.diagonal() @ noise_factor)
+        sensitivity *= slope
         x = points.features / self.lengths[self.space.owner]
         totals, pulled = sensitivity.sum(axis=1), sensitivity @ x
         by_feature = 10 / 3 * variance * (totals @ (x * x) - (x * pulled).sum(axis=0))

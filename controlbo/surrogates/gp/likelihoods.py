@@ -10,8 +10,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import log_ndtr, ndtr, ndtri
 
+from controlbo.surrogates.forecasts import mean_time
 from controlbo.surrogates.gp.warp import Warp
-from controlbo.surrogates.priors.protocol import mean_time
 from experiments_db.vocabulary.records import Array
 
 Moments = tuple[Array, Array, Array]  # log normaliser, mean and variance of a normal times a likelihood

@@ -10,6 +10,7 @@ m  points to predict at
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,32 +18,16 @@ import numpy as np
 from controlbo.space.coordinates import Space
 from controlbo.surrogates.gp.hypotheses import Hypotheses
 from controlbo.surrogates.gp.inference import Posterior, Process, with_fantasies
-from controlbo.surrogates.gp.kernel import Kernel, Points
+from controlbo.surrogates.gp.kernel import Kernel
 from controlbo.surrogates.gp.likelihoods import Likelihood
 from controlbo.surrogates.gp.specification import Specification
-from controlbo.surrogates.gp.violations import Violations
+from controlbo.surrogates.gp.terms import Points
+from controlbo.surrogates.gp.violations import Violations, correction
+from controlbo.surrogates.mixture import NormalMixture
 from experiments_db.vocabulary.records import Array
 
 PAIRS = 64  # of settings, whose joint posterior is worked out at once
 CACHE_SIZE = 200_000  # numbers: blocks of this size stay inside a processor's cache
-
-
-@dataclass(frozen=True)
-class NormalMixture:
-    """The posterior of the latent value at each of m points."""
-
-    mean: Array  # (components, m)
-    variance: Array
-    noise: Array  # (components, 1 or m) the variance that a single shot adds
-    weight: Array  # (components,)
-
-    def average(self, values: Array) -> Array:
-        return self.weight @ values
-
-    def moments(self) -> tuple[Array, Array]:
-        """The mean and the standard deviation of the whole mixture."""
-        mean = self.average(self.mean)
-        return mean, np.sqrt(self.average(self.variance + (self.mean - mean) ** 2))
 
 
 class Tuning(NamedTuple):
@@ -80,9 +65,23 @@ class GP:
     outliers: Sequence[int] | Array = ()  # the shots that count for little, since their neighbours contradict them
 
     @property
-    def noise(self) -> Array:
-        """(h,) variances."""
+    def lengthscales(self) -> Array:
+        return self.kernel.lengths
+
+    @property
+    def fitted_noise(self) -> Array:
+        """(h,) the variance that every shot has beside its known error."""
         return self.kernel.scalar("noise") * self.hypotheses.noise
+
+    @cached_property
+    def known_variance(self) -> Array:
+        """(n,) that of each shot's known error."""
+        return self.specification.known_variance(self.likelihood)
+
+    @cached_property
+    def noise(self) -> Array:
+        """(h,) the variance of a new shot, whose known error is taken to be the usual one."""
+        return self.fitted_noise + (self.known_variance.mean() if len(self.known_variance) else 0.0)
 
     @property
     def level(self) -> Array | float:
@@ -127,8 +126,7 @@ class GP:
 
     def violation_correction(self, unit: Array) -> Array:
         """Gives (2, m): what the measured violations add to the latent mean and variance."""
-        parts = (np.array(one.correction(self.specification.space.features(unit))) for one in self.violations)
-        return sum(parts, np.zeros((2, len(unit))))
+        return correction(self.violations, self.specification.space.features(unit))
 
     def with_pending(self, unit: Array) -> "GP":
         """Takes shots at `unit` as good as done, so that no other is spent on learning the same."""

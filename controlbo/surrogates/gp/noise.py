@@ -6,7 +6,7 @@ import numpy as np
 
 from controlbo.space.coordinates import squared_distances
 from controlbo.surrogates.gp.inference import Posterior
-from controlbo.surrogates.gp.kernel import Points
+from controlbo.surrogates.gp.terms import Points
 from controlbo.surrogates.gp.warp import BESIDE
 from experiments_db.vocabulary.records import Array
 
@@ -15,17 +15,18 @@ OUTLYING = 3.5  # standard deviations
 
 @dataclass(frozen=True)
 class Noise:
-    """A shot's variance is the kernel's noise times `factor`, plus `extra`."""
+    """A shot's variance is the kernel's noise times `factor`, plus `extra` for an outlier, plus its `known` error."""
 
     factor: Array  # (n,)
     extra: Array
+    known: Array
 
     @classmethod
-    def even(cls, shots: int) -> "Noise":
-        return cls(np.ones(shots), np.zeros(shots))
+    def even(cls, known: Array) -> "Noise":
+        return cls(np.ones(len(known)), np.zeros(len(known)), known)
 
     def variance(self, level: float | Array) -> Array:
-        return np.reshape(level, (-1, 1)) * self.factor + self.extra
+        return np.reshape(level, (-1, 1)) * self.factor + self.extra + self.known
 
     def revised(self, posterior: Posterior, points: Points, exact: Array, sign: float) -> "Noise":
         """Judges each shot by how well all the others predict it. `sign` says which way is better, or is 0."""
@@ -40,7 +41,7 @@ class Noise:
         for row in np.flatnonzero(outlier).tolist():
             outlier[row] = _contradicted(row, points.features, posterior.site_mean[0], error[row], sign)
         extra = outlier * np.maximum(error**2 / 4 - expected * calm**2, 0)
-        return Noise(self._local_factor(points, z, exact & ~outlier, posterior, expected), extra)
+        return Noise(self._local_factor(points, z, exact & ~outlier, posterior, expected), extra, self.known)
 
     def _local_factor(self, points: Points, z: Array, plain: Array, posterior: Posterior, expected: Array) -> Array:
         """Scales the noise by the squared errors nearby, shrunk towards no change."""

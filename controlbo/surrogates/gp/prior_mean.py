@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from controlbo.surrogates.forecasts import Forecast, Prior
 from controlbo.surrogates.gp.hypotheses import Hypotheses
 from controlbo.surrogates.gp.likelihoods import Likelihood, Normal, Survival
-from controlbo.surrogates.priors.protocol import Forecast, Prior
 from experiments_db.vocabulary.records import Array
 
 LEAST_HAZARD = 0.02  # no model earns more certainty than one event in fifty shots

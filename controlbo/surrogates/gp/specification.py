@@ -2,13 +2,14 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
 
 from controlbo.space.coordinates import Space
+from controlbo.surrogates.forecasts import Prior, TrackRecord
 from controlbo.surrogates.gp import hyperpriors
 from controlbo.surrogates.gp.hyperpriors import Hyperpriors
 from controlbo.surrogates.gp.hypotheses import Hypotheses
@@ -16,7 +17,7 @@ from controlbo.surrogates.gp.kernel import LEVEL
 from controlbo.surrogates.gp.likelihoods import Likelihood, Normal, Survival
 from controlbo.surrogates.gp.prior_mean import PriorMean, hazard_shares
 from controlbo.surrogates.gp.warp import standardise
-from controlbo.surrogates.priors.protocol import Prior, TrackRecord
+from controlbo.surrogates.options import FitOptions
 from controlbo.surrogates.training_data import Observations
 from experiments_db.vocabulary.records import Array
 
@@ -25,6 +26,7 @@ HAZARD_LEVEL = 0.4  # and of its error that is the same at every setting
 FRAILTY = 0.08  # and of one shot's log hazard around that of its setting
 # In standard deviations. Shots gather where results are good, so an untried region is likely worse than their mean.
 PESSIMISM = 1.5
+USELESS = 1e4  # the latent variance of a shot that says nothing
 NO_VALUES = np.empty(0)
 
 
@@ -62,7 +64,7 @@ class Specification:
     hyperpriors: Hyperpriors
     mean: PriorMean | None = None
     regressors: Sequence[Regressor] = ()
-    parts: frozenset[str] = frozenset()  # the optional parts that are switched on, as [method] without names them
+    options: FitOptions = field(default_factory=FitOptions)
     better: float = 1.0  # 1 if higher is better, -1 if lower is, and 0 for neither
     edges: Sequence[tuple[int, float]] = ()  # of its constraint, and those that formulas imply
     junk: Any = False  # by shot, whether its value was pulled in
@@ -73,21 +75,35 @@ class Specification:
 
     @property
     def weighs_prior(self) -> bool:
-        return bool(self.mean) and "trust" in self.parts
+        return bool(self.mean) and "trust" in self.options
 
     @property
     def may_warp(self) -> bool:
         """A prior's values, and lower bounds, could not choose a warp. A constraint's bad tail is what it guards."""
         plain = not (self.mean or self.covariate or self.edges) and self.likelihood.exact.all()
-        return "warping" in self.parts and bool(self.better) and bool(plain)
+        return "warping" in self.options and bool(self.better) and bool(plain)
+
+    def known_variance(self, likelihood: Likelihood) -> Array:
+        """Gives each shot's known error as a latent variance, (sem * d latent / d value)^2.
+
+        A shot that states none, among others that do, gets their mean. The time to an event has its own scatter.
+        """
+        shots = self.shots
+        if shots.errors is None or not isinstance(likelihood, Normal) or np.isnan(shots.errors).all():
+            return np.zeros(len(shots))
+        warp = likelihood.warp
+        errors = shots.errors if warp.floor is None else shots.errors / np.maximum(shots.values, warp.floor)
+        variances = np.minimum((errors * np.exp(warp.log_slope(shots.values))) ** 2, USELESS)
+        return np.where(np.isnan(variances), np.nanmean(variances), variances)
 
     def digest(self, count: int) -> str:
         """Of all that hyperparameters depend on, for the first `count` shots."""
         shots = self.shots.take(slice(count))
         arrays = b"".join(array.tobytes() for array in (shots.unit, shots.time, shots.values, shots.at_least))
+        arrays += b"" if shots.errors is None else shots.errors.tobytes()
         arrays += self.space.extent[self.space.extent != 1].tobytes()
         arrays += b"" if self.space.shear is None else self.space.shear.tobytes()
-        kinds = self.likelihood.kind, sorted(self.parts), self.better, bool(self.mean), len(self.regressors)
+        kinds = self.likelihood.kind, sorted(self.options.rules), self.better, bool(self.mean), len(self.regressors)
         return hashlib.sha256(arrays + repr(kinds).encode()).hexdigest()[:16]
 
     @cached_property
@@ -106,10 +122,10 @@ class Specification:
 
 
 def of_outcome(
-    space: Space, shots: Observations, name: str, prior: Prior | None, parts: frozenset[str], hint: Array = NO_VALUES
+    space: Space, shots: Observations, name: str, prior: Prior | None, options: FitOptions, hint: Array = NO_VALUES
 ) -> Specification:
     """`hint` holds values that are typical of the outcome, which help to set its scale."""
-    outcome, censoring = space.problem.outcomes[name], "censoring" in parts
+    outcome, censoring = space.problem.outcomes[name], "censoring" in options
     at_least, ceiling = (shots.at_least, outcome.ceiling) if censoring else (shots.at_least & False, None)
     overview = prior.forecast(space.spread_over(256)) if prior else None
     is_hazard = bool(outcome.event) and (space.problem.goals == [name] or bool(outcome.risk))
@@ -145,10 +161,12 @@ def of_outcome(
             beliefs = hyperpriors.for_neighbourhood(min(margins, default=0.0))
     mean = PriorMean.of(prior, likelihood, overview) if prior and overview else None
     roams = not (prior or space.neighbourhood)  # else there is another reason to stay near the good shots
-    expects_worse = "pessimism" in parts and outcome.goal and roams and isinstance(likelihood, Normal)
+    expects_worse = "pessimism" in options and outcome.goal and roams and isinstance(likelihood, Normal)
     level = -PESSIMISM * better if expects_worse else 0.0
     level_variance = LEVEL + record.earned * (HAZARD_LEVEL - LEVEL) if prior and timed else LEVEL
-    return Specification(space, shots, likelihood, beliefs, mean, (), parts, better, edges, junk, level, level_variance)
+    return Specification(
+        space, shots, likelihood, beliefs, mean, (), options, better, edges, junk, level, level_variance
+    )
 
 
 def of_values(space: Space, shots: Observations) -> Specification:
@@ -157,7 +175,9 @@ def of_values(space: Space, shots: Observations) -> Specification:
     return Specification(space, shots, Normal(values, np.zeros(len(values)), warp), Hyperpriors())
 
 
-def of_failures(space: Space, gave_result: Observations) -> Specification:
+def of_failures(space: Space, gave_result: Observations, options: FitOptions) -> Specification:
     """A probit model, in which a trial gives a result where the latent value is above -1: most trials do."""
     likelihood = Normal(np.full(len(gave_result), -1.0), gave_result.values, ceiling=-1.0)
-    return Specification(space, gave_result, likelihood, hyperpriors.for_events(variance=3.0, noise=0.3))
+    return Specification(
+        space, gave_result, likelihood, hyperpriors.for_events(variance=3.0, noise=0.3), options=options.only()
+    )

@@ -6,13 +6,15 @@ Near such a shot the outcome is a mixture: with weight w it is off by the shot's
     mean += w r        variance += w (1 - w) r^2
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from controlbo.surrogates.gp.likelihoods import Normal
+from controlbo.surrogates.gp.likelihoods import Likelihood, Normal
+from controlbo.surrogates.gp.specification import Specification
+from controlbo.surrogates.mixture import NormalMixture
 from experiments_db.vocabulary.records import Array
 
 SAME_SETTING = 0.005  # in ranges: a shot this near to another repeats it
@@ -64,6 +66,31 @@ class Violations:
         ratio = distance / np.maximum(self.met.query(features)[0], 1e-300)
         weight, residual = self.chance[nearest] * (1 - np.minimum(ratio, 1) ** 2), self.residual[nearest]
         return weight * residual, weight * (1 - weight) * residual**2
+
+
+def overruled_violations(
+    specification: Specification, likelihood: Likelihood, predict: Callable[[Array], NormalMixture]
+) -> list[Violations]:
+    """Finds the measured violations that a surrogate's predictions explain away."""
+    if not isinstance(likelihood, Normal):  # the time of one event is too random to stand against the model
+        return []
+    unit = specification.shots.unit
+
+    def mean_at(rows: Array) -> Array:
+        return predict(unit[rows]).moments()[0]
+
+    found = (
+        Violations.overruled(
+            specification.space.features(unit), likelihood, side, float(likelihood.latent(bound)), mean_at
+        )
+        for side, bound in specification.edges
+    )
+    return list(filter(None, found))
+
+
+def correction(violations: Sequence[Violations], features: Array) -> Array:
+    """Gives (2, m): what some violations add to the latent mean and variance."""
+    return sum((np.array(one.correction(features)) for one in violations), np.zeros((2, len(features))))
 
 
 def _scatter(shots: Normal, mean_at: Callable[[Array], Array]) -> float:

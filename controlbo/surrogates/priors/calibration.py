@@ -11,7 +11,6 @@ Shapes: p hypotheses, u unknowns, n shots, g points of the grid over amplitude, 
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 from scipy.optimize import lsq_linear
@@ -19,8 +18,9 @@ from scipy.special import expit, logsumexp, softmax
 
 from controlbo.surrogates.gp import hyperpriors
 from controlbo.surrogates.gp.hypotheses import Hypotheses
-from controlbo.surrogates.gp.kernel import Kernel, Points
+from controlbo.surrogates.gp.kernel import Kernel
 from controlbo.surrogates.gp.specification import Specification
+from controlbo.surrogates.gp.terms import Points
 from experiments_db.vocabulary.records import Array
 
 STARTS = 6  # of the search for the likeliest unknowns
@@ -157,7 +157,6 @@ def _around(unknowns: Array) -> tuple[Array, Array]:
     return unknowns[:, None] + np.eye(unknowns.shape[1] + 1)[:, 1:] * sizes[:, None], sizes
 
 
-@lru_cache(4)
 def calibrate(named: tuple[tuple[str, Specification], ...], count: int) -> Calibration:
     """Of `count` unknowns, from the specifications of the outcomes whose prior has them."""
     from scipy.stats import qmc
@@ -219,5 +218,5 @@ def _specified(outcome: _Outcome, unknowns: Array, accounts: Array) -> Specifica
         ),
         hyperpriors=hyperpriors.for_discrepancy(LENGTHS[outcome.length[accounts[0]]]),
         regressors=(),
-        parts=specification.parts - {"robustness", "drift"},
+        options=specification.options.without("robustness", "drift"),
     )

@@ -12,8 +12,8 @@ import pandas as pd
 
 from adapters.user_code import load_object, source_digest
 from controlbo.space.coordinates import Space
+from controlbo.surrogates.forecasts import Forecast, TrackRecord
 from controlbo.surrogates.priors.emulator import Emulator
-from controlbo.surrogates.priors.protocol import Forecast, TrackRecord
 from experiments_db.vocabulary.errors import ControlboError, InputError, nearest, warn
 from experiments_db.vocabulary.inputs import Context, Variable
 from experiments_db.vocabulary.problem import Problem

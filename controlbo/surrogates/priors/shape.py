@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from controlbo.surrogates.forecasts import Prior
 from controlbo.surrogates.gp.likelihoods import Likelihood
 from controlbo.surrogates.gp.model import GP
 from controlbo.surrogates.gp.specification import Specification
-from controlbo.surrogates.priors.protocol import Prior
 from experiments_db.vocabulary.records import Array
 
 GAIN_DEVIATION = 0.5
@@ -40,7 +40,7 @@ def with_prior_shape(specification: Specification, prior: Prior) -> Specificatio
     likelihood = specification.likelihood
     at_shots = likelihood.latent(prior.forecast(specification.shots.unit[-LATEST:]).value())
     regressors = [*specification.regressors, PriorShape(prior, likelihood, float(at_shots.mean()))]
-    return replace(specification, regressors=regressors, parts=specification.parts - {"warping"})
+    return replace(specification, regressors=regressors, options=specification.options.without("warping"))
 
 
 def prior_gain(gp: GP) -> float | None:

@@ -8,17 +8,17 @@ The same sum, with today's forecast in the hindcast's place, is the prior that t
 """
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
 
 import numpy as np
 
+from controlbo.surrogates.forecasts import Forecast, Hindcasts, Prior, TrackRecord
 from controlbo.surrogates.gp import hyperpriors
-from controlbo.surrogates.gp.fitting import FITS_KEPT, fit_gp
+from controlbo.surrogates.gp.fitting import fit_gp
 from controlbo.surrogates.gp.likelihoods import Normal
 from controlbo.surrogates.gp.model import GP
 from controlbo.surrogates.gp.prior_mean import hazard_of, hazard_shares, latent_of
 from controlbo.surrogates.gp.specification import Covariate, Specification, of_outcome
-from controlbo.surrogates.priors.protocol import Forecast, Hindcasts, Prior, TrackRecord
+from controlbo.surrogates.options import FitOptions
 from controlbo.surrogates.training_data import Observations, TrainingData
 from experiments_db.vocabulary.records import Array
 
@@ -75,18 +75,17 @@ class Stacked:
         return Forecast.of(hazard_shares(alone) * hazard_of(latent)[..., None], self.horizon, spread=spread)
 
 
-def stacked(data: TrainingData, name: str, shots: Observations, prior: Prior, parts: frozenset[str]) -> Prior:
+def stacked(data: TrainingData, name: str, shots: Observations, prior: Prior, options: FitOptions) -> Prior:
     """The `prior`, mended with `shots` of the datasets that it learned from. Those that came later have no hindcast."""
     hindcasts, table = prior.record.hindcasts, data.shots
     if len(shots) < FIT_FROM or hindcasts.predicted is None:
         return prior
     names = zip(table["dataset"].to_numpy()[shots.row], table["shot"].to_numpy()[shots.row].tolist(), strict=True)
     rows = np.array([hindcasts.rows[dataset].get(number, -1) for dataset, number in names])
-    specification = of_outcome(data.space, replace(shots, now=0), name, prior, parts & {"censoring", "robustness"})
-    return _stacked(specification, rows.tobytes())
+    specification = of_outcome(data.space, replace(shots, now=0), name, prior, options.only("censoring", "robustness"))
+    return options.cache.call(_stacked, specification, rows.tobytes())
 
 
-@lru_cache(FITS_KEPT)
 def _stacked(specification: Specification, hindcast_rows: bytes) -> Prior:
     assert specification.mean
     prior, shots, rows = specification.mean.prior, specification.shots, np.frombuffer(hindcast_rows, int)

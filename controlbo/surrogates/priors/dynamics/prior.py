@@ -11,13 +11,13 @@ import pandas as pd
 from controlbo.progress import Progress
 from controlbo.space.coordinates import Space
 from controlbo.spec import Dynamics
+from controlbo.surrogates.forecasts import Hindcasts, Prior, TrackRecord
 from controlbo.surrogates.priors.dynamics.archive import Archive
 from controlbo.surrogates.priors.dynamics.rollout_map import RolloutMap
 from controlbo.surrogates.priors.dynamics.sequences import shot_traces
 from controlbo.surrogates.priors.dynamics.steering import Steering
 from controlbo.surrogates.priors.dynamics.stored import StoredModel
 from controlbo.surrogates.priors.dynamics.verdict import unused_note
-from controlbo.surrogates.priors.protocol import Hindcasts, Prior, TrackRecord
 from experiments_db.queries.history import History
 from experiments_db.storage.artifacts import load_artifact, save_artifact
 from experiments_db.storage.schema import to_json

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import safetensors.numpy
 
-from controlbo.surrogates.priors.protocol import Forecast, TrackRecord
+from controlbo.surrogates.forecasts import Forecast, TrackRecord
 from experiments_db.vocabulary.records import Array, Artifact
 
 FLOOR = 0.02  # added to a cumulative hazard before its log is taken
