@@ -10,8 +10,9 @@ import numpy as np
 
 from adapters.protocols import Setup
 from experiments_db.vocabulary.columns import declared_columns, usable
+from experiments_db.vocabulary.entries import with_errors
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, SEM, Problem
 from experiments_db.vocabulary.records import Array, Origin, Result, Trial
 from experiments_db.vocabulary.tables import Settings
 
@@ -90,6 +91,7 @@ class Replay:
             if (value := self._cell(name + MEASURED, row)) is not None:
                 really[name] = value
         bounds = [name for name in outcomes if self._cell(name + AT_LEAST, row)]
+        outcomes = with_errors(outcomes, {name: self._cell(name + SEM, row) for name in outcomes})
         return Result(outcomes | {REPLAYED: self._cell("shot", row)}, really, bounds)
 
     def _cell(self, name: str, row: int) -> Any:

@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 
 from experiments_db.queries.exports import plain_trace
+from experiments_db.vocabulary.entries import with_errors
 from experiments_db.vocabulary.errors import warn
 from experiments_db.vocabulary.records import Array, Result, Trace
 
-_KEYS = ("outcomes", "measured", "at_least", "traces", "failed")
+_KEYS = ("outcomes", "measured", "at_least", "traces", "failed", "sem")
 _NEEDS_LISTS = "it needs a list of times, and as many values"
 
 
@@ -19,7 +20,7 @@ def is_reply(value: object) -> bool:
 
 def to_reply(result: Result) -> dict[str, Any]:
     traces = {name: plain_trace(trace) for name, trace in result.traces.items()}
-    reply = dict(zip(_KEYS, (result.outcomes, result.measured, result.at_least, traces, result.failed), strict=True))
+    reply = dict(zip(_KEYS, (result.outcomes, result.measured, result.at_least, traces, result.failed), strict=False))
     return {key: value for key, value in reply.items() if value or key == "outcomes"}
 
 
@@ -28,6 +29,7 @@ def from_reply(reply: Mapping[str, Any]) -> Result:
     for key in reply.keys() - set(_KEYS):
         _leave_out(repr(key), f"the keys of a result are {', '.join(_KEYS)}")
     outcomes, measured, signals = (_table(reply, key) for key in ("outcomes", "measured", "traces"))
+    outcomes = with_errors(outcomes, _table(reply, "sem"))
     marks = reply.get("at_least") or []
     if isinstance(marks, Mapping):
         marks = [name for name, marked in marks.items() if marked]

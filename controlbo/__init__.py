@@ -14,16 +14,21 @@ if TYPE_CHECKING:
     from controlbo.qmamba.minimizing import minimize
     from controlbo.qmamba.policy import Policy
     from controlbo.results import Best, Override
+    from experiments_db.vocabulary.inputs import Context, Parameter
+    from experiments_db.vocabulary.outcomes import Outcome
     from experiments_db.vocabulary.records import Trial
 
 __all__ = [
     "Best",
     "Campaign",
+    "Context",
     "ControlboError",
     "ControlboWarning",
     "Infeasible",
     "InputError",
+    "Outcome",
     "Override",
+    "Parameter",
     "Policy",
     "StoreError",
     "Trial",
@@ -36,7 +41,10 @@ warnings.filterwarnings("ignore", r"`torch\.jit\.script` is (deprecated|not supp
 _HOMES = {
     "Best": "controlbo.results",
     "Campaign": "controlbo.campaign",
+    "Context": "experiments_db.vocabulary.inputs",
+    "Outcome": "experiments_db.vocabulary.outcomes",
     "Override": "controlbo.results",
+    "Parameter": "experiments_db.vocabulary.inputs",
     "Policy": "controlbo.qmamba.policy",
     "Trial": "experiments_db.vocabulary.records",
     "minimize": "controlbo.qmamba.minimizing",

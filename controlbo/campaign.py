@@ -1,13 +1,17 @@
-"""`Campaign`: the Python face of a campaign file and its database."""
+"""`Campaign`: the Python face of a declaration and its database."""
 
 from __future__ import annotations
 
+import weakref
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, overload
+from typing import TYPE_CHECKING, Any, Self
 
+from controlbo.believing import Believing
+from controlbo.declaration import InFile, InPython
 from controlbo.driving import Driving
 from controlbo.engine import units
 from controlbo.engine.openings import warn_of_imported_position
@@ -16,7 +20,8 @@ from controlbo.engine.status import campaign_table, status_of
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import RunStore
 from controlbo.progress import Progress, silently
-from controlbo.results import Best, FilePreview, Prediction, Replay, Simulation, Status, TrainedDynamics, TrainedPolicy
+from controlbo.results import FilePreview, Replay, Simulation, Status, TrainedDynamics, TrainedPolicy
+from controlbo.shorthand import Code, Goal, Input, Method, Table, tables_of
 from experiments_db.storage.artifacts import prune_artifacts
 from experiments_db.storage.outputs import checked_output
 from experiments_db.vocabulary.entries import (
@@ -27,14 +32,14 @@ from experiments_db.vocabulary.entries import (
     checked_parameters,
     checked_text,
     checked_when,
+    with_errors,
 )
-from experiments_db.vocabulary.errors import InputError, listing, warn
+from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Result, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
-    from botorch.models.model import Model
     from matplotlib.figure import Figure
 
     from controlbo.qmamba.policy import Policy
@@ -43,13 +48,74 @@ if TYPE_CHECKING:
 MAX_BATCH = 1000
 
 
-class Campaign(Driving):
-    """Use `Campaign.open`. All state is in the database, so any number of these may be open at once."""
+class Campaign(Driving, Believing):
+    """A problem, its shots and its method. Declare one here, or `open` a campaign file."""
+
+    def __init__(
+        self,
+        *,
+        parameters: Mapping[str, Input] | None = None,
+        outcomes: Mapping[str, Goal] | None = None,
+        context: Mapping[str, Input] | None = None,
+        limits: Sequence[str] | None = None,
+        waveforms: Table | None = None,
+        recorded: Table | None = None,
+        method: Method | Code | None = None,
+        adapter: Table | str | None = None,
+        name: str | None = None,
+        database: str | Path | None = None,
+        seed: int | None = None,
+        way_back: bool | None = None,
+        progress: Progress = silently,
+    ) -> None:
+        """Takes the top-level keys of a campaign file. A tuple is a range, a list is choices, and a word is a goal.
+
+        Without a `database` it lives in memory until `save`. With one, the same declaration resumes it.
+        """
+        problem = {"limits": limits, "parameters": parameters, "context": context, "outcomes": outcomes}
+        tables = {"waveforms": waveforms, "recorded": recorded, "method": method, "adapter": adapter}
+        keys = {"name": name, "database": database, "seed": seed, "way_back": way_back}
+        self._open(InPython.of(tables_of(keys | problem | tables)), progress)
+        if self._store.in_memory_only:
+            self._log.unjournaled = []
+        weakref.finalize(self, self._store.close)  # few programs will say `with`
 
     @classmethod
     def open(cls, path: str | Path, *, progress: Progress = silently) -> Self:
-        """Reads the campaign file. Long work calls `progress(task, done, total)`."""
-        return cls(Path(path), progress)
+        """Reads a campaign file. Any number may be open at once. Long work calls `progress(task, done, total)`."""
+        campaign = cls.__new__(cls)
+        campaign._open(InFile.at(Path(path)), progress)
+        return campaign
+
+    def save(self, path: str | Path) -> None:
+        """Writes a campaign file, with its database and journal. From then on, this is the campaign of that file."""
+        from controlbo.saving import save
+
+        self._follow_file()
+        if Path(path).resolve() == self._declaration.file:
+            return
+        self._log.catch_up()
+        store = self._store
+        table = self._declaration.table(self._text)
+        self._open(save(table, self._declaration.folder, store, self._log, Path(path)), self._progress)
+        weakref.finalize(self, self._store.close)
+        store.close()
+
+    def close(self) -> None:
+        """Lets go of the database. A campaign in memory stays usable, as any other does."""
+        if not self._store.in_memory_only:
+            super().close()
+
+    def __repr__(self) -> str:
+        config = self._config
+        goals = ", ".join(f"{config.outcomes[name].goal} {name}" for name in config.goals)
+        try:
+            states = Counter(trial.state for trial in self._log.all())
+            trials = ", ".join(f"{count} {state}" for state, count in states.items()) or "none yet"
+        except ControlboError:
+            trials = "unknown"
+        problem = f"{goals} over {listing(config.parameters, 6)}" if config.parameters else goals
+        return f"<Campaign {config.name!r}: {problem}; trials: {trials}; database: {self._store.name}>"
 
     @property
     def name(self) -> str:
@@ -166,15 +232,29 @@ class Campaign(Driving):
             warn_of_imported_position(self._keeper.machine())
         return self._planner.batch(count, checked, fixed, new)
 
+    def ask_table(
+        self,
+        count: int,
+        context: Mapping[str, Any] | None = None,
+        *,
+        new: bool = False,
+        fix: Mapping[str, Any] | None = None,
+    ) -> pd.DataFrame:
+        """Gives the batch of `ask_many` as a DataFrame. Fill in its outcomes, and `tell_many` takes it back."""
+        from controlbo.engine.sheets.round_trip import sheet_table
+
+        return sheet_table(self._recorder(), self.ask_many(count, context, new=new, fix=fix))
+
     def tell(
         self,
-        trial: int,
-        outcomes: Mapping[str, float] | None = None,
+        trial: int | Trial,
+        outcomes: Mapping[str, Any] | float | Sequence[float] | None = None,
         *,
+        sem: Mapping[str, Any] | float | None = None,
         measured: Mapping[str, Any] | None = None,
         at_least: Sequence[str] = (),
         fired: Mapping[str, Any] | None = None,
-        file: str | Path | None = None,
+        file: str | Path | pd.DataFrame | None = None,
         shot: int | None = None,
         partial: bool = False,
         note: str | None = None,
@@ -184,13 +264,14 @@ class Campaign(Driving):
     ) -> Trial:
         """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds.
 
+        `sem` is an outcome's known standard error. A list of repeated readings gives their mean and its error.
         `fired` is what a person commanded instead of the proposal. A data `file` gives outcomes, measured values and
         traces, and `shot` is the machine's own number. With `partial`, a goal may be missing, and be told later.
         The shot counts as the latest, unless `when` says when it was fired. With `replace`, the file takes the place
         of the one that the trial has, whose values and traces stay on record.
         """
         told = Result(
-            by_name(outcomes),
+            with_errors(self._by_outcome(outcomes), self._by_outcome(sem)),
             by_name(measured),
             as_names(at_least),
             fired=by_name(fired),
@@ -199,7 +280,7 @@ class Campaign(Driving):
             note=note,
             when=checked_when(when),
         )
-        return self._recorder().tell(trial, told, partial, file, replace)
+        return self._recorder().tell(self._number(trial), told, partial, file, replace)
 
     def preview_file(
         self, trial: int, file: str | Path, *, shot: int | None = None, fired: Mapping[str, Any] | None = None
@@ -222,6 +303,7 @@ class Campaign(Driving):
         self,
         values: Mapping[str, Any],
         *,
+        sem: Mapping[str, Any] | float | None = None,
         measured: Mapping[str, Any] | None = None,
         at_least: Sequence[str] = (),
         shot: int | None = None,
@@ -237,13 +319,15 @@ class Campaign(Driving):
         recorder = self._recorder()
         self._kind.require_settings("add")
         told = Result({}, by_name(measured), as_names(at_least), machine=checked_machine(shot), key=key, note=note)
-        return recorder.add(by_name(values), replace(told, when=checked_when(when)), partial)
+        return recorder.add(
+            with_errors(by_name(values), self._by_outcome(sem)), replace(told, when=checked_when(when)), partial
+        )
 
     def fail(
         self,
-        trial: int,
+        trial: int | Trial,
         reason: str,
-        outcomes: Mapping[str, float] | None = None,
+        outcomes: Mapping[str, Any] | None = None,
         *,
         measured: Mapping[str, Any] | None = None,
         at_least: Sequence[str] = (),
@@ -269,14 +353,14 @@ class Campaign(Driving):
             note=note,
             when=checked_when(when),
         )
-        failed = self._recorder().fail(trial, told)
+        failed = self._recorder().fail(self._number(trial), told)
         if file := Spool(self._kind.setup()).leftover(failed):
-            warn(f"{file} holds output of trial {trial}. If that is its result, enter it with `amend`.")
+            warn(f"{file} holds output of trial {failed.id}. If that is its result, enter it with `amend`.")
         return failed
 
-    def abandon(self, trial: int) -> Trial:
+    def abandon(self, trial: int | Trial) -> Trial:
         """Records that the shot never ran."""
-        asked = self.trial(trial)
+        asked = self.trial(self._number(trial))
         return self._planner.settle(asked, "abandoned", Result())
 
     def convert(
@@ -295,63 +379,6 @@ class Campaign(Driving):
         self._follow_if_sound()
         self._log.catch_up()
         return self._log.get(number)
-
-    def usual_context(self) -> dict[str, Any]:
-        """Each context as in the latest shot, or else as is typical of the stored shots, or else in mid-range."""
-        self._follow_if_sound()
-        return self._usual_context()
-
-    def best(self, context: Mapping[str, Any] | None = None) -> Best:
-        """The setting that the model believes is best at this context, with its interval."""
-        self._reread(driving=False)
-        return self._best(context)
-
-    @overload
-    def predict(self, parameters: pd.DataFrame, context: Mapping[str, Any] | None = None) -> pd.DataFrame: ...
-
-    @overload
-    def predict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Prediction: ...
-
-    def predict(self, parameters: Any, context: Mapping[str, Any] | None = None) -> Any:
-        """What the model expects of a setting, as in `Trial.prediction`. Nothing is stored.
-
-        A DataFrame of settings gives one with the same index. A context that has no column is taken from `context`.
-        """
-        import pandas as pd
-
-        from controlbo.engine import predicting
-
-        self._reread(driving=False)
-        self._kind.require_settings("predict")
-        if not isinstance(parameters, pd.DataFrame):
-            setting = predicting.checked_setting(self._config, by_name(parameters))
-            fitted = self._fitted("predict", context)
-            return predicting.predict_setting(fitted.model, {**setting, **fitted.situation.context})
-        columns, given = predicting.input_columns(self._config, parameters), by_name(context)
-        if twice := [name for name in given if name in columns]:
-            raise InputError(f"{listing(twice)} is both a column of the table and given as a context. Leave one out.")
-        fitted = self._fitted("predict", given, varying=columns.keys())
-        constant = {name: [value] * len(parameters) for name, value in fitted.situation.context.items()}
-        return predicting.predict_table(fitted.model, constant | columns, parameters.index)
-
-    def botorch_model(self, context: Mapping[str, Any] | None = None) -> Model:
-        """The fitted model at one context, as a BoTorch `Model` with a joint posterior.
-
-        Its inputs are the parameters, in declared order and units, with a choice that is no number as its index. Its
-        outputs are the goals and constraints that have data, or a formula's readings, in their own units and not
-        negated; `outcome_names` lists them. They are independent of each other, and the chance that a shot fails is
-        left out.
-
-        It is exact for one GP. A mixture, over a prior's hypotheses or the hardware's gaps, becomes the normal
-        distribution with the same latent mean and covariance. Where an outcome is not linear in that latent value, as
-        with a warp, a ceiling or an event, samples go through a table of the outcome's average, and the posterior is
-        a `TransformedPosterior`. A prior's gradient is a finite difference.
-        """
-        self._reread(driving=False)
-        fitted = self._fitted("botorch_model", context)
-        from controlbo.surrogates.as_botorch import BoTorchModel
-
-        return BoTorchModel(fitted.model, fitted.situation.context)
 
     def status(self) -> Status:
         """Where the campaign stands."""
@@ -400,6 +427,26 @@ class Campaign(Driving):
 
     def _repr_html_(self) -> str:
         return campaign_table(self._config, self.status())
+
+    def _number(self, trial: int | Trial) -> int:
+        """Gives a trial's number, unless that `Trial` is another campaign's."""
+        if not isinstance(trial, Trial):
+            return trial
+        self._catch_up()
+        known = self._log.get(trial.id)
+        first = self._log.unamended(trial.id)
+        if trial.parameters not in (known.parameters, first.parameters, first.proposed):
+            raise InputError(
+                f"Trial {trial.id} of this campaign has another setting than that Trial. If you fired another, give "
+                "the trial's id, and that setting as `fired`."
+            )
+        return trial.id
+
+    def _by_outcome(self, values: Any) -> dict[str, Any]:
+        """Takes a bare value for the one outcome that a shot must give."""
+        if values is None or hasattr(values, "items") or len(wanted := self._config.wanted) != 1:
+            return by_name(values)
+        return {wanted[0]: values}
 
     def _report_inputs(self, context: Mapping[str, Any] | None, since: str | date | None = None) -> ReportInputs:
         from controlbo.report.inputs import ReportInputs

@@ -71,20 +71,29 @@ def read_config(path: Path) -> str:
 
 
 def parse_config(path: Path, text: str) -> Config:
+    return checked_config(parse_table(path, text), str(path))
+
+
+def parse_table(path: Path, text: str) -> dict[str, Any]:
+    """Gives a campaign file's tables, with the name and the database that it has by default."""
     try:
         table = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         pasted = re.search("[\u00a0\u201c\u201d]", text)
         hint = " It holds no-break spaces or curly quotes, as pasted text often does: type them anew." * bool(pasted)
         raise InputError(f"{path} is not valid TOML: {error}.{hint}") from None
-    default_database = str(path.resolve().with_name(f"{path.stem}.db"))
+    return {"name": path.stem, "database": str(path.resolve().with_name(f"{path.stem}.db"))} | table
+
+
+def checked_config(table: dict[str, Any], place: str) -> Config:
+    """Checks a declaration, from a file or from Python. Its `place` starts each complaint."""
     try:
-        config = Config.model_validate(with_defaults({"name": path.stem, "database": default_database} | table))
+        config = Config.model_validate(with_defaults(table))
         kind_of(config)
     except ValidationError as error:
-        raise InputError(f"{path}: {_wording(error.errors()[0])}") from None
+        raise InputError(f"{place}: {_wording(error.errors()[0])}") from None
     except ValueError as error:
-        raise InputError(f"{path}: {sentence(str(error))}") from None
+        raise InputError(f"{place}: {sentence(str(error))}") from None
     return config
 
 

@@ -7,18 +7,19 @@ import functools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from adapters.protocols import Closable
-from controlbo.config import write_start
+from adapters.live.function import Context, Function
+from adapters.live.python import Python, PythonSettings
+from adapters.protocols import Adapter, Closable
 from controlbo.engine import destinations, units
 from controlbo.engine.driver import Driver
 from controlbo.engine.moving import Mover, moved, require_known_fate
 from controlbo.engine.operators import Confirm, Operator, TerminalOperator
 from controlbo.engine.spool import Spool
 from controlbo.engine.supervision import Supervisor
-from controlbo.opened import OpenFile
-from controlbo.results import Applied, Position, Verdict
+from controlbo.opened import Opened
+from controlbo.results import Applied, Best, Position, Verdict
 from controlbo.safety.gate import Firer
 from controlbo.safety.retreat import Destination
 from experiments_db.storage.events import ACKNOWLEDGED
@@ -31,13 +32,10 @@ from experiments_db.vocabulary.entries import (
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.records import Move, Trial
 
-if TYPE_CHECKING:
-    pass
-
 Which = str | int | Mapping[str, Any]  # a destination, as `apply` takes it
 
 
-class Driving(OpenFile):
+class Driving(Opened):
     def run(
         self,
         shots: int,
@@ -58,6 +56,30 @@ class Driving(OpenFile):
         operator = TerminalOperator(confirm, on_shot)
         with operator.listening():
             return self._drive(operator, shots, max_failures, max_violations, until, finish)
+
+    def optimize(
+        self,
+        function: Callable[[dict[str, Any]], Any],
+        shots: int,
+        context: Context = None,
+        *,
+        max_failures: int = 3,
+        max_violations: int = 1,
+        until: str | None = None,
+    ) -> Best:
+        """Calls `function(setting)` for `shots` more trials, and gives the best setting. The rest is as in `run`.
+
+        The function gives a number, or a dict of outcomes. NaN is a failed shot. So is an exception, which is raised
+        once that is stored. `context` is a dict, or a function that gives one before each shot.
+        """
+        if not callable(function):
+            raise InputError(f"optimize takes a function of a setting, and not {function!r:.60}.")
+        self._kind.require_settings("optimize")
+        machine = Function(function, context)
+        operator = TerminalOperator(None, machine.raise_error)
+        with operator.listening():
+            self._drive(operator, shots, max_failures, max_violations, until, function=machine)
+        return self._best(self._usual_context() if context is None or callable(context) else context)
 
     def preview(self, context: Mapping[str, Any] | None = None) -> Trial:
         """What `run` would propose next, without the machine and without storing it. `usual_context` fills gaps."""
@@ -108,7 +130,7 @@ class Driving(OpenFile):
         self._reread(driving=False)
         with self._in_control(Operator()) as mover:
             self._log.catch_up()
-            write_start(self._path, mover.read())
+            self._declaration.write_start(mover.read())
             mover.locate()
         return self._config.start
 
@@ -135,14 +157,15 @@ class Driving(OpenFile):
         max_violations: int = 1,
         until: str | None = None,
         finish: str | None = None,
+        function: Function | None = None,
     ) -> list[Trial]:
         max_violations = checked_count("max_violations", max_violations)
         shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
         self._follow_file()  # the driver catches up with the journal itself, to report what that held
         self._kind.live_method()  # an untrained model is refused before anything is stored
         own = copy.copy(self)  # a callback's calls may follow an edit of the file that a run must not follow
-        with own._in_control(operator) as mover:
-            needs_way_back = not own._config.repeatable and own._config.way_back is not False
+        with own._in_control(operator, function) as mover:
+            needs_way_back = not (function or own._config.repeatable) and own._config.way_back is not False
             destination = functools.partial(own._destination, context=None, mover=mover)
             supervisor = Supervisor(mover, destination, finish, max_violations, until, needs_way_back)
             supervisor.check(shots)
@@ -169,13 +192,23 @@ class Driving(OpenFile):
         return {"at": destination.place, "parameters": dict(destination.setting), "certain": True, "steps": steps}
 
     @contextmanager
-    def _in_control(self, operator: Operator) -> Iterator[Mover]:
-        """Holds the machine, which one process does at a time."""
+    def _in_control(self, operator: Operator, function: Function | None = None) -> Iterator[Mover]:
+        """Holds the machine, which one process does at a time. A `function` takes the place of the adapter."""
+        if self._store.in_memory_only and not (function or self._costs_nothing()):
+            raise InputError(
+                "A machine's results must outlast this program. Give the campaign a `database`, or `save` it."
+            )
         with self._store.sole_driver(self._config.name) as claim, ExitStack() as stack:
-            adapter = self._config.adapter.build(replace(self._kind.setup(), present=lambda: self._config))
+            setup = replace(self._kind.setup(), present=lambda: self._config)
+            adapter: Adapter = Python(function, False, setup, {}) if function else self._config.adapter.build(setup)
             if isinstance(adapter, Closable):
                 stack.callback(adapter.close)
             yield Mover(self._keeper_for_moves, adapter, claim.check, operator)
+
+    def _costs_nothing(self) -> bool:
+        adapter = self._config.adapter
+        declared = isinstance(adapter, PythonSettings) and adapter.declares_simulated(self._declaration.folder)
+        return self._config.simulated or declared or adapter.kind == "replay"
 
     def _destination(self, which: Which, context: Mapping[str, Any] | None, mover: Mover) -> Destination:
         if context and which != "best":

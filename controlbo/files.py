@@ -25,11 +25,11 @@ def write_whole(target: Path, data: bytes, mode: int | None = None) -> int:
     return len(data)
 
 
-def write_new(target: Path, data: bytes) -> None:
+def write_new(target: Path, data: bytes, mode: int = 0o666) -> None:
     """Never replaces a file, and leaves none behind if the disk is full."""
     made = False
     try:
-        with target.open("xb") as file:
+        with open(target, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
             made = True
             file.write(data)
             file.flush()

@@ -14,13 +14,15 @@ from controlbo.campaign import Campaign
 from controlbo.drafting.vocs import Tables, max_changes, vocs_tables
 from controlbo.phrasing import breaches
 from controlbo.vocs_file import VocsFile
-from experiments_db.importing.readers.dumps import DUMP_PRECISION, RUNTIME, evaluations, one_value
+from experiments_db.importing.readers.dumps import DUMP_PRECISION, RUNTIME, evaluations
 from experiments_db.queries.exports import records
 from experiments_db.vocabulary.columns import VIOLATION, usable
 from experiments_db.vocabulary.errors import InputError, warn
 from experiments_db.vocabulary.extras import needs_extra
 from experiments_db.vocabulary.junk import as_overload
+from experiments_db.vocabulary.problem import SEM
 from experiments_db.vocabulary.records import OPEN, Trial
+from experiments_db.vocabulary.repeats import pooled
 from experiments_db.vocabulary.tables import as_number
 
 with needs_extra("gest", "The generator"):
@@ -226,7 +228,9 @@ def _foreign_rows(campaign: Campaign, points: Sequence[Point]) -> list[Point]:
     problem = campaign.problem
     foreign = [point for point in points if not _has_id(point)]
     merged = evaluations(problem, foreign, list(problem.parameters), [*problem.context, *problem.wanted])
-    return [{name: _cell(point.get(name)) for name in (*problem.names, RUNTIME)} for point in merged]
+    errors = [name + SEM for name in problem.outcomes if any(name + SEM in point for point in merged)]
+    names = (*problem.names, *errors, RUNTIME)
+    return [{name: _cell(point.get(name)) for name in names} for point in merged]
 
 
 def _ingested(campaign: Campaign) -> dict[int, Point]:
@@ -248,22 +252,24 @@ def _match(row: Point, stored: Mapping[int, Point], repeatable: Container[int]) 
 def _record(campaign: Campaign, trial: Trial, rows: Sequence[Point]) -> None:
     """Xopt spreads a list over rows. The values of a goal or a constraint are then repeats."""
     problem, point, outcomes, lists = campaign.problem, rows[0], {}, []
+    errors = {}
     for name, outcome in problem.outcomes.items():
-        values = [as_number(row.get(name)) for row in rows]
+        cells = point[name] if isinstance(point.get(name), list | tuple) else [row.get(name) for row in rows]
+        values = [as_number(cell) for cell in cells]
         varies = len(set(map(repr, values))) > 1
-        if varies or isinstance(point.get(name), list | tuple):
-            lists.append(f"{name} = {values if varies else point[name]}")
-        if (value := one_value(values if varies else values[:1], outcome)) is not None and (
-            not varies or name in problem.wanted
-        ):
+        if varies:
+            lists.append(f"{name} = {values}")
+        value, error = pooled(values if varies else values[:1], outcome)
+        if value is not None and (not varies or name in problem.wanted):
             outcomes[name] = as_overload(outcome, value)
+            errors[name] = _cell(point.get(name + SEM, error))
     if not outcomes.keys() >= set(problem.goals):
         readings = {name: value for name, value in outcomes.items() if name in problem.readings(problem.critical)}
         campaign.fail(trial.id, str(point.get("xopt_error_str") or "no finite objective"), readings)
     elif trial.state in OPEN or not all(_close(value, trial.outcomes.get(name)) for name, value in outcomes.items()):
         asked = trial.parameters | trial.context
         measured = {n: point[n] for n in asked if _cell(point.get(n)) is not None and not _close(point[n], asked[n])}
-        campaign.tell(trial.id, outcomes, measured=measured, note="; ".join(lists)[:10_000])
+        campaign.tell(trial.id, outcomes, sem=errors, measured=measured, note="; ".join(lists)[:10_000])
 
 
 def _close(one: Any, other: Any) -> bool:

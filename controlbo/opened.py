@@ -1,4 +1,4 @@
-"""A campaign file that is open: its store, its planner, its model, and how they follow the file when it is edited."""
+"""A campaign that is open: its store, its planner, its model, and how they follow its file when that is edited."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from adapters.live.command import left_a_result, still_running
-from controlbo.config import changed_identity, parse_config, read_config
+from controlbo.config import changed_identity
+from controlbo.declaration import Declaration
 from controlbo.engine.contexts import assumed_context
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.openings import warn_of_renaming
@@ -27,8 +28,6 @@ from controlbo.spec import Config
 from experiments_db.database import Database
 from experiments_db.importing.sources import Source
 from experiments_db.queries.history import History
-from experiments_db.storage.journal import Journal
-from experiments_db.storage.store import Store, database_url
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
 from experiments_db.vocabulary.records import Trial
@@ -44,27 +43,24 @@ class _Fitted(NamedTuple):
     rng: np.random.Generator
 
 
-class OpenFile(Database):
-    """What `Campaign` stands on. Every call reads the file again, so none goes by rules that no longer hold."""
+class Opened(Database):
+    """What `Campaign` stands on. Every call reads the declaration again, so none goes by rules that no longer hold."""
 
-    def __init__(self, path: Path, progress: Progress) -> None:
-        self._text = read_config(path)
-        config, self._path = parse_config(path, self._text), path.absolute()
-        self._file, self._folder, self._progress = path.resolve(), path.resolve().parent, progress
-        try:
-            store = Store(database_url(config.database, self._folder))
-        except InputError as error:
-            raise InputError(f"{path}: {error}") from None
-        super().__init__(store, config, config.name)
-        self._journal = Journal.beside(self._file, config.name)
+    def _open(self, declaration: Declaration, progress: Progress) -> None:
+        self._text = declaration.read()
+        config = declaration.config(self._text)
+        self._declaration = declaration
+        self._progress = progress
+        self._journal = declaration.journal(config)
+        Database.__init__(self, declaration.store(config), config, config.name)
         self._adopt(config)
 
     def _adopt(self, config: Config) -> None:
         # A simulator's shots cost nothing, so deleting its database is a fresh start.
-        journaled = not (config.simulated or config.adapter.kind == "replay") or self._journal.path.exists()
+        journaled = not (config.simulated or config.adapter.kind == "replay") or self._has_journal()
         history = History(self._store, config)
         log = history.log(config.name, self._journal if journaled else None)
-        kind = kind_of(config)(config, self._folder, history, self._progress, kind_of)
+        kind = kind_of(config)(config, self._declaration.folder, history, self._progress, kind_of)
         self._config = self._problem = config
         self._history, self._log, self._kind = history, log, kind
         self._comparable: int | None = None  # how many trials there were when their units last fitted this file
@@ -84,14 +80,14 @@ class OpenFile(Database):
         """Takes up the file as it is now. While `driving`, what the adapter was built from must stay."""
         refusal = ControlboError if driving else InputError
         try:
-            text = read_config(self._path)
+            text = self._declaration.read()
             if text == self._text:
                 return
-            config = parse_config(self._path, text)
+            config = self._declaration.config(text)
         except InputError as error:
             raise refusal(f"No shot is fired without the campaign file's rules. {error}") from None
         if changed := changed_identity(self._config, config, driving):
-            raise refusal(f"{self._path} has changed in its {listing(changed)}. Open it and run again.")
+            raise refusal(f"{self._declaration} has changed in its {listing(changed)}. Open it and run again.")
         if repr(config) != repr(self._config):  # unlike ==, this takes a NaN for itself
             self._adopt(config)
         self._text = text  # last, so that another thread does not take the old rules for these
@@ -121,11 +117,11 @@ class OpenFile(Database):
         with suppress(ControlboError):
             return self._reread().keeper
         try:
-            config = parse_config(self._path, read_config(self._path))
+            config = self._declaration.config(self._declaration.read())
         except InputError:
             return self._keeper  # the last rules that could be read
         if config.parameters.keys() != self._config.parameters.keys() or changed_identity(self._config, config, False):
-            raise ControlboError(f"{self._path} has changed in its parameters, its name or its database.")
+            raise ControlboError(f"{self._declaration} has changed in its parameters, its name or its database.")
         successor = copy.copy(self)
         successor._adopt(config)
         successor._require_comparable()
@@ -175,8 +171,8 @@ class OpenFile(Database):
         return {name: one.value for name, one in assumed.items()}
 
     def _warn_before_proposing(self) -> None:
-        if not self._log.all() and not self._journal.path.exists():
-            warn_of_renaming(self._config, self._file, self._history)
+        if self._declaration.file and not self._log.all() and not self._has_journal():
+            warn_of_renaming(self._config, self._declaration.file, self._history)
         self._kind.warn_of_needs()
 
     def _fitted(self, verb: str, context: Mapping[str, Any] | None, varying: Collection[str] = ()) -> _Fitted:
@@ -203,7 +199,11 @@ class OpenFile(Database):
 
     def _own_files(self) -> list[Path | None]:
         candidates = self._config.method.candidates
-        return [self._store.path, self._file, self._journal.path, self._folder / candidates if candidates else None]
+        listed = self._declaration.folder / candidates if candidates else None
+        return [self._store.path, self._declaration.file, self._journal.path if self._journal else None, listed]
+
+    def _has_journal(self) -> bool:
+        return bool(self._journal and self._journal.path.exists())
 
     def _after_amending(self, trials: Sequence[int]) -> None:
         Recorder(self._planner, self._history, self._require_over).announce_violations(trials)

@@ -10,6 +10,7 @@ from adapters.live.manual import ManualSettings
 from adapters.live.python import PythonSettings
 from adapters.protocols import SimulatorSettings
 from adapters.settings import AdapterSettings
+from adapters.user_code import Reference
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.problem import RESERVED, Problem
@@ -71,17 +72,26 @@ class PolicySettings(Settings):
 
 
 class MethodSettings(Settings):
-    kind: str = "gp"
+    kind: Reference = "gp"
     aim: Aim | None = None
     warm_start: list[str] | None = None
-    candidates: str | None = Field(default=None, min_length=1)  # a table of the only settings that may be proposed
+    candidates: Reference | None = None  # a table of the only settings that may be proposed
     repeats: bool | None = None  # by default allowed
     without: list[Part] = []
-    prior: str | None = None
+    model: Reference | None = None
+    acquisition: Reference | None = None
+    prior: Reference | None = None
     unknowns: dict[str, Variable] | None = Field(default=None, max_length=MAX_UNKNOWNS)  # constants of the `prior`
     dynamics: Dynamics | None = None
     policy: PolicySettings = PolicySettings()
     confidence: float | Literal["theory"] = 2.0  # BILBO's bounds, in standard deviations
+
+    @field_validator("candidates", "model", "acquisition")
+    @classmethod
+    def _not_empty(cls, reference: str | None) -> str | None:
+        if reference == "":
+            raise ValueError("it cannot be empty")
+        return reference
 
     @field_validator("confidence", mode="before")
     @classmethod

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from controlbo.config import edit_config, load_config
-from controlbo.drafting.toml_text import entry
+from controlbo.drafting.toml_text import document
 from controlbo.drafting.vocs import Tables
 from controlbo.files import write_new
 from experiments_db.vocabulary.errors import InputError, listing, warn
@@ -31,7 +31,7 @@ class VocsFile:
         self._written: Bounds = {}  # what this object last put into the file
         self._users: Bounds = {}  # what the file held when someone else had put it there
         if not path.exists():
-            write_new(path, _campaign_text(tables, seed).encode())
+            write_new(path, document({"seed": seed, **tables}).encode())
             self._written = dict(self._followed)
 
     def follow(self, tables: Tables, outputs: Collection[str]) -> None:
@@ -139,10 +139,3 @@ def _tighter(key: str, own: Any, new: Any) -> Any:
     if key == "choices":
         return [choice for choice in own if choice in new]
     return max(own, new) if key in ("low", "at_least") else min(own, new)
-
-
-def _campaign_text(tables: Tables, seed: int) -> str:
-    lines = [entry("seed", seed)]
-    for title, entries in tables.items():
-        lines += ["", f"[{title}]", *(entry(name, declaration) for name, declaration in entries.items())]
-    return "\n".join(lines) + "\n"

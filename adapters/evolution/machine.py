@@ -17,7 +17,7 @@ from adapters.evolution.portfolio.search import Portfolio
 from adapters.evolution.published import Alg0, Alg1, Alg2
 from adapters.evolution.search import Search, Target
 from adapters.protocols import Policy, Setup, SimulatorSettings
-from adapters.user_code import load_object, source_digest
+from adapters.user_code import Reference, load_object, source_digest
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Origin, Result, Trial
 
@@ -41,7 +41,7 @@ class EvolutionSettings(SimulatorSettings):
     teachers: list[str] | None = Field(default=None, min_length=1, max_length=16)  # default: by algorithm
     held: bool = True  # whether chance keeps its actions for a while
     tuning: int = Field(default=4000, ge=32, le=10**7)  # episodes, for the teacher and for the best constant
-    function: str | None = None
+    function: Reference | None = None
     bounds: list[list[float]] | None = None
     optimum: float | None = None
 

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from adapters.live.prompts import nobody_there, prompt
 from adapters.protocols import Setup, Unknown
-from experiments_db.vocabulary.entries import checked_input, checked_outcome, require_known
+from experiments_db.vocabulary.entries import checked_input, checked_measurement, require_known, with_errors
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Origin, Result, Trial
 from experiments_db.vocabulary.tables import Settings
@@ -92,8 +92,8 @@ class Manual:
         given = {key.strip(): text for key, _, text in (part.partition("=") for part in rest)}
         require_known(given, self._problem.inputs, "a parameter or a context")
         measured = {key: checked_input(self._problem, key, text) for key, text in given.items()}
-        reading = checked_outcome(self._problem, name, value, f" {HELP}")
-        return Result({name: reading.value}, measured, [name] if reading.at_least else [])
+        reading, error = checked_measurement(self._problem, name, value, f" {HELP}")
+        return Result(with_errors({name: reading.value}, {name: error}), measured, [name] if reading.at_least else [])
 
 
 def _yes_or_no(line: str) -> bool:

@@ -128,4 +128,6 @@ def _result(returned: object) -> Result:
         return from_reply(returned)
     outcomes = dict(returned)
     parts = {key: outcomes.pop(key) for key in ("measured", "at_least", "traces") if key in outcomes}
+    if isinstance(outcomes.get("sem"), Mapping):  # a number is an outcome of that name
+        parts["sem"] = outcomes.pop("sem")
     return from_reply(parts | {"outcomes": outcomes})

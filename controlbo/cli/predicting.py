@@ -1,4 +1,4 @@
-"""The `predict` command."""
+"""The commands that ask the model: `predict`, `validate` and `importance`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -54,3 +54,17 @@ def predict(
             as_json,
             output,
         )
+
+
+@app.command()
+def validate(file: File, style: Style = None, output: Output = None, as_json: Json = False) -> None:
+    """Show each shot beside what a model that had not seen it predicts, with the 95% interval of a single shot."""
+    with opened(file) as campaign:
+        emit(campaign, campaign.cross_validate(), style, as_json, output)
+
+
+@app.command()
+def importance(file: File, style: Style = None, output: Output = None, as_json: Json = False) -> None:
+    """Show how much each input matters to each outcome, as total Sobol indices."""
+    with opened(file) as campaign:
+        emit(campaign, campaign.importance().reset_index(allow_duplicates=True), style, as_json, output)

@@ -16,6 +16,9 @@ TrialId = Annotated[int, typer.Argument(metavar="TRIAL", help="The id that `ask`
 MachineShot = Annotated[int | None, typer.Option(metavar="N", help="The machine's own number for the shot.")]
 Fired = Annotated[list[str] | None, typer.Option(metavar="NAME=VALUE", help="What a person commanded instead.")]
 Partial = Annotated[bool, typer.Option("--partial", help="Accept a result that lacks a goal, to be told later.")]
+Sem = Annotated[
+    list[str] | None, typer.Option(metavar="NAME=VALUE", help="An outcome's known standard error. Repeat for each.")
+]
 Key = Annotated[str | None, typer.Option(metavar="TEXT", help="A label of the shot, such as JD-001.")]
 When = Annotated[
     str | None,
@@ -55,6 +58,7 @@ def tell(
     file: File,
     trial: Annotated[int | None, typer.Argument(metavar="[TRIAL]", help="The id that `ask` printed.")] = None,
     outcomes: Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="The outcomes.")] = None,
+    sem: Sem = None,
     measured: Measured = None,
     at_least: AtLeast = None,
     fired: Fired = None,
@@ -79,7 +83,7 @@ def tell(
     if (replace or dry_run) and data is None:
         raise InputError("--replace and --dry-run are for a shot's file, which --file names.")
     if sheet is not None:
-        if any(option is not None for option in (trial, data, shot, note, key)) or measured or at_least or fired:
+        if any(option is not None for option in (trial, data, shot, note, key)) or sem or measured or at_least or fired:
             raise InputError("--from takes everything from the sheet, and goes only with --partial and --when.")
         with opened(file) as campaign:
             changed = list(map(wording.whole, campaign.tell_many(sheet, partial=partial, when=when)))
@@ -94,7 +98,8 @@ def tell(
             return
         told = campaign.tell(
             trial,
-            pairs(outcomes),  # type: ignore[arg-type]
+            pairs(outcomes),
+            sem=pairs(sem),
             measured=pairs(measured),
             at_least=at_least or (),
             fired=pairs(fired),
@@ -129,6 +134,7 @@ def _previewed(found: FilePreview) -> str:
 def add(
     file: File,
     values: Annotated[list[str], typer.Argument(metavar="NAME=VALUE...", help="Parameters, context and outcomes.")],
+    sem: Sem = None,
     measured: Measured = None,
     at_least: AtLeast = None,
     shot: MachineShot = None,
@@ -142,6 +148,7 @@ def add(
     with opened(file) as campaign:
         added = campaign.add(
             pairs(values),
+            sem=pairs(sem),
             measured=pairs(measured),
             at_least=at_least or (),
             shot=shot,
@@ -175,7 +182,7 @@ def fail(
         failed = campaign.fail(
             trial,
             reason,
-            pairs(outcomes),  # type: ignore[arg-type]
+            pairs(outcomes),
             measured=pairs(measured),
             at_least=at_least or (),
             fired=pairs(fired),

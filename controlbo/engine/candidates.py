@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from adapters.user_code import Given
 from controlbo.safety.rules import broken_rules
 from experiments_db.vocabulary.cells import Notation, is_gap
 from experiments_db.vocabulary.entries import checked_input
@@ -46,9 +47,14 @@ def checked_cell(problem: Problem, name: str, cell: object, notation: Notation |
     return checked_input(problem, name, cell, notation)
 
 
-class CandidateFile:
-    def __init__(self, path: Path, problem: Problem) -> None:
-        self._path, self._problem = path, problem
+class Candidates:
+    """Those of a file, or of a DataFrame that was given in its place."""
+
+    def __init__(self, name: str, folder: Path, problem: Problem) -> None:
+        self._table: pd.DataFrame | None = name.target if isinstance(name, Given) else None
+        self._path = folder / name
+        self._name = name if isinstance(name, Given) else str(self._path)
+        self._problem = problem
         self._known: tuple[bytes, pd.DataFrame] | None = None
 
     def rows(self) -> pd.DataFrame:
@@ -60,6 +66,8 @@ class CandidateFile:
 
     def _content(self) -> bytes:
         """A digest, as a file's time may be too coarse to show an edit."""
+        if self._table is not None:
+            return b""
         if not self._path.is_file():
             raise InputError(f"[method] candidates: there is no file {self._path}.")
         try:
@@ -72,8 +80,10 @@ class CandidateFile:
         from experiments_db.importing.readers import read_table
         from experiments_db.importing.sources import naming
 
-        table, settings, faults = read_table(self._path, self._problem), [], []
-        with naming(str(self._path)):
+        table = read_table(self._path, self._problem) if self._table is None else self._table.rename_axis("row")
+        settings = []
+        faults = []
+        with naming(self._name):
             cells = input_cells(self._problem, table)
         for row, place in enumerate(table.index):
             try:
@@ -81,9 +91,9 @@ class CandidateFile:
             except InputError as error:
                 faults.append(f"{table.index.name} {place} ({str(error).rstrip('.')})")
         if not settings:
-            raise InputError(f"{self._path}: no candidate keeps the campaign's rules: {listing(faults, 3)}.")
+            raise InputError(f"{self._name}: no candidate keeps the campaign's rules: {listing(faults, 3)}.")
         if faults:
-            warn(f"{self._path}: {len(faults):,} of {len(table):,} candidates are left out: {listing(faults, 3)}.")
+            warn(f"{self._name}: {len(faults):,} of {len(table):,} candidates are left out: {listing(faults, 3)}.")
         return pd.DataFrame(settings).drop_duplicates(ignore_index=True)
 
     def _setting(self, cells: dict[str, Any]) -> dict[str, Any]:

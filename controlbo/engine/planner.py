@@ -20,7 +20,7 @@ from controlbo.safety.state import MachineState
 from controlbo.safety.violations import SafetyRecord
 from experiments_db.storage.trials import TrialLog
 from experiments_db.vocabulary.columns import not_fired, shots_since, usable
-from experiments_db.vocabulary.entries import by_name, checked_context
+from experiments_db.vocabulary.entries import by_name, checked_context, with_errors
 from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN, Origin, Result, State, Trial
@@ -226,7 +226,8 @@ class Planner:
         number = asked.id
 
         def given(one: Trial | Result) -> tuple[object, ...]:
-            outcomes = {name: value for name, value in one.outcomes.items() if name not in result.derived}
+            told = with_errors(one.outcomes, one.sem if isinstance(one, Trial) else {})
+            outcomes = {name: value for name, value in told.items() if name not in result.derived}
             return outcomes, dict(one.measured), [name for name in one.at_least if name not in result.derived]
 
         def agrees(one: Trial) -> bool:

@@ -4,11 +4,13 @@ A person can say a thing again, so any doubt refuses it. Saying the same twice c
 what was missing.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from controlbo.engine.planner import AlreadySettled, Planner, already_settled
 from controlbo.engine.retelling import REPLACED_BY, TOLD_LATER, Retelling
@@ -28,8 +30,11 @@ from experiments_db.vocabulary.entries import (
     with_declared_names,
 )
 from experiments_db.vocabulary.errors import InputError, listing, warn
-from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.problem import SEM, Problem
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial, means_not_fired
+
+if TYPE_CHECKING:
+    from controlbo.engine.shot_files import ShotFile
 
 ADDED = "Added by hand."
 DOUBTS_SHOWN = 10
@@ -45,7 +50,7 @@ class Recorder:
     when: datetime | None = None  # when the shots were fired, for those that do not say
 
     def tell(
-        self, number: int, told: Result, partial: bool, file: str | Path | None = None, replacing: bool = False
+        self, number: int, told: Result, partial: bool, file: ShotFile | None = None, replacing: bool = False
     ) -> Trial:
         """What is `told` wins over what the shot's `file` gives. That may be `replacing` the one that the trial has."""
         problem, log = self.planner.problem, self.planner.log
@@ -57,7 +62,7 @@ class Recorder:
         result = checked_result(problem, asked, told, partial)
         result = replace(result, outcomes={**result.outcomes, **extras})
         if replacing and asked.state in ("completed", "failed"):
-            self._replace(asked.id, result, REPLACED_BY + Path(file or "").name.encode(errors="replace").decode())
+            self._replace(asked.id, result, REPLACED_BY + Path(_file_name(file)).name.encode(errors="replace").decode())
         else:
             self.commit(lambda trials: self.changes(trials[asked.id - 1], "completed", result))
         if file is not None:
@@ -68,7 +73,7 @@ class Recorder:
         self.warn_about([asked.id])
         return log.get(number)
 
-    def preview(self, number: int, file: str | Path, machine: int | None, fired: Mapping[str, Any]) -> FilePreview:
+    def preview(self, number: int, file: ShotFile, machine: int | None, fired: Mapping[str, Any]) -> FilePreview:
         """Gives what a file would tell of a trial, and what speaks against its being that trial's."""
         problem, log = self.planner.problem, self.planner.log
         trial = log.get(number)
@@ -97,11 +102,13 @@ class Recorder:
     def add(self, values: Mapping[str, Any], told: Result, partial: bool) -> Trial:
         """`values` holds parameters, context and outcomes. A shot that a trial has already stands for that trial."""
         problem, log, numbers = self.planner.problem, self.planner.log, list[int]()
-        require_known(values, problem.names, "a parameter, a context or an outcome")
+        require_known(
+            (str(name).removesuffix(SEM) for name in values), problem.names, "a parameter, a context or an outcome"
+        )
         own = self.own_trial({name: value for name, value in values.items() if name in problem.inputs})
-        told = replace(told, outcomes={name: value for name, value in values.items() if name in problem.outcomes})
+        told = replace(told, outcomes={name: value for name, value in values.items() if name not in problem.inputs})
         if problem.bilevel:
-            own = replace(own, wanted=list(told.outcomes))
+            own = replace(own, wanted=[name for name in told.outcomes if name in problem.outcomes])
         result = checked_result(problem, own, told, partial)
 
         def plan(trials: Sequence[Trial]) -> list[Change]:
@@ -251,19 +258,19 @@ class Recorder:
         if self.commit(plan) and kept:
             warn(f"Trial {number} keeps its {listing(kept)}, as told or corrected by hand. `amend` what was wrong.")
 
-    def _with_file(self, asked: Trial, told: Result, file: str | Path, partial: bool) -> tuple[Result, dict[str, Any]]:
+    def _with_file(self, asked: Trial, told: Result, file: ShotFile, partial: bool) -> tuple[Result, dict[str, Any]]:
         """The result, and the file's undeclared values."""
         from controlbo.engine.shot_files import read_shot
 
         problem = self.planner.problem
         found = read_shot(file, told.machine, problem)
         found = with_declared_names(problem, found, self.planner.log.last_renaming)
-        outcomes = {name: value for name, value in found.outcomes.items() if name in problem.outcomes}
+        outcomes = {name: value for name, value in found.outcomes.items() if name.removesuffix(SEM) in problem.outcomes}
         outcomes |= told.outcomes
         if not partial and (missing := [name for name in problem.required(asked.wanted) if name not in outcomes]):
             held = listing(dict.fromkeys([*found.measured, *found.outcomes, *found.traces])) or "nothing"
             raise InputError(
-                f"{file}: it gives no {listing(missing)}. It has {held}. "
+                f"{_file_name(file)}: it gives no {listing(missing)}. It has {held}. "
                 f"Map names in [recorded] columns, add {missing[0]}=VALUE, or accept that with --partial."
             )
         result = replace(
@@ -276,7 +283,7 @@ class Recorder:
             key=told.key or found.key,
             note=told.note or found.note,
         )
-        return result, {name: value for name, value in found.outcomes.items() if name not in problem.outcomes}
+        return result, {name: value for name, value in found.outcomes.items() if name not in outcomes}
 
 
 def warn_of_doubts(doubts: Sequence[str]) -> None:
@@ -285,6 +292,10 @@ def warn_of_doubts(doubts: Sequence[str]) -> None:
         warn(doubt)
     if len(doubts) > DOUBTS_SHOWN:
         warn(f"There are {len(doubts) - DOUBTS_SHOWN:,} more such shots. `history` shows their values.")
+
+
+def _file_name(file: ShotFile | None) -> str:
+    return str(file) if isinstance(file, str | Path) else "a DataFrame"
 
 
 def _other_setting(problem: Problem, trial: Trial, result: Result) -> list[str]:

@@ -9,7 +9,9 @@ from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from experiments_db.importing.readers import open_source
+import pandas as pd
+
+from experiments_db.importing.readers import frame_source, open_source
 from experiments_db.importing.readers.shots import UNNUMBERED
 from experiments_db.importing.sources import Source, naming
 from experiments_db.importing.writer import SourceWriter
@@ -25,13 +27,19 @@ from experiments_db.vocabulary.records import Batch, Result, Trace
 
 _DATASET = "shot"
 
+ShotFile = str | Path | pd.DataFrame
 
-def read_shot(file: str | Path, number: int | None, problem: Problem) -> Result:
+
+def read_shot(file: ShotFile, number: int | None, problem: Problem) -> Result:
     """`number` is the machine's own, which picks the shot where the file has several.
 
     The file's value of an input counts as measured. Its undeclared scalars are kept among the outcomes.
     """
-    source = open_source(file, problem, lone=UNNUMBERED if number is None else number)
+    lone = UNNUMBERED if number is None else number
+    if isinstance(file, pd.DataFrame):
+        source, file = frame_source(file, problem, lone=lone), "The table"
+    else:
+        source = open_source(file, problem, lone=lone)
     with naming(str(file)):
         batch = _only_shot(source, number, problem)
         result = _as_result(source, batch, problem)

@@ -23,7 +23,7 @@ from experiments_db.vocabulary.columns import CONVERTED_FROM, Columns, gaps
 from experiments_db.vocabulary.entries import checked_number, require_known
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.headers import fold
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, SEM, Problem
 from experiments_db.vocabulary.records import OPEN
 from experiments_db.vocabulary.renaming import Renaming, headers_in
 from experiments_db.vocabulary.tables import as_number
@@ -247,14 +247,17 @@ def _as_before(problem: Problem, name: str, unit: str) -> Problem:
 def _amendments(
     columns: Columns, name: str, former: str | None, converted: Callable[[Any], Any], reason: str
 ) -> Iterator[dict[str, Any]]:
-    suffixes = ["", MEASURED, *[AT_LEAST] * bool(former)]
+    suffixes = ["", MEASURED, SEM, *[AT_LEAST] * bool(former)]
     for row, number in enumerate(columns.get("shot", np.empty(0)).tolist()):
         old, new = {}, {}
         for suffix in suffixes:
             source, target = (former or name) + suffix, name + suffix
             value, present = (_cell(columns, key, row) for key in (source, target))
             if value is not None and not (former and present is not None):
-                old[target], new[target] = present, value if suffix == AT_LEAST else converted(value)
+                old[target] = present
+                new[target] = value if suffix == AT_LEAST else converted(value)
+                if suffix == SEM:  # an error has no offset, and no sign
+                    new[target] = float(f"{abs(converted(value) - converted(0)):.12g}")
         if new != old:
             yield {"shot": number, "old": old, "new": new, "reason": reason}
 

@@ -27,7 +27,9 @@ class Payload:
 
     @classmethod
     def of(cls, function: Callable[[Any, Any], Any], shared: Any) -> "Payload":
-        return cls(uuid.uuid4().hex, code_digest(), pickle.dumps((function, shared), pickle.HIGHEST_PROTOCOL))
+        from joblib.externals.loky.backend.reduction import dumps  # unlike pickle, it sends a notebook's functions
+
+        return cls(uuid.uuid4().hex, code_digest(), bytes(dumps((function, shared))))
 
 
 @dataclass(frozen=True)

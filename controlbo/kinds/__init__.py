@@ -12,6 +12,7 @@ KINDS: dict[str, type[Kind]] = {
     "multiscale": bayesian.Multiscale,
     "bilbo": bilevel.Bilbo,
     "qmamba": qmamba.QMamba,
+    "builtin": bayesian.BuiltIn,
     "random": bayesian.Random,
     "paper": bayesian.Paper,
     "model": bayesian.ModelAlone,
@@ -25,9 +26,9 @@ WITH_LEVELS: dict[str, type[Kind]] = {"random": bilevel.Random, "paper": bilevel
 def kind_of(config: Config) -> type[Kind]:
     """Raises ValueError, with the cause, if there is no such kind or it cannot work on this campaign."""
     name = config.method.kind
-    if name not in KINDS:
-        raise ValueError(f"[method] kind: there is no method {name!r}. {nearest(name, KINDS)}")
-    kind = (KINDS | WITH_LEVELS if config.bilevel else KINDS)[name]
+    if name not in KINDS and ":" not in name and name not in (added := bayesian.installed_methods()):
+        raise ValueError(f"[method] kind: there is no method {name!r}. {nearest(name, [*KINDS, *added])}")
+    kind = (KINDS | WITH_LEVELS if config.bilevel else KINDS).get(name, bayesian.Own)
     kind.check(config)
     return kind
 

@@ -6,7 +6,7 @@ Methods and evaluations are imported where they are first needed, so that `statu
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,11 +15,13 @@ from typing import TYPE_CHECKING, Any, ClassVar
 from adapters.live.python import PythonSettings
 from adapters.protocols import Policy, Setup
 from adapters.replay import ReplaySettings, replay_pool
+from adapters.user_code import UserCode
 from controlbo.engine import growth
 from controlbo.evaluation.achievements import best_and_success, fidelity_spent
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import Contenders, RunStore
 from controlbo.fingerprint import digest, shots_digest
+from controlbo.kinds.features import CONFLICTS, KEYS, features_of
 from controlbo.kinds.sources import POOL_SHARE, Sources
 from controlbo.methods.protocols import Method, ModelBased
 from controlbo.progress import Progress
@@ -38,7 +40,7 @@ from experiments_db.vocabulary.records import Trial
 if TYPE_CHECKING:
     import pandas as pd
 
-    from controlbo.engine.candidates import CandidateFile
+    from controlbo.engine.candidates import Candidates
     from controlbo.qmamba.library import PolicyLibrary
     from controlbo.surrogates.priors.dynamics.learning import DynamicsTrainer
     from experiments_db.importing.sources import Source
@@ -60,10 +62,13 @@ class Kind(ABC):
     views: ClassVar[tuple[str, ...]]  # and what follows it
     uses_prior: ClassVar[bool] = False
     keeps_critical: ClassVar[bool] = False  # whether its proposals respect critical constraints
+    refuses: ClassVar[Mapping[str, str]] = {}  # some of the `FEATURES`, each with the reason
+    keys: ClassVar[Collection[str]] = ()  # those of the `KEYS` that it uses
 
     @classmethod
     def check(cls, config: Config) -> None:
         """Raises ValueError where the method cannot work on this campaign."""
+        cls.check_features(config)
         if config.adapter.kind == "evolution":
             raise ValueError('the evolution adapter needs kind = "qmamba" under [method]')
         if not config.parameters:
@@ -82,6 +87,19 @@ class Kind(ABC):
                 raise ValueError(
                     f"[method.dynamics]: {outcome.signal!r} defines the event, so it cannot be an actuator"
                 )
+
+    @classmethod
+    def check_features(cls, config: Config) -> None:
+        declared = features_of(config)
+        for feature in filter(cls.refuses.__contains__, declared):
+            raise ValueError(f"the method {config.method.kind!r} takes no {feature}: {cls.refuses[feature]}")
+        for (one, other), reason in CONFLICTS.items():
+            if one in declared and other in declared:
+                raise ValueError(f"a campaign with a {one} takes no {other} of your own: {reason}")
+
+    def unused_keys(self) -> list[str]:
+        """Lists the keys of [method] that are given, and have no effect on proposals."""
+        return [key for key in KEYS if key in self.config.method.model_fields_set and key not in self.keys]
 
     @abstractmethod
     def model_based(self) -> ModelBased:
@@ -111,6 +129,10 @@ class Kind(ABC):
         fields["outcomes"] = config.outcomes | waiting
         return replace(self, config=Config.model_construct(config.model_fields_set, **fields))
 
+    def user_code(self) -> dict[str, UserCode]:
+        """Gives the user's own parts, by their key in [method]."""
+        return {}
+
     def priors(self) -> dict[str, Prior]:
         """By outcome."""
         return {}
@@ -128,8 +150,11 @@ class Kind(ABC):
         """Refuses a command that is about settings, if this kind proposes none."""
 
     def as_kind(self, name: str) -> Kind:
-        """The same campaign under another method. Raises ValueError as `check` does."""
-        config = self.config.model_copy(update={"method": self.config.method.model_copy(update={"kind": name})})
+        """The same campaign under another method, without the user's parts if it takes none. Raises as `check` does."""
+        method = self.config.method.model_copy(update={"kind": name, "model": None, "acquisition": None})
+        refused = self.kind_of(self.config.model_copy(update={"method": method})).refuses
+        parts = {key: getattr(self.config.method, key) for key in ("model", "acquisition") if key not in refused}
+        config = self.config.model_copy(update={"method": method.model_copy(update=parts)})
         return self.kind_of(config)(config, self.folder, self.history, self.progress, self.kind_of, self.slot)
 
     @property
@@ -145,8 +170,11 @@ class Kind(ABC):
         return self.history.frame([*self.sources.warm_start(replayed), config.name], own=config.name, origins=True)
 
     def warn_of_needs(self) -> None:
-        """Says what the user could add, for the shots from before a new name to count."""
+        """Says what has no effect, and what the user could add for the shots from before a new name to count."""
         config, known = self.config, self.history.datasets()
+        if unused := self.unused_keys():
+            beside = " beside a prior" * ("prior" in self.keys and unused == ["dynamics"])
+            warn(f"The method {config.method.kind!r} makes no use of [method] {listing(unused)}{beside}.")
         tables = [] if config.method.dynamics else self.sources.warm_start()  # an archive teaches through its signals
         learned = [name for name in dict.fromkeys((*tables, config.name)) if name in known]
         for need in growth.needs(config, self.history, learned) if config.parameters else ():
@@ -157,10 +185,10 @@ class Kind(ABC):
         return self._candidate_file.rows() if self.config.method.candidates else None
 
     @cached_property
-    def _candidate_file(self) -> CandidateFile:
-        from controlbo.engine.candidates import CandidateFile
+    def _candidate_file(self) -> Candidates:
+        from controlbo.engine.candidates import Candidates
 
-        return CandidateFile(self.folder / (self.config.method.candidates or ""), self.config)
+        return Candidates(self.config.method.candidates or "", self.folder, self.config)
 
     def signals(self) -> list[str]:
         """Those that training needs, which count as declared in an import."""
@@ -285,8 +313,9 @@ class Kind(ABC):
         methods, fingerprints = {}, {}
         for kind in kinds:
             settings, priors = kind.config.method, [_prior_digest(prior, config) for prior in kind.priors().values()]
+            own_code = [code.fingerprint() for code in kind.user_code().values()]
             methods[settings.kind] = replace(kind, config=kind.config.portable()).method()
-            fingerprints[settings.kind] = digest(common, listed, settings.model_dump(), priors)
+            fingerprints[settings.kind] = digest(common, listed, settings.model_dump(), priors, own_code)
         return Contenders(config, shots, methods, fingerprints, candidates, self.folder)
 
     def _learners(self, kinds: Sequence[Kind]) -> list[str]:

@@ -1,8 +1,12 @@
 """The Bayesian optimiser's presets, and its baselines."""
 
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
+from importlib import metadata
 from typing import ClassVar, get_args
 
+from adapters.user_code import UserCode
 from controlbo.fingerprint import digest
 from controlbo.kinds.base import Kind
 from controlbo.methods.protocols import UCB_BETA, Method, ModelBased, Preset
@@ -12,10 +16,20 @@ from controlbo.surrogates.options import FitOptions
 from experiments_db.storage.artifacts import load_artifact, save_artifact
 from experiments_db.vocabulary.errors import ControlboError, warn
 
+ENTRY_POINTS = "controlbo.methods"
+STOCK_MODEL = "controlbo.surrogates.botorch:stock_model"
+FIXED_SCORE = {"acquisition": "it chooses its shots by a rule of its own"}
+
+
+def installed_methods() -> dict[str, str]:
+    """Gives the "module:Class" behind each kind of method that other packages add."""
+    return {point.name: f"{point.module}:{point.attr}" for point in metadata.entry_points(group=ENTRY_POINTS)}
+
 
 class GP(Kind):
     aim: ClassVar[Aim] = "find_best"
     keeps_critical = True
+    keys: ClassVar[Collection[str]] = ("aim", "without")
     answer = "best setting"
     views = (
         *("violations", "trade-offs", "outcomes and the best", "delivery", "waveforms", "slices", "importance"),
@@ -38,17 +52,32 @@ class GP(Kind):
         return Preset(
             method.aim or ("find_best" if self.config.targets or method.unknowns else self.aim),
             FitOptions(frozenset(get_args(Part)) - set(method.without), self.fits),
+            model=self.user_code().get("model"),
+            acquisition=self.user_code().get("acquisition"),
         )
+
+    def user_code(self) -> dict[str, UserCode]:
+        return self._user_code
+
+    @cached_property
+    def _user_code(self) -> dict[str, UserCode]:
+        method = self.config.method
+        references = {
+            "model": STOCK_MODEL if method.model == "botorch" else method.model,
+            "acquisition": method.acquisition,
+        }
+        return {key: UserCode(f"[method] {key}", own, self.folder) for key, own in references.items() if own}
 
     def model_based(self) -> ModelBased:
         from controlbo.methods.bo.optimiser import Optimiser
 
         return Optimiser(self.config, self.preset(), self.priors())
 
-    def method(self) -> Method:
-        if self.config.method.prior and not self.uses_prior:
-            warn('[method] prior is used only with kind = "multiscale".')
-        return self.model_based()
+
+class BuiltIn(GP):
+    """`gp` without the user's own parts, to compare them with."""
+
+    refuses = dict.fromkeys(("model", "acquisition"), 'it is "gp" without parts of your own')
 
 
 @dataclass
@@ -58,6 +87,8 @@ class Multiscale(GP):
 
     aim = "every_shot"
     uses_prior = True
+    refuses: ClassVar[Mapping[str, str]] = {"model": "the prior is the mean of the built-in GP"}
+    keys: ClassVar[Collection[str]] = ("aim", "without", "prior", "dynamics")
 
     @classmethod
     def check(cls, config: Config) -> None:
@@ -65,6 +96,10 @@ class Multiscale(GP):
         method = config.method
         if not (method.dynamics or method.prior):
             raise ValueError(f"the method {method.kind!r} needs a [method.dynamics] table, or [method] prior")
+
+    def unused_keys(self) -> list[str]:
+        method = self.config.method
+        return super().unused_keys() + ["dynamics"] * bool(method.prior and method.dynamics)
 
     def priors(self) -> dict[str, Prior]:
         # An import may move the clock of a shot that the model was trained on.
@@ -102,31 +137,50 @@ class Multiscale(GP):
 
 
 class Paper(Multiscale):
+    refuses: ClassVar[Mapping[str, str]] = {**Multiscale.refuses, **FIXED_SCORE}
+    keys = ("prior", "dynamics")
+
     def preset(self) -> Preset:
         return Preset("every_shot", FitOptions(cache=self.fits), optimism=UCB_BETA**0.5)
 
 
-class ModelAlone(Multiscale):
+class ModelAlone(Paper):
     keeps_critical = False
 
     def preset(self) -> Preset:
         return Preset("every_shot", FitOptions(frozenset({"censoring"}), self.fits), optimism=0.0, learns=False)
 
 
-class Random(GP):
-    """Like the other baseline without a model of its own, it borrows that of `gp` for `best` and `predict`."""
+class WithoutModel(GP):
+    """A method that only proposes. It borrows the model of `gp` for `best`, `predict` and the report."""
 
     keeps_critical = False
+    refuses = FIXED_SCORE
+    keys = ("without",)
 
+
+class Own(WithoutModel):
+    """A class of the user's, or of another package."""
+
+    def user_code(self) -> dict[str, UserCode]:
+        kind = self.config.method.kind
+        reference = kind if ":" in kind else installed_methods()[kind]
+        return super().user_code() | {"kind": UserCode("[method] kind", reference, self.folder)}
+
+    def method(self) -> Method:
+        from controlbo.methods.own import OwnMethod
+
+        return OwnMethod(self.user_code()["kind"], self.config)
+
+
+class Random(WithoutModel):
     def method(self) -> Method:
         from controlbo.methods import baselines
 
         return baselines.Random(self.config)
 
 
-class StockBoTorch(GP):
-    keeps_critical = False
-
+class StockBoTorch(WithoutModel):
     def method(self) -> Method:
         from controlbo.methods import baselines
 

@@ -20,20 +20,20 @@ class Bilbo(Kind):
         *("regret", "simulations", "shots", "corrections", "campaign"),
     )
     observes: ClassVar[bool] = True  # whether it can work with a follower whose reply is observed
+    keys = ("confidence",)
+    refuses = {
+        **dict.fromkeys(("start", "critical"), "the queries of a bilevel campaign go anywhere in the bounds"),
+        **dict.fromkeys(("candidates", "repeats"), "a bilevel campaign weighs every reply, one outcome at a time"),
+        **dict.fromkeys(("model", "acquisition"), "its queries rest on the confidence bounds of the built-in GP"),
+        **dict.fromkeys(("formula", "fidelity"), "each query measures one outcome of the machine as it is"),
+        "several goals": "each level has one goal",
+        "risk": "its constraints hold of the average, by confidence bounds",
+    }
 
     @classmethod
     def check(cls, config: Config) -> None:
         super().check(config)
         config.check_levels()
-        if config.critical or config.start:
-            raise ValueError(
-                "start and critical are not for a bilevel campaign, whose queries go anywhere in the bounds"
-            )
-        if config.method.candidates or not config.method.allows_repeats:
-            raise ValueError(
-                "[method] candidates and repeats = false are not for a bilevel campaign, which weighs every reply of "
-                "the follower and measures one setting's outcomes in separate trials"
-            )
         if config.observed and not cls.observes:
             raise ValueError(
                 f"the method {config.method.kind!r} sets the follower's parameters, and these are observed. "

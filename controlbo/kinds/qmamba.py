@@ -13,6 +13,7 @@ from adapters.protocols import Policy
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import RunStore
 from controlbo.kinds.base import Keep, Kind
+from controlbo.kinds.features import FEATURES
 from controlbo.methods.protocols import Method, Proposal, Situation
 from controlbo.results import Achievements, Simulation, TrainedPolicy
 from controlbo.spec import POLICY_ARTIFACT, Config
@@ -37,6 +38,8 @@ class _NamePolicy:
 
 
 class QMamba(Kind):
+    keys = ("policy",)
+    refuses = dict.fromkeys(FEATURES, "it proposes no settings")
     answer = "policy"
     views = (
         "training",
@@ -61,13 +64,12 @@ class QMamba(Kind):
                 "the method 'qmamba' needs kind = \"evolution\" under [adapter], "
                 "or else the states and actions of your own episodes under [method.policy]"
             )
-        if config.method.candidates or not config.method.allows_repeats or config.critical:
-            raise ValueError("the method 'qmamba' proposes no settings, so it takes no candidates, repeats or critical")
         if config.inputs:
             raise ValueError(
                 "the method 'qmamba' takes no [parameters] or [context]: its policy sets an algorithm's "
                 "hyperparameters in each generation. Declare your own algorithm's under [method.policy] actions"
             )
+        cls.check_features(config)
 
     def require_settings(self, verb: str) -> NoReturn:
         raise InputError(

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from controlbo.space.coordinates import Space
     from controlbo.space.region import Region
     from controlbo.surrogates.fitted import FittedModel
+    from controlbo.surrogates.training_data import TrainingData
 
 
 GAIN = "trial"  # the key of the expected gain in a proposal's memory: a reserved name, so no outcome has it
@@ -92,6 +93,9 @@ class ModelBased(Method, Protocol):
 
     def fit(self, history: pd.DataFrame, memory: Mapping[str, Any]) -> FittedModel:
         """Raises `InputError` if the history has nothing to go by."""
+
+    def refit(self, data: TrainingData) -> FittedModel:
+        """Fits the same kind of model to other data, with nothing carried over from earlier fits."""
 
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         """The best setting. With several goals the Pareto set, led by its most balanced member."""

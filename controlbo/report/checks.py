@@ -1,6 +1,6 @@
 """The views that hold models to what really happened."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,16 +12,14 @@ from controlbo.report import drawing
 from controlbo.report.drawing import BLUE, GREEN, GREY, PURPLE, canvas, dots, label, pinned, scale
 from controlbo.report.inputs import ReportInputs
 from controlbo.report.parts import Chart, Section, Table, Unavailable, some_of, with_unit, written
-from controlbo.surrogates.explanation import summarise
-from controlbo.surrogates.hardware import Delivery
 from controlbo.surrogates.priors.dynamics.verdict import verdict
+from controlbo.surrogates.validation import cross_validate
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.verdicts import lower_bounds, success_rate
 
-ENOUGH = 5  # stored predictions, and also shots to hold back
-HELD_BACK = 0.2
-MAX_HELD_BACK = 500
+ENOUGH = 5  # stored predictions, and also half of the shots to validate on
+MOST_VALIDATED = 100  # shots, after which no further fold is fitted
 MAX_CHARTS = 6
 ROLLOUTS = 3
 
@@ -37,10 +35,10 @@ def stored_predictions(inputs: ReportInputs) -> Section | None:
     return _against_observed(inputs, _stored(inputs))
 
 
-def stored_or_held_back_predictions(inputs: ReportInputs) -> Section:
+def stored_or_validated_predictions(inputs: ReportInputs) -> Section:
     goal, forecasts = inputs.config.goals[0], _stored(inputs)
     if np.isfinite(forecasts.means[goal] + forecasts.shots[goal]).sum() < ENOUGH:
-        forecasts = _held_back(inputs) or forecasts
+        forecasts = _cross_validated(inputs) or forecasts
     if section := _against_observed(inputs, forecasts):
         return section
     raise Unavailable(f"This needs a finished trial with a prediction, or {2 * ENOUGH} shots with {goal}.")
@@ -63,18 +61,13 @@ def _stored(inputs: ReportInputs) -> _Forecasts:
     return _Forecasts(shots, means, "Each prediction was stored before its shot was fired.")
 
 
-def _held_back(inputs: ReportInputs) -> _Forecasts | None:
-    data = inputs.model.data
-    rows = data.outcomes[inputs.config.goals[0]].row
-    if len(rows) < 2 * ENOUGH:
+def _cross_validated(inputs: ReportInputs) -> _Forecasts | None:
+    model = inputs.model
+    if len(model.data.outcomes[inputs.config.goals[0]]) < 2 * ENOUGH:
         return None
-    rows = rows[-int(np.clip(HELD_BACK * len(rows), ENOUGH, MAX_HELD_BACK)) :]
-    earlier = inputs.method.fit(data.shots.iloc[: rows[0]], {})
-    # The shots are taken where they really were, so the hardware's gaps have no part in this.
-    said = summarise(replace(earlier, delivery=Delivery.exact(data.space)), data.unit[rows])
-    means = {name: np.array([one["outcomes"][name]["mean"] for one in said]) for name in earlier.outcomes}
-    how = f"The latest {len(rows):,} shots, as predicted by a model that was fitted on the earlier ones."
-    return _Forecasts(data.shots.iloc[rows], means, how)
+    shots = cross_validate(model, inputs.method.refit, MOST_VALIDATED)
+    means = {name: shots[f"{name}.predicted"].to_numpy() for name in model.outcomes}
+    return _Forecasts(shots, means, f"Cross-validation: each of {len(shots):,} shots, by a model that had not seen it.")
 
 
 def _scatter(inputs: ReportInputs, forecasts: _Forecasts, name: str) -> Chart:

@@ -40,7 +40,7 @@ VIEWS = {
     "waveforms": View("waveforms", "Waveforms, commanded and measured", waveforms.commanded_and_measured),
     "slices": View("slices", "Prior and posterior", beliefs.slices),
     "importance": View("importance", "Which inputs matter", beliefs.importance),
-    "predictions": View("predictions", "Predicted against observed", checks.stored_or_held_back_predictions),
+    "predictions": View("predictions", "Predicted against observed", checks.stored_or_validated_predictions),
     "stored predictions": View("predictions", "Predicted against observed", checks.stored_predictions),
     "rollouts": View("rollouts", "Rollouts against recorded traces", checks.rollouts),
     "regret": View("regret", "Regret in replays", comparisons.regret),

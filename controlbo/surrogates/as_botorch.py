@@ -6,20 +6,24 @@ Shapes: ... batches, q settings, c components of the mixture, and h and k as in 
 
 import math
 from collections.abc import Callable, Mapping
-from typing import Any
+from functools import partial
+from typing import Any, NoReturn
 
 import numpy as np
 import torch
+from botorch.acquisition.objective import ScalarizedPosteriorTransform
 from botorch.models.model import Model
 from botorch.posteriors import GPyTorchPosterior, Posterior, TransformedPosterior
 from gpytorch.distributions import MultitaskMultivariateNormal, MultivariateNormal
 from linear_operator import to_linear_operator
 from torch import Tensor
 
+from controlbo.surrogates.botorch import BoTorchSurrogate
 from controlbo.surrogates.composite import Composite
 from controlbo.surrogates.explanation import NORMAL_QUANTILES, average_outcome
 from controlbo.surrogates.fitted import FittedModel
 from controlbo.surrogates.gp.model import GP
+from controlbo.surrogates.protocol import Surrogate
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.records import Array
 
@@ -75,7 +79,15 @@ class BoTorchModel(Model):  # type: ignore[misc]
         posterior = GPyTorchPosterior(joint)
         if any(warp is not None for warp in warps):
             posterior = _warped(posterior, warps)
-        return posterior if posterior_transform is None else posterior_transform(posterior)
+            if isinstance(posterior_transform, ScalarizedPosteriorTransform):  # which takes only a normal one
+                return _scalarised(posterior, posterior_transform)
+        return posterior if posterior_transform is None else posterior_transform(posterior=posterior, X=X)
+
+    def fantasize(self, *args: Any, **kwargs: Any) -> NoReturn:
+        raise InputError(
+            "This model cannot fantasize, as look-ahead functions such as qKnowledgeGradient need. "
+            "Fit one of BoTorch's own to `history()`."
+        )
 
     def _unit(self, values: Tensor) -> Tensor:
         """(..., q, inputs), as `Space.locate` gives."""
@@ -88,20 +100,26 @@ class BoTorchModel(Model):  # type: ignore[misc]
                 columns.append(((value.clamp(min=1e-300).log() if variable.log else value) - low) / (high - low))
         return torch.cat([torch.stack(columns, -1), self._context.expand(*values.shape[:-1], -1)], -1)
 
-    def _latent(self, gp: GP, commanded: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
+    def _latent(self, gp: Surrogate, commanded: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
         """The mean (..., q) and covariance (..., q, q) of the mixture over hypotheses and the hardware's cases."""
         delivery = self._model.delivery
         cases = zip(torch.tensor(delivery.gain), torch.tensor(delivery.offset), strict=True)
-        parts = [_components(gp, gain * commanded + offset, noisy) for gain, offset in cases]
+        components = gp.latent if isinstance(gp, BoTorchSurrogate) else partial(_components, gp)
+        parts = [components(gain * commanded + offset, noisy) for gain, offset in cases]
         means, covariances = torch.cat([part[0] for part in parts], -2), torch.cat([part[1] for part in parts], -3)
-        weight = torch.tensor(np.outer(delivery.weight, gp.hypotheses.weight).ravel())
+        weight = torch.tensor(np.outer(delivery.weight, _weights(gp)).ravel())
         mean = weight @ means
         gaps = means - mean[..., None, :]
         return mean, (weight[:, None, None] * (covariances + gaps[..., None] * gaps[..., None, :])).sum(-3)
 
 
-def _components(gp: GP, unit: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
+def _weights(gp: Surrogate) -> Array:
+    return gp.hypotheses.weight if isinstance(gp, GP) else np.full(len(gp.noise), 1 / len(gp.noise))
+
+
+def _components(gp: Surrogate, unit: Tensor, noisy: bool) -> tuple[Tensor, Tensor]:
     """Under each hypothesis, the latent mean (..., h, q) and covariance (..., h, q, q), as in `Posterior.predict`."""
+    assert isinstance(gp, GP)
     space, count, regressors = gp.specification.space, len(gp.hypotheses.weight), len(gp.specification.regressors)
     level = torch.tensor(gp.level, dtype=torch.float64)
 
@@ -169,10 +187,10 @@ class _Differenced(torch.autograd.Function):
         return torch.tensor(gradient / (2 * STEP)).reshape(*upstream.shape[:-1], -1), None, None
 
 
-def _outcome_table(gp: GP, noisy: bool) -> Array:
+def _outcome_table(gp: Surrogate, noisy: bool) -> Array:
     """At each of `LATENT_GRID`: the outcome of one shot, or else its average over the noise."""
     with np.errstate(over="ignore"):
-        return average_outcome(gp.likelihood, LATENT_GRID, np.array(0 if noisy else gp.hypotheses.weight @ gp.noise))
+        return average_outcome(gp.likelihood, LATENT_GRID, np.array(0 if noisy else _weights(gp) @ gp.noise))
 
 
 def _warped(posterior: GPyTorchPosterior, tables: list[Tensor | None]) -> TransformedPosterior:
@@ -196,4 +214,15 @@ def _warped(posterior: GPyTorchPosterior, tables: list[Tensor | None]) -> Transf
         outcomes,
         lambda *normal: quantiles(*normal).mean(0),
         lambda *normal: quantiles(*normal).var(0, correction=0),
+    )
+
+
+def _scalarised(posterior: TransformedPosterior, transform: ScalarizedPosteriorTransform) -> TransformedPosterior:
+    """Gives the posterior of offset + weights @ outcomes. The outcomes are independent, so their variances add."""
+    weights = transform.weights.to(posterior.mean)
+    return TransformedPosterior(
+        posterior,
+        lambda samples: (transform.offset + samples @ weights)[..., None],
+        lambda mean, variance: (transform.offset + mean @ weights)[..., None],
+        lambda mean, variance: (variance @ weights**2)[..., None],
     )

@@ -56,9 +56,11 @@ def fit_own_model(specification: Specification, name: str, code: UserCode) -> "B
     """Calls `model(X, Y, Y_var)`. A goal is turned so that higher is better, and a lower bound counts as its value."""
     likelihood = specification.likelihood
     assert isinstance(likelihood, Normal)
-    specification = replace(specification, regressors=())
+    outcome = specification.space.problem.outcomes[name]
+    likelihood = replace(likelihood, ceiling=outcome.ceiling)
+    specification = replace(specification, likelihood=likelihood, regressors=())
     shots = specification.shots
-    sign = specification.space.problem.outcomes[name].sign
+    sign = outcome.sign
     cube = Cube.around(specification.space, shots.unit)
     known = specification.known_variance(likelihood)
     X = torch.tensor(cube.encode(shots.unit))
@@ -111,13 +113,23 @@ class BoTorchSurrogate:
     def with_pending(self, unit: Array) -> "BoTorchSurrogate":
         return replace(self, pending=unit) if len(unit) else self
 
+    def latent(self, unit: torch.Tensor, noisy: bool) -> tuple[torch.Tensor, torch.Tensor]:
+        """Gives the means (..., c, q) and covariances (..., c, q, q) at (..., q, inputs), with gradients."""
+        space = self.cube.space
+        scaled = ((unit - torch.tensor(self.cube.low)) / torch.tensor(self.cube.width))[..., space.owner]
+        flags = torch.tensor(self.cube.encode(unit.detach().numpy()))
+        X = torch.where(torch.tensor(space.numeric[space.owner]), scaled, flags)
+        mean, covariance = _moments(self.model.posterior(X, observation_noise=noisy))
+        *batch, count, _ = X.shape
+        return self.sign * mean.reshape(*batch, -1, count), covariance.reshape(*batch, -1, count, count)
+
     def noise_at(self, unit: Array) -> Array:
         """Gives (c,): the variance that the model's likelihood adds, on average over some points."""
         added = self._posterior(unit, noisy=True)[1] - self._posterior(unit)[1]
         return np.maximum(np.einsum("cmm->cm", added).mean(axis=1), LEAST_VARIANCE)
 
     def _marginals(self, unit: Array) -> Array:
-        """Gives (2, c, m): the mean, and the variance k(x, x) - k(x, P) (k(P, P) + noise)^-1 k(P, x) after pending P."""
+        """Gives (2, c, m): the mean, and the variance k(x, x) - k(x, P) (k(P, P) + noise)^-1 k(P, x)."""
         count = len(unit)
         means, covariances = self._posterior(unit if self.pending is None else np.vstack([unit, self.pending]))
         variances = np.einsum("cmm->cm", covariances)[:, :count]

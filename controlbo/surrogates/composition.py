@@ -40,6 +40,7 @@ def fit_outcomes(
     """Of each outcome that has shots or a prior, and of each formula whose readings do."""
     problem = data.space.problem
     options = options if tune else options.without("transfer")
+    options = options.without("censoring") if own_model else options
     priors = {name: prior for name, prior in priors.items() if name in data.outcomes}
     without_contexts = replace(data, space=data.space.ignoring(problem.formula_contexts))
     names = [n for n, shots in data.outcomes.items() if n in priors or (len(shots) and n not in problem.computed)]

@@ -16,7 +16,7 @@ class Cube:
 
     @classmethod
     def around(cls, space: Space, shots: Array) -> "Cube":
-        """Spans the declared ranges. In a safe search, which uses a sliver of those, it spans the shots' surroundings."""
+        """Spans the declared ranges, or in a safe search, which uses a sliver of those, the shots' surroundings."""
         low = np.zeros(len(space.names))
         high = np.ones(len(space.names))
         if space.neighbourhood and len(shots):
@@ -30,7 +30,7 @@ class Cube:
         """Gives (m, columns) for (m, inputs)."""
         space = self.space
         levels = np.concatenate([np.arange(width) for width in space.widths])
-        scaled = ((unit - self.low) / self.width)[:, space.owner]
+        scaled = ((unit - self.low) / self.width)[..., space.owner]
         return np.where(space.numeric[space.owner], scaled, scaled == levels)
 
     def decode(self, columns: Array) -> Array:

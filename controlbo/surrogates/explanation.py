@@ -6,7 +6,7 @@ Intervals hold 95% of the posterior of a value's average over many shots.
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+from scipy.special import ndtri
 
 from controlbo.results import DatasetTrust, NearShot, Prediction
 from controlbo.surrogates.assessment import prior_alone, unknowns_of
@@ -14,7 +14,6 @@ from controlbo.surrogates.composite import Composite
 from controlbo.surrogates.fitted import FittedModel, numerics
 from controlbo.surrogates.gp.likelihoods import Likelihood
 from controlbo.surrogates.gp.model import GP
-from controlbo.surrogates.mixture import NormalMixture
 from controlbo.surrogates.priors.stacking import Stacked
 from controlbo.surrogates.protocol import Surrogate
 from controlbo.surrogates.training_data import Source, TrainingData
@@ -87,7 +86,7 @@ def _summaries(model: FittedModel, unit: Array) -> list[Prediction]:
     for name, mixture in predictive.outcomes.items():
         likelihood, ends, noise = (
             model.outcomes[name].likelihood,
-            _interval(mixture),
+            mixture.interval(),
             mixture.average(mixture.noise)[:, None],
         )
         mean = mixture.average(average_outcome(likelihood, mixture.mean, mixture.variance + mixture.noise))
@@ -124,14 +123,6 @@ def _around(centre: Array, ends: Array) -> Array:
     return np.column_stack([centre, np.minimum(ends[:, 0], centre), np.maximum(ends[:, 1], centre)])
 
 
-def _interval(mixture: NormalMixture) -> Array:
-    """(m, 2) latent values, found by inverting the mixture's distribution function on a grid."""
-    mean, deviation = mixture.mean, np.sqrt(mixture.variance)
-    grids = np.linspace((mean - 3 * deviation).min(axis=0), (mean + 3 * deviation).max(axis=0), 400, axis=1)
-    below = np.tensordot(mixture.weight, ndtr((grids - mean[..., None]) / deviation[..., None]), 1)
-    return np.array([np.interp([0.025, 0.975], *pair) for pair in zip(below, grids, strict=True)])
-
-
 def _name(source: Source, sources: list[Source]) -> str:
     mixed = source.simulated and source._replace(simulated=False) in sources
     return f"{source.dataset} (simulated)" if mixed else source.dataset
@@ -148,6 +139,8 @@ def _delivered(model: FittedModel, unit: Array) -> dict[str, float]:
 def _corrections(data: TrainingData, name: str, gp: Surrogate) -> Iterator[str]:
     """Each way in which the model does not take the shots at face value."""
     if not isinstance(gp, GP):
+        if gp.specification.shots.at_least.any() and not isinstance(gp, Composite):
+            yield f"The model takes each lower bound of {name} as its value."
         return
     if gp.specification.mean and isinstance(prior := gp.specification.mean.prior, Stacked) and prior.adds:
         yield f"The archive's table shows what the dynamics miss of {name}. Beside it, they count by {prior.gain:.0%}."

@@ -53,6 +53,7 @@ def numerics() -> Iterator[None]:
 class Predictive:
     """What is expected of m settings."""
 
+    commanded: Array  # (m, inputs)
     outcomes: dict[str, NormalMixture]
     log_holds: dict[str, Array]  # (m,) by constraint, the log probability that it holds
     log_feasible: Array  # (m,) and that all do
@@ -105,7 +106,9 @@ class FittedModel:
                 log_holds[name] = self._log_holds(name, outcomes[name], self.data.as_measured(Commanded(commanded)))
         log_feasible = sum(log_holds.values(), np.zeros(count))
         log_within_risk = sum((own for name, own in log_holds.items() if declared[name].risk), np.zeros(count))
-        return Predictive(outcomes, log_holds, log_feasible, log_within_risk, self.chance_of_result(commanded))
+        return Predictive(
+            commanded, outcomes, log_holds, log_feasible, log_within_risk, self.chance_of_result(commanded)
+        )
 
     def _log_holds(self, name: str, mixture: NormalMixture, unit: Measured) -> Array:
         """Gives the log probability that one constraint holds: log sum_c w_c Phi(margin_c / deviation_c)."""

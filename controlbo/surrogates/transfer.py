@@ -6,7 +6,7 @@ Each dataset is fitted once, alone, which gives its shape m(x). The latest shots
     another machine     f = level + size * (r m + sqrt(1 - r^2) GP)           m is a regressor, with the gain size * r.
 
 The relatedness r runs from alike, through unrelated, to upside down. Measured datasets are judged first, by the
-campaign's shots, and simulated ones then by all of those. While there is no such shot, a dataset counts as this machine.
+campaign's shots, and simulated ones then by all of those. Without such shots, a dataset counts as this machine.
 A dataset that the prior has learned from is fitted in the same way, but beside that prior, as `stacking.py` says.
 """
 

@@ -45,11 +45,13 @@ class Shot(Labels):
 
 
 class Tell(Shot):
+    sem: Values | None = None
     partial: bool = False
 
 
 class Add(Labels):
     values: Values
+    sem: Values | None = None
     partial: bool = False
 
 

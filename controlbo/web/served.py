@@ -20,7 +20,6 @@ from controlbo.engine.operators import Operator
 from controlbo.engine.planner import SKIPPED, Planner
 from controlbo.kinds.base import Kind
 from controlbo.opened import _Fitted
-from controlbo.progress import Progress
 from controlbo.report.inputs import ReportInputs
 from controlbo.results import Applied, Status, Verdict
 from controlbo.safety.gate import Firer, Gate
@@ -53,7 +52,8 @@ class ServedCampaign(Campaign):
 
     @property
     def file(self) -> Path:
-        return self._file
+        assert self._declaration.file
+        return self._declaration.file
 
     @property
     def config(self) -> Config:
@@ -81,7 +81,7 @@ class ServedCampaign(Campaign):
 
     def identity(self) -> str:
         """Tells this campaign from any other that is served at the same address."""
-        return _digest(str(self._file.resolve()), self.name)
+        return _digest(str(self.file), self.name)
 
     def trial_identity(self, number: int) -> str:
         """Tells a trial from any other of its number, as in another campaign or after a fresh start."""
@@ -126,7 +126,7 @@ class ServedCampaign(Campaign):
     def _candidates_digest(self) -> str | None:
         """Digests the candidates' file, whose time may be too coarse to show an edit."""
         if name := self._config.method.candidates:
-            with suppress(OSError), (self._folder / name).open("rb") as file:
+            with suppress(OSError), (self._declaration.folder / name).open("rb") as file:
                 return hashlib.file_digest(file, "sha256").hexdigest()
         return None
 
@@ -148,9 +148,7 @@ class ServedCampaign(Campaign):
 class DrivenCampaign(Campaign):
     """Holds the machine for one run or one move, in one thread. It follows the campaign file."""
 
-    def __init__(self, path: Path, progress: Progress) -> None:
-        super().__init__(path, progress)
-        self._expected: Setting | None = None
+    _expected: Setting | None = None
 
     def drive(self, operator: Operator, **options: Any) -> None:
         """Runs until the operator stops. `options` are those of `run`."""

@@ -14,6 +14,7 @@ from experiments_db.storage.trials import Change, TrialLog, amended
 from experiments_db.vocabulary.cells import read_cell, to_stored
 from experiments_db.vocabulary.columns import EXCLUDED, KEY, LABELS, MACHINE, NOTE, REASON, VIOLATION
 from experiments_db.vocabulary.entries import (
+    checked_error,
     checked_input,
     checked_machine,
     checked_number,
@@ -23,7 +24,7 @@ from experiments_db.vocabulary.entries import (
     require_known,
 )
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, TOLD, Problem
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, SEM, TOLD, Problem
 from experiments_db.vocabulary.records import OPEN, means_not_fired
 from experiments_db.vocabulary.tables import as_number
 
@@ -42,7 +43,8 @@ def changes_to(
     if not (values or measured or at_least or exclude is not None):
         raise InputError("Say what to amend: NAME=VALUE, --measured, --at-least, --note, --exclude or --include.")
     fixed = (*RESERVED, EXCLUDED, VIOLATION)
-    known = [name for name in (*shot, *LABELS) if name not in fixed and not name.endswith(AT_LEAST)]
+    errors = [name + SEM for name in problem.outcomes if name not in problem.computed]
+    known = [name for name in (*shot, *LABELS, *errors) if name not in fixed and not name.endswith(AT_LEAST)]
     require_known(values, known, "a value")
     require_known(measured, problem.inputs, "a parameter or a context")
     require_known(at_least, problem.outcomes, "an outcome")
@@ -98,6 +100,8 @@ def _checked(problem: Problem, name: str, value: object) -> Any:
         return checked_machine(value)
     if name.removesuffix(MEASURED) in problem.inputs:
         return checked_input(problem, name, value)
+    if name.endswith(SEM) and name.removesuffix(SEM) in problem.outcomes:
+        return checked_error(problem, name.removesuffix(SEM), value)
     if name in problem.outcomes:
         return checked_outcome(problem, name, value, " To blank it, give nothing after the = sign.").value
     if not isinstance(value, str):

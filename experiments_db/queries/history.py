@@ -49,7 +49,7 @@ from experiments_db.vocabulary.columns import (
 )
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import declared_headers
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, SEM, Problem
 from experiments_db.vocabulary.records import Array, Trace, Trial, in_order_of_time
 
 if TYPE_CHECKING:
@@ -359,6 +359,8 @@ def trial_row(trial: Trial) -> dict[str, Any]:
     row |= trial.parameters | trial.context | trial.outcomes
     for name, value in trial.measured.items():
         row[name + MEASURED] = value
+    for name, error in trial.sem.items():
+        row[name + SEM] = error
     for name in trial.at_least:
         row[name + AT_LEAST] = True
     if trial.reason is not None:

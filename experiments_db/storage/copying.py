@@ -23,10 +23,16 @@ def without_commands(settings: str) -> str:
 
 
 def copy_store(source: Store, target: Store) -> dict[str, Any]:
+    with source.reading() as connection:
+        if not all_datasets(connection) | dropped_datasets(connection):
+            raise InputError(f"{source.name} holds no shots to copy.")
+    return copy_rows(source, target)
+
+
+def copy_rows(source: Store, target: Store) -> dict[str, Any]:
     """The target may hold other datasets. Copied rows get ids after those that it has."""
     with source.reading() as old:
-        if not (names := [*all_datasets(old), *dropped_datasets(old)]):
-            raise InputError(f"{source.name} holds no shots to copy.")
+        names = [*all_datasets(old), *dropped_datasets(old)]
         with target.writing("a copy") as new:
             postgres = new.dialect.name == "postgresql"
             if postgres:

@@ -40,16 +40,18 @@ class Journal:
         self.path = path
 
     @classmethod
+    def named_after(cls, file: Path, campaign: str) -> "Journal":
+        """Gives FILE.journal, or FILE@NAME.journal if the campaign has another name than the file."""
+        return cls(file.with_name((file.stem if file.stem == campaign else f"{file.stem}@{_safe(campaign)}") + SUFFIX))
+
+    @classmethod
     def beside(cls, file: Path, campaign: str) -> "Journal":
-        """FILE.journal, or FILE@NAME.journal. A renamed campaign file that keeps its name keeps its journal."""
-        name = re.sub(r"[^\w-]", "_", campaign, flags=re.ASCII)[:60]
-        if name != campaign:
-            name += "-" + hashlib.sha256(campaign.encode(errors="replace")).hexdigest()[:8]
-        own = file.with_name((file.stem if file.stem == campaign else f"{file.stem}@{name}") + SUFFIX)
-        if own.exists():
-            return cls(own)
-        former = (path for path in orphans(file) if path.stem == campaign or path.stem.endswith(f"@{name}"))
-        return cls(next(former, own))
+        """Gives that of a campaign file. One that was renamed, and has kept its `name`, keeps its journal."""
+        own = cls.named_after(file, campaign)
+        if own.path.exists():
+            return own
+        former = (path for path in orphans(file) if path.stem == campaign or path.stem.endswith(f"@{_safe(campaign)}"))
+        return cls(next(former, own.path))
 
     def append(self, entries: Iterable[Entry]) -> None:
         """Returns once they are on the disk. Each entry has `kind` as its first key."""
@@ -192,6 +194,12 @@ def orphans(file: Path) -> list[Path]:
         return any(journal.with_name(stem + suffix).is_file() for stem in stems for suffix in (file.suffix, ".toml"))
 
     return [path for path in sorted(file.parent.glob(f"*{SUFFIX}")) if not owned(path)]
+
+
+def _safe(campaign: str) -> str:
+    """Gives a campaign's name as part of a file's."""
+    name = re.sub(r"[^\w-]", "_", campaign, flags=re.ASCII)[:60]
+    return name if name == campaign else f"{name}-{hashlib.sha256(campaign.encode(errors='replace')).hexdigest()[:8]}"
 
 
 def _sync(descriptor: int) -> None:

@@ -34,7 +34,9 @@ class Store:
         self._engine = self._sqlite_engine() if self._sqlite else postgres.create_engine(self._url)
         self._current = False
         self._file: os.stat_result | None = None  # the SQLite file that the connections are on
-        if self._sqlite and not on_disk:
+        self.in_memory_only = self._sqlite and not on_disk
+        if self.in_memory_only:
+            self.name = "in memory"
             schema.metadata.create_all(self._engine)
             self._current = True
 

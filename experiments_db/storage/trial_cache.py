@@ -14,7 +14,7 @@ from experiments_db.vocabulary.cells import from_stored
 from experiments_db.vocabulary.columns import EXCLUDED, LABELS, REASON, key_text
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import match_headers
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RECORDED, Problem
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RECORDED, SEM, Problem
 from experiments_db.vocabulary.records import OPEN, Chooser, Trial
 from experiments_db.vocabulary.renaming import Renaming, headers_in, split_suffix
 from experiments_db.vocabulary.tables import as_number
@@ -137,6 +137,7 @@ def as_trial(row: sa.Row[Any], problem: Problem, renaming: Renaming) -> Trial:
     for record, part in ((proposal, "parameters"), (proposal, "context"), (result, "outcomes")):
         record[part] = {names.get(name, name): value for name, value in record.get(part, {}).items()}
     values = {name: from_stored(problem, name, cell) for name, cell in result["outcomes"].items()}
+    result["sem"] = {of: values.pop(of + SEM) for of in problem.outcomes if of + SEM in values}
     result["outcomes"] = {name: value for name, value in values.items() if value is not None}
     result |= {part: renaming.applied(result.get(part, {})) for part in ("measured", "fired")}
     result["at_least"] = [names.get(name, name) for name in result.get("at_least", ())]
@@ -208,8 +209,9 @@ def _amended(trial: Trial, new: Mapping[str, Any], problem: Problem) -> Trial:
             if part == "parameters":
                 change["_chooser"] = "person"
         elif name != EXCLUDED and (name in trial.outcomes or not is_trace(name, problem)):
-            part = "measured" if name.endswith(MEASURED) else "outcomes"
-            values = getattr(trial, part) | {name.removesuffix(MEASURED): value}
+            bare, suffix = split_suffix(name)
+            part = {MEASURED: "measured", SEM: "sem"}.get(suffix, "outcomes")
+            values = getattr(trial, part) | {bare: value}
             change[part] = {key: cell for key, cell in values.items() if cell is not None}
         trial = replace(trial, **change)
     return trial

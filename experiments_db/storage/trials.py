@@ -55,6 +55,7 @@ class TrialLog:
     def __init__(self, store: Store, campaign: str, problem: Problem, journal: Journal | None = None) -> None:
         self._store, self._problem = store, problem
         self.campaign, self.journal = campaign, journal
+        self.unjournaled: list[Change] | None = None  # if it is a list, it collects the changes for a later journal
         self._cache = TrialCache()
         self._latest = datetime.min  # the time of the latest change that is known here
 
@@ -152,6 +153,9 @@ class TrialLog:
             except (StoreError, MemoryError) as error:
                 warn(f"The result of trial {change.entry['trial']} is stored, but not its traces. {_why(error)}")
 
+    def write_unjournaled(self, journal: Journal) -> None:
+        journal.append(line for change in self.unjournaled or () for line in entry_lines(*change))
+
     def keep(self, change: Change) -> bool:
         """Journals a change without the database, which gets it at the next write. False if that was not possible."""
         return self._journal([self._timed(Change(change.entry | {"kept": True}, change.traces))])
@@ -199,6 +203,8 @@ class TrialLog:
                 if not all(self._apply(connection, change) for change in changes[1:]):
                     raise _Overtaken
                 self._journal(changes)
+                if self.unjournaled is not None:
+                    self.unjournaled += deepcopy(changes)
                 return True
         # What came before the gap is committed, so that the journals of several hosts can fill in for each other.
         raise self._diverged(f"neither has trial {gap}, which came before later trials of the journal")

@@ -15,7 +15,7 @@ from experiments_db.vocabulary.errors import InputError, nearest
 from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.numerals import decimal_marks, number, split_number
 from experiments_db.vocabulary.outcomes import Outcome
-from experiments_db.vocabulary.problem import MEASURED, Problem
+from experiments_db.vocabulary.problem import MEASURED, SEM, Problem
 from experiments_db.vocabulary.tables import as_number
 from experiments_db.vocabulary.units import is_unit, same_unit
 
@@ -115,7 +115,7 @@ def read_cell(problem: Problem, name: str, cell: object, notation: Notation | No
 
 
 def declaration(problem: Problem, name: str) -> Variable | Outcome:
-    name = name.removesuffix(MEASURED)
+    name = name.removesuffix(MEASURED).removesuffix(SEM)
     return problem.outcomes.get(name) or problem.inputs[name]
 
 

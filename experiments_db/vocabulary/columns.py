@@ -13,7 +13,7 @@ from experiments_db.vocabulary.inputs import Context, Variable
 from experiments_db.vocabulary.intervals import Interval, enclosure
 from experiments_db.vocabulary.junk import no_value
 from experiments_db.vocabulary.outcomes import Outcome
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, SEM, Problem
 from experiments_db.vocabulary.records import Array, means_not_fired
 from experiments_db.vocabulary.tables import as_number
 from experiments_db.vocabulary.verdicts import constraint_verdicts, lower_bounds
@@ -92,6 +92,8 @@ def interpret(columns: Columns, problem: Problem) -> Columns:
                 stored_numbers(columns[key], variable)[0] if variable.numeric else _choices(columns[key], variable)
             )
     for name, outcome in problem.outcomes.items():
+        if name + SEM in columns:
+            columns[name + SEM] = stored_numbers(columns[name + SEM], outcome)[0]
         if name not in columns:
             continue
         values, written = stored_numbers(columns[name], outcome)
@@ -252,7 +254,7 @@ def arrange(parts: Sequence[Columns], problem: Problem) -> pd.DataFrame:
     present = dict.fromkeys(name for part in parts for name in part)
     order = list(RESERVED)
     for name in problem.names:
-        order += [name, *(name + suffix for suffix in (MEASURED, AT_LEAST) if name + suffix in present)]
+        order += [name, *(name + suffix for suffix in (MEASURED, AT_LEAST, SEM) if name + suffix in present)]
     table: dict[str, Any] = {}
     for name in dict.fromkeys((*order, *present)):
         pieces = [part[name] if name in part else np.full(len(part["dataset"]), np.nan) for part in parts]
@@ -278,5 +280,9 @@ def usable(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def declared_columns(frame: pd.DataFrame, problem: Problem) -> list[str]:
-    """The columns of declared names, with their measured values and their marks of lower bounds."""
-    return [name for name in frame.columns if name.removesuffix(MEASURED).removesuffix(AT_LEAST) in problem.names]
+    """The columns of declared names, with their measured values, marks of lower bounds and known errors."""
+    return [
+        name
+        for name in frame.columns
+        if name.removesuffix(MEASURED).removesuffix(AT_LEAST).removesuffix(SEM) in problem.names
+    ]

@@ -1,12 +1,15 @@
 """Checks the values that people and machines hand in, before anything is stored."""
 
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from numbers import Integral
 from typing import Any
+
+import numpy as np
 
 from experiments_db.vocabulary.cells import (
     NotANumberError,
@@ -22,9 +25,10 @@ from experiments_db.vocabulary.cells import (
 from experiments_db.vocabulary.errors import InputError, listing, nearest, warn
 from experiments_db.vocabulary.junk import FILLERS, as_overload
 from experiments_db.vocabulary.outcomes import Outcome
-from experiments_db.vocabulary.problem import MEASURED, Problem
+from experiments_db.vocabulary.problem import MEASURED, SEM, Problem
 from experiments_db.vocabulary.records import Result, Trial, means_not_fired
 from experiments_db.vocabulary.renaming import Renaming
+from experiments_db.vocabulary.repeats import pooled
 from experiments_db.vocabulary.tables import as_number
 
 MAX_TEXT = 100_000  # characters, as in a cell of a file
@@ -78,6 +82,43 @@ def checked_outcome(
     if is_listed_gap(problem, name, value):
         raise InputError(f"{name} is {shown(value)}, which [recorded] empty lists as no value.{advice}")
     raise InputError(f"{name} must be a finite number, not {shown(value)}.{advice}")
+
+
+def checked_error(problem: Problem, name: str, value: object, notation: Notation | None = None) -> float:
+    """Reads the standard error of an outcome, in that outcome's unit."""
+    with suppress(NotANumberError):
+        reading = read_number(name + SEM, problem.outcomes[name], value, notation or Notation(problem.recorded.decimal))
+        if reading.percentage and not problem.outcomes[name].unit:
+            raise InputError(f"{name}{SEM} is {shown(value)}, which may be relative. Give a plain number.")
+        if 0 <= reading.value < math.inf and not reading.at_least:
+            return float(reading.value)
+    raise InputError(f"{name}{SEM} must be a finite number from 0 up, not {shown(value)}.")
+
+
+def checked_measurement(
+    problem: Problem, name: str, value: Any, advice: str = "", notation: Notation | None = None
+) -> tuple[Reading, float | None]:
+    """Reads an outcome with its standard error, if it has one: a list of repeated readings, or "4.2 ± 0.1"."""
+    if isinstance(value, str) and len(parts := re.split(r"±|\+/?-", value)) == 2:
+        return checked_outcome(problem, name, parts[0], advice, notation), checked_error(
+            problem, name, parts[1], notation
+        )
+    if not (isinstance(value, list | tuple) or np.ndim(value) == 1):
+        return checked_outcome(problem, name, value, advice, notation), None
+    if isinstance(value, tuple) and len(value) == 2:
+        raise InputError(f"{name} is {value}, which may be a mean and its error. Give `sem`, or readings as a list.")
+    readings = [
+        checked_outcome(problem, name, cell, advice, notation) for cell in value if not is_gap(problem, name, cell)
+    ]
+    if not readings:
+        raise InputError(f"{name} has no reading.{advice}")
+    mean, error = pooled([reading.value for reading in readings], problem.outcomes[name])
+    return Reading(mean, any(reading.at_least for reading in readings)), error
+
+
+def with_errors(outcomes: Mapping[str, Any], errors: Mapping[str, Any]) -> dict[str, Any]:
+    """Puts known errors among the outcomes, as `y.sem`."""
+    return {**outcomes, **{f"{name}{SEM}": error for name, error in errors.items() if error is not None}}
 
 
 def checked_input(problem: Problem, name: str, value: object, notation: Notation | None = None) -> Any:
@@ -151,7 +192,9 @@ def checked_when(given: str | date | None) -> datetime | None:
 
 def with_declared_names(problem: Problem, given: Result, renaming: Renaming) -> Result:
     """A machine or a file may give an outcome under its header in `[recorded] columns`, or under a former name."""
-    names = {old: new for old, new in renaming.among(given.outcomes).items() if new in problem.outcomes}
+    names = {
+        old: new for old, new in renaming.among(given.outcomes).items() if new.removesuffix(SEM) in problem.outcomes
+    }
     outcomes = {names.get(name, name): value for name, value in given.outcomes.items()}
     return replace(given, outcomes=outcomes, at_least=[names.get(name, name) for name in given.at_least])
 
@@ -200,7 +243,10 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
         if (variable := problem.inputs[name]).numeric and variable.far_outside(value):
             warn(f"The measured {name} = {value:g} is far outside its bounds.")
     for name, value in outcomes.items():
-        if (outcome := problem.outcomes[name]).event and not 0 <= value <= 10 * (outcome.ceiling or math.inf):
+        if name.endswith(SEM):
+            if name.removesuffix(SEM) not in outcomes | trial.outcomes:
+                raise InputError(f"{name} is given, and {name.removesuffix(SEM)} has no value.")
+        elif (outcome := problem.outcomes[name]).event and not 0 <= value <= 10 * (outcome.ceiling or math.inf):
             warn(f"{name} = {value:g} is an odd time to an event. Check its unit.")
     warn_of_no_value(problem, trial.parameters | trial.context | measured | outcomes)
     return replace(read, measured=measured)
@@ -219,24 +265,27 @@ def checked_failure(problem: Problem, told: Result) -> Result:
 
 
 def _require_known_names(problem: Problem, told: Result) -> None:
-    require_known(told.outcomes, problem.outcomes, "an outcome")
+    require_known((str(name).removesuffix(SEM) for name in told.outcomes), problem.outcomes, "an outcome")
     require_known(told.measured, problem.inputs, "a parameter or a context")
     require_known(told.at_least, problem.outcomes, "an outcome")
-    for name in told.outcomes.keys() & problem.computed.formulas.keys():
+    for name in {name.removesuffix(SEM) for name in told.outcomes} & problem.computed.formulas.keys():
         readings = listing(problem.readings([name])) or "nothing"
         raise InputError(f"{name} is computed by its formula, so it is never told. Give its readings: {readings}.")
 
 
 def _read_result(problem: Problem, told: Result, needed: Collection[str], advice: str) -> Result:
     """Reads each value of a result. An empty outcome is left out, unless it is `needed`."""
-    cells = {
-        name: checked_outcome(problem, name, value, advice)
-        for name, value in told.outcomes.items()
-        if name in needed or not is_gap(problem, name, value)
-    }
+    given = {name: value for name, value in told.outcomes.items() if name in needed or not is_gap(problem, name, value)}
+    cells = {}
+    errors = {}
+    for name in filter(problem.outcomes.__contains__, given):
+        cells[name], errors[name] = checked_measurement(problem, name, given[name], advice)
+    for name in problem.outcomes:
+        if name + SEM in given:
+            errors[name] = checked_error(problem, name, given[name + SEM])
     return replace(
         told,
-        outcomes={name: cell.value for name, cell in cells.items()},
+        outcomes=with_errors({name: cell.value for name, cell in cells.items()}, errors),
         measured={name: checked_input(problem, name, value) for name, value in told.measured.items()},
         at_least=sorted({*told.at_least, *(name for name, cell in cells.items() if cell.at_least)}),
         fired=checked_parameters(problem, told.fired),

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from experiments_db.vocabulary.cells import declaration
 from experiments_db.vocabulary.columns import KEY
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, SEM, Problem
 from experiments_db.vocabulary.units import differ_by_prefix, is_unit, same_unit
 
 _WIDE = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")  # brackets from East Asian keyboards
@@ -56,9 +56,10 @@ def declared_headers(
 ) -> dict[str, str]:
     """The header behind each of the problem's columns, and behind each of `signals`, where there is one."""
     columns = [*problem.names, *(name + MEASURED for name in problem.inputs)]
-    columns += [name + AT_LEAST for name in problem.outcomes]
+    columns += [name + suffix for name in problem.outcomes for suffix in (AT_LEAST, SEM)]
     columns += problem.signals
     mapped = problem.recorded.columns | {n + AT_LEAST: h for n, h in problem.recorded.censored.items()}
+    mapped = {name + SEM: mapped[name] + SEM for name in problem.outcomes if name in mapped} | mapped
     sought = {name: mapped.get(name, name) for name in (*columns, *signals)}
     sought |= {KEY: problem.recorded.key} if problem.recorded.key else {}
     found = match_headers(sought.values(), headers, strict)

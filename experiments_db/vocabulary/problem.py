@@ -77,7 +77,7 @@ class Problem(Settings):
     @classmethod
     def _usable_names(cls, table: dict[str, Any]) -> dict[str, Any]:
         for name in table:
-            if name in (*RESERVED, *_MADE_COLUMNS) or name.endswith((MEASURED, AT_LEAST)):
+            if name in (*RESERVED, *_MADE_COLUMNS) or name.endswith((MEASURED, AT_LEAST, SEM)):
                 raise ValueError(f"the name {name!r} is reserved. Rename it and map it in [recorded] columns")
             if not name.strip():
                 raise ValueError("a name cannot be empty")
@@ -109,8 +109,6 @@ class Problem(Settings):
             )
         if self.targets and self.critical:
             raise ValueError("[parameters]: a safe search takes small steps, so it cannot go between fidelities")
-        if self.bilevel and (self.targets or self.computed.formulas):
-            raise ValueError("a bilevel campaign takes no formula and no fidelity")
         self._check_observed()
         if self.bilevel:
             self.check_levels()

@@ -41,7 +41,7 @@ class Trace:
 class Result:
     """What a shot gave: outcomes, or the reason why there are none."""
 
-    outcomes: Mapping[str, Any] = field(default_factory=dict)
+    outcomes: Mapping[str, Any] = field(default_factory=dict)  # the known error of `y` is among them, as `y.sem`
     measured: Mapping[str, Any] = field(default_factory=dict)
     at_least: Sequence[str] = ()
     traces: Mapping[str, Trace] = field(default_factory=dict)
@@ -74,6 +74,7 @@ class Trial:
     key: str | None = None
     note: str | None = None
     waveforms: dict[str, list[list[float]]] = field(default_factory=dict)  # points of [seconds, value]
+    sem: dict[str, float] = field(default_factory=dict)  # the known standard errors of outcomes
     # UTC: when it was fired, or else told. Its number says only when it was proposed.
     when: datetime | None = field(default=None, repr=False, compare=False)
     _chooser: Chooser = field(default="search", repr=False)

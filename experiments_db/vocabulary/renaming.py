@@ -9,7 +9,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from experiments_db.vocabulary.headers import fold
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, SEM, Problem
 
 
 def headers_in(file: Mapping[str, Any]) -> dict[str, str]:
@@ -29,8 +29,8 @@ def headers_of(problem: Problem) -> dict[str, str]:
 
 
 def split_suffix(column: str) -> tuple[str, str]:
-    """Splits `x.measured` or `y.at_least` into the name and its suffix, which is empty for any other column."""
-    suffix = next((suffix for suffix in (MEASURED, AT_LEAST) if column.endswith(suffix)), "")
+    """Splits `x.measured`, `y.at_least` or `y.sem` into the name and its suffix. Any other column has none."""
+    suffix = next((suffix for suffix in (MEASURED, AT_LEAST, SEM) if column.endswith(suffix)), "")
     return column.removesuffix(suffix), suffix
 
 

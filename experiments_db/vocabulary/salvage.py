@@ -7,9 +7,10 @@ from typing import Any
 from experiments_db.vocabulary.cells import is_gap, is_listed_gap
 from experiments_db.vocabulary.columns import VIOLATION, as_column, interpret
 from experiments_db.vocabulary.entries import (
+    checked_error,
     checked_input,
+    checked_measurement,
     checked_number,
-    checked_outcome,
     fault_of_reply,
     warn_of_no_value,
     with_declared_names,
@@ -18,7 +19,7 @@ from experiments_db.vocabulary.entries import (
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.junk import FILLERS, OVERLOAD
-from experiments_db.vocabulary.problem import RESERVED, Problem
+from experiments_db.vocabulary.problem import RESERVED, SEM, Problem
 from experiments_db.vocabulary.records import Result, Trial, means_not_fired
 from experiments_db.vocabulary.renaming import Renaming
 from experiments_db.vocabulary.tables import as_number
@@ -55,6 +56,12 @@ def _outcomes(problem: Problem, given: Result) -> tuple[dict[str, Any], set[str]
     """Gives the usable outcomes, those that are lower bounds, and why others could not be read."""
     outcomes, bounds, unread = dict[str, Any](), set(given.at_least), []
     for name, value in given.outcomes.items():
+        if name.endswith(SEM) and (of := name.removesuffix(SEM)) in problem.outcomes:
+            try:
+                outcomes |= {} if is_gap(problem, name, value) else {name: checked_error(problem, of, value)}
+            except InputError as error:
+                unread.append(str(error))
+            continue
         if name not in problem.outcomes:
             key = f"{name}.recorded" if name in RESERVED or name in problem.inputs else name
             if isinstance(value, str | int) or math.isfinite(as_number(value)):
@@ -63,15 +70,19 @@ def _outcomes(problem: Problem, given: Result) -> tuple[dict[str, Any], set[str]
         if math.isinf(as_number(value)):
             continue
         try:
-            reading = checked_outcome(problem, name, value)
+            reading, known_error = checked_measurement(problem, name, value)
         except InputError as error:
-            if is_listed_gap(problem, name, value) or (isinstance(value, str) and not is_gap(problem, name, value)):
+            if is_listed_gap(problem, name, value) or (
+                isinstance(value, str | tuple | list) and not is_gap(problem, name, value)
+            ):
                 unread.append(str(error))
             continue
         if name in problem.readings(problem.critical) and reading.value in FILLERS:
             unread.append(f"{name} is {reading.value:g}, which recorders write in place of nothing")
             continue
         outcomes[name] = reading.value
+        if known_error is not None:
+            outcomes.setdefault(name + SEM, known_error)
         bounds.update([name] if reading.at_least else [])
     return outcomes, bounds, unread
 

@@ -18,12 +18,12 @@ from experiments_db.importing.readers.dates import iso
 from experiments_db.importing.readers.tables import without_guard
 from experiments_db.vocabulary.cells import Notation, Reading, as_truth, is_gap, shown, tidy
 from experiments_db.vocabulary.columns import KEY, MACHINE
-from experiments_db.vocabulary.entries import checked_input, checked_outcome
+from experiments_db.vocabulary.entries import checked_error, checked_input, checked_measurement
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.headers import declared_headers, fold, require_unit
 from experiments_db.vocabulary.numerals import decimal_marks, number, split_number
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, Problem
-from experiments_db.vocabulary.renaming import Renaming
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, SEM, Problem
+from experiments_db.vocabulary.renaming import Renaming, split_suffix
 from experiments_db.vocabulary.rounding import is_rounded, last_place
 
 TRIAL = "trial"
@@ -56,7 +56,11 @@ class Sheet:
             for chunk in chunks
             for line, *cells in zip(chunk.lines, *map(_listed, chunk.columns), strict=True)
         ]
-        self._numeric = [name for name in self.headers if name.removesuffix(MEASURED) in problem.numeric_names]
+        self._numeric = [
+            name
+            for name in self.headers
+            if split_suffix(name)[0] in problem.numeric_names and not name.endswith(AT_LEAST)
+        ]
         self._check_units()
         self._notation = self._shown_notation()
 
@@ -143,13 +147,15 @@ class Sheet:
             error.args = (f"{place}: {error}",)
             raise
 
-    def result(self, row: Row, name: str) -> Reading:
-        """Reads an outcome, which its cell or a column of marks may make a lower bound."""
+    def result(self, row: Row, name: str) -> tuple[Reading, float | None]:
+        """Reads an outcome and its known error. Its cell or a column of marks may make it a lower bound."""
         mark = self.get(row, name + AT_LEAST)
         if mark is not None and as_truth(mark) is None:
             raise InputError(f"{name}{AT_LEAST} is {shown(mark)}, which is neither true nor false.")
-        reading = checked_outcome(self._problem, name, self.get(row, name), _OTHER_RESULTS, self._notation)
-        return reading._replace(at_least=reading.at_least or bool(as_truth(mark)))
+        reading, error = checked_measurement(self._problem, name, self.get(row, name), _OTHER_RESULTS, self._notation)
+        if (stated := self.get(row, name + SEM)) is not None:
+            error = checked_error(self._problem, name, stated, self._notation)
+        return reading._replace(at_least=reading.at_least or bool(as_truth(mark))), error
 
     def input(self, row: Row, name: str, proposed: Any = None) -> Any:
         """Reads a parameter, a context or a measured value. One that is the `proposed` to the digits given is that."""

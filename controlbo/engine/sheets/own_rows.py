@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from controlbo.engine.sheets.stamps import Stamp
+from experiments_db.vocabulary.problem import SEM
 from experiments_db.vocabulary.records import Trial
 
 # In the prediction of a trial that came from such a row:
@@ -48,7 +49,7 @@ def known_rows(
     found = {place: keyed[row.key] for place, row in enumerate(rows) if row.key and row.key in keyed}
     taken = {trial.id for trial in found.values()}
     versions = [(trial, one) for trial in added if trial.id not in taken for one in (trial, unamended(trial.id))]
-    for names in ({name for row in rows for name in row.outcomes}, set()):
+    for names in ({name for row in rows for name in row.outcomes if not name.endswith(SEM)}, set()):
         waiting: dict[Hashable, deque[Trial]] = defaultdict(deque)
         for trial, version in versions:
             for has_key in {False, trial.key is None}:  # a row with a new key is no trial that has another

@@ -14,14 +14,20 @@ from controlbo.engine.recording import Recorder
 from controlbo.engine.sheets.layout import TRIAL, Row, Sheet, sheet_rows
 from controlbo.engine.sheets.own_rows import OwnRow, added_before, known_rows, origin_of
 from controlbo.engine.sheets.stamps import Stamp, checked_stamp, stamp_text
-from controlbo.engine.sheets.writing import SHEETS, STAMP
+from controlbo.engine.sheets.writing import PREDICTED, SHEETS, STAMP, sheet_columns
 from controlbo.files import write_whole
 from experiments_db.importing.readers.chunks import Chunk
 from experiments_db.importing.sources import naming
 from experiments_db.storage.trials import Change
 from experiments_db.vocabulary import numerals
 from experiments_db.vocabulary.columns import KEY, MACHINE, key_text
-from experiments_db.vocabulary.entries import checked_failure, checked_machine, checked_result, checked_text
+from experiments_db.vocabulary.entries import (
+    checked_failure,
+    checked_machine,
+    checked_result,
+    checked_text,
+    with_errors,
+)
 from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, InputError, listing, warn
 from experiments_db.vocabulary.problem import MEASURED, RESERVED
 from experiments_db.vocabulary.records import OPEN, Result, State, Trial
@@ -61,6 +67,14 @@ def write_sheet(recorder: Recorder, trials: Sequence[Trial], target: Path) -> No
         write_whole(target, SHEETS[target.suffix.lower()](planner.problem, trials, planner.log.campaign, stamp))
     except InputError as error:  # which would promise that nothing changed
         raise ControlboError(f"{error} The trials are stored, and the same `ask` without --new gives them.") from None
+
+
+def sheet_table(recorder: Recorder, trials: Sequence[Trial]) -> pd.DataFrame:
+    """Gives the sheet as a DataFrame, whose outcomes are columns of NaN."""
+    problem = recorder.planner.problem
+    table = pd.DataFrame(sheet_columns(problem, trials, stamp_text(recorder.planner.log, trials)))
+    numbers = [name for name in table.columns if name in problem.outcomes or name.endswith(PREDICTED)]
+    return table.astype(dict.fromkeys(numbers, float))
 
 
 def tell_sheet(recorder: Recorder, table: str | Path | pd.DataFrame, partial: bool) -> list[Trial]:
@@ -279,8 +293,8 @@ class _Reading:
                 words[ending] = cell
                 continue
             with sheet.at(row, name):
-                reading = sheet.result(row, name)
-            outcomes[name] = reading.value
+                reading, error = sheet.result(row, name)
+            outcomes |= with_errors({name: reading.value}, {name: error})
             bounds += [name] * reading.at_least
         return outcomes, bounds, words
 
@@ -306,7 +320,9 @@ class _Reading:
                 return state, checked_failure(problem, replace(result, failed=words.get(state) or words["abandoned"]))
         if not outcomes:
             return "proposed", result
-        if not outcomes.keys() <= trial.outcomes.keys():  # a row that was told before has had its warnings
+        if (
+            not outcomes.keys() <= with_errors(trial.outcomes, trial.sem).keys()
+        ):  # a row that was told before has had its warnings
             with sheet.at(row, next((name for name in required if name not in outcomes), None)):
                 if not self.partial and trial.state in OPEN and (lacking := set(required) - outcomes.keys()):
                     raise InputError(f"{listing(sorted(lacking))} has no value. Fill it in, or give --partial.")

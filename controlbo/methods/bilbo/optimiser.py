@@ -116,6 +116,9 @@ class BilevelMethod(ABC):
             warn("No setting is known yet at which the follower's reply meets the constraints.")
         return Proposal(self._space.setting(setting), prediction)
 
+    def refit(self, data: TrainingData) -> FittedModel:
+        return self._fit(data, {})
+
     def _training_data(self, history: pd.DataFrame) -> TrainingData:
         return TrainingData.of(self._space, history)
 

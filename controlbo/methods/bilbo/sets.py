@@ -39,7 +39,7 @@ class Candidates:
         """A query changes one model only, so on a grid the others' posteriors can be `kept` from the last call."""
         unit, posteriors = model.space.locate(values, context), {}
         for name, gp in model.outcomes.items():
-            key = None if kept is None else (gp.signature(), unit.tobytes())
+            key = None if kept is None else (model.gp(name).signature(), unit.tobytes())
             old_key, posterior = (kept or {}).get(name, ((), None))
             posteriors[name] = posterior if old_key == key else gp.predict(unit)
             if kept is not None:

@@ -28,7 +28,7 @@ def surprises(sets: TrustedSets) -> Array:
     rows, surprise = np.flatnonzero(possible), np.full(len(merit), np.inf)
     rows = rows[np.argsort(rival[rows], kind="stable")]
     for block in (rows[first : first + BLOCK] for first in range(0, len(rows), BLOCK)):
-        apart = _deviation_of_difference(sets.model.outcomes[sets.follower], sets.unit, block, rival[block])
+        apart = _deviation_of_difference(sets.model.gp(sets.follower), sets.unit, block, rival[block])
         surprise[block] = np.hypot(behind[block] / apart, broken[block])
     surprise[surprise >= IMPLAUSIBLE] = np.inf
     expected = sets.replies(0.0, 0.0)  # so that every x has a reply

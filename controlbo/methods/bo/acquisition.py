@@ -123,6 +123,11 @@ def confidence_bound(
             return np.log(np.maximum(chance + optimism * np.sqrt(variance), chance / 10) + 1e-300)
         mean, deviation = signed_moments(model, predictive)
         height = _chebyshev((mean + optimism * deviation - floor) / span, emphasis)
-        return np.log(np.logaddexp(0, 10 * np.maximum(height, -50)))  # positive, so that a chance can multiply it
+        return log_positive(height)
 
     return acquisition
+
+
+def log_positive(height: Array) -> Array:
+    """Gives log softplus(10 height): a score that is positive, so that a probability can multiply it."""
+    return np.log(np.logaddexp(0, 10 * np.maximum(height, -50)))

@@ -12,6 +12,7 @@ import pandas as pd
 from controlbo.methods.bo import acquisition, avoidance, design
 from controlbo.methods.bo.expected_gain import expected_gain
 from controlbo.methods.bo.fidelity import Fidelities
+from controlbo.methods.bo.pareto import FRONT_SIZE, pareto_set
 from controlbo.methods.bo.support import Support
 from controlbo.methods.protocols import GAIN, Preset, Proposal, Situation
 from controlbo.safety.neighbourhood import training_data
@@ -31,7 +32,6 @@ from experiments_db.vocabulary.records import OPEN, Array
 
 CAUTION = -1.0  # standard deviations: `best` prefers a setting that is known to be good
 PATIENCE = 0.05  # hyperparameters are fitted again once the shots have grown by this share
-FRONT_SIZE = 20
 VALLEYS = 12
 WIDE, NARROW = 0.2, 0.02  # in ranges: the first moves down a valley, and those that refine a good setting
 LIKELY_FEASIBLE = 0.9  # the chance of meeting the constraints that `best` asks for
@@ -83,6 +83,9 @@ class Optimiser:
         if lacking := self._lacking(data.outcomes, 1):
             raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
         return self._fit(data, memory)
+
+    def refit(self, data: TrainingData) -> FittedModel:
+        return self._fit(data, {})
 
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         found = self._believed_best(model, situation, rng)
@@ -233,7 +236,13 @@ class Optimiser:
         tried = replace(situation, barred=None).region(space).legal(promising)
         hinted = region.legal(np.concatenate([promising, _best_of_other_datasets(model)]))
         known = model.predict(located(hinted, region.sample(32, rng)))
-        if searching and len(tried):
+        if self._preset.acquisition:
+            from controlbo.methods.bo.own_acquisition import own_acquisition
+
+            acquire = own_acquisition(
+                self._preset.acquisition, model, located(tried if len(tried) else promising), known, rng
+            )
+        elif searching and len(tried):
             pending = space.from_unit(data.as_commanded(data.pending))
             acquire = acquisition.improvement(model, model.predict(located(tried, pending)), rng)
         else:
@@ -255,7 +264,9 @@ class Optimiser:
                 avoidance.repeated(goal, unit, avoidance.NEAR_COPY) < 0 if repeats_teach_nothing else np.ones(len(unit))
             )
             gain = acquire(predictive) + avoidance.log_allowed(predictive) + np.log(chance + 1e-300)
-            if offered is None and not (self._priors or safe):  # those say what is plausible themselves
+            if offered is None and not (
+                self._priors or safe or self._preset.acquisition
+            ):  # those say what is plausible themselves
                 gain = gain + design.log_preference(space, judged, len(goal.specification.shots))
             unsafe = avoidance.excess_danger(predictive.log_feasible, known.log_feasible.max())
             if not fidelities:
@@ -292,8 +303,9 @@ class Optimiser:
         context = situation.context
         offered = self._offered(situation, rng)
         region = Region(space, {}, self._problem.targets, context=context)
-        if offered is not None and (at_target := self._fidelities.is_target(offered)).any():
-            offered = offered[at_target]
+        if offered is not None and not len(offered := offered[self._fidelities.is_target(offered)]):
+            target = listing(f"{name} = {value}" for name, value in self._problem.targets.items())
+            raise InputError(f"No candidate has {target}, which is where the best setting is wanted. Add some.")
         support = None if self._priors or self._problem.critical else Support.of(model.data)
         tried = region.legal(np.concatenate([_promising(model, 100), _best_of_other_datasets(model)]))
         tried = np.concatenate([tried, region.legal(support.settings)]) if support else tried
@@ -323,9 +335,8 @@ class Optimiser:
                 starts = tried[best_first(score(tried))[:8]] if len(tried) else tried
                 winners.append(self._maximise(score, region, starts, model, context, rng))
         settings = np.unique(winners, axis=0)
-        settings = settings[
-            _front(acquisition.signed_moments(model, model.predict(space.locate(settings, context)))[0])
-        ]
+        means = acquisition.signed_moments(model, model.predict(space.locate(settings, context)))[0]
+        settings = settings[pareto_set(means, space.features(space.locate(settings, context)))]
         gain = {GAIN: expected_gain(model, np.vstack([settings, _promising(model, 8)]), offered, context, rng)}
         found = []
         for setting in settings:
@@ -360,14 +371,3 @@ def _settings(model: FittedModel, rows: list[int]) -> Array:
     space = model.space
     unit = model.data.as_commanded(model.data.unit[rows])
     return space.from_unit(np.where(space.numeric[: space.size], np.clip(unit, 0, 1), unit))
-
-
-def _front(means: Array) -> Array:
-    """The rows that no other beats in every goal: the most balanced first, and the rest along the first goal."""
-    beaten = ((means[:, None] >= means).all(axis=2) & (means[:, None] > means).any(axis=2)).any(axis=0)
-    rows = np.flatnonzero(~beaten)
-    rows = rows[np.argsort(means[rows, 0])]
-    rows = rows[np.unique(np.linspace(0, len(rows) - 1, FRONT_SIZE).round().astype(int))]
-    share = (means[rows] - means[rows].min(axis=0)) / np.maximum(np.ptp(means[rows], axis=0), 1e-300)
-    balanced = int(share.min(axis=1).argmax())
-    return np.append(rows[balanced], np.delete(rows, balanced))

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from controlbo.surrogates.gp import evidence
-from controlbo.surrogates.gp.noise import Noise
 from controlbo.surrogates.gp.hypotheses import Hypotheses
 from controlbo.surrogates.gp.inference import Inference
 from controlbo.surrogates.gp.kernel import Kernel
 from controlbo.surrogates.gp.likelihoods import Normal
 from controlbo.surrogates.gp.model import GP, Tuning
+from controlbo.surrogates.gp.noise import Noise
 from controlbo.surrogates.gp.specification import Specification
 from controlbo.surrogates.gp.violations import overruled_violations
 from experiments_db.vocabulary.records import Array

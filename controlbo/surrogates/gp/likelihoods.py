@@ -12,6 +12,7 @@ from scipy.special import log_ndtr, ndtr, ndtri
 
 from controlbo.surrogates.forecasts import mean_time
 from controlbo.surrogates.gp.warp import Warp
+from controlbo.surrogates.mixture import NormalMixture
 from experiments_db.vocabulary.records import Array
 
 Moments = tuple[Array, Array, Array]  # log normaliser, mean and variance of a normal times a likelihood
@@ -78,6 +79,10 @@ class Normal:
 
     def outcome(self, latent: Array) -> Array:
         return np.clip(self.warp.outcome(latent), -HUGE, HUGE if self.ceiling is None else self.ceiling)
+
+    def shot_interval(self, shots: NormalMixture) -> Array:
+        """Gives (2, m): the 95% interval of single shots, whose latent values with their noise are `shots`."""
+        return self.outcome(shots.interval()).T
 
     def success(self, mean: Array, variance: Array) -> Array:
         """The chance of reaching the ceiling."""
@@ -172,6 +177,12 @@ class Survival:
 
     def below(self, bound: float, mean: Array, variance: Array) -> Array:
         return 1 - self.success(mean - self._log_exposure(bound), variance)
+
+    def shot_interval(self, shots: NormalMixture) -> Array:
+        """Inverts the distribution of the time to the event, which ends at the horizon, on a grid."""
+        times = self.horizon * np.geomspace(1e-3, 1, 60)
+        below = np.array([shots.average(self.below(time, shots.mean, shots.variance)) for time in times])
+        return np.array([np.interp([0.025, 0.975], own, times) for own in below.T]).T
 
     def success(self, mean: Array, variance: Array) -> Array:
         """The chance that no event comes within the horizon."""

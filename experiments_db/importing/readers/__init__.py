@@ -65,7 +65,7 @@ def _noting_results(batches: Iterator[Batch], problem: Problem, notes: list[str]
     notes += results.notes()
 
 
-def frame_source(table: pd.DataFrame, problem: Problem, *, simulated: bool = False) -> Source:
+def frame_source(table: pd.DataFrame, problem: Problem, *, simulated: bool = False, lone: int | None = None) -> Source:
     """A DataFrame as a source, which is known by its content. An index with a name counts as a column."""
     table = table.reset_index([name for name in table.index.names if name is not None and name not in table] or [])
     headers, notes = distinct_headers(table.columns), list[str]()
@@ -75,7 +75,7 @@ def frame_source(table: pd.DataFrame, problem: Problem, *, simulated: bool = Fal
         Chunk(headers, range(first + 1, min(first + size, len(table)) + 1), [c[first : first + size] for c in columns])
         for first in range(0, len(table), size)
     )
-    batches = table_batches((chunk.decoded(problem.recorded.encoding) for chunk in chunks), problem, notes)
+    batches = table_batches((chunk.decoded(problem.recorded.encoding) for chunk in chunks), problem, notes, lone)
     origin: Origin = "simulated" if simulated else "measured"
     return Source(f"DataFrame {sha256[:12]}", refusing_long_traces(batches, problem), sha256, origin, notes)
 

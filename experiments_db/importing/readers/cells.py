@@ -29,8 +29,9 @@ from experiments_db.vocabulary.columns import KEY, as_column, key_text
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import declared_headers, match_headers, require_unit
 from experiments_db.vocabulary.numerals import decimal_marks, number, split_number
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
+from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, SEM, Problem
 from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.tables import as_number
 
 # Python reads 1_5 and 007 as numbers, but they are labels.
 _LEADING_ZERO = re.compile(r"\n *0\d")
@@ -50,7 +51,11 @@ class CellReader:
         self._problem = problem
         self._recorded = recorded = problem.recorded
         found = declared_headers(problem, headers)
-        self._numeric = {h: name for name, h in found.items() if name.removesuffix(MEASURED) in problem.numeric_names}
+        self._numeric = {
+            h: name
+            for name, h in found.items()
+            if name.removesuffix(MEASURED).removesuffix(SEM) in problem.numeric_names
+        }
         self._truths = {h for name, h in found.items() if name.endswith(AT_LEAST)}
         self._key = found.get(KEY)
         self._never_labels = {*self._numeric, *counters}
@@ -128,6 +133,9 @@ class CellReader:
                 column = as_column([meanings[cell] if isinstance(cell, str) else self._raw(cell) for cell in cells])
         if self._fillers and (filled := np.isin(column, self._fillers)).any():
             column = as_column([None if gap else cell for gap, cell in zip(filled, column.tolist(), strict=True)])
+        if self._numeric.get(header, "").endswith(SEM):
+            for cell in (cell for cell, value in zip(cells, column.tolist(), strict=True) if as_number(value) < 0):
+                raise _BadCellError(cell, f"and a standard error cannot be negative. {_OR_EMPTY}")
         for cell, value in zip(cells, column.tolist(), strict=True) if header in self._truths else ():
             if value is not None and value == value and as_truth(value) is None:
                 raise _BadCellError(cell, f"which is neither true nor false. {_OR_EMPTY}")

@@ -7,15 +7,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.headers import declared_headers
-from experiments_db.vocabulary.outcomes import Outcome
-from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.tables import as_number
+from experiments_db.vocabulary.problem import SEM, Problem
+from experiments_db.vocabulary.repeats import pooled
 
 RUNTIME = "xopt_runtime"  # differs between any two evaluations
 DUMP_PRECISION = 1e-10  # Xopt's dumps keep ten decimals
@@ -166,18 +163,10 @@ def evaluations(
             if len(set(map(repr, cells))) == 1:
                 continue
             if name in averaged:
-                point[name] = one_value(cells, outcomes.get(name))
+                point[name], error = pooled(cells, outcomes.get(name))
+                point |= {f"{name}{SEM}": error} if error is not None else {}
                 point[f"{name}.readings"] = cells
             else:
                 point[name] = cells
         merged.append(point)
     return merged
-
-
-def one_value(readings: Sequence[Any], outcome: Outcome | None) -> float | None:
-    """Gives the mean of the finite readings, or the worst reading if it breaks a critical constraint."""
-    numbers = np.array([number for number in map(as_number, readings) if not math.isnan(number)])
-    if outcome and outcome.critical and (outcome.margin(numbers) < 0).any():
-        return float(numbers[outcome.margin(numbers).argmin()])
-    finite = numbers[np.isfinite(numbers)]
-    return math.fsum(finite) / len(finite) if len(finite) else None

@@ -1,0 +1,95 @@
+"""The part of `Campaign` that asks the model: the best setting, predictions, and how good those are."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, overload
+
+from controlbo.opened import Opened
+from controlbo.results import Best, Prediction
+from experiments_db.vocabulary.entries import by_name
+from experiments_db.vocabulary.errors import InputError, listing
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from botorch.models.model import Model
+
+
+class Believing(Opened):
+    def usual_context(self) -> dict[str, Any]:
+        """Each context as in the latest shot, or else as is typical of the stored shots, or else in mid-range."""
+        self._follow_if_sound()
+        return self._usual_context()
+
+    def best(self, context: Mapping[str, Any] | None = None) -> Best:
+        """The setting that the model believes is best at this context, with its interval."""
+        self._reread(driving=False)
+        return self._best(context)
+
+    @overload
+    def predict(self, parameters: pd.DataFrame, context: Mapping[str, Any] | None = None) -> pd.DataFrame: ...
+
+    @overload
+    def predict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Prediction: ...
+
+    def predict(self, parameters: Any, context: Mapping[str, Any] | None = None) -> Any:
+        """What the model expects of a setting, as in `Trial.prediction`. Nothing is stored.
+
+        A DataFrame of settings gives one with the same index. A context that has no column is taken from `context`.
+        """
+        import pandas as pd
+
+        from controlbo.engine import predicting
+
+        self._reread(driving=False)
+        self._kind.require_settings("predict")
+        if not isinstance(parameters, pd.DataFrame):
+            setting = predicting.checked_setting(self._config, by_name(parameters))
+            fitted = self._fitted("predict", context)
+            return predicting.predict_setting(fitted.model, {**setting, **fitted.situation.context})
+        columns, given = predicting.input_columns(self._config, parameters), by_name(context)
+        if twice := [name for name in given if name in columns]:
+            raise InputError(f"{listing(twice)} is both a column of the table and given as a context. Leave one out.")
+        fitted = self._fitted("predict", given, varying=columns.keys())
+        constant = {name: [value] * len(parameters) for name, value in fitted.situation.context.items()}
+        return predicting.predict_table(fitted.model, constant | columns, parameters.index)
+
+    def botorch_model(self, context: Mapping[str, Any] | None = None) -> Model:
+        """The fitted model at one context, as a BoTorch `Model` with a joint posterior.
+
+        Its inputs are the parameters, in declared order and units, with a choice that is no number as its index. Its
+        outputs are the goals and constraints that have data, or a formula's readings, in their own units and not
+        negated; `outcome_names` lists them. They are independent of each other, and the chance that a shot fails is
+        left out.
+
+        It is exact for one GP. A mixture, over a prior's hypotheses or the hardware's gaps, becomes the normal
+        distribution with the same latent mean and covariance. Where an outcome is not linear in that latent value, as
+        with a warp, a ceiling or an event, samples go through a table of the outcome's average, and the posterior is
+        a `TransformedPosterior`. A prior's gradient is a finite difference.
+        """
+        self._reread(driving=False)
+        fitted = self._fitted("botorch_model", context)
+        from controlbo.surrogates.as_botorch import BoTorchModel
+
+        return BoTorchModel(fitted.model, fitted.situation.context)
+
+    def cross_validate(self) -> pd.DataFrame:
+        """Gives a row for each shot: each outcome `y`, and what a model that had not seen that shot predicts of it.
+
+        `y.predicted` is the mean, and `y.low` and `y.high` are the ends of the 95% interval of a single shot.
+        """
+        from controlbo.surrogates.validation import cross_validate
+
+        self._reread(driving=False)
+        fitted = self._fitted("validate", None, varying=self._config.context)
+        return cross_validate(fitted.model, fitted.method.refit)
+
+    def importance(self) -> pd.DataFrame:
+        """Gives the total Sobol index of each input (a row) in each outcome (a column), by the model's mean."""
+        import pandas as pd
+
+        from controlbo.surrogates.inspection import importance
+
+        self._reread(driving=False)
+        model = self._fitted("importance", None, varying=self._config.context).model
+        return pd.DataFrame({name: importance(model, name) for name in model.outcomes}).rename_axis("input")

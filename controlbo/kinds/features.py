@@ -1,0 +1,33 @@
+"""What a campaign can ask of its method. Each kind declares which of these it refuses, and which keys it uses."""
+
+from collections.abc import Callable
+
+from controlbo.spec import Config
+
+FEATURES: dict[str, Callable[[Config], object]] = {
+    "several goals": lambda config: len(config.goals) > 1 + bool(config.bilevel),
+    "constraints": lambda config: any(outcome.constrained for outcome in config.outcomes.values()),
+    "risk": lambda config: any(outcome.risk for outcome in config.outcomes.values()),
+    "critical": lambda config: config.critical,
+    "ceiling": lambda config: any(outcome.ceiling is not None for outcome in config.outcomes.values()),
+    "formula": lambda config: config.computed.formulas,
+    "start": lambda config: config.start,
+    "max_change": lambda config: any(parameter.max_change for parameter in config.parameters.values()),
+    "limits": lambda config: config.limits,
+    "context": lambda config: config.context,
+    "fidelity": lambda config: config.targets,
+    "candidates": lambda config: config.method.candidates,
+    "repeats": lambda config: not config.method.allows_repeats,
+    "model": lambda config: config.method.model,
+    "acquisition": lambda config: config.method.acquisition,
+}
+# The keys of [method] that only some kinds use. Another kind warns of them, since a comparison may still use them.
+KEYS = ("aim", "without", "prior", "dynamics", "confidence", "policy")
+
+_NEEDS_KERNEL = "what a cheap run teaches is worked out from the built-in GP and its expected improvement"
+# The pairs that no kind takes, with the reason. Those of the problem alone are refused by `Problem`.
+CONFLICTS = {("fidelity", "model"): _NEEDS_KERNEL, ("fidelity", "acquisition"): _NEEDS_KERNEL}
+
+
+def features_of(config: Config) -> list[str]:
+    return [name for name, is_declared in FEATURES.items() if is_declared(config)]
