@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from controlbo.config import edit_config, load_config
-from controlbo.drafting.toml_text import document
+from controlbo.drafting.toml_text import document, entry
 from controlbo.drafting.vocs import Tables
 from controlbo.files import write_new
 from experiments_db.vocabulary.errors import InputError, listing, warn

@@ -146,7 +146,7 @@ class BoTorchSurrogate:
         count = len(unit)
         with in_torch(self.code, f"to predict {self.name}"), torch.no_grad():
             posterior = self.model.posterior(torch.tensor(self.cube.encode(unit)), observation_noise=noisy)
-            mean, covariance = _moments(posterior)
+            mean, covariance = (moment.detach() for moment in _moments(posterior))
         if tuple(mean.shape[-2:]) != (count, 1):
             raise self.code.fault(
                 f"gave a posterior of the shape {tuple(mean.shape)} for {count} points of one outcome"

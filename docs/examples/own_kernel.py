@@ -20,5 +20,5 @@ if __name__ == "__main__":
         parameters={"phase": (0, 1), "gain": (0, 1)}, outcomes={"y": "minimize"}, method={"model": model}
     )
     print(
-        campaign.optimize(lambda s: min(s["phase"], 1 - s["phase"]) ** 2 + (s["gain"] - 0.4) ** 2, shots=12).parameters
+        campaign.optimize(lambda s: min(s["phase"], 1 - s["phase"]) ** 2 + (s["gain"] - 0.4) ** 2, shots=8).parameters
     )

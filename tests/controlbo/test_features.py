@@ -107,7 +107,11 @@ def test_a_pair_of_features_works_or_is_refused(features, method):
     holds = {
         "several goals": lambda: best.pareto,
         "critical": lambda: shots["a"].max() <= 0.6,
-        "ceiling": lambda: best.prediction["outcomes"]["y"]["high"] <= 0.99,
+        "ceiling": lambda: (
+            best.prediction["outcomes"]["reading"]["high"] <= 0.495
+            if "formula" in features
+            else best.prediction["outcomes"]["y"]["high"] <= 0.99
+        ),
         "start": lambda: shots.loc[0, ["a", "b"]].tolist() == [0.5, 0.5],
         "max_change": lambda: np.abs(np.diff([0.5, *shots["a"]])).max() <= 0.26 + 1e-9,
         "limits": lambda: (settings["a"] + settings["b"]).max() <= 1.1 + 1e-9,

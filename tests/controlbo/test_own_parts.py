@@ -8,7 +8,7 @@ import pytest
 import torch
 from botorch.acquisition import PosteriorMean, qKnowledgeGradient
 from botorch.acquisition.logei import qLogNoisyExpectedImprovement
-from botorch.acquisition.multi_objective.logei import qLogNoisyExpectedHypervolumeImprovement
+from botorch.acquisition.multi_objective import qNoisyExpectedHypervolumeImprovement
 from botorch.models import SingleTaskGP
 from botorch.models.deterministic import GenericDeterministicModel
 from botorch.sampling import SobolQMCNormalSampler
@@ -97,6 +97,7 @@ def test_an_acquisition_function_is_maximised_and_sees_what_is_pending(model):
     assert (baseline[best].item(), none, pending.item()) == (0.25, None, pytest.approx(0.71, abs=0.002))
 
 
+@pytest.mark.filterwarnings("ignore:qNoisyExpectedHypervolumeImprovement")  # its log form would compile C++ first
 @pytest.mark.parametrize("model", [None, "botorch"])
 def test_botorchs_own_acquisition_functions_work(model):
     def sampler():
@@ -106,7 +107,7 @@ def test_botorchs_own_acquisition_functions_work(model):
         return qLogNoisyExpectedImprovement(model, X_baseline, sampler(), X_pending=X_pending)
 
     def two_goals(model, X_baseline, X_pending):
-        return qLogNoisyExpectedHypervolumeImprovement(model, [-3, -3], X_baseline, sampler(), X_pending=X_pending)
+        return qNoisyExpectedHypervolumeImprovement(model, [-3, -3], X_baseline, sampler(), X_pending=X_pending)
 
     assert bowl({"model": model, "acquisition": one_goal}).ask().parameters["x"] == pytest.approx(3, abs=0.7)
     goals = {"outcomes": {"y": "minimize", "z": "minimize"}}
