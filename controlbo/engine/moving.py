@@ -11,10 +11,9 @@ from controlbo.engine.driver import Unreadable
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.operators import Operator
 from controlbo.safety.gate import Gate
-from controlbo.safety.retreat import Destination, steps_to
+from controlbo.safety.retreat import Destination, past_violations, steps_back, steps_to
 from controlbo.safety.rules import Setting, same_setting
 from controlbo.safety.state import MachineState
-from controlbo.safety.violations import SafetyRecord
 from experiments_db.storage.events import MOVE
 from experiments_db.storage.trials import Change, Guard, event
 from experiments_db.vocabulary.entries import checked_input
@@ -111,8 +110,8 @@ class Mover:
                             f"The move to {destination.place} was stopped after step {done}. See `status`."
                         )
                     gate = self._for_step(self._located(present(gate), record), way_back)
-                    if not (plan and gate.step(plan[0]).passed):
-                        plan = steps_to(gate, destination.setting)
+                    if not (plan and (past_violations(gate) if way_back else gate).step(plan[0]).passed):
+                        plan = (steps_back if way_back else steps_to)(gate, destination.setting)
                     setting = plan.pop(0)
                     place = (
                         f"step {done + 1} of {done + 1 + len(plan)} to {destination.place}"
@@ -134,8 +133,7 @@ class Mover:
         except ControlboError:
             if not way_back:  # which goes by the context of the shot, if a violation has locked the machine
                 raise
-        # The way back may have to cross a setting that was a violation too, as one on coarse steps must.
-        return replace(gate, record=SafetyRecord(gate.problem)) if way_back else gate
+        return gate
 
     def _step(self, gate: Gate, move: Move, way_back: bool, record: Record) -> Gate:
         assert isinstance(self.adapter, Settable)

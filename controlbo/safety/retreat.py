@@ -1,10 +1,11 @@
 """The way back from a shot that was not safe, and the steps of any move."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from controlbo.safety.gate import HOW_TO_GET_INSIDE, Gate
 from controlbo.safety.rules import Setting
-from controlbo.safety.violations import JudgedShot
+from controlbo.safety.violations import JudgedShot, SafetyRecord
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Move
 
@@ -50,6 +51,19 @@ def steps_to(gate: Gate, target: Setting) -> list[dict[str, Any]]:
         steps.append(_next_step(gate, target, steps))
         gate = gate.at(gate.machine.after_move(Move(steps[-1], "", arrived=True, completed=False)))
     return [*steps, dict(target)]
+
+
+def steps_back(gate: Gate, target: Setting) -> list[dict[str, Any]]:
+    """Plans the way back. It stops at a setting that was a violation only if it must, as one on coarse steps may."""
+    try:
+        return steps_to(gate, target)
+    except InputError:
+        return steps_to(past_violations(gate), target)
+
+
+def past_violations(gate: Gate) -> Gate:
+    """Gives the gate that lets a step go where a shot has broken a critical constraint."""
+    return replace(gate, record=SafetyRecord(gate.problem))
 
 
 def _next_step(gate: Gate, target: Setting, earlier: list[dict[str, Any]]) -> dict[str, Any]:

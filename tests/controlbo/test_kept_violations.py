@@ -223,3 +223,24 @@ def test_a_signal_may_state_its_unit_and_is_held_to_it(lab):
     lab.refuses("tell", 1, "y=1", "--file", lab.write("a.csv", "time,blm (kW)\n0,0.5\n1,0.7\n"), saying="blm")
     campaign.tell(1, {"y": 1}, file=lab.write("a.csv", "time,blm (W)\n0,2\n1,4\n"))
     assert violations(campaign) == [True]
+
+
+class Stage:
+    visited = []
+
+    def run(self, trial):
+        raise AssertionError("nothing is fired")
+
+    def apply(self, parameters):
+        self.visited.append(tuple(parameters.values()))
+
+
+def test_the_way_back_goes_round_another_violation(lab):
+    knobs = "a = { low = 0, high = 9, step = 1, max_change = 1 }\nb = { low = 0, high = 9, step = 1, max_change = 4 }"
+    text = edited(LOSS, "x = { low = 0, high = 10, start = 2 }", knobs)
+    campaign = lab.open(f'{text}[adapter]\nkind = "python"\ntarget = "{__name__}:Stage"')
+    for both, loss in ((4, 0), (3, 5), (2, 5)):
+        campaign.add({"a": both, "b": both, "y": 1, "loss": loss})
+    Stage.visited.clear()
+    campaign.apply("safe")
+    assert Stage.visited == [(3, 4), (4, 4)]
