@@ -432,10 +432,11 @@ class Campaign(Driving, Believing):
         """Gives a trial's number, unless that `Trial` is another campaign's."""
         if not isinstance(trial, Trial):
             return trial
-        self._catch_up()
-        known = self._log.get(trial.id)
-        first = self._log.unamended(trial.id)
-        if trial.parameters not in (known.parameters, first.parameters, first.proposed):
+        known = self.trial(trial.id)
+        if (
+            trial.parameters not in (known.parameters, known.proposed)
+            and trial.parameters != self._log.unamended(trial.id).parameters
+        ):
             raise InputError(
                 f"Trial {trial.id} of this campaign has another setting than that Trial. If you fired another, give "
                 "the trial's id, and that setting as `fired`."

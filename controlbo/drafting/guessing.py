@@ -147,8 +147,8 @@ def declaration(column: Array) -> dict[str, Any] | None:
     values = np.append(values, _set_levels(present, values))
     levels = np.unique(values)
     if len(levels) == 1:
-        reach = abs(levels[0]) / 2 or 1.0
-        return _range(levels[0] - reach, levels[0] + reach)
+        margin = abs(levels[0]) / 2 or 1.0
+        return _range(levels[0] - margin, levels[0] + margin)
     steps = np.diff(levels)
     if len(levels) <= min(len(values) / 3, 20) and len(levels) > 2 and np.allclose(steps, steps[0], 1e-9, 0):
         return {"low": levels[0].item(), "high": levels[-1].item(), "step": float(f"{steps[0]:.12g}")}
@@ -179,8 +179,8 @@ def central(values: Array) -> Array:
     if len(values) >= FEWEST and len(np.unique(values)) > FEW_LEVELS:
         for tail in (0.2, 0.05):  # the second is for a setting that most shots share
             low, high = np.quantile(values, [tail, 1 - tail], method="nearest")
-            if reach := 3 * (high - low):
-                return (values >= low - reach) & (values <= high + reach)
+            if margin := 3 * (high - low):
+                return (values >= low - margin) & (values <= high + margin)
     return np.full(len(values), True)
 
 

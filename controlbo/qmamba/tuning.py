@@ -27,20 +27,22 @@ def tuned(problem_set: ProblemSet, feedback: bool, seed: int, progress: Progress
     ]
     states = dict(zip(search.features, np.concatenate(sample).astype(float).T, strict=True))
     scaling = np.array([(states[cue].mean(), states[cue].std()) if cue in states else (0, 0) for cue in CUES]).T
-    reach = np.tile([0.1, 0.25 * feedback, *(0.06 * feedback * (scaling[1] > 1e-6))], (len(search.actions.names), 1))
-    reach[~search.actions.ordered, 0] = 0.3
+    step_sizes = np.tile(
+        [0.1, 0.25 * feedback, *(0.06 * feedback * (scaling[1] > 1e-6))], (len(search.actions.names), 1)
+    )
+    step_sizes[~search.actions.ordered, 0] = 0.3
     scaling[1, scaling[1] <= 1e-6] = np.inf
-    weights, path, lowest = np.zeros_like(reach), [], np.inf
+    weights, path, lowest = np.zeros_like(step_sizes), [], np.inf
     weights[:, :2] = 0.5, 0.5 * feedback
     for number in range(rounds):
         progress(f"Tuning the {'teacher' if feedback else 'best constant'}", number, rounds)
         moves = rng.normal(size=(pairs, *weights.shape))
-        rules = (Feedback(search, weights + sign * reach * moves, scaling) for sign in (1, -1))
+        rules = (Feedback(search, weights + sign * step_sizes * moves, scaling) for sign in (1, -1))
         both = [problem_set.play(rule, False, pairs, number, [seed, STREAM, 1]) for rule in rules]
         lowest = min(lowest, *(played.best.min() for played in both))
         gaps = np.nan_to_num(_log_errors(both[0], lowest) - _log_errors(both[1], lowest)).clip(-CLIP, CLIP)
         slope = np.tensordot(gaps / (np.sqrt(np.mean(gaps**2)) or 1), moves, 1) / pairs
-        weights = weights - 1.5 * np.sqrt(pairs / PAIRS) * (1 - 0.7 * number / rounds) * reach * slope
+        weights = weights - 1.5 * np.sqrt(pairs / PAIRS) * (1 - 0.7 * number / rounds) * step_sizes * slope
         weights[:, 0] = weights[:, 0].clip(-0.2, 1.2)
         path.append(weights)
     progress(f"Tuning the {'teacher' if feedback else 'best constant'}", rounds, rounds)

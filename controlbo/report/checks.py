@@ -128,8 +128,8 @@ def rollouts(inputs: ReportInputs) -> Section | None:
             # A rollout assumes that no event has come, so it says nothing of what follows one.
             end = min((one.shot[target.name] / target.outcome.per_second for target in hazards), default=np.nan)
             rows = ~(one.time > max(end, one.time[1]))
-            time, mean, reach = one.time[rows], rollout.mean[rows], 1.645 * rollout.deviation[rows]
-            axes.fill_between(time, mean - reach, mean + reach, color=style["color"], alpha=0.16, linewidth=0)
+            time, mean, half_width = one.time[rows], rollout.mean[rows], 1.645 * rollout.deviation[rows]
+            axes.fill_between(time, mean - half_width, mean + half_width, color=style["color"], alpha=0.16, linewidth=0)
             axes.plot(time, mean, color=style["color"], linewidth=1.5)
             step, who = 1 + len(one.time) // 50, f"shot {one.shot['shot']} of {drawing.short(one.shot['dataset'], 18)}"
             dots(axes, time[::step], rollout.recorded[rows][::step], who, markersize=3.5, **style)

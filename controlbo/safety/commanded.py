@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from controlbo.space.coordinates import Commanded, Space
+from controlbo.space.tolerances import SAME
 from experiments_db.vocabulary.columns import CHOOSER, ORIGIN
 from experiments_db.vocabulary.records import OPEN, Array
 from experiments_db.vocabulary.verdicts import constraint_verdicts
 
-SAME = 1e-6  # in ranges: nearer settings are one
 SEARCH = "search"
 WORKING_POINT = "working point"
 PERSON = "person"

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from controlbo.space.tolerances import SAME
 from experiments_db.vocabulary.problem import Problem
 
 Setting = Mapping[str, Any]
 
-SAME = 1e-6  # in ranges: a setpoint of 32 bits gives back about this much less than it was given
 JITTER = 0.01  # in ranges: a context that changes by less has not changed
 
 

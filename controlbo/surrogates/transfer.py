@@ -17,6 +17,7 @@ import numpy as np
 from scipy.special import expit, logsumexp, softmax
 
 from controlbo.results import DatasetTrust
+from controlbo.space.tolerances import NEAR
 from controlbo.surrogates.forecasts import Prior
 from controlbo.surrogates.gp.fitting import WEIGH_ON, fit_gp
 from controlbo.surrogates.gp.inference import Inference, Process
@@ -96,7 +97,7 @@ def compose(
 def _witnesses(shots: Observations) -> Observations:
     """The latest shot at each of the latest settings. Repeats show no shape, and would pass for a flat machine."""
     latest = shots.take(slice(-10 * WEIGH_ON, None))
-    first_from_end = np.unique(latest.unit[::-1].round(3), axis=0, return_index=True)[1]
+    first_from_end = np.unique((latest.unit[::-1] / NEAR).round(), axis=0, return_index=True)[1]
     return latest.take(np.sort(len(latest) - 1 - first_from_end)[-WEIGH_ON:])
 
 

@@ -48,11 +48,11 @@ def _slopes(seen: Array, replies: Array, shots: Array) -> Array:
     """(shots, f, z): how the reply moves with x within each one's own basin, by reweighted ridge regression."""
     around = np.argsort(squared_distances(seen[shots], seen), axis=1)[:, : SLOPE_FROM + 2 * seen.shape[1]]
     dx, dz = seen[around] - seen[shots, None], replies[around] - replies[shots, None]
-    reach = (dx**2).sum(axis=2, keepdims=True) + SLOPE_REACH**2
+    squares = (dx**2).sum(axis=2, keepdims=True) + SLOPE_REACH**2
     slopes, ridge = np.zeros((len(shots), seen.shape[1], replies.shape[1])), SCATTER**2 * np.eye(seen.shape[1])
     # The tolerance starts wide enough for a steep slope, and narrows until a jump no longer fits.
     for tolerance in np.geomspace(1, 0.02, REWEIGHINGS):
-        misses = ((dz - dx @ slopes) ** 2).sum(axis=2, keepdims=True) / (SCATTER**2 + tolerance * reach)
-        weighted = (dx * SLOPE_REACH**2 / reach / (1 + misses) ** 2).transpose(0, 2, 1)
+        misses = ((dz - dx @ slopes) ** 2).sum(axis=2, keepdims=True) / (SCATTER**2 + tolerance * squares)
+        weighted = (dx * SLOPE_REACH**2 / squares / (1 + misses) ** 2).transpose(0, 2, 1)
         slopes = np.linalg.solve(weighted @ dx + ridge / 4, weighted @ dz)
     return slopes

@@ -48,7 +48,7 @@ class ObservedSets(WeighedSets):
         rows = np.arange(self.chance.size).reshape(self.chance.shape)[groups]
         return Draws(self, rows, self.count, len(self.model.data.shots), odds=self.chance[groups])
 
-    def replies(self, hope: float, leniency: float) -> Array:
+    def replies(self, optimism: float, leniency: float) -> Array:
         return best_in_group(self.candidates.group, (self.chance.ravel(),))
 
     @cached_property

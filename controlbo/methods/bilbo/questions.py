@@ -66,10 +66,10 @@ def ranked_queries(draws: Draws) -> list[tuple[str, int]]:
 
 def _questions(draws: Draws) -> Iterator[Question]:
     value, best, named = _worth(draws)[0], draws.best, draws.likely[draws.best]
-    hope = improvements(draws) + 1e-12
-    challengers = [x for x in np.argsort(-hope, kind="stable").tolist() if x != best][:CHALLENGERS]
+    improvement = improvements(draws) + 1e-12
+    challengers = [x for x in np.argsort(-improvement, kind="stable").tolist() if x != best][:CHALLENGERS]
     for x in challengers:
-        weight, lead = hope[x] / hope[challengers].sum(), value[:, x] - value[:, best]
+        weight, lead = improvement[x] / improvement[challengers].sum(), value[:, x] - value[:, best]
         wins = lead >= min(lead.max(), 1e-12)
         hoped = np.bincount(draws.reply[wins, x]).argmax()
         spread = (draws.gain[:, x, hoped] - draws.gain[:, best, named]).std()

@@ -130,10 +130,10 @@ class TrustedSets:
         likelihood, edges = self.model.outcomes[name].likelihood, self.problem.outcomes[name].edges
         return reduce(np.minimum, (side * (latent - likelihood.latent(edge)) for side, edge in edges))
 
-    def replies(self, hope: float, leniency: float) -> Array:
+    def replies(self, optimism: float, leniency: float) -> Array:
         """For each setting, the row of the follower's best reply to its x, or else of the least infeasible one."""
         shortfall = np.minimum(self.margin(self.lower, leniency), 0)
-        return best_in_group(self.candidates.group, (~self.failing, shortfall, self.bound(self.follower, hope)))
+        return best_in_group(self.candidates.group, (~self.failing, shortfall, self.bound(self.follower, optimism)))
 
     @cached_property
     def hoped_reply(self) -> Array:
@@ -188,13 +188,13 @@ class TrustedSets:
     def recommendation(self) -> tuple[int, bool]:
         """The follower's expected reply that is most surely best for the leader, and whether it seems feasible."""
         deviation = self.candidates.deviation
-        worth = self.bound(self.leader, -1.0) - deviation[self.follower]
-        worth += np.minimum(self.margin(self.constraints, -self.width), 0)
+        merit = self.bound(self.leader, -1.0) - deviation[self.follower]
+        merit += np.minimum(self.margin(self.constraints, -self.width), 0)
         # A grid's optimum often lies exactly on a constraint, where the mean falls on either side by chance.
         for leniency in (self.width,) if self.stepped else (0.0, self.width):
             rows, room = np.unique(self.replies(0.0, leniency)), self.margin(self.constraints, leniency)
             if len(allowed := rows[room[rows] >= 0]):
-                return int(allowed[best_first((~self.failing[allowed], worth[allowed]))[0]]), True
+                return int(allowed[best_first((~self.failing[allowed], merit[allowed]))[0]]), True
         return int(rows[np.argmax(room[rows])]), False
 
 

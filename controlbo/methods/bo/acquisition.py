@@ -63,12 +63,12 @@ def improvement(model: FittedModel, tried: Predictive, rng: np.random.Generator)
     def acquisition(predictive: Predictive) -> Array:
         mean, deviation = signed_moments(model, predictive)
         behind = np.maximum(known.max(axis=0) - mean, 0).min(axis=1)
-        hope = np.log(MODEL_IS_WRONG * deviation.mean(axis=1)) - behind / ERROR_OF_MODEL
+        log_floor = np.log(MODEL_IS_WRONG * deviation.mean(axis=1)) - behind / ERROR_OF_MODEL
         if len(goals) == 1 and isinstance(model.outcomes[goals[0]], Composite):  # its samples are far from normal
             samples, sign = predictive.outcomes[goals[0]], model.space.problem.outcomes[goals[0]].sign
             gains = log_expected_improvement(sign * samples.mean, smoothing, known.max())
             return logsumexp(gains, b=samples.weight[:, None], axis=0) + _log_share_learned(predictive)
-        return np.logaddexp(gain(mean, deviation), hope) + _log_share_learned(predictive)
+        return np.logaddexp(gain(mean, deviation), log_floor) + _log_share_learned(predictive)
 
     return acquisition
 

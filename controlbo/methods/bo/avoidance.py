@@ -3,13 +3,12 @@
 import numpy as np
 
 from controlbo.space.coordinates import squared_distances
+from controlbo.space.tolerances import SAME
 from controlbo.surrogates.fitted import FittedModel, Predictive
 from controlbo.surrogates.protocol import Surrogate
 from controlbo.surrogates.training_data import TrainingData
 from experiments_db.vocabulary.records import Array
 
-SAME = 1e-5  # in ranges: settings are rounded to about this
-NEAR_COPY = 1e-3  # in ranges: without noise, a shot this near to another teaches next to nothing
 APART = 0.03  # in ranges: how far a proposal keeps from failed shots, and at least from pending ones
 APART_AT_MOST = 0.15
 ALIKE = 0.3  # lengthscales: nearer settings are correlated above 0.93, so a batch would learn the same from both

@@ -21,6 +21,7 @@ from controlbo.safety.search import SafeSearch, Score
 from controlbo.space.coordinates import Measured, Space
 from controlbo.space.region import Region
 from controlbo.space.search import Effort, Preferences, best_first, best_of, maximise, refine
+from controlbo.space.tolerances import NEAR
 from controlbo.surrogates.assessment import prior_forecast
 from controlbo.surrogates.explanation import explain, nearest_shots, unmeasured_note
 from controlbo.surrogates.fitted import FitError, FittedModel, fit_model, numerics
@@ -260,9 +261,7 @@ class Optimiser:
             chance = predictive.chance_of_result
             risk = avoidance.excess_risk(data, unit, chance, known.chance_of_result.max(), may_probe=searching)
             under_way, beside = avoidance.crowding(data, unit, data.failed[-2:], goal.lengthscales)
-            new = (
-                avoidance.repeated(goal, unit, avoidance.NEAR_COPY) < 0 if repeats_teach_nothing else np.ones(len(unit))
-            )
+            new = avoidance.repeated(goal, unit, NEAR) < 0 if repeats_teach_nothing else np.ones(len(unit))
             gain = acquire(predictive) + avoidance.log_allowed(predictive) + np.log(chance + 1e-300)
             if offered is None and not (
                 self._priors or safe or self._preset.acquisition

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from controlbo.space.coordinates import Space, squared_distances
+from controlbo.space.tolerances import NEAR, SAME
 from controlbo.surrogates.training_data import TrainingData
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.records import Array
@@ -21,8 +22,6 @@ from experiments_db.vocabulary.verdicts import constraint_verdicts
 
 ISOLATED = 2.0
 LATEST = 1000  # shots of each verdict
-EXACT = 1e-7  # in ranges
-ROUNDED = 1e-4
 
 
 @dataclass(frozen=True)
@@ -47,18 +46,18 @@ class Support:
         if not len(settings):
             return None
         among = _distances(space, settings, settings)
-        spacing = np.where(among > ROUNDED, among, np.inf).min(axis=1)
+        spacing = np.where(among > SAME, among, np.inf).min(axis=1)
         to_broken = _distances(space, settings, values[broke & real][-LATEST:]).min(axis=1, initial=np.inf)
         return cls(space, settings, np.where(np.isfinite(spacing) & (spacing <= ISOLATED * to_broken), spacing, 0))
 
     def prefers(self, values: Array, likely: Array) -> Array:
         """Gives which settings have met the constraints, or are supported and `likely` to by the model."""
         radii = self.radii * likely[:, None]
-        return np.asarray((_distances(self.space, values, self.settings) <= radii + EXACT).any(axis=1))
+        return np.asarray((_distances(self.space, values, self.settings) <= radii + SAME / 10).any(axis=1))
 
     def has(self, setting: Array) -> bool:
         """Tells whether one setting is supported, or was before it was rounded."""
-        return bool((_distances(self.space, setting[None], self.settings) <= self.radii + ROUNDED).any())
+        return bool((_distances(self.space, setting[None], self.settings) <= self.radii + NEAR).any())
 
 
 def _distances(space: Space, a: Array, b: Array) -> Array:

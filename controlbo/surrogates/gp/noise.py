@@ -51,11 +51,11 @@ class Noise:
         rows = rows[:: 1 + len(rows) // 600]
         # An error says little about the noise where it is mostly uncertainty about the function.
         relevance = np.minimum(posterior.kernel.scalar("noise") * self.factor[rows] / expected[rows], 1) ** 2
-        reach = 0.12**2 * len(posterior.kernel.lengths)
+        squared_bandwidth = 0.12**2 * len(posterior.kernel.lengths)
         factor = np.empty(len(z))
         for block in np.array_split(np.arange(len(z)), 1 + len(z) // 300):  # these fit a cache
             squares = squared_distances(points.features[block], points.features[rows])
-            weights = np.exp(-np.minimum(squares / (2 * reach), 100)) * relevance
+            weights = np.exp(-np.minimum(squares / (2 * squared_bandwidth), 100)) * relevance
             factor[block] = (weights @ (z[rows] ** 2 * self.factor[rows]) + 4) / (weights.sum(axis=1) + 4)
         return factor / np.exp(np.log(factor[plain]).mean())
 

@@ -12,12 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from controlbo.space.tolerances import NEAR
 from controlbo.surrogates.gp.likelihoods import Likelihood, Normal
 from controlbo.surrogates.gp.specification import Specification
 from controlbo.surrogates.mixture import NormalMixture
 from experiments_db.vocabulary.records import Array
 
-SAME_SETTING = 0.005  # in ranges: a shot this near to another repeats it
 ORDINARY_SCATTER = 3.0  # standard deviations of the other shots. A residual within this is noise, which the GP averages
 SCATTER_FROM = 200  # the latest shots
 MAD_TO_SD = 1.4826  # for normal noise
@@ -51,7 +51,7 @@ class Violations:
         from scipy.spatial import KDTree
 
         rows, residual = suspects[overruled], residual[overruled]
-        repeats = [np.array(near) for near in KDTree(features).query_ball_point(features[rows], SAME_SETTING)]
+        repeats = [np.array(near) for near in KDTree(features).query_ball_point(features[rows], NEAR)]
         # Later repeats refute a violation once most of the shots since then have met the bound.
         stands = np.array([met[near[near >= row]].mean() <= 0.5 for row, near in zip(rows, repeats, strict=True)])
         if not stands.any():

@@ -123,16 +123,16 @@ def _without_junk(values: Array, features: Array, bounds: Array, better: float, 
     usual = np.quantile(distances[distances > 0], 0.8, method="lower")
     for bound in bounds:
         usual = np.where((values > bound) == (middle > bound), usual, np.maximum(usual, abs(bound - middle)))
-    far, flatters = distances > JUNK * usual, better * (values - middle) > 0
+    far, looks_good = distances > JUNK * usual, better * (values - middle) > 0
     junk = far & (np.abs(values) >= FILL_VALUE)
     mostly_met = not goal and len(bounds) == 1 and better * (middle - bounds[0]) > 0
-    too_safe = flatters & mostly_met & (distances > TOO_SAFE * usual)
+    too_safe = looks_good & mostly_met & (distances > TOO_SAFE * usual)
     for row in np.flatnonzero((far | too_safe) & ~junk)[-500:].tolist():
         nearest, squares = _two_nearest(features, row, np.arange(len(values)) != row)
         contradicted = (squares < BESIDE**2).all() and (JUNK * distances[nearest] < distances[row]).all()
         junk[row] = (far[row] and contradicted) or (too_safe[row] and not too_safe[nearest].any())
     sound = np.where(junk, middle + np.sign(values - middle) * 5 * usual, values)
-    for row in np.flatnonzero(junk & flatters)[-500:].tolist():
+    for row in np.flatnonzero(junk & looks_good)[-500:].tolist():
         sound[row] = values[_two_nearest(features, row, ~junk)[0]].mean()
     return sound
 

@@ -115,8 +115,8 @@ def _rollouts(inputs: ReportInputs, trial: int) -> dict[str, Chart]:
     for example in example_rollouts(inputs.history, stored, inputs.config.name, 1)[0]:
         if (example.shot["dataset"], example.shot["shot"]) == (inputs.config.name, trial):
             for name, state in example.states.items():
-                chart, reach = Chart(axis("time (s)"), axis(name)), NINETY * state.deviation
-                chart.add_band("90% band", example.time, state.mean - reach, state.mean + reach)
+                chart, half_width = Chart(axis("time (s)"), axis(name)), NINETY * state.deviation
+                chart.add_band("90% band", example.time, state.mean - half_width, state.mean + half_width)
                 chart.add("line", "recorded", example.time, state.recorded)
                 chart.add("dashed", "rollout", example.time, state.mean)
                 charts[name] = chart

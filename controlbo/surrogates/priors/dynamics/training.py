@@ -75,8 +75,8 @@ class _DynamicsLoss:
         weight = np.sqrt(lengths[by_length])
         centre = rng.choice(len(weight), p=weight / weight.sum())
         size = int(np.clip(STEPS_PER_BATCH // lengths[by_length[centre]], 16, 128))
-        reach = max(2 * size, len(weight) // 20)
-        rows = by_length[rng.integers(max(centre - reach, 0), min(centre + reach, len(weight)), size)]
+        window = max(2 * size, len(weight) // 20)
+        rows = by_length[rng.integers(max(centre - window, 0), min(centre + window, len(weight)), size)]
         steps = max(int(np.quantile(lengths[rows], 0.9)), 2)
         return self.of(rows, steps, np.where(rng.random(size) < 0.7, 1, rng.integers(1, steps + 1, size)))
 
