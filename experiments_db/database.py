@@ -210,8 +210,8 @@ class Database:
                 were = "was" if len(waiting) == 1 else "were"
                 advice = "To propose anew, `abandon` what is not under way."
                 warn(f"Trial {listing(waiting)} {were} proposed before this correction. {advice}")
-        corrected = [one for one in changed if one["dataset"] == self._campaign and one["new"].keys() - LABELS.keys()]
-        self._after_amending([one["shot"] for one in corrected])
+        if values.keys() - LABELS.keys() or measured or bounds or exclude is not None:  # also if it was so already
+            self._after_amending([one["shot"] for one in done if one["dataset"] == self._campaign])
         if shot is not None:
             return next(iter(changed), done[0])
         return {"matched": len(rows), "amended": [one for one in done if one["new"]]}

@@ -39,16 +39,16 @@ def not_back(shot: JudgedShot) -> str:
     return f"The machine is NOT back at a safe setting after trial {shot.trial}, which {which}."
 
 
-def steps_to(gate: Gate, target: Setting) -> list[dict[str, Any]]:
+def steps_to(gate: Gate, target: Setting, sidestep: bool = False) -> list[dict[str, Any]]:
     """Plans a move along the straight line, as nearly as the rules allow. Each step passes the gate.
 
-    Categories change in the last step.
+    Categories change in the last step. With `sidestep`, it may leave the line by one step to miss a violation.
     """
     steps: list[dict[str, Any]] = []
     while not (verdict := gate.step(target)).passed:
         if any(reason.rule != "max_change" for reason in verdict.reasons):
             raise InputError(f"The gate refuses: {verdict}.")
-        steps.append(_next_step(gate, target, steps))
+        steps.append(_next_step(gate, target, steps, sidestep))
         gate = gate.at(gate.machine.after_move(Move(steps[-1], "", arrived=True, completed=False)))
     return [*steps, dict(target)]
 
@@ -56,7 +56,7 @@ def steps_to(gate: Gate, target: Setting) -> list[dict[str, Any]]:
 def steps_back(gate: Gate, target: Setting) -> list[dict[str, Any]]:
     """Plans the way back. It stops at a setting that was a violation only if it must, as one on coarse steps may."""
     try:
-        return steps_to(gate, target)
+        return steps_to(gate, target, sidestep=True)
     except InputError:
         return steps_to(past_violations(gate), target)
 
@@ -66,7 +66,7 @@ def past_violations(gate: Gate) -> Gate:
     return replace(gate, record=SafetyRecord(gate.problem))
 
 
-def _next_step(gate: Gate, target: Setting, earlier: list[dict[str, Any]]) -> dict[str, Any]:
+def _next_step(gate: Gate, target: Setting, earlier: list[dict[str, Any]], sidestep: bool) -> dict[str, Any]:
     import numpy as np
 
     from controlbo.space.coordinates import Space
@@ -86,7 +86,12 @@ def _next_step(gate: Gate, target: Setting, earlier: list[dict[str, Any]]) -> di
         region = Region(space, gate.machine.previous(), context=gate.machine.context)
     except NoStep as error:
         raise InputError(f"{error} {HOW_TO_GET_INSIDE}") from None
-    for row in region.legal(wanted) if max(count, len(earlier)) < MOST_STEPS else ():
+    rows = region.legal(wanted)
+    if sidestep and len(rows):
+        beside = region.neighbours(rows[0])
+        left = (np.abs(end - np.vstack([now, beside])) * ordered / longest).max(axis=1)
+        rows = np.vstack([rows, beside[left[1:] < left[0]]])
+    for row in rows if max(count, len(earlier)) < MOST_STEPS else ():
         step = space.setting(region.tidy(row))
         goes_on = (step != here or not gate.machine.certain) and step not in earlier[-10:]
         if goes_on and gate.step(step).passed:

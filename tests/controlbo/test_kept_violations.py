@@ -235,12 +235,21 @@ class Stage:
         self.visited.append(tuple(parameters.values()))
 
 
-def test_the_way_back_goes_round_another_violation(lab):
+@pytest.mark.parametrize(
+    ("settings", "way"), [([(4, 4), (3, 3), (2, 2)], [(3, 4), (4, 4)]), ([(4, 0), (3, 0), (2, 0)], [(3, 1), (4, 0)])]
+)
+def test_the_way_back_goes_round_another_violation(lab, settings, way):
     knobs = "a = { low = 0, high = 9, step = 1, max_change = 1 }\nb = { low = 0, high = 9, step = 1, max_change = 4 }"
     text = edited(LOSS, "x = { low = 0, high = 10, start = 2 }", knobs)
     campaign = lab.open(f'{text}[adapter]\nkind = "python"\ntarget = "{__name__}:Stage"')
-    for both, loss in ((4, 0), (3, 5), (2, 5)):
-        campaign.add({"a": both, "b": both, "y": 1, "loss": loss})
+    for (a, b), loss in zip(settings, (0, 5, 5), strict=True):
+        campaign.add({"a": a, "b": b, "y": 1, "loss": loss})
     Stage.visited.clear()
     campaign.apply("safe")
-    assert Stage.visited == [(3, 4), (4, 4)]
+    assert Stage.visited == way
+
+
+def test_a_correction_that_is_given_again_says_again_where_the_machine_is(lab):
+    lab.open(LOSS).add({"x": 4, "y": 1, "loss": 0})
+    for _ in range(2):
+        assert "NOT back" in lab.cli("amend", 1, "loss=3", "--reason", "typo").err
