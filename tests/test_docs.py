@@ -110,7 +110,6 @@ def test_the_example_prior_steers_the_readmes_campaign(quick_start):
 
 
 def test_the_page_on_physics_ends_where_it_says(lab):
-    pytest.importorskip("cheetah")
     page = ROOT / "docs/physics.md"
     lab.write("cheetah_line.py", (ROOT / "docs/examples/cheetah_line.py").read_text())
     campaign = lab.open("".join(blocks(page, "toml")[:2]), name="line.toml")

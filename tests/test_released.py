@@ -94,6 +94,12 @@ def test_a_released_journal_restores_what_people_told(lab):
     assert (own.key, own.outcomes, own.state) == ("JD-001", {"y": 3}, "completed")
 
 
+@pytest.mark.filterwarnings("ignore:.*was behind its journal")
+def test_a_released_journal_restores_known_errors(lab):
+    shutil.copy(RELEASED / "errors-2.journal", lab.folder / "campaign.journal")
+    assert lab.open(SIMPLE + RANDOM).history()[["y", "y.sem"]].to_numpy().tolist() == [[4, 0.5], [2, 1]]
+
+
 def test_a_released_database_keeps_its_corrections(lab):
     shutil.copy(RELEASED / "corrected-0001.sqlite", lab.folder / "campaign.db")
     campaign = lab.open(SIMPLE)

@@ -13,6 +13,7 @@ from controlbo.cli import wording
 from controlbo.cli.app import Context, File, Json, app, opened, pairs
 from controlbo.cli.terminal import assignments, harmless, report, table, tell_user
 from experiments_db.vocabulary.errors import ControlboError, InputError, listing
+from experiments_db.vocabulary.records import whole
 
 if TYPE_CHECKING:
     from controlbo.campaign import Campaign
@@ -62,7 +63,7 @@ def run(
                 )
         except KeyboardInterrupt:
             raise ControlboError("Stopped at once. A shot that was under way stays running: see `status`.") from None
-        report([wording.whole(trial) for trial in trials], as_json, lambda _: wording.status(campaign.status()))
+        report([whole(trial) for trial in trials], as_json, lambda _: wording.status(campaign.status()))
 
 
 @app.command()
@@ -136,7 +137,7 @@ def _watching(campaign: "Campaign", shots: int, live: bool) -> Iterator[Callable
     def log(trial: "Trial") -> None:
         [row] = records(campaign.history(campaign.name).iloc[[trial.id - 1]])  # with the outcomes that traces give
         outcomes = {name: row[name] for name in problem.outcomes if row[name] is not None}
-        ending = wording.ending(wording.whole(trial) | {"outcomes": outcomes}).rstrip(".")
+        ending = wording.ending(whole(trial) | {"outcomes": outcomes}).rstrip(".")
         solved: dict[str, Any] = {name: row[name] for name in ("function", "instance", "dimension") if name in row}
         tell_user(f"{ending}, at {assignments(trial.parameters | trial.context or solved)}")
 

@@ -11,6 +11,7 @@ from controlbo.cli.app import AtLeast, Context, File, Json, Measured, Note, app,
 from controlbo.cli.terminal import assignments, one_line, report, table
 from controlbo.results import FilePreview
 from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.records import whole
 
 TrialId = Annotated[int, typer.Argument(metavar="TRIAL", help="The id that `ask` printed.")]
 MachineShot = Annotated[int | None, typer.Option(metavar="N", help="The machine's own number for the shot.")]
@@ -86,7 +87,7 @@ def tell(
         if any(option is not None for option in (trial, data, shot, note, key)) or sem or measured or at_least or fired:
             raise InputError("--from takes everything from the sheet, and goes only with --partial and --when.")
         with opened(file) as campaign:
-            changed = list(map(wording.whole, campaign.tell_many(sheet, partial=partial, when=when)))
+            changed = list(map(whole, campaign.tell_many(sheet, partial=partial, when=when)))
             waiting = [one["id"] for one in campaign.status()["open"]]
         report(changed, as_json, lambda _: wording.told_sheet(changed, waiting))
         return
@@ -111,7 +112,7 @@ def tell(
             when=when,
             replace=replace,
         )
-    report(wording.whole(told), as_json, wording.ending)
+    report(whole(told), as_json, wording.ending)
 
 
 def _previewed(found: FilePreview) -> str:
@@ -157,7 +158,7 @@ def add(
             key=key,
             when=when,
         )
-    report(wording.whole(added), as_json, wording.ending)
+    report(whole(added), as_json, wording.ending)
 
 
 @app.command()
@@ -191,14 +192,14 @@ def fail(
             key=key,
             when=when,
         )
-    report(wording.whole(failed), as_json, wording.ending)
+    report(whole(failed), as_json, wording.ending)
 
 
 @app.command()
 def abandon(file: File, trial: TrialId, as_json: Json = False) -> None:
     """Record that a proposed shot never ran."""
     with opened(file) as campaign:
-        report(wording.whole(campaign.abandon(trial)), as_json, wording.ending)
+        report(whole(campaign.abandon(trial)), as_json, wording.ending)
 
 
 @app.command()

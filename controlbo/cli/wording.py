@@ -26,13 +26,6 @@ from experiments_db.vocabulary.records import OPEN
 Data = Mapping[str, Any]
 
 
-def whole(trial: object) -> dict[str, Any]:
-    """A trial with its result, as JSON. What few trials have is there only where it applies."""
-    unused = [key for key in ("proposed", "machine", "key", "note") if getattr(trial, key) is None] + ["when"]
-    unused += ["sem"] * (not getattr(trial, "sem", None))
-    return {key: value for key, value in vars(trial).items() if not key.startswith("_") and key not in unused}
-
-
 def prediction(expected: Prediction) -> list[str]:
     lines = [expected["note"]] if "note" in expected else []
     if success := expected.get("success"):

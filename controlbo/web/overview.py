@@ -3,12 +3,11 @@
 from typing import Any
 
 from controlbo.safety.retreat import way_back
-from controlbo.web.replies import whole
 from controlbo.web.served import ServedCampaign
 from controlbo.web.views import views_of
 from experiments_db.queries.exports import records
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.records import Trial, in_order_of_time
+from experiments_db.vocabulary.records import Trial, in_order_of_time, whole
 from experiments_db.vocabulary.tables import Settings
 
 MAX_OPEN = 100

@@ -9,7 +9,6 @@ from fastapi.responses import JSONResponse
 
 from controlbo.engine.planner import AlreadySettled
 from experiments_db.vocabulary.errors import ControlboError, Infeasible, InputError, StoreError
-from experiments_db.vocabulary.records import Trial
 
 
 class Conflict(ControlboError):
@@ -25,12 +24,6 @@ class Reply(JSONResponse):
 
     def render(self, content: Any) -> bytes:
         return json.dumps(content, allow_nan=False).encode()
-
-
-def whole(trial: Trial) -> dict[str, Any]:
-    """A trial with its result, as `tell --json` prints it."""
-    unused = [key for key in ("proposed", "machine", "key", "note") if getattr(trial, key) is None] + ["when"]
-    return {key: value for key, value in vars(trial).items() if not key.startswith("_") and key not in unused}
 
 
 def download(content: bytes, name: str) -> Response:

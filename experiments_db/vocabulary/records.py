@@ -99,6 +99,13 @@ class Trial:
         return {key: getattr(self, key) for key in keys}
 
 
+def whole(trial: Trial) -> dict[str, Any]:
+    """A trial with its result, as `tell --json` prints it. What few trials have is there only where it applies."""
+    unused = [key for key in ("proposed", "machine", "key", "note") if getattr(trial, key) is None]
+    unused += ["when"] if trial.sem else ["when", "sem"]
+    return {key: value for key, value in vars(trial).items() if not key.startswith("_") and key not in unused}
+
+
 def in_order_of_time(trials: Sequence[Trial]) -> list[Trial]:
     """The trials as they happened. Those that are still proposed come last."""
     return sorted(trials, key=lambda trial: (trial.when is None, trial.when or 0, trial.id))

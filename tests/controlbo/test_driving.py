@@ -157,7 +157,8 @@ def test_a_result_waits_on_disk_while_the_database_is_away(lab, monkeypatch):
 
 def test_a_terminal_gets_the_live_view_and_a_pipe_gets_lines(lab):
     lab.write("campaign.toml", edited(TOKAMAK, '"multiscale"', '"random"'))
-    lines = lab.cli("run", "--shots", 2).err.splitlines()
+    warning, *lines = lab.cli("run", "--shots", 2).err.splitlines()
+    assert "makes no use of [method] aim, dynamics" in warning
     assert [line.split(" = ")[0] for line in lines] == [f"Trial {n} completed: time_to_tearing" for n in (1, 2)]
     screen, terminal = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "160"}

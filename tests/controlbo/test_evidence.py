@@ -1,5 +1,7 @@
 """Each of the model's corrections needs evidence before it acts, and says so when it does."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -193,8 +195,8 @@ def test_a_fill_value_in_the_goal_draws_no_shot(lab):
     assert [campaign.best().parameters["x"], campaign.ask().parameters["x"]] == pytest.approx([6, 6], abs=0.6)
 
 
-def test_the_proposals_of_a_batch_share_one_fit(lab):
+def test_the_proposals_of_a_batch_share_one_fit(lab, monkeypatch):
     x = np.random.default_rng(7).uniform(0, 10, 33)
-    campaign, before = lab.open(SIMPLE, {"x": x, "y": np.sin(x)}), fitting._conditioned.cache_info().misses
-    campaign.ask_many(4)
-    assert fitting._conditioned.cache_info().misses == before + 1
+    monkeypatch.setattr(fitting, "_conditioned", fit := Mock(wraps=fitting._conditioned))
+    lab.open(SIMPLE, {"x": x, "y": np.sin(x)}).ask_many(4)
+    assert fit.call_count == 1

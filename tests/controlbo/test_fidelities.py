@@ -1,5 +1,7 @@
+import pandas as pd
 import pytest
 
+from controlbo import InputError
 from tests.kit import edited, play
 
 MESH = 'mesh = { choices = ["coarse", "fine"], target = "fine", cost = [1, 20] }'
@@ -50,3 +52,9 @@ def test_a_range_costs_linearly_between_its_ends(lab):
 def test_half_a_fidelity_is_refused(lab, change, saying):
     lab.write("campaign.toml", edited(TEXT, *change))
     lab.refuses("status", saying=["mesh", saying])
+
+
+def test_best_is_never_given_at_a_cheap_fidelity(lab):
+    campaign = lab.open(TEXT, {"x": [1, 4, 7, 9], "mesh": "coarse", "y": [hill(x) for x in (1, 4, 7, 9)]})
+    with pytest.raises(InputError, match="No candidate has mesh = fine"):
+        campaign.best(candidates=pd.DataFrame({"x": [2, 7], "mesh": "coarse"}))

@@ -84,7 +84,7 @@ def test_the_gradient_of_the_fit_equals_finite_differences():
     kernel = kernel_of(space, drifts=True)
     data = (
         Points(space.features(space.spread_over(25)), 9.0 * np.arange(25)),
-        *rng.uniform(0.1, 2, (2, 25)),
+        rng.uniform(0.1, 2, 25),
         np.eye(25) + LEVEL,
     )
     logs = kernel.logs + rng.normal(size=len(kernel.logs))

@@ -237,7 +237,7 @@ def test_a_bilevel_campaign_takes_a_fix_but_no_candidates(lab):
     campaign = lab.open(text, {"x": [0, 0.5, 1, 1], "z": [0, 1, 0.5, 0], "f": [1, 2, 3, 4], "g": [4, 2, 3, 1]})
     assert campaign.ask(fix={"x": 0.123}).parameters["x"] == 0.123
     lab.write("campaign.toml", f"{text}[method]\n{STOCK}")
-    lab.refuses("ask", saying="not for a bilevel campaign")
+    lab.refuses("ask", saying="takes no candidates")
 
 
 def test_whole_steps_arrive_as_ints(lab):

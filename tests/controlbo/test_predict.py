@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from botorch.acquisition import qLogNoisyExpectedImprovement
-from botorch.acquisition.objective import GenericMCObjective
+from botorch.acquisition import qKnowledgeGradient, qLogNoisyExpectedImprovement
+from botorch.acquisition.objective import GenericMCObjective, ScalarizedPosteriorTransform
 from botorch.optim import optimize_acqf
 from botorch.sampling import SobolQMCNormalSampler
 
@@ -160,6 +160,27 @@ def test_the_botorch_posterior_is_that_of_predict_and_has_true_gradients(lab, ki
         return found.mean, found.variance.sqrt()
 
     assert torch.autograd.gradcheck(moments, x[:, :2].clone().requires_grad_(), eps=1e-4, atol=2e-3, rtol=0.02)
+
+
+@pytest.mark.parametrize("kind", ["plain", "warp"])
+def test_the_botorch_posterior_takes_transforms_and_says_what_it_cannot_do(lab, kind):
+    model, x = mixed(lab, kind).botorch_model({"c": 4}), torch.tensor([[2.0, 1, 0], [6.5, 30, 1]]).double()
+    weights = torch.tensor([2.0, -1.0]).double()
+    summed = model.posterior(x, posterior_transform=ScalarizedPosteriorTransform(weights, offset=3))
+    np.testing.assert_allclose(summed.mean[:, 0], model.posterior(x).mean @ weights + 3)
+    assert summed.rsample(torch.Size([5])).shape == (5, 2, 1)
+    assert model.posterior(x, posterior_transform=lambda posterior, X: X) is x
+    knowledge = qKnowledgeGradient(model, 2, posterior_transform=ScalarizedPosteriorTransform(weights))
+    with pytest.raises(InputError, match="qKnowledgeGradient"):
+        knowledge(torch.cat([x, x])[None])
+
+
+def test_a_pareto_set_has_no_twins(lab):
+    x = np.linspace(0, 10, 6)
+    campaign = lab.open(SIMPLE + 'cost = { goal = "minimize" }', {"x": x, "y": -((x - 6) ** 2), "cost": (x - 4) ** 2})
+    front = sorted(one.parameters["x"] for one in campaign.best().pareto)
+    assert len(front) > 3
+    assert np.diff(front).min() >= 0.2
 
 
 def test_the_botorch_posterior_is_joint(lab):

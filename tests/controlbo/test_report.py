@@ -196,10 +196,9 @@ def test_among_many_inputs_the_ones_that_matter_are_found(lab):
 
 
 def test_predictions_never_see_the_shots_that_they_are_held_to(lab):
-    jump = 100 * (np.arange(60) >= 48)
-    campaign = lab.open(SIMPLE, {"x": X, "y": X + jump})
-    predicted, observed = drawn(campaign.figures()["predictions: y"])["result"].T
-    assert observed - predicted == pytest.approx([100] * 12, abs=0.5)
+    campaign = lab.open(SIMPLE, {"x": X, "y": X + np.random.default_rng(0).normal(size=len(X))})
+    validated = campaign.cross_validate()[["y.predicted", "y"]]
+    np.testing.assert_allclose(drawn(campaign.figures()["predictions: y"])["result"], validated)
     trials = play(campaign, lambda x: {"y": x + 100}, 5)
     stored = [[trial.prediction["outcomes"]["y"]["mean"], trial.outcomes["y"]] for trial in trials]
     assert drawn(campaign.figures()["predictions: y"])["result"].tolist() == stored

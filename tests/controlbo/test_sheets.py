@@ -244,7 +244,7 @@ def test_a_sheet_makes_the_round_trip_through_libreoffice(lab):
     book.active["C2"].number_format = "0.00E+00"
     book.save("a.xlsx")
     campaign.ask_many(1, new=True, sheet="b.csv")
-    pd.read_csv("b.csv").assign(**{"yield": ">4"}).to_csv("b.csv", index=False)
+    pd.read_csv("b.csv").assign(**{"yield": ">4"}).to_csv("b.csv", index=False, encoding="utf-8-sig")
     office = ["soffice", f"-env:UserInstallation={(lab.folder / 'profile').as_uri()}", "--headless", "--convert-to"]
     for style in ("csv:Text - txt - csv (StarCalc):59,34,76", "xlsx"):
         subprocess.run([*office, style, "--outdir", "back", "a.xlsx", "b.csv"], check=True, capture_output=True)

@@ -155,6 +155,6 @@ def test_a_trial_that_breaks_a_rule_by_now_is_not_handed_out_but_can_still_be_to
 
 def test_python_slips_are_input_errors(lab, asked):
     campaign = lab.open()
-    for slip in (lambda: campaign.ask(3), lambda: campaign.tell(1, 1.0), lambda: campaign.tell("1", {"y": 1})):
+    for slip in (lambda: campaign.ask(3), lambda: campaign.tell(1, None), lambda: campaign.tell("1", {"y": 1})):
         with pytest.raises(InputError):
             slip()

@@ -72,7 +72,7 @@ def test_wrong_input_and_conflicts_get_the_commands_message(lab):
     headers = {"Content-Type": "application/json"}
     for text in (
         '{"outcomes": {"y": NaN}}',
-        '{"outcomes": {"y": [1]}}',
+        '{"outcomes": {"y": [[1]]}}',
         '{"outcomes": {"y": 1}, "note": "\\ud800"}',
         "{",
     ):

@@ -86,17 +86,17 @@ class Kernel:
         """Gives the bracket, (len(a), len(b))."""
         return self.terms.evaluate(a, b, gradient=False).value
 
-    def cost(self, points: Points, residuals: Array, noise_factor: Array, rest: Array) -> tuple[float, Array, Array]:
+    def cost(self, points: Points, residuals: Array, rest: Array) -> tuple[float, Array, Array]:
         """The negative log posterior of `logs`, less a constant, and its gradients by `logs` and by the features.
 
-        Each residual has the variance noise * noise_factor. `rest` is their covariance from all else.
+        `rest` is the covariance of the residuals from all but the kernel and its noise.
         """
         correlation, gradients = self.terms.evaluate(points, points, gradient=True)
         slope = gradients.pop(SLOPE)
         variance = self.scalar("variance")
         noise = self.scalar("noise")
         covariance = variance * correlation + rest
-        covariance.flat[:: len(residuals) + 1] += noise * noise_factor
+        covariance.flat[:: len(residuals) + 1] += noise
         factor, failed = lapack.dpotrf(covariance.T, lower=True, overwrite_a=True)
         if failed:
             return 1e12, np.zeros_like(self.logs), np.zeros_like(points.features)
@@ -111,7 +111,7 @@ class Kernel:
         sensitivity -= np.outer(alpha, alpha)
         gradients["variance"] = correlation
         scalars = {name: variance * np.vdot(sensitivity, own) for name, own in gradients.items()}
-        scalars["noise"] = noise * (sensitivity.diagonal() @ noise_factor)
+        scalars["noise"] = noise * sensitivity.trace()
         sensitivity *= slope
         x = points.features / self.lengths[self.space.owner]
         totals, pulled = sensitivity.sum(axis=1), sensitivity @ x

@@ -1,4 +1,4 @@
-"""Gives each shot its own noise, so that outliers and noisy corners do not bend the whole model."""
+"""Gives each shot its own noise, so that outliers do not bend the whole model."""
 
 from dataclasses import dataclass
 
@@ -15,18 +15,17 @@ OUTLYING = 3.5  # standard deviations
 
 @dataclass(frozen=True)
 class Noise:
-    """A shot's variance is the kernel's noise times `factor`, plus `extra` for an outlier, plus its `known` error."""
+    """A shot's variance is the kernel's noise, plus `extra` for an outlier, plus its `known` error."""
 
-    factor: Array  # (n,)
-    extra: Array
+    extra: Array  # (n,)
     known: Array
 
     @classmethod
     def even(cls, known: Array) -> "Noise":
-        return cls(np.ones(len(known)), np.zeros(len(known)), known)
+        return cls(np.zeros(len(known)), known)
 
     def variance(self, level: float | Array) -> Array:
-        return np.reshape(level, (-1, 1)) * self.factor + self.extra + self.known
+        return np.reshape(level, (-1, 1)) + self.extra + self.known
 
     def revised(self, posterior: Posterior, points: Points, exact: Array, sign: float) -> "Noise":
         """Judges each shot by how well all the others predict it. `sign` says which way is better, or is 0."""
@@ -41,23 +40,7 @@ class Noise:
         for row in np.flatnonzero(outlier).tolist():
             outlier[row] = _contradicted(row, points.features, posterior.site_mean[0], error[row], sign)
         extra = outlier * np.maximum(error**2 / 4 - expected * calm**2, 0)
-        return Noise(self._local_factor(points, z, exact & ~outlier, posterior, expected), extra, self.known)
-
-    def _local_factor(self, points: Points, z: Array, plain: Array, posterior: Posterior, expected: Array) -> Array:
-        """Scales the noise by the squared errors nearby, shrunk towards no change."""
-        rows = np.flatnonzero(plain)
-        if len(rows) < 24:
-            return self.factor
-        rows = rows[:: 1 + len(rows) // 600]
-        # An error says little about the noise where it is mostly uncertainty about the function.
-        relevance = np.minimum(posterior.kernel.scalar("noise") * self.factor[rows] / expected[rows], 1) ** 2
-        squared_bandwidth = 0.12**2 * len(posterior.kernel.lengths)
-        factor = np.empty(len(z))
-        for block in np.array_split(np.arange(len(z)), 1 + len(z) // 300):  # these fit a cache
-            squares = squared_distances(points.features[block], points.features[rows])
-            weights = np.exp(-np.minimum(squares / (2 * squared_bandwidth), 100)) * relevance
-            factor[block] = (weights @ (z[rows] ** 2 * self.factor[rows]) + 4) / (weights.sum(axis=1) + 4)
-        return factor / np.exp(np.log(factor[plain]).mean())
+        return Noise(extra, self.known)
 
 
 def _contradicted(row: int, features: Array, values: Array, error: float, sign: float) -> bool:

@@ -31,7 +31,7 @@ def likeliest_shear(gp: GP, free: Array) -> Kernel:
     if len(rows) < 2 * len(space.names) or not free.any():
         return plain
     unit, (process, likelihood) = gp.specification.shots.unit[rows], gp.prior_at_shots(rows)
-    data = likelihood.values - process.mean[0], np.ones(len(rows)), process.linear_covariance(process)[0]
+    data = likelihood.values - process.mean[0], process.linear_covariance(process)[0]
     first_features = np.searchsorted(space.owner, range(len(free)))  # of each input
 
     def kernel_at(point: Array) -> Kernel:

@@ -7,10 +7,11 @@ from fastapi import APIRouter, Depends, HTTPException, Request
 from controlbo.results import Verdict
 from controlbo.web import bodies
 from controlbo.web.control import RunControl
-from controlbo.web.replies import Conflict, Reply, whole
+from controlbo.web.replies import Conflict, Reply
 from controlbo.web.room import TheRoom
 from controlbo.web.verdicts import verdict_json
 from experiments_db.vocabulary.errors import warn
+from experiments_db.vocabulary.records import whole
 
 router = APIRouter()
 

@@ -16,11 +16,11 @@ from controlbo.web import bodies
 from controlbo.web.guard import UPLOAD
 from controlbo.web.narrowing import narrow_range
 from controlbo.web.notices import collected_warnings
-from controlbo.web.replies import Conflict, Reply, download, whole
+from controlbo.web.replies import Conflict, Reply, download
 from controlbo.web.room import Room, TheRoom
 from controlbo.web.served import ServedCampaign
 from experiments_db.vocabulary.errors import InputError, listing, warn
-from experiments_db.vocabulary.records import Trial
+from experiments_db.vocabulary.records import Trial, whole
 
 router = APIRouter()
 _RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "required": True}}
