@@ -11,6 +11,7 @@ from controlbo.safety.commanded import IMPORTED, SAME, CommandedShots
 from controlbo.safety.restarts import since_restart
 from controlbo.space.coordinates import Commanded, Space
 from controlbo.space.region import Region
+from controlbo.space.tolerances import SAME
 from experiments_db.vocabulary.columns import ORIGIN
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import Problem
