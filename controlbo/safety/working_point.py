@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from controlbo.phrasing import breaches
-from controlbo.safety.commanded import IMPORTED, SAME, CommandedShots
+from controlbo.safety.commanded import IMPORTED, CommandedShots
 from controlbo.safety.restarts import since_restart
 from controlbo.space.coordinates import Commanded, Space
 from controlbo.space.region import Region
