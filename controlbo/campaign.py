@@ -32,6 +32,7 @@ from experiments_db.vocabulary.entries import (
     checked_parameters,
     checked_text,
     checked_when,
+    is_by_name,
     with_errors,
 )
 from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
@@ -94,6 +95,8 @@ class Campaign(Driving, Believing):
         self._follow_file()
         if Path(path).resolve() == self._declaration.file:
             return
+        if self._store.has_driver(self.name):
+            raise InputError("The campaign cannot be saved while a run is under way. Save it before or after.")
         self._log.catch_up()
         store = self._store
         table = self._declaration.table(self._text)
@@ -445,7 +448,7 @@ class Campaign(Driving, Believing):
 
     def _by_outcome(self, values: Any) -> dict[str, Any]:
         """Takes a bare value for the one outcome that a shot must give."""
-        if values is None or hasattr(values, "items") or len(wanted := self._config.wanted) != 1:
+        if values is None or is_by_name(values) or len(wanted := self._config.wanted) != 1:
             return by_name(values)
         return {wanted[0]: values}
 
@@ -462,4 +465,7 @@ class Campaign(Driving, Believing):
 
 
 def _names(methods: Sequence[str] | None) -> list[str]:
-    return [name.strip() for name in (methods.split(",") if isinstance(methods, str) else methods or ())]
+    names = methods.split(",") if isinstance(methods, str) else methods or ()
+    if not all(isinstance(name, str) for name in names):
+        raise InputError('Give methods by name, as "gp" or "module:Class". The campaign\'s own is compared by default.')
+    return [name.strip() for name in names]

@@ -72,7 +72,9 @@ class InPython:
         if database and isinstance(database, str):
             url = database_url(database, Path.cwd())
             if url.get_backend_name() == "sqlite":
-                name = Path(url.database or "").stem
+                file = Path(url.database or "")
+                saved_unnamed = Journal.named_after(file, DEFAULT_NAME).path.exists()
+                name = DEFAULT_NAME if saved_unnamed else file.stem
             elif "name" not in tables:
                 raise InputError("A server's database may hold many campaigns, so give this one a `name`.")
         return cls({"name": name, "database": database, **tables}, Path.cwd())

@@ -29,7 +29,7 @@ from experiments_db.vocabulary.entries import (
     checked_count,
     checked_parameters,
 )
-from experiments_db.vocabulary.errors import InputError, listing
+from experiments_db.vocabulary.errors import ControlboError, InputError, listing
 from experiments_db.vocabulary.records import Move, Trial
 
 Which = str | int | Mapping[str, Any]  # a destination, as `apply` takes it
@@ -75,11 +75,17 @@ class Driving(Opened):
         if not callable(function):
             raise InputError(f"optimize takes a function of a setting, and not {function!r:.60}.")
         self._kind.require_settings("optimize")
-        machine = Function(function, context)
+        if (kind := self._config.adapter.kind) != "manual" and not self._costs_nothing():
+            raise InputError(f"The machine of this campaign is its {kind} adapter, and not a function. Use `run`.")
+        machine = Function(function, context, self._config.outcomes)
         operator = TerminalOperator(None, machine.raise_error)
         with operator.listening():
-            self._drive(operator, shots, max_failures, max_violations, until, function=machine)
-        return self._best(self._usual_context() if context is None or callable(context) else context)
+            trials = self._drive(operator, shots, max_failures, max_violations, until, function=machine)
+        try:
+            return self._best(self._usual_context() if context is None or callable(context) else context)
+        except InputError as error:  # which would promise that nothing has changed
+            last = f" The last one failed: {trials[-1].reason}" if trials and trials[-1].reason else ""
+            raise ControlboError(f"The shots are stored, but there is no best setting. {error}{last}") from error
 
     def preview(self, context: Mapping[str, Any] | None = None) -> Trial:
         """What `run` would propose next, without the machine and without storing it. `usual_context` fills gaps."""
@@ -165,13 +171,14 @@ class Driving(Opened):
         self._kind.live_method()  # an untrained model is refused before anything is stored
         own = copy.copy(self)  # a callback's calls may follow an edit of the file that a run must not follow
         with own._in_control(operator, function) as mover:
-            needs_way_back = not (function or own._config.repeatable) and own._config.way_back is not False
+            way_back = own._config.way_back
+            needs_way_back = not own._config.repeatable and (not function if way_back is None else way_back)
             destination = functools.partial(own._destination, context=None, mover=mover)
             supervisor = Supervisor(mover, destination, finish, max_violations, until, needs_way_back)
             supervisor.check(shots)
             if shots:
                 own._warn_before_proposing()
-            spool = Spool(own._kind.setup()) if mover.adapter.origin == "measured" else None
+            spool = Spool(own._kind.setup()) if mover.adapter.origin == "measured" and not function else None
             driver = Driver(own._reread, mover.adapter, operator, supervisor, mover.check_claim, spool, max_failures)
             return supervisor.watch(driver.drive(shots))
 

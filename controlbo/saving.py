@@ -6,6 +6,8 @@ from copy import copy
 from pathlib import Path
 from typing import Any
 
+from tomlkit.exceptions import ConvertError
+
 from adapters.user_code import Given, load_object
 from controlbo.declaration import InFile
 from controlbo.drafting.toml_text import document
@@ -25,6 +27,8 @@ def save(table: dict[str, Any], folder: Path, store: Store, log: TrialLog, path:
     path = path.absolute()
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: its folder does not exist.")
+    if table.get("adapter", {}).get("kind") == "command" and path.parent.resolve() != folder.resolve():
+        raise InputError(f"The adapter's programs run in the campaign file's folder, so save it in {folder}.")
     table = {key: copy(value) for key, value in table.items()}
     journal = Journal.named_after(path, log.campaign)
     with ExitStack() as undo:
@@ -47,7 +51,11 @@ def save(table: dict[str, Any], folder: Path, store: Store, log: TrialLog, path:
             method["candidates"] = _from(path.parent, folder / candidates)
         given = _objects(table, folder, path)
         may_hold_password = not (store.path or store.in_memory_only) or "options" in table.get("adapter", {})
-        create(path, document(table).encode(), 0o600 if may_hold_password else 0o666)
+        try:
+            text = document(table)
+        except ConvertError as error:
+            raise InputError(f"[adapter] options holds what a campaign file cannot: {error}") from None
+        create(path, text.encode(), 0o600 if may_hold_password else 0o666)
         if store.in_memory_only:
             create(path.with_suffix(".db"))
             with closing(Store(database_url(table["database"], path.parent))) as target:
@@ -55,10 +63,19 @@ def save(table: dict[str, Any], folder: Path, store: Store, log: TrialLog, path:
         if log.unjournaled is not None:
             create(journal.path)
             log.write_unjournaled(journal)
-        elif log.journal and log.journal.path.exists() and log.journal.path.resolve() != journal.path.resolve():
-            create(journal.path, log.journal.path.read_bytes())
+        elif log.journal and log.journal.path.resolve() != journal.path.resolve():
+            _share(log.journal.path, journal.path)
         undo.pop_all()
     return InFile.at(path, given)
+
+
+def _share(journal: Path, second_name: Path) -> None:
+    """Both declarations go on with one database. With a copy of its journal, each would miss the other's shots."""
+    try:
+        journal.touch()
+        second_name.hardlink_to(journal)
+    except OSError as error:
+        raise InputError(f"Cannot link {second_name} to {journal}: {error.strerror}. Save it beside that.") from None
 
 
 def _from(folder: Path, target: Path) -> str:

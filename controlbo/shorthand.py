@@ -60,7 +60,10 @@ def tables_of(keywords: Table) -> dict[str, Any]:
         tables["outcomes"] = {
             name: {"goal": own} if isinstance(own, str) else own or {} for name, own in outcomes.items()
         }
-    return dict(_plain(tables))
+    plain = dict(_plain(tables))
+    if "options" in tables.get("adapter", {}):  # they belong to the user's class
+        plain["adapter"]["options"] = tables["adapter"]["options"]
+    return plain
 
 
 def _named(value: Any) -> Any:

@@ -28,8 +28,9 @@ from experiments_db.storage.withdrawals import drop_dataset, restore_dataset
 from experiments_db.vocabulary.columns import KEY, LABELS, NOTE, not_fired
 from experiments_db.vocabulary.entries import as_names, by_name, checked_text
 from experiments_db.vocabulary.errors import InputError, listing, warn
-from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.problem import SEM, Problem
 from experiments_db.vocabulary.records import OPEN, Trace
+from experiments_db.vocabulary.tables import as_number
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -200,6 +201,9 @@ class Database:
         for row, imported in self._records_of(rows):
             new = changes_to(row, self._problem, values, measured, bounds, exclude)
             done.append(_amendment(row, new, reason))
+            for name in new:
+                if new[name] is not None and name + SEM not in values and as_number(row.get(name + SEM)) > 0:
+                    warn(f"{name}{SEM} stays at {row[name + SEM]:g}. Amend it too if it has changed.")
             # A value that the trial has already may settle a disagreement with the file.
             meant = {name: row.get(name) for name in values} | new
             copies += [_amendment(other, mirrored(meant, other), reason) for other in imported]

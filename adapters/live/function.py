@@ -1,9 +1,10 @@
 """A plain function of a setting as the machine, for `Campaign.optimize`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from experiments_db.vocabulary.entries import is_by_name
 from experiments_db.vocabulary.records import Trial
 
 Context = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
@@ -15,6 +16,7 @@ class Function:
 
     function: Callable[[dict[str, Any]], Any]
     context: Context
+    outcomes: Collection[str]  # the declared ones
     error: Exception | None = None  # what the latest call raised
 
     def observe(self) -> Mapping[str, Any]:
@@ -26,9 +28,12 @@ class Function:
         except Exception as error:
             self.error = error
             raise
-        if hasattr(answer, "items"):
-            return dict(answer)
-        return {trial.wanted[0]: answer} if len(trial.wanted) == 1 else answer
+        if not is_by_name(answer):
+            return {trial.wanted[0]: answer} if len(trial.wanted) == 1 else answer
+        answer = dict(answer)
+        if len(trial.wanted) == 1 and "sem" in answer.keys() - self.outcomes and not is_by_name(answer["sem"]):
+            answer["sem"] = {trial.wanted[0]: answer["sem"]}
+        return answer
 
     def raise_error(self, trial: Trial) -> None:
         """Called once a shot is stored, so that a mistake in the function is seen at once."""

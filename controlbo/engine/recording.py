@@ -134,7 +134,7 @@ class Recorder:
         """Records a shot without a result, with the setting that was fired and what it did give."""
         problem, log = self.planner.problem, self.planner.log
         asked = log.get(number)
-        result = checked_failure(problem, told)
+        result = checked_failure(problem, asked, told)
         self.commit(lambda trials: self.changes(trials[asked.id - 1], "failed", result))
         self.warn_about([asked.id])
         return log.get(number)

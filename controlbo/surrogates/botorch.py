@@ -65,7 +65,7 @@ def fit_own_model(specification: Specification, name: str, code: UserCode) -> "B
     known = specification.known_variance(likelihood)
     X = torch.tensor(cube.encode(shots.unit))
     Y = torch.tensor(sign * likelihood.values[:, None])
-    Y_var = torch.tensor(np.maximum(known, LEAST_KNOWN)[:, None]) if known.any() else None
+    Y_var = torch.tensor(np.maximum(known, LEAST_KNOWN)[:, None]) if np.median(known) else None
     function = code.target
     with in_torch(code, f"to fit {name}", seed=len(shots)):
         model = function(X, Y, Y_var)
@@ -74,7 +74,10 @@ def fit_own_model(specification: Specification, name: str, code: UserCode) -> "B
         if model.num_outputs != 1:
             raise code.fault(f"must give a model of one outcome, and that of {name} has {model.num_outputs}")
     surrogate = BoTorchSurrogate(specification, name, code, model.eval(), cube, sign)
-    surrogate = replace(surrogate, noise=surrogate.noise_at(shots.unit[-BLOCK:]))
+    noise = surrogate.noise_at(shots.unit[-BLOCK:])
+    if Y_var is not None:  # BoTorch expects their plain mean of a new shot
+        noise = np.maximum(noise - known.mean(), LEAST_VARIANCE) + specification.usual_variance(likelihood)
+    surrogate = replace(surrogate, noise=noise)
     return replace(surrogate, violations=overruled_violations(specification, likelihood, surrogate.predict))
 
 

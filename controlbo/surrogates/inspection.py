@@ -42,7 +42,9 @@ def importance(model: FittedModel, outcome: str) -> dict[str, float]:
     def mean(shares: Array) -> Array:
         return gp.predict(np.where(space.numeric, shares.T, np.floor(shares.T * space.widths))).moments()[0]
 
-    indices = stats.sobol_indices(func=mean, n=count, dists=[stats.uniform()] * len(space.names), rng=0).total_order
+    indices = np.ones(1)
+    if len(space.names) > 1:  # which SciPy needs
+        indices = stats.sobol_indices(func=mean, n=count, dists=[stats.uniform()] * len(space.names), rng=0).total_order
     flat = mean(space.spread_over(count).T / np.where(space.numeric, 1, space.widths)[:, None]).var() < 1e-12
     return dict(zip(space.names, (np.clip(np.nan_to_num(indices), 0, 1) * (not flat)).tolist(), strict=True))
 

@@ -75,7 +75,7 @@ def _noise(model: FittedModel, data: TrainingData, name: str, rows: Array, mixtu
     shots = data.outcomes[name]
     if shots.errors is None or not len(surrogate.specification.shots):
         return mixture.noise
-    usual = surrogate.specification.known_variance(surrogate.likelihood).mean()
+    usual = surrogate.specification.usual_variance(surrogate.likelihood)
     known = np.full(len(data.unit), usual)
     known[shots.row] = replace(surrogate.specification, shots=shots).known_variance(surrogate.likelihood)
     return np.maximum(mixture.noise - usual, 0) + known[rows]

@@ -8,6 +8,7 @@ new driver waits for any such transaction before it reads the trials. It then ei
 import hashlib
 import os
 import secrets
+import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, suppress
 from pathlib import Path
@@ -97,17 +98,24 @@ class Claim:
         return connection.scalar(query) or 0
 
 
-class NoLock:
+class ThreadLock:
     """For a database in memory, which no other process can reach."""
 
+    def __init__(self, lock: threading.Lock) -> None:
+        self._lock = lock
+        self._held = False
+
     def acquire(self) -> bool:
-        return True
+        self._held = self._lock.acquire(blocking=False)
+        return self._held
 
     def held(self, connection: sa.Connection) -> bool:
-        return True
+        return self._held
 
     def release(self) -> None:
-        pass
+        if self._held:
+            self._held = False
+            self._lock.release()
 
 
 class LockFile:

@@ -1,6 +1,7 @@
 """Connections and transactions, with the settings that keep a result safe once it is acknowledged."""
 
 import os
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
@@ -10,7 +11,7 @@ import sqlalchemy as sa
 
 from experiments_db.storage import postgres, schema
 from experiments_db.storage.addresses import database_url, public_name, without_passwords
-from experiments_db.storage.claims import AdvisoryLock, Claim, Lock, LockFile, NoLock, lock_key
+from experiments_db.storage.claims import AdvisoryLock, Claim, Lock, LockFile, ThreadLock, lock_key
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError
 
 __all__ = ["Store", "database_url"]
@@ -35,6 +36,7 @@ class Store:
         self._current = False
         self._file: os.stat_result | None = None  # the SQLite file that the connections are on
         self.in_memory_only = self._sqlite and not on_disk
+        self._driving = threading.Lock()  # of the one campaign that a database in memory holds
         if self.in_memory_only:
             self.name = "in memory"
             schema.metadata.create_all(self._engine)
@@ -118,7 +120,7 @@ class Store:
     def _lock(self, key: int) -> Lock:
         if self.path:
             return LockFile(self.path, key)
-        return NoLock() if self._sqlite else AdvisoryLock(self._engine, key)
+        return ThreadLock(self._driving) if self._sqlite else AdvisoryLock(self._engine, key)
 
     def _unborn(self) -> bool:
         return bool(self.path and not self._current and not self.path.exists())

@@ -23,12 +23,12 @@ from experiments_db.vocabulary.cells import (
     shown,
 )
 from experiments_db.vocabulary.errors import InputError, listing, nearest, warn
-from experiments_db.vocabulary.junk import FILLERS, as_overload
+from experiments_db.vocabulary.junk import FILLERS, as_overload, no_value
 from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.problem import MEASURED, SEM, Problem
-from experiments_db.vocabulary.records import Result, Trial, means_not_fired
+from experiments_db.vocabulary.records import Array, Result, Trial, means_not_fired
 from experiments_db.vocabulary.renaming import Renaming
-from experiments_db.vocabulary.repeats import pooled
+from experiments_db.vocabulary.repeats import are_repeats, pooled, violating
 from experiments_db.vocabulary.tables import as_number
 
 MAX_TEXT = 100_000  # characters, as in a cell of a file
@@ -42,6 +42,13 @@ def require_known(names: Iterable[str], valid: Iterable[str], role: str) -> None
     for name in names:
         if name not in valid:
             raise InputError(f"{name!r} is not {role} of this campaign. {nearest(str(name), valid)}")
+
+
+def is_by_name(values: Any) -> bool:
+    """Says whether values have names, as a dict's do. A pandas Series that is only numbered has none."""
+    return isinstance(values, Mapping) or (
+        hasattr(values, "items") and any(isinstance(key, str) for key in values.index)
+    )
 
 
 def by_name(values: Any) -> dict[str, Any]:
@@ -103,7 +110,7 @@ def checked_measurement(
         return checked_outcome(problem, name, parts[0], advice, notation), checked_error(
             problem, name, parts[1], notation
         )
-    if not (isinstance(value, list | tuple) or np.ndim(value) == 1):
+    if not are_repeats(value):
         return checked_outcome(problem, name, value, advice, notation), None
     if isinstance(value, tuple) and len(value) == 2:
         raise InputError(f"{name} is {value}, which may be a mean and its error. Give `sem`, or readings as a list.")
@@ -112,8 +119,29 @@ def checked_measurement(
     ]
     if not readings:
         raise InputError(f"{name} has no reading.{advice}")
-    mean, error = pooled([reading.value for reading in readings], problem.outcomes[name])
+    values = np.array([reading.value for reading in readings])
+    for filler in values[no_value(problem.outcomes[name], values)]:
+        raise InputError(f"A reading of {name} is {filler:g}, which recorders write in place of nothing.")
+    mean, error = pooled(values.tolist(), problem.outcomes[name])
     return Reading(mean, any(reading.at_least for reading in readings)), error
+
+
+def usable_readings(problem: Problem, name: str, repeats: Any) -> Array:
+    """Reads each of some repeated readings alone. One that cannot be read, or is a filler, gives NaN."""
+    values = np.full(len(cells := np.asarray(repeats, dtype=object).ravel()), np.nan)
+    for i, cell in enumerate(cells):
+        with suppress(InputError):
+            values[i] = checked_outcome(problem, name, cell).value
+    return np.where(no_value(problem.outcomes[name], values), np.nan, values)
+
+
+def with_worst_readings(problem: Problem, trial: Trial, given: Mapping[str, Any], read: Result) -> dict[str, Any]:
+    """Gives the outcomes that were `read`, or those of the `given` repeats that break a critical constraint."""
+    names = [name for name in problem.readings(problem.critical) if are_repeats(given.get(name))]
+    readings = {name: usable_readings(problem, name, given[name]) for name in names}
+    inputs = {**trial.parameters, **trial.context, **read.fired, **read.measured}
+    worst = violating(problem, readings, {**inputs, **trial.outcomes, **read.outcomes})
+    return {name: value for name, value in read.outcomes.items() if name.removesuffix(SEM) not in worst} | worst
 
 
 def with_errors(outcomes: Mapping[str, Any], errors: Mapping[str, Any]) -> dict[str, Any]:
@@ -227,7 +255,7 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
     advice = " If the shot gave no result, record that with `fail`."
     needed = () if partial else problem.required(trial.wanted)
     read = _read_result(problem, told, needed, advice)
-    outcomes = dict(read.outcomes)
+    outcomes = with_worst_readings(problem, trial, told.outcomes, read)
     # A result may come in parts, and each later one need only bring something.
     in_parts = (partial or trial.state == "completed") and (outcomes or told.traces)
     required = dict.fromkeys((*(() if in_parts else problem.required(trial.wanted)), *told.at_least))
@@ -249,10 +277,10 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
         elif (outcome := problem.outcomes[name]).event and not 0 <= value <= 10 * (outcome.ceiling or math.inf):
             warn(f"{name} = {value:g} is an odd time to an event. Check its unit.")
     warn_of_no_value(problem, trial.parameters | trial.context | measured | outcomes)
-    return replace(read, measured=measured)
+    return replace(read, outcomes=outcomes, measured=measured)
 
 
-def checked_failure(problem: Problem, told: Result) -> Result:
+def checked_failure(problem: Problem, trial: Trial, told: Result) -> Result:
     """Checks what a person says of a shot without a result. No value is needed."""
     told = with_reply_as_measured(problem, told)
     _require_known_names(problem, told)
@@ -261,7 +289,7 @@ def checked_failure(problem: Problem, told: Result) -> Result:
         raise InputError(f"A shot that was not fired has no {listing(read.outcomes)}. Give another reason.")
     if missing := [name for name in read.at_least if name not in read.outcomes]:
         raise InputError(f"{missing[0]} has no value that could be a lower bound.")
-    return read
+    return replace(read, outcomes=with_worst_readings(problem, trial, told.outcomes, read))
 
 
 def _require_known_names(problem: Problem, told: Result) -> None:

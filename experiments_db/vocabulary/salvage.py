@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from experiments_db.vocabulary.cells import is_gap, is_listed_gap
 from experiments_db.vocabulary.columns import VIOLATION, as_column, interpret
 from experiments_db.vocabulary.entries import (
@@ -12,9 +14,11 @@ from experiments_db.vocabulary.entries import (
     checked_measurement,
     checked_number,
     fault_of_reply,
+    usable_readings,
     warn_of_no_value,
     with_declared_names,
     with_reply_as_measured,
+    with_worst_readings,
 )
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.headers import declared_headers
@@ -22,6 +26,7 @@ from experiments_db.vocabulary.junk import FILLERS, OVERLOAD
 from experiments_db.vocabulary.problem import RESERVED, SEM, Problem
 from experiments_db.vocabulary.records import Result, Trial, means_not_fired
 from experiments_db.vocabulary.renaming import Renaming
+from experiments_db.vocabulary.repeats import are_repeats
 from experiments_db.vocabulary.tables import as_number
 
 
@@ -30,6 +35,7 @@ def salvaged_result(problem: Problem, trial: Trial, given: Result, renaming: Ren
     given = with_reply_as_measured(problem, with_declared_names(problem, given, renaming))
     outcomes, bounds, unread = _outcomes(problem, given)
     measured = _measured(problem, given)
+    outcomes = with_worst_readings(problem, trial, given.outcomes, Result(outcomes, measured))
     signals = declared_headers(problem, list(given.traces))
     derived = {name for name, outcome in problem.outcomes.items() if outcome.signal in signals}
     missing = [name for name in problem.required(trial.wanted) if name not in outcomes and name not in derived]
@@ -62,6 +68,8 @@ def _outcomes(problem: Problem, given: Result) -> tuple[dict[str, Any], set[str]
             except InputError as error:
                 unread.append(str(error))
             continue
+        if name.endswith(SEM) and name.removesuffix(SEM) not in given.outcomes:
+            warn(f"{name} is kept, but there is no outcome of that name.")
         if name not in problem.outcomes:
             key = f"{name}.recorded" if name in RESERVED or name in problem.inputs else name
             if isinstance(value, str | int) or math.isfinite(as_number(value)):
@@ -69,12 +77,13 @@ def _outcomes(problem: Problem, given: Result) -> tuple[dict[str, Any], set[str]
             continue
         if math.isinf(as_number(value)):
             continue
+        if name not in problem.readings(problem.critical):  # there, one reading in doubt leaves all in doubt
+            value = _without_unusable(problem, name, value)
         try:
             reading, known_error = checked_measurement(problem, name, value)
         except InputError as error:
-            if is_listed_gap(problem, name, value) or (
-                isinstance(value, str | tuple | list) and not is_gap(problem, name, value)
-            ):
+            is_text = isinstance(value, str) and not is_gap(problem, name, value)
+            if is_text or are_repeats(value) or is_listed_gap(problem, name, value):
                 unread.append(str(error))
             continue
         if name in problem.readings(problem.critical) and reading.value in FILLERS:
@@ -85,6 +94,15 @@ def _outcomes(problem: Problem, given: Result) -> tuple[dict[str, Any], set[str]
             outcomes.setdefault(name + SEM, known_error)
         bounds.update([name] if reading.at_least else [])
     return outcomes, bounds, unread
+
+
+def _without_unusable(problem: Problem, name: str, value: Any) -> Any:
+    """Leaves out those of repeated readings that say nothing, if others are left."""
+    unusable = np.isnan(usable_readings(problem, name, value) if are_repeats(value) else [])
+    if unusable.all() or not unusable.any():
+        return value
+    warn(f"{unusable.sum()} of the {len(unusable)} readings of {name} had no value, and were left out.")
+    return list(np.asarray(value, dtype=object).ravel()[~unusable])
 
 
 def _measured(problem: Problem, given: Result) -> dict[str, Any]:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from controlbo import Campaign, InputError
+from controlbo import Campaign, ControlboError, ControlboWarning, InputError
 from tests.kit import RANDOM, SIMPLE, edited
 
 PEAK = {"parameters": {"x": (0, 10)}, "outcomes": {"y": "maximize"}}
@@ -26,7 +26,7 @@ def test_an_error_comes_in_by_every_way_and_outlives_the_database(lab):
     campaign.tell_many(pd.DataFrame([{"trial": None} | row]))
     campaign.tell(campaign.tell(campaign.ask(), MEAN), sem=ERROR, outcomes=MEAN)
     campaign.amend(campaign.tell(campaign.ask(), MEAN, sem=9).id, {"y.sem": ERROR}, reason="typo")
-    for reply in (READINGS, {"y": MEAN, "sem": {"y": ERROR}}, {"outcomes": {"y": MEAN}, "sem": {"y": ERROR}}):
+    for reply in (pd.Series(READINGS), {"y": MEAN, "sem": ERROR}, {"outcomes": {"y": MEAN}, "sem": {"y": ERROR}}):
         campaign.optimize(lambda setting, reply=reply: reply, 1)
     lab.type(f"{MEAN} +- {ERROR}")
     campaign.run(1)
@@ -68,6 +68,79 @@ def test_the_ending_is_reserved_and_the_word_is_not():
 def test_a_mean_hides_no_violation():
     campaign = Campaign(**PEAK | {"outcomes": {"y": "maximize", "loss": {"at_most": 1, "critical": True}}})
     assert campaign.add({"x": 1, "y": 1, "loss": [0.1, 1.3, 0.1]}).outcomes["loss"] == 1.3
+
+
+def guarded(**outcomes):
+    return Campaign(parameters={"x": {"low": 0, "high": 1, "start": 0.5}}, outcomes={"y": "maximize"} | outcomes)
+
+
+LIMIT = {"at_most": 9, "critical": True}
+SUM = {"h": {}, "g": {}, "loss": LIMIT | {"formula": "h + g"}}
+
+
+@pytest.mark.filterwarnings("ignore::controlbo.ControlboWarning")
+@pytest.mark.parametrize(
+    ("outcomes", "reply"),
+    [
+        ({"h": LIMIT}, {"h": [20, "OVLD"]}),
+        ({"h": LIMIT}, {"h": (20, 0.1)}),
+        ({"h": LIMIT}, {"h": np.array([[1, 20, 2]])}),
+        ({"h": LIMIT}, {"h": [-9999, 20]}),
+        (SUM, {"h": [1, 1, 20], "g": 0}),
+        (SUM, {"h": [-9, -9, 20], "g": [0, 0, -1]}),
+        (SUM, {"h": [-9, -9, 20], "g": [-30, 0]}),
+    ],
+)
+def test_no_list_of_readings_hides_a_violation(outcomes, reply):
+    campaign = guarded(**outcomes)
+    with pytest.raises(ControlboError, match="violation"):
+        campaign.optimize(lambda setting: {"y": 1} | reply, 3)
+    assert campaign.history()[["h", "shot.violation"]].to_numpy().tolist() == [[20, True]]
+
+
+@pytest.mark.filterwarnings("ignore::controlbo.ControlboWarning")
+def test_a_person_s_readings_are_judged_through_a_formula_row_by_row():
+    campaign = guarded(**SUM)
+    campaign.tell(campaign.ask(), {"y": 1, "h": [1, 7], "g": [7, 1]})
+    campaign.tell(campaign.ask(), {"y": 1, "h": [1, 7], "g": [1, 7]})
+    campaign.fail(campaign.ask(), "trip", outcomes={"h": [0, 0, 12], "g": 0})
+    assert campaign.history()["loss"].tolist() == [8, 14, 12]
+
+
+@pytest.mark.filterwarnings("ignore::controlbo.ControlboWarning")
+@pytest.mark.parametrize("bad", [-9999, "OVLD", -np.inf])
+def test_a_bad_reading_is_left_out_unless_safety_rests_on_it(bad):
+    campaign = guarded(h=LIMIT)
+    replies = iter([{"y": [1, 2, bad], "h": 1}, {"y": 1, "h": [8, bad]}])
+    campaign.optimize(lambda setting: next(replies), 2)
+    assert (campaign.trial(1).outcomes["y"], campaign.trial(2).state) == (1.5, "failed")
+    with pytest.raises(InputError, match=str(bad)):
+        campaign.add({"x": 0.5, "y": [1, 2, bad], "h": 1})
+
+
+@pytest.mark.parametrize("method", [{}, {"model": "botorch"}])
+@pytest.mark.parametrize(("log", "others"), [(False, None), (False, 0.01), (True, 0.01)])
+def test_one_useless_shot_spoils_no_other(log, others, method):
+    x = np.linspace(0, 10, 13)
+    shots = pd.DataFrame({"x": x, "y": 10 + 5 * np.sin(x / 2), "y.sem": [400, *[others] * 12]})
+    campaign = Campaign(**PEAK | {"outcomes": {"y": {"goal": "maximize", "log": log}}}, method=method)
+    campaign.import_files(shots)
+    assert campaign.predict({"x": np.pi})["outcomes"]["y"]["mean"] == pytest.approx(15, abs=0.2)
+
+
+def test_faint_shots_do_not_inflate_bright_ones():
+    x = np.linspace(0, 10, 11)
+    campaign = Campaign(**PEAK | {"outcomes": {"y": {"goal": "maximize", "log": True}}})
+    campaign.import_files(pd.DataFrame({"x": x, "y": 10 ** (0.3 * x), "y.sem": 5.0}))
+    assert campaign.predict({"x": 9})["outcomes"]["y"]["mean"] == pytest.approx(501, rel=0.03)
+    assert campaign.importance()["y"].tolist() == [1]
+
+
+def test_an_amended_value_says_that_its_error_stays():
+    campaign = Campaign(**PEAK)
+    campaign.tell(campaign.ask(), pd.Series([4100, 4300]))
+    with pytest.warns(ControlboWarning, match="y.sem stays at 100"):
+        campaign.amend(1, {"y": 4.2}, reason="unit")
 
 
 def test_an_error_follows_a_new_unit_and_a_new_name(lab):

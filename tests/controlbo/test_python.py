@@ -129,6 +129,49 @@ def test_a_saved_campaign_goes_on_as_it_would_have(lab, database):
     assert len(restored.shot(4).traces["ip"].time) == 400
 
 
+@pytest.mark.filterwarnings("ignore:.*behind its journal")
+def test_a_declaration_and_its_saved_file_share_their_shots(lab):
+    Campaign(**PEAK, database="rig.db").save("lab.toml")
+    lab.open(name="lab.toml").add({"x": 1, "y": 1})
+    Campaign(**PEAK, database="rig.db").add({"x": 2, "y": 2})
+    (lab.folder / "rig.db").unlink()
+    assert lab.open(name="lab.toml").history()["y"].tolist() == [1, 2]
+    (unnamed := Campaign(**PEAK)).add({"x": 1, "y": 1})
+    unnamed.save("other.toml")
+    assert Campaign(**PEAK, database="other.db").ask().id == 2
+
+
+def test_saving_is_refused_where_it_would_do_harm(lab):
+    campaign = Campaign(**PEAK)
+    with pytest.raises(InputError, match="while a run is under way"):
+        campaign.optimize(lambda setting: campaign.save("rig.toml"), 1)
+    (lab.folder / "sub").mkdir()
+    with pytest.raises(InputError, match="programs run in"):
+        Campaign(**PEAK, adapter={"kind": "command", "run": ["sh", "fire.sh"]}).save("sub/rig.toml")
+
+
+def test_a_machines_options_arrive_as_they_were_given(lab):
+    seen, options = {}, {"timeout": None, "table": np.arange(3)}
+
+    class Rig(Machine):
+        def __init__(self, **given):
+            super().__init__()
+            seen.update(given)
+
+    campaign = Campaign(**PEAK, adapter={"kind": "python", "target": Rig, "options": options, "simulated": True})
+    campaign.run(1)
+    assert (seen["timeout"], seen["table"].shape) == (None, (3,))
+    with pytest.raises(InputError, match="options holds"), pytest.warns(ControlboWarning, match="Only this program"):
+        campaign.save("rig.toml")
+
+
+def test_a_function_never_stands_in_for_a_real_machine(lab):
+    with pytest.raises(InputError, match="Use `run`"):
+        Campaign(**PEAK, adapter={"kind": "python", "target": Machine()}, database="rig.db").optimize(peak, 1)
+    with pytest.raises(ControlboError, match="a mean and its error"):
+        Campaign(**PEAK).optimize(lambda setting: (4.2, 0.1), 1)
+
+
 def test_a_saved_campaign_follows_its_file_and_keeps_its_objects(lab):
     campaign = Campaign(**PEAK, method={"kind": "multiscale", "prior": lambda shots: -((shots["x"] - 3) ** 2)})
     with pytest.warns(ControlboWarning, match="Only this program knows"):

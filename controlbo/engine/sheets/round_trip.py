@@ -317,7 +317,9 @@ class _Reading:
         if words and not outcomes.keys() & goals:
             state: State = "failed" if "failed" in words or outcomes else "abandoned"
             with sheet.at(row, None):
-                return state, checked_failure(problem, replace(result, failed=words.get(state) or words["abandoned"]))
+                return state, checked_failure(
+                    problem, trial, replace(result, failed=words.get(state) or words["abandoned"])
+                )
         if not outcomes:
             return "proposed", result
         if (

@@ -37,6 +37,8 @@ def own_acquisition(
     baseline = torch.tensor(cube.encode(data.as_measured(Commanded(tried[feasible] if feasible.any() else tried))))
     pending = torch.tensor(cube.encode(data.pending)) if len(data.pending) else None
     build = code.target
+    if isinstance(build, type) and build.__module__.startswith("botorch."):
+        raise code.fault("is BoTorch's class. Give a function of (model, X_baseline, X_pending) that makes one")
     with in_torch(code, "to be built", seed=int(rng.integers(2**31))):
         function = build(goals, baseline, pending)
     if not isinstance(function, AcquisitionFunction):

@@ -81,7 +81,7 @@ class GP:
     @cached_property
     def noise(self) -> Array:
         """(h,) the variance of a new shot, whose known error is taken to be the usual one."""
-        return self.fitted_noise + (self.known_variance.mean() if len(self.known_variance) else 0.0)
+        return self.fitted_noise + self.specification.usual_variance(self.likelihood)
 
     @property
     def level(self) -> Array | float:

@@ -26,6 +26,7 @@ HAZARD_LEVEL = 0.4  # and of its error that is the same at every setting
 FRAILTY = 0.08  # and of one shot's log hazard around that of its setting
 # In standard deviations. Shots gather where results are good, so an untried region is likely worse than their mean.
 PESSIMISM = 1.5
+LOG_NORMAL_UP_TO = 0.2  # relative error. A larger one is that of a faint reading, and says nothing of bright ones
 USELESS = 1e4  # the latent variance of a shot that says nothing
 NO_VALUES = np.empty(0)
 
@@ -86,7 +87,8 @@ class Specification:
     def known_variance(self, likelihood: Likelihood) -> Array:
         """Gives each shot's known error as a latent variance, (sem * d latent / d value)^2.
 
-        A shot that states none, among others that do, gets their mean. The time to an event has its own scatter.
+        A shot that states none gets the median of all shots, which is 0 unless most state one.
+        The time to an event has its own scatter.
         """
         shots = self.shots
         if shots.errors is None or not isinstance(likelihood, Normal) or np.isnan(shots.errors).all():
@@ -94,7 +96,18 @@ class Specification:
         warp = likelihood.warp
         errors = shots.errors if warp.floor is None else shots.errors / np.maximum(shots.values, warp.floor)
         variances = np.minimum((errors * np.exp(warp.log_slope(shots.values))) ** 2, USELESS)
-        return np.where(np.isnan(variances), np.nanmean(variances), variances)
+        return np.where(np.isnan(variances), np.median(np.nan_to_num(variances)), variances)
+
+    def usual_variance(self, likelihood: Likelihood) -> float:
+        """Gives the known variance that a new shot is expected to have: their mean, but for a few useless shots."""
+        known = self.known_variance(likelihood)
+        if not known.any():
+            return 0.0
+        assert isinstance(likelihood, Normal)
+        most = 100 * np.median(known)
+        if likelihood.warp.floor is not None:
+            most = min(most, (LOG_NORMAL_UP_TO / likelihood.warp.scale) ** 2)
+        return float(np.minimum(known, most).mean())
 
     def digest(self, count: int) -> str:
         """Of all that hyperparameters depend on, for the first `count` shots."""
