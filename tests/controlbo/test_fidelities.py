@@ -1,4 +1,3 @@
-import pandas as pd
 import pytest
 
 from controlbo import InputError
@@ -55,6 +54,8 @@ def test_half_a_fidelity_is_refused(lab, change, saying):
 
 
 def test_best_is_never_given_at_a_cheap_fidelity(lab):
-    campaign = lab.open(TEXT, {"x": [1, 4, 7, 9], "mesh": "coarse", "y": [hill(x) for x in (1, 4, 7, 9)]})
+    lab.write("cheap.csv", "x,mesh\n2,coarse\n7,coarse\n")
+    text = TEXT + '\n[method]\ncandidates = "cheap.csv"'
+    campaign = lab.open(text, {"x": [1, 4, 7, 9], "mesh": "coarse", "y": [hill(x) for x in (1, 4, 7, 9)]})
     with pytest.raises(InputError, match="No candidate has mesh = fine"):
-        campaign.best(candidates=pd.DataFrame({"x": [2, 7], "mesh": "coarse"}))
+        campaign.best()

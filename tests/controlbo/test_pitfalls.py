@@ -115,7 +115,7 @@ def test_scale_does_not_matter(lab, size, density):
     assert list(campaign.history()["y"]) == [size * hill(t.parameters["x"] / density)["y"] for t in trials]
 
 
-@pytest.mark.parametrize("value", [np.nan, np.inf, None, "abc", [1, 2]])
+@pytest.mark.parametrize("value", [np.nan, np.inf, None, "abc", [1, "abc"]])
 def test_what_is_no_finite_number_points_to_fail(lab, value):
     campaign = lab.open(SIMPLE)
     with pytest.raises(InputError, match="`fail`"):

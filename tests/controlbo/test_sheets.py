@@ -244,10 +244,11 @@ def test_a_sheet_makes_the_round_trip_through_libreoffice(lab):
     book.active["C2"].number_format = "0.00E+00"
     book.save("a.xlsx")
     campaign.ask_many(1, new=True, sheet="b.csv")
-    pd.read_csv("b.csv").assign(**{"yield": ">4"}).to_csv("b.csv", index=False, encoding="utf-8-sig")
+    pd.read_csv("b.csv").assign(**{"yield": ">4"}).to_csv("b.csv", index=False)
     office = ["soffice", f"-env:UserInstallation={(lab.folder / 'profile').as_uri()}", "--headless", "--convert-to"]
     for style in ("csv:Text - txt - csv (StarCalc):59,34,76", "xlsx"):
-        subprocess.run([*office, style, "--outdir", "back", "a.xlsx", "b.csv"], check=True, capture_output=True)
+        for source in (["a.xlsx"], ["--infilter=CSV:44,34,76", "b.csv"]):  # 76 is UTF-8
+            subprocess.run([*office, style, "--outdir", "back", *source], check=True, capture_output=True)
     changed = [len(campaign.tell_many(f"back/{name}")) for name in ("a.csv", "b.xlsx", "a.xlsx", "b.csv")]
     assert (changed, results(campaign)) == ([2, 1, 0, 0], [85, 42, 4])
     assert [campaign.trial(number).proposed for number in (1, 2, 3)] == [None] * 3

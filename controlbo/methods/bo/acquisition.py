@@ -17,6 +17,10 @@ DRAWS = 32
 SMOOTHING = 0.1
 OPTIMISM = 0.25  # standard deviations. More sends shots to the outskirts, where a GP always knows least
 OPTIMISM_UNDER_A_CEILING = 0.5  # shots that reach it all look alike, so greed would learn nothing from them
+# The chance of a gain of one standard deviation where the model sees none. Once the optimum is settled, it sends shots
+# to where little is known, and not to the same place again.
+MODEL_IS_WRONG = 1e-4
+ERROR_OF_MODEL = 0.5  # on the latent scale: that chance falls by e for each such step behind the best
 
 
 def signed_moments(model: FittedModel, predictive: Predictive) -> tuple[Array, Array]:
@@ -57,11 +61,14 @@ def improvement(model: FittedModel, tried: Predictive, rng: np.random.Generator)
     smoothing = np.array(SMOOTHING * np.ptp(np.sort(known[:, 0])[-3:]) + 1e-6)
 
     def acquisition(predictive: Predictive) -> Array:
+        mean, deviation = signed_moments(model, predictive)
+        behind = np.maximum(known.max(axis=0) - mean, 0).min(axis=1)
+        log_floor = np.log(MODEL_IS_WRONG * deviation.mean(axis=1)) - behind / ERROR_OF_MODEL
         if len(goals) == 1 and isinstance(model.outcomes[goals[0]], Composite):  # its samples are far from normal
             samples, sign = predictive.outcomes[goals[0]], model.space.problem.outcomes[goals[0]].sign
             gains = log_expected_improvement(sign * samples.mean, smoothing, known.max())
             return logsumexp(gains, b=samples.weight[:, None], axis=0) + _log_share_learned(predictive)
-        return gain(*signed_moments(model, predictive)) + _log_share_learned(predictive)
+        return np.logaddexp(gain(mean, deviation), log_floor) + _log_share_learned(predictive)
 
     return acquisition
 

@@ -21,6 +21,7 @@ from controlbo.safety.search import SafeSearch, Score
 from controlbo.space.coordinates import Measured, Space
 from controlbo.space.region import Region
 from controlbo.space.search import Effort, Preferences, best_first, best_of, maximise, refine
+from controlbo.space.tolerances import NEAR
 from controlbo.surrogates.assessment import prior_forecast
 from controlbo.surrogates.explanation import explain, nearest_shots, unmeasured_note
 from controlbo.surrogates.fitted import FitError, FittedModel, fit_model, numerics
@@ -249,6 +250,7 @@ class Optimiser:
             acquire = acquisition.confidence_bound(model, known, self._preset.optimism, rng)
         # Pending shots will tell what is there, and failed ones have shown that asking tells nothing.
         ahead = model.with_pending(np.concatenate([data.failed[-100:], data.pending[-200:]]))
+        repeats_teach_nothing = searching and not avoidance.repeatable(model)
         offered = self._offered(situation, rng)
         safe = self._safe_search(data, model, situation)[0] if self._problem.critical else None
 
@@ -257,8 +259,9 @@ class Optimiser:
             predictive = ahead.predict(judged)
             unit = data.as_measured(space.locate(values, situation.context))
             chance = predictive.chance_of_result
-            risk = avoidance.excess_risk(chance, known.chance_of_result.max())
+            risk = avoidance.excess_risk(data, unit, chance, known.chance_of_result.max(), may_probe=searching)
             under_way, beside = avoidance.crowding(data, unit, data.failed[-2:], goal.lengthscales)
+            new = avoidance.repeated(goal, unit, NEAR) < 0 if repeats_teach_nothing else np.ones(len(unit))
             gain = acquire(predictive) + avoidance.log_allowed(predictive) + np.log(chance + 1e-300)
             if offered is None and not (
                 self._priors or safe or self._preset.acquisition
@@ -266,9 +269,9 @@ class Optimiser:
                 gain = gain + design.log_preference(space, judged, len(goal.specification.shots))
             unsafe = avoidance.excess_danger(predictive.log_feasible, known.log_feasible.max())
             if not fidelities:
-                return -under_way, -unsafe, -beside, -risk, gain
+                return -under_way, -unsafe, -beside, -risk, new, gain
             gain = gain + fidelities.log_share_per_cost(ahead, unit, judged, values)
-            return -under_way, fidelities.affordable(data, model, values), -unsafe, -beside, -risk, gain
+            return -under_way, fidelities.affordable(data, model, values), -unsafe, -beside, -risk, new, gain
 
         if safe:
             merit = acquisition.confidence_bound(model, known, 0.0, rng)

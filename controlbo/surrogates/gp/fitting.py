@@ -104,17 +104,17 @@ def _tuned(specification: Specification, start: Tuning | None) -> Tuning:
         if tail := evidence.likeliest_tail(gp.kernel, points, gp.likelihood.values, rows, specification.better):
             gp = replace(gp, likelihood=gp.likelihood.with_tail(specification.better, *tail))
     steady = replace(gp.kernel, drifts=False)
-    kernel, drift_shows = _tuned_kernel(replace(gp, kernel=steady), rows)
+    kernel, drift_shows = _tuned_kernel(replace(gp, kernel=steady), rows, warm=start is not None)
     if drift_shows:
         first = gp.kernel if gp.kernel.drifts else replace(kernel, drifts=True)
-        kernel = _tuned_kernel(replace(gp, kernel=first), rows)[0]
+        kernel = _tuned_kernel(replace(gp, kernel=first), rows, warm=False)[0]
     if gp.likelihood.exact.all():
         # Hyperparameters at their best fit make a model too sure, by about Akaike's final prediction error 1 + 2p/n.
         kernel = kernel.widened(1 + min(2 * (len(kernel.lengths) + 2) / len(rows), MOST_WIDENING))
     return Tuning(tuple(kernel.logs.tolist()), kernel.drifts, tail, count, specification.digest(count))
 
 
-def _tuned_kernel(gp: GP, rows: Array) -> tuple[Kernel, bool]:
+def _tuned_kernel(gp: GP, rows: Array, warm: bool) -> tuple[Kernel, bool]:
     """Fits the kernel in turns with the sites and the shots' own noise. Also gives whether drift shows beside it."""
     specification = gp.specification
     noise = Noise.even(gp.known_variance[rows])
@@ -132,7 +132,10 @@ def _tuned_kernel(gp: GP, rows: Array) -> tuple[Kernel, bool]:
             if turn and likelihood.exact.all() and np.allclose(noise.variance(1e-2), before.variance(1e-2), rtol=0.5):
                 break
         rest = process.linear_covariance(process)[0] + np.diag(noise.extra + extra + noise.known)
-        gp = replace(gp, kernel=gp.kernel.fitted(process.points, residuals, rest)[0])
+        # A second start frees a small fit from a poor optimum that earlier shots led it to.
+        starts = [gp.kernel, gp.kernel.at_medians()] if warm and not turn and len(rows) <= 100 else [gp.kernel]
+        fits = [start.fitted(process.points, residuals, rest) for start in starts]
+        gp = replace(gp, kernel=min(fits, key=lambda fit: fit[1])[0])
         if "drift" in specification.options and not (gp.kernel.drifts or drift_shows):
             rest = rest + gp.fitted_noise * np.eye(len(rows))
             drift_shows = evidence.shows_drift(gp.kernel, process.points, residuals, rest)
