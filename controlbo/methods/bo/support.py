@@ -46,14 +46,14 @@ class Support:
         if not len(settings):
             return None
         among = _distances(space, settings, settings)
-        spacing = np.where(among > SAME, among, np.inf).min(axis=1)
+        spacing = np.where(among > NEAR, among, np.inf).min(axis=1)
         to_broken = _distances(space, settings, values[broke & real][-LATEST:]).min(axis=1, initial=np.inf)
         return cls(space, settings, np.where(np.isfinite(spacing) & (spacing <= ISOLATED * to_broken), spacing, 0))
 
     def prefers(self, values: Array, likely: Array) -> Array:
         """Gives which settings have met the constraints, or are supported and `likely` to by the model."""
         radii = self.radii * likely[:, None]
-        return np.asarray((_distances(self.space, values, self.settings) <= radii + SAME / 10).any(axis=1))
+        return np.asarray((_distances(self.space, values, self.settings) <= radii + SAME).any(axis=1))
 
     def has(self, setting: Array) -> bool:
         """Tells whether one setting is supported, or was before it was rounded."""
