@@ -92,7 +92,8 @@ class TrainingData:
         state = shots["state"].to_numpy(object, na_value="")
         located = np.isfinite(unit).all(axis=1)
 
-        shots = shots.assign(**finite_outcomes(space.problem, shots))
+        if finite := finite_outcomes(space.problem, shots):
+            shots = shots.assign(**finite)
 
         def observed(values: Array, at_least: Array, errors: Array | None = None) -> Observations:
             every = Observations(unit, np.arange(len(unit)), source, time, values, at_least, now, errors=errors)
@@ -105,7 +106,7 @@ class TrainingData:
         if not quiet:
             _warn_of_gaps(space, shots, unit, finished=(state == "completed") | (state == ""))
         verdicts = np.select([state == "completed", state == "failed"], [1, -1], np.nan)
-        blank = np.asarray(shots[list(problem.outcomes)].isna().all(axis=1))
+        blank = np.logical_and.reduce([np.isnan(shots[name].to_numpy(float)) for name in problem.outcomes])
         for index in range(len(sources)):
             rows = np.flatnonzero((source == index) & (state == "") & located)[-FAILURES_FROM:]
             if _clustered(space.features(unit[rows]), blank[rows]):

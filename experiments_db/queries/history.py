@@ -55,6 +55,11 @@ from experiments_db.vocabulary.records import Array, Trace, Trial, in_order_of_t
 if TYPE_CHECKING:
     import pandas as pd
 
+# Imports only ever add sources, so the newest source tells whether anything changed.
+_NEWEST_SOURCE = sa.select(sa.func.max(sources.c.id), sa.func.max(sources.c.created_at)).where(
+    sources.c.dataset_id == sa.bindparam("dataset")
+)
+
 
 class History:
     """The shots of one database, with names mapped, events found and corrections applied.
@@ -234,9 +239,7 @@ class History:
         if dataset.kind == "campaign":
             ids, columns = self._trial_columns(connection, dataset)
         else:
-            # Imports only ever add sources, so the newest source tells whether anything changed.
-            newest = sa.select(sa.func.max(sources.c.id), sa.func.max(sources.c.created_at))
-            stamp = tuple(connection.execute(newest.where(sources.c.dataset_id == dataset.id)).one())
+            stamp = tuple(connection.execute(_NEWEST_SOURCE, {"dataset": dataset.id}).one())
             known = self._imported.get(dataset.id)
             if known is None or known[0] != stamp:
                 known = self._imported[dataset.id] = (stamp, *self._imported_columns(connection, dataset))

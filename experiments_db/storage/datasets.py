@@ -12,6 +12,10 @@ from experiments_db.vocabulary.errors import InputError, nearest
 Kind = Literal["imported", "campaign", "dropped"]
 DROPPED: Kind = "dropped"
 
+_EVERY = sa.select(*datasets.c["id", "name", "kind"]).order_by(datasets.c.kind.desc(), datasets.c.id)
+_KEPT = _EVERY.where(datasets.c.kind != DROPPED)
+_DROPPED = _EVERY.where(datasets.c.kind == DROPPED)
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -22,17 +26,15 @@ class Dataset:
 
 def all_datasets(connection: sa.Connection) -> dict[str, Dataset]:
     """By name, in the history's order: imported ones before campaigns, and each kind oldest first."""
-    return _datasets(connection, datasets.c.kind != DROPPED)
+    return _datasets(connection, _KEPT)
 
 
 def dropped_datasets(connection: sa.Connection) -> dict[str, Dataset]:
-    return _datasets(connection, datasets.c.kind == DROPPED)
+    return _datasets(connection, _DROPPED)
 
 
-def _datasets(connection: sa.Connection, which: Any) -> dict[str, Dataset]:
-    query = sa.select(datasets.c.id, datasets.c.name, datasets.c.kind).where(which)
-    rows = connection.execute(query.order_by(datasets.c.kind.desc(), datasets.c.id))
-    return {row.name: Dataset(*row) for row in rows}
+def _datasets(connection: sa.Connection, query: sa.Executable) -> dict[str, Dataset]:
+    return {row.name: Dataset(*row) for row in connection.execute(query)}
 
 
 def simulated_datasets(connection: sa.Connection) -> set[str]:

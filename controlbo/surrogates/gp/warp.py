@@ -6,13 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from controlbo.space.coordinates import squared_distances
+from controlbo.surrogates.gp.outliers import without_junk
 from experiments_db.vocabulary.records import Array
-
-JUNK = 1e3  # usual distances from the median
-TOO_SAFE = 30  # likewise, for a lone value such as -999 deep inside a bound that most shots meet anyway
-BESIDE = 0.1  # in ranges: a shot this near to another can contradict it
-FILL_VALUE = 1e30  # what instruments write for "no value" starts about here, far above any unit in use
 
 
 class Tail(NamedTuple):
@@ -99,46 +94,9 @@ def standardise(
     if log:
         floor = float(min((v for v in (*values, *hint, *edges) if v > 0), default=1.0)) / 10
         values, hint, edges = (np.log(np.maximum(v, floor)) for v in (values, hint, edges))
-    sound = _without_junk(values, features, edges, better, goal)
+    sound = without_junk(values, features, edges, better, goal)
     pooled = np.concatenate([sound, hint])
     size = float(np.abs(pooled).max()) or 1.0  # dividing by it keeps the squares finite
     centre, scale = size * float(np.mean(pooled / size)), size * float(np.std(pooled / size))
     scale = scale if scale > 1e-14 * size else size / 4
     return Warp(centre, scale, floor), sound / scale - centre / scale, sound != values
-
-
-def _without_junk(values: Array, features: Array, bounds: Array, better: float, goal: bool) -> Array:
-    """Pulls in values such as 1e35, which would flatten all other shots. Milder outliers are the noise model's.
-
-    Being far out is no evidence: that is how a discovery looks, too. It must be a fill value, or the two shots nearest
-    to it must lie beside it and be ordinary. Junk on the bad side stays bad, and on its side of the `bounds`. Junk on
-    the good side takes the value of its neighbours, so that it draws no shots.
-    """
-    if len(values) < 5:
-        return values
-    middle = np.median(values)
-    distances = np.abs(values - middle)
-    if (distances > 0).sum() < 3:
-        return values
-    usual = np.quantile(distances[distances > 0], 0.8, method="lower")
-    for bound in bounds:
-        usual = np.where((values > bound) == (middle > bound), usual, np.maximum(usual, abs(bound - middle)))
-    far, looks_good = distances > JUNK * usual, better * (values - middle) > 0
-    junk = far & (np.abs(values) >= FILL_VALUE)
-    mostly_met = not goal and len(bounds) == 1 and better * (middle - bounds[0]) > 0
-    too_safe = looks_good & mostly_met & (distances > TOO_SAFE * usual)
-    for row in np.flatnonzero((far | too_safe) & ~junk)[-500:].tolist():
-        nearest, squares = _two_nearest(features, row, np.arange(len(values)) != row)
-        contradicted = (squares < BESIDE**2).all() and (JUNK * distances[nearest] < distances[row]).all()
-        junk[row] = (far[row] and contradicted) or (too_safe[row] and not too_safe[nearest].any())
-    sound = np.where(junk, middle + np.sign(values - middle) * 5 * usual, values)
-    for row in np.flatnonzero(junk & looks_good)[-500:].tolist():
-        sound[row] = values[_two_nearest(features, row, ~junk)[0]].mean()
-    return sound
-
-
-def _two_nearest(features: Array, row: int, among: Array) -> tuple[Array, Array]:
-    """Their rows and their squared distances."""
-    squares = np.where(among, squared_distances(features[[row]], features)[0], np.inf)
-    nearest = np.argpartition(squares, 1)[:2]
-    return nearest, squares[nearest]
