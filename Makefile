@@ -7,7 +7,7 @@ SCRATCH ?= build
 UV := $(SCRATCH)/uv/bin/uv
 EXTRAS := cluster,epics,evolution,gest,hdf5,mdsplus,netcdf,postgres,serve,zarr
 
-.PHONY: install demo test lint policy newest oldest
+.PHONY: install demo quick test lint policy newest oldest
 
 install: .venv/installed
 
@@ -19,6 +19,13 @@ install: .venv/installed
 
 demo: install
 	$(BIN)/controlbo demo
+
+# The core, without a service, a trained model or a browser.
+CORE := config cells constraints evidence gate known_errors limits numerics pitfalls python rules telling trials ways_in
+STORE := amending importing store
+quick: install
+	CONTROLBO_TEST_POSTGRES= $(BIN)/pytest -q -n 2 --dist worksteal $(PYTEST_ARGS) tests/test_released.py \
+		$(CORE:%=tests/controlbo/test_%.py) $(STORE:%=tests/experiments_db/test_%.py)
 
 # The tests start many processes. Where PYTHONDONTWRITEBYTECODE is set, each would compile the source again.
 test: install

@@ -114,10 +114,8 @@ def _with_regressors(specification: Specification, others: Sequence[GP], name: s
     space, shots = specification.space, specification.shots
     witnesses = of_outcome(space, _witnesses(shots), name, None, specification.options)
     verdicts = [specification.options.cache.call(_judged, gp.specification, witnesses) for gp in others]
-    shares, unit = (
-        softmax([verdict.log_evidence / 2 for verdict in verdicts]),
-        _scale(witnesses) / _scale(specification),
-    )
+    shares = softmax([verdict.log_evidence for verdict in verdicts])
+    unit = _scale(witnesses) / _scale(specification)
     regressors = [
         DatasetShape(gp, unit * share * one.gain, unit * np.sqrt(one.gain_variance + share * (1 - share) * one.gain**2))
         for gp, one, share in zip(others, verdicts, shares, strict=True)
@@ -125,10 +123,7 @@ def _with_regressors(specification: Specification, others: Sequence[GP], name: s
     left = unit**2 * float(np.exp(shares @ np.log([verdict.residual_variance for verdict in verdicts])))
     beliefs = specification.hyperpriors
     if not specification.mean:
-        noise = min(beliefs.noise.median, 0.05 * left)
-        beliefs = beliefs._replace(
-            variance=beliefs.variance._replace(median=left), noise=beliefs.noise._replace(median=noise)
-        )
+        beliefs = beliefs._replace(variance=beliefs.variance._replace(median=left))
     return replace(specification, regressors=regressors, level=0.0, hyperpriors=beliefs)
 
 

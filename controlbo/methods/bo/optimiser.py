@@ -235,7 +235,7 @@ class Optimiser:
 
         promising = _promising(model, 16 if self._priors else 50)
         tried = replace(situation, barred=None).region(space).legal(promising)
-        hinted = region.legal(np.concatenate([promising, _best_of_other_datasets(model)]))
+        hinted = region.legal(promising)
         known = model.predict(located(hinted, region.sample(32, rng)))
         if self._preset.acquisition:
             from controlbo.methods.bo.own_acquisition import own_acquisition
@@ -306,7 +306,7 @@ class Optimiser:
             target = listing(f"{name} = {value}" for name, value in self._problem.targets.items())
             raise InputError(f"No candidate has {target}, which is where the best setting is wanted. Add some.")
         support = None if self._priors or self._problem.critical else Support.of(model.data)
-        tried = region.legal(np.concatenate([_promising(model, 100), _best_of_other_datasets(model)]))
+        tried = region.legal(_promising(model, 100))
         tried = np.concatenate([tried, region.legal(support.settings)]) if support else tried
         known = model.predict(space.locate(np.concatenate([tried, region.sample(64, rng)]), context))
         safe = self._safe_search(model.data, model, situation)[0] if self._problem.critical else None
@@ -353,20 +353,6 @@ def _promising(model: FittedModel, count: int) -> Array:
         specification = model.outcomes[name].specification
         best = np.argsort(-specification.better * specification.shots.values, kind="stable")
         rows += [specification.shots.row[best[:count]], specification.shots.row[::-1][:count]]
-    return _settings(model, list(dict.fromkeys(np.concatenate(rows))))
-
-
-def _best_of_other_datasets(model: FittedModel) -> Array:
-    """Places to start a search from, which this machine has not tried."""
-    goal = model.space.problem.goals[0]
-    shots = model.data.outcomes[goal]
-    specification = model.outcomes[goal].specification
-    others = shots.take(model.foreign()[shots.row] & bool(specification.regressors))
-    ranked = others.take(np.argsort(-specification.better * others.values, kind="stable"))
-    return _settings(model, [row for one in np.unique(ranked.source) for row in ranked.row[ranked.source == one][:8]])
-
-
-def _settings(model: FittedModel, rows: list[int]) -> Array:
     space = model.space
-    unit = model.data.as_commanded(model.data.unit[rows])
+    unit = model.data.as_commanded(model.data.unit[list(dict.fromkeys(np.concatenate(rows)))])
     return space.from_unit(np.where(space.numeric[: space.size], np.clip(unit, 0, 1), unit))
