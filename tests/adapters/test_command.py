@@ -51,7 +51,7 @@ print("done")
         ("sys.stdout.buffer.write(b'\\xff\\x00 y is 4')", "printed no {"),
         ("""print('{"y": 4}')""", """printed no {"outcomes": ...}, but '{"y": 4}'"""),
         ("""print('{"outcomes": {"y": NaN}}')""", "no finite value of y"),
-        ("""print('{"outcomes": {"y": [1, "a"]}}')""", "no finite value of y"),
+        ("""print('{"outcomes": {"y": ["a", "b"]}}')""", "no finite value of y"),
         ("sys.exit('no vacuum')", "exited with status 1: no vacuum"),
     ],
 )
