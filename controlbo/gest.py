@@ -22,7 +22,7 @@ from experiments_db.vocabulary.extras import needs_extra
 from experiments_db.vocabulary.junk import as_overload
 from experiments_db.vocabulary.problem import SEM
 from experiments_db.vocabulary.records import OPEN, Trial
-from experiments_db.vocabulary.repeats import pooled
+from experiments_db.vocabulary.repeats import pooled, violating
 from experiments_db.vocabulary.tables import as_number
 
 with needs_extra("gest", "The generator"):
@@ -253,16 +253,21 @@ def _record(campaign: Campaign, trial: Trial, rows: Sequence[Point]) -> None:
     """Xopt spreads a list over rows. The values of a goal or a constraint are then repeats."""
     problem, point, outcomes, lists = campaign.problem, rows[0], {}, []
     errors = {}
+    repeats = {}
     for name, outcome in problem.outcomes.items():
         cells = point[name] if isinstance(point.get(name), list | tuple) else [row.get(name) for row in rows]
         values = [as_number(cell) for cell in cells]
         varies = len(set(map(repr, values))) > 1
         if varies:
             lists.append(f"{name} = {values}")
+            repeats[name] = np.array(values)
         value, error = pooled(values if varies else values[:1], outcome)
         if value is not None and (not varies or name in problem.wanted):
             outcomes[name] = as_overload(outcome, value)
             errors[name] = _cell(point.get(name + SEM, error))
+    for name, worst in violating(problem, repeats, trial.parameters | trial.context | outcomes).items():
+        outcomes[name] = as_overload(problem.outcomes[name], worst)
+        errors[name] = None
     if not outcomes.keys() >= set(problem.goals):
         readings = {name: value for name, value in outcomes.items() if name in problem.readings(problem.critical)}
         campaign.fail(trial.id, str(point.get("xopt_error_str") or "no finite objective"), readings)

@@ -217,6 +217,20 @@ def test_a_loop_resumes_from_its_data_or_its_dump_without_duplicates(lab, monkey
     assert lab.open().status()["datasets"] == {"ingested": 2, "campaign": 2}
 
 
+@pytest.mark.parametrize("suggested", [True, False])
+def test_no_mean_hides_the_violation_of_a_formula(lab, suggested):
+    lab.write(
+        "campaign.toml",
+        "[parameters]\nx = { low = 0, high = 1, start = 0.1 }\n"
+        '[outcomes]\nf = { goal = "minimize" }\nr = {}\nloss = { formula = "2 * r", at_most = 10, critical = true }',
+    )
+    generator = Generator(VOCS(**PLAIN, observables=["r"]), lab.file)
+    point = generator.suggest(1)[0] if suggested else {"x": 0.9, "xopt_runtime": 0.5}
+    with pytest.warns(ControlboWarning, match="VIOLATION"):
+        generator.ingest([point | {"f": 1, "r": reading} for reading in (1, 2, 6)])
+    assert lab.open().history()["loss"].tolist() == [12]
+
+
 def test_a_violation_counts_in_a_point_that_failed_or_that_was_not_suggested(lab):
     lab.write(
         "campaign.toml",

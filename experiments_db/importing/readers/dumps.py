@@ -7,12 +7,15 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from experiments_db.importing.readers import limits
 from experiments_db.importing.readers.chunks import Chunk, distinct_headers, rows_per_chunk
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import SEM, Problem
-from experiments_db.vocabulary.repeats import pooled
+from experiments_db.vocabulary.repeats import pooled, violating
+from experiments_db.vocabulary.tables import as_number
 
 RUNTIME = "xopt_runtime"  # differs between any two evaluations
 DUMP_PRECISION = 1e-10  # Xopt's dumps keep ten decimals
@@ -168,5 +171,18 @@ def evaluations(
                 point[f"{name}.readings"] = cells
             else:
                 point[name] = cells
-        merged.append(point)
+        merged.append(_with_worst_readings(problem, point, headers) if problem.critical else point)
     return merged
+
+
+def _with_worst_readings(problem: Problem, point: dict[Any, Any], averaged: Mapping[str, str]) -> dict[Any, Any]:
+    """Replaces means by the readings that break a critical formula. `averaged` gives the header of each name."""
+    headers = declared_headers(problem, list(map(str, point)))
+    values = {name: as_number(point.get(header)) for name, header in headers.items()}
+    repeats = {
+        name: np.array([as_number(cell) for cell in point[f"{header}.readings"]])
+        for name, header in averaged.items()
+        if f"{header}.readings" in point
+    }
+    worst = {averaged[name]: value for name, value in violating(problem, repeats, values).items()}
+    return {key: cell for key, cell in point.items() if str(key).removesuffix(SEM) not in worst} | worst
