@@ -51,11 +51,16 @@ def derived_outcomes(
     return found
 
 
+def without_fillers(trace: Trace) -> Trace:
+    """Gives a trace of numbers with gaps in place of fillers such as -999."""
+    return Trace(trace.time, np.where(np.isin(trace.values, FILLERS), np.nan, trace.values))
+
+
 def _samples(trace: Trace) -> tuple[Array, Array]:
     """Gives the times and the values that are neither gaps nor fillers. Of two at one time, the later wins."""
     if trace.values.ndim > 1 or trace.values.dtype.kind != "f":
         return np.empty(0), np.empty(0)
-    present = ~np.isnan(trace.values) & ~np.isin(trace.values, FILLERS)
+    present = ~np.isnan(without_fillers(trace).values)
     time, values = trace.time[present], trace.values[present]
     last = np.diff(time, append=math.inf) > 0
     return time[last], values[last]

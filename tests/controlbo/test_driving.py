@@ -16,6 +16,7 @@ from adapters.replies import from_reply
 from controlbo import Campaign, ControlboError, StoreError
 from controlbo.methods.baselines import Random
 from controlbo.methods.protocols import Proposal
+from experiments_db.storage.journal import Journal
 from experiments_db.storage.store import Store
 from tests.kit import COMMAND, CONTEXT, RANDOM, SIMPLE, TOKAMAK, edited
 
@@ -176,7 +177,7 @@ def drive_until_killed(file, acknowledge):
     with Campaign.open(file) as campaign:
         while True:
             try:
-                campaign.run(10**6, on_shot=lambda trial: acknowledge.send(trial.id))
+                campaign.run(10**6, on_shot=lambda trial: acknowledge.send((trial.id, trial.state, trial.reason)))
             except ControlboError as error:
                 assert "unknown" in str(error)
                 campaign.fail(campaign.status()["open"][0]["id"], "settled by hand")
@@ -207,4 +208,24 @@ echo "{\\"outcomes\\": {\\"y\\": $id}}" """
     print(f"{len(fired(lab))} firings, {len(acknowledged)} acknowledged, states {campaign.status()['trials']}")
     assert set(Counter(fired(lab)).values()) == {1}
     assert list(completed["trial"]) == list(completed["y"]) == fired(lab)
-    assert set(acknowledged) <= set(fired(lab))
+    # A kill can also cut `fail` short. The next run then finishes it, and reports a trial that was never fired.
+    assert {number for number, _, reason in acknowledged if reason != "settled by hand"} <= set(fired(lab))
+    states = campaign.history().set_index("trial")["state"]
+    assert all(states[number] == state for number, state, _ in acknowledged)
+
+
+def fail_until_journaled(file):
+    append = Journal.append
+    Journal.append = lambda journal, lines: (append(journal, lines), os._exit(0))
+    Campaign.open(file).fail(1, "settled by hand")
+
+
+@forking
+def test_the_next_run_finishes_a_fail_that_was_cut_short(lab):
+    lab.write("fire.sh", "kill -9 $PPID")
+    lab.write("campaign.toml", SIMPLE + RANDOM + '[adapter]\nkind = "command"\nrun = ["sh", "fire.sh"]')
+    for killed in (lambda: Campaign.open(lab.file).run(1), lambda: fail_until_journaled(lab.file)):
+        process = FORK.Process(target=killed)
+        process.start()
+        process.join()
+    assert [(trial.id, trial.state, trial.reason) for trial in lab.open().run(0)] == [(1, "failed", "settled by hand")]

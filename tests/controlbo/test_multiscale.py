@@ -1,3 +1,4 @@
+import io
 import json
 import shlex
 import shutil
@@ -277,3 +278,14 @@ def test_the_demo_leaves_a_campaign_whose_next_commands_work(lab, monkeypatch):
         assert lab.command(*shlex.split(line)[1:]).status == 0, line
     assert json.loads(lab.command("status", "my demo/campaign.toml", "--json").out)["trials"]["completed"] == 4 + 1 + 5
     assert lab.command("demo", "my demo").status == 2
+
+
+def test_a_filler_in_a_trace_is_a_gap(lab):
+    log = pd.read_csv(io.StringIO(reactor_log(12)))
+    reports = []
+    for name, shots in (("gaps", log), ("fillers", log.fillna(-999))):
+        text = f'database = "{name}.db"\n' + edited(REACTOR, "effort = 0.4", "effort = 0.01")
+        with Campaign.open(lab.write(f"{name}.toml", text)) as campaign:
+            campaign.import_files(shots)
+            reports.append(campaign.train()["validation"]["states"])
+    assert reports[0] == reports[1]

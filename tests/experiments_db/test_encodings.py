@@ -14,7 +14,7 @@ LATIN = "5 µm".encode("cp1252")
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_one_odd_character_reads_without_a_key(lab, encoding):
-    words = ["µ", "°", "é", "25 °C", "m³", "Å", "5 €", "Größe"]
+    words = ["µ", "°", "é", "25 °C", "m³", "Å", "5 €", "Größe", "g/cm³", "même", "naïve", "Søren", "très", "ação"]
     files = [lab.write(f"{i}.csv", f"shot,x,y,note\n{i},1,2,{word}".encode(encoding)) for i, word in enumerate(words)]
     campaign = lab.open(SIMPLE)
     campaign.import_files(files)
@@ -32,7 +32,10 @@ def test_a_unit_in_every_row_is_still_western(lab):
     assert lab.open(SIMPLE, content.encode("cp1252")).history()["note"][0] == "0 µg in 1 µL"
 
 
-@pytest.mark.parametrize(("word", "encoding"), [("Мария", "koi8-r"), ("温度", "shift_jis"), ("Θερμός", "cp1253")])
+OTHER_WORDS = {"koi8-r": "Мария", "shift_jis": "温度", "cp1253": "Θερμός", "cp1250": "Dvořák", "cp1257": "mērījums"}
+
+
+@pytest.mark.parametrize(("encoding", "word"), OTHER_WORDS.items())
 def test_another_alphabet_needs_its_encoding_also_in_json(lab, word, encoding):
     lab.write("campaign.toml", SIMPLE)
     file = lab.write("shots.json", f'[\n{{"x": 1, "y": 2, "note": "{word}"}}]'.encode(encoding))

@@ -20,6 +20,8 @@ _WORDS_SAMPLED = 20
 _ASCII = bytes(range(128))
 _WORD = re.compile(rb"[A-Za-z\x80-\xff]+")
 _WESTERN = b"fr"  # the detector's hint. Without it, a lone µ or é is taken for a letter of another alphabet
+_OTHER_LATIN = ("windows-1250", "windows-1254", "windows-1257")
+_UNIT_LETTERS = 3  # as in cm³
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1e]")
 _NAME_IT = 'Save it as UTF-8, or name its encoding in [recorded], as in encoding = "cp1251".'
 
@@ -39,8 +41,14 @@ def find_encoding(path: Path, stated: str | None, notes: list[str]) -> str:
 
 def _detected(path: Path) -> str:
     """Tells Windows-1252 from UTF-8. The detector's other guesses are too often wrong to store text by."""
-    guess = chardetng_py.detect(_sample(path), allow_utf8=True, tld=_WESTERN)
-    return "cp1252" if guess == "windows-1252" else "utf-8"
+    sample = _sample(path)
+    if chardetng_py.detect(sample, allow_utf8=True, tld=_WESTERN) != "windows-1252":
+        return "utf-8"
+    # The hint also turns Czech or Turkish into Western letters, so words longer than a unit are judged without it.
+    words = b" ".join(word for word in sample.split() if len(word) > _UNIT_LETTERS) + b" "
+    rival = chardetng_py.detect(words)
+    disputed = rival in _OTHER_LATIN and words.decode(rival, "ignore") != words.decode("cp1252", "ignore")
+    return "utf-8" if disputed else "cp1252"
 
 
 def _sample(path: Path) -> bytes:

@@ -15,7 +15,7 @@ from experiments_db.queries.history import History
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.problem import MEASURED
 from experiments_db.vocabulary.records import Array, Trace
-from experiments_db.vocabulary.signals import shot_end
+from experiments_db.vocabulary.signals import shot_end, without_fillers
 from experiments_db.vocabulary.waveforms import Waveform, sampled
 
 COMPONENTS = 4  # at most, of a profile
@@ -41,6 +41,7 @@ def shot_traces(
             for name, trace in traces.items():
                 if trace.values.dtype.kind != "f":
                     raise InputError(f"The signal {name} holds text in shot {number} of {dataset!r}.")
+            traces = {name: without_fillers(trace) for name, trace in traces.items()}
             if end and end.signal in traces and (over := shot_end(traces[end.signal], 0.0, end)) < math.inf:
                 traces = {name: Trace(t.time[t.time < over], t.values[t.time < over]) for name, t in traces.items()}
             traces = {
