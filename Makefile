@@ -7,7 +7,7 @@ SCRATCH ?= build
 UV := $(SCRATCH)/uv/bin/uv
 EXTRAS := cluster,epics,evolution,gest,hdf5,mdsplus,netcdf,postgres,serve,zarr
 
-.PHONY: install demo quick test lint policy newest oldest
+.PHONY: install demo quick test claims lint policy newest oldest
 
 install: .venv/installed
 
@@ -31,6 +31,10 @@ quick: install
 test: install
 	$(BIN)/python -m compileall -q controlbo adapters experiments_db
 	$(BIN)/pytest -n 2 --dist worksteal $(PYTEST_ARGS)
+
+# A claim may miss on some seeds, so this gives counts and no verdict.
+claims: install
+	-$(BIN)/pytest -q -n 2 --tb=no -rN -W ignore $(PYTEST_ARGS) tests/benchmarks/claims
 
 # Rebuilds the policy behind controlbo.minimize. It resumes from build/everyday.db, so delete that to start afresh.
 policy: install

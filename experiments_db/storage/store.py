@@ -1,9 +1,11 @@
 """Connections and transactions, with the settings that keep a result safe once it is acknowledged."""
 
+import atexit
 import os
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +23,21 @@ RESTORE = (
     "Restore it from a copy. The next `run` then brings the trials up to date from the campaign's journal, "
     "which lies beside the campaign file"
 )
+
+
+@cache
+def _empty_databases() -> sa.Engine:
+    """Answers for a SQLite file that does not exist yet. Each connection has empty tables of its own."""
+    engine = sa.create_engine("sqlite://", connect_args={"check_same_thread": False}, poolclass=sa.QueuePool)
+
+    @sa.event.listens_for(engine, "connect")
+    def create_tables(connection: Any, _: object) -> None:
+        for table in schema.metadata.sorted_tables:
+            connection.execute(str(sa.schema.CreateTable(table).compile(engine)))
+        connection.execute("PRAGMA query_only = ON")
+
+    atexit.register(engine.dispose)
+    return engine
 
 
 class Store:
@@ -55,12 +72,8 @@ class Store:
     def reading(self) -> Iterator[sa.Connection]:
         """A transaction that sees one state of the database."""
         if self._unborn():
-            empty = Store.in_memory()
-            try:
-                with empty.reading() as connection:
-                    yield connection
-            finally:
-                empty.close()
+            with _empty_databases().connect() as connection:
+                yield connection
             return
         self._make_current()
         with self._transaction(write=False) as connection:

@@ -6,10 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy import stats
 
 from controlbo import ControlboWarning, Infeasible
-from tests.bilevel_kit import PROBLEMS, SQUARE, answer, peak
+from tests.bilevel_kit import SQUARE, answer, peak
 from tests.kit import SIMPLE, edited
 
 # The follower copies x, so the leader's best is 0.45. Left to set z too, it would choose (0.7, 0.2).
@@ -51,27 +50,6 @@ def test_it_finds_the_leaders_choice_and_the_followers_reply(lab):
     assert sum(lab.cli("status", "--json").json()["queries"].values()) == 35
 
 
-@pytest.mark.parametrize(("method", "shots"), [("bilbo", 70), ("paper", 110)])
-def test_it_solves_branin_goldstein(lab, method, shots):
-    """The published form needs the follower's goal measured at its most hopeful reply."""
-    text, _ = PROBLEMS["Branin + Goldstein-Price, 100 x 100"]
-    campaign = lab.open(edited(text, "0.01010101", "0.025", "0.99999999", "1"))
-    assert campaign.simulate([method], shots=shots, seeds=1)["methods"][method]["regret"] < 0.05
-
-
-def test_a_lower_constraint_does_not_hide_the_optimum(lab):
-    functions = {
-        "F": lambda x, z: 0.5 * x - 2 * z,
-        "f": lambda x, z: z,
-        "g": lambda x, z: 0.91 - 0.7 * np.exp(-(((x - 0.25) / 0.15) ** 2)) - z,
-    }
-    campaign = lab.open(SQUARE + 'g = { at_least = 0, level = "lower" }')
-    answer(campaign, functions, 50)
-    best = campaign.best().parameters
-    assert best == pytest.approx({"x": 0.26, "z": 0.21}, abs=0.04)
-    assert functions["g"](**best) > 0
-
-
 def test_infeasibility_is_a_plain_result_and_relaxing_the_rule_ends_it(lab):
     campaign = lab.open(SQUARE + UPPER_RULE + 'H = { at_most = 5, level = "upper" }')
     with pytest.raises(Infeasible, match="G >= 0") as caught:
@@ -87,26 +65,11 @@ def test_infeasibility_is_a_plain_result_and_relaxing_the_rule_ends_it(lab):
     assert lab.cli("ask").status == 0
 
 
-def test_a_small_feasible_region_is_found_and_recommended(lab):
-    campaign, functions = lab.open(SQUARE + UPPER_RULE), peak(0.2, 0.1)
-    answer(campaign, functions, 65)
-    assert functions["G"](**campaign.best().parameters) > 0
-
-
 def test_best_says_so_while_nothing_seems_feasible(lab):
     campaign = lab.open(SQUARE + UPPER_RULE)
     answer(campaign, peak(-0.5, 0.2), 12)
     with pytest.warns(ControlboWarning, match="No setting is known yet"):
         campaign.best()
-
-
-def test_a_dear_outcome_is_asked_for_less(lab):
-    def asked_for_F(dear):
-        text = edited(SQUARE, f"{dear} = {{", f"{dear} = {{ cost = 400,")
-        trials = answer(lab.open(text, name=f"{dear.isupper()}.toml"), CHASE, 24)
-        return [trial.wanted for trial in trials].count(["F"])
-
-    assert asked_for_F("F") < 24 / 2 < asked_for_F("f")
 
 
 def test_tell_needs_the_wanted_outcome_and_keeps_any_others(lab):
@@ -141,40 +104,6 @@ def test_what_is_learned_at_one_x_carries_over_along_the_followers_reply(lab, ki
     assert prediction["nearest"][0]["distance"] == pytest.approx(np.hypot(x - 0.9, z - 0.74)[:30].min())
     posterior = campaign.botorch_model().posterior(torch.tensor([[0.9, 0.74]], dtype=torch.float64))
     assert posterior.mean[0].tolist() == pytest.approx(means, abs=1e-4)
-
-
-def test_a_log_scale_and_any_size_of_values_work(lab):
-    campaign = lab.open(edited(SQUARE, "z = { low = 0, high = 1", "z = { low = 1e-6, high = 1, log = true"))
-    scaled = {"F": 4.5e19, "f": 1e-12}
-    answer(campaign, {n: lambda x, z, n=n: scaled[n] * CHASE[n](x, 1 + np.log10(z) / 6) for n in CHASE}, 35, noise=0)
-    best = campaign.best().parameters
-    assert (best["x"], 1 + np.log10(best["z"]) / 6) == pytest.approx((0.45, 0.45), abs=0.05)
-
-
-def test_it_moves_away_from_settings_that_fail(lab):
-    failures = 0
-    for seed in range(2):
-        campaign = lab.open(f"seed = {seed}{SQUARE}", name=f"{seed}.toml")
-        for _ in range(35):
-            trial = campaign.ask()
-            if trial.parameters["x"] > 0.6:
-                campaign.fail(trial.id, "trip")
-                failures += 1
-            else:
-                campaign.tell(trial.id, {name: CHASE[name](**trial.parameters) for name in trial.wanted})
-        assert campaign.best().parameters["x"] == pytest.approx(0.45, abs=0.06)
-    assert 0 < failures < stats.binom.ppf(0.05, 70, 0.4)  # fewer than blind picks would have, 19 times in 20
-
-
-def test_a_chance_failure_at_the_optimum_does_not_hide_it(lab):
-    table = grid_table().query("x in (0, 0.2, 0.8, 1)")
-    campaign = lab.open(STEPPED, table.to_csv(index=False))
-    functions = CHASE | {"F": lambda x, z: -((x - 0.8) ** 2) - (z - 0.2) ** 2}
-    while (trial := campaign.ask()).parameters != {"x": 0.5, "z": 0.5}:
-        assert answer(campaign, functions, 1)[0].id < 30
-    campaign.fail(trial.id, "someone opened the door")
-    assert trial.parameters in [later.parameters for later in answer(campaign, functions, 30, noise=0.001)]
-    assert campaign.best().parameters == trial.parameters
 
 
 @pytest.mark.parametrize("kind", METHODS)

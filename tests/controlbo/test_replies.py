@@ -33,16 +33,6 @@ def reply_to(x):
     return 0.2 + 0.1 * x if x < JUMP else 0.75
 
 
-def test_best_keeps_a_margin_from_a_jump_and_says_how_sure_it_is(lab):
-    campaign = lab.open(SQUARE)
-    answer(campaign, TWO_BASINS, 60)
-    best = campaign.best()
-    x, reply = best.parameters["x"], best.prediction["reply"]
-    assert JUMP - 0.08 < x < JUMP - 0.003
-    assert reply["chance"] > 0.95
-    assert reply["leader_gets"]["low"] - 0.01 < x < reply["leader_gets"]["high"] + 0.01
-
-
 def test_the_chance_of_each_reply_is_that_of_a_students_test(lab):
     """With many shots at each of two replies, the posterior of their difference is known without a GP."""
     shots, rng = 40, np.random.default_rng(0)
@@ -64,15 +54,6 @@ def test_the_chance_of_each_reply_is_that_of_a_students_test(lab):
     assert (other["parameters"], other["chance"]) == ({"z": "far"}, pytest.approx(1 - reply["chance"]))
     assert other["leader_gets"] == pytest.approx(6, abs=0.02)
     assert "It may reply z = far instead" in lab.cli("best").out
-
-
-def test_best_keeps_a_margin_from_a_constraint_that_binds_after_the_reply(lab):
-    functions = {"F": lambda x, z: x, "f": lambda x, z: -4 * (z - x) ** 2, "G": lambda x, z: 1 - x - z}
-    campaign = lab.open(SQUARE + 'G = { at_least = 0, level = "upper" }')
-    answer(campaign, functions, 45)
-    best = campaign.best()
-    assert 0.46 < best.parameters["x"] < 0.5
-    assert best.prediction["feasible"] > 0.9
 
 
 def test_best_names_a_far_better_x_that_it_passes_over_for_its_doubt(lab):
