@@ -33,6 +33,7 @@ from experiments_db.vocabulary.entries import (
     checked_text,
     checked_when,
     is_by_name,
+    require_known,
     with_errors,
 )
 from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
@@ -43,8 +44,9 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+    from controlbo.presentation.inputs import Inputs
+    from controlbo.presentation.notebook import Plots
     from controlbo.qmamba.policy import Policy
-    from controlbo.report.inputs import ReportInputs
 
 MAX_BATCH = 1000
 
@@ -424,9 +426,26 @@ class Campaign(Driving, Believing):
 
     def figures(self, context: Mapping[str, Any] | None = None) -> dict[str, Figure]:
         """The report's matplotlib figures, by name."""
-        from controlbo.report.views import figures
+        return self.plot(context=context).figures
 
-        return figures(self._report_inputs(context))
+    def plot(
+        self,
+        *views: str,
+        context: Mapping[str, Any] | None = None,
+        shot: int | str | None = None,
+        dataset: str | None = None,
+    ) -> Plots:
+        """Gives the report's charts for a notebook: those of the named `views`, or all. With `shot`, that shot's."""
+        from controlbo.presentation.notebook import Plots
+        from controlbo.presentation.one_shot import one_shot
+        from controlbo.presentation.views import View, charted_views, sections
+
+        inputs = self._report_inputs(context)
+        if shot is not None:
+            return Plots.of([(View("traces", "One shot", one_shot), one_shot(inputs, self.shot(shot, dataset)))])
+        known = charted_views(self._kind)
+        require_known(views, known, "a view")
+        return Plots.of(sections(inputs, [known[name] for name in views or known]))
 
     def _repr_html_(self) -> str:
         return campaign_table(self._config, self.status())
@@ -452,12 +471,12 @@ class Campaign(Driving, Believing):
             return by_name(values)
         return {wanted[0]: values}
 
-    def _report_inputs(self, context: Mapping[str, Any] | None, since: str | date | None = None) -> ReportInputs:
-        from controlbo.report.inputs import ReportInputs
+    def _report_inputs(self, context: Mapping[str, Any] | None, since: str | date | None = None) -> Inputs:
+        from controlbo.presentation.inputs import Inputs
 
         self._catch_up()
         self._require_comparable()
-        return ReportInputs(self._kind, self._planner, by_name(context), since)
+        return Inputs(self._kind, self._planner, by_name(context), since)
 
     def _runs(self, seeds: int, workers: int, scheduler: str | None) -> RunStore:
         numbers = range(self._config.seed, self._config.seed + checked_count("seeds", seeds))

@@ -116,7 +116,7 @@ class Driving(Opened):
         known = machine.setting if machine.certain and machine.evidence != "import" else {}
         setting = {**known, **checked_parameters(self._config, by_name(parameters))}
         if missing := [name for name in self._config.parameters if name not in setting]:
-            raise InputError(f"It is not known where {listing(missing)} is. Give it as {missing[0]}=VALUE.")
+            raise InputError(f"It is not known where {listing(missing)} is. Give it a value.")
         safe = gate.destination(setting, self._usual_context() | dict(machine.context)).passed
         move = Move(setting, "the setting that it was moved to by hand", arrived=True, completed=safe)
         self._log.commit([moved(move)], lambda connection: require_known_fate(keeper, connection))
@@ -219,7 +219,7 @@ class Driving(Opened):
 
     def _destination(self, which: Which, context: Mapping[str, Any] | None, mover: Mover) -> Destination:
         if context and which != "best":
-            raise InputError("A context is only for `apply best`.")
+            raise InputError("A context is only for the best setting.")
         gate = self._keeper.gate()
         if which == "safe":
             return destinations.named(self._keeper, gate, which)

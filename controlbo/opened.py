@@ -150,10 +150,10 @@ class Opened(Database):
         if still_running(self._kind.setup(), trial):
             raise InputError(
                 f"The program of trial {trial.id} is still running. Wait for it, or end it, and then look for its "
-                "result with `run --shots 0`."
+                "result with `run(0)`."
             )
         if self._config.adapter.kind == "command" and left_a_result(self._kind.setup(), trial):
-            raise InputError(f"The program of trial {trial.id} has left its result. `run --shots 0` records it.")
+            raise InputError(f"The program of trial {trial.id} has left its result. `run(0)` records it.")
 
     def _best(self, context: Mapping[str, Any] | None) -> Best:
         self._kind.warn_of_needs()

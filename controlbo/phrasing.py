@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from controlbo.results import Comparison, Prediction
+from controlbo.results import Comparison
 from experiments_db.vocabulary.problem import Problem
 
 # The scores of a comparison, each with its label and its format.
@@ -18,14 +18,6 @@ SCORES = {
     "leader_loss": ("leader's loss", ".3g"),
     "log_error": ("log10 error", ".2f"),
     "return": ("return", ".5f"),
-}
-
-
-ACCOUNTS = {  # of another dataset
-    "same": "It counts as this machine until shots say otherwise",
-    "related": "It seems to have this machine's shape, with a level and a gain of its own",
-    "unrelated": "It says little about this machine",
-    "opposite": "It seems to have this machine's shape upside down",
 }
 
 
@@ -106,13 +98,3 @@ def breaches(problem: Problem, shot: Any) -> str:
             if side * ((value := float(shot[name].item())) - bound) < 0:
                 found.append(f"{name} = {value:.6g} is {'below' if side > 0 else 'above'} its limit of {bound:g}")
     return " and ".join(found)
-
-
-UNKNOWN_HEADERS = ["Unknown", "Mean (90% interval)", "Determined by the shots"]
-
-
-def unknown_rows(expected: Prediction) -> list[list[str]]:
-    return [
-        [name, spanned(one["mean"], (one["low"], one["high"])), "yes" if one["determined"] else "not determined"]
-        for name, one in expected.get("unknowns", {}).items()
-    ]

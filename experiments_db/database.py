@@ -187,9 +187,9 @@ class Database:
         self._before_storing()
         values, measured, bounds = by_name(values), by_name(measured), as_names(at_least)
         if (shot is None) == (not where):
-            raise InputError("Say which shots to amend: give either a shot or --where.")
+            raise InputError("Say which shots to amend: give either a shot or `where=`.")
         if not reason.strip() and (note is None or values or measured or bounds or exclude is not None):
-            raise InputError("An amendment needs a reason. Give it with --reason.")
+            raise InputError("An amendment needs a reason. Give it with `reason=`.")
         values, reason = values | ({} if note is None else {NOTE: note}), checked_text("reason", reason) or "a note"
         rows = self._meeting(where, dataset) if shot is None else [self._row(shot, dataset)]
         for name in {row["dataset"] for row in rows if row["trial"] is not None} - {self._campaign}:
@@ -247,7 +247,9 @@ class Database:
             hint = " It was withdrawn: `sql` shows it in the view `withdrawn`." * bool((gone["shot"] == numbered).any())
             raise InputError(f"There is no shot {numbered!r} in {dataset or 'the database'}.{hint}")
         if len(rows) > 1:
-            raise InputError(f"Shot {number} is in {listing(row['dataset'] for row in rows)}. Name one with --dataset.")
+            raise InputError(
+                f"Shot {number} is in {listing(row['dataset'] for row in rows)}. Name one with `dataset=`."
+            )
         return rows[0]
 
     def _meeting(self, where: str | None, dataset: str | None) -> list[dict[str, Any]]:
@@ -302,7 +304,7 @@ class Database:
         from experiments_db.importing.intake import import_sources
 
         if dataset == self._campaign:
-            raise InputError(f"The dataset {dataset!r} is for this campaign's own shots. Choose another --dataset.")
+            raise InputError(f"The dataset {dataset!r} is for this campaign's own shots. Choose another `dataset=`.")
         return import_sources(self._store, self._problem, sources, dataset, self._signals(), dry_run, replace)
 
     def _catch_up(self) -> None:

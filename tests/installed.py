@@ -227,7 +227,7 @@ def serve():
     with subprocess.Popen([COMMAND, "serve", "serve.toml", "--port", "0", "--json"], stdout=subprocess.PIPE) as server:
         try:
             address = json.loads(server.stdout.readline())
-            for path in ("/", "/static/main.js", "/plotly/plotly.min.js", "/api/state"):
+            for path in ("/", "/static/main.js", "/api/state"):
                 with contextlib.closing(HTTPConnection(address["url"].removeprefix("http://"))) as link:
                     link.request("GET", path, headers={"Authorization": f"Bearer {address['viewer_token']}"})
                     assert link.getresponse().status == 200, path

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from controlbo import _check_installation
 from controlbo.cli.starting import lasting_imports
+from controlbo.presentation.remedies import in_shell
 from experiments_db.vocabulary.errors import ControlboError, ControlboWarning, Infeasible, InputError
 
 
@@ -32,7 +33,7 @@ def main() -> NoReturn:
 
     def show_warning(message: Warning | str, category: type[Warning], *args: Any, **kwargs: Any) -> None:
         if issubclass(category, ControlboWarning):
-            tell_user(one_line(f"Warning: {message}"))
+            tell_user(one_line(f"Warning: {in_shell(str(message))}"))
         else:
             usual(message, category, *args, **kwargs)
 
@@ -46,7 +47,7 @@ def main() -> NoReturn:
         tell_user(str(finding))
         sys.exit(3)
     except ControlboError as error:
-        tell_user(one_line(f"Error: {error}"))
+        tell_user(one_line(f"Error: {in_shell(str(error))}"))
         sys.exit(2 if isinstance(error, InputError) else 1)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or Python would complain again at exit

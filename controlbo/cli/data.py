@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
     from controlbo.campaign import Campaign
     from experiments_db.database import Shot
+    from experiments_db.vocabulary.problem import Problem
 
 
 class Format(StrEnum):
@@ -122,7 +123,7 @@ def show(file: File, shot: Number, dataset: Dataset = None, as_json: Json = Fals
     """Show one shot in full. With --json, that includes every sample of its traces."""
     with opened(file) as campaign:
         found = campaign.shot(shot, dataset)
-    report(_plain(found) if as_json else None, as_json, lambda _: _in_full(found))
+        report(_plain(found) if as_json else None, as_json, lambda _: _in_full(campaign.problem, found))
 
 
 def _plain(shot: "Shot") -> dict[str, Any]:
@@ -139,12 +140,12 @@ def _plain(shot: "Shot") -> dict[str, Any]:
     return vars(shot) | {"amendments": amendments, "traces": traces}
 
 
-def _in_full(shot: "Shot") -> str:
+def _in_full(problem: "Problem", shot: "Shot") -> str:
     lines = [assignments({name: value}) for name, value in shot.values.items() if value is not None]
     lines += [f"Origin: {shot.origin}", *(f"From {row['file']}, imported {row['created_at']}" for row in shot.sources)]
     lines += [f"Amended {row['created_at']}: {wording.change(row)} ({brief(row['reason'])})" for row in shot.amendments]
     lines += [f"Proposed, and fired otherwise: {assignments(shot.proposed)}"] if shot.proposed else []
-    lines += wording.prediction(cast(Prediction, shot.prediction or {}))
+    lines += wording.prediction(problem, cast(Prediction, shot.prediction or {}))
     rows = [[name, " x ".join(map(str, t.values.shape)), t.time[0], t.time[-1]] for name, t in shot.traces.items()]
     return "\n".join(lines + [table(["trace", "samples", "from (s)", "to (s)"], rows)] * bool(rows))
 

@@ -46,7 +46,9 @@ def run(
         if dry_run:
             trial = campaign.preview(pairs(context)).to_json()
             report(
-                [trial], as_json, lambda _: wording.setting("A dry run, which touched nothing. The next shot", trial)
+                [trial],
+                as_json,
+                lambda _: wording.setting(campaign.problem, "A dry run, which touched nothing. The next shot", trial),
             )
             return
         prompts = confirm or campaign.status()["adapter"] == "manual"
@@ -196,7 +198,7 @@ def _confirmed(campaign: "Campaign", trial: "Trial") -> Mapping[str, Any] | None
             raise InputError(f"Answer {'override' if risky else 'y'}, s or q, or edit with NAME=VALUE, NAME=VALUE.")
         return setting
 
-    tell_user(wording.setting(f"Trial {trial.id}", trial.to_json()))
+    tell_user(wording.setting(campaign.problem, f"Trial {trial.id}", trial.to_json()))
     while True:
         shown = campaign.verdict(setting, trial.context) if campaign.problem.critical else None
         if risky := bool(shown and shown.overridable):
@@ -210,6 +212,6 @@ def _confirmed(campaign: "Campaign", trial: "Trial") -> Mapping[str, Any] | None
             return answer
         setting = dict(answer)
         try:
-            tell_user("\n".join(wording.prediction(campaign.predict(setting, trial.context))))
+            tell_user("\n".join(wording.prediction(campaign.problem, campaign.predict(setting, trial.context))))
         except ControlboError as error:
             tell_user(f"There is no prediction for it. {error}")

@@ -34,7 +34,7 @@ def predict(
             report(
                 campaign.predict(pairs(setting), pairs(context)),
                 as_json,
-                lambda one: "\n".join(wording.prediction(one)),
+                lambda one: "\n".join(wording.prediction(campaign.problem, one)),
             )
             return
         from experiments_db.importing.readers import read_table

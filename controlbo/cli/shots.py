@@ -44,12 +44,15 @@ def ask(
     """Propose the next shot, with its prediction."""
     with opened(file) as campaign:
         batch = campaign.ask_many(1 if count is None else count, pairs(context), new=new, fix=pairs(fix), sheet=sheet)
+        problem = campaign.problem
     trials = [trial.to_json() for trial in batch]
     report(
         trials[0] if count is None else trials,
         as_json,
         lambda _: (
-            wording.sheet(trials, file, sheet) if sheet else "\n\n".join(wording.proposal(t, file) for t in trials)
+            wording.sheet(trials, file, sheet)
+            if sheet
+            else "\n\n".join(wording.proposal(problem, t, file) for t in trials)
         ),
     )
 
@@ -214,4 +217,4 @@ def best(file: File, context: Context = None, as_json: Json = False) -> None:
     """Show the setting that the model believes is best."""
     with opened(file) as campaign:
         found = campaign.best(pairs(context))
-    report(asdict(found), as_json, wording.best)
+        report(asdict(found), as_json, lambda one: wording.best(campaign.problem, one))

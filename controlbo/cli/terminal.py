@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from controlbo.phrasing import rounded
+from controlbo.presentation.remedies import in_shell
 from controlbo.progress import Progress
 
 if TYPE_CHECKING:
@@ -37,7 +38,7 @@ def tell_user(text: str) -> None:
 
 
 def report(result: Any, as_json: bool, wording: Callable[[Any], str]) -> None:
-    say(json.dumps(result, allow_nan=False) if as_json else wording(result))
+    say(json.dumps(result, allow_nan=False) if as_json else in_shell(wording(result)))
 
 
 def brief(value: object, digits: int = 4) -> str:

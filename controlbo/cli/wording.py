@@ -5,76 +5,41 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from controlbo.cli.terminal import assignments, brief, table
+from controlbo.cli.terminal import assignments, brief, one_line, table
 from controlbo.phrasing import (
-    ACCOUNTS,
-    UNKNOWN_HEADERS,
-    as_chance,
     counted,
     extent,
     score_table,
     seeds_behind,
-    spanned,
     subject,
-    unknown_rows,
 )
-from controlbo.results import Comparison, Position, Prediction, Reply, Status, TrainedDynamics, TrainedPolicy
-from experiments_db.vocabulary.columns import WITHDRAWN
+from controlbo.presentation import facts
+from controlbo.presentation.facts import expectations, grounds
+from controlbo.results import Comparison, Position, Prediction, Status, TrainedDynamics, TrainedPolicy
 from experiments_db.vocabulary.errors import listing
+from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import OPEN
 
 Data = Mapping[str, Any]
 
 
-def prediction(expected: Prediction) -> list[str]:
-    lines = [expected["note"]] if "note" in expected else []
-    if success := expected.get("success"):
-        lines.append(f"Chance of success: {spanned(success['chance'], (success['low'], success['high']), '.0%')}")
-    for name, value in expected.get("outcomes", {}).items():
-        lines.append(f"Expected {name}: {spanned(value['mean'], (value['low'], value['high']), least=4)}")
-    for name, risk in expected.get("risk", {}).items():
-        share = spanned(risk["share"], (risk["low"], risk["high"]), ".0%")
-        lines.append(f"Share of such shots that would break {name}: {share}. Allowed: {risk['allowed']:.0%}")
-    if "feasible" in expected:
-        hold = "hold, within their allowed shares" if "risk" in expected else "hold"
-        lines.append(f"Chance that the constraints {hold}: {expected['feasible']:.0%}")
-    if "failure" in expected:
-        lines.append(f"Chance of no result: {expected['failure']:.0%}")
-    if model := expected.get("model"):
-        chance = f", with success {model['chance']:.0%}" if "chance" in model else ""
-        alone = f"The model alone expects {brief(model['expects'])} of the goal{chance}"
-        lines.append(f"{alone}. Trust in it: {model['trust']:.0%}")
-        if expected["nearest"] and "unknowns" not in expected:  # without shots, the shift is only the hyperprior's
-            lines.append(f"The shots so far suggest a shift of: {assignments(model['shift'], 2)}")
-    for name, one in expected.get("datasets", {}).items():
-        lines.append(f"Trust in {name}: {one['trust']:.0%}. {ACCOUNTS[one['account']]}")
-    if delivered := expected.get("delivered"):
-        lines.append(
-            f"The hardware is expected to deliver {assignments(delivered, 4)}, which the prediction allows for"
-        )
-    lines += expected.get("corrections", ())
-    if "recommendation" in expected:
-        lines.append(f"Believed best so far: {assignments(expected['recommendation'])}")
-    for near in expected.get("nearest", ()):
-        gave = f"{'at least ' * near['at_least']}{brief(near['outcome'])}"
-        gave = f"{expected['nearest_of']} = {gave}" if "nearest_of" in expected else gave
-        lines.append(f"Nearby: shot {near['shot']} of {near['dataset']} gave {gave} (distance {near['distance']:.2f})")
-    return lines
+def prediction(problem: Problem, expected: Prediction) -> list[str]:
+    return [one_line(str(line)) for line in (*expectations(problem, expected), *grounds(problem, expected))]
 
 
-def setting(title: str, result: Data) -> str:
+def setting(problem: Problem, title: str, result: Data) -> str:
     context = f" at {assignments(result['context'])}" if result["context"] else ""
     values = [f"  {assignments({name: value})}" for name, value in result["parameters"].items()]
     for name, points in result.get("waveforms", {}).items():
         values.append(f"  {name} through time: " + ", ".join(f"{brief(y)} at {brief(t)} s" for t, y in points))
-    return "\n".join([f"{title}{context}:", *values, *prediction(result["prediction"])])
+    return "\n".join([f"{title}{context}:", *values, *prediction(problem, result["prediction"])])
 
 
-def proposal(trial: Data, file: Path) -> str:
+def proposal(problem: Problem, trial: Data, file: Path) -> str:
     names = [*trial["wanted"], *trial["prediction"].get("observed", ())]
     values = shlex.join(f"`{name}`=VALUE" if "=" in name else f"{name}=VALUE" for name in names)
-    title = f"Trial {trial['id']}"
-    return f"{setting(title, trial)}\nAfter the shot: controlbo tell {shlex.quote(str(file))} {trial['id']} {values}"
+    title, command = f"Trial {trial['id']}", f"controlbo tell {shlex.quote(str(file))} {trial['id']} {values}"
+    return f"{setting(problem, title, trial)}\nAfter the shot: {command}"
 
 
 def sheet(trials: list[dict[str, Any]], file: Path, path: Path) -> str:
@@ -90,53 +55,24 @@ def told_sheet(changed: list[dict[str, Any]], waiting: list[int]) -> str:
     return "\n".join([*(lines or ["The sheet holds nothing new."]), *still])
 
 
-def replies(reply: Reply) -> list[str]:
-    gets = reply["leader_gets"]
-    return [
-        f"Chance of that reply, or one near it: {as_chance(reply['chance'])}",
-        *(
-            f"It may reply {assignments(other['parameters'], 3)} instead ({as_chance(other['chance'])}), "
-            f"and then the leader gets {brief(other['leader_gets'])}"
-            for other in reply["others"]
-        ),
-        f"Over all replies, the leader gets {spanned(gets['mean'], (gets['low'], gets['high']), least=4)}",
-    ]
-
-
-def best(found: Data) -> str:
+def best(problem: Problem, found: Data) -> str:
     if levels := found["prediction"].get("levels"):
         context = f" at {assignments(found['context'])}" if found["context"] else ""
         choices = [
             f"  The leader sets {assignments(levels['upper'])}",
             f"  The follower replies {assignments(levels['lower'])}",
         ]
-        sure = replies(found["prediction"]["reply"]) if "reply" in found["prediction"] else []
-        return "\n".join([f"Believed best{context}:", *choices, *sure, *prediction(found["prediction"])])
+        return "\n".join([f"Believed best{context}:", *choices, *prediction(problem, found["prediction"])])
     if not found["pareto"]:
-        return "\n".join(
-            [setting("Believed best", found), *gain(found["expected_gain"]), *unknowns(found["prediction"])]
-        )
+        return "\n".join([setting(problem, "Believed best", found), *gain(found["expected_gain"])])
     goals = found["prediction"]["outcomes"]
     rows = [
         [*one["parameters"].values(), *(one["prediction"]["outcomes"][name]["mean"] for name in goals)]
         for one in found["pareto"]
     ]
     front = table([*found["parameters"], *goals], rows, 6)
-    return "\n".join(
-        [
-            setting("Most balanced", found),
-            *gain(found["expected_gain"]),
-            "",
-            "The Pareto set:",
-            front,
-            *unknowns(found["prediction"]),
-        ]
-    )
-
-
-def unknowns(expected: Prediction) -> list[str]:
-    rows = unknown_rows(expected)
-    return ["", table(UNKNOWN_HEADERS, rows)] if rows else []
+    balanced = setting(problem, "Most balanced", found)
+    return "\n".join([balanced, *gain(found["expected_gain"]), "", "The Pareto set:", front])
 
 
 def gain(expected: Mapping[str, float] | None) -> list[str]:
@@ -161,15 +97,7 @@ def ending(trial: Data) -> str:
 
 
 def change(amendment: Data) -> str:
-    old, new = amendment["old"], amendment["new"]
-    if new.get(WITHDRAWN):
-        return f"withdrawn, with {listing(assignments({name: old[name]}) for name in old if name != WITHDRAWN)}"
-
-    def shown(value: object) -> str:
-        return f"{len(value['time']):,} samples" if isinstance(value, dict) else brief(value, 15) or "empty"
-
-    parts = [f"{brief(name)} from {shown(old[name])} to {shown(new[name])}" for name in new if name != WITHDRAWN]
-    return ", ".join(["restored"] * (WITHDRAWN in new) + parts) or "traces added"
+    return one_line(facts.change(amendment["old"], amendment["new"]))
 
 
 def first_lines(lines: list[str], most: int = 20) -> list[str]:
@@ -199,6 +127,8 @@ def status(summary: Status) -> str:
         lines.append(
             f"Trial {trial['id']} is {trial['state']}: {assignments(trial['parameters'] | trial['context'])}{wants}"
         )
+        if "outdated" in trial:
+            lines.append(f"  It is out of date: {trial['outdated']}. To propose anew, `abandon` it.")
         if "refused" in trial:
             lines.append(f"  Do not fire it: {', and '.join(trial['refused'])}.")
     if summary["trials"]["running"]:

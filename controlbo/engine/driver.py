@@ -25,7 +25,7 @@ from experiments_db.vocabulary.errors import ControlboError, InputError, StoreEr
 from experiments_db.vocabulary.records import Result, State, Trial
 from experiments_db.vocabulary.salvage import salvaged_result
 
-HOW_TO_TAKE_A_RISK = "Only a person may take that risk: use `run --confirm`, or `ask`."
+HOW_TO_TAKE_A_RISK = "Only a person may take that risk: use `run(confirm=...)`, or `ask`."
 MOST_REFUSALS = 3  # in a row, after which a new proposal is unlikely to fare better
 
 
@@ -172,7 +172,7 @@ class Driver:
             planner.log.add_traces([traced(entry, result.traces)])
             self.spool.clear(trial)
         else:
-            warn(f"The result of trial {trial.id} was kept, but its traces were lost. `tell --file` can add them.")
+            warn(f"The result of trial {trial.id} was kept, but its traces were lost. `tell(file=...)` can add them.")
 
     def _recovered(self, trial: Trial) -> Result:
         result, why = self.spool.kept(trial) if self.spool else None, "an earlier run left it open"
@@ -315,5 +315,5 @@ def _abandon(planner: Planner, trial: Trial, reason: str) -> bool:
 def _unsettled(trial: Trial, why: str) -> ControlboError:
     return ControlboError(
         f"What became of trial {trial.id} is unknown: {why}. It stays running, and will not be fired again. "
-        "Find out, settle it with `controlbo tell` or `controlbo fail`, and run again."
+        "Find out, settle it with `tell` or `fail`, and run again."
     )

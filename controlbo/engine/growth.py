@@ -32,7 +32,8 @@ def needs(config: Config, history: History, datasets: Sequence[str]) -> list[str
                 counts[name] += before if before >= min(matters.sum(), STRETCH) or "trial" in columns else 0
     said = [
         f"{name} is unknown in {counted(count, 'earlier shot')}, which the model cannot use. If it had one value then, "
-        f'put missing = {{ {name} = VALUE }} under [recorded]. Otherwise give it with `amend --where "{name} is null"`.'
+        f"put missing = {{ {name} = VALUE }} under [recorded]. Otherwise give it with `amend(where=...)`, "
+        f'and the filter "{name} is null".'
         for name, count in inputs.items()
         if count
     ]

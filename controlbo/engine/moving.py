@@ -203,5 +203,5 @@ def require_known_fate(keeper: Gatekeeper, connection: sa.Connection | None = No
     if running := [trial.id for trial in trials if trial.state == "running"]:
         raise InputError(
             f"Trial {running[0]} may still be under way, so the machine was not moved. "
-            "Settle it with `run --shots 0`, `tell` or `fail`, and then use `apply`."
+            "Settle it with `run(0)`, `tell` or `fail`, and then use `apply`."
         )

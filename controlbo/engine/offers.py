@@ -47,7 +47,9 @@ def first_shot(
         return None
     if far := machine.too_far(problem, point):
         if problem.critical:
-            raise InputError(f"The working point is to be measured next, but {listing(far)}. `apply start` goes there.")
+            raise InputError(
+                f"The working point is to be measured next, but {listing(far)}. `apply('start')` goes there."
+            )
         return None
     note = "This measures the working point." if problem.start else "This repeats the best recorded shot that was safe."
     return Proposal(point, {"note": note})

@@ -250,7 +250,7 @@ def _batch_stopped(error: InputError, made: list[int], batch: Review, held: bool
     if made:  # an InputError promises that nothing changed
         return ControlboError(f"The batch stopped at trial {made[-1]}: see `status`. {error}")
     if held:
-        advice = f"Its per_batch values are those of trial {batch.passed[0].id}; --new starts another batch."
+        advice = f"Its per_batch values are those of trial {batch.passed[0].id}; `new=True` starts another batch."
         return InputError(f"The batch cannot be topped up. {error} {advice}")
     return InputError(str(error))
 

@@ -18,7 +18,7 @@ from experiments_db.vocabulary.problem import Problem
 def checked_setting(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
     setting = checked_parameters(problem, given)
     if missing := [name for name in problem.parameters if name not in given]:
-        raise InputError(f"The parameter {listing(missing)} is missing. Give it as {missing[0]}=VALUE.")
+        raise InputError(f"The parameter {listing(missing)} is missing. Give it a value.")
     return setting
 
 

@@ -55,7 +55,7 @@ class Recorder:
         """What is `told` wins over what the shot's `file` gives. That may be `replacing` the one that the trial has."""
         problem, log = self.planner.problem, self.planner.log
         if replacing and file is None:
-            raise InputError("--replace is for a file, which --file names. To correct a value, use `amend`.")
+            raise InputError("`replace=True` is for a file, which `file=` names. To correct a value, use `amend`.")
         asked, extras = log.get(number), dict[str, Any]()
         if file is not None:
             told, extras = self._with_file(asked, told, file, partial)
@@ -69,7 +69,7 @@ class Recorder:
             for doubt in _other_setting(
                 problem, replace(asked, parameters=asked.parameters | dict(result.fired)), result
             ):
-                warn(f"{doubt} If it is another shot's, tell the right one with --replace.")
+                warn(f"{doubt} If it is another shot's, tell the right one with `replace=True`.")
         self.warn_about([asked.id])
         return log.get(number)
 
@@ -144,7 +144,7 @@ class Recorder:
         problem = self.planner.problem
         setting = checked_parameters(problem, {name: inputs[name] for name in problem.parameters if name in inputs})
         if missing := [name for name in problem.parameters if name not in setting]:
-            raise InputError(f"The parameter {listing(missing)} is missing. Give it as {missing[0]}=VALUE.")
+            raise InputError(f"The parameter {listing(missing)} is missing. Give it a value.")
         context = self.planner.context({name: inputs[name] for name in problem.context if name in inputs})
         reply = {name: setting[name] for name in problem.observed}
         return Trial(0, setting, context, problem.wanted, {"note": ADDED}, measured=reply, _chooser="person")
@@ -233,7 +233,7 @@ class Recorder:
         for shot in record.violations():
             if shot.trial in numbers:
                 still_there = record.danger(self.planner.keeper.machine()) == shot
-                advice = f" {not_back(shot)} Put it back by hand, or with `apply safe`." if still_there else ""
+                advice = f" {not_back(shot)} Put it back by hand, or with `apply('safe')`." if still_there else ""
                 warn(shot.announcement() + advice)
 
     def _dated(self, result: Result) -> Result:
@@ -271,7 +271,7 @@ class Recorder:
             held = listing(dict.fromkeys([*found.measured, *found.outcomes, *found.traces])) or "nothing"
             raise InputError(
                 f"{_file_name(file)}: it gives no {listing(missing)}. It has {held}. "
-                f"Map names in [recorded] columns, add {missing[0]}=VALUE, or accept that with --partial."
+                f"Map names in [recorded] columns, give its value, or accept that with `partial=True`."
             )
         result = replace(
             told,

@@ -170,7 +170,7 @@ class Retelling:
 
     def _with_advice(self, refusal: Exception) -> Exception:
         if self.result.traces:
-            refusal.args = (f"{refusal} If this file is the right one, tell it with --replace.",)
+            refusal.args = (f"{refusal} If this file is the right one, tell it with `replace=True`.",)
         return refusal
 
 

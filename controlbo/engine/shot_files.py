@@ -100,10 +100,10 @@ def _only_shot(source: Source, number: int | None, problem: Problem) -> Batch:
     if len(found) > 1 and None in numbers:
         raise InputError(
             f"it holds {len(numbers):,} shots without numbers. If its rows are samples, name their column of times "
-            "in [recorded] time. If it is a sheet of results, give it with --from."
+            "in [recorded] time. If it is a sheet of results, give it to `tell_many`."
         )
     if len(found) > 1:
-        raise InputError(f"it holds the shots {listing(numbers)}. Name one with --shot.")
+        raise InputError(f"it holds the shots {listing(numbers)}. Name one with `shot=`.")
     for own in filter(None, found[0].traces):
         first = _first_time(own.values())
         if (zero := shot_zero(problem.recorded, first, first)) and problem.recorded.start is None:

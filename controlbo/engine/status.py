@@ -8,7 +8,10 @@ from controlbo.engine.planner import Planner
 from controlbo.engine.waiting import refusals
 from controlbo.results import Achievements, Status, Verdict
 from controlbo.spec import Config
+from experiments_db.queries.corrected import corrected_shots
 from experiments_db.queries.history import History
+from experiments_db.storage.datasets import all_datasets
+from experiments_db.storage.trial_cache import proposed_at
 from experiments_db.vocabulary.columns import VIOLATION
 from experiments_db.vocabulary.notebooks import html_table
 from experiments_db.vocabulary.records import OPEN, State, Trial
@@ -23,6 +26,7 @@ def status_of(config: Config, planner: Planner, history: History, model: str | N
     danger = gate.record.danger(gate.machine)
     # Recorded shots are replayed as they are, off the steps or not.
     refused = {} if config.adapter.kind == "replay" else refusals(gate, trials)
+    outdated = _outdated(history, config.name, trials)
     states = Counter(trial.state for trial in trials)
     return {
         "name": config.name,
@@ -32,7 +36,9 @@ def status_of(config: Config, planner: Planner, history: History, model: str | N
         "datasets": dict(sorted(history.sizes().items(), key=lambda item: item[0] == config.name)),
         "model": model,
         "trials": {state: states[state] for state in get_args(State)},
-        "open": [_open(trial, refused.get(trial.id)) for trial in trials if trial.state in OPEN],
+        "open": [
+            _open(trial, refused.get(trial.id), outdated.get(trial.id)) for trial in trials if trial.state in OPEN
+        ],
         "machine": gate.machine.position(),
         "violations": broke,
         "unacknowledged": [shot.trial for shot in gate.record.unacknowledged()],
@@ -42,8 +48,25 @@ def status_of(config: Config, planner: Planner, history: History, model: str | N
     }
 
 
-def _open(trial: Trial, refusal: Verdict | None) -> dict[str, Any]:
+def _outdated(history: History, campaign: str, trials: list[Trial]) -> dict[int, str]:
+    """Says of each waiting trial which shot has been corrected since its model was fitted."""
+    waiting = [trial.id for trial in trials if trial.state == "proposed"]
+    with history.store.reading() as connection:
+        first = proposed_at(connection, campaign, waiting[0]) if waiting else None
+        imported = {name for name, one in all_datasets(connection).items() if one.kind == "imported"} if first else ()
+        made = corrected_shots(connection, first) if first else []
+        if not (made := [one for one in made if one.dataset == campaign or one.dataset in imported]):
+            return {}
+        dataset, shot, when, _ = made[-1]
+        older = [number for number in waiting if (proposed_at(connection, campaign, number) or when) < when]
+    which = f"trial {shot}" if dataset == campaign else f"shot {shot} of {dataset}"
+    return dict.fromkeys(older, f"{which} was corrected after it was proposed")
+
+
+def _open(trial: Trial, refusal: Verdict | None, outdated: str | None) -> dict[str, Any]:
     shown = deepcopy(trial.to_json()) | {"state": trial.state}
+    if outdated:
+        shown["outdated"] = outdated
     if refusal:
         shown |= {"refused": [reason.text for reason in refusal.reasons], "prediction": {}}
     return shown

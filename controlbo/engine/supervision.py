@@ -45,9 +45,9 @@ class Supervisor(Watch):
     def check(self, shots: int) -> None:
         """Refuses, before the machine is touched, what could not be done after a shot."""
         if self.finish not in (None, *FINISHES):
-            raise InputError(f"--finish must be start or best, not {self.finish!r:.60}.")
+            raise InputError(f"`finish=` must be start or best, not {self.finish!r:.60}.")
         if self.finish:
-            self.mover.require_able("--finish")
+            self.mover.require_able("`finish=`")
         if self.finish == "start":
             self.destination("start")
         if shots:

@@ -62,14 +62,14 @@ def require_comparable(keeper: Gatekeeper) -> None:
         if former := _units_in_store(name, declarations, conversions).keys() - {unit}:
             raise InputError(
                 f"{name} is now in {unit or 'no unit'}, but its stored values are in {listing(sorted(former))}. "
-                f"Say how they convert, as in `convert {name} --times FACTOR`, or put the unit back."
+                f"Give the factor for {name} to `convert`, or put the unit back."
             )
     for old, new in _possibly_renamed(problem, declarations):
         if any(_lacking(columns, old, new).any() for columns in _stored_columns(keeper, keeper.stored).values()):
             raise InputError(
                 f"{new} is needed for a critical constraint, and earlier shots have {old} instead, which is no longer "
-                f"declared. If it was renamed, use `convert {new} --from {old}`. If not, keep `{old} = {{}}` under "
-                "[outcomes]."
+                f"declared. If it was renamed, give both names to `convert(former=...)`. If not, keep "
+                f"`{old} = {{}}` under [outcomes]."
             )
 
 
@@ -94,7 +94,7 @@ def convert(keeper: Gatekeeper, name: str, times: float | None, plus: float, for
     in_store = _units_in_store(former or name, declarations, conversions)
     old_units = [one for one in in_store if one != unit]
     if times is None and old_units and not plus:
-        raise InputError(f"Give the factor from {old_units[0]} to {unit or 'no unit'} with --times. It may be 1.")
+        raise InputError(f"Give the factor from {old_units[0]} to {unit or 'no unit'} with `times=`. It may be 1.")
     times, plus = checked_number("times", 1 if times is None else times), checked_number("plus", plus)
     if not times:
         raise InputError("A factor of 0 would wipe the values out.")
@@ -209,9 +209,11 @@ def _require_convertible(
     if not (former or old_units):
         raise InputError(f"The unit of {name} has not changed, so there is nothing to convert.")
     if rescales and len(old_units) > 1:
-        raise InputError(f"{name} is stored in {listing(old_units)}. `amend` the values, and convert with --times 1.")
+        raise InputError(
+            f"{name} is stored in {listing(old_units)}. `amend` the values, and `convert` by a factor of 1."
+        )
     if rescales and (name in problem.computed or name not in problem.numeric_names):
-        raise InputError(f"{name} is a formula or a category, so it has no values to scale. Convert with --times 1.")
+        raise InputError(f"{name} is a formula or a category, so it has no values to scale. Use a factor of 1.")
     states = OPEN if name in problem.inputs else ("running",)
     if unsettled := [trial.id for trial in keeper.log.all() if trial.state in states]:
         raise InputError(

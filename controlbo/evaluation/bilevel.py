@@ -28,7 +28,7 @@ def replay(
 ) -> Replay:
     problem = contenders.config
     if chronological or problem.context:
-        raise InputError("A bilevel replay scores against one optimum, so it takes no context and no --chronological.")
+        raise InputError("A bilevel replay has one optimum, so it takes no context and no `chronological=True`.")
     if steps > (values := int(pool[problem.wanted].notna().sum().sum())):
         raise InputError(f"The pool has {values} values, which is too few for {steps} steps.")
     job = _Job(contenders, partial(Table, pool=pool), TableRegret(problem, pool))

@@ -72,7 +72,7 @@ def collect_episodes(
         if history.source_hashes([dataset]) != {recipe}:
             raise InputError(
                 f"The dataset {dataset!r} was collected under another [adapter] table, seed or function. Name another "
-                "--dataset, and list under [method.policy] train_on those that training should use."
+                "`dataset=`, and list under [method.policy] train_on those that training should use."
             )
         present = set(history.frame([dataset])["shot"])
     sizes = {first // BATCH: min(BATCH, count - first) for first in range(0, count, BATCH)}

@@ -58,7 +58,7 @@ class Kind(ABC):
     slot: str = DYNAMICS_ARTIFACT  # the kind of artifact that its dynamics model is stored as
     fits: FitCache = field(default_factory=FitCache, init=False)  # so another declaration never meets them
 
-    answer: ClassVar[str]  # at the top of the report, by its name in report/views.py
+    answer: ClassVar[str]  # at the top of the report, by its name in presentation/views
     views: ClassVar[tuple[str, ...]]  # and what follows it
     uses_prior: ClassVar[bool] = False
     keeps_critical: ClassVar[bool] = False  # whether its proposals respect critical constraints

@@ -32,8 +32,18 @@ class GP(Kind):
     keys: ClassVar[Collection[str]] = ("aim", "without")
     answer = "best setting"
     views = (
-        *("violations", "trade-offs", "outcomes and the best", "delivery", "waveforms", "slices", "importance"),
-        *("predictions", "rollouts", "regret", "simulations", "shots", "corrections", "campaign"),
+        *("violations", "trade-offs", "outcomes and the best", "slices", "map", "traces", "parameters", "delivery"),
+        *(
+            "waveforms",
+            "importance",
+            "predictions",
+            "rollouts",
+            "regret",
+            "simulations",
+            "shots",
+            "corrections",
+            "campaign",
+        ),
     )
 
     @classmethod

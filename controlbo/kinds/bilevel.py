@@ -16,7 +16,7 @@ from experiments_db.vocabulary.records import Trial
 class Bilbo(Kind):
     answer = "leader and follower"
     views = (
-        *("replies", "queries", "outcomes", "delivery", "stored predictions", "rollouts"),
+        *("replies", "queries", "outcomes", "traces", "delivery", "stored predictions", "rollouts"),
         *("regret", "simulations", "shots", "corrections", "campaign"),
     )
     observes: ClassVar[bool] = True  # whether it can work with a follower whose reply is observed

@@ -45,6 +45,7 @@ class QMamba(Kind):
         "training",
         "choices",
         "outcomes",
+        "traces",
         "rollouts",
         "simulations",
         "shots",

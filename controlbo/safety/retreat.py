@@ -10,7 +10,7 @@ from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Move
 
 MOST_STEPS = 10_000
-HOW_TO_RESTART = "Give a `start` that keeps it. If that shot was wrong, leave it out with `amend --exclude`."
+HOW_TO_RESTART = "Give a `start` that keeps it. If that shot was wrong, leave it out with `amend(exclude=True)`."
 
 
 class Destination(NamedTuple):

@@ -101,11 +101,11 @@ class SafeSearch:
             known = np.concatenate([region.legal(known), region.snap(known)])
             centre = known[best_first(self._guarded(merit)(known))[0]]
             setting = maximise_near(self._guarded(score), region, centre, self.trust_region.axes, rng)
-            if not self._risk(tidied := region.tidy(setting)).objections:
-                return tidied
+            zoom = self.space.extent[: self.space.size]
+            setting = region.tidy(setting, zoom, lambda rounded: not self._risk(rounded).objections)
         if self._risk(setting).objections:
             raise InputError(
-                "No setting that the rules allow next is close enough to a safe shot. Loosen --fix, the candidates, "
+                "No setting that the rules allow next is close enough to a safe shot. Loosen `fix=`, the candidates, "
                 "the steps or repeats. If max_change keeps the machine from its safe settings, go back with `apply`."
             )
         return setting

@@ -74,7 +74,7 @@ def require_sound(problem: Problem, history: pd.DataFrame, point: Mapping[str, A
         raise InputError(
             f"The working point itself breaks a critical constraint: in shot {shot['shot'].item()} of "
             f"{shot['dataset'].item()}, {breaches(problem, shot)}. Give a `start` that keeps it. If that shot was "
-            "wrong, or the machine has been mended, leave it out with `amend --exclude`."
+            "wrong, or the machine has been mended, leave it out with `amend(exclude=True)`."
         )
 
 

@@ -1,7 +1,7 @@
 """The settings that may be proposed: on their steps, within bounds, limits, known constraints and `max_change`."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -18,6 +18,10 @@ from experiments_db.vocabulary.records import Array
 SMALL_GRID = 4096  # settings, which are quicker to score than to search
 LARGE_GRID = 200_000  # and as many as are worth listing to count those that are left
 PROJECTIONS = 12  # rounds, in each of which a setting may meet further limits and bounds
+GRAIN = 5e-4  # of the range in use: a proposal is rounded to the power of ten below this
+MORE_DIGITS = 9
+SLACK = 5  # grains, by which a rounded setting may be moved to keep a rule
+FINE = 0.01  # the zoom where the last digits count, as at the sharp optimum of a formula
 
 
 class NoStep(InputError):
@@ -273,9 +277,23 @@ class Region:
                 values[:, i] = np.where(jump, other, centres[:, i])
         return values
 
-    def tidy(self, setting: Array) -> Array:
-        """One setting with no more digits than a machine could use, unless that would break a rule."""
-        digits = [self._digits(i, value) for i, value in enumerate(setting)]
+    def tidy(
+        self, setting: Array, zoom: Array | float = 1.0, accepts: Callable[[Array], bool] = lambda setting: True
+    ) -> Array:
+        """Rounds one setting to the digits that matter, or to the fewest more that the rules and `accepts` allow.
+
+        `zoom` is the share of each range that the search is working in.
+        """
+        shares = np.broadcast_to(zoom, setting.shape)
+        for more in range(MORE_DIGITS):
+            grains = np.array([self._grain(i, value, shares[i]) for i, value in enumerate(setting)]) / 10**more
+            for option in self._roundings(setting, grains):
+                if self._strictly_allowed(option) and accepts(option):
+                    return option
+        return setting
+
+    def _roundings(self, setting: Array, grains: Array) -> list[Array]:
+        digits = [self._digits(i, grain) for i, grain in enumerate(grains)]
 
         def rounded(values: Array) -> Array:
             short = [v if n is None else round(v, n) for v, n in zip(values.tolist(), digits, strict=True)]
@@ -287,21 +305,30 @@ class Region:
             room = np.minimum(setting - self.low, self.high - setting)
             for i in sorted(np.flatnonzero(self.smooth & self._limited), key=lambda i: -room[i]):
                 mended = self._project(options[0][None], np.arange(len(setting)) == i)[0]
-                if abs(mended[i] - setting[i]) <= 1e-4 * (self.high[i] - self.low[i]):
+                if abs(mended[i] - setting[i]) <= SLACK * grains[i]:
                     inward = np.sign(mended - options[0]) * 10.0 ** -(digits[i] or 0)
                     options += [rounded(mended), rounded(mended + inward)]
             if not self._known.hold(options[0][None])[0]:
                 near = self.legal(options[0][None])
-                options += [rounded(one) for one in near if (abs(one - setting) <= 1e-4 * (self.high - self.low)).all()]
-        return next(filter(self._strictly_allowed, options), setting)
+                options += [rounded(one) for one in near if (abs(one - setting) <= SLACK * grains).all()]
+        return options
 
-    def _digits(self, i: int, value: float) -> int | None:
+    def _grain(self, i: int, value: float, share: float) -> float:
+        """Gives the largest change of a parameter that is too small to matter."""
+        parameter = self._parameters[i]
+        if not self.smooth[i]:
+            return parameter.step or 1.0
+        low, high = parameter.bounds
+        span = share * (value * math.log(high / low) if parameter.log else high - low)
+        return GRAIN * min(span, 10 * (parameter.max_change or math.inf))
+
+    def _digits(self, i: int, grain: float) -> int | None:
         parameter = self._parameters[i]
         if parameter.choices:
             return None
         if parameter.step:
             return max(map(_decimals, (parameter.bounds[0], parameter.step)))
-        return 5 - math.floor(math.log10(value if parameter.log else parameter.bounds[1] - parameter.bounds[0]))
+        return -math.floor(math.log10(grain) + 1e-9)
 
     def _strictly_allowed(self, setting: Array) -> bool:
         """An inequality must hold as the user would compute it, unless only steps are left to choose from."""

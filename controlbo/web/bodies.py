@@ -77,6 +77,32 @@ class Narrow(Strict):
     high: float | str | None = None
 
 
+class Convert(Strict):
+    name: str
+    times: float | str | None = None
+    plus: float | str = 0
+    former: str | None = None
+
+
+class Drop(Strict):
+    dataset: str
+    undo: bool = False
+
+
+class Train(Strict):
+    update: bool = False
+
+
+class Collect(Strict):
+    shots: StrictInt = 4000
+
+
+class Typed(Strict):
+    values: Values = Field(description="By column of the history")
+    dataset: str | None = None
+    shot: StrictInt | None = None
+
+
 class Run(Strict):
     max_failures: StrictInt = Field(default=3, ge=1)
     max_violations: StrictInt = Field(default=1, ge=1)
@@ -106,7 +132,7 @@ class Apply(Strict):
     expected: Values | None = Field(default=None, description="The move is refused unless it leads to this setting.")
 
 
-class Moved(Strict):
+class Setting(Strict):
     parameters: Values = Field(min_length=1)
 
 
@@ -140,8 +166,14 @@ class HistoryQuery(Strict):
 
 
 class ViewQuery(Strict):
-    """The axes of the contour."""
+    context: Json[Values] | None = None
+    x: str = ""
+    y: str = ""
+    outcome: str = ""
+    shot: str = ""
 
-    x: str | None = None
-    y: str | None = None
-    outcome: str | None = None
+
+class PictureQuery(Strict):
+    width: float = Field(ge=2, le=30, description="In inches, beside type of 9.5 points")
+    height: float = Field(ge=1, le=15)
+    dark: bool = False

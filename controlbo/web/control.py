@@ -74,6 +74,7 @@ class RunControl:
         self._replaced = 0  # proposals in a row that the gate was never seen to pass
         self._passed: int | None = None  # the last one that it did pass
         self._settling: list[int] = []  # trials that a request is writing to
+        self._turns = 0  # how often it has entered a phase
         self._options: dict[str, Any] = {}
         self._error: str | None = None
         self._warnings: list[str] = []  # since the last order
@@ -89,6 +90,7 @@ class RunControl:
                 "stopping": self._stopping or halting,
                 "halting": halting,
                 "held": self._held,
+                "turn": self._turns,
                 "error": self._error,
                 "warnings": self._warnings[-MAX_WARNINGS:],
             }
@@ -177,6 +179,14 @@ class RunControl:
                 self._refusal = verdict
                 self._replaced += 1
                 self._enter("proposing")
+
+    def forget(self, turn: int) -> None:
+        """Drops what the run said at a `turn`, once the campaign has changed. The log keeps it."""
+        with self._turn:
+            if turn == self._turns and (self._error or self._warnings):
+                self._error = None
+                self._warnings.clear()
+                self._announce()
 
     def pause(self) -> None:
         """Lets the shot under way finish, and makes the next one wait."""
@@ -364,6 +374,7 @@ class RunControl:
         if self._request and phase != "firing":
             self._request.done.set()
             self._request = None
+        self._turns += 1
         self._phase = phase
         self._trial = trial
         self._announce()

@@ -1,6 +1,7 @@
 """Decides, before any route runs, who may do what. A new route under /api is closed until it is listed here."""
 
 import ipaddress
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 from urllib.parse import urlsplit
@@ -9,14 +10,23 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from controlbo.web.policy import policy_headers
 from controlbo.web.replies import refusal
 from controlbo.web.tokens import Tokens
 
 MAX_BODY = 1_000_000  # bytes
 MAX_UPLOAD = 200_000_000  # for the routes that end in UPLOAD
 UPLOAD = "/upload"
-QUESTIONS = ("/api/predict", "/api/what-if")  # these are posted, and write nothing
+HOW_TO_ALLOW = "If a proxy has that name, whoever starts the server must allow it as a host."
+QUESTIONS = ("/api/predict", "/api/what-if", "/api/doubts")  # these are posted, and write nothing
+POLICY = {  # keeps a browser to this server's own scripts and styles
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src data:; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "no-referrer",
+    "cross-origin-resource-policy": "same-origin",
+}
 
 
 def is_write(scope: Scope) -> bool:
@@ -28,13 +38,14 @@ class Guard:
     app: ASGIApp
     tokens: Tokens
     names: Collection[str]  # by which the server may be reached, in lower case
+    proxies: Collection[str]  # those of them that a proxy may answer to, which need not pass `Host` on
     remote: bool  # whether it listens beyond loopback
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         async def send_with_policy(message: Message) -> None:
             if message["type"] == "http.response.start":
                 caching = {"cache-control": "no-store" if scope["path"].startswith("/api") else "no-cache"}
-                added = [(name.encode(), value.encode()) for name, value in (policy_headers() | caching).items()]
+                added = [(name.encode(), value.encode()) for name, value in (POLICY | caching).items()]
                 message["headers"] = [*message["headers"], *added]
             await send(message)
 
@@ -57,9 +68,12 @@ class Guard:
         except ValueError:  # a name that is not listed
             known = False
         if not known:
-            raise HTTPException(400, f"This server is not known as {host!r:.80}. Start it with --allow-host NAME.")
-        if headers.get("origin", f"http://{host}").lower() not in (f"http://{host}", f"https://{host}"):
-            raise HTTPException(403, "The request came from another site's page.")
+            raise HTTPException(400, f"This server is not known as {host!r:.80}. {HOW_TO_ALLOW}")
+        origin = headers.get("origin", f"http://{host}").lower()
+        site = re.fullmatch(r"https?://(([^/@]+?)(:\d+)?)", origin)
+        if not (site and (site[1] == host or site[2] in self.proxies)):
+            came = f"The request came from another site's page, at {origin!r:.80}, and reached this server as {host!r}."
+            raise HTTPException(403, f"{came} {HOW_TO_ALLOW}")
 
     def _check_role(self, scope: Scope, headers: Headers) -> None:
         if not (scope["path"].startswith("/api") or is_write(scope)):
@@ -67,7 +81,7 @@ class Guard:
         scheme, _, token = headers.get("authorization", "").partition(" ")
         role = self.tokens.role_of(token.strip().encode()) if scheme.lower() == "bearer" else None
         if role is None:
-            raise HTTPException(401, "This needs a token. Open a link that `controlbo serve` printed.")
+            raise HTTPException(401, "This needs a token. Open a link that the server printed.")
         if role == "viewer" and is_write(scope):
             raise HTTPException(403, "A viewer cannot change anything. That takes the operators' link.")
         scope["role"] = role

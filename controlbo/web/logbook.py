@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
+import secrets
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
+from urllib.parse import parse_qsl, unquote
 
 from starlette.concurrency import run_in_threadpool
 from starlette.datastructures import Headers
@@ -20,6 +23,8 @@ from experiments_db.vocabulary.errors import warn
 
 FORMAT = 1
 SHOWN = 30  # entries on the page
+READ_BACK = 2_000_000  # bytes of an earlier log
+MAX_VALUES = 400  # characters of a request on the page
 MAX_NAME = 80  # characters
 MAX_HEADER = 3000  # bytes; proxies refuse responses whose headers pass 4 kB
 
@@ -31,6 +36,12 @@ class Logbook:
         self.path, self._changed = campaign_file.with_suffix(".serve.log"), changed
         self.latest: tuple[dict[str, Any], ...] = ()  # the writes that have been answered, newest first
         self._turn = threading.Lock()
+        self._requests: dict[tuple[object, ...], str] = {}  # that have no answer yet
+        with suppress(OSError), self.path.open("rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - READ_BACK, 0))
+            for line in file:
+                with suppress(ValueError, TypeError, KeyError, AttributeError):  # one that was cut short, or edited
+                    self._list(json.loads(line))
 
     def append(self, **entry: Any) -> dict[str, Any]:
         """A log that cannot be written must not cost a result, so that is only a warning."""
@@ -42,11 +53,47 @@ class Logbook:
                 os.fsync(file.fileno())
         except OSError as error:
             warn(f"The log {self.path} cannot be written: {error.strerror}.")
-        if "status" in entry:
-            with self._turn:
-                self.latest = (entry, *self.latest)[:SHOWN]
-            self._changed()
+        with self._turn:
+            self._list(entry)
+        self._changed()
         return entry
+
+    def _list(self, entry: dict[str, Any]) -> None:
+        """Shows a write once it has its answer, and what a run has had to say."""
+        who = entry.get("operator"), entry.get("address"), entry.get("route"), entry.get("write")
+        if "request" in entry:
+            self._requests[who] = entry["request"]
+            return
+        said = [text for text in (entry.get("error"), *entry.get("warnings", ())) if text]
+        if "route" in entry:
+            action = re.sub(r"^trials/(\d+)/(.*)", r"\2, trial \1", entry["route"].removeprefix("/api/"))
+            values = _values(self._requests.pop(who, ""))
+            shown = {"who": entry["operator"] or f"no name, at {entry['address']}", "what": action.replace("/", " ")}
+            shown |= {"values": values, "refused": entry["status"] != 200}
+        elif said:
+            shown = {"who": "the run", "what": f"trial {entry['trial']}" if "trial" in entry else "stopped"}
+        else:
+            return
+        self.latest = ({"time": entry["time"], "said": said, **shown}, *self.latest)[:SHOWN]
+
+
+def _values(request: str) -> str:
+    """Puts what a request held into words. It is JSON, or for an upload a query."""
+
+    def words(value: Any) -> str:
+        if isinstance(value, dict):
+            given = {key: one for key, one in value.items() if key != "identity" and one not in (None, "", {}, [])}
+            return ", ".join(
+                f"{key}: ({words(one)})" if isinstance(one, dict) else f"{key} = {one}"
+                for key, one in given.items()
+                if one is not False or key == "exclude"
+            )
+        return str(value)
+
+    try:
+        return words(json.loads(request))[:MAX_VALUES]
+    except (ValueError, RecursionError):
+        return words(dict(parse_qsl(request)))[:MAX_VALUES]
 
 
 @dataclass(frozen=True)
@@ -59,6 +106,7 @@ class Logged:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         name = unquote(Headers(scope=scope).get("controlbo-operator", "")).strip()[:MAX_NAME]
         who = {"operator": name or None, "address": (scope["client"] or [None])[0], "route": scope["path"][:200]}
+        who["write"] = secrets.token_hex(4)  # which pairs its two lines
 
         async def send_with_warnings(message: Message) -> None:
             if message["type"] == "http.response.start":

@@ -1,12 +1,24 @@
 """What the page shows of a campaign, apart from its views. Its size does not grow with the number of shots."""
 
-from typing import Any
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import asdict
+from typing import Any, cast
 
+from controlbo.presentation.facts import expectations, grounds, written
+from controlbo.presentation.latest import remarks_on, title_of
+from controlbo.presentation.views import charted_views
+from controlbo.presentation.views.traces import planned
+from controlbo.results import Prediction
 from controlbo.safety.retreat import way_back
+from controlbo.web.gallery import listed
+from controlbo.web.notices import collected_warnings
 from controlbo.web.served import ServedCampaign
-from controlbo.web.views import views_of
 from experiments_db.queries.exports import records
+from experiments_db.vocabulary.columns import NOTE, REASON
+from experiments_db.vocabulary.entries import checked_context
 from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.problem import AT_LEAST, Problem
 from experiments_db.vocabulary.records import Trial, in_order_of_time, whole
 from experiments_db.vocabulary.tables import Settings
 
@@ -21,24 +33,28 @@ def overview(campaign: ServedCampaign) -> dict[str, Any]:
     # A shot of unknown fate comes first, then a run's proposal, and then those that people asked for.
     # One that the gate refuses comes last.
     waiting = [trials[one["id"] - 1] for one in status["open"]]
-    refused = {one["id"]: one.get("refused", []) for one in status["open"]}
-    waiting.sort(key=lambda trial: (trial.state != "running", bool(refused[trial.id]), not trial._driven))
+    judged = {one["id"]: one for one in status["open"]}
+    waiting.sort(key=lambda trial: (trial.state != "running", "refused" in judged[trial.id], not trial._driven))
     return {
         "revision": revision,
+        "recorded": campaign.recorded(),
+        "advice": campaign.advice(),
+        "trains": bool(config.method.dynamics) or not config.parameters,
+        "collects": config.adapter.kind in ("tokamak", "evolution"),
         "identity": campaign.identity(),
         "first_trial": campaign.trial_identity(1),  # which a fresh start changes
         "status": {**status, "open": len(waiting), "violations": status["violations"][-MAX_OPEN:]},
         "simulated": config.simulated,
         "asks": _proposes_settings(campaign),
-        "views": views_of(campaign.kind),
+        "views": [{"name": one.name, "title": one.title} for one in charted_views(campaign.kind).values()],
         # Lists, since JavaScript would sort names that look like numbers.
         **{table: [_declared(*one) for one in getattr(config, table).items()] for table in TABLES},
         "limits": config.limits,
         "previous": dict(previous),
-        "way_back": _way_back(campaign) if status["not_back_from"] else None,
+        "way_back": _way_back(campaign) if config.critical else None,
         "usual_context": campaign.usual_context(),
-        "open": [_open(campaign, trial, refused[trial.id]) for trial in waiting[:MAX_OPEN]],
-        "latest": _latest(campaign, trials),
+        "open": [_open(campaign, trial, judged[trial.id]) for trial in waiting[:MAX_OPEN]],
+        "latest": _latest(campaign, trials, list(status["datasets"])),
     }
 
 
@@ -61,22 +77,56 @@ def _way_back(campaign: ServedCampaign) -> dict[str, Any]:
         return {"why": str(why)}
 
 
-def _open(campaign: ServedCampaign, trial: Trial, refused: list[str]) -> dict[str, Any]:
+def outlook(problem: Problem, prediction: Prediction, waveforms: Mapping[str, Any]) -> dict[str, Any]:
+    """Gives what a trial's card says of a setting."""
+    expected = [asdict(fact) for fact in expectations(problem, prediction)]
+    return {
+        "expected": expected,
+        "grounds": grounds(problem, prediction),
+        "charts": listed(planned(problem, waveforms)),
+    }
+
+
+def _open(campaign: ServedCampaign, trial: Trial, judged: Mapping[str, Any]) -> dict[str, Any]:
+    refused = judged.get("refused", [])
+    prediction = {} if "outdated" in judged else judged["prediction"]
+    with collected_warnings() as warnings, suppress(InputError):
+        checked_context(campaign.config, trial.context)
     return whole(trial) | {
-        "prediction": {} if refused else trial.prediction,
+        **outlook(campaign.config, cast(Prediction, prediction), trial.waveforms),
+        "prediction": prediction,
         "identity": campaign.trial_identity(trial.id),
         "driven": trial._driven,
         "required": campaign.problem.required(trial.wanted),
         "broken": refused,
+        "outdated": judged.get("outdated"),
+        "warnings": warnings,
         "overridable": bool(refused) and trial._driven and campaign.judge(trial).overridable,
     }
 
 
-def _latest(campaign: ServedCampaign, trials: list[Trial]) -> list[dict[str, Any]]:
-    """Lists the last shots in time, newest first, with the outcomes of traces and formulas from the history."""
+def _latest(campaign: ServedCampaign, trials: list[Trial], datasets: list[str]) -> list[dict[str, Any]]:
+    """Lists the last trials in time, newest first, or until there are any, the last shots of the latest import."""
+    config, imported = campaign.config, campaign.kind.history.imported()
     ended = in_order_of_time([trial for trial in trials if trial.state in ("completed", "failed")])[::-1][:LATEST]
-    rows = records(campaign.history(campaign.name).iloc[[trial.id - 1 for trial in ended]]) if ended else []
-    return [
-        whole(trial) | {"outcomes": {name: row[name] for name in campaign.problem.outcomes if row[name] is not None}}
-        for trial, row in zip(ended, rows, strict=True)
-    ]
+    if not (dataset := config.name if ended else next((name for name in imported[::-1] if name in datasets), None)):
+        return []
+    shots = campaign.kind.history.frame([dataset], own=config.name)
+    chosen = shots.iloc[[trial.id - 1 for trial in ended]] if ended else shots[::-1][:LATEST]
+    latest = []
+    for row, remarks in zip(records(chosen), remarks_on(config, shots, chosen.index), strict=True):
+        trial = trials[row["shot"] - 1] if ended else None
+        predicted = trial.prediction.get("outcomes", {}) if trial and not trial.proposed else {}
+        results = {name: row[name] for name in config.outcomes if row[name] is not None}
+        latest.append(
+            {
+                "id": row["shot"],
+                "dataset": dataset,
+                "title": title_of(config, dataset, row["shot"]),
+                "remarks": remarks + ["failed"] * (row["state"] == "failed"),
+                "notes": [str(row[key]) for key in (REASON, NOTE) if row.get(key)],
+                "results": {name: "≥ " * bool(row.get(name + AT_LEAST)) + written(x) for name, x in results.items()},
+                "expected": {name: written(predicted[name]["mean"]) for name in results if name in predicted},
+            }
+        )
+    return latest

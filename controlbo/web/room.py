@@ -3,6 +3,7 @@
 import asyncio
 import hashlib
 import json
+import re
 import threading
 import time
 import traceback
@@ -13,13 +14,16 @@ from typing import Annotated, Any, NamedTuple
 
 from fastapi import Depends, Request
 
+from controlbo.presentation.remedies import REMEDIES
 from controlbo.results import Verdict
 from controlbo.web.control import RunControl
+from controlbo.web.gallery import Gallery
 from controlbo.web.logbook import Logbook
 from controlbo.web.notices import collected_warnings
 from controlbo.web.overview import overview
 from controlbo.web.served import ServedCampaign
 from experiments_db.vocabulary.errors import ControlboError, InputError
+from experiments_db.vocabulary.records import Trial
 
 LOOK_EVERY = 0.4  # s, for what a shell has changed. The server's own changes are sent at once
 SEND_EVERY = 0.1  # s, at most
@@ -51,7 +55,13 @@ class Room:
         self.editing = threading.RLock()  # of the campaign file
         self.logbook = Logbook(campaign.file, self._wake.set)
         self.control = RunControl(file, self._wake.set, self.logbook.append) if drive else None
-        self.warnings: dict[int, list[str]] = {}  # by trial, those of the `ask` that made it
+        self.working = threading.Lock()  # at training or collecting
+        self.gallery = Gallery()
+        self._opened = time.time()
+        self._asked: dict[
+            int, tuple[str, list[str]]
+        ] = {}  # by trial: what was recorded then, and the method's warnings
+        self._at_rest: tuple[int, str] | None = None  # the run's latest turn, and the revision that it came to rest at
 
     def current(self) -> ServedCampaign:
         """Under the campaign file as it is now. Raises `InputError` if that has a mistake."""
@@ -70,6 +80,14 @@ class Room:
             return self.current()
         except InputError:
             return self._campaign
+
+    def heard_at_asking(self, trials: list[Trial], said: list[str]) -> None:
+        """Keeps what only the method can say of new trials. It holds until something else is recorded."""
+        campaign = self.campaign()
+        others = campaign.advice()
+        own = [text for text in said if text not in others and not re.search(r"\b[Tt]rial \d", text)]
+        for trial in trials:
+            self._asked.setdefault(trial.id, (campaign.recorded(), own))
 
     def state(self) -> dict[str, Any]:
         """Gives what the page shows. After a change, it may wait for the gate's model."""
@@ -120,16 +138,33 @@ class Room:
     def _shown(self, run: dict[str, Any] | None, troubles: list[str], checked: bool) -> dict[str, Any]:
         """Completes the last overview. Unless that has been `checked` just now, it promises nothing of a proposal."""
         shown = self._overview
-        withheld: dict[str, Any] = {} if checked else {"prediction": {}}
-        waiting = [one | withheld | {"warnings": self.warnings.get(one["id"], [])} for one in shown.get("open", ())]
-        log = self.logbook.latest
-        return shown | {"open": waiting, "checked": checked, "run": run, "troubles": troubles, "log": log}
+        withheld: dict[str, Any] = {} if checked else {"prediction": {}, "expected": [], "grounds": []}
+        waiting = []
+        for one in shown.get("open", ()):
+            recorded, said = self._asked.get(one["id"], ("", []))
+            warnings = list(dict.fromkeys(one["warnings"] + said * (recorded == shown["recorded"])))
+            waiting.append(one | withheld | {"warnings": warnings, "charts": self.gallery.offer(one["charts"])})
+        return shown | {
+            "open": waiting,
+            "checked": checked,
+            "run": run,
+            "troubles": troubles,
+            "log": self.logbook.latest,
+            "working": self.working.locked(),
+            "opened": self._opened,
+            "remedies": {name: [remedy.words, remedy.control] for name, remedy in REMEDIES.items()},
+        }
 
     def _keep_run_in_step(self, state: dict[str, Any]) -> None:
-        """Tells the run what the gate now says of its proposal, and when the violation that held it is over."""
+        """Tells the run what the gate now says of its proposal, and when its violation or its last words are over."""
         run = state["run"]
         if not (self.control and state["checked"]):
             return
+        if run["phase"] in ("waiting", "stopped"):
+            if not self._at_rest or self._at_rest[0] != run["turn"]:
+                self._at_rest = run["turn"], state["revision"]
+            elif self._at_rest[1] != state["revision"]:
+                self.control.forget(run["turn"])
         if run["held"] and not (state["status"]["unacknowledged"] or state["status"]["not_back_from"]):
             self.control.release()
         for one in state["open"]:

@@ -5,22 +5,25 @@ from __future__ import annotations
 import copy
 import hashlib
 import sys
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
+import sqlalchemy as sa
 
 from controlbo.campaign import Campaign
 from controlbo.driving import Which
 from controlbo.engine.moving import Mover
+from controlbo.engine.openings import warn_of_imported_position
 from controlbo.engine.operators import Operator
 from controlbo.engine.planner import SKIPPED, Planner
 from controlbo.kinds.base import Kind
 from controlbo.opened import _Fitted
-from controlbo.report.inputs import ReportInputs
+from controlbo.presentation.inputs import Inputs
 from controlbo.results import Applied, Status, Verdict
 from controlbo.safety.gate import Firer, Gate
 from controlbo.safety.retreat import Destination
@@ -29,22 +32,12 @@ from controlbo.spec import Config
 from controlbo.web.memo import Memo
 from controlbo.web.notices import collected_warnings
 from controlbo.web.replies import Conflict
+from experiments_db.storage import schema
+from experiments_db.storage.events import time_of_newest_event
 from experiments_db.storage.trial_cache import proposed_at
 from experiments_db.vocabulary.entries import checked_parameters
 from experiments_db.vocabulary.errors import ControlboError, warn
 from experiments_db.vocabulary.records import Result, Trial
-
-
-class ChartInputs(ReportInputs):
-    """What the report draws on, and which trials may be shown as next."""
-
-    def __init__(self, kind: Kind, planner: Planner, status: Callable[[], Status]) -> None:
-        super().__init__(kind, planner, {})
-        self._status = status
-
-    def next_trials(self) -> list[Trial]:
-        allowed = {one["id"] for one in self._status()["open"] if "refused" not in one}
-        return [trial for trial in self.trials if trial.id in allowed]
 
 
 class ServedCampaign(Campaign):
@@ -110,9 +103,29 @@ class ServedCampaign(Campaign):
             return _judged(self._config, self.gate(), trial, setting)
         return self.remembered("verdict").get(lambda: _judged(self._config, self.gate(), trial), trial.id)
 
-    def chart_inputs(self) -> ChartInputs:
+    def inputs(self, context: Mapping[str, Any]) -> Inputs:
+        """Gives what the views draw on. They go through the next shot, unless a `context` is given."""
         self._reread(driving=False)
-        return self.remembered("inputs").get(lambda: ChartInputs(self._kind, self._planner, self.status))
+        upcoming = list if context else self._upcoming
+        return self.remembered("inputs").get(
+            lambda: Inputs(self._kind, self._planner, context, None, upcoming), context
+        )
+
+    def recorded(self) -> str:
+        """Gives the time of the latest result, correction, move or acknowledgement."""
+        with self._store.reading() as connection:
+            known = self._log.read(connection)
+            ended = [when for number, (_, when) in enumerate(known.versions, 1) if number not in known.open]
+            amended = connection.scalar(sa.select(sa.func.max(schema.amendments.c.created_at)))
+            times = [*ended, amended, time_of_newest_event(connection, self.name)]
+        return max(filter(None, times), default=datetime.min).isoformat(timespec="microseconds")
+
+    def advice(self) -> list[str]:
+        """Gives the warnings that an `ask` would give now of the campaign as a whole."""
+        with collected_warnings() as said, suppress(ControlboError):
+            self._kind.warn_of_needs()
+            warn_of_imported_position(self.gate().machine)
+        return said
 
     def fit_ahead(self) -> None:
         """So that the first what-if need not wait for the model. Whoever asks later hears of any trouble."""
@@ -122,6 +135,10 @@ class ServedCampaign(Campaign):
     def skip(self, trial: int) -> Trial:
         """Abandons a proposal, such that the next one is another setting."""
         return self._planner.settle(self.trial(trial), "abandoned", Result(failed=SKIPPED))
+
+    def _upcoming(self) -> list[Trial]:
+        allowed = {one["id"] for one in self.status()["open"] if "refused" not in one}
+        return sorted((one for one in self._log.all() if one.id in allowed), key=lambda one: not one._driven)
 
     def _candidates_digest(self) -> str | None:
         """Digests the candidates' file, whose time may be too coarse to show an edit."""

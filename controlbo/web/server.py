@@ -20,10 +20,9 @@ from fastapi.staticfiles import StaticFiles
 
 from controlbo.web.guard import Guard
 from controlbo.web.logbook import Logged
-from controlbo.web.policy import PLOTLY
 from controlbo.web.replies import Reply, explain_error
 from controlbo.web.room import Room
-from controlbo.web.routes import driving, reading, recording
+from controlbo.web.routes import driving, reading, recording, upkeep
 from controlbo.web.served import ServedCampaign
 from controlbo.web.tokens import LinkTokens, tokens_for
 from experiments_db.vocabulary.errors import ControlboError, InputError
@@ -46,13 +45,12 @@ def application(room: Room) -> FastAPI:
     version = metadata.version("controlbo")
     app = FastAPI(title="controlbo", version=version, docs_url=None, redoc_url=None, default_response_class=Reply)
     app.state.room = room
-    for routes in (reading, recording, driving):  # the bearer is for the schema; `Guard` has checked it
+    for routes in (reading, recording, upkeep, driving):  # the bearer is for the schema; `Guard` has checked it
         app.include_router(routes.router, prefix="/api", dependencies=[Depends(HTTPBearer())])
     for error in (ControlboError, RequestValidationError):
         app.add_exception_handler(error, explain_error)
     app.add_api_route("/", lambda: FileResponse(STATIC / "index.html"), include_in_schema=False)
     app.mount("/static", StaticFiles(directory=STATIC))
-    app.mount("/plotly", StaticFiles(directory=PLOTLY))
     return app
 
 
@@ -85,7 +83,8 @@ def serving(
         room, tokens = Room(campaign, file.absolute(), drive), tokens_for(campaign.file, new_tokens)
         own = [socket.gethostname()] * (not bound.is_loopback)
         known = {name.lower() for name in ("localhost", host, *own, *names)} - {""}
-        app = Guard(Logged(application(room), room.logbook), tokens, known, remote=not bound.is_loopback)
+        proxies = {name.lower() for name in names}
+        app = Guard(Logged(application(room), room.logbook), tokens, known, proxies, not bound.is_loopback)
         options = uvicorn.Config(
             app,
             lifespan="off",
@@ -94,6 +93,7 @@ def serving(
             log_level="error",
             access_log=False,
             server_header=False,
+            proxy_headers=False,  # or any client could choose the address that is logged
             timeout_graceful_shutdown=GRACE,
         )
         server = _Server(options)

@@ -93,7 +93,7 @@ class SourceWriter:
         if self._kept:
             self.notes.append(
                 f"Shot {listing(self._kept)} keeps a value that was amended, or that the file lacks. "
-                "--replace takes the file's."
+                "`replace=True` takes the file's."
             )
         if self._amendments:
             self._connection.execute(amendments.insert(), self._amendments)
@@ -140,7 +140,7 @@ class SourceWriter:
         if gone and not self._replacing:
             self.notes.append(
                 f"Rows that an earlier import of this file stored are no longer in it: {len(gone):,}. They stay, as "
-                f"shot {listing(shot.number for shot in gone)}. --replace withdraws them."
+                f"shot {listing(shot.number for shot in gone)}. `replace=True` withdraws them."
             )
         for shot in gone if self._replacing else ():
             headers = tuple(dict.fromkeys(header for file, _ in shot.rows for header in file.headers))
@@ -257,8 +257,8 @@ class SourceWriter:
     def _conflict(self, number: int, difference: str) -> InputError:
         return InputError(
             f"shot {number} conflicts with the dataset {self._dataset!r}: {difference}. Nothing was imported. "
-            "If the file is right, import it with --replace, or `amend` the shot. If it holds other shots, "
-            "import it into another --dataset."
+            "If the file is right, import it with `replace=True`, or `amend` the shot. If it holds other shots, "
+            "import it into another `dataset=`."
         )
 
 

@@ -41,7 +41,7 @@ def changes_to(
     if shot["state"] in OPEN and (values.keys() - {NOTE} or measured or at_least or exclude is not None):
         raise InputError(f"Trial {shot['trial']} is still {shot['state']}. Use `tell`, `fail` or `abandon`.")
     if not (values or measured or at_least or exclude is not None):
-        raise InputError("Say what to amend: NAME=VALUE, --measured, --at-least, --note, --exclude or --include.")
+        raise InputError("Say what to amend: a value, `measured=`, `at_least=`, `note=` or `exclude=`.")
     fixed = (*RESERVED, EXCLUDED, VIOLATION)
     errors = [name + SEM for name in problem.outcomes if name not in problem.computed]
     known = [name for name in (*shot, *LABELS, *errors) if name not in fixed and not name.endswith(AT_LEAST)]
@@ -70,7 +70,7 @@ def changes_to(
         new["state"] = "completed"
     reply = {name: new.get(name + MEASURED, shot.get(name + MEASURED)) for name in problem.observed}
     touched = "state" in new or (shot["state"] == "completed" and any(name + MEASURED in new for name in reply))
-    if touched and (fault := fault_of_reply(problem, reply, "as --measured {}=VALUE")):
+    if touched and (fault := fault_of_reply(problem, reply, "with `measured=`")):
         raise InputError(f"The follower's reply {fault}.")
     # Where a log's violation counts, the trial's own value is still there to be corrected.
     overruled = {name for name in new if name + TOLD not in problem.names and shot.get(name + TOLD) is not None}

@@ -103,7 +103,7 @@ class History:
                 if any(kept_as.startswith(f"{name} (dropped ") for kept_as in dropped_datasets(connection)):
                     raise InputError(
                         f"The dataset {name!r} was dropped. Take it out of the campaign file if it is named there, "
-                        "or bring it back with `drop --undo`."
+                        "or bring it back with `drop(undo=True)`."
                     )
             chosen = pick(known, datasets and [name for name in datasets if name != own or own in known])
             chosen.sort(key=lambda dataset: dataset.name == own)

@@ -178,7 +178,7 @@ def _candidates(
                     yield twin, row
                 else:
                     label = next((f"{name}={row[name]}" for name in (KEY, MACHINE) if name in row), None)
-                    remedy = f"say so with `amend {number} {label}`" if label else "`amend --exclude` one of them"
+                    remedy = f"`amend` trial {number} to {label}" if label else "hide one with `amend(exclude=True)`"
                     doubts[twin] = f"{both} the same values, as a repeat may. If they are one, {remedy}."
 
 
@@ -228,7 +228,7 @@ def _pair(candidates: Sequence[tuple[Twin, Row]], told: dict[int, Told], found: 
         if disagreements:
             found.doubts[twin] = (
                 f"Trial {number} is shot {shot} of {dataset}, but {'. '.join(disagreements)}. "
-                f"`amend {number}` settles that."
+                f"To settle that, `amend` trial {number}."
             )
         found.pairs.append(twin)
         shots_taken.add((dataset, shot))

@@ -15,7 +15,7 @@ CONNECT_SECONDS = 10
 # A silent connection is probed after 30 s, and given up after three more probes, 10 s apart.
 KEEPALIVES = {"keepalives": 1, "keepalives_idle": 30, "keepalives_interval": 10, "keepalives_count": 3}
 ANY_TEXT = ("UTF8", "SQL_ASCII")  # the second keeps whatever bytes it is sent
-NEW_DATABASE = "createdb --encoding UTF8 --locale C --template template0"
+NEW_DATABASE = "CREATE DATABASE name ENCODING 'UTF8' LOCALE 'C' TEMPLATE template0"
 
 _EXACT_FLOATS = "set_config('extra_float_digits', '3', true)"
 _WRITING = sa.text(

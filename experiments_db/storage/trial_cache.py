@@ -59,6 +59,13 @@ class TrialCache:
                     found.setdefault(label, []).append(trial)
         return found
 
+    def last_told(self) -> dict[int, datetime]:
+        """Gives when each trial last got a result, a file or a correction."""
+        told = {number: changed_at for number, (_, changed_at) in enumerate(self.versions, 1)}
+        for number, corrections in self.corrections.items():
+            told[number] = max(told[number], *(one.when for one in corrections))
+        return told
+
     def refreshed(self, connection: sa.Connection, campaign: str, problem: Problem) -> "TrialCache":
         """A finished trial changes only by amendment, or if the database is swapped. Then all are read anew."""
         last = len(self.trials)

@@ -25,7 +25,7 @@ def drop_dataset(store: Store, name: str) -> dict[str, Any]:
     """The dataset takes another name, so that its own is free for a new import."""
     with store.reading() as connection:  # a refusal must not create a database
         if pick(all_datasets(connection), [name])[0].kind == "campaign":
-            raise InputError(f"{name!r} holds a campaign's own shots. `amend --where ... --exclude` hides those.")
+            raise InputError(f"{name!r} holds a campaign's own shots. `amend(exclude=True)` hides those.")
     with store.writing(name) as connection:
         known = all_datasets(connection)
         [found], taken = pick(known, [name]), known | dropped_datasets(connection)

@@ -32,7 +32,7 @@ from experiments_db.vocabulary.repeats import are_repeats, pooled, violating
 from experiments_db.vocabulary.tables import as_number
 
 MAX_TEXT = 100_000  # characters, as in a cell of a file
-HOW_TO_REPLY = f"as {{0}}=VALUE beside the outcome, or in a sheet under {{0}}{MEASURED}"
+HOW_TO_REPLY = f"as {{0}} beside the outcome, or in a sheet under {{0}}{MEASURED}"
 REPLY_SLACK = 0.02  # in ranges: the reading of a reply that lies on a bound may scatter past it
 DAYS_AGO = {"today": 0, "yesterday": 1}
 CLOCK_SLACK = timedelta(minutes=2)  # by which a person's watch may be ahead
@@ -170,7 +170,7 @@ def checked_context(problem: Problem, given: Mapping[str, Any], but: Collection[
     require_known(given, problem.context, "a context")
     needed = {name: variable for name, variable in problem.context.items() if name not in but}
     if missing := [name for name in needed if name not in given]:
-        raise InputError(f"The context {listing(missing)} is missing. Give it as --context {missing[0]}=VALUE.")
+        raise InputError(f"The context {listing(missing)} is missing. Give it with `context=`.")
     context = {name: checked_input(problem, name, given[name]) for name in needed}
     for name, variable in needed.items():
         if variable.numeric and not variable.bounds[0] <= context[name] <= variable.bounds[1]:
@@ -260,8 +260,8 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
     in_parts = (partial or trial.state == "completed") and (outcomes or told.traces)
     required = dict.fromkeys((*(() if in_parts else problem.required(trial.wanted)), *told.at_least))
     if missing := [name for name in required if name not in outcomes]:
-        later = ", or later with --partial" * bool(outcomes)
-        raise InputError(f"The outcome {listing(missing)} is missing. Give it as {missing[0]}=VALUE{later}.{advice}")
+        later = ", or later with `partial=True`" * bool(outcomes)
+        raise InputError(f"The outcome {listing(missing)} is missing. Give its value{later}.{advice}")
     if missing := [name for name in trial.wanted if name in problem.outcomes and name not in outcomes | trial.outcomes]:
         warn(f"No value for {listing(missing)}. `tell` or `amend` can add it later.")
     measured = {name: trial.measured[name] for name in problem.observed if name in trial.measured} | {**read.measured}

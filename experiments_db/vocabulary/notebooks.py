@@ -7,10 +7,14 @@ from typing import Any
 
 def html_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     def line(tag: str, cells: Iterable[object]) -> str:
-        return "<tr>" + "".join(f'<{tag} style="text-align: left">{_text(cell)}</{tag}>' for cell in cells) + "</tr>"
+        return (
+            "<tr>" + "".join(f'<{tag} style="text-align: left">{html_text(cell)}</{tag}>' for cell in cells) + "</tr>"
+        )
 
     body = "".join(line("td", row) for row in rows)
-    return f"<table><caption>{_text(title)}</caption><thead>{line('th', headers)}</thead><tbody>{body}</tbody></table>"
+    return (
+        f"<table><caption>{html_text(title)}</caption><thead>{line('th', headers)}</thead><tbody>{body}</tbody></table>"
+    )
 
 
 def setting_table(title: str, values: Mapping[str, object], prediction: Mapping[str, Any]) -> str:
@@ -26,7 +30,7 @@ def setting_table(title: str, values: Mapping[str, object], prediction: Mapping[
     return html_table(title, ["", "Value", "Expected (95%)"], rows)
 
 
-def _text(cell: object) -> str:
+def html_text(cell: object) -> str:
     """A notebook would take the text between two dollar signs for mathematics."""
     text = "" if cell is None else f"{cell:.10g}" if isinstance(cell, float) else str(cell)
     return escape(text).replace("$", "<span>$</span>")

@@ -14,7 +14,7 @@ from playwright.sync_api import sync_playwright
 from controlbo import ControlboWarning
 from controlbo.drafting.toml_text import entry
 from controlbo.kinds.bayesian import GP
-from controlbo.report import views
+from controlbo.presentation import views
 from tests.kit import CONTEXT, RANDOM, ROOT, SIMPLE, TOKAMAK, dump, edited, play
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]

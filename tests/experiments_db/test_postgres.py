@@ -73,7 +73,7 @@ def test_any_text_is_kept_whatever_the_clients_encoding(lab, server, encoding):
 def test_a_new_database_that_cannot_hold_any_text_is_refused(lab, server):
     with_encoding(lab, server, "LATIN1")
     lab.write("campaign.toml", SIMPLE + RANDOM)
-    lab.refuses("ask", saying=["LATIN1", "createdb"])
+    lab.refuses("ask", saying=["LATIN1", "CREATE DATABASE"])
 
 
 def test_a_database_in_another_encoding_stays_open_and_can_be_moved(lab, server):

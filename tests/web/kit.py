@@ -1,15 +1,19 @@
 """A control room on loopback, and a machine that notes each shot in a file."""
 
+import base64
 import json
+import os
 import shutil
 import time
 from contextlib import ExitStack
+from xml.etree import ElementTree
 
 import httpx
+from playwright.sync_api import expect
 
 from controlbo.web.server import serving
 
-PATIENCE = 120  # s, after which a test fails instead of hanging
+PATIENCE = int(os.environ.get("CONTROLBO_PATIENCE", 120))  # s, after which a test fails instead of hanging
 
 BOWL = """# Two knobs.
 [parameters]
@@ -161,3 +165,58 @@ def refused(response, status, saying=""):
 def chromium(playwright):
     quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
     return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+
+
+def press(place, name):
+    place.get_by_role("button", name=name, exact=True).click()
+
+
+def go_to(page, tab):
+    page.get_by_role("link", name=tab).click()
+
+
+def shows(page, text):
+    expect(page.get_by_text(text).filter(visible=True).first).to_be_visible()
+
+
+def pick(page, chart, **wanted):
+    """Clicks the first point of a chart that has these `link`, `kind` or `label`, with a real pointer."""
+    chart.scroll_into_view_if_needed()
+    point = until(lambda: next((one for one in points(chart) if wanted.items() <= one.items()), None))
+    box = chart.bounding_box()
+    page.mouse.click(box["x"] + point["x"] * box["width"], box["y"] + point["y"] * box["height"])
+    return point
+
+
+def points(chart):
+    chart.scroll_into_view_if_needed()
+    expect(chart).to_have_attribute("aria-busy", "false")
+    return chart.evaluate("chart => chart.points")
+
+
+def labels(chart):
+    """The texts in a chart's picture."""
+    points(chart)
+    svg = base64.b64decode(chart.locator("img").get_attribute("src").partition(",")[2])
+    return [node.text for node in ElementTree.fromstring(svg).iter() if node.tag.endswith("}text")]
+
+
+def in_view(element):
+    """Whether all of it is on the screen, with nothing on top of its middle."""
+    return element.evaluate(
+        """one => {
+            const { left, top, right, bottom, width } = one.getBoundingClientRect();
+            const topmost = document.elementFromPoint((left + right) / 2, (top + bottom) / 2);
+            const inside = width > 0 && left >= 0 && top >= 0 && right <= innerWidth && bottom <= innerHeight;
+            return inside && one.contains(topmost);
+        }"""
+    )
+
+
+def drag(page, file, target):
+    """Drags a file in from outside the browser, through its own handling of input."""
+    target.scroll_into_view_if_needed()
+    box, browser = target.bounding_box(), page.context.new_cdp_session(page)
+    data = {"items": [], "files": [str(file)], "dragOperationsMask": 1}
+    for step in ("dragEnter", "dragOver", "drop"):
+        browser.send("Input.dispatchDragEvent", {"type": step, "x": box["x"] + 5, "y": box["y"] + 5, "data": data})

@@ -85,7 +85,7 @@ def test_no_request_can_name_a_file(lab):
     refused(room.send("trials/1/tell", file=str(lab.write("shot.csv", "y\n1\n"))), 422, "file")
     refused(room.send("ask", sheet="batch.csv"), 422, "sheet")
     refused(room.operator.get("/api/history?output=all.csv"), 422, "output")
-    for path in ("/static/%2e%2e/server.py", "/plotly/%2e%2e/__init__.py", "/campaign.toml", "/docs"):
+    for path in ("/static/%2e%2e/server.py", "/campaign.toml", "/docs"):
         assert room.operator.get(path).status_code == 404, path
     schema = room.operator.get("/openapi.json").json()["components"]["schemas"]
     keys = {key for body in schema.values() for key in body.get("properties", ())}

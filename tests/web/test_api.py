@@ -100,7 +100,7 @@ def test_events_tell_of_what_a_shell_does(lab):
         assert next(events)["latest"] == []
         lab.cli("ask")
         lab.cli("tell", 1, "y=4")
-        assert next(state for state in events if state["latest"])["latest"][0]["outcomes"] == {"y": 4}
+        assert next(state for state in events if state["latest"])["latest"][0]["results"] == {"y": "4"}
 
 
 def test_a_mistake_in_the_file_stops_proposals_and_no_result(lab):
@@ -163,75 +163,68 @@ def test_the_report_comes_as_a_file_and_none_is_left(lab):
     assert list(lab.folder.glob("*.html")) == []
 
 
-def test_the_views_mark_limits_violations_and_the_front(lab):
+def drawn(room, view, index=0, **picks):
+    """The kinds of the points of one chart, each with its links."""
+    key = room.get(f"views/{view}", **picks)["charts"][index]["key"]
+    found = {}
+    for point in room.get(f"pictures/{key}", width=10, height=4)["points"]:
+        found.setdefault(point["kind"], []).append(point["link"])
+    return found
+
+
+def test_the_views_mark_violations_and_the_front(lab):
     outcomes = (
         'cost = { goal = "minimize", formula = "2 * heat" }\nheat = {}\nloss = { at_most = 5, critical = true }\n'
     )
     room = Served(lab, BOWL + outcomes)
     for x in range(1, 8):
         room.post("add", values={"x": x, "z": x % 3 / 4, "y": x, "heat": x * x, "loss": x - 0.5})
-    loss = room.get("views/outcomes")["charts"][1]
-    assert loss["rules"] == [{"y": 5, "name": "critical: at most 5"}]
-    assert {one["style"]: one["x"] for one in loss["series"]} == {"shots": [1, 2, 3, 4, 5], "violations": [6, 7]}
-    front = {one["name"]: one for one in room.get("views/pareto")["charts"][0]["series"]}["Pareto front"]
-    assert front["x"] == [one["prediction"]["outcomes"]["y"]["mean"] for one in room.get("best")["pareto"]]
-    assert room.get("state")["latest"][0]["outcomes"]["cost"] == 98
-    assert {chart["y"]["title"] for chart in room.get("views/slices")["charts"]} == {"y (kJ)", "cost", "loss"}
-    surface = room.get("views/contour", x="z", outcome="cost")["charts"][0]["surface"]
-    there = room.post("predict", parameters={"z": surface["x"][3], "x": surface["y"][7]})
-    assert surface["z"][7][3] == pytest.approx(there["outcomes"]["cost"]["mean"])
+    marked = {kind: [shot for _, shot in links] for kind, links in drawn(room, "outcomes", 1).items()}
+    assert marked == {"result": [1, 2, 3, 4, 5], "VIOLATION": [6, 7]}
+    front = [one["parameters"] for one in room.get("views/trade-offs")["settings"]]
+    assert front == [one["parameters"] for one in room.get("best")["pareto"]]
+    assert room.get("state")["latest"][0]["results"]["cost"] == "98"
+    assert room.get("views/map", x="z", outcome="cost")["charts"][0]["alt"] == "Expected cost over z and x."
+    refused(room.operator.get("/api/pictures/unknown?width=4&height=3"), 400, "out of date")
 
 
-def test_a_long_history_is_sampled_and_says_so(lab):
-    lab.open(SIMPLE, {"x": np.linspace(0, 10, 3000), "y": np.sin(np.arange(3000))})
-    found = Served(lab).get("views/outcomes")
-    best, shots = found["charts"][0]["series"]
-    assert (len(shots["x"]), shots["x"][-1], "even sample" in found["caption"]) == (400, 3000, True)
-    assert best["y"][-1] == pytest.approx(np.sin(np.arange(3000)).max())
+def test_every_part_of_a_long_history_can_be_picked(lab):
+    lab.open(SIMPLE, {"x": np.linspace(0, 10, 3000), "y": np.arange(3000) // 100})
+    shots = [shot for _, shot in drawn(Served(lab), "outcomes")["result"]]
+    assert (len(shots) < 1000, max(shots), np.diff(np.sort(shots)).max() < 30) == (True, 3000, True)
 
 
 def test_a_bilevel_campaign_has_its_own_views(lab):
     lab.open((ROOT / "docs/examples/market.toml").read_text()).run(14)
     room = Served(lab)
-    assert [view["name"] for view in room.get("state")["views"]][2:4] == ["queries", "replies"]
+    assert [view["name"] for view in room.get("state")["views"]][:2] == ["replies", "queries"]
     assert [fact["detail"] for fact in room.get("views/answer")["setting"]] == ["Leader"] * 2 + ["Follower"] * 2
-    assert [chart["y"]["title"] for chart in room.get("views/replies")["charts"][:3]] == [
-        "profit (kEUR/h)",
-        "night",
-        "peak",
-    ]
-    assert room.get("views/queries")["charts"][0]["series"][0]["x"] == list(range(1, 15))
-    refused(room.operator.get("/api/views/slices"), 400, "no view")
+    assert room.get("views/replies")["charts"][0]["alt"].startswith("Expected profit once the follower has replied")
+    assert [shot for _, shot in drawn(room, "queries", 1)["query"]] == list(range(1, 15))
+    refused(room.operator.get("/api/views/slices"), 400, "not a view")
 
 
-def test_a_policy_has_its_own_views(lab):
+def test_a_policy_is_collected_for_trained_and_played_from_the_page(lab):
     table = '[adapter]\nkind = "evolution"\ngenerations = 5\nbudgets = [20]\ntuning = 32'
-    campaign, room = lab.open(f"[method.policy]\nepochs = 1\n{table}"), Served(lab, drive=True)
+    room = Served(lab, f"[method.policy]\nepochs = 1\n{table}", drive=True)
     state = room.get("state")
-    assert (state["asks"], [view["name"] for view in state["views"]][1:3]) == (False, ["training", "choices"])
-    assert (room.get("views/answer")["title"], "not trained" in room.get("views/training")["why"]) == (
-        "No policy yet",
-        True,
-    )
-    campaign.collect(16)
-    trained = campaign.train()
+    assert (state["asks"], [view["name"] for view in state["views"]][:2]) == (False, ["training", "choices"])
+    assert room.get("views/answer")["title"] == "No policy yet"
+    assert "not trained" in room.get("views/training")["why"]
+    room.post("collect", shots=16)
+    trained = room.post("train")
     room.post(f"trials/{room.post('run/start')['trial']}/fire")
     room.waiting(after=1)
-    assert room.get("views/training")["charts"][0]["series"][0]["y"] == [one["loss"] for one in trained["epochs"]]
-    [shares] = [chart["surface"]["z"] for chart in room.get("views/choices")["charts"] if chart["y"]["title"] == "Cr"]
-    assert np.argmax(shares, axis=0) / 15 == pytest.approx(campaign.shot(1, "campaign").traces["Cr"].values)
+    assert f"ending at {trained['epochs'][-1]['loss']:.3g}" in room.get("views/training")["charts"][0]["alt"]
+    assert any("each level of Cr" in chart["alt"] for chart in room.get("views/choices")["charts"])
 
 
-def test_the_last_shots_traces_lie_over_the_rollout(trained):
-    trained.edit('kind = "multiscale"', 'kind = "random"')  # which spares the map of rollouts
-    campaign = trained.open()
-    campaign.run(2)
-    charts = {chart["y"]["title"]: chart for chart in Served(trained).get("views/traces")["charts"]}
-    band, recorded, rollout = charts["beta"]["series"]
-    assert (band["name"], recorded["name"], rollout["name"]) == ("90% band", "recorded", "rollout")
-    assert rollout["y"][:10] == pytest.approx(recorded["y"][:10], rel=0.2)
-    assert charts["n1rms"]["series"][0]["y"] == pytest.approx(campaign.shot(2, "tearing").traces["n1rms"].values)
-    assert charts["n1rms"]["rules"] == [{"y": 12, "name": "event"}]
+def test_a_log_that_has_grown_is_imported_once(lab):
+    room = Served(lab, SIMPLE)
+    for rows, added in ((5, 5), (8, 3), (8, 0)):
+        log = "x,y\n" + "".join(f"{n},{n * n}\n" for n in range(rows))
+        assert succeeded(room.operator.post("/api/import/upload?name=../log.csv", content=log))["added"] == added
+    assert room.post("drop", dataset="history") and room.get("status")["datasets"] == {}
 
 
 def test_without_the_extra_the_command_says_how_to_install_it(lab, monkeypatch):

@@ -2,11 +2,9 @@
 
 import json
 import re
-import shutil
 import threading
 
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from tests.kit import CONTEXT, RANDOM, SIMPLE
 from tests.web.kit import (
@@ -18,14 +16,17 @@ from tests.web.kit import (
     PATIENCE,
     RISING,
     Served,
-    chromium,
+    drag,
+    go_to,
+    labels,
     machine_events,
+    press,
+    shows,
     until,
 )
 
 MARKUP = "<img src=x onerror=alert(1)><a href=/x>a</a>"
 X, GAS, Y, C = (f"{name}<b>&amp;" for name in ("x", "gas", "y", "c"))
-NO_PLOTS = "window.Plotly = { react() {}, purge() {} }"
 MARKED = f"""name = "{MARKUP}"
 [parameters]
 "{X}" = {{ low = 0, high = 10, unit = "<i>MW" }}  # the power
@@ -39,61 +40,12 @@ MARKED = f"""name = "{MARKUP}"
 """
 
 
-@pytest.fixture(scope="module")
-def window():
-    """Each person gets a tab, since a window of their own would take seconds."""
-    if not shutil.which("chromium"):
-        pytest.skip("there is no chromium on the PATH")
-    with sync_playwright() as playwright, chromium(playwright) as browser:
-        yield browser.new_context(viewport={"width": 800, "height": 700})
-
-
-@pytest.fixture
-def visit(window):
-    """Opens the page as one more person, and notes what must never happen."""
-    expect.set_options(timeout=1000 * PATIENCE)
-    trouble = []
-
-    def opened(room, token, name=None, tab="shift", plots=False):
-        page = window.new_page()
-        if not plots:  # Plotly costs each page seconds
-            page.route("**/plotly.min.js", lambda route: route.fulfill(content_type="text/javascript", body=NO_PLOTS))
-        page.set_default_timeout(1000 * PATIENCE)
-        page.on("console", lambda message: trouble.append(message.text))
-        page.on("pageerror", lambda error: trouble.append(str(error)))
-        page.on("dialog", lambda dialog: trouble.append(dialog.message))
-        page.on("request", lambda request: request.url.startswith(room.url) or trouble.append(request.url))
-        page.goto(f"{room.url}/#token={token}&tab={tab}")
-        expect(page.locator("#connection")).to_contain_text("Live")
-        assert token not in page.url
-        if name:
-            page.get_by_placeholder("Your name").fill(name)
-        return page
-
-    opened.trouble = trouble
-    yield opened
-    for page in window.pages:
-        page.close()
-
-
-def press(place, name):
-    place.get_by_role("button", name=name, exact=True).click()
-
-
-def go_to(page, tab):
-    page.get_by_role("link", name=tab).click()
-
-
-def shows(page, text):
-    expect(page.get_by_text(text).filter(visible=True).first).to_be_visible()
-
-
 def test_a_manual_shift(lab, visit):
     gases = ["<s>H", MARKUP] * 6
     lab.open(MARKED, {X: range(12), GAS: gases, C: [1] * 12, Y: [-((x - 6) ** 2) for x in range(12)]})
     room = Served(lab)
     ana, ben = (visit(room, room.tokens.operator, name) for name in (MARKUP, "Ben"))
-    viewer = visit(room, room.tokens.viewer, plots=True)
+    viewer = visit(room, room.tokens.viewer)
     result = f"{Y} (<sup>J)"
 
     ana.get_by_label(f"{C} (<u>T)", exact=True).first.fill("1.25")
@@ -112,7 +64,7 @@ def test_a_manual_shift(lab, visit):
     gas = room.get("status")["open"][0]["parameters"][GAS]
     mean = room.post("predict", parameters={X: 1, GAS: gas}, context={C: 1.25})["outcomes"][Y]["mean"]
     expect(viewer.locator(".trial .value")).to_contain_text(f"{mean:.3g}"[:3])
-    viewer.wait_for_function("() => document.querySelector('.trial .chart')?.data?.[0].y.at(-1) === 1")
+    until(lambda: "1.0" in labels(viewer.locator(".trial .chart")))
 
     ben.get_by_role("textbox", name=result).fill("12")
     ben.get_by_label("Note").fill("half a thou")
@@ -134,8 +86,7 @@ def test_a_manual_shift(lab, visit):
     press(ben, "Discard it")
 
     room.post("ask", context={C: 1}, count=2)
-    dropped = "text => { const data = new DataTransfer(); data.items.add(new File([text], '<b>.csv')); return data; }"
-    ben.locator(".trial").dispatch_event("drop", {"dataTransfer": ben.evaluate_handle(dropped, f'"{Y}"\n-4\n')})
+    drag(ben, lab.write("<b>.csv", f'"{Y}"\n-4\n'), ben.locator(".trial h2"))
     press(ben.get_by_role("dialog"), "Record")
     shows(ben, "Next: trial 4")
     press(ben, "It failed…")
@@ -146,12 +97,12 @@ def test_a_manual_shift(lab, visit):
     go_to(ben, "History")
     ben.get_by_label("Filter").fill("shot == 3")
     press(ben, "Filter")
-    shows(ben, "1 shown, of 4 shots")
+    shows(ben, "1 of 4 shots match")
     press(ben, "Edit shot 3")
     ben.get_by_role("dialog").get_by_role("textbox", name=result).fill("-5")
     ben.get_by_label("The reason").fill(MARKUP)
     press(ben, "Save")
-    expect(ben.locator("#history").get_by_role("cell", name="-5", exact=True)).to_be_visible()
+    expect(ben.locator("#history").get_by_role("cell", name="-5 was -4")).to_be_visible()
     with ben.expect_download() as export:
         press(ben, "Export CSV")
     assert ",-5.0" in export.value.path().read_text()
@@ -165,12 +116,11 @@ def test_a_manual_shift(lab, visit):
     expect(ben.get_by_role("row").filter(has_text="tell, trial 1")).to_contain_text(MARKUP)
 
     go_to(viewer, "Plots")
-    expect(viewer.locator("#plots .heatmaplayer image")).to_be_attached()
-    expect(viewer.locator("#plots .ytitle").first).to_have_text(result)
+    assert result in labels(viewer.locator("#view-outcomes .chart").first)
     go_to(viewer, "Wall")
     expect(viewer.locator("#wall")).to_contain_text("Last: trial 4 failed")
     for page in (ana, ben, viewer):
-        assert page.locator("img, b, i, s, u, sup, em, main a").count() == 0
+        assert page.locator("img:not(.chart > *), b, i, s, u, sup, em, main a:not([href^='#'])").count() == 0
     assert visit.trouble == []
 
 
@@ -240,11 +190,11 @@ def test_stop_gets_through_with_seven_windows_that_all_wait_for_a_fit(lab, visit
     fitted = threading.Event()
     waiting = []
 
-    def slow_view(_campaign, name, _query):
+    def slow_view(_campaign, _gallery, name, _query):
         if name == "answer":
             waiting.append(name)
             fitted.wait(PATIENCE)
-        return b'{"why": "There is no model."}'
+        return {"why": "There is no model."}
 
     with Served(lab, BOWL + RANDOM + ADAPTER) as without_drive:
         earlier = without_drive.tokens.operator
@@ -253,8 +203,10 @@ def test_stop_gets_through_with_seven_windows_that_all_wait_for_a_fit(lab, visit
     room.callback(hold.unlink, missing_ok=True)
     room.callback(fitted.set)
     room.post("run/start")
-    driver, recorder = (visit(room, token, tab="campaign") for token in (room.tokens.operator, earlier))
-    viewers = [visit(room, room.tokens.viewer, tab="campaign") for _ in range(5)]
+    driver, recorder = (
+        visit(room, token, tab="campaign", size=(800, 1500)) for token in (room.tokens.operator, earlier)
+    )
+    viewers = [visit(room, room.tokens.viewer, tab="campaign", size=(800, 1500)) for _ in range(5)]
     monkeypatch.setattr("controlbo.web.routes.reading.view", slow_view)
     for page in (driver, recorder, *viewers):
         go_to(page, "Shift")
@@ -332,7 +284,7 @@ def test_a_risk_is_taken_knowingly_and_its_violation_is_dealt_with(lab, visit):
     expect(panel).to_contain_text(f"VIOLATION in trial {trial + 1}, {trial + 2}")
     room.add(1, loss=1, when="2020-01-01")
     go_to(page, "Wall")
-    expect(page.locator("#wall")).to_contain_text(f"NOT back at a safe setting after trial {trial + 2}")
+    expect(panel).to_contain_text(f"NOT back at a safe setting after trial {trial + 2}")
     expect(page.locator("#wall")).to_contain_text(f"Last: trial {trial + 2}")
     go_to(page, "Campaign")
     hold = lab.write("hold-step-2", "")
@@ -364,7 +316,9 @@ def test_the_page_follows_the_context_the_ranges_and_the_units(lab, visit):
     expect(dialog).to_contain_text("The gate passes this shot")
     lab.write("c", "7")
     press(dialog, "Fire")
-    expect(page.locator(".trial")).to_contain_text(re.compile("Next: trial 3at c = 7.*context has changed"))
+    expect(page.locator(".trial")).to_contain_text("Next: trial 3at c = 7")
+    expect(page.locator("#run")).to_contain_text("Trial 2 was not fired: its context has changed")
+    expect(page.locator(".trial")).not_to_contain_text("context has changed")
     press(page, "Close")
 
     go_to(page, "Campaign")
@@ -379,9 +333,13 @@ def test_the_page_follows_the_context_the_ranges_and_the_units(lab, visit):
     room.waiting()
     lab.edit('"MW"', '"kW"')
     page.reload()
-    expect(page.locator("#troubles")).to_contain_text("convert x")
     press(page, "Stop")
     shows(page, "The run is stopped")
+    press(page.locator("#troubles"), "convert")
+    dialog.get_by_label("Name", exact=True).fill("x")
+    dialog.get_by_label("Times").fill("1")
+    press(dialog, "Convert")
+    expect(page.locator("#troubles")).to_be_hidden()
     assert [line for line in visit.trouble if "409" not in line and "400" not in line] == []
 
 
@@ -561,7 +519,8 @@ def test_a_file_is_shown_before_it_is_stored_and_can_be_replaced_and_completed(l
     assert stored() == (40, 7, 10)
 
     go_to(page, "History")
-    choose("Give shot 1 a file", shot=41, x=8, y=5, end=3)
+    page.locator("#history").get_by_role("link", name="1", exact=True).click()
+    choose("Give it a file…", shot=41, x=8, y=5, end=3)
     shows(dialog, "It differs from the trial")
     assert dialog.get_by_role("row", name="y 5").get_by_role("cell").all_inner_texts() == ["5", "7"]
     expect(record).to_be_disabled()
@@ -570,7 +529,7 @@ def test_a_file_is_shown_before_it_is_stored_and_can_be_replaced_and_completed(l
     expect(dialog).to_be_hidden()
     assert stored() == (41, 5, 4)
 
-    choose("Give shot 1 a file", shot=41, x=8, y=5, end=20)
+    choose("Give it a file…", shot=41, x=8, y=5, end=20)
     record.click()
     expect(dialog).to_be_hidden()
     assert (stored(), page.locator("b").count(), visit.trouble) == ((41, 5, 21), 0, [])

@@ -66,9 +66,7 @@ class Sheet:
 
     def _matched(self, renaming: Renaming) -> dict[str, str]:
         if set(RESERVED) <= set(map(fold, self._all)):
-            raise InputError(
-                "it is an export of a history, and not a sheet from `ask -o`. To take its shots, `import` it."
-            )
+            raise InputError("it is an export of a history, and not a sheet. To take its shots, `import` it.")
         found = declared_headers(self._problem, self._all, strict=True)
         found |= {fold(header): header for header in self._all if fold(header) in (TRIAL, MACHINE, KEY, STAMP)}
         rest = [header for header in self._all if header not in found.values()]

@@ -54,7 +54,7 @@ def sheet_target(recorder: Recorder, path: str | Path) -> Path:
             untold = True
         if untold:
             raise InputError(
-                f"{path} exists, and may hold results that were never told. Give it to `tell --from`, or name "
+                f"{path} exists, and may hold results that were never told. Give it to `tell_many`, or name "
                 "another file."
             )
     return target
@@ -66,7 +66,9 @@ def write_sheet(recorder: Recorder, trials: Sequence[Trial], target: Path) -> No
     try:
         write_whole(target, SHEETS[target.suffix.lower()](planner.problem, trials, planner.log.campaign, stamp))
     except InputError as error:  # which would promise that nothing changed
-        raise ControlboError(f"{error} The trials are stored, and the same `ask` without --new gives them.") from None
+        raise ControlboError(
+            f"{error} The trials are stored, and the same `ask` without `new=True` gives them."
+        ) from None
 
 
 def sheet_table(recorder: Recorder, trials: Sequence[Trial]) -> pd.DataFrame:
@@ -244,7 +246,7 @@ class _Reading:
             with sheet.at(row, TRIAL):
                 raise InputError(
                     f"trial {trial.id} has the setting of trial {twins[0]}, and other rows are mixed up too. Were only "
-                    "some columns sorted? If this is right, record it with `tell --fired`."
+                    "some columns sorted? If this is right, record it with `tell(fired=...)`."
                 )
         if state in OPEN:
             if changed and trial.state in OPEN:
@@ -327,7 +329,7 @@ class _Reading:
         ):  # a row that was told before has had its warnings
             with sheet.at(row, next((name for name in required if name not in outcomes), None)):
                 if not self.partial and trial.state in OPEN and (lacking := set(required) - outcomes.keys()):
-                    raise InputError(f"{listing(sorted(lacking))} has no value. Fill it in, or give --partial.")
+                    raise InputError(f"{listing(sorted(lacking))} has no value. Fill it in, or use `partial=True`.")
                 result = checked_result(problem, trial, result, self.partial)
         extras = {f"{name}.recorded" if name in RESERVED else name: cell for name, cell in sheet.extras(row).items()}
         if stale := [name for name, cell in extras.items() if trial.outcomes.get(name, cell) != cell]:

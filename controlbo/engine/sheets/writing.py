@@ -18,7 +18,7 @@ WANTED = "trial.wanted"  # the header over the one outcome that a bilevel query 
 STAMP = "trial.sheet"  # the header of the last column, which says where the sheet is from
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 _HELP = (
-    "Fill in the shaded cells, and give the file back with: controlbo tell FILE --from SHEET",
+    "Fill in the shaded cells, and give the file back to controlbo as a sheet of results.",
     "Rows may be sorted, and empty ones wait for later. If you ran another setting, type over the proposed one.",
     "A result may also be: failed, skipped, or a lower bound such as >4.",
     "For an experiment of your own, add a row and leave its trial empty.",

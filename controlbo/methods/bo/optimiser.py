@@ -19,7 +19,7 @@ from controlbo.safety.neighbourhood import training_data
 from controlbo.safety.risk import Risk
 from controlbo.safety.search import SafeSearch, Score
 from controlbo.space.coordinates import Measured, Space
-from controlbo.space.region import Region
+from controlbo.space.region import FINE, Region
 from controlbo.space.search import Effort, Preferences, best_first, best_of, maximise, refine
 from controlbo.space.tolerances import NEAR
 from controlbo.surrogates.assessment import prior_forecast
@@ -171,7 +171,9 @@ class Optimiser:
             starts = np.concatenate([starts, refine(alone, region, region.sample(VALLEYS, rng), WIDE, rng)])
         setting = maximise(score, region, starts, self._effort, rng)
         sharp = model.calibration or any(name in self._problem.computed for name in self._problem.goals)
-        return region.tidy(refine(score, region, setting[None], NARROW, rng)[0] if sharp else setting)
+        return (
+            region.tidy(refine(score, region, setting[None], NARROW, rng)[0], FINE) if sharp else region.tidy(setting)
+        )
 
     def _informed(self, outcomes: Mapping[str, Observations]) -> bool:
         """Whether there is enough for a model to go by. Shots that all gave the same point nowhere.

@@ -18,7 +18,7 @@ router = APIRouter()
 
 async def _control(room: TheRoom) -> RunControl:
     if room.control is None:
-        raise HTTPException(403, "This server was started without --drive, so it touches no machine.")
+        raise HTTPException(403, "This server was not started to drive, so it touches no machine.")
     return room.control
 
 
@@ -30,7 +30,7 @@ async def _driving_control(request: Request, control: HaltingControl) -> RunCont
         raise HTTPException(
             403,
             "This link can record, pause and stop, but not start, fire or move. "
-            "Open the operators' link that `controlbo serve --drive` printed.",
+            "Open the operators' link that this server printed.",
         )
     return control
 

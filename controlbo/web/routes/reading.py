@@ -4,23 +4,29 @@ import re
 import subprocess
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import asdict
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import StreamingResponse
 
 from controlbo.engine.predicting import checked_setting
+from controlbo.presentation.latest import doubts
+from controlbo.results import Prediction
 from controlbo.web import bodies
+from controlbo.web.overview import outlook
 from controlbo.web.replies import Conflict, Reply, download
 from controlbo.web.room import TheRoom
 from controlbo.web.verdicts import verdict_json
-from controlbo.web.views import ANSWER, view
+from controlbo.web.views import ANSWER, shot_view, view
+from experiments_db.queries.corrected import corrected_shots
 from experiments_db.queries.exports import WRITERS
-from experiments_db.vocabulary.entries import checked_parameters
+from experiments_db.vocabulary.entries import checked_count, checked_input, checked_measurement, checked_parameters
 from experiments_db.vocabulary.errors import ControlboError, InputError
+from experiments_db.vocabulary.problem import MEASURED
 
 router = APIRouter()
 
@@ -42,13 +48,31 @@ def history(room: TheRoom, query: Annotated[bodies.HistoryQuery, Query()]) -> Re
         found = [name for text in texts for name in re.findall(r"(?:`[^`]*`|[^,])+", text)]
         return [name.strip().replace("`", "") for name in found] or None
 
-    shots = room.campaign().history(
-        query.dataset, where=query.where, columns=names(query.columns), sort=names(query.sort), limit=query.limit
+    matching = room.campaign().history(
+        query.dataset, where=query.where, columns=names(query.columns), sort=names(query.sort)
     )
-    content = WRITERS[query.format](shots)
+    limit = None if query.limit is None else checked_count("limit", query.limit, least=0)
+    content = WRITERS[query.format](matching.iloc[:limit])
     if query.format == "json":
-        return Response(content, media_type="application/json")
+        return Response(content, headers={"Controlbo-Matched": str(len(matching))}, media_type="application/json")
     return download(content, f"history.{query.format}")
+
+
+@router.get("/former")
+def former(room: TheRoom, dataset: str = "") -> Reply:
+    """By shot and column, what a corrected value was at first. It may change with the page."""
+    found: dict[int, dict[str, Any]] = {}
+    with room.campaign().kind.history.store.reading() as connection:
+        for one in corrected_shots(connection):
+            if one.dataset == dataset:
+                found[one.shot] = one.old | found.get(one.shot, {})
+    return Reply(found)
+
+
+@router.get("/recorded")
+def recorded(room: TheRoom) -> Reply:
+    """When anything was last recorded. It may change with the page."""
+    return Reply(room.campaign().recorded())
 
 
 @router.post("/predict")
@@ -69,7 +93,25 @@ def what_if(room: TheRoom, body: bodies.Predict) -> Reply:
         answer["prediction"] = campaign.predict(setting, context)
     except ControlboError as why:
         answer["prediction"] = {"note": f"There is no prediction. {why}"}
-    return Reply(answer)
+    answer |= outlook(problem, answer["prediction"], answer["waveforms"])
+    return Reply(answer | {"charts": room.gallery.offer(answer["charts"])})
+
+
+@router.post("/doubts")
+def doubts_of(room: TheRoom, body: bodies.Typed) -> Reply:
+    """Those of some typed values that look like slips. It may change with the page."""
+    campaign, values = room.campaign(), {}
+    problem, dataset = campaign.config, body.dataset or campaign.name
+    for name, text in body.values.items():
+        with suppress(InputError):  # the request that stores it says why
+            if name in problem.outcomes:
+                values[name] = checked_measurement(problem, name, text)[0].value
+            elif name.removesuffix(MEASURED) in problem.inputs:
+                values[name] = checked_input(problem, name, text)
+    shots = campaign.kind.history.frame(own=campaign.name)
+    others = shots[(shots["dataset"] != dataset) | (shots["shot"] != body.shot)]
+    trial = campaign.trial(body.shot) if body.shot and dataset == campaign.name else None
+    return Reply(doubts(problem, others, cast(Prediction, trial.prediction if trial else {}), values))
 
 
 @router.get("/reading")
@@ -113,12 +155,24 @@ async def events(room: TheRoom) -> StreamingResponse:
 
 
 @router.get("/views/{name}")
-def charts(room: TheRoom, name: str, query: Annotated[bodies.ViewQuery, Query()]) -> Response:
+def charts(room: TheRoom, name: str, query: Annotated[bodies.ViewQuery, Query()]) -> Reply:
     """The data of one of the views that the state lists. Its shape may change with the page."""
     campaign = room.campaign()
     if name == ANSWER and (not room.control or room.control.state()["phase"] == "waiting"):
         campaign.fit_ahead()  # the page that shows the answer has the what-if too
-    return Response(view(campaign, name, query), media_type="application/json")
+    return Reply(view(campaign, room.gallery, name, query))
+
+
+@router.get("/shot")
+def shot(room: TheRoom, dataset: str, shot: int) -> Reply:
+    """One shot, as the page shows it. Its shape may change with the page."""
+    return Reply(shot_view(room.campaign(), room.gallery, dataset, shot))
+
+
+@router.get("/pictures/{key}")
+def picture(room: TheRoom, key: str, query: Annotated[bodies.PictureQuery, Query()]) -> Reply:
+    """A chart that a view has listed. Its shape may change with the page."""
+    return Reply(room.gallery.picture(key, query.width, query.height, query.dark))
 
 
 @router.get("/report")

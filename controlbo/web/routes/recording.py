@@ -1,8 +1,8 @@
 """The routes by which operators ask for shots, and say what became of them. None touches a machine."""
 
 import tempfile
-from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,29 +10,25 @@ from fastapi import APIRouter, Depends, Request, Response
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from pydantic import ValidationError
-from starlette.requests import ClientDisconnect
 
 from controlbo.web import bodies
 from controlbo.web.guard import UPLOAD
-from controlbo.web.narrowing import narrow_range
 from controlbo.web.notices import collected_warnings
 from controlbo.web.replies import Conflict, Reply, download
 from controlbo.web.room import Room, TheRoom
 from controlbo.web.served import ServedCampaign
-from experiments_db.vocabulary.errors import InputError, listing, warn
+from controlbo.web.uploads import RAW_BODY, uploaded
+from experiments_db.vocabulary.errors import listing, warn
 from experiments_db.vocabulary.records import Trial, whole
 
 router = APIRouter()
-_RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "required": True}}
 
 
 def _asked(room: Room, body: bodies.Ask, sheet: Path | None = None) -> list[Trial]:
-    """Everyone who sees these trials is also shown their warnings."""
     with collected_warnings() as said:
         count = 1 if body.count is None else body.count
         trials = room.current().ask_many(count, body.context, new=body.new, fix=body.fix, sheet=sheet)
-    for trial in trials:
-        room.warnings.setdefault(trial.id, said)
+    room.heard_at_asking(trials, said)
     for message in said:
         warn(message)
     return trials
@@ -76,24 +72,6 @@ def _told(room: Room, number: int, body: bodies.Tell, file: Path | None = None, 
         return Reply(whole(campaign.tell(number, file=file, replace=replace, **dict(body))))
 
 
-@asynccontextmanager
-async def _uploaded(request: Request) -> AsyncIterator[Path]:
-    """The request's body, under a name of the server's choosing. Readers tell a format from the content."""
-    with tempfile.TemporaryDirectory() as folder, collected_warnings() as said:
-        path = Path(folder, "upload").resolve()
-        try:
-            with path.open("wb") as file:
-                async for part in request.stream():
-                    await run_in_threadpool(file.write, part)
-            yield path
-        except ClientDisconnect:
-            raise InputError("The upload broke off.") from None
-        except InputError as error:
-            raise type(error)(str(error).replace(str(path), "The file")) from None
-    for message in said:
-        warn(message.replace(str(path), "The file"))
-
-
 @router.post("/ask")
 def ask(room: TheRoom, body: bodies.Ask | None = None) -> Reply:
     body = body or bodies.Ask()
@@ -106,23 +84,23 @@ def tell(room: TheRoom, number: TrialId, body: bodies.Tell) -> Reply:
     return _told(room, number, body)
 
 
-@router.post("/trials/{id}" + UPLOAD, openapi_extra=_RAW_BODY)
+@router.post("/trials/{id}" + UPLOAD, openapi_extra=RAW_BODY)
 async def tell_file(
     room: TheRoom, number: TrialId, request: Request, body: ToldInQuery, replace: bool = False
 ) -> Reply:
     """As `tell --file`. The body is the shot's data file, and `told` is the JSON of a `tell`."""
-    async with _uploaded(request) as file:
+    async with uploaded(request) as file:
         return await run_in_threadpool(_told, room, number, body, file, replace)
 
 
-@router.post("/trials/{id}/preview" + UPLOAD, openapi_extra=_RAW_BODY)
+@router.post("/trials/{id}/preview" + UPLOAD, openapi_extra=RAW_BODY)
 async def preview_file(room: TheRoom, number: TrialId, request: Request, body: ToldInQuery) -> Reply:
     """As `tell --file --dry-run`. Of `told`, it uses `shot` and `fired`."""
 
     def previewed(file: Path) -> Reply:
         return Reply(room.campaign().preview_file(number, file, **body.model_dump(include={"shot", "fired"})))
 
-    async with _uploaded(request) as file:
+    async with uploaded(request) as file:
         return await run_in_threadpool(previewed, file)
 
 
@@ -156,7 +134,7 @@ def amend(room: TheRoom, body: bodies.Amend) -> Reply:
 
 
 @router.post("/moved")
-def moved(room: TheRoom, body: bodies.Moved) -> Reply:
+def moved(room: TheRoom, body: bodies.Setting) -> Reply:
     """Records that someone has put the machine at these values, without a shot."""
     if room.control:
         room.control.require_still()
@@ -182,19 +160,12 @@ def ask_sheet(room: TheRoom, body: bodies.Sheet) -> Response:
         return download(sheet.read_bytes(), sheet.name)
 
 
-@router.post("/sheet" + UPLOAD, openapi_extra=_RAW_BODY)
+@router.post("/sheet" + UPLOAD, openapi_extra=RAW_BODY)
 async def tell_sheet(room: TheRoom, request: Request, partial: bool = False) -> Reply:
     """As `tell --from`. The body is the sheet, filled in."""
 
     def told(file: Path) -> list[dict[str, Any]]:
         return list(map(whole, room.campaign().tell_many(file, partial=partial)))
 
-    async with _uploaded(request) as file:
+    async with uploaded(request) as file:
         return Reply(await run_in_threadpool(told, file))
-
-
-@router.post("/narrow")
-def narrow(room: TheRoom, body: bodies.Narrow) -> Reply:
-    """Narrows a parameter's range in the campaign file, which keeps its comments."""
-    with room.editing:
-        return Reply(narrow_range(room.current(), body.parameter, body.low, body.high, drives=bool(room.control)))

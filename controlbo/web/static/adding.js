@@ -1,6 +1,6 @@
 // Records a shot that nobody asked for.
-import { act, confirm } from "./actions.js";
-import { button, field, h, inputFor, numberInput, timeInput, timeOf, typed } from "./dom.js";
+import { act, confirm, meantAsTyped } from "./actions.js";
+import { button, choice, field, h, inputFor, numberInput, timeInput, timeOf, typed } from "./dom.js";
 import { openDraft, ownShotKey } from "./drafts.js";
 import { heading } from "./format.js";
 
@@ -9,10 +9,10 @@ export function addShot(state) {
   const outcomes = state.outcomes.filter((one) => !one.formula).map((one) => [one, numberInput()]);
   const values = [...inputs, ...outcomes];
   const labels = { shot: numberInput(), key: h("input"), note: h("input") };
-  const when = timeInput();
+  const [when, partial] = [timeInput(), h("input", { type: "checkbox" })];
   const draft = openDraft(ownShotKey(state), [
     ...values.map(([one, input]) => [`value ${heading(one)}`, input]),
-    ...Object.entries({ ...labels, when }),
+    ...Object.entries({ ...labels, when, partial }),
   ]);
   const fields = (pairs) =>
     h(
@@ -32,6 +32,7 @@ export function addShot(state) {
     fields(outcomes),
     h("div.row", field("When it was fired", when), field("The machine's shot number", labels.shot)),
     h("div.row", field("Key", labels.key), field("Note", labels.note, ".grow")),
+    choice("A goal will follow later", partial),
     h("p", "Without a time, it counts as fired just now, and the machine is taken to be at its setting."),
     earlier,
   );
@@ -43,8 +44,8 @@ export function addShot(state) {
 
   async function attempt(place) {
     const given = typed(values.map(([{ name }, input]) => [name, input]));
-    const body = { values: given, when: timeOf(when), ...typed(Object.entries(labels)) };
-    const response = await act("add", body, { place, done: "The shot is recorded." });
+    const body = { values: given, when: timeOf(when), partial: partial.checked, ...typed(Object.entries(labels)) };
+    const response = (await meantAsTyped(given)) && (await act("add", body, { place, done: "The shot is recorded." }));
     if (response) draft.forget();
     return response;
   }

@@ -8,7 +8,13 @@ if (fragment.has("token")) {
 }
 
 const NO_ANSWER =
-  "The server did not answer, so this may or may not have been done. The page shows which once it is connected.";
+  "The server did not answer, so it is unknown whether this was done. The page shows which once it is connected.";
+
+const PROXY_CAUSES = {
+  413: "a proxy takes no file of this size",
+  502: "a proxy cannot reach the server",
+  504: "a proxy gave up waiting",
+};
 
 // A browser has six connections to a server for all its windows, and requests that wait for a fit can take them all.
 // It keeps six others for requests without cookies. Those serve the urgent requests: the state, and the run's orders.
@@ -47,7 +53,8 @@ export async function request(path, body, { urgent = false, signal } = {}) {
   const { detail, ...facts } = await response.json().catch(() => ({}));
   if (detail) throw new Refusal(detail, response.status, false, facts);
   const unanswered = response.status >= 500; // a proxy gave up, or the server's work broke off
-  const message = `The request ended with status ${response.status}.`;
+  const cause = PROXY_CAUSES[response.status];
+  const message = `The request ended with status ${response.status}${cause ? `: ${cause}` : ""}.`;
   throw new Refusal(body && unanswered ? `${message} ${NO_ANSWER}` : message, response.status, unanswered);
 }
 

@@ -2,11 +2,12 @@
 import { act, announce } from "./actions.js";
 import { addShot } from "./adding.js";
 import { query, save } from "./api.js";
-import { button, field, filePicker, fill, form, h, numberInput, select, table } from "./dom.js";
+import { button, choice, field, filePicker, fill, form, h, numberInput, select, table } from "./dom.js";
 import { assignments, counted, heading } from "./format.js";
-import { sayWhereItIs, whereItIs } from "./machine.js";
+import { contextFields, moveElsewhere, newStart, sayWhereItIs, whereItIs } from "./machine.js";
 import { narrow } from "./narrowing.js";
-import { contextFields } from "./next.js";
+import { prose } from "./remedies.js";
+import { collect, convert, importFile, train } from "./upkeep.js";
 
 export function campaignPage(page) {
   const [ranges, log, context] = [h("section.card"), h("section.card"), contextFields()];
@@ -16,13 +17,20 @@ export function campaignPage(page) {
   const byHand = h(
     "div.row.writes",
     button("Say where it is…", () => sayWhereItIs(state)),
+    button("Move it…", () => moveElsewhere(state), ".drives"),
+    button("A new start…", () => newStart(state)),
     button("Add a shot…", () => addShot(state)),
   );
   const machine = h("section.card", h("h2", "The machine"), position, byHand);
-  page.append(h("div.stack", machine, ranges, sheets, reportCard()), log);
+  const [training, collecting] = [button("Train…", train), button("Collect…", collect)];
+  const jobs = h("div.row", button("Import…", importFile), button("Convert…", convert), collecting, training);
+  const data = h("section.card.writes", h("h2", "Data and model"), jobs);
+  page.append(h("div.stack", machine, ranges, sheets, data, reportCard()), log);
   return (now) => {
     state = now;
     sheets.hidden = machine.hidden = !state.asks;
+    [training.hidden, collecting.hidden] = [!state.trains, !state.collects];
+    training.disabled = collecting.disabled = state.working;
     const known = whereItIs(state);
     fill(position, known ? `${known} ${assignments(state.previous, state.parameters)}` : "No shot or move is on record.");
     const rows = state.parameters.map((declared) => rangeRow(declared, () => state));
@@ -34,7 +42,7 @@ export function campaignPage(page) {
     );
     const entries = state.log.length
       ? table(["Time", "Who", "What"], state.log.map(logRow))
-      : h("p.quiet", "Nothing has been changed from here since the server started.");
+      : h("p.quiet", "Nothing has been changed from here.");
     fill(log, h("h2", "Who did what"), entries);
   };
 }
@@ -57,19 +65,19 @@ function sheetCard(context) {
     select(["xlsx", "csv"]),
     h("div.stack"),
   ];
-  const picker = filePicker(takeBack);
+  const [picker, partial, fresh] = [filePicker(takeBack), ...[0, 1].map(() => h("input", { type: "checkbox" }))];
 
   async function handOut() {
     const response = await act(
       "sheet",
-      { count: Number(count.value), format: format.value, context: context.values() },
+      { count: Number(count.value), format: format.value, context: context.values(), new: fresh.checked },
       { place },
     );
     if (response) await save(response);
   }
 
   async function takeBack(file) {
-    const response = await act("sheet/upload", file, { place });
+    const response = await act(`sheet/upload?${query({ partial: partial.checked })}`, file, { place });
     if (response) announce(`✓ The sheet changed ${counted((await response.json()).length, "trial")}.`);
   }
   const controls = h(
@@ -77,13 +85,19 @@ function sheetCard(context) {
     field("Trials", count),
     field("Format", format),
     h("button", "Download the sheet"),
+    choice("A new batch", fresh),
+  );
+  const back = h(
+    "div.row",
     button("Give a filled sheet back…", () => picker.click()),
+    choice("A goal will follow later", partial),
     picker,
   );
   return h(
     "section.card.writes",
     h("h2", "A sheet for the next batch"),
     form(handOut, context.element, controls),
+    back,
     place,
   );
 }
@@ -104,21 +118,17 @@ function reportCard() {
   );
 }
 
-function logRow({ time, operator, address, route, status, warnings }) {
-  const what = route
-    .replace(/^\/api\//, "")
-    .replace(/^trials\/(\d+)\/(.*)/, "$2, trial $1")
-    .replace("/", " ");
-  const said = h(
-    "td.text",
-    what,
-    status !== 200 && h("span.bad", " (refused)"),
-    warnings.map((warning) => h("p.quiet.small", `⚠ ${warning}`)),
-  );
+function logRow({ time, who, what, values, refused, said }) {
   return h(
     "tr",
-    h("td", new Date(time).toLocaleTimeString([], { hour12: false })),
-    h("td.text", operator ?? h("span.quiet", `no name, at ${address}`)),
-    said,
+    h("td", new Date(time).toLocaleString([], { dateStyle: "short", timeStyle: "medium", hour12: false })),
+    h("td.text", who),
+    h(
+      "td.text",
+      h("strong", what),
+      refused && h("span.bad", " (refused)"),
+      h("p.small", values),
+      said.map((text) => h("p.quiet.small", "Said then: ", prose(text))),
+    ),
   );
 }

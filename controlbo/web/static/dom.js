@@ -14,16 +14,39 @@ export function h(selector, ...children) {
 
 export const byId = (id) => document.getElementById(id);
 
-/** Leaves alone what is there already, so that an update costs neither the focus nor a selection. */
+/** Changes only what differs, so that an update costs neither the focus, a selection nor a scroll position. */
 export function fill(element, ...children) {
   const wanted = nodes(children).map((child) => (child instanceof Node ? child : new Text(child)));
   const present = [...element.childNodes];
-  if (wanted.length !== present.length || wanted.some((node, i) => !node.isEqualNode(present[i]))) {
-    element.replaceChildren(...wanted);
-  }
+  wanted.forEach((node, i) => (present[i] ? update(present[i], node) : element.append(node)));
+  for (const spare of present.slice(wanted.length)) spare.remove();
 }
 
-/** The same for elements that hold state of their own, such as what someone has typed. */
+function update(old, now) {
+  if (old.nodeName !== now.nodeName || !(now instanceof Element) || now.matches("input, select")) {
+    if (!old.isEqualNode(now)) old.replaceWith(now);
+    return;
+  }
+  for (const { name } of [...old.attributes]) if (!now.hasAttribute(name)) old.removeAttribute(name);
+  for (const { name, value } of now.attributes) {
+    if (name === "style") old.style.cssText = now.style.cssText; // the content policy forbids the attribute
+    else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
+  }
+  old.onclick = now.onclick;
+  fill(old, [...now.childNodes]);
+}
+
+/** Ends once some of an element is on the screen. */
+export const onceInView = (element) =>
+  new Promise((resolve) => {
+    new IntersectionObserver((seen, observer) => {
+      if (!seen.some((one) => one.isIntersecting)) return;
+      observer.disconnect();
+      resolve();
+    }).observe(element);
+  });
+
+/** Orders elements that hold state of their own, such as what someone has typed. */
 export function arrange(element, children) {
   for (const child of [...element.children]) if (!children.includes(child)) child.remove();
   children.forEach(
@@ -101,8 +124,6 @@ export const facts = (list) =>
     "dl.facts",
     list.map(({ name, value, detail }) => h("div", h("dt", name), h("dd.value", value), detail && h("dd", detail))),
   );
-
-export const alerts = (texts, style = "") => texts.map((text) => h(`p.alert${style}`, `⚠ ${text}`));
 
 export const table = (headers, rows, style = "") =>
   h(

@@ -1,9 +1,10 @@
 // The orders for a proposal of the server's run. Each names its trial, so none can reach one that was not seen.
 import { act, confirm } from "./actions.js";
 import { query } from "./api.js";
-import { alerts, button, choice, field, fill, h, numberInput, table } from "./dom.js";
+import { button, choice, field, fill, h, numberInput, table } from "./dom.js";
 import { assignments, change, exact, named, valueOf, withUnit } from "./format.js";
 import { order } from "./orders.js";
+import { alerts, prose } from "./remedies.js";
 
 /** A model is never certain, and the gate works with risks far below 1%. */
 const riskOf = (risk) => (risk > 0.999 ? ">99.9%" : risk < 0.001 ? "<0.1%" : `${(100 * risk).toFixed(1)}%`);
@@ -15,7 +16,7 @@ function verdictOf({ passed, overridable, risk, reasons }) {
     h("strong", title),
     h(
       "ul",
-      reasons.map(({ text }) => h("li", text)),
+      reasons.map(({ text }) => h("li", prose(text))),
     ),
     risk !== null && h("p", "Probability of breaking a critical constraint: ", h("strong", riskOf(risk))),
     !passed && !overridable && h("p", "That cannot be overridden."),

@@ -10,16 +10,6 @@ export function brief(value, digits = 4) {
   return String(size >= 10 ** digits ? Math.round(value) : Number(value.toPrecision(digits)));
 }
 
-/** As many digits as tell the ends of an interval apart. */
-export function digitsFor(low, high) {
-  let digits = 3;
-  while (digits < 12 && low !== high && brief(low, digits) === brief(high, digits)) digits++;
-  return digits;
-}
-
-/** A model is never certain. */
-export const percent = (share) => (share > 0.99 ? ">99%" : share < 0.01 ? "<1%" : `${Math.round(100 * share)}%`);
-
 export const withUnit = (text, declared) => (declared?.unit ? `${text} ${declared.unit}` : text);
 export const heading = (declared) => (declared.unit ? `${declared.name} (${declared.unit})` : declared.name);
 export const named = (list, name) => list.find((one) => one.name === name);
@@ -36,12 +26,7 @@ export function change(value, last) {
   return `${gap > 0 ? "▲ +" : "▼ −"}${brief(Math.abs(gap))}`;
 }
 
-export const assignments = (values, declared, digits = 15) =>
+export const assignments = (values, declared, digits = 12) =>
   Object.entries(values)
     .map(([name, value]) => `${name} = ${withUnit(brief(value, digits), named(declared, name))}`)
     .join(", ");
-
-export function outcomeOf(trial, name) {
-  const value = valueOf(trial.outcomes, name);
-  return value === undefined ? "" : `${trial.at_least.includes(name) ? "≥ " : ""}${brief(value)}`;
-}

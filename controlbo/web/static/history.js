@@ -1,9 +1,11 @@
 // The history, with its filter, notes, corrections and export.
-import { act, confirm } from "./actions.js";
-import { get, latest, query, save } from "./api.js";
-import { button, choice, field, filePicker, fill, form, h, numberInput, select, table } from "./dom.js";
-import { brief, counted, exact, heading, named } from "./format.js";
-import { recordFile } from "./shot_file.js";
+import { act } from "./actions.js";
+import { latest, query, request, save } from "./api.js";
+import { shotLink } from "./charts.js";
+import { correct } from "./correcting.js";
+import { button, field, fill, form, h, select, table } from "./dom.js";
+import { brief, counted, heading, named } from "./format.js";
+import { prose } from "./remedies.js";
 
 const PAGE = 50; // rows
 const MAX_COLUMNS = 40;
@@ -29,12 +31,14 @@ export function historyPage(page) {
   const asked = (rest) => `history?${query({ dataset: datasets.value, where, sort: `\`${sort}\``, ...rest })}`;
   const exporting = (format, text) =>
     button(text, async () => {
+      apply();
       const response = await act(asked({ format }));
       if (response) await save(response);
     });
   const apply = () => (([where, limit] = [filter.value.trim(), PAGE]), refresh());
   filter.placeholder = "such as: shot > 10 and state == 'completed'";
-  datasets.onchange = apply;
+  datasets.onchange = () => ((sort = "-shot"), apply()); // another dataset may lack the column
+  const correctAll = () => (apply(), correct({ dataset: datasets.value }, state, where || "shot is not null"));
   const controls = h(
     "div.row",
     field("Dataset", datasets),
@@ -42,36 +46,27 @@ export function historyPage(page) {
     h("button.primary", "Filter"),
     exporting("csv", "Export CSV"),
     exporting("parquet", "Export Parquet"),
+    button("Correct all that match…", correctAll, ".writes"),
   );
-  let fileFor; // the shot whose file is being chosen
-  const picker = filePicker((file) =>
-    recordFile(file, { id: fileFor.trial, state: fileFor.state }, state, { stored: fileFor }),
-  );
-  page.append(h("section.card", form(apply, controls), refusal, rows, h("div.row.middle", count, more), picker));
-
-  function fileButton(shot) {
-    if (shot.dataset !== state.status.name || !["completed", "failed"].includes(shot.state)) return null;
-    const opener = button("File…", () => {
-      fileFor = shot;
-      picker.click();
-    });
-    opener.ariaLabel = `Give shot ${shot.shot} a file`;
-    return opener;
-  }
+  page.append(h("section.card", form(apply, controls), refusal, rows, h("div.row.middle", count, more)));
 
   const refresh = latest(async () => {
     try {
-      const found = await get(asked({ limit: limit + 1 }));
+      const response = await request(asked({ limit }));
+      const matched = Number(response.headers.get("Controlbo-Matched"));
+      const former = await (await request(`former?${query({ dataset: datasets.value })}`)).json();
+      show(await response.json(), matched, former);
       fill(refusal);
-      show(found.slice(0, limit));
-      more.hidden = found.length <= limit;
+      more.hidden = matched <= limit;
     } catch (error) {
       revision = null;
-      fill(refusal, h("p.alert.danger", error.message));
+      fill(refusal, h("p.alert.danger", prose(error.message)));
+      show([], 0, {});
+      fill(count);
     }
   });
 
-  function show(shots) {
+  function show(shots, matched, former) {
     const declared = [...state.parameters, ...state.context, ...state.outcomes];
     const hidden = (name) => ["dataset", "trial", EXCLUDED, VIOLATION].includes(name) || name.endsWith(AT_LEAST);
     const all = new Set([
@@ -96,19 +91,20 @@ export function historyPage(page) {
     const types = columns.map(cellType);
     const cell = (shot) => (name, i) =>
       h(
-        `td${types[i]}`,
+        `td.value${types[i]}`,
         shot[name + AT_LEAST] && "≥ ",
-        brief(shot[name], 6).slice(0, 400),
+        name === "shot" ? h("a", { href: shotLink(shot.dataset, shot.shot) }, shot.shot) : brief(shot[name], 6).slice(0, 400),
+        Object.hasOwn(former[shot.shot] ?? {}, name) && h("div.quiet.small", `was ${brief(former[shot.shot][name], 6)}`),
         name === "shot" && shot[VIOLATION] && h("span.bad", " ✖ VIOLATION"),
       );
     const row = (shot) => {
       const opener = Object.assign(
-        button("Edit…", () => correct(shot, declared)),
-        { ariaLabel: `Edit shot ${shot.shot}`, value: JSON.stringify(shot) },
+        button("Edit…", () => correct(shot, state)),
+        { ariaLabel: `Edit shot ${shot.shot}` },
       );
       return h(
         `tr${shot[VIOLATION] ? ".violation" : ""}${shot[EXCLUDED] ? ".excluded" : ""}`,
-        h("td.writes", opener, fileButton(shot)),
+        h("td.writes", opener),
         columns.map(cell(shot)),
       );
     };
@@ -116,7 +112,7 @@ export function historyPage(page) {
     const cut = filled.length > columns.length ? ` An export has all ${filled.length} columns.` : "";
     fill(
       count,
-      `${shots.length.toLocaleString("en")} shown, of ${counted(state.status.datasets[datasets.value] ?? 0, "shot")}.${cut}`,
+      `${matched.toLocaleString("en")} of ${counted(state.status.datasets[datasets.value] ?? 0, "shot")} match, and ${shots.length} are shown.${cut}`,
     );
   }
 
@@ -130,47 +126,4 @@ export function historyPage(page) {
     }
     if (revision !== (revision = state.revision)) refresh();
   };
-}
-
-function correct(shot, declared) {
-  const finished = !["proposed", "running"].includes(shot.state);
-  const shown = (name) => `${shot[name + AT_LEAST] ? ">" : ""}${exact(shot[name])}`;
-  const values = finished
-    ? declared.filter((one) => !one.formula).map((one) => [one, numberInput(shown(one.name))])
-    : [];
-  const [note, reason, excluded] = [
-    h("input", { value: shot[NOTE] ?? "" }),
-    h("input"),
-    h("input", { type: "checkbox", checked: Boolean(shot[EXCLUDED]) }),
-  ];
-  const noted = note.value;
-  const content = [
-    field("Note", note),
-    finished && [
-      h(
-        "div.row",
-        values.map(([one, input]) => field(heading(one), input)),
-      ),
-      choice("Hide this shot from the models", excluded),
-      field("The reason for a correction. The old values stay on record", reason),
-    ],
-  ];
-
-  // Only what was changed here is sent, so that another operator's correction of something else stands.
-  function attempt(place) {
-    const changed = values
-      .map(([{ name }, input]) => [name, input.value.trim()])
-      .filter(([name, text]) => text !== shown(name));
-    const amendment = {
-      shot: shot.shot,
-      dataset: shot.dataset,
-      values: Object.fromEntries(changed),
-      reason: reason.value,
-      ...(note.value !== noted && { note: note.value }),
-      ...(excluded.checked !== Boolean(shot[EXCLUDED]) && { exclude: excluded.checked }),
-    };
-    const nothing = !changed.length && !("note" in amendment) && !("exclude" in amendment);
-    return nothing || act("amend", amendment, { place, done: `Shot ${shot.shot} is amended.` });
-  }
-  return confirm(`Shot ${shot.shot} of ${shot.dataset}`, content, "Save", { attempt });
 }

@@ -1,6 +1,6 @@
 // Moves the machine without firing, or records where someone has put it.
 import { act, confirm } from "./actions.js";
-import { field, h, inputFor } from "./dom.js";
+import { arrange, field, h, inputFor } from "./dom.js";
 import { assignments, heading, valueOf } from "./format.js";
 import { order } from "./orders.js";
 
@@ -23,18 +23,67 @@ export async function move(state, place, setting, body, { why, onDone } = {}) {
   }
 }
 
-/** Asks where the machine is now, and gives whether that was recorded. The fields begin at `setting`. */
-export function sayWhereItIs(state, setting = state.previous, why = "") {
+export function goBack(state) {
+  const expected = state.way_back.parameters;
+  return move(state, "the last safe setting", expected, { which: "safe", expected });
+}
+
+/** Asks for a whole setting, and gives it to `attempt` as it was typed. The fields begin at `setting`. */
+function askSetting(state, setting, [title, why, remark, verb], attempt) {
   const inputs = state.parameters.map((one) => [one, inputFor(one, valueOf(setting, one.name))]);
-  const said = [
-    why && h("p", why),
-    h(
-      "div.row",
-      inputs.map(([one, input]) => field(heading(one), Object.assign(input, { required: true }))),
-    ),
-    h("p", "This moves nothing. The next step counts from these values, so read them off the machine."),
-  ];
+  const fields = inputs.map(([one, input]) => field(heading(one), Object.assign(input, { required: true })));
   const parameters = () => Object.fromEntries(inputs.map(([{ name }, input]) => [name, input.value.trim()]));
-  const attempt = (place) => act("moved", { parameters: parameters() }, { place, done: "The position is recorded." });
-  return confirm("Where is the machine now?", said, "It is there", { attempt });
+  const said = [why && h("p", why), h("div.row", fields), h("p", remark)];
+  return confirm(title, said, verb, { attempt: (place) => attempt(parameters(), place) });
+}
+
+/** Gives whether the position was recorded. */
+export function sayWhereItIs(state, setting = state.previous, why = "") {
+  const remark = "This moves nothing. The next step counts from these values, so read them off the machine.";
+  return askSetting(state, setting, ["Where is the machine now?", why, remark, "It is there"], (parameters, place) =>
+    act("moved", { parameters }, { place, done: "The position is recorded." }),
+  );
+}
+
+export function newStart(state) {
+  const remark = "This edits the campaign file, and moves nothing. Give a setting that you know to be safe.";
+  return askSetting(state, state.previous, ["A new start setting", "", remark, "Save"], (parameters, place) =>
+    act("start", { parameters }, { place, done: "The start is saved." }),
+  );
+}
+
+/** Without the right to drive, a person moves it, and says so. */
+export async function moveElsewhere(state) {
+  const usual = state.way_back?.parameters ?? state.previous;
+  if (!mayDrive(state)) return sayWhereItIs(state, usual, "Move the machine by hand, and then give its values.");
+  let target;
+  const words = ["Move the machine where?", "", "Each step passes the gate.", "Go on"];
+  if (await askSetting(state, usual, words, (parameters) => (target = parameters)))
+    await move(state, "this setting", target, { which: target });
+}
+
+/** The contexts that a person must give, each as it was in the latest shot until they change it. */
+export function contextFields() {
+  const [element, inputs] = [h("div.row"), new Map()];
+  return {
+    element,
+    values: () =>
+      Object.fromEntries([...element.children].map((label) => [label.dataset.name, label.lastChild.value.trim()])),
+    update(state) {
+      const last = valueOf(state.status.datasets, state.status.name) && state.usual_context; // a guess is not filled in
+      const fields = state.context
+        .filter(({ since }) => !since)
+        .map((declared) => {
+          const key = JSON.stringify(declared);
+          if (!inputs.has(key)) inputs.set(key, field(heading(declared), inputFor(declared)));
+          const label = inputs.get(key);
+          label.dataset.name = declared.name;
+          label.oninput = () => (label.dataset.touched = true);
+          if (!label.dataset.touched && !label.contains(document.activeElement))
+            label.lastChild.value = valueOf(last, declared.name) ?? "";
+          return label;
+        });
+      arrange(element, fields);
+    },
+  };
 }

@@ -1,35 +1,9 @@
 // Chooses what is at the top of the page: a shot of unknown fate, the next shot, or the way to ask for one.
 import { act } from "./actions.js";
-import { arrange, button, field, fill, form, h, inputFor } from "./dom.js";
+import { arrange, button, fill, form, h } from "./dom.js";
 import { draftedTrials, trialKey } from "./drafts.js";
-import { heading, valueOf } from "./format.js";
+import { contextFields } from "./machine.js";
 import { trialCard } from "./trial.js";
-
-/** The contexts that a person must give, each as it was in the latest shot until they change it. */
-export function contextFields() {
-  const [element, inputs] = [h("div.row"), new Map()];
-  return {
-    element,
-    values: () =>
-      Object.fromEntries([...element.children].map((label) => [label.dataset.name, label.lastChild.value.trim()])),
-    update(state) {
-      const last = valueOf(state.status.datasets, state.status.name) && state.usual_context; // a guess is not filled in
-      const fields = state.context
-        .filter(({ since }) => !since)
-        .map((declared) => {
-          const key = JSON.stringify(declared);
-          if (!inputs.has(key)) inputs.set(key, field(heading(declared), inputFor(declared)));
-          const label = inputs.get(key);
-          label.dataset.name = declared.name;
-          label.oninput = () => (label.dataset.touched = true);
-          if (!label.dataset.touched && !label.contains(document.activeElement))
-            label.lastChild.value = valueOf(last, declared.name) ?? "";
-          return label;
-        });
-      arrange(element, fields);
-    },
-  };
-}
 
 export function nextShot(top, place) {
   const cards = new Map(); // by the key of their draft
@@ -98,7 +72,7 @@ export function nextShot(top, place) {
             ? "The run is stopped."
             : state.asks
               ? "It appears here once an operator asks for it."
-              : "With --drive, this page plays the policy's episodes.",
+              : "A server that drives plays the policy's episodes here.",
         ),
     );
     const main = chosen.key ? [tabs, cards.get(chosen.key).element] : [];
@@ -110,5 +84,9 @@ export function nextShot(top, place) {
     arrange(place, [...elements((card) => card.isGone()), ...main]);
     if (hadFocus && document.activeElement === document.body) place.focus({ preventScroll: true }); // for the keyboard
   }
+  addEventListener("setting", ({ detail }) => {
+    const driven = state.open.find((one) => one.driven);
+    cards.get(driven && trialKey(driven, state))?.take(detail);
+  });
   return update;
 }

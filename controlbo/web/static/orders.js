@@ -21,9 +21,9 @@ export function observeRun(run) {
  */
 export function order(name, path, body, { taken = () => false, halts = false, lapses = false, done, onDone } = {}) {
   const risk = halts ? MAY_GO_ON : MAY_HAPPEN;
-  function say(text) {
+  function say(text, untilNews = false) {
     notices.get(name)?.remove();
-    notices.set(name, text && announce(text, ".danger"));
+    notices.set(name, text && announce(text, ".danger", untilNews));
   }
   return new Promise((resolve, reject) => {
     const timer = setTimeout(() => {
@@ -50,7 +50,7 @@ export function order(name, path, body, { taken = () => false, halts = false, la
       endWaiting();
       if (!(error instanceof Refusal)) throw error;
       if (lapses || error.unanswered) watchers.add(watcher);
-      if (!error.unanswered) return say(halts ? `${name} was NOT carried out. ${error.message}` : error.message);
+      if (!error.unanswered) return say(halts ? `${name} was NOT carried out. ${error.message}` : error.message, !halts);
       say(`${name} is NOT confirmed: the server did not answer. ${risk}`);
     }
     watchers.add(watcher);

@@ -1,5 +1,5 @@
 // The form that says what became of a shot: its result, its data file, or that it failed.
-import { act, confirm } from "./actions.js";
+import { act, confirm, meantAsTyped } from "./actions.js";
 import { query } from "./api.js";
 import { button, choice, field, filePicker, form, h, numberInput, timeInput, timeOf, typed } from "./dom.js";
 import { assignments, heading } from "./format.js";
@@ -54,6 +54,13 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
     return response;
   }
 
+  async function tell() {
+    const told = result();
+    const readbacks = Object.entries(told.measured).map(([name, text]) => [`${name}.measured`, text]);
+    const values = { ...told.fired, ...told.outcomes, ...Object.fromEntries(readbacks) };
+    if (await meantAsTyped(values, trial.id)) await end("tell", told, "is recorded");
+  }
+
   async function upload(file) {
     if (file && asProposed.reportValidity() && (await recordFile(file, trial, state, { told: result() }))) onEnded();
   }
@@ -98,7 +105,7 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
     ),
   );
   const element = form(
-    () => end("tell", result(), "is recorded"),
+    tell,
     h("h3", "Result"),
     h("div.row", outcomeFields(true), field("Note", labels.note, ".grow")),
     which,

@@ -1,9 +1,10 @@
-// Run control, on every page but the wall.
+// Run control.
 import { act } from "./actions.js";
-import { alerts, button, fill, h } from "./dom.js";
+import { button, fill, h } from "./dom.js";
 import { counted } from "./format.js";
-import { mayMove, move, whereItIs } from "./machine.js";
+import { goBack, mayMove, move, whereItIs } from "./machine.js";
 import { isStopped, observeRun, pauseRun, startRun, stopRun } from "./orders.js";
+import { alerts } from "./remedies.js";
 
 export function phaseOf({ phase, trial, left, paused, stopping, halting, held }) {
   if (phase === "moving") return halting ? "■ Stopping after this step" : "↔ Moving the machine";
@@ -24,22 +25,25 @@ export function phaseOf({ phase, trial, left, paused, stopping, halting, held })
   return now[phase] + more;
 }
 
-export function runControl(element) {
+/** Stop has a `corner` of its own, so that it never moves. */
+export function runControl(element, corner) {
   let state;
   const [phase, machine, notices] = [h("strong", { role: "status" }), h("span.quiet.small.grow"), h("div.stack")];
   const [start, pause, stop] = [
     button("Start", startRun, ".primary.drives"),
     button("Pause", pauseRun),
-    button("Stop", stopRun),
+    button("Stop", stopRun, ".fire"),
   ];
   const moves = {
     start: button("Go to the start…", () => goTo("start"), ".drives"),
     best: button("Go to the best…", () => goTo("best"), ".drives"),
+    safe: button("Go to the last safe setting…", () => goBack(state), ".drives"),
   };
   element.append(
-    h("div.row.middle", phase, machine, h("div.row.writes", start, pause, stop, moves.start, moves.best)),
+    h("div.row.middle", phase, machine, h("div.row.writes", start, pause, Object.values(moves))),
     notices,
   );
+  corner.append(stop);
 
   async function goTo(which) {
     const context = which === "best" ? state.usual_context : {};
@@ -58,7 +62,7 @@ export function runControl(element) {
   return (now) => {
     state = now;
     const { run } = state;
-    element.hidden = !run;
+    element.hidden = corner.hidden = !run;
     if (!run) return;
     observeRun(run);
     fill(phase, phaseOf(run));
@@ -66,13 +70,14 @@ export function runControl(element) {
     fill(
       notices,
       alerts(run.error ? [`When the last run or move ended: ${run.error}`] : [], ".danger"),
-      run.phase !== "waiting" && alerts(run.warnings.slice(-3)),
+      alerts(run.warnings.slice(-3)),
     );
     start.hidden = run.phase !== "stopped";
     pause.disabled = !run.left;
     stop.disabled = isStopped(run);
     moves.start.hidden = state.parameters?.[0]?.start === undefined;
     moves.best.hidden = !state.asks;
-    moves.start.disabled = moves.best.disabled = !mayMove(state);
+    moves.safe.hidden = !state.way_back?.parameters;
+    for (const one of Object.values(moves)) one.disabled = !mayMove(state);
   };
 }

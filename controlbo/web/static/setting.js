@@ -25,7 +25,7 @@ export function settingEditor(trial, state, onEdit) {
     setting: async () => Object.fromEntries(await Promise.all(rows.map((one) => one.entry()))),
     inputs: rows.map((one) => [`setting ${one.heading}`, one.input]),
     update: (now) => rows.forEach((one) => one.update(now)),
-    reset: () => rows.forEach((one) => one.reset()),
+    reset: (setting) => rows.forEach((one) => one.reset(valueOf(setting, one.name))),
   };
 }
 
@@ -134,8 +134,9 @@ function row(name, proposed, state, onEdit) {
       [declared, last] = [named(now.parameters, name) ?? declared, valueOf(now.previous, name)];
       redraw();
     },
-    reset() {
-      input.value = String(proposed);
+    reset(value = proposed) {
+      values.set(String(value), value);
+      input.value = String(value);
       redraw();
     },
   };

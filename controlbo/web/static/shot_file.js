@@ -1,8 +1,9 @@
 // Shows what a shot's data file gives, and stores it only once the operator agrees.
 import { act, confirm } from "./actions.js";
 import { latest, query, request, warningsOf } from "./api.js";
-import { alerts, choice, field, fill, h, numberInput, table } from "./dom.js";
+import { choice, field, fill, h, numberInput, table } from "./dom.js";
 import { assignments, brief, counted, heading, named, valueOf } from "./format.js";
+import { alerts, prose } from "./remedies.js";
 
 const DIGITS = 6;
 const MAX_UNDECLARED = 12; // values that are shown
@@ -46,7 +47,7 @@ export function recordFile(file, trial, state, { told = {}, stored } = {}) {
       if (!outdated()) show(answer, findings(answer, warningsOf(response), state, told, stored));
     } catch (error) {
       const why = error.unanswered ? "The server did not answer. Nothing was stored." : error.message;
-      if (!outdated()) show(null, h("p.alert.danger", why));
+      if (!outdated()) show(null, h("p.alert.danger", prose(why)));
     }
   });
 

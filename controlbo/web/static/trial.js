@@ -1,15 +1,16 @@
 // One open trial. Its card is built once and updated in place, so no update wipes what someone is typing.
-import { confirm } from "./actions.js";
-import { latest, request, warningsOf } from "./api.js";
+import { act, confirm } from "./actions.js";
+import { latest, query, request, warningsOf } from "./api.js";
 import { draw } from "./charts.js";
-import { alerts, button, facts, fill, h } from "./dom.js";
+import { button, facts, fill, h } from "./dom.js";
 import { openDraft, trialKey } from "./drafts.js";
 import { firingOrders } from "./firing.js";
 import { assignments } from "./format.js";
+import { contextFields } from "./machine.js";
 import { startRun } from "./orders.js";
-import { expectations, reasons, waveformCharts } from "./prediction.js";
 import { resultForm } from "./result.js";
 import { settingEditor } from "./setting.js";
+import { alerts, prose } from "./remedies.js";
 
 /** A trial that is running, though this server is not firing it. */
 export const isUnsettled = (trial, { run, checked, troubles }) =>
@@ -22,6 +23,7 @@ export function titleOf(trial, state) {
   if (trial.state === "running") return `Firing trial ${trial.id}…`;
   if (trial.overridable) return `Trial ${trial.id} needs a decision on its risk`;
   if (trial.broken.length) return `Do not fire trial ${trial.id}`;
+  if (trial.outdated) return `Trial ${trial.id} is out of date`;
   return state.checked ? `Next: trial ${trial.id}` : `Trial ${trial.id} is not checked yet`;
 }
 
@@ -31,7 +33,7 @@ const UNSETTLED =
 
 export function trialCard(trial, state, { onEnded, onDismissed }) {
   let whatIf = null; // the answer for the edited setting
-  let [pending, mine, gone, drawn] = [false, false, false];
+  let [pending, mine, gone] = [false, false, false];
   const editor = settingEditor(trial, state, edited);
   const isEdited = () => Object.keys(editor.changes()).length > 0;
   const ended = () => ((mine = true), onEnded(trial));
@@ -51,6 +53,7 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
     button("It was not fired…", notFired),
     button("Ask the machine", startRun, ".drives"),
   ];
+  const renewing = h("div.row.middle.writes", button("Propose anew…", renew));
   const result = resultForm(trial, state, editor.changes, recorded, skip, unfired, recover);
   const shown = () => ({ state, changes: editor.changes(), setting: editor.setting(), warnings: warnings() });
   const orders = firingOrders(trial, shown, ended);
@@ -67,6 +70,7 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
     h("div.row.middle", title, context),
     leave,
     notices,
+    renewing,
     editor.element,
     waveforms,
     outlook,
@@ -117,6 +121,18 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
     );
   }
 
+  function renew() {
+    const context = contextFields();
+    context.update({ ...state, usual_context: trial.context });
+    const said = [!trial.driven && context.element, h("p", `Trial ${trial.id} is then recorded as never fired.`)];
+    async function attempt(place) {
+      if (!(await act(`trials/${trial.id}/abandon?${query({ identity: trial.identity })}`, {}, { place }))) return false;
+      mine = true;
+      return trial.driven || act("ask", { context: context.values(), new: true }, { place, warnings: false });
+    }
+    return confirm("Propose another shot in its place?", said, "Propose", { attempt });
+  }
+
   function notFired() {
     const attempt = (place) =>
       result.end("fail", { reason: "not fired: the operator said so" }, "is recorded as not fired", place);
@@ -129,11 +145,11 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
   }
 
   const isOurs = () => state.run?.trial === trial.id;
-  const ownWarnings = () => [...trial.warnings, ...(isOurs() ? state.run.warnings : [])];
-  const warnings = () => [...new Set([...ownWarnings(), ...(whatIf?.warnings ?? [])])];
+  const ownWarnings = () => [...(trial.outdated ? [`It is out of date: ${trial.outdated}.`] : []), ...trial.warnings];
+  const warnings = () => [...new Set([...ownWarnings(), ...state.run.warnings, ...(whatIf?.warnings ?? [])])];
 
   function redraw() {
-    const { prediction, broken, overridable, waveforms: points } = whatIf ?? trial;
+    const { prediction, broken, overridable, expected: expectations = [], grounds = [], charts = [] } = whatIf ?? trial;
     const [unsettled, running] = [isUnsettled(trial, state), trial.state === "running"];
     const elsewhere = trial.driven && !running && (!state.run || state.run.phase === "stopped");
     const isQuery = state.outcomes.some((outcome) => outcome.level); // which measures only some outcomes
@@ -168,16 +184,18 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
           ".danger",
         ),
       !broken.length && alerts(whatIf?.warnings ?? []),
-      facts(expectations(prediction, state)),
+      facts(expectations),
     );
     fill(
       why,
-      reasons(prediction, state).map((reason) => h("li", reason)),
+      grounds.map((sentence) => h("li", prose(sentence))),
     );
     outlook.classList.toggle("stale", pending);
     outlook.hidden = unsettled || (!whatIf && !pending && (gone || !Object.keys(prediction).length));
     reset.hidden = !isEdited();
     leave.hidden = !gone;
+    const hasContext = !trial.driven && Object.keys(trial.context).length > 0;
+    renewing.hidden = gone || running || elsewhere || !(trial.outdated || hasContext);
     orders.element.hidden = !trial.driven || elsewhere || unsettled || gone;
     const waiting = isOurs() && state.run.phase === "waiting" && !state.run.stopping;
     orders.update(waiting, !pending && (overridable || !broken.length));
@@ -185,13 +203,14 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
     [skip.hidden, unfired.hidden, recover.hidden] = [running, !running, !running || state.run?.phase !== "stopped"];
     result.update();
     editor.update(running ? { ...state, previous: {} } : state);
-    if (drawn !== (drawn = JSON.stringify([points, document.body.classList.contains("wall")])))
-      draw(waveforms, waveformCharts(points)).catch(() => (drawn = null));
+    draw(waveforms, gone ? [] : charts);
   }
 
   if (isEdited()) edited(); // by the draft
   return {
     element,
+    /** Types another setting into it. */
+    take: (setting) => (editor.reset(setting), edited()),
     /** Without `now`, the trial is no longer open. Gives whether the card is to stay all the same. */
     update(now, newState) {
       const changed = newState.revision !== state.revision;

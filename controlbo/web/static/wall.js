@@ -1,71 +1,92 @@
-// The wall: the next shot, the last one and the trend, in large type. It has no controls.
-import { alerts, facts, fill, h, table } from "./dom.js";
-import { assignments, brief, change, exact, outcomeOf, valueOf, withUnit } from "./format.js";
-import { mainOutcomes } from "./latest.js";
-import { expectations } from "./prediction.js";
+// The wall: any danger, the next shot beside the best setting, the last result and the trend. It fills one screen.
+import { facts, fill, h, table } from "./dom.js";
+import { assignments, exact, valueOf, withUnit } from "./format.js";
+import { mainOutcomes, rowStyle } from "./latest.js";
+import { alerts, prose } from "./remedies.js";
 import { phaseOf } from "./run.js";
 import { isUnsettled, titleOf } from "./trial.js";
-import { figure } from "./views.js";
-import { violationNotices } from "./violations.js";
+import { figure, following } from "./views.js";
 
-const MANY = 6; // parameters, past which the type gets smaller
+const SMALLEST = 0.4; // of the usual type
 
 export function wallPage(page) {
-  const [banners, next, last, trend] = [h("div.stack.banners"), h("section.card"), h("section.card"), h("figure.card")];
-  const updateTrend = figure({ name: "outcomes", title: "Outcomes by shot" }, trend, 1);
-  page.append(banners, next, h("div.stack", last, trend));
-  return (state) => {
-    const { run } = state;
-    const [latest] = state.latest;
+  const [banners, settings, outlook, last, trend] = ["div.stack.banners", ...Array(3).fill("section.card"), "figure.card"].map((one) => h(one));
+  const updateTrend = figure({ name: "outcomes", title: "Outcome by shot" }, trend, 1);
+  let [state, answer] = [null, {}];
+  const updateAnswer = following(() => "views/answer?", settings, (found) => ((answer = found), redraw()));
+  page.append(banners, h("div.columns", settings, h("div.stack", outlook, last, trend)));
+  addEventListener("resize", () => page.hidden || fit());
+
+  function redraw() {
+    const { run, latest } = state;
     const trial = state.open.find((one) => !one.broken.length);
     const refused = state.open.find((one) => one.broken.length);
     const dangers = [
-      ...violationNotices(state),
       trial && isUnsettled(trial, state) && `Trial ${trial.id} may have been fired, and has no result`,
       refused && `${titleOf(refused, state)}: ${refused.broken[0]}`,
       run?.error && !run.held && "The run has stopped with an error",
     ];
+    const headers = ["", trial ? titleOf(trial, state) : "No shot is waiting", answer.title ?? "No best setting yet"];
+    const context = trial && assignments(trial.context, state.context);
+    const bestAt = answer.best && assignments(answer.best.context, state.context, 6);
+    const next = state.parameters.map((one) => ({
+      name: one.name,
+      value: trial && withUnit(exact(valueOf(trial.parameters, one.name)), one),
+    }));
+    const atContext = (value) => (value ? [{ name: "at", detail: value }] : []);
     fill(banners, alerts(dangers.filter(Boolean), ".danger"));
-    fill(next, trial ? nextShot(trial, state) : h("h2", "No shot is waiting"), run && h("p.quiet", phaseOf(run)));
-    fill(last, latest ? lastShot(latest, state) : h("h2", "No shot yet"));
+    fill(
+      settings,
+      sideBySide(headers, [...next, ...atContext(context)], [...(answer.setting ?? []), ...atContext(bestAt)], ".values"),
+      !answer.best && h("p.quiet", prose(answer.why ?? answer.lead)),
+      run && h("p.quiet", phaseOf(run)),
+    );
+    const [expected, believed] = [trial?.expected ?? [], answer.confidence ?? []];
+    fill(outlook, expected.length + believed.length > 0 && sideBySide(["", "Next", "Best"], expected, believed));
+    fill(last, latest.length ? lastShot(latest[0], state) : h("h2", "No shot yet"));
+    fit();
+  }
+
+  /** Shrinks the type until all is on the screen. */
+  function fit() {
+    for (const [card, room] of [[settings, settings], [outlook, outlook.parentNode]]) {
+      const overflows = (one) => one.scrollHeight > one.clientHeight + 1 || one.scrollWidth > one.clientWidth + 1;
+      let size = 1;
+      do card.style.fontSize = `${size}rem`;
+      while ((overflows(room) || overflows(card)) && (size *= 0.93) > SMALLEST);
+    }
+  }
+
+  return (now) => {
+    state = now;
+    redraw();
+    updateAnswer(state);
     updateTrend(state);
   };
 }
 
-function nextShot(trial, state) {
-  const row = (declared) => {
-    const value = valueOf(trial.parameters, declared.name);
-    const moved = trial.state === "proposed" && change(value, valueOf(state.previous, declared.name));
-    return h(
-      "tr",
-      h("th", declared.name),
-      h("td.number", withUnit(exact(value), declared)),
-      h("td.change.number.quiet", moved),
-    );
+/** A row for each fact that the next shot or the best setting has. */
+function sideBySide(headers, next, best, style = "") {
+  const cell = (list, name) => {
+    const fact = list.find((one) => one.name === name);
+    return h("td.number", h("strong", fact?.value), h("div.quiet.detail", fact?.detail));
   };
-  return [
-    h("h2", titleOf(trial, state)),
-    h("p.quiet", assignments(trial.context, state.context)),
-    table(null, state.parameters.map(row), state.parameters.length > MANY ? ".values.many" : ".values"),
-    facts(expectations(trial.prediction, state).slice(0, 4)),
-  ];
+  const names = [...new Set([...next, ...best].map(({ name }) => name))];
+  const rows = names.map((name) => h("tr", h("th", name), cell(next, name), cell(best, name)));
+  return table(headers, rows, style);
 }
 
-function lastShot(trial, state) {
-  const { best_shot: best, success_rate: rate } = state.status;
-  const [outcomes, goal] = [
-    mainOutcomes(state).filter(({ name }) => outcomeOf(trial, name)),
-    state.outcomes.find((one) => one.goal),
-  ];
-  const remark = state.status.violations.includes(trial.id) ? " VIOLATION" : trial.state === "failed" && " failed";
-  const shown = [
-    ...outcomes.map((one) => ({ name: one.name, value: withUnit(outcomeOf(trial, one.name), one) })),
-    rate !== null
-      ? { name: "Success so far", value: `${Math.round(100 * rate)}%` }
-      : best && { name: `Best: trial ${best.trial}`, value: withUnit(brief(best.outcomes[goal.name]), goal) },
-  ];
+function lastShot({ title, remarks, results }, state) {
+  const shown = mainOutcomes(state)
+    .filter(({ name }) => valueOf(results, name))
+    .map((one) => ({ name: one.name, value: withUnit(results[one.name], one) }));
+  const rate = state.status.success_rate;
   return [
-    h("h2", `Last: trial ${trial.id}`, h("span.bad", remark)),
-    facts(shown.filter(Boolean)),
+    h("h2", `Last: ${title[0].toLowerCase()}${title.slice(1)} `, h("span.bad", remarks.join(", "))),
+    h(
+      `div.row${rowStyle(remarks)}`,
+      h("div.value", facts(shown)),
+      rate !== null && facts([{ name: "Success so far", value: `${Math.round(100 * rate)}%` }]),
+    ),
   ];
 }

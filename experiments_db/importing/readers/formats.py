@@ -34,7 +34,7 @@ _UNREAD = {
     (b"\xd0\xcf\x11\xe0",): "an old or encrypted Excel workbook. Save it as .xlsx or CSV",
     (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"): "compressed. Unpack it first",
     (b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05"): "a pickle, which could run code. Save it as Parquet or CSV",
-    (b"SQLite format 3",): "a database. Export its shots, as with `controlbo history --format parquet`",
+    (b"SQLite format 3",): "a database. Export its shots from its `history`, as Parquet",
     (b"%PDF-",): "a PDF. Save its table as CSV",
 }
 _JSON = re.compile(r'(?:\s*(?:#|//|```).*\n)*\s*(?:(?P<list>\[\s*[{\]])|\{\s*["}])')

@@ -73,7 +73,7 @@ def _header_place(opening: Sequence[Row], problem: Problem, unit: str) -> int:
     if not rank(place)[0] and not rank(place)[1] and 2 * sum(map(is_number, rows[place])) >= len(rows[place]):
         raise InputError(
             f"{unit} {opening[place][0]} holds numbers where the names of the columns should be. "
-            "Add a header, name the columns with `init --header A,B`, or point to it with [recorded] header_line."
+            "Add a header, name the columns in [recorded] header, or point to it with [recorded] header_line."
         )
     return place
 

@@ -1,10 +1,9 @@
 """Rolls a stored model out on some of the latest shots, to set beside what really happened."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from controlbo.surrogates.priors.dynamics.archive import candidate_shots
 from controlbo.surrogates.priors.dynamics.sequences import shot_traces
@@ -28,7 +27,9 @@ class StateRollout:
 
 @dataclass(frozen=True)
 class ExampleRollout:
-    shot: Mapping[Any, Any]  # its row of the history
+    dataset: str
+    shot: int
+    event: float  # s: when the shot had its first, or NaN
     time: Array  # (T,) in s
     states: dict[str, StateRollout]
 
@@ -37,15 +38,22 @@ def example_rollouts(
     history: History, stored: StoredModel, campaign: str, count: int
 ) -> tuple[list[ExampleRollout], bool]:
     """Of the latest `count` shots that the model has never seen, or else of its latest. Also says which they are."""
-    model, known = ShotModel.from_stored(stored), set(stored.shots)
+    known, dynamics = set(stored.shots), stored.dynamics
     if stored.format == 1:
         known -= set(stored.shots[-stored.details["validation"]["shots"] :])
-    layout, shots = model.layout, candidate_shots(history, list(stored.details["shots"]), campaign).iloc[-LATEST:]
-    traced = dict(shot_traces(history, shots, layout.states, layout.actuators))
+    shots = candidate_shots(history, list(stored.details["shots"]), campaign).iloc[-LATEST:]
+    traced = [row for row, _ in shot_traces(history, shots, dynamics.states, dynamics.actuators)]
     unseen = [row for row in traced if (shots["dataset"].iat[row], shots["shot"].iat[row]) not in known]
-    found = []
-    for row in sorted(unseen or traced)[-count:]:
-        gridded = layout.gridded(traced[row])
+    return rollouts_of(history, stored, shots.iloc[sorted(unseen or traced)[-count:]]), bool(unseen)
+
+
+def rollouts_of(history: History, stored: StoredModel, shots: pd.DataFrame) -> list[ExampleRollout]:
+    """Rolls out those of some rows of the history that have a state and every actuator."""
+    model, found = ShotModel.from_stored(stored), []
+    layout = model.layout
+    hazards = [one for one in stored.targets if one.way == "hazard" and one.name in history.problem.outcomes]
+    for row, traces in sorted(shot_traces(history, shots, layout.states, layout.actuators)):
+        gridded, shot = layout.gridded(traces), shots.iloc[row]
         start = layout.features([gridded], layout.states)[:, 0]
         actuators = np.nan_to_num(layout.features([gridded], layout.actuators))
         rollouts = np.array([model.roll_out(member, start, actuators) for member in range(len(model.dynamics))])
@@ -59,5 +67,7 @@ def example_rollouts(
                 recorded = np.ma.masked_invalid(gridded[name].astype(float)).mean(axis=1).filled(np.nan)
                 rollout = scaling.centre.mean() + mean[:, columns] @ back, np.sqrt(variance[:, columns] @ back**2)
                 states[name] = StateRollout(recorded, *rollout, len(scaling.centre))
-        found.append(ExampleRollout(shots.iloc[row].to_dict(), np.arange(layout.steps) * layout.step, states))
-    return found, bool(unseen)
+        event = min((shot[one.name] / one.outcome.per_second for one in hazards), default=np.nan)
+        time = np.arange(layout.steps) * layout.step
+        found.append(ExampleRollout(shot["dataset"], int(shot["shot"]), event, time, states))
+    return found

@@ -69,7 +69,9 @@ class DynamicsTrainer:
             return self.train(seed)
         archive = load_archive(self.history, self.dynamics, self.shots(), stored.layout)
         if [one.name for one in archive.targets] != [one.name for one in stored.targets]:
-            raise InputError("The outcomes that can be learned have changed. Run `controlbo train` without --update.")
+            raise InputError(
+                "The outcomes that can be learned have changed. Run `controlbo train` without `update=True`."
+            )
         rows = self._learned(stored, archive)
         if not (new := rows < 0).any():
             warn("No shot with traces has come since the model was trained, so it stays as it is.")

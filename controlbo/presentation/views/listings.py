@@ -4,20 +4,19 @@ from collections.abc import Mapping
 from typing import Any
 
 from controlbo.phrasing import breaches, counted
-from controlbo.report.inputs import ReportInputs
-from controlbo.report.parts import Section, Table, some_of, written
+from controlbo.presentation.facts import change, written
+from controlbo.presentation.inputs import Inputs
+from controlbo.presentation.latest import remarks_on
+from controlbo.presentation.parts import Section, Table, some_of
 from experiments_db.queries.views import read_records
 from experiments_db.storage.schema import from_json
 from experiments_db.vocabulary.columns import (
-    EXCLUDED,
     KEY,
     LABELS,
     MACHINE,
     NOTE,
     REASON,
-    TRACE,
     VIOLATION,
-    WITHDRAWN,
     declared_columns,
 )
 from experiments_db.vocabulary.errors import listing
@@ -30,7 +29,7 @@ MAX_INPUTS = 10
 MAX_TEXTS = 3
 
 
-def latest_shots(inputs: ReportInputs) -> Section | None:
+def latest_shots(inputs: Inputs) -> Section | None:
     config, own = inputs.config, bool(len(inputs.own))
     if (shots := inputs.listed).empty:
         return Section(_day_in_words(inputs.day)) if inputs.day else None
@@ -41,15 +40,19 @@ def latest_shots(inputs: ReportInputs) -> Section | None:
     titles = {KEY: config.recorded.key or "Key", MACHINE: "Machine's shot"}
     labels = {name: title for name, title in titles.items() if name in latest and latest[name].notna().any()}
     rows = []
-    for shot in latest.to_dict("records"):
+    for shot, remarks in zip(latest.to_dict("records"), remarks_on(config, shots, latest.index), strict=True):
         trial = inputs.trials[shot["shot"] - 1] if own and shot["shot"] <= len(inputs.trials) else None
-        notes = ["excluded" * (shot.get(EXCLUDED) is True), shot.get(REASON), shot.get(NOTE)]
+        notes = [*remarks, shot.get(REASON), shot.get(NOTE)]
         notes += ["fired otherwise than proposed" if trial.proposed else trial.prediction.get("note")] if trial else []
-        notes = ["VIOLATION" * (shot.get(VIOLATION) is True), *notes]
         notes += [f"{name}: {written(shot[name])}" for name in texts[:MAX_TEXTS] if written(shot[name])]
         cells = [*(written(shot[name]) for name in labels), *(_cell(shot, name) for name in names)]
         rows.append(
-            [shot["shot"], shot["state" if own else "dataset"], *cells, "; ".join(filter(None, map(written, notes)))]
+            [
+                str(shot["shot"]),
+                shot["state" if own else "dataset"],
+                *cells,
+                "; ".join(filter(None, map(written, notes))),
+            ]
         )
     headers = [
         *(("Trial", "State") if own else ("Shot", "Dataset")),
@@ -59,7 +62,7 @@ def latest_shots(inputs: ReportInputs) -> Section | None:
     ]
     if not any(row[-1] for row in rows):
         headers, rows = headers[:-1], [row[:-1] for row in rows]
-    caption = "The latest comes first. A measured value stands in brackets. `controlbo history` gives everything."
+    caption = "The latest comes first. A measured value stands in brackets."
     caption = f"{_day_in_words(inputs.day)} {caption}" if inputs.day else caption
     caption += some_of(len(latest), len(shots), "shots") + some_of(len(names), len(config.names), "columns")
     return Section(caption, tables=[Table(inputs.origin(latest["dataset"]).capitalize(), headers, rows)])
@@ -76,11 +79,11 @@ def _day_in_words(day: Mapping[str, Any]) -> str:
     return " ".join(said + [f"VIOLATIONS: {listing(day['violations'])}."] * bool(day["violations"]))
 
 
-def violations(inputs: ReportInputs) -> Section | None:
+def violations(inputs: Inputs) -> Section | None:
     if VIOLATION not in inputs.own or (broke := inputs.own[inputs.own[VIOLATION]]).empty:
         return None
     rows = [
-        [broke["shot"].iloc[row], breaches(inputs.config, broke.iloc[[row]])]
+        [str(broke["shot"].iloc[row]), breaches(inputs.config, broke.iloc[[row]])]
         for row in range(len(broke))[::-1][:MAX_ROWS]
     ]
     caption = f"{counted(len(broke), 'trial')} of this campaign broke a limit that was not to be risked."
@@ -96,7 +99,7 @@ def _cell(shot: Mapping[Any, Any], name: str) -> str:
     )
 
 
-def corrections(inputs: ReportInputs) -> Section | None:
+def corrections(inputs: Inputs) -> Section | None:
     with inputs.history.store.reading() as connection:
         amendments = read_records(connection, "amendments")
     amendments = amendments[amendments["dataset"].isin([inputs.config.name, *inputs.imported["dataset"].unique()])]
@@ -104,19 +107,13 @@ def corrections(inputs: ReportInputs) -> Section | None:
         return None
     rows = []
     for one in amendments.iloc[::-1][:MAX_ROWS].to_dict("records"):
-        old, changes = from_json(one["old"]), []
-        for name, new in from_json(one["new"]).items():
-            change = f"{name}: {written(old.get(name), 6) or 'empty'} → {written(new, 6) or 'empty'}"
-            flags = {EXCLUDED: ("included again", "excluded"), WITHDRAWN: ("restored", "withdrawn")}
-            changes.append(flags[name][bool(new)] if name in flags else name if name.startswith(TRACE) else change)
-        rows.append(
-            [one["dataset"], one["shot"], "; ".join(changes) or "traces added", one["reason"], one["created_at"][:10]]
-        )
+        changes = change(from_json(one["old"]), from_json(one["new"]))
+        rows.append([one["dataset"], str(one["shot"]), changes, one["reason"], one["created_at"][:10]])
     caption = "Models and figures use the corrected values." + some_of(MAX_ROWS, len(amendments), "corrections")
     return Section(caption, tables=[Table("", ["Dataset", "Shot", "Change", "Reason", "Date"], rows)])
 
 
-def declarations(inputs: ReportInputs, actions: Mapping[str, Variable] | None = None) -> Section:
+def declarations(inputs: Inputs, actions: Mapping[str, Variable] | None = None) -> Section:
     config = inputs.config
     rows = [[name, f"{own.level or ''} outcome".strip(), _aim(own), own.unit] for name, own in config.outcomes.items()]
     rows += [

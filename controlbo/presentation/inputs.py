@@ -1,6 +1,6 @@
 """All that the views draw on. Each costly part is made once, when a view first asks, and nothing is stored."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from datetime import date
 from functools import cached_property
@@ -13,19 +13,22 @@ from controlbo.engine.contexts import assumed_context
 from controlbo.engine.planner import Planner
 from controlbo.kinds.base import Kind
 from controlbo.methods.protocols import ModelBased, Proposal, Situation
-from controlbo.report import day
-from controlbo.report.parts import Unavailable
+from controlbo.presentation import day
+from controlbo.presentation.facts import unit_of
+from controlbo.presentation.parts import Unavailable
+from controlbo.results import Prediction
 from controlbo.space.coordinates import Space
 from controlbo.spec import DYNAMICS_ARTIFACT
 from controlbo.surrogates import inspection
 from controlbo.surrogates.fitted import FittedModel
+from experiments_db.queries.corrected import corrected_shots
 from experiments_db.storage.artifacts import artifact_details
 from experiments_db.storage.datasets import simulated_datasets
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.entries import checked_time
 from experiments_db.vocabulary.errors import ControlboError
 from experiments_db.vocabulary.headers import split_unit
-from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.records import Array, Trial
 
 
 class _Fit(NamedTuple):
@@ -33,8 +36,31 @@ class _Fit(NamedTuple):
     best: list[Proposal]
 
 
-class ReportInputs:
-    def __init__(self, kind: Kind, planner: Planner, given: Mapping[str, Any], since: str | date | None = None) -> None:
+class Centre(NamedTuple):
+    """A setting that slices and maps go through."""
+
+    parameters: dict[str, Any]
+    context: dict[str, Any]
+    name: str
+    label: str  # of its marker
+    style: str
+
+
+def is_feasible(prediction: Prediction) -> bool:
+    return prediction.get("feasible", 1) >= 0.5
+
+
+class Inputs:
+    def __init__(
+        self,
+        kind: Kind,
+        planner: Planner,
+        given: Mapping[str, Any],
+        since: str | date | None = None,
+        upcoming: Callable[[], list[Trial]] = list,
+    ) -> None:
+        """`given` is any part of the context. `upcoming` lists the trials that may be shown as next."""
+        self._upcoming = upcoming
         self.since = None if since is None else checked_time("since", since)
         self.kind, self.config, self.history, self.progress = kind, kind.config, kind.history, kind.progress
         self.trials = planner.log.all()
@@ -43,6 +69,7 @@ class ReportInputs:
         self.imported = self.shots[self.shots["dataset"].isin(self.history.imported())]
         with self.history.store.reading() as connection:
             self.simulated = simulated_datasets(connection)
+            self.corrected = corrected_shots(connection)
         assumed = assumed_context(self.config, self.shots, self.config.name, given)
         self.context = planner.context({name: one.value for name, one in assumed.items()} | dict(given))
         self.assumed = {name: one.why for name, one in assumed.items()}
@@ -63,12 +90,8 @@ class ReportInputs:
     def day(self) -> dict[str, Any] | None:
         return day.summary(self.history, self.config.name, self.listed, self.since) if self.since else None
 
-    def unit(self, name: str) -> str:
-        declared = self.config.outcomes.get(name) or self.config.inputs.get(name)
-        return declared.unit if declared else ""
-
     def heading(self, name: str) -> str:
-        return f"{name} ({unit})" if (unit := self.unit(name)) and split_unit(name)[1] != unit else name
+        return f"{name} ({unit})" if (unit := unit_of(self.config, name)) and split_unit(name)[1] != unit else name
 
     def origin(self, datasets: Iterable[str]) -> str:
         """The label of a figure that draws on these datasets."""
@@ -102,10 +125,25 @@ class ReportInputs:
     def best(self) -> list[Proposal]:
         return self._fit().best
 
-    def around_best(self, parameter: str, values: Array) -> Array:
-        """The best setting with one parameter at each of `values`, in the `values` coordinates of `Space`."""
-        settings = np.tile(self.space.row(self.best[0].parameters), (len(values), 1))
-        settings[:, self.space.names.index(parameter)] = values
+    @property
+    def best_centre(self) -> Centre:
+        best = self.best[0]
+        label, style = ("best", "best") if is_feasible(best.prediction) else ("best, likely infeasible", "infeasible")
+        return Centre(best.parameters, self.context, "the best setting", label, style)
+
+    @cached_property
+    def centre(self) -> Centre:
+        """The next shot, or else the best setting."""
+        for trial in self._upcoming():
+            if (trial.parameters | trial.context).keys() == self.config.inputs.keys():
+                return Centre(trial.parameters, trial.context, f"trial {trial.id}", f"trial {trial.id}", "next")
+        return self.best_centre
+
+    def varied(self, setting: Mapping[str, Any], values: Mapping[str, Array]) -> Array:
+        """Gives a setting with some parameters at each of their `values`, in the `values` coordinates of `Space`."""
+        settings = np.tile(self.space.row(setting), (len(next(iter(values.values()))), 1))
+        for name, column in values.items():
+            settings[:, self.space.names.index(name)] = column
         return settings
 
     @property

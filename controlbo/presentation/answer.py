@@ -1,6 +1,5 @@
-"""The top of the report: the best setting, how sure the model is, and how the campaign compares with history."""
+"""A campaign's answer: the best setting, how sure the model is, and how the campaign compares with history."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
-from controlbo.phrasing import ACCOUNTS, UNKNOWN_HEADERS, as_chance, counted, enough_digits, spanned, unknown_rows
-from controlbo.report.inputs import ReportInputs
-from controlbo.report.parts import Table, with_unit, written
-from controlbo.results import Prediction
+from controlbo.phrasing import counted, spanned
+from controlbo.presentation.facts import Fact, expectations, grounds, quantity, setting_facts
+from controlbo.presentation.inputs import Inputs, is_feasible
+from controlbo.presentation.parts import Table
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.errors import ControlboError, listing
 from experiments_db.vocabulary.problem import Problem
@@ -20,27 +19,23 @@ from experiments_db.vocabulary.verdicts import constraint_verdicts, success_rate
 MAX_DATASETS = 12
 
 
-@dataclass(frozen=True)
-class Fact:
-    name: str
-    value: str
-    detail: str = ""
-
-
 @dataclass
 class Answer:
     title: str
     lead: str
     setting: list[Fact] = field(default_factory=list)
     confidence: list[Fact] = field(default_factory=list)
+    grounds: list[str] = field(default_factory=list)
     record: list[Fact] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     best: dict[str, Any] | None = None  # as `best --json` has it, without the Pareto set
 
 
-def answer(inputs: ReportInputs) -> Answer:
+def answer(inputs: Inputs) -> Answer:
     try:
-        found = _believed(inputs)
+        shots = len(inputs.model.data.outcomes[inputs.config.goals[0]])
+        evidence = " and ".join([counted(shots)] * bool(shots) + ["the prior model"] * inputs.has_prior)
+        found = believed(inputs, "Most balanced setting" if len(inputs.config.goals) > 1 else "Best setting", evidence)
     except ControlboError as why:
         found = _seen(inputs, str(why))
     found.record = _record(inputs)
@@ -53,70 +48,37 @@ def answer(inputs: ReportInputs) -> Answer:
     return found
 
 
-def _believed(inputs: ReportInputs) -> Answer:
-    config = inputs.config
-    best, several = inputs.best[0], len(config.goals) > 1
-    shots = len(inputs.model.data.outcomes[config.goals[0]])
-    grounds = [counted(shots, "shot")] * bool(shots) + ["the prior model"] * bool(inputs.has_prior)
-    lead = f"What the model believes, from {' and '.join(grounds)}. {context_words(inputs)}"
-    lead = " ".join([lead, *best.prediction.get("corrections", ())])
-    found = Answer("Most balanced setting" if several else "Best setting", lead, _setting(config, best.parameters))
-    found.best = {"parameters": best.parameters, "context": inputs.context, "prediction": best.prediction}
-    found.confidence = confidence(config, best.prediction)
-    if rows := unknown_rows(best.prediction):
-        found.tables.append(Table("The unknowns of the prior model", UNKNOWN_HEADERS, rows))
-    return found
+def believed(inputs: Inputs, title: str, evidence: str) -> Answer:
+    config, best = inputs.config, inputs.best[0]
+    return Answer(
+        title + ", but likely infeasible" * (not is_feasible(best.prediction)),
+        f"What the model believes, from {evidence}. {context_words(inputs)}".strip(),
+        setting_facts(config, best.parameters),
+        expectations(config, best.prediction),
+        grounds(config, best.prediction),
+        best={"parameters": best.parameters, "context": inputs.context, "prediction": best.prediction},
+    )
 
 
-def confidence(config: Problem, said: Prediction) -> list[Fact]:
-    """How sure a prediction is."""
-    facts = []
-    if success := said.get("success"):
-        ends = f"95% interval: {as_chance(success['low'])} to {as_chance(success['high'])}"
-        facts.append(Fact("Chance of success", as_chance(success["chance"]), ends))
-    for name, one in said["outcomes"].items():
-        digits = enough_digits([one["low"], one["high"]])
-        ends = f"95% interval of the mean: {written(one['low'], digits)} to {written(one['high'], digits)}"
-        facts.append(Fact(f"Expected {name}", with_unit(one["mean"], config.outcomes[name].unit, digits), ends))
-    for name, risk in said.get("risk", {}).items():
-        ends = f"95% interval: {as_chance(risk['low'])} to {as_chance(risk['high'])}"
-        facts.append(Fact(f"Risk of breaking {name}", as_chance(risk["share"]), ends))
-    chances = {"Chance that the constraints hold": said.get("feasible"), "Chance of no result": said.get("failure")}
-    facts += [Fact(name, as_chance(chance)) for name, chance in chances.items() if chance is not None]
-    if model := said.get("model"):
-        alone = with_unit(model["expects"], config.outcomes[config.goals[0]].unit, 3)
-        facts.append(Fact("Trust in the prior model", f"{model['trust']:.0%}", f"Alone, it expects {alone}"))
-    for name, dataset in said.get("datasets", {}).items():
-        facts.append(Fact(f"Trust in {name}", f"{dataset['trust']:.0%}", ACCOUNTS[dataset["account"]]))
-    for name, value in said.get("delivered", {}).items():
-        facts.append(Fact(f"Delivered {name}", with_unit(value, config.inputs[name].unit), "Expected, from past gaps"))
-    return facts
-
-
-def _seen(inputs: ReportInputs, why: str) -> Answer:
+def _seen(inputs: Inputs, why: str) -> Answer:
     """Without a model, the best shot so far."""
     config, goal = inputs.config, inputs.config.goals[0]
     for shots in (_scored(config, inputs.own), _comparable(config, inputs.imported)):
         if len(shots := shots[constraint_verdicts(config, shots).met]):
             row = shots.iloc[int(np.argmax(config.outcomes[goal].sign * shots[goal].to_numpy()))]
-            gave = with_unit(float(row[goal]), config.outcomes[goal].unit)
+            gave = quantity(config, goal, float(row[goal]))
             lead = f"Shot {row['shot']} of {row['dataset']} gave {goal} = {gave}. It is one shot, not a forecast. {why}"
-            return Answer("Best shot seen", lead, _setting(config, {name: row[name] for name in config.inputs}))
-    steps = "`controlbo import` stores past shots, and `controlbo ask` proposes the next."
+            return Answer("Best shot seen", lead, setting_facts(config, {name: row[name] for name in config.inputs}))
+    steps = "You can `import` past shots, or begin with `ask`."
     return Answer("No best setting yet", f"{why if len(inputs.shots) else 'There are no shots yet.'} {steps}")
 
 
-def _setting(problem: Problem, values: Mapping[str, Any]) -> list[Fact]:
-    return [Fact(name, with_unit(value, problem.inputs[name].unit, 15)) for name, value in values.items()]
-
-
-def context_words(inputs: ReportInputs) -> str:
+def context_words(inputs: Inputs) -> str:
     parts = []
     for name, value in inputs.context.items():
         why = f" ({inputs.assumed[name]})" if name in inputs.assumed else ""
-        parts.append(f"{name} = {with_unit(value, inputs.config.context[name].unit, 6)}{why}")
-    advice = " Choose another with `--context`." if inputs.assumed else ""
-    return f"The context is {', '.join(parts)}.{advice}" if parts else ""
+        parts.append(f"{name} = {quantity(inputs.config, name, value, 6)}{why}")
+    return f"The context is {', '.join(parts)}." if parts else ""
 
 
 def _scored(problem: Problem, shots: pd.DataFrame) -> pd.DataFrame:
@@ -140,7 +102,7 @@ def _successes(problem: Problem, shots: pd.DataFrame) -> tuple[int, int, str] | 
     name, goal = problem.goals[0], problem.outcomes[problem.goals[0]]
     if goal.success_at is not None:
         count = np.nan_to_num(success_rate(goal, shots[name].to_numpy(float))) * len(shots)
-        return round(float(count)), len(shots), f"reached {with_unit(goal.success_at, goal.unit)}"
+        return round(float(count)), len(shots), f"reached {quantity(problem, name, goal.success_at)}"
     if any(outcome.constrained for outcome in problem.outcomes.values()):
         met, broke = constraint_verdicts(problem, shots)
         return int(met.sum()), int((met | broke).sum()), "met the constraints"
@@ -151,7 +113,7 @@ def _interval(count: int, total: int) -> list[float]:
     return list(binomtest(count, total).proportion_ci(method="wilson"))
 
 
-def _record(inputs: ReportInputs) -> list[Fact]:
+def _record(inputs: Inputs) -> list[Fact]:
     config, name = inputs.config, inputs.config.goals[0]
     goal = config.outcomes[name]
     own, past = _scored(config, inputs.own), _comparable(config, inputs.past)
@@ -166,7 +128,7 @@ def _record(inputs: ReportInputs) -> list[Fact]:
             detail = f"{count:,} of {counted(total, 'shot')} {meaning}; 95% interval: {low:.0%} to {high:.0%}"
             facts.append(Fact(f"Success rate, {who}", f"{count / total:.0%}", detail))
         else:
-            median = with_unit(float(shots[name].median()), goal.unit)
+            median = quantity(config, name, float(shots[name].median()))
             facts.append(Fact(f"Median {name}, {who}", median, f"Of {counted(len(shots), 'shot')}"))
     if len(own) and len(past) and not _successes(config, own):
         count = int((goal.sign * own[name] > goal.sign * past[name].median()).sum())
@@ -180,7 +142,7 @@ def _record(inputs: ReportInputs) -> list[Fact]:
     return facts if len(inputs.shots) else []
 
 
-def _by_dataset(inputs: ReportInputs) -> list[list[object]]:
+def _by_dataset(inputs: Inputs) -> list[list[str]]:
     config, name = inputs.config, inputs.config.goals[0]
     goal, rows = config.outcomes[name], []
     groups = [(config.name, inputs.own)] * bool(len(inputs.own))
@@ -189,8 +151,8 @@ def _by_dataset(inputs: ReportInputs) -> list[list[object]]:
         shots = _scored(config, stored) if dataset == config.name else _comparable(config, stored)
         origin = "simulated" if dataset in inputs.simulated else "measured"
         ends = shots[name].median(), goal.sign * (goal.sign * shots[name][constraint_verdicts(config, shots).met]).max()
-        row: list[object] = [dataset, origin, f"{len(stored):,}", f"{len(shots):,}"]
-        row += [with_unit(float(value), goal.unit) if np.isfinite(value) else "" for value in ends]
+        row = [dataset, origin, f"{len(stored):,}", f"{len(shots):,}"]
+        row += [quantity(config, name, float(value)) if np.isfinite(value) else "" for value in ends]
         if success := _successes(config, shots):
             count, total, _ = success
             row.append(spanned(count / total, _interval(count, total), ".0%") if total else "")
