@@ -208,7 +208,7 @@ class Supervisor(Watch):
         from experiments_db.queries.filters import select
 
         if not (self.until or "").strip():
-            raise InputError('--until needs a condition, such as "gain > 4".')
+            raise InputError('`until=` needs a condition, such as "gain > 4".')
         keeper = self.mover.keeper()
         gains = keeper.log.memory(len(keeper.log.all())).get(GAIN) or {}
         shots: pd.DataFrame = keeper.stored.frame([keeper.log.campaign], own=keeper.log.campaign)

@@ -47,7 +47,7 @@ _DOTS: dict[str, dict[str, Any]] = {
 _LINES: dict[str, dict[str, Any]] = {
     "line": {"color": BLUE},
     "marked line": {"color": BLUE, "marker": "o", "markersize": 4},
-    "dashed": {"color": ORANGE, "linestyle": "--"},
+    "dashed": {"color": ORANGE, "linestyle": "--", "zorder": 2.1},
     "trend": {"color": INK, "linewidth": 1.3},
     "steps": {"color": INK, "linewidth": 1, "drawstyle": "steps-post"},
     "diagonal": {"color": GREY, "linewidth": 1, "linestyle": "--", "zorder": 1},

@@ -63,11 +63,11 @@ def expectations(problem: Problem, prediction: Prediction) -> list[Fact]:
     """Lists what is expected of a setting, safety first. Intervals are those of the mean of many shots."""
     facts = []
     for name, risk in prediction.get("risk", {}).items():
-        detail = f"{_chances(risk['low'], risk['high'])}; allowed: {risk['allowed']:.0%}"
-        facts.append(Fact(f"Risk of breaking {name}", as_chance(risk["share"]), detail))
+        title = f"Risk of breaking {name}, with {risk['allowed']:.0%} allowed"
+        facts.append(Fact(title, as_chance(risk["share"]), _chances(risk["low"], risk["high"])))
     if "feasible" in prediction:
-        detail = "within their allowed shares" * ("risk" in prediction)
-        facts.append(Fact("Chance that the constraints hold", as_chance(prediction["feasible"]), detail))
+        title = "Chance that the constraints hold" + ", within their shares" * ("risk" in prediction)
+        facts.append(Fact(title, as_chance(prediction["feasible"])))
     if success := prediction.get("success"):
         facts.append(Fact("Chance of success", as_chance(success["chance"]), _chances(success["low"], success["high"])))
     facts += [_estimate(problem, f"Expected {name}", name, one) for name, one in prediction.get("outcomes", {}).items()]
@@ -79,7 +79,8 @@ def expectations(problem: Problem, prediction: Prediction) -> list[Fact]:
 
 
 def _chances(low: float, high: float) -> str:
-    return f"95%: {as_chance(low)} to {as_chance(high)}"
+    ends = as_chance(low), as_chance(high)
+    return f"95%: {ends[0]} to {ends[1]}" * (ends[0] != ends[1])
 
 
 def _estimate(problem: Problem, title: str, name: str, one: Expected) -> Fact:

@@ -60,7 +60,7 @@ def remarks(problem: Problem, shots: pd.DataFrame, off_scale: Array) -> dict[str
     return {
         "VIOLATION": violated,
         "excluded": excluded(shots),
-        "off the scale": off_scale,
+        "off the scale": off_scale & ~violated,
         "broke a constraint": constraint_verdicts(problem, shots).broke & ~violated,
     }
 

@@ -28,7 +28,11 @@ def one_shot(inputs: Inputs, shot: Shot) -> Section:
         f"{title_of(config, dataset, number)}: {', '.join([values['state'] or 'imported', shot.origin, *remarks])}."
     ]
     fired = values["state"] not in ("proposed", "abandoned")
-    proposal = {} if shot.prediction is None else values | (shot.proposed or {})
+    proposal: dict[str, Any] = {}
+    if shot.prediction is not None:
+        trial = inputs.history.log(dataset).unamended(number)
+        if trial.proposed or trial._chooser != "person":
+            proposal = (trial.proposed or trial.parameters) | trial.context
     setting = [
         [name, *(quantity(config, name, x, EXACT) for x in _three(name, proposal, values, fired))]
         for name in config.inputs

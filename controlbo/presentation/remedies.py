@@ -61,6 +61,7 @@ REMEDIES = {
     "`replace=True`": Remedy("replace", shell="--replace"),
     "`shot=`": Remedy("the machine's shot number", shell="--shot"),
     "`times=`": Remedy("times", shell="--times"),
+    "`until=`": Remedy("until", shell="--until"),
     "`update=True`": Remedy("update", shell="--update"),
     "`where=`": Remedy("filter", shell="--where"),
 }

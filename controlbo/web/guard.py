@@ -33,6 +33,11 @@ def is_write(scope: Scope) -> bool:
     return scope["method"] not in ("GET", "HEAD") and scope["path"] not in QUESTIONS
 
 
+def _is_private(scope: Scope) -> bool:
+    """The page's own files and the schema say nothing of a campaign."""
+    return scope["path"].startswith("/api") or is_write(scope)
+
+
 @dataclass(frozen=True)
 class Guard:
     app: ASGIApp
@@ -51,7 +56,7 @@ class Guard:
 
         try:
             headers = Headers(scope=scope)
-            self._check_address(headers)
+            self._check_address(scope, headers)
             self._check_role(scope, headers)
             limited = await _limited(scope, headers, receive)
         except HTTPException as refused:
@@ -59,7 +64,7 @@ class Guard:
         else:
             await self.app(scope, limited, send_with_policy)
 
-    def _check_address(self, headers: Headers) -> None:
+    def _check_address(self, scope: Scope, headers: Headers) -> None:
         """Another site can point its own name at this server, or send a browser here. A tunnel has any port."""
         host = headers.get("host", "").lower()
         try:
@@ -71,13 +76,13 @@ class Guard:
             raise HTTPException(400, f"This server is not known as {host!r:.80}. {HOW_TO_ALLOW}")
         origin = headers.get("origin", f"http://{host}").lower()
         site = re.fullmatch(r"https?://(([^/@]+?)(:\d+)?)", origin)
-        if not (site and (site[1] == host or site[2] in self.proxies)):
+        if _is_private(scope) and not (site and (site[1] == host or site[2] in self.proxies)):
             came = f"The request came from another site's page, at {origin!r:.80}, and reached this server as {host!r}."
             raise HTTPException(403, f"{came} {HOW_TO_ALLOW}")
 
     def _check_role(self, scope: Scope, headers: Headers) -> None:
-        if not (scope["path"].startswith("/api") or is_write(scope)):
-            return  # the page's own files and the schema say nothing of a campaign
+        if not _is_private(scope):
+            return
         scheme, _, token = headers.get("authorization", "").partition(" ")
         role = self.tokens.role_of(token.strip().encode()) if scheme.lower() == "bearer" else None
         if role is None:

@@ -58,9 +58,7 @@ class Room:
         self.working = threading.Lock()  # at training or collecting
         self.gallery = Gallery()
         self._opened = time.time()
-        self._asked: dict[
-            int, tuple[str, list[str]]
-        ] = {}  # by trial: what was recorded then, and the method's warnings
+        self._asked: dict[int, tuple[tuple[str, ...], list[str]]] = {}  # by trial: as of when, and what was said
         self._at_rest: tuple[int, str] | None = None  # the run's latest turn, and the revision that it came to rest at
 
     def current(self) -> ServedCampaign:
@@ -82,12 +80,12 @@ class Room:
             return self._campaign
 
     def heard_at_asking(self, trials: list[Trial], said: list[str]) -> None:
-        """Keeps what only the method can say of new trials. It holds until something else is recorded."""
+        """Keeps what only the method can say of new trials, until something is recorded or the file changes."""
         campaign = self.campaign()
         others = campaign.advice()
         own = [text for text in said if text not in others and not re.search(r"\b[Tt]rial \d", text)]
         for trial in trials:
-            self._asked.setdefault(trial.id, (campaign.recorded(), own))
+            self._asked.setdefault(trial.id, ((campaign.recorded(), campaign.rules()), own))
 
     def state(self) -> dict[str, Any]:
         """Gives what the page shows. After a change, it may wait for the gate's model."""
@@ -141,8 +139,8 @@ class Room:
         withheld: dict[str, Any] = {} if checked else {"prediction": {}, "expected": [], "grounds": []}
         waiting = []
         for one in shown.get("open", ()):
-            recorded, said = self._asked.get(one["id"], ("", []))
-            warnings = list(dict.fromkeys(one["warnings"] + said * (recorded == shown["recorded"])))
+            as_of, said = self._asked.get(one["id"], ((), []))
+            warnings = list(dict.fromkeys(one["warnings"] + said * (as_of == (shown["recorded"], shown["rules"]))))
             waiting.append(one | withheld | {"warnings": warnings, "charts": self.gallery.offer(one["charts"])})
         return shown | {
             "open": waiting,

@@ -111,7 +111,11 @@ def shows(page, selector, text):
 
 
 def at_rest(page):
-    page.wait_for_function("() => document.querySelector('[aria-busy]') && !document.querySelector('[aria-busy=true]')")
+    """Waits for what is on the screen, since the page fetches nothing else."""
+    page.wait_for_function(
+        """() => document.querySelector('[aria-busy]') && [...document.querySelectorAll('[aria-busy=true]')]
+            .every(one => !one.offsetHeight || one.getBoundingClientRect().top > innerHeight)"""
+    )
 
 
 def speed(folder, _):
@@ -155,7 +159,7 @@ def size(folder, pictures):
             start, page = time.perf_counter(), opened(chrome, addresses[shots])
             shows(page, ".trial", f"Next: trial {shots + 1}")
             marks = [time.perf_counter() - start]
-            page.wait_for_function("() => document.querySelector('#progress .point')", polling=20)
+            page.wait_for_function("() => document.querySelector('#progress img[src]')", polling=20)
             marks.append(time.perf_counter() - start)
             at_rest(page)
             page.evaluate("location.hash = 'tab=history'")

@@ -57,12 +57,12 @@ def test_every_face_gives_the_same_numbers(lab):
     campaign = lab.open(text, {"x": x, "y": np.minimum(x * 1.5, 9), "heat": x + np.cos(9 * x)})
     answer = Served(lab).get("views/answer")
     campaign.report("report.html")
-    report = re.sub(r"<[^>]+>", "", html.unescape((lab.folder / "report.html").read_text().replace("&gt;", "»")))
+    report = html.unescape(re.sub(r"<[^>]+>", "", (lab.folder / "report.html").read_text()))
     terminal, best = lab.cli("best").out, campaign.best()
     assert len(answer["confidence"]) == 5
     for fact in answer["confidence"]:
-        assert f"{fact['name']}: {fact['value']} ({fact['detail']})" in terminal
-        assert f"{fact['name']}{fact['value']}{fact['detail']}" in report.replace("»", ">") or "<" in str(fact)
+        assert f"{fact['name']}: {fact['value']} ({fact['detail']})".removesuffix(" ()") in terminal
+        assert "".join(fact.values()) in report
     assert f"x = {best.parameters['x']:g}" in terminal
     assert answer["setting"] == [{"name": "x", "value": f"{best.parameters['x']:g}", "detail": ""}]
     assert f"Expected y: {best.prediction['outcomes']['y']['mean']:.4g} s" in terminal

@@ -8,10 +8,14 @@ import pytest
 from tests.kit import RANDOM, SIMPLE
 from tests.web.kit import ADAPTER, BOWL, Served, client, machine_events, refused, succeeded
 
+QUESTIONS = ("/api/predict", "/api/what-if", "/api/doubts")
+
 
 def routes(room):
     paths = room.operator.get("/openapi.json").json()["paths"]
-    found = [(verb.upper(), path.format(id=1, name="outcomes")) for path, verbs in paths.items() for verb in verbs]
+    found = [
+        (verb.upper(), path.format(id=1, name="outcomes", key="a")) for path, verbs in paths.items() for verb in verbs
+    ]
     assert {("GET", "/api/events"), ("POST", "/api/trials/1/fire")} < set(found)
     return found
 
@@ -30,11 +34,10 @@ def test_every_route_needs_a_token_and_a_viewer_changes_nothing(lab):
         assert status_of(room.stranger, verb, f"{path}?token={room.tokens.operator}") == 401, path
         if verb == "GET":  # a report takes long, so its query is one that is refused at once
             wanted = 400 if path in ("/api/best", "/api/report") else 200
+            wanted = 422 if path in ("/api/shot", "/api/pictures/a") else wanted  # which need a query
             assert status_of(room.viewer, verb, path + "?since=%00" * (path == "/api/report")) == wanted, path
         else:
-            assert status_of(room.viewer, verb, path) == (422 if path in ("/api/predict", "/api/what-if") else 403), (
-                path
-            )
+            assert status_of(room.viewer, verb, path) == (422 if path in QUESTIONS else 403), path
     for header in (b"Bearer", b"Bearer x", f"Basic {room.tokens.operator}", "Bearer é".encode()):
         refused(room.stranger.get("/api/status", headers={"Authorization": header}), 401)
     assert (room.get("history"), room.fired, room.get("run")["phase"]) == (before, [], "waiting")
@@ -65,7 +68,7 @@ def test_an_earlier_operators_link_records_and_stops_but_does_not_drive(lab, sto
     recorder = room.enter_context(client(room.url, earlier[0]))
     room.post("run/start")
     for route, body in (("trials/1/fire", {}), ("apply", {"which": "start"}), ("run/start", {})):
-        refused(recorder.post(f"/api/{route}", json=body), 403, "serve --drive")
+        refused(recorder.post(f"/api/{route}", json=body), 403, "not start, fire or move")
     assert (room.fired, machine_events(lab.folder, "applied"), room.tokens.viewer) == ([], [], earlier[1])
     assert room.post("trials/1/fire")["state"] == "completed"
     succeeded(recorder.post("/api/add", json={"values": {"x": 1, "z": 0, "y": 2}}))
@@ -99,7 +102,7 @@ def test_other_names_and_other_sites_are_refused(lab):
         assert room.operator.get("/api/status", headers={"Host": host, "Origin": f"https://{host}"}).status_code == 200
     for host in ("other.test", "localhost.other.test", "other.test@localhost", "192.0.2.1", "["):
         for path in ("/", "/api/status"):
-            refused(room.operator.get(path, headers={"Host": host}), 400, "--allow-host")
+            refused(room.operator.get(path, headers={"Host": host}), 400, "allow it as a host")
     for origin in ("http://other.test", "null", "http://127.0.0.1:1"):
         refused(room.operator.post("/api/ask", headers={"Origin": origin}), 403, "another site")
     assert room.get("history") == []

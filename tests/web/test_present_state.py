@@ -31,6 +31,7 @@ def test_a_typo_is_questioned_marked_corrected_and_its_proposal_replaced(lab, cr
     trial = campaign.ask().id
     room = Served(lab)
     ana, ben, viewer = crew(room)
+    shows(viewer.locator("#answer"), "Expected y")
     ana.get_by_role("textbox", name="y (kJ)").fill("400")
     ana.get_by_role("textbox", name="heat", exact=True).fill("1")
     press(ana, "Record the result")
@@ -123,12 +124,12 @@ def test_a_dragged_files_traces_appear_and_any_shot_opens_in_one_view(lab, crew)
     ben.locator("#latest").get_by_role("link", name="1", exact=True).click()
     press(ben.locator("#shot"), "Edit…")
     ben.get_by_text("Measured values and labels").click()
-    ben.get_by_label("x, measured").fill("24")
+    ben.get_by_role("textbox", name="x, measured").fill("24")
     ben.get_by_label("The reason").fill("read off the meter")
     press(ben, "Save")
     shows(ben, "x.measured = 24 is outside its range, 0 to 10")
     press(ben.get_by_role("dialog", name="Is that right?"), "Cancel")
-    ben.get_by_label("x, measured").fill("2.4")
+    ben.get_by_role("textbox", name="x, measured").fill("2.4")
     press(ben, "Save")
     pick(viewer, viewer.locator("#view-outcomes .chart"), link=["campaign", 1])
     shot = viewer.locator("#shot")
@@ -157,7 +158,7 @@ def test_what_a_run_said_goes_once_its_cause_has_gone(lab, crew):
         expect(page.get_by_text("It stays running").filter(visible=True)).to_have_count(0)
 
 
-def test_a_warning_belongs_to_its_trial_and_outlasts_neither_its_cause_nor_depends_on_the_server(lab, crew):
+def test_a_warning_belongs_to_its_trial_and_goes_with_its_cause(lab, crew):
     crew.refusals = False
     lab.open(SIMPLE + CONTEXT + RANDOM).ask({"c": 11})
     room = Served(lab)

@@ -156,11 +156,11 @@ def test_a_restated_unit_is_a_trouble_until_it_is_converted(lab):
     room, trial = guarded(lab, RISING[:1])
     lab.edit('at_most = 5, critical = true, unit = "W"', 'at_most = 5000, critical = true, unit = "mW"')
     state = room.get("state")
-    assert ("convert loss" in state["troubles"][0], state["checked"]) == (True, False)
-    refused(room.send(f"trials/{trial}/fire"), 400, "convert loss")
+    assert ("for loss to `convert`" in state["troubles"][0], state["checked"]) == (True, False)
+    refused(room.send(f"trials/{trial}/fire"), 400, "for loss to `convert`")
     assert (room.post("run/stop")["phase"], room.fired) == ("stopped", [])
     room.close()
     room = Served(lab, drive=True)
-    assert "convert loss" in room.get("state")["troubles"][0]
+    assert "for loss to `convert`" in room.get("state")["troubles"][0]
     assert lab.cli("convert", "loss", "--times", 1000).status == 0
     assert room.get("state")["troubles"] == []

@@ -32,14 +32,14 @@ export function campaignPage(page) {
     [training.hidden, collecting.hidden] = [!state.trains, !state.collects];
     training.disabled = collecting.disabled = state.working;
     const known = whereItIs(state);
-    fill(position, known ? `${known} ${assignments(state.previous, state.parameters)}` : "No shot or move is on record.");
+    fill(
+      position,
+      known ? `${known} ${assignments(state.previous, state.parameters)}` : "No shot or move is on record.",
+    );
     const rows = state.parameters.map((declared) => rangeRow(declared, () => state));
     context.update(state);
     const limits = state.limits.length > 0 && h("p.small", `Limits: ${state.limits.join("; ")}`);
-    fill(
-      ranges,
-      state.parameters.length > 0 && [h("h2", "Ranges"), table(null, rows), limits],
-    );
+    fill(ranges, state.parameters.length > 0 && [h("h2", "Ranges"), table(null, rows), limits]);
     const entries = state.log.length
       ? table(["Time", "Who", "What"], state.log.map(logRow))
       : h("p.quiet", "Nothing has been changed from here.");

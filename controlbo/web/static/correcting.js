@@ -12,10 +12,16 @@ export function correct(shot, state, where) {
   const shown = (name) => `${shot[name + AT_LEAST] ? ">" : ""}${exact(shot[name])}`;
   const inputs = [...state.parameters, ...state.context];
   const entry = (column, title) => ({ column, title, input: numberInput(shown(column)) });
-  const values = [...inputs, ...state.outcomes].filter((one) => !one.formula).map((one) => entry(one.name, heading(one)));
+  const values = [...inputs, ...state.outcomes]
+    .filter((one) => !one.formula)
+    .map((one) => entry(one.name, heading(one)));
   const measured = inputs.map((one) => entry(`${one.name}.measured`, `${heading(one)}, measured`));
   const labels = where ? [] : Object.entries(LABELS).map((label) => entry(...label));
-  const fields = (entries) => h("div.row", entries.map(({ title, input }) => field(title, input)));
+  const fields = (entries) =>
+    h(
+      "div.row",
+      entries.map(({ title, input }) => field(title, input)),
+    );
   const [note, reason, excluded] = [
     h("input", { value: shot[NOTE] ?? "" }),
     h("input"),

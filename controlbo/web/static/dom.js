@@ -29,7 +29,8 @@ function update(old, now) {
   }
   for (const { name } of [...old.attributes]) if (!now.hasAttribute(name)) old.removeAttribute(name);
   for (const { name, value } of now.attributes) {
-    if (name === "style") old.style.cssText = now.style.cssText; // the content policy forbids the attribute
+    if (name === "style")
+      old.style.cssText = now.style.cssText; // the content policy forbids the attribute
     else if (old.getAttribute(name) !== value) old.setAttribute(name, value);
   }
   old.onclick = now.onclick;

@@ -28,7 +28,9 @@ export function draftedTrials(state) {
 export function openDraft(key, inputs, trial) {
   const blank = new Map(inputs.map(([, input]) => [input, contentOf(input)]));
   const typed = () =>
-    inputs.filter(([, input]) => contentOf(input) !== blank.get(input)).map(([name, input]) => [name, contentOf(input)]);
+    inputs
+      .filter(([, input]) => contentOf(input) !== blank.get(input))
+      .map(([name, input]) => [name, contentOf(input)]);
   const kept = new Map(mayKeep() ? stored(key)?.typed : []);
   for (const [name, input] of inputs) if (kept.has(name)) put(input, kept.get(name));
   let saved = JSON.stringify(typed());

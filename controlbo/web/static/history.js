@@ -93,8 +93,11 @@ export function historyPage(page) {
       h(
         `td.value${types[i]}`,
         shot[name + AT_LEAST] && "≥ ",
-        name === "shot" ? h("a", { href: shotLink(shot.dataset, shot.shot) }, shot.shot) : brief(shot[name], 6).slice(0, 400),
-        Object.hasOwn(former[shot.shot] ?? {}, name) && h("div.quiet.small", `was ${brief(former[shot.shot][name], 6)}`),
+        name === "shot"
+          ? h("a", { href: shotLink(shot.dataset, shot.shot) }, shot.shot)
+          : brief(shot[name], 6).slice(0, 400),
+        Object.hasOwn(former[shot.shot] ?? {}, name) &&
+          h("div.quiet.small", `was ${brief(former[shot.shot][name], 6)}`),
         name === "shot" && shot[VIOLATION] && h("span.bad", " ✖ VIOLATION"),
       );
     const row = (shot) => {

@@ -12,7 +12,8 @@ export function mainOutcomes(state) {
   return [...state.outcomes].sort((a, b) => rank(a) - rank(b)).slice(0, MAX_OUTCOMES);
 }
 
-export const rowStyle = (remarks) => ".violation".repeat(remarks.includes("VIOLATION")) + ".excluded".repeat(remarks.includes("excluded"));
+export const rowStyle = (remarks) =>
+  ".violation".repeat(remarks.includes("VIOLATION")) + ".excluded".repeat(remarks.includes("excluded"));
 
 export function latestShots(element, state) {
   const outcomes = mainOutcomes(state);
@@ -32,7 +33,9 @@ export function latestShots(element, state) {
         "td.text.small",
         h("span.bad", remarks.join(", ")),
         remarks.length > 0 && notes.length > 0 && ": ",
-        prose([own && id === state.status.best_shot?.trial && "★ best", ...notes].filter(Boolean).join(" · ").slice(0, 200)),
+        prose(
+          [own && id === state.status.best_shot?.trial && "★ best", ...notes].filter(Boolean).join(" · ").slice(0, 200),
+        ),
       ),
     );
   const headers = [own ? "Trial" : "Shot", ...outcomes.map((one) => h("th.number", heading(one))), ""];

@@ -3,7 +3,8 @@ import { announce, announceWarnings } from "./actions.js";
 import { Refusal, request } from "./api.js";
 
 const OVERDUE = 1500; // ms
-const MAY_GO_ON = "Shots may still be fired, and a move may go on. Press it again, or stop the machine by its own controls.";
+const MAY_GO_ON =
+  "Shots may still be fired, and a move may go on. Press it again, or stop the machine by its own controls.";
 const MAY_HAPPEN = "It may or may not be carried out.";
 
 const watchers = new Set(); // of the orders that are not confirmed yet
@@ -50,7 +51,8 @@ export function order(name, path, body, { taken = () => false, halts = false, la
       endWaiting();
       if (!(error instanceof Refusal)) throw error;
       if (lapses || error.unanswered) watchers.add(watcher);
-      if (!error.unanswered) return say(halts ? `${name} was NOT carried out. ${error.message}` : error.message, !halts);
+      if (!error.unanswered)
+        return say(halts ? `${name} was NOT carried out. ${error.message}` : error.message, !halts);
       say(`${name} is NOT confirmed: the server did not answer. ${risk}`);
     }
     watchers.add(watcher);
@@ -58,7 +60,8 @@ export function order(name, path, body, { taken = () => false, halts = false, la
   });
 }
 
-export const startRun = () => order("Start", "run/start", {}, { lapses: true, taken: (run) => run.phase !== "stopped" });
+export const startRun = () =>
+  order("Start", "run/start", {}, { lapses: true, taken: (run) => run.phase !== "stopped" });
 export const pauseRun = () => order("Pause", "run/pause", {}, { halts: true });
 
 /** Whether Stop has nothing left to do. A way back that follows a stop can still be ended by another. */

@@ -32,17 +32,14 @@ export function runControl(element, corner) {
   const [start, pause, stop] = [
     button("Start", startRun, ".primary.drives"),
     button("Pause", pauseRun),
-    button("Stop", stopRun, ".fire"),
+    button("Stop", stopRun),
   ];
   const moves = {
     start: button("Go to the start…", () => goTo("start"), ".drives"),
     best: button("Go to the best…", () => goTo("best"), ".drives"),
     safe: button("Go to the last safe setting…", () => goBack(state), ".drives"),
   };
-  element.append(
-    h("div.row.middle", phase, machine, h("div.row.writes", start, pause, Object.values(moves))),
-    notices,
-  );
+  element.append(h("div.row.middle", phase, machine, h("div.row.writes", start, pause, Object.values(moves))), notices);
   corner.append(stop);
 
   async function goTo(which) {

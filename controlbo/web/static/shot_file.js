@@ -88,7 +88,8 @@ function findings(found, warnings, state, told, stored) {
     valuesTable(found, state, stored),
     tracesTable(found),
     Object.keys(typed).length > 0 && h("p", `What you typed wins over the file: ${assignments(typed, [])}.`),
-    Object.keys(told.fired ?? {}).length > 0 && h("p", `It was fired with your change: ${assignments(told.fired, [])}.`),
+    Object.keys(told.fired ?? {}).length > 0 &&
+      h("p", `It was fired with your change: ${assignments(told.fired, [])}.`),
   ];
 }
 
@@ -110,7 +111,9 @@ function valuesTable(found, state, stored) {
     row("Shot number", "shot.machine", found.machine),
     row("Key", "shot.key", found.key),
     ...outcomes.filter(([name]) => named(declared, name)).map(([name, value]) => row(title(name), name, value)),
-    ...Object.entries(found.measured).map(([name, value]) => row(`${title(name)}, measured`, `${name}.measured`, value)),
+    ...Object.entries(found.measured).map(([name, value]) =>
+      row(`${title(name)}, measured`, `${name}.measured`, value),
+    ),
     ...undeclared.slice(0, MAX_UNDECLARED).map(([name, value]) => row(name, name, value)),
   ].filter(Boolean);
   const rest = undeclared.length - MAX_UNDECLARED;

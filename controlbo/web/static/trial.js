@@ -126,7 +126,8 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
     context.update({ ...state, usual_context: trial.context });
     const said = [!trial.driven && context.element, h("p", `Trial ${trial.id} is then recorded as never fired.`)];
     async function attempt(place) {
-      if (!(await act(`trials/${trial.id}/abandon?${query({ identity: trial.identity })}`, {}, { place }))) return false;
+      if (!(await act(`trials/${trial.id}/abandon?${query({ identity: trial.identity })}`, {}, { place })))
+        return false;
       mine = true;
       return trial.driven || act("ask", { context: context.values(), new: true }, { place, warnings: false });
     }

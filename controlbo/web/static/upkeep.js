@@ -51,12 +51,18 @@ export function collect() {
 }
 
 export function convert() {
-  const inputs = { name: h("input", { required: true }), former: h("input"), times: numberInput(), plus: numberInput() };
+  const inputs = {
+    name: h("input", { required: true }),
+    former: h("input"),
+    times: numberInput(),
+    plus: numberInput(),
+  };
   const said = [
     h("div.row", field("Name", inputs.name), field("Its former name, if it was renamed", inputs.former)),
     h("div.row", field("Times", inputs.times), field("Plus", inputs.plus)),
     h("p", "Each stored value becomes value × times + plus. The old ones stay on record."),
   ];
-  const attempt = (place) => act("convert", typed(Object.entries(inputs)), { place, done: "The values are converted." });
+  const attempt = (place) =>
+    act("convert", typed(Object.entries(inputs)), { place, done: "The values are converted." });
   return confirm("Convert stored values", said, "Convert", { attempt });
 }

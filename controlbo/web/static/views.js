@@ -55,7 +55,11 @@ function tableOf({ title, headers, rows, links }, follow) {
   const row = (cells, i) =>
     h(
       "tr",
-      links.length > 0 && h("td", button("Open…", () => follow(links[i]))),
+      links.length > 0 &&
+        h(
+          "td",
+          button("Open…", () => follow(links[i])),
+        ),
       cells.map((cell) => h("td", prose(cell))),
     );
   const shown = headers.some(Boolean) && [...(links.length ? [""] : []), ...headers];
@@ -94,6 +98,7 @@ export function figure({ name, title }, element, most) {
 
 /** What the campaign has found so far, as at the top of its report. */
 export function answer(element) {
+  fill(element, h("h2", "Best so far"));
   const path = () => `views/answer?${query({ context: JSON.stringify(chosenContext) })}`;
   const update = following(path, element, ({ why, title, lead, setting = [], confidence = [] }, warnings, state) =>
     fill(
@@ -127,7 +132,9 @@ export function plotsPage(page) {
   return (state) => {
     if (listed !== (listed = JSON.stringify(state.views))) {
       page.replaceChildren();
-      figures = state.views.map((view) => figure(view, page.appendChild(h("figure.card", { id: `view-${view.name}` }))));
+      figures = state.views.map((view) =>
+        figure(view, page.appendChild(h("figure.card", { id: `view-${view.name}` }))),
+      );
     }
     for (const update of figures) update(state);
   };

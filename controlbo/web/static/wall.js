@@ -7,14 +7,25 @@ import { phaseOf } from "./run.js";
 import { isUnsettled, titleOf } from "./trial.js";
 import { figure, following } from "./views.js";
 
+const FEW = 4; // parameters, which leave room for the trend below them
+const NO_BREAK = "\u00a0";
 const SMALLEST = 0.4; // of the usual type
 
 export function wallPage(page) {
-  const [banners, settings, outlook, last, trend] = ["div.stack.banners", ...Array(3).fill("section.card"), "figure.card"].map((one) => h(one));
+  const [banners, settings, outlook, last, trend] = [
+    "div.stack.banners",
+    ...Array(3).fill("section.card"),
+    "figure.card",
+  ].map((one) => h(one));
   const updateTrend = figure({ name: "outcomes", title: "Outcome by shot" }, trend, 1);
   let [state, answer] = [null, {}];
-  const updateAnswer = following(() => "views/answer?", settings, (found) => ((answer = found), redraw()));
-  page.append(banners, h("div.columns", settings, h("div.stack", outlook, last, trend)));
+  const updateAnswer = following(
+    () => "views/answer?",
+    settings,
+    (found) => ((answer = found), redraw()),
+  );
+  const [left, right] = [h("div.stack", settings), h("div.stack", outlook, last)];
+  page.append(banners, h("div.columns", left, right));
   addEventListener("resize", () => page.hidden || fit());
 
   function redraw() {
@@ -26,7 +37,11 @@ export function wallPage(page) {
       refused && `${titleOf(refused, state)}: ${refused.broken[0]}`,
       run?.error && !run.held && "The run has stopped with an error",
     ];
-    const headers = ["", trial ? titleOf(trial, state) : "No shot is waiting", answer.title ?? "No best setting yet"];
+    const headers = [
+      "",
+      trial ? titleOf(trial, state).replace(/ (?=\d)/, NO_BREAK) : "No shot is waiting",
+      answer.title ?? "No best setting yet",
+    ];
     const context = trial && assignments(trial.context, state.context);
     const bestAt = answer.best && assignments(answer.best.context, state.context, 6);
     const next = state.parameters.map((one) => ({
@@ -37,23 +52,30 @@ export function wallPage(page) {
     fill(banners, alerts(dangers.filter(Boolean), ".danger"));
     fill(
       settings,
-      sideBySide(headers, [...next, ...atContext(context)], [...(answer.setting ?? []), ...atContext(bestAt)], ".values"),
+      sideBySide(
+        headers,
+        [...next, ...atContext(context)],
+        [...(answer.setting ?? []), ...atContext(bestAt)],
+        ".values",
+      ),
       !answer.best && h("p.quiet", prose(answer.why ?? answer.lead)),
       run && h("p.quiet", phaseOf(run)),
     );
     const [expected, believed] = [trial?.expected ?? [], answer.confidence ?? []];
     fill(outlook, expected.length + believed.length > 0 && sideBySide(["", "Next", "Best"], expected, believed));
     fill(last, latest.length ? lastShot(latest[0], state) : h("h2", "No shot yet"));
+    const roomier = state.parameters.length > FEW ? right : left;
+    if (trend.parentNode !== roomier) roomier.append(trend);
     fit();
   }
 
   /** Shrinks the type until all is on the screen. */
   function fit() {
-    for (const [card, room] of [[settings, settings], [outlook, outlook.parentNode]]) {
+    for (const card of [settings, outlook]) {
       const overflows = (one) => one.scrollHeight > one.clientHeight + 1 || one.scrollWidth > one.clientWidth + 1;
       let size = 1;
       do card.style.fontSize = `${size}rem`;
-      while ((overflows(room) || overflows(card)) && (size *= 0.93) > SMALLEST);
+      while ((overflows(card.parentNode) || [...card.children].some(overflows)) && (size *= 0.93) > SMALLEST);
     }
   }
 
