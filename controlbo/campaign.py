@@ -16,7 +16,7 @@ from controlbo.driving import Driving
 from controlbo.engine import units
 from controlbo.engine.openings import warn_of_imported_position
 from controlbo.engine.spool import Spool
-from controlbo.engine.status import campaign_table, status_of
+from controlbo.engine.status import campaign_table, outdated_proposals, status_of
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import RunStore
 from controlbo.progress import Progress, silently
@@ -65,6 +65,7 @@ class Campaign(Driving, Believing):
         recorded: Table | None = None,
         method: Method | Code | None = None,
         adapter: Table | str | None = None,
+        clock: str | None = None,
         name: str | None = None,
         database: str | Path | None = None,
         seed: int | None = None,
@@ -77,7 +78,7 @@ class Campaign(Driving, Believing):
         """
         problem = {"limits": limits, "parameters": parameters, "context": context, "outcomes": outcomes}
         tables = {"waveforms": waveforms, "recorded": recorded, "method": method, "adapter": adapter}
-        keys = {"name": name, "database": database, "seed": seed, "way_back": way_back}
+        keys = {"name": name, "database": database, "seed": seed, "way_back": way_back, "clock": clock}
         self._open(InPython.of(tables_of(keys | problem | tables)), progress)
         if self._store.in_memory_only:
             self._log.unjournaled = []
@@ -235,7 +236,11 @@ class Campaign(Driving, Believing):
         self._warn_before_proposing()
         if not any(trial.state == "proposed" for trial in self._log.all()):
             warn_of_imported_position(self._keeper.machine())
-        return self._planner.batch(count, checked, fixed, new)
+        batch = self._planner.batch(count, checked, fixed, new)
+        outdated = outdated_proposals(self._kind.history, self.name, batch)
+        for number, why in outdated.items():
+            warn(f"Trial {number} is out of date, and has lost its prediction: {why}. For a new one, `abandon` it.")
+        return [replace(trial, prediction={}) if trial.id in outdated else trial for trial in batch]
 
     def ask_table(
         self,

@@ -47,8 +47,8 @@ def edit_config(path: Path, changes: Mapping[tuple[str, str, str], Any], refusal
     for (table, name, key), value in changes.items():
         if value is None:
             document[table][name].pop(key, None)
-        else:
-            document[table][name][key] = value
+        else:  # a knot has no table of its own at first
+            document.setdefault(table, tomlkit.table()).setdefault(name, tomlkit.inline_table())[key] = value
     try:
         parse_config(path, text := tomlkit.dumps(document))
     except InputError as error:

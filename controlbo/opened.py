@@ -159,7 +159,8 @@ class Opened(Database):
         self._kind.warn_of_needs()
         method, model, situation, rng = self._fitted("best", context)
         found = method.best(model, replace(situation, candidates=self._kind.candidates()), rng)
-        front = [Best(one.parameters, dict(situation.context), one.prediction) for one in found]
+        given, points = dict(situation.context), self._config.waveform_points
+        front = [Best(one.parameters, given, one.prediction, waveforms=points(one.parameters | given)) for one in found]
         return replace(front[0], pareto=front if self._kind.has_front else [], expected_gain=found[0].memory.get(GAIN))
 
     def _usual_context(self) -> dict[str, Any]:

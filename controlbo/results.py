@@ -114,6 +114,7 @@ class Best:
     prediction: Prediction
     pareto: list["Best"] = field(default_factory=list)
     expected_gain: dict[str, float] | None = None  # by goal: what further shots can still be expected to bring
+    waveforms: dict[str, list[list[float]]] = field(default_factory=dict)  # points of [seconds, value]
 
     def _repr_html_(self) -> str:
         shown = setting_table(

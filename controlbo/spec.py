@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from adapters.evolution.actions import BINS
 from adapters.evolution.episodes import BEST
@@ -13,6 +13,7 @@ from adapters.settings import AdapterSettings
 from adapters.user_code import Reference
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.inputs import Variable
+from experiments_db.vocabulary.outcomes import SECONDS
 from experiments_db.vocabulary.problem import RESERVED, Problem
 from experiments_db.vocabulary.tables import Settings, as_number
 
@@ -119,6 +120,15 @@ class Config(Problem):
     way_back: bool | None = None  # False lets a run keep a critical constraint with an adapter that cannot move
     method: MethodSettings = MethodSettings()
     adapter: AdapterSettings = ManualSettings()
+
+    @field_validator("method")
+    @classmethod
+    def _dynamics_in_seconds(cls, method: MethodSettings, info: ValidationInfo) -> MethodSettings:
+        if not (dynamics := method.dynamics):
+            return method
+        given = dynamics.model_dump(include={"step", "lead"}, exclude_none=True)
+        times = {key: time / SECONDS[info.data.get("clock", "s")] for key, time in given.items()}
+        return method.model_copy(update={"dynamics": dynamics.model_copy(update=times)})
 
     @model_validator(mode="after")
     def _usable_unknowns(self) -> Self:

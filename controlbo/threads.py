@@ -53,9 +53,11 @@ class _Limits:
     @contextmanager
     def on_torch(self, count: int) -> Iterator[None]:
         """Inside `on_blas`. Torch has a limit for each thread, but a new thread starts with the last that any set."""
-        if (torch := sys.modules.get("torch")) is None:
+        if "torch" not in sys.modules:
             yield
             return
+        import torch  # which waits, if another thread is in the middle of importing it
+
         enclosing = getattr(self._own, "count", None)
         with self._guard:
             found = torch.get_num_threads()  # also ends this thread's start, which would undo the limit later

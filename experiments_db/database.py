@@ -212,7 +212,7 @@ class Database:
             own = self._history.columns(self._campaign)
             if waiting := (own["shot"][own["state"] == "proposed"].tolist() if "state" in own else []):
                 were = "was" if len(waiting) == 1 else "were"
-                advice = "To propose anew, `abandon` what is not under way."
+                advice = "For a new proposal, `abandon` the one that waits."
                 warn(f"Trial {listing(waiting)} {were} proposed before this correction. {advice}")
         if values.keys() - LABELS.keys() or measured or bounds or exclude is not None:  # also if it was so already
             self._after_amending([one["shot"] for one in done if one["dataset"] == self._campaign])

@@ -12,6 +12,7 @@ from controlbo.cli import wording
 from controlbo.cli.app import Json, app, opened
 from controlbo.cli.terminal import report
 from experiments_db.vocabulary.errors import InputError
+from experiments_db.vocabulary.problem import Problem
 
 LIVE_SHOTS = 20
 
@@ -47,16 +48,16 @@ def demo(
         result["recorded_success_rate"] = float((campaign.history("recorded")["time_to_tearing"] >= 4).mean())
         campaign.report(folder / "report.html")
         result["report"] = str(folder / "report.html")
-    report(result, as_json, _story)
+        report(result, as_json, lambda result: _story(campaign.problem, result))
 
 
-def _story(result: dict[str, Any]) -> str:
+def _story(problem: Problem, result: dict[str, Any]) -> str:
     file = shlex.quote(result["file"])
     return f"""
 All figures are simulated, on a test bed that does not predict any real tokamak.
 
 1. Training
-{wording.trained(result["train"])}
+{wording.trained(problem, result["train"])}
 
 2. Replay
 {wording.comparison(result["replay"])}

@@ -6,13 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from controlbo.cli import wording
 from controlbo.cli.app import File, Json, app, opened, pairs
 from controlbo.cli.terminal import harmless, one_line, report
-from controlbo.phrasing import counted
+from controlbo.presentation.imports import import_findings
 from experiments_db.vocabulary.errors import InputError, listing
-
-_FILES_SHOWN = 10
 
 
 @app.command()
@@ -87,35 +84,7 @@ def import_files(
 
 
 def imported(report: Mapping[str, Any]) -> str:
-    parts = [f"{report['added']:,} new"]
-    parts += [
-        f"{report[key]:,} {label}"
-        for key, label in (("extended", "with new values"), ("replaced", "replaced"), ("unchanged", "already there"))
-        if report.get(key)
-    ]
-    lines = [f"Read {counted(report['shots'], 'shot')} into {report['dataset']}: {', '.join(parts)}."]
-    for place, file in enumerate(report.get("files", ())):
-        if place < _FILES_SHOWN or file["notes"]:
-            held = [counted(len(file[f"{noun}s"]), noun) for noun in ("column", "signal") if file[f"{noun}s"]]
-            lines.append(f"  {file['name']}: {', '.join([counted(file['shots'], file['origin'] + ' shot'), *held])}.")
-            lines += [f"    {note}" for note in file["notes"]]
-    if trials := [one["trial"] for one in report.get("trials", ())]:
-        lines.append(f"The dataset also has the shots of trial {listing(trials)}, which count once.")
-    if changes := report.get("changes"):
-        lines.append(f"Changes to {counted(len(changes), 'stored shot')}, whose old values stay on record:")
-        lines += wording.first_lines([f"Shot {one['shot']}: {wording.change(one)}" for one in changes])
-    for key, label in (("missing", "Missing"), ("out_of_bounds", "Out of bounds, and kept")):
-        if report.get(key):
-            lines.append(f"{label}: {listing(f'{name} in {counted(n)}' for name, n in report[key].items())}.")
-    if junk := [
-        f"{name} in {counted(j['shots'])} (such as {j['example']})" for name, j in report.get("junk", {}).items()
-    ]:
-        lines.append(f"Looks like junk, and kept: {listing(junk)}.")
-    for key, label in (("no_value", "as no value"), ("worst", "as worse than any other result")):
-        if report.get(key):
-            lines.append(
-                f"Models take junk {label}: {listing(f'{n} in {counted(k)}' for n, k in report[key].items())}."
-            )
+    lines = import_findings(report)
     if report.get("dry_run"):
         lines.append("This was a dry run: nothing was written.")
     return "\n".join(map(one_line, lines))

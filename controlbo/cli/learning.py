@@ -39,7 +39,7 @@ def train(
     """Fit the dynamics model or the policy on stored traces, and store it."""
     with opened(file) as campaign:
         result = campaign.train(update=update)
-    report(result, as_json, wording.trained)
+        report(result, as_json, lambda trained: wording.trained(campaign.problem, trained))
 
 
 @app.command()

@@ -31,7 +31,9 @@ def setting(problem: Problem, title: str, result: Data) -> str:
     context = f" at {assignments(result['context'])}" if result["context"] else ""
     values = [f"  {assignments({name: value})}" for name, value in result["parameters"].items()]
     for name, points in result.get("waveforms", {}).items():
-        values.append(f"  {name} through time: " + ", ".join(f"{brief(y)} at {brief(t)} s" for t, y in points))
+        values.append(
+            f"  {name} through time: " + ", ".join(f"{brief(y)} at {problem.time_in_words(t)}" for t, y in points)
+        )
     return "\n".join([f"{title}{context}:", *values, *prediction(problem, result["prediction"])])
 
 
@@ -163,7 +165,7 @@ def _trained_policy(report: TrainedPolicy) -> str:
     return f"{title}\n{table(['epoch', 'loss', report['scored_by'], ''], rows, 3)}"
 
 
-def trained(report: TrainedDynamics | TrainedPolicy) -> str:
+def trained(problem: Problem, report: TrainedDynamics | TrainedPolicy) -> str:
     if report["trained"] == "policy":
         return _trained_policy(report)
     figures = report["validation"]
@@ -171,8 +173,9 @@ def trained(report: TrainedDynamics | TrainedPolicy) -> str:
         [name, s["error"], s["error_if_nothing_changes"], f"{s['coverage_90']:.0%}"]
         for name, s in figures["states"].items()
     ]
+    step = problem.time_in_words(report["step"])
     lines = [
-        f"Used {report['shots']:,} shots with {report['events']:,} events, in steps of {brief(report['step'])} s.",
+        f"Used {report['shots']:,} shots with {report['events']:,} events, in steps of {step}.",
         f"Rollouts of {figures['shots']:,} shots, each by a member that had not seen it:",
         table(["state", "rms error", "if nothing changes", "inside the 90% interval"], rows, 3),
     ]

@@ -29,7 +29,7 @@ def assumed_context(problem: Problem, shots: pd.DataFrame, campaign: str, given:
 
 
 def _assumed(variable: Variable, latest: pd.Series[Any], stored: pd.Series[Any]) -> Assumed:
-    for column, why in ((latest, "as in the latest shot"), (stored, "typical of the stored shots")):
+    for column, why in ((latest, "as in the latest trial"), (stored, "typical of the stored shots")):
         column = column[column.isin(variable.choices) if variable.choices else column.between(*variable.bounds)]
         if len(column):
             typical = column.mode().iloc[0] if variable.choices else column.quantile(0.5, interpolation="lower")

@@ -26,7 +26,7 @@ def status_of(config: Config, planner: Planner, history: History, model: str | N
     danger = gate.record.danger(gate.machine)
     # Recorded shots are replayed as they are, off the steps or not.
     refused = {} if config.adapter.kind == "replay" else refusals(gate, trials)
-    outdated = _outdated(history, config.name, trials)
+    outdated = outdated_proposals(history, config.name, trials)
     states = Counter(trial.state for trial in trials)
     return {
         "name": config.name,
@@ -48,7 +48,7 @@ def status_of(config: Config, planner: Planner, history: History, model: str | N
     }
 
 
-def _outdated(history: History, campaign: str, trials: list[Trial]) -> dict[int, str]:
+def outdated_proposals(history: History, campaign: str, trials: list[Trial]) -> dict[int, str]:
     """Says of each waiting trial which shot has been corrected since its model was fitted."""
     waiting = [trial.id for trial in trials if trial.state == "proposed"]
     with history.store.reading() as connection:

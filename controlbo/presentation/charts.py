@@ -21,6 +21,7 @@ class Axis:
     scale: Literal["linear", "log", "symlog", "count", "percent"] = "linear"
     choices: list[str] | None = None
     spans: list[float] = field(default_factory=list)  # values that are in view, whatever the data
+    per: float = 1.0  # what is added to a chart is divided by this, as seconds are for a clock of hours
 
     @classmethod
     def of(cls, name: str, declared: Variable | Outcome) -> "Axis":
@@ -58,7 +59,7 @@ class Chart:
         """Adds a series, unless it has no value."""
         if not np.isnan(np.asarray(y, float)).all():
             top = None if high is None else _floats(high)
-            self.series.append(Series(style, name, _floats(x), _floats(y), top, **rest))
+            self.series.append(Series(style, name, _floats(np.asarray(x, float) / self.x.per), _floats(y), top, **rest))
 
     def add_diagonal(self, name: str) -> None:
         values = [value for one in self.series for value in one.x + one.y]

@@ -85,7 +85,9 @@ def add_shots(
     """
     counts, clip = ~excluded(shots), chart.surface is not None
     across, off_across = _placed(x, chart.x, counts, (), clip)
-    up, off_up = _placed(y, chart.y, counts, chart.levels.values(), clip)
+    # A violation shows how far past its limit it went, however little that leaves of the rest.
+    grave = constraint_verdicts(problem, shots, problem.critical).broke & (np.abs(y) < JUNK_SIZE) & bool(chart.levels)
+    up, off_up = _placed(y, chart.y, counts, [*chart.levels.values(), *y[grave]], clip)
     off_scale = off_across | off_up
     left = ~np.isnan(across + up)
     counts &= left & ~off_scale

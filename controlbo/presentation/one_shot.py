@@ -1,6 +1,7 @@
 """One shot in full."""
 
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, cast
 
 from controlbo.presentation.facts import EXACT, change, expectations, grounds, quantity, written
@@ -24,9 +25,8 @@ def one_shot(inputs: Inputs, shot: Shot) -> Section:
     traces = of_shot(inputs, dataset, number, MAX_CHARTS)
     shots = inputs.shots[inputs.shots["dataset"] == dataset]
     [remarks] = remarks_on(config, shots, shots.index[shots["shot"] == number])
-    said = [
-        f"{title_of(config, dataset, number)}: {', '.join([values['state'] or 'imported', shot.origin, *remarks])}."
-    ]
+    origin = [shot.origin] * (shot.origin != "measured")
+    said = [f"{title_of(config, dataset, number)}: {', '.join([values['state'] or 'imported', *origin, *remarks])}."]
     fired = values["state"] not in ("proposed", "abandoned")
     proposal: dict[str, Any] = {}
     if shot.prediction is not None:
@@ -54,7 +54,9 @@ def one_shot(inputs: Inputs, shot: Shot) -> Section:
             ["Time (UTC)", "Change", "Reason"],
             [[one["created_at"], change(one["old"], one["new"]), one["reason"]] for one in shot.amendments],
         ),
-        Table("Files", ["Imported (UTC)", "File"], [[one["created_at"], one["file"]] for one in shot.sources]),
+        Table(
+            "Files", ["Imported (UTC)", "File"], [[one["created_at"], Path(one["file"]).name] for one in shot.sources]
+        ),
         Table("Other values", ["", ""], others[:MAX_OTHERS]),
     ]
     return Section(" ".join([*said, traces.caption]).strip(), traces.charts, [table for table in tables if table.rows])

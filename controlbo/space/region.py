@@ -21,7 +21,7 @@ PROJECTIONS = 12  # rounds, in each of which a setting may meet further limits a
 GRAIN = 5e-4  # of the range in use: a proposal is rounded to the power of ten below this
 MORE_DIGITS = 9
 SLACK = 5  # grains, by which a rounded setting may be moved to keep a rule
-FINE = 0.01  # the zoom where the last digits count, as at the sharp optimum of a formula
+FINE = 0.02  # the zoom where the last digits count, as in a safe search or at the sharp optimum of a formula
 
 
 class NoStep(InputError):
@@ -277,16 +277,13 @@ class Region:
                 values[:, i] = np.where(jump, other, centres[:, i])
         return values
 
-    def tidy(
-        self, setting: Array, zoom: Array | float = 1.0, accepts: Callable[[Array], bool] = lambda setting: True
-    ) -> Array:
+    def tidy(self, setting: Array, zoom: float = 1.0, accepts: Callable[[Array], bool] = lambda setting: True) -> Array:
         """Rounds one setting to the digits that matter, or to the fewest more that the rules and `accepts` allow.
 
         `zoom` is the share of each range that the search is working in.
         """
-        shares = np.broadcast_to(zoom, setting.shape)
         for more in range(MORE_DIGITS):
-            grains = np.array([self._grain(i, value, shares[i]) for i, value in enumerate(setting)]) / 10**more
+            grains = np.array([self._grain(i, value, zoom) for i, value in enumerate(setting)]) / 10**more
             for option in self._roundings(setting, grains):
                 if self._strictly_allowed(option) and accepts(option):
                     return option
@@ -295,9 +292,15 @@ class Region:
     def _roundings(self, setting: Array, grains: Array) -> list[Array]:
         digits = [self._digits(i, grain) for i, grain in enumerate(grains)]
 
+        # A fidelity that is rounded off its target would not count as at it.
+        at_target = [
+            not one.choices and value == one.target for value, one in zip(setting, self._parameters, strict=True)
+        ]
+
         def rounded(values: Array) -> Array:
             short = [v if n is None else round(v, n) for v, n in zip(values.tolist(), digits, strict=True)]
-            return np.where(self.smooth | (self.low == self.high), np.clip(short, self.low, self.high), short)
+            inside = np.where(self.smooth | (self.low == self.high), np.clip(short, self.low, self.high), short)
+            return np.where(at_target, setting, inside)
 
         options = [rounded(setting)]
         if not self._strictly_allowed(options[0]):

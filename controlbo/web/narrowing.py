@@ -61,7 +61,7 @@ def _checked_end(problem: Problem, name: str, end: str, value: object) -> float:
 
 def _with_range(file: Path, name: str, ends: dict[str, float]) -> Problem:
     document: Any = tomlkit.parse(read_config(file))
-    document["parameters"][name].update(ends)
+    document.setdefault("parameters", tomlkit.table()).setdefault(name, tomlkit.inline_table()).update(ends)
     try:
         return parse_config(file, tomlkit.dumps(document))
     except InputError as error:

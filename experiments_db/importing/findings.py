@@ -163,7 +163,7 @@ class Results:
     def _add_shot(self, number: int | None, own: Mapping[str, Trace], declared: Mapping[str, str], zero: float) -> None:
         outcomes = self._problem.outcomes
         # Events are slow to find, and one shot that has them settles the matter. A mean may be cut in any shot.
-        unsettled = any(one.mean or (one.event and name not in self.given) for name, one in outcomes.items())
+        unsettled = any(one.window or (one.event and name not in self.given) for name, one in outcomes.items())
         for name, derived in derived_outcomes(self._problem, own, declared, zero).items() if unsettled else ():
             if not derived.why_none:
                 self.given.add(name)

@@ -12,7 +12,7 @@ import numpy as np
 import sqlalchemy as sa
 
 from experiments_db.queries.shot_traces import declared_traces, stored_traces
-from experiments_db.queries.summaries import signal_index, summarise_traces
+from experiments_db.queries.summaries import settings_from_traces, signal_index, summarise_traces
 from experiments_db.queries.twins import Twin, Twins, find_logged, find_twins
 from experiments_db.storage.corrections import ImportedCorrections, is_trace
 from experiments_db.storage.datasets import (
@@ -307,6 +307,8 @@ class History:
         for places, name in empty:
             meaning = as_column([self.problem.recorded.missing[name]] * len(places))
             overlay(columns, len(ids), places, {name: meaning})
+        for places, part in list(settings_from_traces(connection, dataset.id, self.problem, ids.to_numpy(), columns)):
+            overlay(columns, len(ids), places, part)
         return ids.to_numpy(), columns
 
     def _renamed(self, part: Columns, match: bool = True) -> Columns:

@@ -33,6 +33,7 @@ NOTE, KEY, MACHINE = "shot.note", "shot.key", "shot.machine"
 LABELS = {MACHINE: "machine", KEY: "key", NOTE: "note"}  # with the field of a trial that each shows
 HEADERS = "shot.headers"  # among an amendment's old values: what its names stood for
 COUNTED = "shot.counted"  # the one header of a source without shots, which says that its file has no shot numbers
+FITTED = "shot.fitted"  # 1 where parameters of a waveform were fitted to its trace
 CONVERTED_FROM = "converted from "  # starts the reason of an amendment that `convert` made
 # In the amendments that `import --replace` makes:
 REPLACED = "replaced from "  # starts the reason, and the file's name follows

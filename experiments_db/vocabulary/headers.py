@@ -96,10 +96,11 @@ def _headers_with_units(problem: Problem, sought: dict[str, str], headers: list[
 
 
 def _declared_unit(problem: Problem, name: str) -> str:
-    """That of a signal is the unit of its mean."""
+    """That of a signal is the unit of its mean, or of another summary."""
     if name.removesuffix(MEASURED) in problem.names:
         return declaration(problem, name).unit
-    return next((one.unit for one in problem.outcomes.values() if one.mean and one.mean.signal == name), "")
+    alike = (one for one in problem.outcomes.values() if one.window and not one.integral)
+    return next((one.unit for one in alike if one.signal == name), "")
 
 
 def require_unit(problem: Problem, name: str, header: str, unit: str, may_be_remark: bool = True) -> None:

@@ -8,7 +8,8 @@ from pydantic import Field, model_validator
 from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.tables import Level, Settings
 
-SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "h": 1 / 3600}  # units per second
+SECONDS = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9, "min": 1 / 60, "h": 1 / 3600, "d": 1 / 86400}  # per second
+SUMMARIES = ("mean", "final", "max", "min", "integral")  # of a signal over a window
 
 
 class Event(Settings):
@@ -26,6 +27,10 @@ class Event(Settings):
             raise ValueError("give either above or below")
         return self
 
+    def in_seconds(self, tick: float) -> Self:
+        """Converts its times from a clock whose unit has `tick` seconds."""
+        return self.model_copy(update={"hold": self.hold * tick, "after": self.after and self.after * tick})
+
     @property
     def side(self) -> float:
         """A value is past the threshold where side * (value - threshold) > 0."""
@@ -36,8 +41,8 @@ class Event(Settings):
         return self.above if self.above is not None else self.below or 0.0
 
 
-class Mean(Settings):
-    """The mean of a signal over a window of the shot."""
+class Window(Settings):
+    """A signal over a part of the shot."""
 
     signal: str
     start: float = 0.0  # s
@@ -48,6 +53,9 @@ class Mean(Settings):
         if self.end is not None and self.end <= self.start:
             raise ValueError("end must be later than start")
         return self
+
+    def in_seconds(self, tick: float) -> Self:
+        return self.model_copy(update={"start": self.start * tick, "end": self.end and self.end * tick})
 
 
 class Outcome(Settings):
@@ -60,7 +68,11 @@ class Outcome(Settings):
     risk: float | None = Field(default=None, gt=0, lt=1)  # the share of single shots that may break it
     ceiling: float | None = None
     event: Event | None = None
-    mean: Mean | None = None
+    mean: Window | None = None
+    final: Window | None = None
+    max: Window | None = None
+    min: Window | None = None
+    integral: Window | None = None  # over time on the campaign's clock
     formula: str | None = None  # of parameters, contexts and other outcomes
     log: bool = False
     unit: str = ""
@@ -77,8 +89,8 @@ class Outcome(Settings):
             raise ValueError("risk needs a constraint: give at_most or at_least")
         if self.risk and self.critical:
             raise ValueError("critical means that no shot is to break the constraint, so it takes no risk")
-        if sum(way is not None for way in (self.event, self.mean, self.formula)) > 1:
-            raise ValueError("give only one of event, mean and formula")
+        if sum(way is not None for way in (self.event, self.formula, *(getattr(self, key) for key in SUMMARIES))) > 1:
+            raise ValueError(f"give only one of event, {', '.join(SUMMARIES)} and formula")
         if self.formula is not None and self.ceiling is not None:
             raise ValueError("a formula takes no ceiling: write min(..., ceiling) in it")
         if self.event and self.ceiling is not None and (self.at_least or 0) > self.ceiling:
@@ -89,10 +101,27 @@ class Outcome(Settings):
             raise ValueError("the ceiling of a time to an event must be above 0")
         return self
 
+    def on_clock(self, clock: str) -> Self:
+        """Converts its times to seconds. The time to an event stays on the `clock`, unless it has another unit."""
+        tick, key = 1 / SECONDS[clock], "event" if self.event else self.summary
+        if not key:
+            return self
+        unit = {"unit": clock} if self.event and not self.unit else {}
+        return self.model_copy(update={key: getattr(self, key).in_seconds(tick), **unit})
+
+    @property
+    def summary(self) -> str | None:
+        """The one of the `SUMMARIES` that gives it."""
+        return next((key for key in SUMMARIES if getattr(self, key)), None)
+
+    @property
+    def window(self) -> Window | None:
+        return getattr(self, self.summary) if self.summary else None
+
     @property
     def signal(self) -> str | None:
         """The one whose trace gives this outcome."""
-        definition = self.event or self.mean
+        definition = self.event or self.window
         return definition.signal if definition else None
 
     @property

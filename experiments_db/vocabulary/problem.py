@@ -6,13 +6,14 @@ from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
 import numpy as np
-from pydantic import Field, field_validator, model_validator
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from experiments_db.vocabulary.computed import Computed
 from experiments_db.vocabulary.errors import InputError, listing, nearest
 from experiments_db.vocabulary.expressions import Limit, parse_limits
 from experiments_db.vocabulary.inputs import Context, Parameter, Variable
-from experiments_db.vocabulary.outcomes import Event, Outcome
+from experiments_db.vocabulary.knots import Knots
+from experiments_db.vocabulary.outcomes import SECONDS, Event, Outcome
 from experiments_db.vocabulary.tables import Level, Settings, as_number
 from experiments_db.vocabulary.waveforms import Points, Waveform
 
@@ -22,7 +23,9 @@ AT_LEAST = ".at_least"
 SEM = ".sem"  # ends the column of an outcome's known standard error
 RECORDED = ".recorded"  # ends the column of a file's value, where its plain name is taken
 TOLD = ".told"  # ends the column of a trial's value, where a file's counts instead
-_OF_A_SHOT = "note key machine excluded violation origin chooser distance expected_gain withdrawn headers counted"
+_OF_A_SHOT = (
+    "note key machine excluded violation origin chooser distance expected_gain withdrawn headers counted fitted"
+)
 _MADE_COLUMNS = ("state.reason", *(f"shot.{word}" for word in _OF_A_SHOT.split()), *(n + RECORDED for n in RESERVED))
 SETTINGS_TRIED = 2048  # to find one at which a waveform is unsound
 
@@ -35,7 +38,7 @@ class Recorded(Settings):
     shot: str = "shot"
     key: str | None = Field(default=None, min_length=1)  # a column of any text that identifies a row
     time: str = "time"
-    time_unit: Literal["s", "ms", "us", "ns", "min", "h"] = "s"
+    time_unit: Literal["s", "ms", "us", "ns", "min", "h", "d"] = "s"
     start: float | Literal["first_sample"] | None = None  # s: the shot's zero on the file's clock
     end: Event | None = None  # the shot is over once this signal, having been clear of its threshold, is past it
     early_window: float = Field(default=0.1, gt=0)  # s
@@ -62,16 +65,62 @@ class Recorded(Settings):
             raise ValueError(f'give a number of seconds, or "first_sample", not {start!r:.60}')
         return start
 
+    def in_seconds(self, tick: float) -> Self:
+        times = {key: getattr(self, key) for key in self.model_fields_set & {"start", "early_window"}}
+        changes = {key: time * tick for key, time in times.items() if isinstance(time, float | int)}
+        return self.model_copy(update=changes | ({"end": self.end.in_seconds(tick)} if self.end else {}))
+
 
 class Problem(Settings):
-    """Everything that the store, the adapters and the methods must agree on."""
+    """Everything that the store, the adapters and the methods must agree on.
 
+    Times within a shot are declared on the `clock`. Once it is checked, they are in seconds, but for the points of
+    `waveforms`, which `curves` converts.
+    """
+
+    clock: Literal["s", "ms", "us", "min", "h", "d"] = "s"
     limits: list[str] = []
     parameters: dict[str, Parameter] = {}
     context: dict[str, Context] = {}
     outcomes: dict[str, Outcome] = {}
     waveforms: dict[str, list[Any]] | None = None
     recorded: Recorded = Recorded()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _with_knots(cls, table: Any) -> Any:
+        """Spells out each waveform that is declared by its knots. A parameter's own table adds to a knot's."""
+        if not (isinstance(table, dict) and isinstance(table.get("waveforms"), dict)):
+            return table
+        for name, given in table["waveforms"].items():
+            parameters, limits = table.get("parameters", {}), table.get("limits", [])
+            if not (isinstance(given, dict) and isinstance(parameters, dict) and isinstance(limits, list)):
+                continue
+            try:
+                knots = Knots.model_validate(given)
+            except ValidationError as error:
+                fault = error.errors()[0]
+                cause = " ".join([*map(str, fault["loc"]), fault["msg"].removeprefix("Value error, ")])
+                raise ValueError(f"[waveforms] {name}: {cause.replace('Field required', 'is missing')}") from None
+            own = {
+                key: knot | parameters[key] if isinstance(parameters.get(key), dict) else knot
+                for key, knot in knots.parameters(name).items()
+            }
+            table = table | {
+                "parameters": {key: one for key, one in parameters.items() if key not in own} | own,
+                "limits": limits + knots.limits(name),
+                "waveforms": table["waveforms"] | {name: knots.points(name)},
+            }
+        return table
+
+    @field_validator("outcomes", "recorded")
+    @classmethod
+    def _in_seconds(cls, given: Any, info: ValidationInfo) -> Any:
+        if (clock := info.data.get("clock", "s")) == "s":
+            return given
+        if isinstance(given, Recorded):
+            return given.in_seconds(1 / SECONDS[clock])
+        return {name: outcome.on_clock(clock) for name, outcome in given.items()}
 
     @field_validator("parameters", "context", "outcomes")
     @classmethod
@@ -161,6 +210,14 @@ class Problem(Settings):
                     advice = ". Narrow the bounds, or rule that out under `limits`" * bool(waveform.names)
                     raise ValueError(f"[waveforms] {name}: {error}{advice}") from None
 
+    @property
+    def tick(self) -> float:
+        """The seconds in one unit of the clock."""
+        return 1 / SECONDS[self.clock]
+
+    def time_in_words(self, seconds: float) -> str:
+        return f"{seconds / self.tick:.6g} {self.clock}"
+
     @cached_property
     def curves(self) -> dict[str, Waveform]:
         """The parsed `waveforms`."""
@@ -169,7 +226,7 @@ class Problem(Settings):
             try:
                 if name in self.outcomes or name in RESERVED:
                     raise ValueError("that is the name of an outcome, or a reserved one")
-                curves[name] = Waveform.parsed(points, numeric)
+                curves[name] = Waveform.parsed(points, numeric, self.clock)
             except ValueError as error:
                 raise ValueError(f"[waveforms] {name}: {error}") from None
         return curves

@@ -1,4 +1,4 @@
-"""Turns a trace into one number: the time of an event or of the shot's end, or a mean."""
+"""Turns a trace into one number: the time of an event or of the shot's end, or a summary of a window."""
 
 import math
 import re
@@ -10,7 +10,7 @@ import numpy as np
 from experiments_db.vocabulary.headers import fold
 from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.junk import FILLERS
-from experiments_db.vocabulary.outcomes import SECONDS, Event, Mean, Outcome
+from experiments_db.vocabulary.outcomes import SECONDS, Event, Outcome
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array, Trace
 
@@ -43,8 +43,8 @@ def derived_outcomes(
             continue
         if trace.values.ndim > 1 or trace.values.dtype.kind != "f":
             found[name] = Derived(math.nan, why_none=f"{outcome.signal} is a profile or holds text")
-        elif outcome.mean:
-            found[name] = window_mean(trace, zero, outcome.mean, end)
+        elif outcome.window:
+            found[name] = summary(problem, trace, zero, outcome, end)
         else:
             countdown = bool(_COUNTDOWN.search(fold(outcome.signal + headers[outcome.signal])))
             found[name] = time_to_event(trace, zero, outcome, end, countdown)
@@ -145,34 +145,53 @@ def shot_end(trace: Trace, zero: float, end: Event) -> float:
     return _onset(edges, past, slack, end.hold, max(began, end.after or 0.0))
 
 
-def window_mean(trace: Trace, zero: float, window: Mean, end: float) -> Derived:
-    """Averages over the window up to the shot's `end`, each sample held until the next, if the trace covers it."""
+def summary(problem: Problem, trace: Trace, zero: float, outcome: Outcome, end: float) -> Derived:
+    """Sums a signal up over its window, up to the shot's `end`, if the trace covers that.
+
+    For a mean, each sample holds until the next. An integral follows the trapezoid rule. Where the trace covers too
+    little, its maximum is still a lower bound.
+    """
+    window, words = outcome.window, problem.time_in_words
+    assert window
     time, values = _samples(trace)
     if not len(time):
         return Derived(math.nan, why_none=f"{window.signal} is empty")
     if end <= window.start:
-        return Derived(math.nan, why_none=f"the shot ends at {end:g} s, before the window from {window.start:g} s")
+        return Derived(
+            math.nan, why_none=f"the shot ends at {words(end)}, before the window from {words(window.start)}"
+        )
     step = _step(time)
-    edges = np.append(time, time[-1] + step) - zero
+    edges, slack = np.append(time, time[-1] + step) - zero, 1e-3 * step
     last = min(end, math.inf if window.end is None else window.end)
     if last == math.inf:
         last = max(edges[-1], trace.time[-1] - zero, window.start)
     weights = np.diff(np.clip(edges, window.start, last))
-    counts = weights > 1e-3 * step
+    counts = weights > slack if outcome.mean else (edges[:-1] >= window.start - slack) & (edges[:-1] <= last + slack)
+    counts &= edges[:-1] < end - slack
     # A logger may stamp each sample at the end of its step, so the first one also covers the step before it.
     begins = np.append(edges[0] - step, edges[1:-1])
     empty_follows = np.diff(np.searchsorted(trace.time, time, "right"), append=0) > 1
     ends = np.where(empty_follows, np.minimum(edges[1:], edges[:-1] + LONGEST_HOLD * step), edges[1:])
     covered = float((np.clip(ends, window.start, last) - np.clip(begins, window.start, last)).sum())
-    least = COVERED_OF_SHOT if window.end is None else COVERED
-    if counts.any() and covered >= least * (last - window.start) * (1 - 1e-9):
-        return Derived(float(np.average(values[counts], weights=weights[counts])))
-    why = f"{window.signal} runs from {edges[0]:g} to {edges[-2]:g} s, and "
-    if counts.any():
-        why += f"covers only {covered / (last - window.start):.0%} of the window from {window.start:g} to {last:g} s"
+    least = COVERED_OF_SHOT if window.end is None and outcome.mean else COVERED
+    whole = covered >= least * (last - window.start) * (1 - 1e-9)
+    why = f"{window.signal} runs from {words(edges[0])} to {words(edges[-2])}, and "
+    if not counts.any():
+        why += f"has no sample in the window from {words(window.start)}"
+        return Derived(math.nan, why_none=f"{why}. A window is on the `clock`, whatever [recorded] time_unit is")
+    if outcome.final and (ends[counts][-1] >= last - slack or (window.end is None and not math.isfinite(end))):
+        return Derived(float(values[counts][-1]))
+    if outcome.max:
+        return Derived(float(values[counts].max()), at_least=not whole)
+    if outcome.final or not whole:
+        share = covered / (last - window.start)
+        why += f"covers only {share:.0%} of the window from {words(window.start)} to {words(last)}"
         return Derived(math.nan, why_none=f"{why}. If the shot ended early, declare [recorded] end")
-    why += f"has no sample in the window from {window.start:g} s"
-    return Derived(math.nan, why_none=f"{why}. A window is in seconds, whatever [recorded] time_unit is")
+    if outcome.integral:
+        stop = min(last, edges[-2]) if window.end is None else last
+        times = np.unique(np.clip(np.append(edges[:-1][counts], [window.start, stop]), window.start, stop))
+        return Derived(float(np.trapezoid(np.interp(times, edges[:-1], values), times)) / problem.tick)
+    return Derived(float(values[counts].min() if outcome.min else np.average(values[counts], weights=weights[counts])))
 
 
 def words_held(trace: Trace, zero: float, variable: Variable) -> list[Any]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from experiments_db.vocabulary.formulas import Formula
+from experiments_db.vocabulary.outcomes import SECONDS
 from experiments_db.vocabulary.records import Array
 
 MAX_POINTS = 1000
@@ -20,9 +21,10 @@ Points = list[list[float]]
 class Waveform:
     times: list[Formula]
     values: list[Formula]
+    clock: str = "s"  # the unit of those times. All that it gives is in seconds
 
     @classmethod
-    def parsed(cls, points: Sequence[Any], names: Collection[str]) -> "Waveform":
+    def parsed(cls, points: Sequence[Any], names: Collection[str], clock: str = "s") -> "Waveform":
         """Raises ValueError with the point and the cause."""
         if not 1 <= len(points) <= MAX_POINTS:
             raise ValueError(f"it needs 1 to {MAX_POINTS:,} points, and has {len(points):,}")
@@ -30,11 +32,11 @@ class Waveform:
         for number, point in enumerate(points, start=1):
             try:
                 if not isinstance(point, list) or len(point) != 2:
-                    raise ValueError(f"give [seconds, value], and not {point!r:.60}")
+                    raise ValueError(f"give [time, value], and not {point!r:.60}")
                 pairs.append([Formula.parsed(part, names) for part in point])
             except ValueError as error:
                 raise ValueError(f"point {number}: {error}") from None
-        return cls([time for time, _ in pairs], [value for _, value in pairs])
+        return cls([time for time, _ in pairs], [value for _, value in pairs], clock)
 
     @classmethod
     def held(cls, name: str) -> "Waveform":
@@ -48,7 +50,7 @@ class Waveform:
     def numbers(self, settings: Mapping[str, Any]) -> tuple[Array, Array]:
         """The times and the values, each (..., points), for numbers or arrays by name."""
         both = np.stack(np.broadcast_arrays(*(formula(settings) for formula in (*self.times, *self.values))), axis=-1)
-        return both[..., : len(self.times)], both[..., len(self.times) :]
+        return both[..., : len(self.times)] / SECONDS[self.clock], both[..., len(self.times) :]
 
     def faulty(self, settings: Mapping[str, Any]) -> Array:
         """For which of some settings `points` would raise."""
@@ -65,9 +67,10 @@ class Waveform:
             if not np.isfinite(number):
                 raise ValueError(where + formula.why_undefined(setting))
         for i in np.flatnonzero(_backwards(times)).tolist():
+            earlier, later = (f"{time * SECONDS[self.clock]:g} {self.clock}" for time in times[i : i + 2])
             raise ValueError(
-                f"{where}its times run backwards: point {i + 2} ({self.times[i + 1].text}) is at {times[i + 1]:g} s, "
-                f"before point {i + 1} ({self.times[i].text}) at {times[i]:g} s"
+                f"{where}its times run backwards: point {i + 2} ({self.times[i + 1].text}) is at {later}, "
+                f"before point {i + 1} ({self.times[i].text}) at {earlier}"
             )
         return list(map(list, zip(np.maximum.accumulate(times).tolist(), values.tolist(), strict=True)))
 

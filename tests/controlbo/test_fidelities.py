@@ -33,6 +33,13 @@ def test_a_misleading_fidelity_gets_little_of_the_spending(lab):
     assert campaign.best().parameters["x"] == pytest.approx(7, abs=0.3)
 
 
+def test_a_target_with_many_digits_is_not_rounded_away(lab):
+    campaign = lab.open(edited(TEXT, MESH, "mesh = { low = 1024, high = 131072, target = 131072, cost = [1, 3] }"))
+    trials = play(campaign, lambda x, mesh: {"y": hill(x) + 2000 / mesh}, 10)
+    assert 131072 in [trial.parameters["mesh"] for trial in trials]
+    assert campaign.status()["spent"]["at_target"] > 0
+
+
 def test_a_range_costs_linearly_between_its_ends(lab):
     campaign = lab.open(edited(TEXT, MESH, "mesh = { low = 10, high = 110, step = 10, target = 110, cost = [1, 11] }"))
     trials = play(campaign, lambda x, mesh: {"y": hill(x) + 20 / mesh}, 10)

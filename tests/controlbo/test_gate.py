@@ -211,7 +211,7 @@ def test_a_restated_unit_is_refused_until_the_values_are_converted_once(lab):
     campaign = with_a_violation(lab)
     lab.edit('at_most = 0.05, unit = "W"', 'at_most = 50, unit = "mW"')
     for command in (["ask"], ["status"], ["best"], ["add", "x=2", "y=1", "loss=10"], ["import", "shots.csv"]):
-        lab.refuses(*command, saying=["loss is now in mW", "convert loss"])
+        lab.refuses(*command, saying=["loss is now in mW", "the factor for loss to `convert`"])
     lab.refuses("convert", "loss", saying="Give the factor from W to mW")
     assert lab.cli("convert", "loss", "--times", 1000, "--json").json()["imported"] == 2
     lab.refuses("convert", "loss", "--times", 1000, saying="nothing to convert")
@@ -262,7 +262,7 @@ def test_a_shared_dataset_is_not_converted_under_another_campaign(lab):
 def test_a_renamed_critical_outcome_is_refused_until_its_past_is_carried_over_or_kept(lab):
     campaign = with_a_violation(lab)
     lab.edit("loss =", "beam_loss =")
-    lab.refuses("ask", saying=["convert beam_loss --from loss", "loss = {}"])
+    lab.refuses("ask", saying=["beam_loss is needed", "`convert --from`", "loss = {}"])
     lab.edit("beam_loss =", "loss = {}\nbeam_loss =")
     assert campaign.status()["violations"] == []
     lab.edit("loss = {}\n", "")

@@ -64,7 +64,7 @@ def test_an_export_of_the_history_adds_no_shot(lab):
     ("told", "logged", "options", "doubt"),
     [
         ({"shot": 41}, log(shot=41, x=8, y=3), {}, "their settings differ"),  # another rig, or a counter that was reset
-        ({}, log(shot=41, x=5, y=1), {}, "amend 1 shot.machine=41"),  # perhaps a repeat
+        ({}, log(shot=41, x=5, y=1), {}, "`amend` trial 1 to shot.machine=41"),  # perhaps a repeat
         ({"shot": 41}, log(shot=42, x=5, y=1), {}, None),
         ({"shot": 41, "key": "A"}, log(shot=41, ID="B", x=5, y=1), {}, None),
         ({"shot": 1}, log(x=5, y=2), {}, None),  # the row is shot 1 only by our count

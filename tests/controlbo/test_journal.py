@@ -182,7 +182,8 @@ def test_the_name_of_a_new_journal_is_on_the_disk_too(lab, rig, monkeypatch):
 
 @pytest.mark.filterwarnings("ignore:.*was fired before")
 @pytest.mark.parametrize("restored", [False, True])
-def test_a_result_that_the_first_release_spooled_is_recovered(lab, rig, restored):
+def test_a_result_that_the_first_release_spooled_is_recovered(lab, restored):
+    rig = Rig(lab, edited(SIMPLE, "high = 10", "high = 10, start = 4.4924") + RANDOM)  # that release's proposal
     rig.during[1] = sys.exit
     with pytest.raises(ControlboError, match="unknown"):
         rig.run(1)

@@ -53,7 +53,7 @@ def test_the_chance_of_each_reply_is_that_of_a_students_test(lab):
     [other] = reply["others"]
     assert (other["parameters"], other["chance"]) == ({"z": "far"}, pytest.approx(1 - reply["chance"]))
     assert other["leader_gets"] == pytest.approx(6, abs=0.02)
-    assert "It may reply z = far instead" in lab.cli("best").out
+    assert "Chance of the reply z = far" in lab.cli("best").out
 
 
 def test_best_names_a_far_better_x_that_it_passes_over_for_its_doubt(lab):
@@ -187,7 +187,7 @@ def test_a_machines_result_without_its_reply_is_kept_but_not_learned_from(lab):
     assert (first.state, first.measured) == ("completed", {"z": 0.5})
     assert (second.state, second.outcomes, "reply lacks z" in second.reason) == ("failed", {"F": 900}, True)
     assert campaign.predict(second.parameters)["outcomes"]["F"]["mean"] == pytest.approx(1)
-    lab.refuses("amend", 2, "F=901", "--reason", "found", saying="--measured z=VALUE")
+    lab.refuses("amend", 2, "F=901", "--reason", "found", saying="lacks z. Give it with --measured NAME=VALUE")
     assert campaign.amend(2, {"F": 901}, measured={"z": 0.1}, reason="found")["new"]["state"] == "completed"
 
 

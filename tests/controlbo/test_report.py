@@ -224,7 +224,7 @@ def test_the_context_is_chosen_and_an_older_replay_is_marked(lab, monkeypatch):
     lab.edit("maximize", "minimize")
     assert lab.open().report()["context"] == {"c": 2}
     page = (lab.folder / "report.html").read_text()
-    assert "c = 2 (as in the latest shot)" in page
+    assert "c = 2 (as in the latest trial)" in page
     assert "changed since" in page
 
 

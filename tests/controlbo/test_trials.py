@@ -59,7 +59,7 @@ def test_telling_again_changes_nothing_and_other_values_point_to_amend(lab, aske
         (["tell", 1, "y=1", "y=2"], "twice"),
         (["tell", 1, "y=1", "--measured", "x=nan"], "finite"),
         (["tell", 1, "y=1", "--at-least", "x"], "not an outcome"),
-        (["ask"], "--context c=VALUE"),
+        (["ask"], "c is missing. Give it with --context NAME=VALUE"),
         (["ask", "--context", "c=nan"], "finite"),
         (["ask", "--context", "c=1", "--context", "d=1"], "not a context"),
         (["ask", "--context", "c=1", "--count", 0], "at least 1"),

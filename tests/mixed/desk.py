@@ -24,7 +24,7 @@ REFUSALS = {
     "measured violation": ("broke a critical constraint there", "working point itself"),
     "risk": ("trust region", "probability", "close enough to a safe shot"),
     "outdated": ("since it was proposed",),
-    "units": ("Say how they convert",),
+    "units": ("Give the factor for",),
 }
 
 

@@ -300,7 +300,7 @@ class People:
         unsound = re.search(r"in shot (\d+) of campaign", words)
         if unsound and self.happens("excluded shot", 0.5):
             self.exclude(int(unsound[1]))
-        elif "`apply start`" in words:
+        elif "`apply('start')`" in words:
             self.go_to_start()
         elif re.search(r"`start|close enough to a safe shot", words):
             self.start_anew()
@@ -321,7 +321,7 @@ class People:
         self.desk.edit(edits.start_where_the_machine_is, self.machine.position, "as the product advised")
 
     def convert(self, words):
-        if asked := re.search(r"`convert (\w+) --times", words):
+        if asked := re.search(r"Give the factor for (\w+) to `convert`", words):
             name = asked[1]
             answer = self.desk.call("convert", lambda campaign: campaign.convert(name, 1000))
             if waiting := re.search(r"Trial (.*) is still open", answer.words):

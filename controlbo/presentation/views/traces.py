@@ -35,7 +35,9 @@ NINETY = 1.645  # standard deviations
 
 
 def _in_time(problem: Problem, name: str, origin: str = "") -> Chart:
-    time = Axis("time", "s") if problem.parameters else Axis("generation", scale="count")  # of a policy's episode
+    time = (
+        Axis("time", problem.clock, per=problem.tick) if problem.parameters else Axis("generation", scale="count")
+    )  # of a policy's episode
     return Chart(name, time, Axis(name, unit_of(problem, name)), origin=origin, alt=f"{name} through time.")
 
 

@@ -26,6 +26,7 @@ _SPELLINGS = {
     "ns": "ns|nsecs?|nanosec(ond)?s?",
     "min": "mins?|minutes?",
     "h": "h|hrs?|hours?",
+    "d": "days?",
 }
 
 
@@ -101,8 +102,8 @@ def _declared_times(problem: Problem) -> dict[str, float]:
     """Gives the seconds that the outcomes expect a shot to last, by their description."""
     times = {}
     for name, outcome in problem.outcomes.items():
-        if outcome.mean:
-            times[f"the end of the window of {name}"] = outcome.mean.end or outcome.mean.start
+        if outcome.window:
+            times[f"the end of the window of {name}"] = outcome.window.end or outcome.window.start
         elif outcome.ceiling and (outcome.event or outcome.unit in SECONDS):
             times[f"the ceiling of {name}"] = outcome.ceiling / outcome.per_second
     return times

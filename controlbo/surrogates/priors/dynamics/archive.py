@@ -102,7 +102,7 @@ def _why_unlearned(target: Target, layout: Layout, values: Array, at_least: Arra
         return f"The archive has no events of {target.name} to learn from."
     if target.way == "value" and (len(exact) < MIN_SHOTS or not np.ptp(exact)):
         return f"The archive has no events, and too few different values of {target.name}, to learn from."
-    if target.way == "mean" and target.outcome.mean and target.outcome.mean.start >= layout.steps * layout.step:
+    if target.way == "mean" and (window := target.outcome.window) and window.start > (layout.steps - 0.5) * layout.step:
         return f"The archive's traces end before the window of {target.name} starts."
     return None
 

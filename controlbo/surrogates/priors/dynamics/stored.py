@@ -18,20 +18,26 @@ from experiments_db.queries.history import History
 from experiments_db.queries.shot_traces import stored_zeros
 from experiments_db.storage.schema import to_json
 from experiments_db.vocabulary.errors import InputError, listing
-from experiments_db.vocabulary.outcomes import Outcome
+from experiments_db.vocabulary.outcomes import SUMMARIES, Outcome
 from experiments_db.vocabulary.problem import Problem, Recorded
 from experiments_db.vocabulary.records import Array, Artifact
 
 FORMAT = 2
 HINDCAST = "hindcast."  # and a target's index, among the tensors
-_DEFINITION = {"ceiling", "event", "mean", "log", "unit"}  # of an outcome. Whether it is a goal does not matter
+_DEFINITION = {"ceiling", "event", *SUMMARIES, "log", "unit"}  # of an outcome. Whether it is a goal does not matter
 
 
 def purpose(problem: Problem, dynamics: Dynamics, targets: list[Target]) -> dict[str, Any]:
     """The settings without which a model would answer another question."""
     outcomes = [{"name": one.name, "way": one.way, "as": _definition(one.outcome)} for one in targets]
     end = problem.recorded.end and problem.recorded.end.model_dump(exclude_none=True)
-    return {"states": dynamics.states, "actuators": dynamics.actuators, "end": end, "outcomes": outcomes}
+    return {
+        "states": dynamics.states,
+        "actuators": dynamics.actuators,
+        "end": end,
+        "clock": problem.clock,
+        "outcomes": outcomes,
+    }
 
 
 def _definition(outcome: Outcome) -> dict[str, Any]:
@@ -71,7 +77,9 @@ class StoredModel:
         """As they were declared when it was trained."""
         trained = self.details["purpose"]
         if self.format > 1:
-            return [Target(one["name"], Outcome(**one["as"]), one["way"]) for one in trained["outcomes"]]
+            return [
+                Target(one["name"], Outcome(**one["as"]), one["way"], self.problem.tick) for one in trained["outcomes"]
+            ]
         timed = [one for one in targets_of(self.problem, self.dynamics, self.problem.wanted) if one.way == "hazard"]
         if not (self.details["events"] and timed):
             return []
@@ -92,12 +100,13 @@ class StoredModel:
         """Refuses a model that was trained under other settings."""
         if self.format > FORMAT:
             raise InputError("The model was trained by a later controlbo. Upgrade, or run `controlbo train` again.")
-        trained, now = self.details["purpose"], purpose(self.problem, self.dynamics, [])
-        changed = [key for key in ("states", "actuators", "end") if trained.get(key) != now[key]]
+        trained, now = {"clock": "s"} | self.details["purpose"], purpose(self.problem, self.dynamics, [])
+        changed = [key for key in ("states", "actuators", "end", "clock") if trained.get(key) != now[key]]
         for target in self.targets:
             if target.name in self.problem.wanted:
-                old, new = _definition(target.outcome), _definition(self.problem.outcomes[target.name])
-                if target.outcome.per_second == self.problem.outcomes[target.name].per_second:
+                [today] = targets_of(self.problem, self.dynamics, [target.name])
+                old, new = _definition(target.outcome), _definition(today.outcome)
+                if target.outcome.per_second == today.outcome.per_second:
                     old["unit"] = new["unit"]
                 changed += [f"{key} of {target.name}" for key in sorted(_DEFINITION) if old.get(key) != new.get(key)]
         if changed:

@@ -2,7 +2,7 @@
 
 hazard     a time to an event that the states do not show     a network gives the rate of events
 crossing   a time to a threshold on a modelled state          read off the state
-mean       a modelled state's mean over a window              read off the state
+mean       a state's mean, extreme, integral or last value    read off the state
 value      any other outcome                                  a network gives it from the whole course
 """
 
@@ -32,6 +32,7 @@ class Target:
     name: str
     outcome: Outcome
     way: Way
+    tick: float = 1.0  # the seconds in a unit of the clock, which an integral is over
 
     @property
     def log(self) -> bool:
@@ -57,20 +58,40 @@ class Target:
         scaling, course = layout.scalings[signal], states[..., layout.columns(layout.states)[signal].start]
         size, time = 1 / scaling.basis[0, 0], np.arange(layout.steps) * layout.step
         values = course * size + scaling.centre[0]
-        if window := self.outcome.mean:
-            edges = np.append(time, layout.steps * layout.step)
-            weights = np.diff(np.clip(edges, window.start, window.end)) * ~np.isnan(values)
-            total = weights.sum(axis=1)
-            return self.as_predicted((np.nan_to_num(values) * weights).sum(axis=1) / np.where(total, total, np.nan))
+        if self.outcome.window:
+            return self.as_predicted(self._summary(time, values, layout.step))
         event = self.outcome.event
         assert event
         margin = event.side * (event.threshold - values) / abs(size)
         seconds = layout.step * crossing_step(margin, (event.after or 0) / layout.step, round(event.hold / layout.step))
         return np.log(seconds * self.outcome.per_second)
 
+    def _summary(self, time: Array, values: Array, step: float) -> Array:
+        """Gives (N,) of the `values` (N, T) in the outcome's window."""
+        outcome, window = self.outcome, self.outcome.window
+        assert window
+        end = math.inf if window.end is None else window.end
+        if outcome.mean or outcome.integral:
+            # For an integral, a sample stands for the half steps on either side of it.
+            edges = np.append(time, time[-1] + step) if outcome.mean else np.append(time - step / 2, time[-1])
+            lengths = np.diff(np.clip(edges, window.start, end))
+            total = (lengths * ~np.isnan(values)).sum(axis=1)
+            mean = np.nan_to_num(values) @ lengths / np.where(total, total, np.nan)
+            return mean if outcome.mean else mean * lengths.sum() / self.tick
+        inside = values[:, (time >= window.start - step / 2) & (time <= end + step / 2)]
+        if outcome.final:
+            return inside[np.arange(len(inside)), -1 - np.isnan(inside)[:, ::-1].argmin(axis=1)]
+        return (np.fmax if outcome.max else np.fmin).reduce(inside, axis=1)
+
 
 def targets_of(problem: Problem, dynamics: Dynamics, names: list[str]) -> list[Target]:
-    return [Target(name, problem.outcomes[name], _way(problem, dynamics, name)) for name in names]
+    targets = []
+    for name in names:
+        outcome, way = problem.outcomes[name], _way(problem, dynamics, name)
+        if way == "hazard" and not outcome.unit and problem.clock != "s":
+            outcome = outcome.model_copy(update={"unit": problem.clock})
+        targets.append(Target(name, outcome, way, problem.tick))
+    return targets
 
 
 def _way(problem: Problem, dynamics: Dynamics, name: str) -> Way:
@@ -79,7 +100,7 @@ def _way(problem: Problem, dynamics: Dynamics, name: str) -> Way:
         return "crossing" if outcome.event else "mean"
     cut_short = outcome.ceiling is not None or name in problem.recorded.censored
     put_off = outcome.goal == "maximize" or (outcome.at_least is not None and not outcome.goal)
-    may_be_a_time = not outcome.mean and (outcome.unit in SECONDS or not outcome.unit)
+    may_be_a_time = not outcome.window and (outcome.unit in SECONDS or not outcome.unit)
     return "hazard" if outcome.event or (cut_short and put_off and may_be_a_time) else "value"
 
 
