@@ -77,6 +77,7 @@ class RunControl:
         self._turns = 0  # how often it has entered a phase
         self._options: dict[str, Any] = {}
         self._error: str | None = None
+        self._failed_move: str | None = None  # the error of the last `apply`
         self._warnings: list[str] = []  # since the last order
 
     def state(self) -> dict[str, Any]:
@@ -180,10 +181,11 @@ class RunControl:
                 self._replaced += 1
                 self._enter("proposing")
 
-    def forget(self, turn: int) -> None:
+    def forget(self, turn: int, position_known: bool) -> None:
         """Drops what the run said at a `turn`, once the campaign has changed. The log keeps it."""
         with self._turn:
-            if turn == self._turns and (self._error or self._warnings):
+            lost = self._failed_move and self._error == self._failed_move and not position_known
+            if turn == self._turns and (self._error or self._warnings) and not lost:
                 self._error = None
                 self._warnings.clear()
                 self._announce()
@@ -236,6 +238,7 @@ class RunControl:
         except BaseException as error:
             resume = False
             self._report(str(error))
+            self._log(run="stopped", error=str(error), warnings=[])
             if mover.halted and isinstance(error, ControlboError):
                 raise Conflict(str(error)) from error
             raise
@@ -367,7 +370,7 @@ class RunControl:
     def _report(self, error: str | None) -> None:
         """Replaces what was said of the machine before a move."""
         with self._turn:
-            self._error = error
+            self._error = self._failed_move = error
             self._warnings = []
 
     def _enter(self, phase: Phase, trial: int | None = None) -> None:

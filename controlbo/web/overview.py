@@ -38,7 +38,6 @@ def overview(campaign: ServedCampaign) -> dict[str, Any]:
     return {
         "revision": revision,
         "recorded": campaign.recorded(),
-        "rules": campaign.rules(),
         "advice": campaign.advice(),
         "trains": bool(config.method.dynamics) or not config.parameters,
         "collects": config.adapter.kind in ("tokamak", "evolution"),

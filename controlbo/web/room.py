@@ -22,6 +22,7 @@ from controlbo.web.logbook import Logbook
 from controlbo.web.notices import collected_warnings
 from controlbo.web.overview import overview
 from controlbo.web.served import ServedCampaign
+from experiments_db.vocabulary.entries import checked_context
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Trial
 
@@ -58,7 +59,7 @@ class Room:
         self.working = threading.Lock()  # at training or collecting
         self.gallery = Gallery()
         self._opened = time.time()
-        self._asked: dict[int, tuple[tuple[str, ...], list[str]]] = {}  # by trial: as of when, and what was said
+        self._asked: dict[int, list[str]] = {}  # what was said of each trial
         self._at_rest: tuple[int, str] | None = None  # the run's latest turn, and the revision that it came to rest at
 
     def current(self) -> ServedCampaign:
@@ -80,12 +81,14 @@ class Room:
             return self._campaign
 
     def heard_at_asking(self, trials: list[Trial], said: list[str]) -> None:
-        """Keeps what only the method can say of new trials, until something is recorded or the file changes."""
+        """Keeps what only the method can say of new trials. It is shown for as long as they wait."""
         campaign = self.campaign()
-        others = campaign.advice()
+        with collected_warnings() as others, suppress(InputError):  # which the overview repeats while they hold
+            checked_context(campaign.config, trials[0].context)
+        others += campaign.advice()
         own = [text for text in said if text not in others and not re.search(r"\b[Tt]rial \d", text)]
         for trial in trials:
-            self._asked.setdefault(trial.id, ((campaign.recorded(), campaign.rules()), own))
+            self._asked.setdefault(trial.id, own)
 
     def state(self) -> dict[str, Any]:
         """Gives what the page shows. After a change, it may wait for the gate's model."""
@@ -139,8 +142,7 @@ class Room:
         withheld: dict[str, Any] = {} if checked else {"prediction": {}, "expected": [], "grounds": []}
         waiting = []
         for one in shown.get("open", ()):
-            as_of, said = self._asked.get(one["id"], ((), []))
-            warnings = list(dict.fromkeys(one["warnings"] + said * (as_of == (shown["recorded"], shown["rules"]))))
+            warnings = list(dict.fromkeys(one["warnings"] + self._asked.get(one["id"], [])))
             waiting.append(one | withheld | {"warnings": warnings, "charts": self.gallery.offer(one["charts"])})
         return shown | {
             "open": waiting,
@@ -158,11 +160,11 @@ class Room:
         run = state["run"]
         if not (self.control and state["checked"]):
             return
-        if run["phase"] in ("waiting", "stopped"):
+        if run["phase"] == "stopped":  # what was said of a waiting proposal holds while it waits
             if not self._at_rest or self._at_rest[0] != run["turn"]:
                 self._at_rest = run["turn"], state["revision"]
             elif self._at_rest[1] != state["revision"]:
-                self.control.forget(run["turn"])
+                self.control.forget(run["turn"], position_known=self.campaign().gate().machine.certain)
         if run["held"] and not (state["status"]["unacknowledged"] or state["status"]["not_back_from"]):
             self.control.release()
         for one in state["open"]:

@@ -72,9 +72,6 @@ class ServedCampaign(Campaign):
             stored = self._log.revision(connection)
         return _digest(self._rules, self._candidates_digest(), stored, self._kind.model_hash())
 
-    def rules(self) -> str:
-        return _digest(self._rules)
-
     def identity(self) -> str:
         """Tells this campaign from any other that is served at the same address."""
         return _digest(str(self.file), self.name)

@@ -20,7 +20,7 @@ RAW_BODY = {"requestBody": {"content": {"application/octet-stream": {}}, "requir
 async def uploaded(request: Request, name: str = "upload") -> AsyncIterator[Path]:
     """Gives the request's body in a folder of its own. An import knows a file again by its `name`."""
     with tempfile.TemporaryDirectory() as folder, collected_warnings() as said:
-        path = Path(folder, re.sub(r"[^\w.-]", "_", name, flags=re.ASCII)[-80:].lstrip(".") or "upload").resolve()
+        path = Path(folder, re.sub(r"[^\w.-]", "_", name)[-60:].lstrip(".") or "upload").resolve()
         try:
             with path.open("wb") as file:
                 async for part in request.stream():

@@ -69,6 +69,7 @@ def test_an_earlier_operators_link_records_and_stops_but_does_not_drive(lab, sto
     room.post("run/start")
     for route, body in (("trials/1/fire", {}), ("apply", {"which": "start"}), ("run/start", {})):
         refused(recorder.post(f"/api/{route}", json=body), 403, "not start, fire or move")
+    refused(recorder.post("/api/start", json={"parameters": {"x": 9, "z": 0}}), 403, "only a link that may fire")
     assert (room.fired, machine_events(lab.folder, "applied"), room.tokens.viewer) == ([], [], earlier[1])
     assert room.post("trials/1/fire")["state"] == "completed"
     succeeded(recorder.post("/api/add", json={"values": {"x": 1, "z": 0, "y": 2}}))

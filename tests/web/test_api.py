@@ -227,6 +227,13 @@ def test_a_log_that_has_grown_is_imported_once(lab):
     assert room.post("drop", dataset="history") and room.get("status")["datasets"] == {}
 
 
+def test_uploads_are_told_apart_by_names_in_any_script(lab):
+    room = Served(lab, SIMPLE)
+    for name, log in (("день", "x,y\n1,1\n2,2\n"), ("ночь", "x,y\n3,3\n")):
+        succeeded(room.operator.post(f"/api/import/upload?name={name}.csv&replace=true", content=log))
+    assert room.get("status")["datasets"] == {"history": 3}
+
+
 def test_without_the_extra_the_command_says_how_to_install_it(lab, monkeypatch):
     lab.write("campaign.toml", SIMPLE)
     monkeypatch.delitem(sys.modules, "controlbo.web.server")

@@ -46,6 +46,27 @@ def test_a_move_ends_at_its_step(lab, move, end):
             refused(order.result(), 409, "stopped after step 1")
     assert "stopped after step 1" in room.stopped()["error"]
     assert (room.steps, room.get("status")["machine"]["parameters"], room.fired) == ([4], {"x": 4}, [])
+    assert "stopped after step 1" in (lab.folder / "campaign.serve.log").read_text()
+
+
+def test_a_setting_that_was_a_violation_cannot_become_the_start(lab):
+    room = at_a_violation(lab)
+    refused(room.send("start", parameters={"x": 5}), 400, "violation")
+    assert room.post("start", parameters={"x": 2.5}) == {"x": 2.5}
+
+
+def test_what_a_run_says_of_its_proposal_outlasts_a_note(lab):
+    room = Served(lab, GUARDED, drive=True)
+    for x, loss in ((2, 4.5), (2, 4.99), (2, 4.0), (2, 4.9), (2, 4.2), (2, 4.97), (2, 4.1)):
+        room.add(x, loss=loss)
+    room.post("run/start")
+    said = room.get("run")["warnings"]
+    assert any("chance" in warning for warning in said)
+    room.post("amend", shot=1, dataset="campaign", note="looked fine", reason="a remark")
+    revision = room.get("state")["revision"]
+    until(lambda: revision in room.server.room.published().text)
+    room.server.room._keep_run_in_step(room.get("state"))
+    assert room.get("run")["warnings"] == said
 
 
 def test_a_stop_during_a_shot_leaves_the_way_back_and_the_finish(lab):

@@ -1,9 +1,11 @@
 """The page shows how things stand now, to two operators and a viewer, and can do what its messages ask."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from playwright.sync_api import expect
 
+from controlbo import ControlboWarning
 from tests.kit import CONTEXT, RANDOM, SIMPLE, edited
 from tests.web.kit import ADAPTER, BOWL, CRITICAL, LINE, Served, drag, go_to, labels, pick, points, press, shows, until
 
@@ -158,6 +160,15 @@ def test_what_a_run_said_goes_once_its_cause_has_gone(lab, crew):
         expect(page.get_by_text("It stays running").filter(visible=True)).to_have_count(0)
 
 
+def test_a_proposal_from_before_a_correction_is_handed_out_without_its_prediction(lab):
+    campaign = lab.open(SIMPLE, {"x": np.linspace(0, 10, 12), "y": np.arange(12.0)})
+    assert campaign.ask().prediction["outcomes"]
+    campaign.amend(12, {"y": 0}, dataset="history", reason="a typo")
+    with pytest.warns(ControlboWarning, match="Trial 1 is out of date"):
+        campaign.ask_many(1, sheet=lab.folder / "sheet.csv")
+    assert pd.read_csv(lab.folder / "sheet.csv")["y.predicted"].isna().all()
+
+
 def test_a_warning_belongs_to_its_trial_and_goes_with_its_cause(lab, crew):
     crew.refusals = False
     lab.open(SIMPLE + CONTEXT + RANDOM).ask({"c": 11})
@@ -202,6 +213,9 @@ def test_the_page_has_the_controls_that_its_messages_name(lab, crew):
     press(ben, "Import…")
     ben.get_by_label("A file of recorded shots").set_input_files(lab.write("old.csv", "x,y,z,loss\n2.5,1,1,1\n"))
     press(ben, "Import")
+    shows(ben, "Read 1 shot into history: 1 new")
+    assert "history" not in room.get("status")["datasets"]
+    press(ben, "Store")
     shows(ben, "Imported 1 new shot")
 
 

@@ -4,18 +4,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 
 from controlbo.campaign import Campaign
 from controlbo.config import write_start
 from controlbo.engine.predicting import checked_setting
+from controlbo.presentation.imports import import_findings
 from controlbo.web import bodies
 from controlbo.web.guard import UPLOAD
 from controlbo.web.narrowing import narrow_range
 from controlbo.web.replies import Conflict, Reply
 from controlbo.web.room import Room, TheRoom
 from controlbo.web.uploads import RAW_BODY, uploaded
+from experiments_db.vocabulary.errors import InputError
 
 router = APIRouter()
 
@@ -28,11 +30,15 @@ def narrow(room: TheRoom, body: bodies.Narrow) -> Reply:
 
 
 @router.post("/start")
-def start(room: TheRoom, body: bodies.Setting) -> Reply:
+def start(room: TheRoom, request: Request, body: bodies.Setting) -> Reply:
     """Writes a new working point into the campaign file. It moves nothing."""
     with room.editing:
         campaign = room.current()
+        if campaign.config.adapter.kind != "manual" and request.scope["role"] != "driver":
+            raise HTTPException(403, "A run takes the start for safe, so only a link that may fire can change it.")
         setting = checked_setting(campaign.config, body.parameters)
+        if shot := campaign.gate().record.violation_at(setting, campaign.usual_context()):
+            raise InputError(f"That setting cannot be the start, since it was a violation in trial {shot.trial}.")
         write_start(campaign.file, setting)
     return Reply(setting)
 
@@ -51,10 +57,11 @@ async def import_file(
     dry_run: bool = False,
     replace: bool = False,
 ) -> Reply:
-    """As `import`. The body is the file."""
+    """As `import`. The body is the file. The answer also has its `findings` in words."""
 
     def imported(file: Path) -> Reply:
-        return Reply(room.current().import_files(file, dataset, dry_run=dry_run, replace=replace))
+        report = room.current().import_files(file, dataset, dry_run=dry_run, replace=replace)
+        return Reply({**report, "findings": import_findings(report)})
 
     async with uploaded(request, name) as file:
         return await run_in_threadpool(imported, file)

@@ -75,10 +75,7 @@ export function confirm(title, content, verb, { style = ".primary", attempt = ()
     const dialog = h("dialog", { ariaLabel: title }, form(submit, h("h2", title), content, place, buttons));
     dialog.onchange = () => (agree.disabled = !allowed());
     const scrim = h("div.scrim", dialog);
-    dialog.onkeydown = (event) => {
-      if (event.key === "Escape") dialog.close();
-      return !(event.repeat && event.key === "Enter");
-    };
+    dialog.onkeydown = (event) => !(event.repeat && event.key === "Enter");
     const opener = document.activeElement;
     dialog.onclose = () => {
       scrim.remove();
@@ -91,6 +88,10 @@ export function confirm(title, content, verb, { style = ".primary", attempt = ()
     dialog.show();
   });
 }
+
+addEventListener("keydown", ({ key }) => {
+  if (key === "Escape") byId("stage").lastElementChild.querySelector("dialog")?.close();
+});
 
 /** Asks about values that look like slips. A result is never held up because that question could not be put. */
 export async function meantAsTyped(values, shot, dataset) {

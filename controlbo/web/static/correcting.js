@@ -62,7 +62,8 @@ export function correct(shot, state, where) {
       ...marks,
     };
     const done = where ? "The shots are amended." : `Shot ${shot.shot} is amended.`;
-    return (await meantAsTyped(typed, shot.shot, shot.dataset)) && act("amend", amendment, { place, done });
+    const meant = await meantAsTyped(typed, shot.shot, shot.dataset);
+    return meant && place.isConnected && act("amend", amendment, { place, done }); // it may have been cancelled since
   }
   const title = where ? `All of ${shot.dataset} where ${where}` : `Shot ${shot.shot} of ${shot.dataset}`;
   return confirm(title, content, "Save", { attempt });

@@ -23,9 +23,28 @@ export async function move(state, place, setting, body, { why, onDone } = {}) {
   }
 }
 
+const startOf = (state) => Object.fromEntries(state.parameters.map(({ name, start }) => [name, start]));
+const BY_HAND = "Move the machine by hand, and then give its values.";
+
 export function goBack(state) {
-  const expected = state.way_back.parameters;
+  const expected = state.way_back?.parameters;
+  if (!expected || !mayDrive(state)) return moveElsewhere(state);
   return move(state, "the last safe setting", expected, { which: "safe", expected });
+}
+
+export function goToStart(state) {
+  const expected = startOf(state);
+  if (!mayDrive(state)) return sayWhereItIs(state, expected, BY_HAND);
+  return move(state, "the start", expected, { which: "start", expected });
+}
+
+export async function goToBest(state) {
+  const context = state.usual_context;
+  const given = Object.entries(context).map(([name, value]) => ["context", `\`${name}\`=${value}`]);
+  const found = await act(`best?${new URLSearchParams(given)}`);
+  if (!found) return;
+  const { parameters: expected, prediction } = await found.json();
+  await move(state, "the best", expected, { which: "best", context, expected }, { why: prediction.note });
 }
 
 /** Asks for a whole setting, and gives it to `attempt` as it was typed. The fields begin at `setting`. */
@@ -47,7 +66,7 @@ export function sayWhereItIs(state, setting = state.previous, why = "") {
 
 export function newStart(state) {
   const remark = "This edits the campaign file, and moves nothing. Give a setting that you know to be safe.";
-  return askSetting(state, state.previous, ["A new start setting", "", remark, "Save"], (parameters, place) =>
+  return askSetting(state, startOf(state), ["A new start setting", "", remark, "Save"], (parameters, place) =>
     act("start", { parameters }, { place, done: "The start is saved." }),
   );
 }
@@ -55,7 +74,7 @@ export function newStart(state) {
 /** Without the right to drive, a person moves it, and says so. */
 export async function moveElsewhere(state) {
   const usual = state.way_back?.parameters ?? state.previous;
-  if (!mayDrive(state)) return sayWhereItIs(state, usual, "Move the machine by hand, and then give its values.");
+  if (!mayDrive(state)) return sayWhereItIs(state, usual, BY_HAND);
   let target;
   const words = ["Move the machine where?", "", "Each step passes the gate.", "Go on"];
   if (await askSetting(state, usual, words, (parameters) => (target = parameters)))

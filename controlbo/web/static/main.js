@@ -5,7 +5,7 @@ import { campaignPage } from "./campaign.js";
 import { byId, fill, h } from "./dom.js";
 import { historyPage } from "./history.js";
 import { latestShots } from "./latest.js";
-import { moveElsewhere, newStart, sayWhereItIs } from "./machine.js";
+import { goBack, goToStart, moveElsewhere, newStart, sayWhereItIs } from "./machine.js";
 import { nextShot } from "./next.js";
 import { startRun } from "./orders.js";
 import { alerts, knowRemedies, offerControls } from "./remedies.js";
@@ -41,6 +41,8 @@ offerControls({
   acknowledge: given(acknowledge),
   add: given(addShot),
   move: given(moveElsewhere),
+  back: given(goBack),
+  home: given(goToStart),
   moved: given(sayWhereItIs),
   start: given(newStart),
   import: importFile,

@@ -7,7 +7,7 @@ import { trialCard } from "./trial.js";
 
 export function nextShot(top, place) {
   const cards = new Map(); // by the key of their draft
-  let state, chosen;
+  let state, chosen, asked; // the number of a trial that is to come to the front once it is listed
   const [context, refusal, tabs, idle] = [contextFields(), h("div.stack"), h("div.row"), h("section.card.ask")];
   const submit = h("button.primary", "Propose the next shot");
   const asking = h(
@@ -46,6 +46,8 @@ export function nextShot(top, place) {
     const driven = waiting.find((key) => open.get(key).driven);
     if (!waiting.includes(chosen?.key) || !(chosen.picked || cards.get(chosen.key).element.matches(":focus-within")))
       chosen = { key: (state.run ? driven : allowed.find((key) => !open.get(key).driven)) ?? waiting[0] };
+    const wanted = waiting.find((key) => open.get(key).id === asked);
+    if (wanted) [chosen, asked] = [{ key: wanted, picked: true }, undefined];
     const tab = (key) =>
       Object.assign(
         button(`Trial ${open.get(key).id}`, () => ((chosen = { key, picked: true }), update(state))),
@@ -84,6 +86,7 @@ export function nextShot(top, place) {
     arrange(place, [...elements((card) => card.isGone()), ...main]);
     if (hadFocus && document.activeElement === document.body) place.focus({ preventScroll: true }); // for the keyboard
   }
+  addEventListener("asked", ({ detail }) => ((asked = detail), update(state)));
   addEventListener("setting", ({ detail }) => {
     const driven = state.open.find((one) => one.driven);
     cards.get(driven && trialKey(driven, state))?.take(detail);

@@ -1,8 +1,7 @@
 // Run control.
-import { act } from "./actions.js";
 import { button, fill, h } from "./dom.js";
 import { counted } from "./format.js";
-import { goBack, mayMove, move, whereItIs } from "./machine.js";
+import { goBack, goToBest, goToStart, mayMove, whereItIs } from "./machine.js";
 import { isStopped, observeRun, pauseRun, startRun, stopRun } from "./orders.js";
 import { alerts } from "./remedies.js";
 
@@ -35,26 +34,12 @@ export function runControl(element, corner) {
     button("Stop", stopRun),
   ];
   const moves = {
-    start: button("Go to the start…", () => goTo("start"), ".drives"),
-    best: button("Go to the best…", () => goTo("best"), ".drives"),
+    start: button("Go to the start…", () => goToStart(state), ".drives"),
+    best: button("Go to the best…", () => goToBest(state), ".drives"),
     safe: button("Go to the last safe setting…", () => goBack(state), ".drives"),
   };
   element.append(h("div.row.middle", phase, machine, h("div.row.writes", start, pause, Object.values(moves))), notices);
   corner.append(stop);
-
-  async function goTo(which) {
-    const context = which === "best" ? state.usual_context : {};
-    let setting = Object.fromEntries(state.parameters.map(({ name, start }) => [name, start]));
-    if (which === "best") {
-      const given = new URLSearchParams(
-        Object.entries(context).map(([name, value]) => ["context", `\`${name}\`=${value}`]),
-      );
-      const found = await act(`best?${given}`);
-      if (!found) return;
-      setting = (await found.json()).parameters;
-    }
-    await move(state, `the ${which}`, setting, { which, context, expected: setting });
-  }
 
   return (now) => {
     state = now;

@@ -13,6 +13,7 @@ export function shotPage(page) {
     button("Edit…", () => correct(shot, state), ".writes"),
     button("Give it a file…", () => picker.click(), ".writes"),
   ];
+  edit.hidden = file.hidden = true; // until the shot has come
   const card = page.appendChild(h("section.card", h("div.row.middle", title, edit, file, picker)));
   const showSection = sectionIn(card);
 

@@ -124,8 +124,14 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
   function renew() {
     const context = contextFields();
     context.update({ ...state, usual_context: trial.context });
-    const said = [!trial.driven && context.element, h("p", `Trial ${trial.id} is then recorded as never fired.`)];
+    const said = [
+      !trial.driven && context.element,
+      h("p", `Trial ${trial.id} is then recorded as never fired, and what you typed for it goes.`),
+    ];
     async function attempt(place) {
+      const question = { parameters: trial.parameters, context: context.values() };
+      if (!trial.driven && !trial.broken.length && !(await act("what-if", question, { place, warnings: false })))
+        return false; // a context with a slip in it must not cost the proposal
       if (!(await act(`trials/${trial.id}/abandon?${query({ identity: trial.identity })}`, {}, { place })))
         return false;
       mine = true;

@@ -3,6 +3,7 @@ import { act, announce, confirm } from "./actions.js";
 import { query } from "./api.js";
 import { button, choice, field, fill, h, numberInput, typed } from "./dom.js";
 import { counted } from "./format.js";
+import { prose } from "./remedies.js";
 
 export function importFile() {
   const [file, dataset, replace] = [
@@ -21,8 +22,12 @@ export function importFile() {
 
   async function attempt(place) {
     const [chosen] = file.files;
-    const options = query({ dataset: dataset.value, replace: replace.checked, name: chosen.name });
-    const response = await act(`import/upload?${options}`, chosen, { place, patient: true });
+    const path = `import/upload?${query({ dataset: dataset.value, replace: replace.checked, name: chosen.name })}`;
+    const trial = await act(`${path}&dry_run=true`, chosen, { place, patient: true });
+    if (!trial) return null;
+    const findings = (await trial.json()).findings.map((line) => h("p", prose(line)));
+    if (!(await confirm("Store this?", findings, "Store"))) return null;
+    const response = await act(path, chosen, { place, patient: true });
     if (response) announce(`✓ Imported ${counted((await response.json()).added, "new shot")}.`);
     return response;
   }

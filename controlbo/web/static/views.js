@@ -44,7 +44,11 @@ function askFor({ parameters, context, expected }, state) {
   async function attempt(place) {
     // A run's proposal is edited, so that it is fired only after the usual confirmation.
     if (state.run) dispatchEvent(new CustomEvent("setting", { detail: parameters }));
-    else if (!(await act("ask", { context, fix: parameters }, { place }))) return false;
+    else {
+      const response = await act("ask", { context, fix: parameters }, { place });
+      if (!response) return false;
+      dispatchEvent(new CustomEvent("asked", { detail: (await response.json()).id }));
+    }
     return (location.hash = "tab=shift");
   }
   const allowed = () => !state.run || state.run.phase === "waiting";
@@ -129,13 +133,17 @@ export function answer(element) {
 
 export function plotsPage(page) {
   let [listed, figures] = ["", []];
-  return (state) => {
+  const elsewhere = h("p.alert");
+  return function update(state) {
+    elsewhere.hidden = !chosenContext;
+    const back = button("Follow the latest shot", () => ((chosenContext = undefined), update(state)));
+    fill(elsewhere, chosenContext && [`These plots are at ${assignments(chosenContext, state.context)}. `, back]);
     if (listed !== (listed = JSON.stringify(state.views))) {
-      page.replaceChildren();
+      page.replaceChildren(elsewhere);
       figures = state.views.map((view) =>
         figure(view, page.appendChild(h("figure.card", { id: `view-${view.name}` }))),
       );
     }
-    for (const update of figures) update(state);
+    for (const updateFigure of figures) updateFigure(state);
   };
 }
