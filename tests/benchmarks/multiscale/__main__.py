@@ -7,17 +7,20 @@ import argparse
 import shutil
 import time
 import warnings
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import brentq
 
 from adapters.tokamak.machine import _TIME
 from adapters.tokamak.plant import ACTUATORS, Plant, Scenario, fire
 from controlbo import Campaign
 from experiments_db.vocabulary.waveforms import sampled_points
-from tests.benchmarks.multiscale import batteries, tokamak, torax
+from tests.benchmarks.multiscale import plants, real, tokamak, torax
+from tests.benchmarks.multiscale.culture import Culture
+from tests.benchmarks.multiscale.kstar import Kstar
 from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
 
 ARCHIVES = 3
@@ -33,6 +36,9 @@ class Runs(StoredRuns):
 
     def file(self, scenario, size, seed):
         return tokamak.archive_file(self.folder, tokamak.SCENARIOS[scenario].campaign, size, self.archive_seed(seed))
+
+    def real(self, name, method):
+        return self.of((name, method), partial(real.run, self.folder, name, method))
 
     def tokamak(self, scenario, size, method, key="stable"):
         runs = self.of(
@@ -128,20 +134,56 @@ def update(runs):
     return f"With 25 shots added to 1,000, `train --update` takes {rows[0] / rows[1]:.2f} of the time of `train`."
 
 
-def cells(runs):
+def real_sets(runs):
     rows = []
-    for title, days in (("Whole lives", 10**6), ("Cut at day 30", 30)):
-        own, gp = (
-            np.array(
-                [
-                    run["correlation"]
-                    for run in runs.of(("cells", days, m), lambda s, d=days, m=m: batteries.run(d, m, s))
-                ]
-            )
-            for m in ("multiscale", "gp")
-        )
-        rows.append([title, estimate(own, ".2f"), paired(gp, own, ".2f")])
-    return table(["Archive", "`multiscale`", "`gp` on the table"], rows)
+    for name in real.SETS:
+        own, gp = (pd.DataFrame(runs.real(name, method)) for method in ("multiscale", "gp"))
+        rows.append([name, estimate(first := own["correlation"], ".2f"), paired(gp["correlation"], first, ".2f")])
+    return table(["Spearman's correlation", "`multiscale`", "`gp` with the table"], rows)
+
+
+def brier(runs):
+    rows = []
+    for name in list(real.SETS)[:3]:
+        own, gp = (pd.DataFrame(runs.real(name, method)) for method in ("multiscale", "gp"))
+        first = own["brier"]
+        rows.append([name, *(paired(one, first, ".3f") for one in (first, gp["brier"], own["brier_of_base_rate"]))])
+    return table(["Brier score", "`multiscale`", "`gp` with the table", "The archive's base rate"], rows)
+
+
+def _on_plant(runs, name, plant, batches, scored, record=None):
+    """A row for each count in `scored`. `best` scores 1 at the optimum, and 0 at the usual or the `record`."""
+    [ends] = StoredRuns(runs.folder, [0]).of((name, "ends"), lambda _: plant.ends())
+
+    def run(method, seed):
+        archive = runs.archive_seed(seed)
+        file = plants.archive_file(plant, runs.folder / f"{name} {archive}.toml", archive)
+        return plants.run(plant, file, method, seed, batches, scored)
+
+    made = {m: list(runs.of((name, m), partial(run, m))) for m in ("multiscale", "gp")}
+    zero = np.array([record(runs.archive_seed(seed)) if record else ends["usual"] for seed in runs.seeds])
+    for shots in scored:
+        bests = [pd.DataFrame([one[str(shots)] for one in own]) for own in made.values()]
+        scores = [(own["goal"] - zero) / (ends["optimum"] - zero) for own in bests]
+        kept = [(own["margin"] >= 0)[own["claimed"] >= 0.9] for own in bests]
+        yield [
+            name,
+            shots,
+            *(paired(own, scores[0], ".2f") for own in scores),
+            *(f"{k.sum()} of {len(k)}" for k in kept),
+        ]
+
+
+PLANT_HEADERS = ["", "Shots", "`multiscale`", "`gp` with the table", "Kept the limit: `multiscale`", "`gp`"]
+
+
+def kstar(runs):
+    rows = [row for n in range(3) for row in _on_plant(runs, f"Network {n}", Kstar(n), [1] * 12, (4, 12))]
+    return table(PLANT_HEADERS, rows)
+
+
+def culture(runs):
+    return table(PLANT_HEADERS, _on_plant(runs, "Culture", plant := Culture(), [3] * 5, (3, 15), plant.record))
 
 
 def pulses(runs):
@@ -155,7 +197,10 @@ def pulses(runs):
     return table([*METHODS.values(), "`random`"], [row])
 
 
-PARTS = {part.__name__: part for part in (stable, timing, calibration, risk, update, cells, pulses)}
+PARTS = {
+    part.__name__: part
+    for part in (stable, timing, calibration, risk, update, real_sets, brier, kstar, culture, pulses)
+}
 
 
 def main():
