@@ -74,7 +74,11 @@ def score_table(result: Comparison) -> tuple[list[str], list[list[str]]]:
 
 def seeds_behind(result: Comparison) -> str:
     seeds = len(result["methods"][result["paired_with"]]["runs"])
-    return counted(seeds, "seed") + ", 95% intervals" * (seeds > 1)
+    return (
+        counted(seeds, "seed")
+        + ", 95% intervals" * (seeds > 1)
+        + " from resampled pools" * bool(result.get("resampled"))
+    )
 
 
 def subject(result: Comparison, objective: str) -> str:

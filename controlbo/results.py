@@ -276,6 +276,7 @@ class Replay(Scores):
     pool: int
     steps: int
     chronological: bool
+    resampled: NotRequired[bool]  # whether the intervals come from further runs, each on a half of the pool
 
 
 class Simulation(Scores):

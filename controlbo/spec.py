@@ -19,7 +19,9 @@ from experiments_db.vocabulary.tables import Settings, as_number
 
 Aim = Literal["every_shot", "find_best"]
 # The parts of the model that can be left out.
-Part = Literal["censoring", "trust", "drift", "hardware", "failures", "robustness", "warping", "transfer", "pessimism"]
+Part = Literal[
+    "traces", "censoring", "trust", "drift", "hardware", "failures", "robustness", "warping", "transfer", "pessimism"
+]
 MAX_INPUTS = 200
 MAX_UNKNOWNS = 64
 DYNAMICS_ARTIFACT = "dynamics"
@@ -33,11 +35,12 @@ class Dynamics(Settings):
     states: list[str] = Field(min_length=1)
     actuators: list[str] = Field(min_length=1)
     reference: list[int | str] | None = Field(default=None, min_length=1)  # 4001, or "dataset:4001"
-    step: float | None = Field(default=None, gt=0)  # s
-    lead: float | None = Field(default=None, ge=0)  # s
+    step: float | None = Field(default=None, gt=0)  # on the clock in the file, and in seconds here
+    lead: float | None = Field(default=None, ge=0)  # likewise
     members: int = Field(default=3, ge=1, le=16)
     width: int = Field(default=64, ge=4, le=1024)
     effort: float = Field(default=1.0, gt=0, le=100)  # scales the length of training
+    device: Literal["cpu", "cuda"] | None = None  # default: a GPU if there is one
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -58,6 +61,7 @@ class PolicySettings(Settings):
     actions: dict[str, Variable] | None = Field(default=None, min_length=1)
     epochs: int = Field(default=24, ge=1, le=100_000)
     threads: int = Field(default=1, ge=1, le=256)
+    device: Literal["cpu", "cuda"] | None = None  # default: a GPU if there is one
     loss: Literal["advantage", "paper", "cloning"] = "advantage"
     conservatism: float = Field(default=1.0, ge=0, le=1e6)
 

@@ -12,6 +12,7 @@ from experiments_db.vocabulary.tables import Settings
 ACTUATORS = ("beta_n", "ech_center", "ech_width", "ech_power")
 RHO = np.linspace(0, 1, 17)
 LOCKED_BELOW = 1.0  # kHz
+PRECURSOR = 1.2  # s
 LOCKED_STEPS = 10  # from locking to disruption
 
 
@@ -27,6 +28,8 @@ class Plant(Settings):
     drift: bool = False  # the aiming error wanders
     poor_data: bool = False  # dropouts, early ends and failures to start
     timing: bool | None = None  # ECH that comes too early makes impurities, and a fast ramp makes larger seeds
+    precursor: bool | None = None  # adds a signal that drifts off before a mode, whatever caused that
+    cut_short: bool | None = None  # every trace ends just after the mode's onset, the actuators' too
 
     def aim_error(self, shot: Array) -> Array:
         return self.offset + self.drift * 0.03 * np.sin(2 * np.pi * shot / 120)
@@ -167,6 +170,11 @@ def fire(plant: Plant, scenario: Scenario, actuators: dict[str, Array], rng: np.
     length = np.minimum(lasted, _spoil(signals, rng)) if plant.poor_data else lasted
     signals |= waves | {"ech_power": plasma.delivered(waves["ech_power"].T).T}
     first = np.where(np.any(torn, axis=0), np.argmax(torn, axis=0), STEPS)
+    if plant.precursor:
+        near = np.clip(1 - (first[:, None] - np.arange(STEPS)) * STEP / PRECURSOR, 0, 1) * (first < STEPS)[:, None]
+        signals["position"] = (near + rng.normal(0, 0.05, near.shape)).astype("f4")
+    if plant.cut_short:
+        length = np.minimum(length, first + LOCKED_STEPS)
     onset = np.where(first < length, np.round(first * STEP, 2), np.inf)
     return Shots(signals, length, onset, (lasted < STEPS) & (length == lasted))
 

@@ -176,7 +176,7 @@ def trained(problem: Problem, report: TrainedDynamics | TrainedPolicy) -> str:
     step = problem.time_in_words(report["step"])
     lines = [
         f"Used {report['shots']:,} shots with {report['events']:,} events, in steps of {step}.",
-        f"Rollouts of {figures['shots']:,} shots, each by a member that had not seen it:",
+        f"Rollouts of {figures['shots']:,} later shots from their own start, by a member that had not seen them:",
         table(["state", "rms error", "if nothing changes", "inside the 90% interval"], rows, 3),
     ]
     if hazard := figures.get("hazard"):

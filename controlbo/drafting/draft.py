@@ -63,7 +63,7 @@ def write_draft(
     write_new(path, draft.text().encode(errors="replace"))
     return {
         "file": str(path),
-        "parameters": draft.parameters,
+        "parameters": draft.parameters | draft.waveforms,
         "objective": draft.objective,
         "goal": draft.outcomes[draft.objective]["goal"],
         "goals": {name: table["goal"] for name, table in draft.outcomes.items() if "goal" in table},
@@ -76,7 +76,10 @@ def write_draft(
 
 def _require_valid(draft: Draft) -> None:
     """A dump may state what no campaign can, and a last row may break a limit."""
-    tables = {key: getattr(draft, key) for key in ("limits", "parameters", "context", "outcomes", "recorded")}
+    tables = {
+        key: getattr(draft, key)
+        for key in ("clock", "limits", "parameters", "context", "outcomes", "recorded", "waveforms")
+    }
     try:
         Problem.model_validate(tables)
     except ValidationError as error:

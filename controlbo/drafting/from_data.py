@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from controlbo.drafting import guessing
+from controlbo.drafting import guessing, processes
 from controlbo.drafting.from_vocs import from_vocs
 from controlbo.drafting.knobs import Verdict, find_knobs
 from controlbo.drafting.moving_in import Layout, trial_layout
@@ -18,6 +18,7 @@ from controlbo.drafting.toml_text import entry
 from experiments_db.importing.survey import Survey
 from experiments_db.vocabulary.errors import InputError, listing, nearest
 from experiments_db.vocabulary.headers import fold, match_headers, split_unit
+from experiments_db.vocabulary.outcomes import SUMMARIES
 
 Ask = Callable[[str, bool], bool]  # a question, and the answer that is expected
 
@@ -42,12 +43,15 @@ def from_data(found: Survey, named_goals: Sequence[tuple[str, str]], names: Sequ
     if not goals:
         _guess_goal(draft, found, layout, headers, ask)
     tables = {header: table for header, column in found.columns.items() if (table := guessing.declaration(column))}
+    profiles = processes.profiles_in(found, headers, draft.outcomes)
     if not headers:
         verdicts = layout.knobs if layout else find_knobs(found, list(draft.outcomes))
-        verdicts = _settled({h: v for h, v in verdicts.items() if h not in draft.outcomes}, ask)
+        taken = [*draft.outcomes, *(found.varying if profiles else ())]
+        verdicts = _settled({h: v for h, v in verdicts.items() if h not in taken}, ask)
         headers = [header for header, verdict in verdicts.items() if verdict.knob]
-        draft.guesses += _on_knobs(verdicts)
-    if not headers:
+        draft.guesses += _on_knobs(verdicts) if headers or not profiles else []
+    headers = [header for header in headers if header not in profiles]
+    if not (headers or profiles):
         raise InputError(f"No column besides {draft.objective} looks like a setting. Name some with --parameters.")
     for header in headers:
         if not (table := tables.get(header) or guessing.choices_of(found.columns[header])):
@@ -63,7 +67,10 @@ def from_data(found: Survey, named_goals: Sequence[tuple[str, str]], names: Sequ
     if layout:
         _as_the_tool_drew(draft, found)
         _add_results(draft, layout, ask)
-    draft.others = dict([item for item in tables.items() if item[0] not in (*headers, *draft.outcomes)][:OTHERS_SHOWN])
+    if profiles:
+        processes.add_process(draft, found, profiles)
+    used = (*headers, *profiles, *draft.states, *draft.outcomes)
+    draft.others = dict([item for item in tables.items() if item[0] not in used][:OTHERS_SHOWN])
     _add_mixtures(draft, found)
     _add_remarks(draft, found)
     _summarise_traces(draft, found, guessed=not goals)
@@ -221,7 +228,7 @@ def _add_remarks(draft: Draft, found: Survey) -> None:
     if key := _key(found, [*draft.parameters, *draft.outcomes]):
         draft.recorded["key"] = key
         guesses.append(f"{key} names each row, so it is the key by which a row is known again.")
-    if found.signals:
+    if found.signals and not draft.waveforms:
         guesses.append(f"The file holds traces: {listing(found.signals, 6)}. A parameter is its signal's early mean.")
 
 
@@ -235,17 +242,18 @@ def _summarise_traces(draft: Draft, found: Survey, guessed: bool) -> None:
         event = guessing.guess_event(header, found.varying[header])
         if guessing.is_countdown(header) or (guessed and guessing.marks_event(header)):
             name = f"time_to_{header}" if "time_to_event" in outcomes else "time_to_event"
-            outcomes[name] = table | {"unit": "s", "event": event}
+            outcomes[name] = table | {"unit": draft.clock, "event": event}
             draft.guesses.append(
                 f"{header} changes within a shot, so the goal is the time to an event in it. The threshold is a guess."
             )
         else:
             name, unit = split_unit(header)
             unit = unit or found.units.get(header, "")
-            outcomes[f"mean_{name}"] = table | {"mean": {"signal": header}} | ({"unit": unit} if unit else {})
+            summary = "final" if draft.waveforms and processes.accumulates(found.courses[header]) else "mean"
+            outcomes[f"{summary}_{name}"] = table | {summary: {"signal": header}} | ({"unit": unit} if unit else {})
             draft.guesses.append(
-                f"{header} changes within a shot, so the goal is its mean. For a part of the shot, such as its end, "
-                "give that a start and an end in seconds. "
+                f"{header} changes within a shot, so the goal is its {summary} value. "
+                f"It can be any of {listing(SUMMARIES)}, and take a start and an end. "
                 f"For the time to an event, write {entry('event', event)} in its place."
             )
     draft.outcomes = outcomes

@@ -16,13 +16,13 @@ _TEMPLATE = """\
 {preface}
 
 # database = "sqlite:///shots.db"   # by default a SQLite file beside this one
-{limits}
+{limits}{clock}
 
 # What the optimiser sets. It proposes anything inside these bounds, so make them safe for the machine.
 # A range also takes step, log = true, max_change, unit, and start for the working point.
 [parameters]
 {parameters}
-
+{waveforms}
 # What is known before a shot, but set by someone else.
 [context]
 {context}
@@ -37,9 +37,9 @@ _TEMPLATE = """\
 {recorded}
 
 [method]
-kind = "gp"
-# aim = "every_shot"   # each shot should be good; by default only the best one counts
-
+kind = "{kind}"
+# aim = "every_shot"   # each shot should be good. With "find_best", only the best one counts
+{dynamics}
 [adapter]
 kind = "manual"   # you fire the shots: `controlbo ask`, then `controlbo tell`
 """
@@ -60,6 +60,9 @@ class Draft:
     stated: list[str] = field(default_factory=list)  # parameters whose bounds are a person's, and no guess
     short: dict[str, str] = field(default_factory=dict)  # by header, without its unit or a tool's prefix
     units: dict[str, str] = field(default_factory=dict)
+    clock: str = "s"
+    waveforms: Table = field(default_factory=dict)  # by their knots
+    states: list[str] = field(default_factory=list)  # the signals that follow them
 
     @property
     def objective(self) -> str:
@@ -75,16 +78,16 @@ class Draft:
 
     def rename(self) -> None:
         names = {}
-        for header in (*self.parameters, *self.context, *self.outcomes):
+        for header in (*self.parameters, *self.context, *self.outcomes, *self.waveforms):
             name = self.short.get(header, header)
             if any(fold(name) in (fold(other), fold(own)) for other, own in self.short.items() if other != header):
                 name = header
             names[header] = f"{name}_value" if name in RESERVED or name.endswith((MEASURED, AT_LEAST)) else name
         if renamed := {name: header for header, name in names.items() if name != header}:
             self.recorded["columns"] = self.recorded.get("columns", {}) | renamed
-        self.parameters, self.context, self.outcomes = (
+        self.parameters, self.context, self.outcomes, self.waveforms = (
             {names[h]: own | ({"unit": self.units[h]} if h in self.units else {}) for h, own in table.items()}
-            for table in (self.parameters, self.context, self.outcomes)
+            for table in (self.parameters, self.context, self.outcomes, self.waveforms)
         )
         self.fixed = {names[header]: value for header, value in self.fixed.items()}
         self.mixtures = [Mixture([names[part] for part in one.parts], one.total, one.exact) for one in self.mixtures]
@@ -98,7 +101,13 @@ class Draft:
         recorded = _entries(self.recorded)
         recorded.append(_comment(entry("missing", {self.objective: 0.0})) + "   # what an empty cell means, if a value")
         example = '# limits = ["a + 0.5 * b <= 3"]     # linear rules on the parameters'
+        actuators = [*self.waveforms, *(name for name, own in self.parameters.items() if "low" in own)]
+        dynamics = _entries({"states": self.states, "actuators": actuators}) if self.states else []
         return _TEMPLATE.format(
+            clock=f"\n{entry('clock', self.clock)}   # the unit of times within a shot" * (self.clock != "s"),
+            waveforms=_section("waveforms", _entries(self.waveforms)),
+            kind="multiscale" if dynamics else "gp",
+            dynamics=_section("method.dynamics", dynamics),
             preface="\n".join(map(_comment, [about, *wrapped])),
             limits=entry("limits", self.limits) if self.limits else example,
             parameters="\n".join(parameters),
@@ -110,6 +119,10 @@ class Draft:
 
 def _entries(table: dict[str, Any]) -> list[str]:
     return [entry(key, value) for key, value in table.items()]
+
+
+def _section(name: str, entries: list[str]) -> str:
+    return "\n".join(["", f"[{name}]", *entries, ""]) if entries else ""
 
 
 def _comment(text: str) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from contextlib import closing
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,11 +12,15 @@ import pandas as pd
 from adapters import replay
 from controlbo.evaluation.in_memory import InMemoryCampaign
 from controlbo.evaluation.runs import Contenders, Run, RunStore
-from controlbo.evaluation.statistics import outcome_scores, paired_summaries
+from controlbo.evaluation.statistics import outcome_scores, paired_summaries, with_intervals_of
 from controlbo.results import Replay
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.records import Array, Result, Trial
+from experiments_db.vocabulary.verdicts import constraint_verdicts
+
+AGREEMENT = 0.75  # of their shots
+RESAMPLED = 0.5  # of the pool. Such halves scatter as much as new pools of the whole size would
 
 
 class _Scored(replay.Replay):
@@ -33,19 +38,26 @@ class _Scored(replay.Replay):
 
 
 def _replay_once(shared: tuple[Contenders, pd.DataFrame], task: tuple[Any, ...]) -> Run:
-    (contenders, pool), (method, seed, steps, chronological) = shared, task
+    (contenders, pool), (method, seed, steps, chronological, resampled) = shared, task
+    if resampled:
+        kept = np.random.default_rng([seed, 6]).permutation(len(pool))[: max(round(RESAMPLED * len(pool)), steps)]
+        pool = pool.iloc[np.sort(kept)].reset_index(drop=True)
     bests: list[float] = []
     machine = partial(_Scored, pool=pool, periods=steps if chronological else None, bests=bests)
     with closing(InMemoryCampaign(contenders, method, seed)) as campaign:
         trials = list(campaign.run(machine, steps))
-        outcomes = campaign.shots()[contenders.config.goals[0]].tolist()
-    return {
+        shots, config = campaign.shots(), contenders.config
+    outcomes = shots[config.goals[0]].tolist()
+    run = {
         "seed": seed,
         "shots": [trial.outcomes[replay.REPLAYED] for trial in trials],
         "outcomes": outcomes,
         "regrets": [abs(best - outcome) for best, outcome in zip(bests, outcomes, strict=True)],
         "contexts": [trial.context for trial in trials],
     }
+    if any(outcome.constrained for outcome in config.outcomes.values()):
+        run["feasible"] = constraint_verdicts(config, shots).met.tolist()
+    return run
 
 
 def compare(
@@ -55,7 +67,13 @@ def compare(
     if steps > len(pool):
         raise InputError(f"The pool has {len(pool)} shots, which is too few for {steps} steps.")
     goal = contenders.config.goals[0]
-    runs = store.runs("Replaying", _replay_once, (contenders, pool), contenders.fingerprints, steps, chronological)
+    replayed = partial(
+        store.runs, "Replaying", _replay_once, (contenders, pool), contenders.fingerprints, steps, chronological
+    )
+    scores, runs = partial(_scores, goal=contenders.config.outcomes[goal]), replayed(False)
+    methods = paired_summaries(runs, scores)
+    if resampled := any(map(_agree, runs.values())):
+        with_intervals_of(methods, paired_summaries(replayed(True), scores))
     return Replay(
         source="replay",
         scoring="outcomes",
@@ -65,8 +83,15 @@ def compare(
         steps=steps,
         chronological=chronological,
         paired_with=next(iter(runs)),
-        methods=paired_summaries(runs, partial(_scores, goal=contenders.config.outcomes[goal])),
+        resampled=resampled,
+        methods=methods,
     )
+
+
+def _agree(runs: Sequence[Run]) -> bool:
+    """Says whether the seeds mostly took the same shots, so that their scatter would promise too much."""
+    shared = [len(set(one["shots"]) & set(other["shots"])) / len(one["shots"]) for one, other in pairwise(runs)]
+    return bool(shared) and float(np.mean(shared)) > AGREEMENT
 
 
 def _scores(runs: Sequence[Run], goal: Outcome) -> dict[str, Array]:

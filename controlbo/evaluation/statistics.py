@@ -13,8 +13,8 @@ from experiments_db.vocabulary.verdicts import success_rate
 
 
 def interval(values: Sequence[float] | Array) -> list[float] | None:
-    """The 95% Student interval of the mean, where there are at least two runs."""
-    if len(values) < 2:
+    """The 95% Student interval of the mean, where the runs differ. That they agree does not make the mean sure."""
+    if len(values) < 2 or np.ptp(values) <= 1e-12 * np.abs(values).max():
         return None
     half = stdtrit(len(values) - 1, 0.975) * np.std(values, ddof=1) / np.sqrt(len(values))
     return [float(np.mean(values) - half), float(np.mean(values) + half)]
@@ -37,6 +37,18 @@ def paired_summaries(
         first = first or scores
         methods[name] = summary | {"runs": own}
     return methods
+
+
+def with_intervals_of(methods: dict[str, Any], others: Mapping[str, Any]) -> None:
+    """Gives each of some `paired_summaries` the widths of the intervals that it has among the `others`."""
+
+    def around(centre: float | None, ends: list[float] | None) -> list[float] | None:
+        return None if centre is None or ends is None else [centre + side * (ends[1] - ends[0]) / 2 for side in (-1, 1)]
+
+    for name, own in methods.items():
+        own["intervals"] = {key: around(own[key], ends) for key, ends in others[name]["intervals"].items()}
+        for key, gap in own.get("paired", {}).items():
+            gap["interval"] = around(gap["difference"], others[name]["paired"][key]["interval"])
 
 
 def outcome_scores(runs: Sequence[Mapping[str, Any]], goal: Outcome) -> dict[str, Array]:

@@ -1,20 +1,26 @@
 """The Bayesian optimiser's presets, and its baselines."""
 
 from collections.abc import Collection, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from importlib import metadata
-from typing import ClassVar, get_args
+from typing import TYPE_CHECKING, ClassVar, get_args
 
 from adapters.user_code import UserCode
 from controlbo.fingerprint import digest
 from controlbo.kinds.base import Kind
 from controlbo.methods.protocols import UCB_BETA, Method, ModelBased, Preset
+from controlbo.results import TrainedDynamics
 from controlbo.spec import Aim, Config, Part
 from controlbo.surrogates.forecasts import Prior
 from controlbo.surrogates.options import FitOptions
 from experiments_db.storage.artifacts import load_artifact, save_artifact
-from experiments_db.vocabulary.errors import ControlboError, warn
+from experiments_db.vocabulary.columns import usable
+from experiments_db.vocabulary.errors import ControlboError, InputError, warn
+
+if TYPE_CHECKING:
+    from controlbo.surrogates.priors.dynamics.prior import LearnedPriors
 
 ENTRY_POINTS = "controlbo.methods"
 STOCK_MODEL = "controlbo.surrogates.botorch:stock_model"
@@ -93,6 +99,8 @@ class BuiltIn(GP):
 @dataclass
 class Multiscale(GP):
     _priors: dict[object, dict[str, Prior]] = field(default_factory=dict)
+    _corrected: dict[object, dict[str, Prior]] = field(default_factory=dict)
+    _learned: "LearnedPriors | None" = None
     _stores_rollouts: bool = True
 
     aim = "every_shot"
@@ -117,8 +125,41 @@ class Multiscale(GP):
             if self.config.method.prior:
                 self._priors = {key: self._own_priors(self.config.method.prior)}
             else:
-                self._priors = {key: self.trainer().priors().by_outcome(self._stores_rollouts)}
+                self._learned = self.trainer().priors()
+                self._priors = {key: self._learned.by_outcome(self._stores_rollouts)}
         return self._priors[key]
+
+    def model_based(self) -> ModelBased:
+        from controlbo.methods.bo.optimiser import Optimiser
+
+        preset, priors = self.preset(), self.priors()
+        if "traces" in preset.options and self._learned and (shots := self._learned.latest_traces()):
+            key = *priors.values(), *(one.values.tobytes() for traces in shots for one in traces.values())
+            if key not in self._corrected:
+                self._corrected = {key: self._learned.corrected(priors, shots)}
+            priors = self._corrected[key]
+        return Optimiser(self.config, preset, priors)
+
+    def train(self) -> TrainedDynamics:
+        """Also says whether the dynamics or the archive's table will lead."""
+        from controlbo.space.coordinates import Space
+        from controlbo.surrogates.fitted import FitError, numerics
+        from controlbo.surrogates.priors.dynamics.verdict import who_leads
+        from controlbo.surrogates.priors.stacking import Stacked, stacked
+        from controlbo.surrogates.training_data import TrainingData
+
+        report, learned = self.trainer().train(self.config.seed), self.trainer().priors()
+        if not (maps := learned.stored_maps()):
+            return report
+        with suppress(FitError, InputError), numerics():  # which the next `ask` meets too
+            data = TrainingData.of(Space(self.config), usable(self.training_shots()), quiet=True)
+            for name, prior in learned.of_maps(maps).items():
+                if name in data.outcomes and isinstance(
+                    both := stacked(data, name, prior, self.preset().options), Stacked
+                ):
+                    report["validation"]["outcomes"][name]["share"] = both.share
+                    report["verdict"].append(who_leads(name, both.share))
+        return report
 
     def _own_priors(self, reference: str) -> dict[str, Prior]:
         """A slow model is tabulated once. A stored table is always used, so proposals do not depend on a clock."""

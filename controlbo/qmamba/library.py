@@ -122,7 +122,7 @@ class PolicyLibrary:
 
         from controlbo.qmamba.training import Trainer
 
-        trainer, chosen, scores = Trainer(corpus, self.features, self.actions, *how), b"", []
+        trainer, chosen, scores = Trainer(corpus, self.features, self.actions, *how, self.settings.device), b"", []
         if checkpoint := load_artifact(store, self.campaign, f"checkpoint {recipe}"):
             chosen, scores = trainer.resume(checkpoint.weights), checkpoint.details["scores"]
         first = scores[-1]["epoch"] if scores else 0

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from adapters.evolution.actions import Actions
+from controlbo.devices import chosen_device
 from controlbo.qmamba.corpus import Corpus
 from controlbo.qmamba.losses import LOSSES, REWARD, TrainingBatch
 from controlbo.qmamba.network import Encoder
@@ -25,10 +26,17 @@ LARGE, RESTRAINT = 10.0, 0.1  # an activation beyond the first is penalised with
 
 class Trainer:
     def __init__(
-        self, corpus: Corpus, features: Sequence[str], actions: Actions, loss: str, conservatism: float, seed: int
+        self,
+        corpus: Corpus,
+        features: Sequence[str],
+        actions: Actions,
+        loss: str,
+        conservatism: float,
+        seed: int,
+        on: str | None = None,
     ) -> None:
         self._features, self._actions, self._seed = features, actions, seed
-        self._device = device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        self._device = device = chosen_device(on)
         seen = np.ma.masked_invalid(corpus.states[corpus.real]).astype(float)
         scaling = np.ma.stack([seen.min(axis=0), seen.max(axis=0), seen.mean(axis=0), seen.std(axis=0)]).filled(0)
         scaling[3, scaling[3] <= 1e-7 * np.abs(scaling[2])] = 1

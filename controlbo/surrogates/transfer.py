@@ -25,7 +25,7 @@ from controlbo.surrogates.gp.likelihoods import Normal
 from controlbo.surrogates.gp.model import GP
 from controlbo.surrogates.gp.specification import Specification, of_outcome
 from controlbo.surrogates.options import FitOptions
-from controlbo.surrogates.priors.stacking import stacked
+from controlbo.surrogates.priors.stacking import stacked, trained_sources
 from controlbo.surrogates.training_data import OWN, Observations, Source, TrainingData
 from experiments_db.vocabulary.records import Array
 
@@ -71,9 +71,8 @@ def compose(
     """The model of an outcome, and how far each dataset that has it is believed. The `settled` are this machine."""
     space, shots = data.space, data.outcomes[name]
     pooled, others, trust = shots.source == OWN, [], dict[Source, DatasetTrust]()
-    trained = [i for i, source in enumerate(data.sources) if prior and source.dataset in prior.record.hindcasts.rows]
-    if prior and trained and "transfer" in options:
-        prior = stacked(data, name, shots.take(np.isin(shots.source, trained)), prior, options)
+    trained = trained_sources(data, prior) if prior else []
+    prior = prior and stacked(data, name, prior, options)
     for simulated in (False, True):
         witnesses = _witnesses(shots.take(pooled))
         for index, source in enumerate(data.sources):

@@ -30,7 +30,7 @@ MOST_WORDS = 200  # different ones, in a column that could hold categories
 # The reader takes these for empty cells. Among words they are categories: no additive, or sodium.
 _CATEGORIES = ["None", "none", "NONE", "Nil", "nil", "NIL", "Na"]
 _SHOT = re.compile(r"(shot|pulse|discharge)(s|no\.?|nr\.?|num|number|index|id|#)?")
-_TIME = re.compile(r"(?:times?|t(?=[\[(]|m?s$))[\[(]?(?:s|ms|us|ns|min|h)?[\])]?")
+_TIME = re.compile(r"(?:times?|t(?=[\[(]|m?s$))[\[(]?(?:s|ms|us|ns|min|h|d)?[\])]?")
 
 
 @dataclass
@@ -40,6 +40,7 @@ class Survey:
     whole: bool = True  # whether the file was read to its end
     columns: Columns = field(default_factory=dict)  # a value per shot; of a signal, its early mean
     varying: dict[str, Array] = field(default_factory=dict)  # all samples of each signal that changes within a shot
+    courses: dict[str, list[Trace]] = field(default_factory=dict)  # the same by shot, from its zero and without gaps
     signals: list[str] = field(default_factory=list)
     numbered: bool = False  # whether a file gives shot numbers
     units: dict[str, str] = field(default_factory=dict)  # from a row under the header
@@ -64,7 +65,7 @@ def survey(names: Sequence[str], stated: Mapping[str, Any]) -> Survey:
     found.vocs = stated_vocs(names[0], problem)
     cells: dict[str, dict[int, Any]] = {}  # by header and row
     rows: dict[object, int] = {}
-    samples: dict[str, list[Array]] = {}
+    samples: dict[str, list[Trace]] = {}
     size = 0
     for source in (open_source(name, problem) for name in names):
         file_first, empty = np.inf, True
@@ -88,7 +89,7 @@ def survey(names: Sequence[str], stated: Mapping[str, Any]) -> Survey:
                         cells.setdefault(signal, {}).setdefault(
                             place, _summary(trace, zero, problem.recorded.early_window)
                         )
-                        samples.setdefault(signal, []).append(trace.values)
+                        samples.setdefault(signal, []).append(Trace(trace.time - zero, trace.values))
             if empty:
                 raise InputError(" ".join(["it holds no shots.", *source.notes]))
         if not found.whole:
@@ -102,9 +103,11 @@ def survey(names: Sequence[str], stated: Mapping[str, Any]) -> Survey:
             found.units |= {header: unit} if unit else {}
     found.signals = list(samples)
     for signal, parts in samples.items():
-        plain = [part for part in parts if part.ndim == 1 and part.dtype.kind == "f"]
-        if any(len(pd.unique(part[~np.isnan(part)])) > 1 for part in plain):
-            found.varying[signal] = np.concatenate(plain)
+        plain = [one for one in parts if one.values.ndim == 1 and one.values.dtype.kind == "f"]
+        if any(len(pd.unique(one.values[~np.isnan(one.values)])) > 1 for one in plain):
+            found.varying[signal] = np.concatenate([one.values for one in plain])
+            finite = [(one, np.isfinite(one.values)) for one in plain]
+            found.courses[signal] = [Trace(one.time[kept], one.values[kept]) for one, kept in finite if kept.any()]
     return found
 
 

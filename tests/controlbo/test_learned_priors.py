@@ -112,7 +112,7 @@ def test_an_update_learns_from_the_latest_shots_and_counts_those_left_out(lab):
     log.loc[log["shot"] < 4, "feed"] = np.nan
     campaign = lab.open(REACTOR, log[log["shot"] < 130].to_csv(index=False))
     first = campaign.train()
-    assert (first["shots"], first["left_out"], "4 shots" in first["verdict"][-1]) == (126, 4, True)
+    assert (first["shots"], first["left_out"], "no trace: 4 shots" in " ".join(first["verdict"])) == (126, 4, True)
     assert "No shot with traces has come" in trained_quietly(campaign, update=True)[1]
     before = campaign.predict({"heater": 35})["model"]["chance"]
 

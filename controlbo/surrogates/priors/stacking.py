@@ -2,14 +2,16 @@
 
     f(shot) = level + gain * hindcast(shot) + g(setting)        g ~ GP
 
-A hindcast is what the model predicted of a shot before it had seen it. So the gain is what the model has earned, and g
-is only what it misses, such as a parameter that no signal shows. Where the model is useless, g is the table's own GP.
+A hindcast is what the model predicted of a shot before it had seen it. The gain is fitted first and alone, so it is
+what the model has earned: beside g, it would be judged only by the hindcasts' own noise. Then g is what the model
+misses, such as a parameter that no signal shows. Where the model is useless, g is the table's own GP.
 The same sum, with today's forecast in the hindcast's place, is the prior that the campaign's shots then judge.
 """
 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import expit
 
 from controlbo.surrogates.forecasts import Forecast, Hindcasts, Prior, TrackRecord
 from controlbo.surrogates.gp import hyperpriors
@@ -19,7 +21,8 @@ from controlbo.surrogates.gp.model import GP
 from controlbo.surrogates.gp.prior_mean import hazard_of, hazard_shares, latent_of
 from controlbo.surrogates.gp.specification import Covariate, Specification, of_outcome
 from controlbo.surrogates.options import FitOptions
-from controlbo.surrogates.training_data import Observations, TrainingData
+from controlbo.surrogates.priors.corrected import Corrected
+from controlbo.surrogates.training_data import TrainingData
 from experiments_db.vocabulary.records import Array
 
 FIT_FROM = 10  # shots
@@ -32,7 +35,9 @@ NONE = hyperpriors.LogNormal(1e-4, 0.01, -10, -9)  # as the variance of g
 class Stacked:
     prior: Prior
     table: GP
+    gain: float
     adds: bool  # whether there is a g
+    shown: float  # the chance that g is more than noise
 
     @property
     def horizon(self) -> float | None:
@@ -43,10 +48,11 @@ class Stacked:
         return self.prior.source
 
     @property
-    def gain(self) -> float:
-        posterior = self.table.posterior
-        assert posterior
-        return max(1 + GAIN_DEVIATION * float(posterior.weights[0] @ posterior.basis.loadings[0, :, -1]), 0.0)
+    def share(self) -> float:
+        """Gives the dynamics' share of the variance over all settings, beside that of g."""
+        unit = self.table.specification.space.spread_over(256)
+        own = np.var(self.gain * latent_of(self.prior.forecast(unit), self.table.likelihood))
+        return float(own / (own + np.var(self.table.predict(unit).mean[0]) + 1e-12)) if self.adds else 1.0
 
     @property
     def record(self) -> TrackRecord:
@@ -54,7 +60,9 @@ class Stacked:
         own, likelihood = replace(self.prior.record, hindcasts=Hindcasts()), self.table.likelihood
         if self.adds and isinstance(likelihood, Normal):
             own = replace(own, error=float(np.sqrt(self.table.noise[0])) * likelihood.warp.scale)
-        return replace(own, earned=1.0, blind=0.0) if self.adds else own
+        return (
+            replace(own, earned=max(own.earned, self.shown), blind=own.blind * (1 - self.shown)) if self.adds else own
+        )
 
     def forecast(self, unit: Array) -> Forecast:
         alone, likelihood, covariate = (
@@ -67,7 +75,7 @@ class Stacked:
         table = self.table.predict(rows if self.adds else np.zeros((1, unit.shape[-1])))
         rest, variance = (part[0].reshape(shape if self.adds else ()) for part in (table.mean, table.variance))
         before, gain = latent_of(alone, likelihood), self.gain
-        latent = rest + gain * (before - covariate.centre)
+        latent = rest + gain * before - covariate.centre
         scale = likelihood.warp.scale if isinstance(likelihood, Normal) else 1.0
         spread = np.sqrt((gain * (0 if alone.spread is None else alone.spread)) ** 2 + scale**2 * variance)
         if isinstance(likelihood, Normal):
@@ -75,15 +83,28 @@ class Stacked:
         return Forecast.of(hazard_shares(alone) * hazard_of(latent)[..., None], self.horizon, spread=spread)
 
 
-def stacked(data: TrainingData, name: str, shots: Observations, prior: Prior, options: FitOptions) -> Prior:
-    """The `prior`, mended with `shots` of the datasets that it learned from. Those that came later have no hindcast."""
+def trained_sources(data: TrainingData, prior: Prior) -> list[int]:
+    return [i for i, source in enumerate(data.sources) if source.dataset in prior.record.hindcasts.rows]
+
+
+def stacked(data: TrainingData, name: str, prior: Prior, options: FitOptions) -> Prior:
+    """The `prior`, mended with the datasets that it learned from. Shots that came later have no hindcast."""
+    if isinstance(prior, Corrected):  # which is about today's machine, and so has no say in the archive
+        alone = stacked(data, name, prior.prior, options)
+        return options.cache.call(_around, alone, prior) if isinstance(alone, Stacked) else prior
     hindcasts, table = prior.record.hindcasts, data.shots
-    if len(shots) < FIT_FROM or hindcasts.predicted is None:
+    shots = data.outcomes[name].take(np.isin(data.outcomes[name].source, trained_sources(data, prior)))
+    if len(shots) < FIT_FROM or hindcasts.predicted is None or "transfer" not in options:
         return prior
     names = zip(table["dataset"].to_numpy()[shots.row], table["shot"].to_numpy()[shots.row].tolist(), strict=True)
     rows = np.array([hindcasts.rows[dataset].get(number, -1) for dataset, number in names])
-    specification = of_outcome(data.space, replace(shots, now=0), name, prior, options.only("censoring", "robustness"))
+    rules = options.only("censoring", "robustness", "drift")
+    specification = of_outcome(data.space, replace(shots, now=0), name, prior, rules)
     return options.cache.call(_stacked, specification, rows.tobytes())
+
+
+def _around(mended: Stacked, prior: Prior) -> Stacked:
+    return replace(mended, prior=prior)
 
 
 def _stacked(specification: Specification, hindcast_rows: bytes) -> Prior:
@@ -105,15 +126,23 @@ def _stacked(specification: Specification, hindcast_rows: bytes) -> Prior:
         specification,
         shots=shots.take(kept),
         likelihood=specification.likelihood.take(kept),
+        hyperpriors=beliefs._replace(variance=NONE),
         mean=None,
         covariate=covariate,
         junk=False,
         edges=(),
     )
-    mended, plain = (
-        fit_gp(replace(table, hyperpriors=one), None) for one in (beliefs, beliefs._replace(variance=NONE))
-    )
+    alone = fit_gp(table, None)
+    assert alone.posterior
+    assert alone.tuning
+    gain = max(1 + GAIN_DEVIATION * float(alone.posterior.weights[0] @ alone.posterior.basis.loadings[0, :, -1]), 0.0)
+    table = replace(table, covariate=replace(covariate, latent=gain * covariate.latent, deviation=0.0))
+    plain = fit_gp(table, alone.tuning.to_json(table.space))
+    mended = fit_gp(replace(table, hyperpriors=beliefs), None)
     assert mended.posterior
     assert plain.posterior
-    adds = bool(mended.posterior.log_evidence[0] > plain.posterior.log_evidence[0] + EVIDENCE)
-    return Stacked(prior, mended if adds else plain, adds)
+    # Beside dynamics that have shown no skill, it is leaving g out that needs the evidence.
+    needed = EVIDENCE * (2 * prior.record.earned - 1)
+    evidence = float(mended.posterior.log_evidence[0] - plain.posterior.log_evidence[0])
+    adds = evidence > needed
+    return Stacked(prior, mended if adds else plain, gain, adds, float(expit(evidence - EVIDENCE)))

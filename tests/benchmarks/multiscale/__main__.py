@@ -21,6 +21,7 @@ from experiments_db.vocabulary.waveforms import sampled_points
 from tests.benchmarks.multiscale import plants, real, tokamak, torax
 from tests.benchmarks.multiscale.culture import Culture
 from tests.benchmarks.multiscale.kstar import Kstar
+from tests.benchmarks.multiscale.suspects import QUESTIONS, hbtep_suspects
 from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
 
 ARCHIVES = 3
@@ -151,6 +152,20 @@ def brier(runs):
     return table(["Brier score", "`multiscale`", "`gp` with the table", "The archive's base rate"], rows)
 
 
+def suspects(runs):
+    name = "HBT-EP, 6.5 ms"
+    list(runs.real(name, "multiscale"))
+    found = pd.DataFrame(runs.of((name, "suspects"), partial(hbtep_suspects, runs.folder, name)))
+    first, rows = found[next(iter(QUESTIONS))], []
+    for question in QUESTIONS:
+        rows.append([question, paired(first if not rows else found[question], first, ".2f")])
+    lead = estimate(1000 * found["lead"], ".1f")
+    return (
+        table(["The rollouts are given", "Spearman's correlation"], rows)
+        + f"\n\nThe precursor was found to last {lead} ms."
+    )
+
+
 def _on_plant(runs, name, plant, batches, scored, record=None):
     """A row for each count in `scored`. `best` scores 1 at the optimum, and 0 at the usual or the `record`."""
     [ends] = StoredRuns(runs.folder, [0]).of((name, "ends"), lambda _: plant.ends())
@@ -160,7 +175,7 @@ def _on_plant(runs, name, plant, batches, scored, record=None):
         file = plants.archive_file(plant, runs.folder / f"{name} {archive}.toml", archive)
         return plants.run(plant, file, method, seed, batches, scored)
 
-    made = {m: list(runs.of((name, m), partial(run, m))) for m in ("multiscale", "gp")}
+    made = {m: list(runs.of((name, m), partial(run, m))) for m in plants.METHODS}
     zero = np.array([record(runs.archive_seed(seed)) if record else ends["usual"] for seed in runs.seeds])
     for shots in scored:
         bests = [pd.DataFrame([one[str(shots)] for one in own]) for own in made.values()]
@@ -170,11 +185,11 @@ def _on_plant(runs, name, plant, batches, scored, record=None):
             name,
             shots,
             *(paired(own, scores[0], ".2f") for own in scores),
-            *(f"{k.sum()} of {len(k)}" for k in kept),
+            ", ".join(f"{k.sum()} of {len(k)}" for k in kept),
         ]
 
 
-PLANT_HEADERS = ["", "Shots", "`multiscale`", "`gp` with the table", "Kept the limit: `multiscale`", "`gp`"]
+PLANT_HEADERS = ["", "Shots", "`multiscale`", "Without `traces`", "`gp` with the table", "Kept the limit"]
 
 
 def kstar(runs):
@@ -199,7 +214,7 @@ def pulses(runs):
 
 PARTS = {
     part.__name__: part
-    for part in (stable, timing, calibration, risk, update, real_sets, brier, kstar, culture, pulses)
+    for part in (stable, timing, calibration, risk, update, real_sets, brier, suspects, kstar, culture, pulses)
 }
 
 

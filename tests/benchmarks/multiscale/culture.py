@@ -1,11 +1,12 @@
 """The fed-batch culture of the tutorial as a plant."""
 
+import re
 from runpy import run_path
 
 import numpy as np
 
 from tests.benchmarks.multiscale.plants import Plant
-from tests.kit import ROOT, edited
+from tests.kit import ROOT
 
 EXAMPLE = ROOT / "docs" / "examples" / "culture.toml"
 MODEL = run_path(str(EXAMPLE.with_suffix(".py")))
@@ -16,7 +17,7 @@ LIMIT = 3.0
 class Culture(Plant):
     """The archive has 100 batches under step feeds, and no settings."""
 
-    campaign = edited(EXAMPLE.read_text(), '[method]\nkind = "multiscale"\n', "")
+    campaign = re.sub(r"\[method\]\n(.+\n)+", "", EXAMPLE.read_text())
     time, states, noise = MODEL["HOURS"], MODEL["STATES"], MODEL["NOISE"]
     bounds = np.tile([0.0, 4.0], (len(KNOTS), 1))
 

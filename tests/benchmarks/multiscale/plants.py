@@ -8,6 +8,12 @@ from scipy.optimize import minimize
 
 from controlbo import Campaign
 
+METHODS = {
+    "multiscale": 'kind = "multiscale"',
+    "scores": 'kind = "multiscale"\nwithout = ["traces"]',
+    "gp": 'kind = "gp"',
+}
+
 
 class Plant:
     """A subclass has a `campaign`, its `bounds`, `time`, `states` and their relative `noise`, and these methods.
@@ -80,7 +86,8 @@ def archive_file(plant, file, seed):
 def run(plant, archive, method, seed, batches, scored):
     """Fires `batches` of shots, and scores `best` once there are as many as in `scored`."""
     rng, file, found = np.random.default_rng(seed), archive.with_name(f"{archive.stem} {method} {seed}.toml"), {}
-    file.write_text(f'name = "{archive.stem}"\nseed = {seed}\n{plant.campaign}\n[method]\nkind = "{method}"\n')
+    table = f'[method]\naim = "find_best"\n{METHODS[method]}'
+    file.write_text(f'name = "{archive.stem}"\nseed = {seed}\n{plant.campaign}\n{table}\n')
     shutil.copy(archive.with_suffix(".db"), file.with_suffix(".db"))
     with Campaign.open(file) as campaign:
         for size, fired in zip(batches, np.cumsum(batches).tolist(), strict=True):

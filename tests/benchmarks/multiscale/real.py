@@ -49,10 +49,14 @@ class Split(NamedTuple):
     outcome: str
 
 
+def hbtep_traces():
+    return pd.read_csv(DATA / "hbtep" / "traces.csv")
+
+
 def hbtep(number, ceiling):
-    """The first 80, 100 and so on to 160 shots, and the next 40."""
-    shots, traces = (pd.read_csv(DATA / "hbtep" / f"{name}.csv") for name in ("shots", "traces"))
-    known, later = shots[: (count := 80 + 20 * (number % 5))], shots[count : count + 40]
+    """The first 70, 80 and so on to 160 shots, and the next 40."""
+    shots, traces = pd.read_csv(DATA / "hbtep" / "shots.csv"), hbtep_traces()
+    known, later = shots[: (count := 70 + 10 * (number % 10))], shots[count : count + 40]
     archive = [known, traces[traces["shot"].isin(known["shot"])]]
     return Split(HBTEP.replace("CEILING", str(ceiling)), archive, later, "life")
 
@@ -81,13 +85,13 @@ def release(number):
 
 
 def concrete(number):
-    """The strength at day 28. The first 60, 75 and so on to 135 mixes are known, and the next 39 are predicted."""
+    """The strength at day 28. The first 63, 71 and so on to 135 mixes are known, and the next 39 are predicted."""
     table = pd.read_csv(DATA / "concrete" / "boxcrete_data.csv")
     parts = ["Material", "Cement", "Fly", "Slag", "Water", "HRWR (kg", "Fine", "Coarse", "Temp"]
     settings = {part.split()[0]: table[next(name for name in table if name.startswith(part))] for part in parts}
     shot = pd.factorize(table["Mix Name"])[0]
     log = pd.DataFrame({"shot": shot, "time": table["Time"], "state": table["Strength (Mean)"]} | settings).dropna()
-    count = 60 + 15 * (number % 6)
+    count = 63 + 8 * (number % 10)
     later = log[log["shot"].between(count, count + 38) & (log["time"] == 28)].rename(columns={"state": "result"})
     return _held(log, log["shot"] < count, later, 'final = { signal = "state" }')
 
@@ -119,9 +123,13 @@ SETS = {
 }
 
 
+def file_of(folder, name, method, seed):
+    return folder / f"{name.replace('.', '')} {method} {seed}.toml"
+
+
 def run(folder, name, method, seed):
     """Spearman's correlation of the predictions with the truth. Under a ceiling, also Brier scores of reaching it."""
-    split, file = SETS[name](seed), folder / f"{name.replace('.', '')} {method} {seed}.toml"
+    split, file = SETS[name](seed), file_of(folder, name, method, seed)
     file.write_text(f'seed = {seed}\n{split.campaign}\n[method]\nkind = "{method}"\n')
     with Campaign.open(file) as campaign:
         if not campaign.status()["datasets"]:

@@ -70,7 +70,7 @@ class Machine(Tokamak):
         problem = setup.problem
         own = {name: one for name, one in problem.context.items() if name not in TODAY}
         tables = {key: getattr(problem, key) for key in ("parameters", "outcomes", "waveforms")}
-        super().__init__(plant, replace(setup, problem=Problem(context=own, **tables)))
+        super().__init__(plant, replace(setup, declared=Problem(context=own, **tables)))
         self._told, self._interlock = {name: TODAY[name] for name in problem.context if name in TODAY}, interlock
 
     def observe(self):

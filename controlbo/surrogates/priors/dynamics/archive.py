@@ -9,6 +9,7 @@ import pandas as pd
 from controlbo.phrasing import counted
 from controlbo.spec import Dynamics
 from controlbo.surrogates.priors.dynamics.sequences import Layout, Scaling, Sequences, shot_traces
+from controlbo.surrogates.priors.dynamics.steering import Steering, set_by_inputs
 from controlbo.surrogates.priors.dynamics.targets import Target, targets_of
 from experiments_db.queries.history import History
 from experiments_db.vocabulary.columns import usable
@@ -21,7 +22,7 @@ MIN_SHOTS = 5
 MIN_STEPS = 4
 MAX_STEPS = 200  # over the horizon, unless `step` is set
 STEP_LIMIT = 5000
-LEAD = 0.04  # of the horizon, unless `lead` is set
+LEAD = 0.04  # of the horizon, unless `lead` is set. Training lengthens it where the shots show a longer precursor
 START = 0.1  # of the horizon: a first sample that is later says little about the start state
 
 
@@ -78,18 +79,22 @@ def load_archive(history: History, dynamics: Dynamics, shots: pd.DataFrame, layo
         for row in np.flatnonzero(~at_least[:, i]):
             for name in signals[row].keys() & dynamics.states:
                 signals[row][name][int(max(lasted[row] - layout.lead, 1)) :] = np.nan
-    if not layout.scalings:
+    if fresh := not layout.scalings:
         layout = replace(layout, scalings={name: _scaling(signals, name, datasets) for name in dynamics.signals})
     for target in targets:
         if not target.has_network and len(layout.scalings[signal := target.outcome.signal or ""].centre) > 1:
             raise InputError(f"[outcomes.{target.name}] needs a plain signal, and {signal} is a profile.")
     states, actuators = (layout.features(signals, names) for names in (dynamics.states, dynamics.actuators))
+    actuators = np.nan_to_num(actuators)
+    if fresh:
+        steering = Steering.of(problem, dynamics.actuators)
+        layout = replace(layout, set_by_inputs=set_by_inputs(layout, steering, states[:, 0], actuators))
     whys = [_why_unlearned(target, layout, values[:, i], at_least[:, i]) for i, target in enumerate(targets)]
     taught = [i for i, why in enumerate(whys) if not why]
     return Archive(
         shots,
         layout,
-        Sequences(states, np.nan_to_num(actuators), values[:, taught], at_least[:, taught]),
+        Sequences(states, actuators, values[:, taught], at_least[:, taught]),
         [targets[i] for i in taught],
         {target.name: why for target, why in zip(targets, whys, strict=True) if why},
         left_out,
@@ -152,11 +157,12 @@ def _layout(history: History, dynamics: Dynamics, targets: list[Target], shots: 
             late.append(any(_starts_late(traces[name]) for name in dynamics.states if name in traces))
     _require_enough(len(ends), list(shots["dataset"].unique()))
     horizon = max(_horizon(target, float(np.quantile(ends, 0.98))) for target in targets)
-    steps = round(horizon / (dynamics.step or max(float(np.median(own_steps)), horizon / MAX_STEPS)))
+    # Rounded up, so that the grid's last step is not before a shot's last sample.
+    steps = math.ceil(horizon / (dynamics.step or max(float(np.median(own_steps)), horizon / MAX_STEPS)) - 0.01)
     if not MIN_STEPS <= steps <= STEP_LIMIT:
         raise InputError(
-            f"A shot of {horizon:g} s would have {steps} steps, and needs {MIN_STEPS} to {STEP_LIMIT}. "
-            "Check [recorded] time_unit and start, or set [method.dynamics] step."
+            f"A shot of {history.problem.time_in_words(horizon)} would have {steps} steps, and needs "
+            f"{MIN_STEPS} to {STEP_LIMIT}. Check [recorded] time_unit and start, or set [method.dynamics] step."
         )
     lead = LEAD * horizon if dynamics.lead is None else dynamics.lead
     lead_steps = math.ceil(lead * steps / horizon - 1e-6)

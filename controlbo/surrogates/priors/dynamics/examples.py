@@ -54,8 +54,7 @@ def rollouts_of(history: History, stored: StoredModel, shots: pd.DataFrame) -> l
     hazards = [one for one in stored.targets if one.way == "hazard" and one.name in history.problem.outcomes]
     for row, traces in sorted(shot_traces(history, shots, layout.states, layout.actuators)):
         gridded, shot = layout.gridded(traces), shots.iloc[row]
-        start = layout.features([gridded], layout.states)[:, 0]
-        actuators = np.nan_to_num(layout.features([gridded], layout.actuators))
+        start, actuators = layout.openings([traces])
         rollouts = np.array([model.roll_out(member, start, actuators) for member in range(len(model.dynamics))])
         means, deviations = rollouts[:, 0, 0], rollouts[:, 1, 0]
         mean, variance = means.mean(axis=0), (deviations**2).mean(axis=0) + means.var(axis=0)

@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +15,9 @@ from controlbo.spec import DYNAMICS_ARTIFACT, Dynamics
 from controlbo.surrogates.priors.dynamics import stored as storage
 from controlbo.surrogates.priors.dynamics.archive import Archive, candidate_shots, load_archive
 from controlbo.surrogates.priors.dynamics.prior import LearnedPriors, latest_whole_shots, references, require_steering
-from controlbo.surrogates.priors.dynamics.steering import variation
+from controlbo.surrogates.priors.dynamics.rehearsal import rehearsals
+from controlbo.surrogates.priors.dynamics.sequences import Sequences
+from controlbo.surrogates.priors.dynamics.steering import Steering, variation
 from controlbo.surrogates.priors.dynamics.stored import StoredModel
 from controlbo.surrogates.priors.dynamics.verdict import verdict
 from experiments_db.queries.history import History
@@ -57,14 +58,14 @@ class DynamicsTrainer:
         self._refuse_a_step_back(archive)
         details = self._details(archive)
         with _seeded(seed):
-            model, hindcasts, figures = self._fitted(archive, np.random.default_rng(seed))
-        return self._kept(model, details | {"validation": figures}, hindcasts)
+            model, hindcasts, found = self._fitted(archive, details, np.random.default_rng(seed))
+        return self._kept(model, details | found, hindcasts)
 
     def update(self, seed: int) -> TrainedDynamics:
         """Goes on with the shots that came since. Each is predicted first, so that it has a hindcast too."""
         before = self.priors()
         stored = before.stored
-        if stored.format < storage.FORMAT:
+        if stored.format == 1:
             warn("The stored model is of an earlier format, which cannot be updated, so it is trained anew.")
             return self.train(seed)
         archive = load_archive(self.history, self.dynamics, self.shots(), stored.layout)
@@ -82,16 +83,20 @@ class DynamicsTrainer:
             from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
 
             model, shots, effort = ShotModel.from_stored(stored), archive.sequences, self.dynamics.effort
-            tested = validation.Hindcast.of(model, shots.take(new), cross_validated=False)
+            followed = validation.Hindcast.of(model, shots.take(new), cross_validated=False)
+            posed = self._rehearsals(archive, details, np.where(new, -1, training.dynamics_folds(model, len(shots))))
+            paths = [validation.Hindcast.of(model, one.take(new), cross_validated=False) for one in posed]
             hindcasts = [own[rows] for own in stored.hindcasts()]
-            for own, latest in zip(hindcasts, tested.predictions(model, shots.take(new), False), strict=True):
+            for own, latest in zip(hindcasts, validation.predictions(model, paths, False), strict=True):
                 own[new] = latest
             training.fit_dynamics(model, shots, effort, np.random.default_rng(seed), self.progress, new)
-            rolled_out = cache(lambda: validation.Hindcast.of(model, shots, False).mean)
+            rolled_out = validation.Hindcast.of(model, posed[0], False).shots
             training.fit_heads(model, shots, rolled_out, effort, self.progress, anew=False)
-        figures = stored.details["validation"] | _outcome_figures(archive, hindcasts)
-        figures["new"] = validation.state_figures(archive.layout, shots.take(new), tested)
-        return self._kept(model, details | {"validation": figures}, hindcasts, before, int(new.sum()))
+        forward = (rows >= stored.details.get("forward_from", 0)) | new
+        figures = stored.details["validation"] | _outcome_figures(archive, hindcasts, forward)
+        figures["new"] = validation.state_figures(archive.layout, shots.take(new), followed, new[new])
+        details |= {"validation": figures, "forward_from": int(forward.argmax())}
+        return self._kept(model, details, hindcasts, before, int(new.sum()))
 
     def _learned(self, stored: StoredModel, archive: Archive) -> Array:
         """Gives each shot's place among those of the stored model, under any of its records, or else -1."""
@@ -102,20 +107,45 @@ class DynamicsTrainer:
         shots = zip(archive.shots["dataset"], archive.shots["shot"].tolist(), strict=True)
         return np.array([places.get(shot, -1) for shot in shots])
 
-    def _fitted(self, archive: Archive, rng: np.random.Generator) -> tuple["ShotModel", list[Array], dict[str, Any]]:
+    def _rehearsals(self, archive: Archive, details: dict[str, Any], fold: Array) -> list[Sequences]:
+        varied = [name for name in self.dynamics.actuators if name not in details["unvaried"]]
+        today = references(self.history, self.dynamics, details) if archive.targets else []
+        return (
+            rehearsals(archive, Steering.of(self.history.problem, varied), today, fold)
+            if today
+            else [archive.sequences]
+        )
+
+    def _fitted(
+        self, archive: Archive, details: dict[str, Any], rng: np.random.Generator
+    ) -> tuple["ShotModel", list[Array], dict[str, Any]]:
+        """Gives the model, its hindcasts, and what its details gain."""
         from controlbo.surrogates.priors.dynamics import training, validation
         from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
 
         dynamics, shots = self.dynamics, archive.sequences
-        model = ShotModel(archive.layout, archive.targets, dynamics.members, dynamics.width)
+        model = ShotModel(archive.layout, archive.targets, dynamics.members, dynamics.width).on(dynamics.device)
+        fold = training.dynamics_folds(model, len(shots))
         training.fit_dynamics(model, shots, dynamics.effort, rng, self.progress, new=None)
-        tested = validation.Hindcast.of(model, shots, cross_validated=True)
-        training.fit_heads(model, shots, lambda: tested.mean, dynamics.effort, self.progress, anew=True)
-        hindcasts = tested.predictions(model, shots, cross_validated=True)
+        followed = validation.Hindcast.of(model, shots, cross_validated=True)
+        if dynamics.lead is None:
+            model.lengthen_lead(validation.precursor_steps(model, shots, followed))
+        paths = [validation.Hindcast.of(model, one, True) for one in self._rehearsals(archive, details, fold)]
+        training.fit_heads(model, shots, paths[0].shots, dynamics.effort, self.progress, anew=True)
+        hindcasts, forward = validation.predictions(model, paths, cross_validated=True), fold == 0
+        scored = list(hindcasts)
+        for i, target in enumerate(model.targets):
+            if target.way == "hazard":
+                record = hindcasts[i], shots.values[:, i] / target.steps(model.layout), shots.at_least[:, i]
+                # The figures are for factors that the latest shots had no say in.
+                scored[i] = hindcasts[i] * validation.recalibration(*(part[~forward] for part in record))
+                hindcasts[i] = hindcasts[i] * (factors := validation.recalibration(*record))
+                model.heads[str(i)].recalibration.numpy()[:] = factors
         # Once it has been tested, each member also learns from the shots that it left out.
         training.fit_dynamics(model, shots, dynamics.effort, rng, self.progress, new=np.zeros(len(shots), bool))
-        figures = validation.state_figures(archive.layout, shots, tested) | _outcome_figures(archive, hindcasts)
-        return model, hindcasts, figures
+        figures = validation.state_figures(archive.layout, shots, followed, forward)
+        figures |= _outcome_figures(archive, scored, forward)
+        return model, hindcasts, {"validation": figures, "forward_from": int(forward.argmax())}
 
     def _refuse_a_step_back(self, archive: Archive) -> None:
         """A model that can serve is never displaced by one that cannot."""
@@ -188,11 +218,13 @@ def _seeded(seed: int) -> Iterator[None]:
         yield
 
 
-def _outcome_figures(archive: Archive, hindcasts: list[Array]) -> dict[str, Any]:
-    """`hazard` repeats the figures of the first outcome that has one."""
+def _outcome_figures(archive: Archive, hindcasts: list[Array], tested: Array) -> dict[str, Any]:
+    """Of the shots that are marked as `tested`. `hazard` repeats the figures of the first outcome that has one."""
     from controlbo.surrogates.priors.dynamics.validation import outcome_figures
 
-    outcomes = outcome_figures(archive.layout, archive.targets, archive.sequences, hindcasts)
+    outcomes = outcome_figures(
+        archive.layout, archive.targets, archive.sequences.take(tested), [own[tested] for own in hindcasts]
+    )
     hazards = [own for own in outcomes.values() if own["predicted_as"] == "hazard"]
     return {"outcomes": outcomes} | ({"hazard": hazards[0]} if hazards else {})
 

@@ -3,6 +3,7 @@
 Shapes: M members, B shots, T steps, S state features, A actuator features.
 """
 
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -17,9 +18,10 @@ class Dynamics(nn.Module):
     then one pass that sees only the start, and does not pile up the errors of feeding predictions back.
     """
 
-    def __init__(self, states: int, actuators: int, width: int, gru: bool = False) -> None:
-        """Models of format 1 have a `gru`. An LSTM trains three times as fast on a CPU."""
+    def __init__(self, states: int, actuators: int, width: int, hidden: Sequence[int], gru: bool = False) -> None:
+        """It never sees the `hidden` features of the start. Format 1 has a `gru`, which is slower than an LSTM."""
         super().__init__()
+        self._hidden = list(hidden)
         inputs = 2 * states + actuators
         self.encoder = nn.Sequential(nn.Linear(inputs, width), nn.SiLU())
         self.memory = nn.GRU(width, width) if gru else nn.LSTM(width, width)
@@ -32,6 +34,8 @@ class Dynamics(nn.Module):
 
     def forward(self, states: Tensor, actuators: Tensor) -> tuple[Tensor, Tensor]:
         """The mean and log variance of the next step's state, (B, T, S). NaN in `states` is a gap."""
+        states = states.clone()
+        states[:, 0, self._hidden] = torch.nan
         seen = ~states.isnan()
         latest = (seen * torch.arange(states.shape[1], device=states.device)[:, None]).cummax(dim=1).values
         anchor = states.gather(1, latest).nan_to_num()
@@ -47,6 +51,7 @@ class Dynamics(nn.Module):
         states[:, 0] = start
         mean, log_variance = self(states, actuators)
         first = torch.where(start.isnan(), mean[:, 0], start)[:, None]
+        first[..., self._hidden] = mean[:, :1, self._hidden]
         deviation = (log_variance[:, :-1] / 2).exp()
         return torch.cat([first, mean[:, :-1]], dim=1), functional.pad(deviation, (0, 0, 1, 0))
 

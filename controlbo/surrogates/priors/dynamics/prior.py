@@ -11,8 +11,9 @@ import pandas as pd
 from controlbo.progress import Progress
 from controlbo.space.coordinates import Space
 from controlbo.spec import Dynamics
+from controlbo.surrogates.fitted import numerics
 from controlbo.surrogates.forecasts import Hindcasts, Prior, TrackRecord
-from controlbo.surrogates.priors.dynamics.archive import Archive
+from controlbo.surrogates.priors.dynamics.archive import Archive, candidate_shots
 from controlbo.surrogates.priors.dynamics.rollout_map import RolloutMap
 from controlbo.surrogates.priors.dynamics.sequences import shot_traces
 from controlbo.surrogates.priors.dynamics.steering import Steering
@@ -26,6 +27,7 @@ from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Artifact, Trace
 
 DEFAULT_REFERENCES = 8
+CORRECTED_BY = 24  # shots
 
 
 def require_steering(problem: Problem, actuators: list[str]) -> None:
@@ -72,7 +74,11 @@ class LearnedPriors:
         steered = Steering.of(problem, stored.layout.actuators).inputs
         if unused := [name for name in problem.parameters if name not in steered]:
             warn(unused_note(unused))
-        maps, hindcasts, priors = self.maps(keep), stored.hindcasts(), dict[str, Prior]()
+        return self.of_maps(self.maps(keep))
+
+    def of_maps(self, maps: Artifact) -> dict[str, Prior]:
+        stored, problem = self.stored, self.history.problem
+        hindcasts, priors = stored.hindcasts(), dict[str, Prior]()
         blind = np.mean([name not in self._steering.inputs for name in problem.parameters])
         for i, target in enumerate(stored.targets):
             figures = stored.details["validation"].get("outcomes", {}).get(target.name, {})
@@ -82,6 +88,30 @@ class LearnedPriors:
             record = TrackRecord(figures.get("trust", 1.0), figures.get("error"), float(blind), target.log, own)
             priors[target.name] = RolloutMap(maps, i, horizon if target.way == "hazard" else None, record)
         return {name: prior for name, prior in priors.items() if name in problem.wanted}
+
+    def latest_traces(self) -> list[dict[str, Trace]]:
+        """Gives those of the campaign's latest shots that the model has not learned from, if they can correct it."""
+        stored, history = self.stored, self.history
+        if all(target.has_network for target in stored.targets) or not self._steering.inputs:
+            return []
+        learned = set(stored.shots)
+        learned |= {
+            (self.campaign, one.trial)
+            for one in history.twins(self.campaign).pairs
+            if (one.dataset, one.shot) in learned
+        }
+        shots = candidate_shots(history, [], self.campaign).iloc[-CORRECTED_BY:]
+        shots = shots[~shots["shot"].isin([number for dataset, number in learned if dataset == self.campaign])]
+        return [traces for _, traces in shot_traces(history, shots, stored.layout.states, stored.layout.actuators)]
+
+    def corrected(self, priors: dict[str, Prior], shots: list[dict[str, Trace]]) -> dict[str, Prior]:
+        from controlbo.surrogates.priors.dynamics.correction import corrected
+        from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
+
+        stored, space = self.stored, Space(self.history.problem)
+        borrowed, model = references(self.history, stored.dynamics, stored.details), ShotModel.from_stored(stored)
+        with numerics():
+            return corrected(priors, model, borrowed, self._steering, space, shots)
 
     def stored_maps(self) -> Artifact | None:
         return load_artifact(self.history.store, self.campaign, self._maps_kind())

@@ -37,9 +37,7 @@ def roll_out(
     Each path borrows the start and the other actuators of a reference shot, and holds them past its end.
     """
     layout, columns = model.layout, model.layout.columns(model.layout.actuators)
-    gridded = [layout.gridded(traces) for traces in references]
-    starts = layout.features(gridded, layout.states)[:, 0]
-    borrowed = np.nan_to_num(layout.features(gridded, layout.actuators))
+    starts, borrowed = layout.openings(references)
     count, blocks = len(next(iter(settings.values()))), []
     for first in range(0, count, BLOCK):
         courses = steering.courses(layout, {name: own[first : first + BLOCK] for name, own in settings.items()})

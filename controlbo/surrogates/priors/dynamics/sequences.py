@@ -35,7 +35,7 @@ def shot_traces(
     for dataset, own in shots.reset_index(drop=True).groupby("dataset", sort=False):
         rows = dict(zip(own["shot"].tolist(), own.index.tolist(), strict=True))
         shaping = problem.inputs_of(problem.curves.keys() & set(actuators))
-        scalars = {name: _scalar(own, name) for name in (*actuators, *shaping)}
+        tabled = {name: scalars(own, name).to_dict() for name in (*actuators, *shaping)}
         signals = list(dict.fromkeys([*wanted, end.signal])) if end else wanted
         for number, traces in history.traces(str(dataset), signals, rows.keys()):
             for name, trace in traces.items():
@@ -48,7 +48,7 @@ def shot_traces(
                 name: trace for name, trace in traces.items() if name in wanted and np.isfinite(trace.values).any()
             }
             for name in set(actuators) - traces.keys():
-                setting = {key: values[rows[number]] for key, values in scalars.items()}
+                setting = {key: values[rows[number]] for key, values in tabled.items()}
                 if commanded := _commanded(problem.curves.get(name), setting, name):
                     traces[name] = commanded
             if traces.keys() >= set(actuators) and traces.keys() & set(states):
@@ -65,9 +65,10 @@ def _commanded(waveform: Waveform | None, setting: Mapping[str, float], name: st
     return Trace(grid, sampled(times, values, grid))
 
 
-def _scalar(shots: pd.DataFrame, name: str) -> dict[Any, float]:
+def scalars(shots: pd.DataFrame, name: str) -> "pd.Series[float]":
+    """Gives an input as it was measured, or else as it was commanded."""
     both = shots.reindex(columns=[name + MEASURED, name]).apply(pd.to_numeric, errors="coerce").astype(float)
-    return both[name + MEASURED].fillna(both[name]).to_dict()
+    return both[name + MEASURED].fillna(both[name])
 
 
 def resample(trace: Trace, grid: Array, hold: bool) -> Array:
@@ -143,6 +144,7 @@ class Layout:
     lead: int  # steps
     scalings: dict[str, Scaling]
     start_steps: int = 0  # a state that is first seen within these lends that value to the start state
+    set_by_inputs: Sequence[int] = ()  # features of the start state that follow the settings, so no reference has them
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> "Layout":
@@ -168,6 +170,11 @@ class Layout:
                 raise InputError(f"The signal {name} has {gap.shape[1]} channels in some shots and {odd[0]} in others.")
             parts.append(np.stack([scaling.apply(shot.get(name, gap)) for shot in shots]))
         return np.concatenate(parts, axis=2)
+
+    def openings(self, shots: Sequence[Mapping[str, Trace]]) -> tuple[Array, Array]:
+        """Gives what rollouts borrow from some shots: the start (N, S), and the actuators (N, T, A)."""
+        gridded = [self.gridded(traces) for traces in shots]
+        return self.features(gridded, self.states)[:, 0], np.nan_to_num(self.features(gridded, self.actuators))
 
     def columns(self, names: Sequence[str]) -> dict[str, slice]:
         """Where each signal's features lie."""

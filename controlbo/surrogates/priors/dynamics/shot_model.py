@@ -1,7 +1,7 @@
 """The learned model of a shot: its networks, its rollouts, and its stored form."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,7 @@ import torch
 from scipy.special import logsumexp
 from torch import nn
 
+from controlbo.devices import chosen_device
 from controlbo.surrogates.priors.dynamics.heads import FirstFormatHazard, Hazard, Value
 from controlbo.surrogates.priors.dynamics.networks import Dynamics
 from controlbo.surrogates.priors.dynamics.sequences import Layout
@@ -20,10 +21,6 @@ from experiments_db.vocabulary.records import Array, Artifact
 GOLDEN = 0.618034  # its multiples, less their whole part, spread evenly however many there are
 
 
-def best_device() -> torch.device:
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-
-
 class ShotModel(nn.Module):
     """Only the dynamics go to a GPU. The heads are too small to gain from one."""
 
@@ -31,9 +28,8 @@ class ShotModel(nn.Module):
         super().__init__()
         self.layout, self.targets, self._shape = layout, list(targets), {"members": members, "width": width}
         states, actuators = layout.width(layout.states), layout.width(layout.actuators)
-        self.dynamics: Any = nn.ModuleList(Dynamics(states, actuators, width, gru) for _ in range(members)).to(
-            best_device()
-        )
+        networks = (Dynamics(states, actuators, width, layout.set_by_inputs, gru) for _ in range(members))
+        self.dynamics: Any = nn.ModuleList(networks)
         self.heads: Any = nn.ModuleDict(
             {
                 str(i): Hazard(layout, target.steps(layout)) if target.way == "hazard" else Value(layout)
@@ -41,6 +37,15 @@ class ShotModel(nn.Module):
                 if target.has_network
             }
         )
+
+    def on(self, device: str | None) -> "ShotModel":
+        self.dynamics.to(chosen_device(device))
+        return self
+
+    def lengthen_lead(self, steps: int) -> None:
+        self.layout = replace(self.layout, lead=steps)
+        for head in self.heads.values():
+            head.layout = self.layout
 
     @property
     def device(self) -> str:
@@ -85,8 +90,10 @@ class ShotModel(nn.Module):
             if stored.format == 1 and model.heads:
                 model.heads["0"] = FirstFormatHazard(stored.layout, shape["width"])
         renamed: Mapping[str, Any] = {name.replace("hazard.", "heads.0.network."): own for name, own in tensors.items()}
-        model.load_state_dict({name: renamed[name] for name in model.state_dict()})
-        return model
+        # Before format 3, a hazard was not recalibrated.
+        unset = {name: ones for name, ones in model.state_dict().items() if name.endswith(".recalibration")}
+        model.load_state_dict({name: {**unset, **renamed}[name] for name in model.state_dict()})
+        return model.on(stored.dynamics.device)
 
 
 def cumulative_hazard(paths: Array) -> Array:

@@ -11,6 +11,8 @@ from experiments_db.vocabulary.waveforms import Waveform, sampled
 
 # Of an actuator's size. Shots that differ by less are one setting, as read by a noisy instrument.
 LEAST_VARIATION = 0.01
+LEAST_EFFECT = 1e-3  # in standard deviations of an actuator, on average over a shot
+SETS_THE_START = 0.25  # the share of a start state's variance that the steered actuators must explain
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,28 @@ class Steering:
             course = sampled(times, values, grid)
             courses[name] = layout.scalings[name].apply(np.broadcast_to(course, (count, len(grid)))[..., None])
         return courses
+
+    def idle(self, layout: Layout, settings: dict[str, Array]) -> list[str]:
+        """Finds the inputs that hardly move any actuator while a shot lasts, from `settings` all over the space."""
+        usual, idle = self.courses(layout, settings), []
+        for name in (name for name in settings if name in self.inputs):
+            moved = self.courses(layout, settings | {name: settings[name][::-1]})
+            if all(np.abs(moved[one] - usual[one]).mean() < LEAST_EFFECT for one in usual):
+                idle.append(name)
+        return idle
+
+
+def set_by_inputs(layout: Layout, steering: Steering, starts: Array, actuators: Array) -> list[int]:
+    """Finds the features of the start state that follow the steered actuators, by the adjusted R^2 of a linear fit."""
+    columns, found = layout.columns(layout.actuators), []
+    design = np.column_stack([np.ones(len(starts)), *(actuators[:, 0, columns[name]] for name in steering.waveforms)])
+    for feature, values in enumerate(starts.T):
+        known = np.isfinite(values)
+        if (freedom := known.sum() - design.shape[1]) > 0:
+            residuals = values[known] - design[known] @ np.linalg.lstsq(design[known], values[known])[0]
+            if (residuals**2).sum() / freedom < (1 - SETS_THE_START) * values[known].var():
+                found.append(feature)
+    return found
 
 
 def variation(layout: Layout, shots: Sequences) -> tuple[list[str], dict[str, list[float]]]:

@@ -22,7 +22,7 @@ from experiments_db.vocabulary.outcomes import SUMMARIES, Outcome
 from experiments_db.vocabulary.problem import Problem, Recorded
 from experiments_db.vocabulary.records import Array, Artifact
 
-FORMAT = 2
+FORMAT = 3
 HINDCAST = "hindcast."  # and a target's index, among the tensors
 _DEFINITION = {"ceiling", "event", *SUMMARIES, "log", "unit"}  # of an outcome. Whether it is a goal does not matter
 

@@ -1,4 +1,4 @@
-"""Fits the dynamics and the heads. Each member leaves out a fold of the shots, on which it is then tested."""
+"""Fits the dynamics and the heads. Each member leaves out a period, on which it is then tested."""
 
 import math
 from collections.abc import Callable
@@ -20,14 +20,15 @@ CHECKS = 20  # of the left-out shots, in a full run
 PATIENCE = 6  # checks without a gain
 STEPS_PER_BATCH = 1500
 LEAST_FOLDS = 3  # of the dynamics, however few members it has
-BLOCKS = 30  # of shots in a row, which stay together in a fold: a day's shots, or repeats, are too alike to test on
-FINISH = 0.06  # the length of going on with all shots, as a share of a full run
+FORWARD = 0.4  # the latest share of the shots, which is predicted from the earlier ones alone
+FINISH = 0.08  # the length of going on with all shots, as a share of a full run
 GENTLE = 0.15  # and its learning rate
 
 
 def folds(shots: int, count: int) -> Array:
-    blocks = min(max(BLOCKS, count), shots)
-    return np.arange(shots) * blocks // shots % count
+    """Each fold is a period, since neighbours in time are too alike to test on. Fold 0 is the latest."""
+    earlier = round((1 - FORWARD) * shots)
+    return np.append(1 + np.arange(earlier) * (count - 1) // earlier, np.zeros(shots - earlier, int))
 
 
 def descend(
@@ -96,14 +97,14 @@ class _DynamicsLoss:
 
 def dynamics_folds(model: ShotModel, shots: int) -> Array:
     """Member m leaves out fold m."""
-    return folds(shots, min(max(len(model.dynamics), LEAST_FOLDS), shots))
+    return folds(shots, max(len(model.dynamics), LEAST_FOLDS))
 
 
 def fit_dynamics(
     model: ShotModel, shots: Sequences, effort: float, rng: np.random.Generator, progress: Progress, new: Array | None
 ) -> None:
     """From the start, or with the marks of the `new` shots, on from where it is and with every shot."""
-    updates, fold = effort * min(200 + len(shots), 500), dynamics_folds(model, len(shots))
+    updates, fold = effort * min(190 + len(shots), 470), dynamics_folds(model, len(shots))
     for i, member in enumerate(model.dynamics):
         report = partial(progress, f"Dynamics, member {i + 1} of {len(model.dynamics)}")
         if new is not None:  # a few new shots make up a fifth of each batch, or a short run would hardly meet them
@@ -118,14 +119,14 @@ def fit_dynamics(
 
 
 def fit_heads(
-    model: ShotModel, shots: Sequences, rolled_out: Callable[[], Array], effort: float, progress: Progress, anew: bool
+    model: ShotModel, shots: Sequences, rolled_out: Sequences, effort: float, progress: Progress, anew: bool
 ) -> None:
-    """A hazard learns from recorded states, and a value from those `rolled_out`: a trace may give it away."""
+    """A hazard learns from the recorded shots, and a value from those `rolled_out`: a trace may give it away."""
     for key, head in model.heads.items():
         i = int(key)
         target, known = model.targets[i], np.isfinite(shots.values[:, i])
-        states = held(shots.states) if target.way == "hazard" else rolled_out()
-        loss = head.loss(states[known], shots.actuators[known], shots.values[known, i], shots.at_least[known, i])
+        own = (shots if target.way == "hazard" else rolled_out).take(known)
+        loss = head.loss(held(own.states), own.actuators, own.values[:, i], own.at_least[:, i])
         allowed = (folds(len(shots), FOLDS)[known] != np.arange(MEMBERS)[:, None] % FOLDS) | (not anew)
         allowed |= ~allowed.any(axis=1, keepdims=True)
         batch_loss = partial(_penalised, head.network, loss, torch.tensor(allowed).float())

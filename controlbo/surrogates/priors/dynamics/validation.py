@@ -1,7 +1,7 @@
-"""Predicts each shot from its start and its actuators alone, by members that never saw it, and scores that."""
+"""Predicts each shot by members that never saw its period, and scores the latest period, which lay in their future."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -16,59 +16,90 @@ from controlbo.surrogates.priors.dynamics.training import dynamics_folds, folds
 from experiments_db.vocabulary.records import Array
 
 AT_MOST = 1500  # the latest shots, for the figures
+PRECURSOR_SIZE = 0.5  # in standard deviations of a rollout's error
+LONGEST_PRECURSOR = 0.4  # of the horizon
+PRIOR_EVENTS = 4.0
 BLOCK = 256  # shots per pass
 CONVINCING = 2.5  # standard errors by which a concordance must beat chance for the model to be trusted by half
 
 
 @dataclass(frozen=True)
 class Hindcast:
-    """The rollouts of some shots, each by one member."""
+    """The rollouts of some shots from their start and their actuators, each by one member."""
 
-    mean: Array  # (N, T, S)
-    deviation: Array
+    shots: Sequences  # with the rollouts' mean for their states
+    deviation: Array  # (N, T, S)
     unseen: Array  # (N,) whether that member never learned from the shot
 
     @classmethod
     def of(cls, model: ShotModel, shots: Sequences, cross_validated: bool) -> "Hindcast":
         """Unless `cross_validated`, the shots are new to every member."""
-        fold, members = dynamics_folds(model, len(shots)), len(model.dynamics)
-        mean, deviation = np.empty_like(shots.states), np.empty_like(shots.states)
+        members = len(model.dynamics)
+        fold = dynamics_folds(model, len(shots)) if cross_validated else np.arange(len(shots)) % members
+        mean, deviation = np.empty((2, *shots.actuators.shape[:2], shots.states.shape[2]), np.float32)
         for member in range(members):
             own = np.flatnonzero(fold % members == member)
             for rows in np.split(own, range(BLOCK, len(own), BLOCK)) if len(own) else ():
                 mean[rows], deviation[rows] = model.roll_out(member, shots.states[rows, 0], shots.actuators[rows])
-        return cls(mean, deviation, (fold < members) | (not cross_validated))
+        return cls(replace(shots, states=mean), deviation, fold < members)
 
-    def predictions(self, model: ShotModel, shots: Sequences, cross_validated: bool) -> list[Array]:
-        """By target, (N, BINS) hazards or else (N, 1). NaN where no member could be tested on the shot."""
-        blocks = [slice(first, first + BLOCK) for first in range(0, len(shots), BLOCK)]
-        found, fold = [], folds(len(shots), FOLDS)
-        for index, target in enumerate(model.targets):
-            paths = np.array(
-                [
-                    np.hstack(
-                        [
-                            model.predict(index, self.mean[b], self.deviation[b], shots.actuators[b], path)
-                            for b in blocks
-                        ]
-                    )
-                    for path in range(2 if target.way == "hazard" else 1)
-                ]
-            )
-            members = np.log(cumulative_hazard(paths)) if target.way == "hazard" else paths[0]
-            if not target.has_network:
-                found.append(np.where(self.unseen[:, None], members[0], np.nan))
-                continue
-            tested = (np.arange(len(members))[:, None] % FOLDS == fold) | (not cross_validated)
-            mean = (members * tested[..., None]).sum(axis=0) / tested.sum(axis=0)[:, None]
-            found.append(np.diff(np.exp(mean), prepend=0).clip(min=1e-9) if target.way == "hazard" else mean)
-        return found
+    def predicted(self, model: ShotModel, index: int, path: int) -> Array:
+        """Gives one target, as `ShotModel.predict` does."""
+        blocks = [slice(first, first + BLOCK) for first in range(0, len(self.shots), BLOCK)]
+        states, actuators = self.shots.states, self.shots.actuators
+        return np.hstack([model.predict(index, states[b], self.deviation[b], actuators[b], path) for b in blocks])
 
 
-def state_figures(layout: Layout, shots: Sequences, hindcast: Hindcast) -> dict[str, Any]:
-    rows = np.flatnonzero(hindcast.unseen)[-AT_MOST:]
+def predictions(model: ShotModel, paths: Sequence[Hindcast], cross_validated: bool) -> list[Array]:
+    """By target, (N, BINS) hazards or else (N, 1). NaN where no member could be tested on the shot."""
+    found, fold = [], folds(len(paths[0].shots), FOLDS)
+    for index, target in enumerate(model.targets):
+        each = np.array([one.predicted(model, index, path) for path, one in enumerate(paths)])
+        members = np.log(cumulative_hazard(each)) if target.way == "hazard" else each.mean(axis=0)
+        if not target.has_network:
+            found.append(np.where(paths[0].unseen[:, None], members[0], np.nan))
+            continue
+        tested = (np.arange(len(members))[:, None] % FOLDS == fold) | (not cross_validated)
+        mean = (members * tested[..., None]).sum(axis=0) / tested.sum(axis=0)[:, None]
+        found.append(np.diff(np.exp(mean), prepend=0).clip(min=1e-9) if target.way == "hazard" else mean)
+    return found
+
+
+def precursor_steps(model: ShotModel, shots: Sequences, hindcast: Hindcast) -> int:
+    """Finds how long before an event the states leave the course that a rollout gives them. It is at least the lead."""
+    layout, errors = model.layout, np.ma.masked_invalid(shots.states - hindcast.shots.states)
+    errors = (errors - errors.mean(axis=0)) / errors.std(axis=(0, 1))
+    longest = layout.lead
+    for i in (i for i, target in enumerate(model.targets) if target.way == "hazard"):
+        rows = np.flatnonzero(~shots.at_least[:, i])
+        for before in range(layout.lead + 1, int(LONGEST_PRECURSOR * layout.steps)):
+            rows = rows[shots.values[rows, i] > before]
+            then = errors[rows, shots.values[rows, i].astype(int) - before]
+            least = np.maximum(PRECURSOR_SIZE, 3 / np.sqrt(np.maximum(then.count(axis=0), 1)))
+            if not (np.abs(then.mean(axis=0)).filled(0) > least).any():
+                break
+            longest = max(longest, before)
+    return longest
+
+
+def recalibration(hazards: Array, lasted: Array, at_least: Array) -> Array:
+    """Gives each bin's ratio of seen to expected events. `lasted` is in horizons, and `hazards` is (N, BINS).
+
+    With a gamma prior that is worth k events, it is r (seen + k) / (r expected + k), where r is that of all bins.
+    """
+    known = np.isfinite(lasted + hazards[:, 0])
+    position, happened = BINS * lasted[known], ~at_least[known]
+    expected = (hazards[known] * np.clip(position[:, None] - np.arange(BINS), 0, 1)).sum(axis=0)
+    seen = np.bincount(np.minimum(position[happened].astype(int), BINS - 1), minlength=BINS)
+    overall = (seen.sum() + PRIOR_EVENTS) / (expected.sum() + PRIOR_EVENTS)
+    return overall * (seen + PRIOR_EVENTS) / (overall * expected + PRIOR_EVENTS)
+
+
+def state_figures(layout: Layout, shots: Sequences, hindcast: Hindcast, tested: Array) -> dict[str, Any]:
+    """Of the shots that are marked as `tested`, each rolled out from its own start."""
+    rows = np.flatnonzero(tested)[-AT_MOST:]
     states = shots.states[rows]
-    error, unchanged = np.abs(states - hindcast.mean[rows])[:, 1:], (states - held(states[:, :1]))[:, 1:]
+    error, unchanged = np.abs(states - hindcast.shots.states[rows])[:, 1:], (states - held(states[:, :1]))[:, 1:]
     inside, figures = error <= 1.645 * hindcast.deviation[rows, 1:], {}
     for name, columns in layout.columns(layout.states).items():
         if (known := ~np.isnan(error[..., columns])).any():
@@ -84,11 +115,11 @@ def state_figures(layout: Layout, shots: Sequences, hindcast: Hindcast) -> dict[
 
 
 def outcome_figures(
-    layout: Layout, targets: Sequence[Target], shots: Sequences, predictions: Sequence[Array]
+    layout: Layout, targets: Sequence[Target], shots: Sequences, hindcasts: Sequence[Array]
 ) -> dict[str, dict[str, Any]]:
     """What is read off a state is held against the recorded state, so a shot without its event counts too."""
     figures = {}
-    for i, (target, predicted) in enumerate(zip(targets, predictions, strict=True)):
+    for i, (target, predicted) in enumerate(zip(targets, hindcasts, strict=True)):
         values, exact = shots.values[:, i], ~shots.at_least[:, i]
         if not target.has_network:
             values = np.where(exact & np.isfinite(values), values, target.read_off(layout, shots.states))

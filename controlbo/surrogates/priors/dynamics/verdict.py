@@ -7,6 +7,7 @@ import numpy as np
 
 from controlbo.phrasing import counted
 from controlbo.space.coordinates import Space
+from controlbo.surrogates.priors.dynamics.sequences import Layout
 from controlbo.surrogates.priors.dynamics.steering import Steering
 from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.problem import Problem
@@ -14,7 +15,8 @@ from experiments_db.vocabulary.problem import Problem
 BETTER, CLOSE = 0.95, 0.5  # of the error of "nothing changes"
 TRUSTED, DOUBTED = 0.9, 0.3
 FEW_EVENTS = 30
-MISCALIBRATED = 0.15
+STRONG = 0.7  # concordance
+MISCALIBRATED, BADLY_CALIBRATED = 0.15, 0.3
 BEYOND = 0.1  # of an actuator's recorded range
 
 
@@ -25,7 +27,7 @@ def verdict(problem: Problem, details: Mapping[str, Any]) -> list[tuple[str, boo
         return []
     said = [*_of_states(figures["states"])]
     for name, own in figures["outcomes"].items():
-        said += _of_outcome(name, own, details["events"])
+        said += _of_outcome(name, own, details)
     said += [(f"{why} It has no prior.", True) for why in details["unlearned"].values()]
     said += _of_steering(problem, details)
     if details["left_out"]:
@@ -49,22 +51,33 @@ def _of_states(states: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
         yield f'For {listing(poor)}, it is no better than "nothing changes".', not good
 
 
-def _of_outcome(name: str, figures: Mapping[str, Any], events: int) -> Iterator[tuple[str, bool]]:
+def _of_outcome(name: str, figures: Mapping[str, Any], details: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
+    """The words go by the size of the concordance. Being better than chance is not enough to be trusted."""
     trust, concordance = figures["trust"], figures["concordance"]
-    ranked = f"on shots that it had not seen, it put {concordance or 0:.0%} of pairs in the right order"
+    shots = "from the settings of later shots" if details.get("forward_from") else "on shots that it had not seen"
+    ranked = f"{shots}, it put {concordance or 0:.0%} of pairs in the right order"
+    gap = max((abs(third["predicted"] - third["observed"]) for third in figures.get("calibration", ())), default=0)
     if concordance is None:
         yield f"It could not be tested on {name}, so a campaign starts with little trust in it.", True
-    elif trust >= TRUSTED:
-        yield f"It can be trusted to rank settings by {name}: {ranked}.", False
-    elif trust >= DOUBTED:
-        yield f"It may have learned something of {name}: {ranked}, on too few shots to be sure.", False
-    else:
+    elif trust < DOUBTED:
         yield f"It cannot be trusted for {name}: {ranked}, which chance can do. The campaign's shots must lead.", True
-    if figures["predicted_as"] == "hazard" and events < FEW_EVENTS:
-        yield f"The hazard was fitted on only {counted(events, 'event')}, so expect little of it.", True
-    gaps = [abs(third["predicted"] - third["observed"]) for third in figures.get("calibration", ())]
-    if trust >= DOUBTED and max(gaps, default=0) > MISCALIBRATED:
-        yield f"Its chances of {name} were off by up to {100 * max(gaps):.0f} points.", False
+    elif trust < TRUSTED:
+        yield f"It may have learned something of {name}: {ranked}, on too few shots to be sure.", False
+    elif concordance < STRONG or gap > BADLY_CALIBRATED:
+        yield f"It is only a rough guide to {name}: {ranked}.", False
+    else:
+        yield f"It can be trusted to rank settings by {name}: {ranked}.", False
+    if figures["predicted_as"] == "hazard" and details["events"] < FEW_EVENTS:
+        yield f"The hazard was fitted on only {counted(details['events'], 'event')}, so expect little of it.", True
+    if gap > MISCALIBRATED:
+        yield f"Its chances of {name} were off by up to {100 * gap:.0f} points.", gap > BADLY_CALIBRATED
+
+
+def who_leads(name: str, share: float) -> str:
+    """`share` is that of the dynamics in what the prior makes of the settings."""
+    if share < 0.5:
+        return f"For {name}, the dynamics have not beaten the archive's table, which has {1 - share:.0%} of the say."
+    return f"For {name}, the dynamics lead the archive's table, with {share:.0%} of the say."
 
 
 def _of_steering(problem: Problem, details: Mapping[str, Any]) -> Iterator[tuple[str, bool]]:
@@ -78,6 +91,10 @@ def _of_steering(problem: Problem, details: Mapping[str, Any]) -> Iterator[tuple
     if idle := [name for name in problem.curves if name not in actuators]:
         yield f"The waveform {listing(idle)} is not among the actuators, so rollouts do not follow it.", True
     settings = dict(zip(space.names, space.from_unit(space.spread_over(256)).T, strict=True))
+    layout = Layout.from_json(details["layout"])
+    if dead := [name for name in steering.idle(layout, settings) if name in problem.parameters]:
+        lasts = problem.time_in_words(layout.steps * layout.step)
+        yield f"Within a shot of {lasts}, nothing depends on {listing(dead)}. Check `clock`, and the waveforms.", True
     for name, waveform in steering.waveforms.items():
         if name in details["ranges"] and name not in unvaried:
             (low, high), asked = details["ranges"][name], waveform.numbers(settings)[1]

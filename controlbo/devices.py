@@ -1,0 +1,12 @@
+"""Where networks are trained."""
+
+import torch
+
+from experiments_db.vocabulary.errors import InputError
+
+
+def chosen_device(name: str | None) -> torch.device:
+    """Gives the device that the campaign file names, or else a GPU if there is one."""
+    if name == "cuda" and not torch.cuda.is_available():
+        raise InputError('The campaign file has device = "cuda", but torch finds no GPU here.')
+    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
