@@ -92,6 +92,24 @@ def test_the_run_day(lab, monkeypatch):
     assert np.median([shot["beta"][45] for shot in shots]) > 2.2  # without ECH, that risk allows only 1.5
 
 
+def test_the_batch_process(lab, monkeypatch):
+    page, example = ROOT / "docs/batch-process.md", (ROOT / "docs/examples/culture.toml").read_text()
+    assert blocks(page, "toml")[0] in example
+    lab.write("culture.toml", example + "effort = 0.3\nwidth = 32\n")
+    culture = runpy.run_path(
+        str(lab.write("culture.py", (ROOT / "docs/examples/culture.py").read_text())), None, "__main__"
+    )
+    said = [lab.command(*shlex.split(line)[1:]) for line in blocks(page, "sh")[0].splitlines()[1:]]
+    assert [run.err for run in said if run.status] == []
+    assert "in steps of 6 h" in said[1].out
+    assert "can be trusted to rank settings by titre_end" in said[1].out
+    monkeypatch.syspath_prepend(lab.folder)
+    best = runpy.run_path(str(lab.write("rounds.py", edited(blocks(page, "py")[0], "range(5)", "range(2)"))))["best"]
+    log, old = culture["batch"](best.waveforms["feed"], seed=0), lab.open(name="culture.toml").history("history")
+    assert log["titre"].iloc[-1] > old["titre_end"][old["peak_lactate"] <= 3].quantile(0.75)
+    assert log["titre"].iloc[-1] == pytest.approx(best.prediction["outcomes"]["titre_end"]["mean"], rel=0.15)
+
+
 def test_the_bilevel_example_ends_where_its_comment_says(lab):
     lab.write("example.py", blocks(BILBO, "python")[0])
     runpy.run_path("example.py")

@@ -56,10 +56,11 @@ def test_a_journal_of_format_1_goes_on_in_format_2(lab):
     assert [list(campaign.shot(n).traces["ip"].values) for n in (1, trial.id)] == [[1, 0.1], [trial.id, 0.1]]
 
 
-def test_a_released_model_of_format_2_answers_and_goes_on(lab):
+@pytest.mark.parametrize("format", [2, 3])
+def test_a_released_model_answers_and_goes_on(lab, format):
     shutil.copy(RELEASED / "0001.toml", lab.folder / "campaign.toml")
-    shutil.copy(RELEASED / "dynamics-2.sqlite", lab.folder / "campaign.db")
-    stored = json.loads((RELEASED / "dynamics-2.json").read_text())
+    shutil.copy(RELEASED / f"dynamics-{format}.sqlite", lab.folder / "campaign.db")
+    stored = json.loads((RELEASED / f"dynamics-{format}.json").read_text())
     lab.edit("[method.dynamics]", "warm_start = []\n[method.dynamics]")
     assert lab.open().predict({"heater": 50})["model"]["chance"] == pytest.approx(stored["chance"], abs=1e-3)
     campaign = lab.open(shots={"shot": 900, "time": [0, 9000], "T (K)": 300, "heater": 5, "flow": 1})

@@ -33,7 +33,9 @@ def replay(
         raise InputError(f"The pool has {values} values, which is too few for {steps} steps.")
     job = _Job(contenders, partial(Table, pool=pool), TableRegret(problem, pool))
     scores = _compared(job, steps, store, "Replaying")
-    return {"source": "replay", "dataset": dataset, "pool": len(pool), "steps": steps, "chronological": False, **scores}
+    return Replay(
+        source="replay", dataset=dataset, pool=len(pool), steps=steps, chronological=False, resampled=False, **scores
+    )
 
 
 def simulate(contenders: Contenders, shots: int, store: RunStore) -> Simulation:

@@ -21,6 +21,29 @@ def test_the_pool_is_inside_the_bounds_and_has_the_objective(lab):
     lab.refuses("replay", "--methods", "paper", saying="[method.dynamics]")
 
 
+def test_seeds_that_agree_give_no_interval_of_their_own(lab):
+    noise = np.random.default_rng(1).normal(size=300)
+    campaign = lab.open(SIMPLE + '[method]\naim = "every_shot"', {"x": X[:200], "y": noise[:200] - (X[:200] - 4) ** 2})
+    lab.write(
+        "pool.csv", "x,y\n" + "".join(f"{x},{n - (x - 4) ** 2}\n" for x, n in zip(X[200:], noise[200:], strict=True))
+    )
+    campaign.import_files("pool.csv", "pool")
+    result = campaign.replay(["gp"], dataset="pool", steps=3, seeds=4)
+    gp = result["methods"]["gp"]
+    assert (result["pool"], len(gp["runs"]), len({tuple(run["shots"]) for run in gp["runs"]})) == (100, 4, 1)
+    low, high = gp["intervals"]["mean_outcome"]
+    assert (result["resampled"], (low + high) / 2) == (True, pytest.approx(np.mean(gp["runs"][0]["outcomes"])))
+    assert high - low > 0.3  # three shots with a noise of 1
+    whole = campaign.replay(["random"], dataset="pool", steps=100, seeds=2)["methods"]["random"]
+    assert whole["intervals"]["mean_outcome"] is None
+
+
+def test_a_pick_that_breaks_a_constraint_is_not_the_best(lab):
+    campaign = lab.open(SIMPLE + "heat = { at_most = 2.5 }", {"x": range(4), "y": range(4), "heat": range(4)})
+    scores = campaign.replay(["random"], steps=4, seeds=1)["methods"]["random"]
+    assert (scores["best_outcome"], scores["feasible_rate"]) == (2, 0.75)
+
+
 @pytest.mark.parametrize("goal", ["maximize", "minimize"])
 def test_regret_is_against_the_unused_shots_in_the_window(lab, goal):
     campaign = lab.open(edited(WINDOWED, "maximize", goal), SHOTS)

@@ -47,12 +47,9 @@ class Head(Perceptrons):
 
 
 class Hazard(nn.Module):
-    recalibration: Tensor  # (BINS,) the factors that make the hazard of rollouts agree with the events
-
     def __init__(self, layout: Layout, steps: int) -> None:
         super().__init__()
         self.layout, self.steps = layout, steps
-        self.register_buffer("recalibration", torch.ones(BINS))
         self.network: Perceptrons = Head(layout.width(layout.states) + 2 * layout.width(layout.actuators) + 2)
 
     def features(self, states: Array, actuators: Array, at: Array) -> Tensor:
@@ -81,8 +78,7 @@ class Hazard(nn.Module):
         samples, members = BINS * SAMPLES_PER_BIN, len(self.network.weights[0])
         at = ((np.arange(samples) + phase) * self.steps / samples).astype(int)
         rates = self.log_rate(self.features(states, actuators, at).flatten(0, 1).expand(members, -1, -1)).exp()
-        binned = rates.reshape(members, len(states), BINS, SAMPLES_PER_BIN).sum(dim=3) / samples
-        return (binned * self.recalibration).numpy()
+        return rates.reshape(members, len(states), BINS, SAMPLES_PER_BIN).sum(dim=3).numpy() / samples
 
     def loss(self, states: Array, actuators: Array, lasted: Array, at_least: Array) -> Callable[[Tensor], Tensor]:
         """Gives minus the mean log likelihood of the shots in some rows (M, B), with exposure sampled at two steps."""

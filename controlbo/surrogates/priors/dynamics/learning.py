@@ -15,6 +15,7 @@ from controlbo.spec import DYNAMICS_ARTIFACT, Dynamics
 from controlbo.surrogates.priors.dynamics import stored as storage
 from controlbo.surrogates.priors.dynamics.archive import Archive, candidate_shots, load_archive
 from controlbo.surrogates.priors.dynamics.prior import LearnedPriors, latest_whole_shots, references, require_steering
+from controlbo.surrogates.priors.dynamics.recalibration import Recalibration
 from controlbo.surrogates.priors.dynamics.rehearsal import rehearsals
 from controlbo.surrogates.priors.dynamics.sequences import Sequences
 from controlbo.surrogates.priors.dynamics.steering import Steering, variation
@@ -87,8 +88,10 @@ class DynamicsTrainer:
             posed = self._rehearsals(archive, details, np.where(new, -1, training.dynamics_folds(model, len(shots))))
             paths = [validation.Hindcast.of(model, one.take(new), cross_validated=False) for one in posed]
             hindcasts = [own[rows] for own in stored.hindcasts()]
-            for own, latest in zip(hindcasts, validation.predictions(model, paths, False), strict=True):
-                own[new] = latest
+            for target, own, latest in zip(
+                model.targets, hindcasts, validation.predictions(model, paths, False), strict=True
+            ):
+                own[new] = stored.recalibration(target).of(latest) if target.way == "hazard" else latest
             training.fit_dynamics(model, shots, effort, np.random.default_rng(seed), self.progress, new)
             rolled_out = validation.Hindcast.of(model, posed[0], False).shots
             training.fit_heads(model, shots, rolled_out, effort, self.progress, anew=False)
@@ -96,6 +99,7 @@ class DynamicsTrainer:
         figures = stored.details["validation"] | _outcome_figures(archive, hindcasts, forward)
         figures["new"] = validation.state_figures(archive.layout, shots.take(new), followed, new[new])
         details |= {"validation": figures, "forward_from": int(forward.argmax())}
+        details["recalibrations"] = stored.details.get("recalibrations", {})
         return self._kept(model, details, hindcasts, before, int(new.sum()))
 
     def _learned(self, stored: StoredModel, archive: Archive) -> Array:
@@ -133,19 +137,23 @@ class DynamicsTrainer:
         paths = [validation.Hindcast.of(model, one, True) for one in self._rehearsals(archive, details, fold)]
         training.fit_heads(model, shots, paths[0].shots, dynamics.effort, self.progress, anew=True)
         hindcasts, forward = validation.predictions(model, paths, cross_validated=True), fold == 0
-        scored = list(hindcasts)
+        scored, recalibrations = list(hindcasts), {}
         for i, target in enumerate(model.targets):
             if target.way == "hazard":
                 record = hindcasts[i], shots.values[:, i] / target.steps(model.layout), shots.at_least[:, i]
-                # The figures are for factors that the latest shots had no say in.
-                scored[i] = hindcasts[i] * validation.recalibration(*(part[~forward] for part in record))
-                hindcasts[i] = hindcasts[i] * (factors := validation.recalibration(*record))
-                model.heads[str(i)].recalibration.numpy()[:] = factors
+                # The figures are for a recalibration that the latest shots had no say in.
+                scored[i] = Recalibration.fitted(*(part[~forward] for part in record)).of(hindcasts[i])
+                recalibrations[target.name] = Recalibration.fitted(*record)
+                hindcasts[i] = recalibrations[target.name].of(hindcasts[i])
         # Once it has been tested, each member also learns from the shots that it left out.
         training.fit_dynamics(model, shots, dynamics.effort, rng, self.progress, new=np.zeros(len(shots), bool))
         figures = validation.state_figures(archive.layout, shots, followed, forward)
         figures |= _outcome_figures(archive, scored, forward)
-        return model, hindcasts, {"validation": figures, "forward_from": int(forward.argmax())}
+        return (
+            model,
+            hindcasts,
+            {"validation": figures, "forward_from": int(forward.argmax()), "recalibrations": recalibrations},
+        )
 
     def _refuse_a_step_back(self, archive: Archive) -> None:
         """A model that can serve is never displaced by one that cannot."""

@@ -86,7 +86,8 @@ class LearnedPriors:
             horizon = target.outcome.ceiling or seconds * target.outcome.per_second
             own = Hindcasts.of(stored.details["shots"], hindcasts[i] if hindcasts else None)
             record = TrackRecord(figures.get("trust", 1.0), figures.get("error"), float(blind), target.log, own)
-            priors[target.name] = RolloutMap(maps, i, horizon if target.way == "hazard" else None, record)
+            timed = horizon if target.way == "hazard" else None
+            priors[target.name] = RolloutMap(maps, i, timed, record, stored.recalibration(target))
         return {name: prior for name, prior in priors.items() if name in problem.wanted}
 
     def latest_traces(self) -> list[dict[str, Trace]]:

@@ -37,7 +37,8 @@ def rehearsals(
     of_neighbours = np.ma.masked_invalid(np.diff(own, axis=0)).std(axis=0).filled(0) / np.sqrt(2)
     pinned = today < np.maximum(OF_ALL * scatter, OF_NEIGHBOURS * of_neighbours)
     places = np.column_stack([np.nan_to_num(own[:, pinned]) / scatter[pinned], np.linspace(0, 0.01, len(shots))])
-    paths, whole = MATCHED_PATHS if pinned.any() else RECENT_PATHS, ~np.isnan(shots.states[:, 0]).any(axis=1)
+    paths = MATCHED_PATHS if pinned.any() else RECENT_PATHS
+    whole: Array = np.isfinite(shots.states[:, 0].sum(axis=1))
     lenders = np.empty((len(shots), paths), int)
     for number in np.unique(fold):
         others = np.flatnonzero((fold != number) & (whole | ~whole[fold != number].any()))

@@ -17,7 +17,7 @@ from controlbo.space.coordinates import squared_distances
 from experiments_db.vocabulary.records import Array
 
 LATELY = 0.1  # of the horizon
-SLOW = 0.5  # of the horizon: the time over which a shot's own error persists
+SLOW = 0.5  # of the horizon: the time over which half of a shot's own error fades. The other half stays
 # The log-normal priors of the four variances: h's linear and curved parts, the slow error and the noise.
 MEDIANS, SPREADS = np.log([0.02, 0.02, 0.5, 0.5]), np.array([2.0, 2.0, 1.0, 1.0])
 
@@ -48,7 +48,7 @@ class Residuals:
         """`residuals` and `deviation` are (N, G), with NaN in gaps. `phase` (G,) is the time in horizons."""
         shot, step = np.nonzero(np.isfinite(residuals))
         z, y, deviation = z[shot, step], residuals[shot, step], deviation[shot, step]
-        slow = (shot[:, None] == shot) * np.exp(-np.abs(phase[step, None] - phase[step]) / SLOW)
+        slow = (shot[:, None] == shot) * (1 + np.exp(-np.abs(phase[step, None] - phase[step]) / SLOW)) / 2
         parts = np.array([*_kernels(z, z), slow * np.outer(deviation, deviation), np.diag(deviation**2 + 1e-6)])
 
         def cost(logs: Array) -> tuple[float, Array]:

@@ -7,6 +7,7 @@ import numpy as np
 import safetensors.numpy
 
 from controlbo.surrogates.forecasts import Forecast, TrackRecord
+from controlbo.surrogates.priors.dynamics.recalibration import Recalibration
 from experiments_db.vocabulary.records import Array, Artifact
 
 FLOOR = 0.02  # added to a cumulative hazard before its log is taken
@@ -25,6 +26,7 @@ class RolloutMap:
     index: int  # of its outcome among them
     horizon: float | None
     record: TrackRecord
+    recalibration: Recalibration  # of a hazard
 
     @property
     def source(self) -> str | None:
@@ -41,8 +43,12 @@ class RolloutMap:
         inputs = inputs.reshape(-1, inputs.shape[-1]).astype(np.float32)
         outputs = np.concatenate([self._apply(inputs[i : i + _BLOCK]) for i in range(0, len(inputs) or 1, _BLOCK)])
         outputs = own["scale"] * outputs.reshape(*unit.shape[:-1], outputs.shape[1]).astype(float)
-        predicted = np.exp(np.minimum(outputs[..., :-1], 8)) if self.horizon else own["centre"] + outputs[..., :-1]
-        return Forecast.of(predicted, self.horizon, self.record.log, np.maximum(outputs[..., -1], 0))
+        spread = self.recalibration.slope * np.maximum(outputs[..., -1], 0)
+        if not self.horizon:
+            return Forecast.of(own["centre"] + outputs[..., :-1], None, self.record.log, spread)
+        return Forecast.of(
+            self.recalibration.of(np.exp(np.clip(outputs[..., :-1], -50, 8))), self.horizon, spread=spread
+        )
 
     def _apply(self, x: Array) -> Array:
         for layer, (weight, bias) in enumerate(self._layers):

@@ -90,9 +90,7 @@ class ShotModel(nn.Module):
             if stored.format == 1 and model.heads:
                 model.heads["0"] = FirstFormatHazard(stored.layout, shape["width"])
         renamed: Mapping[str, Any] = {name.replace("hazard.", "heads.0.network."): own for name, own in tensors.items()}
-        # Before format 3, a hazard was not recalibrated.
-        unset = {name: ones for name, ones in model.state_dict().items() if name.endswith(".recalibration")}
-        model.load_state_dict({name: {**unset, **renamed}[name] for name in model.state_dict()})
+        model.load_state_dict({name: renamed[name] for name in model.state_dict()})
         return model.on(stored.dynamics.device)
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import safetensors.numpy
 
 from controlbo.spec import Dynamics
+from controlbo.surrogates.priors.dynamics.recalibration import Recalibration
 from controlbo.surrogates.priors.dynamics.sequences import Layout
 from controlbo.surrogates.priors.dynamics.targets import Target, targets_of
 from experiments_db.queries.history import History
@@ -95,6 +96,10 @@ class StoredModel:
         """By target, a row for each of `shots`."""
         tensors = safetensors.numpy.load(self.artifact.weights)
         return [tensors[f"{HINDCAST}{i}"] for i in range(len(self.targets) * (self.format > 1))]
+
+    def recalibration(self, target: Target) -> Recalibration:
+        """Formats 1 and 2 have none."""
+        return Recalibration(*self.details.get("recalibrations", {}).get(target.name, ()))
 
     def check(self, history: History) -> None:
         """Refuses a model that was trained under other settings."""

@@ -18,7 +18,6 @@ from experiments_db.vocabulary.records import Array
 AT_MOST = 1500  # the latest shots, for the figures
 PRECURSOR_SIZE = 0.5  # in standard deviations of a rollout's error
 LONGEST_PRECURSOR = 0.4  # of the horizon
-PRIOR_EVENTS = 4.0
 BLOCK = 256  # shots per pass
 CONVINCING = 2.5  # standard errors by which a concordance must beat chance for the model to be trusted by half
 
@@ -80,19 +79,6 @@ def precursor_steps(model: ShotModel, shots: Sequences, hindcast: Hindcast) -> i
                 break
             longest = max(longest, before)
     return longest
-
-
-def recalibration(hazards: Array, lasted: Array, at_least: Array) -> Array:
-    """Gives each bin's ratio of seen to expected events. `lasted` is in horizons, and `hazards` is (N, BINS).
-
-    With a gamma prior that is worth k events, it is r (seen + k) / (r expected + k), where r is that of all bins.
-    """
-    known = np.isfinite(lasted + hazards[:, 0])
-    position, happened = BINS * lasted[known], ~at_least[known]
-    expected = (hazards[known] * np.clip(position[:, None] - np.arange(BINS), 0, 1)).sum(axis=0)
-    seen = np.bincount(np.minimum(position[happened].astype(int), BINS - 1), minlength=BINS)
-    overall = (seen.sum() + PRIOR_EVENTS) / (expected.sum() + PRIOR_EVENTS)
-    return overall * (seen + PRIOR_EVENTS) / (overall * expected + PRIOR_EVENTS)
 
 
 def state_figures(layout: Layout, shots: Sequences, hindcast: Hindcast, tested: Array) -> dict[str, Any]:
