@@ -229,7 +229,10 @@ def _add_remarks(draft: Draft, found: Survey) -> None:
         draft.recorded["key"] = key
         guesses.append(f"{key} names each row, so it is the key by which a row is known again.")
     if found.signals and not draft.waveforms:
-        guesses.append(f"The file holds traces: {listing(found.signals, 6)}. A parameter is its signal's early mean.")
+        guesses.append(
+            f"The file holds traces: {listing(found.signals, 6)}. A parameter is its signal's early mean. "
+            "For knots, name a signal that moves within a shot in --parameters."
+        )
 
 
 def _summarise_traces(draft: Draft, found: Survey, guessed: bool) -> None:

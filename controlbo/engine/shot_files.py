@@ -57,7 +57,7 @@ def _as_result(source: Source, batch: Batch, problem: Problem) -> Result:
     with closing(Store.in_memory()) as scratch:
         with scratch.writing(_DATASET) as connection:
             SourceWriter(connection, _DATASET, source, problem).write(replace(batch, numbers=[1]))
-        frame = History(scratch, problem).frame()
+        frame = History(scratch, problem, fits=False).frame()
     row = {name: value for name, value in records(frame)[0].items() if value is not None}
     for name in problem.readings(problem.critical):
         if math.isinf(value := float(frame[name][0])):

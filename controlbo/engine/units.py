@@ -42,8 +42,10 @@ class _Declaration:
 
     def units(self) -> dict[str, str]:
         """Gives the unit of each name, under what it is called today."""
-        units = {name: one.get("unit", "") for table in TABLES for name, one in self.file.get(table, {}).items()}
-        return self.renaming.applied(units)
+        declared = {name: one for table in TABLES for name, one in self.file.get(table, {}).items()}
+        return self.renaming.applied(
+            {name: one.get("unit") or "s" * ("event" in one) for name, one in declared.items()}
+        )
 
     def outcomes(self) -> list[str]:
         return list(self.renaming.applied(self.file.get("outcomes", {})))
@@ -55,9 +57,18 @@ def require_comparable(keeper: Gatekeeper) -> None:
     # A unit that is taken out of the file may hide a change too, so that counts where a critical constraint needs it.
     guarded = problem.computed.needed(problem.critical)
     units = {name: one.unit for name, one in (problem.inputs | problem.outcomes).items() if one.unit or name in guarded}
-    if not units:
+    units |= {name: one.unit or "s" for name, one in problem.outcomes.items() if one.event}
+    integrals = [name for name, one in problem.outcomes.items() if one.integral]
+    if not (units or integrals):
         return
     declarations, conversions = _on_record(keeper)
+    for one in declarations:
+        clock = one.file.get("clock", "s")
+        if one.last_trial and clock != problem.clock and (summed := [n for n in integrals if n in one.outcomes()]):
+            raise InputError(
+                f"The trials have {listing(summed)} as an integral over {clock}, but `clock` is now {problem.clock}. "
+                "Put that back, or give the outcome a new name."
+            )
     for name, unit in units.items():
         if former := _units_in_store(name, declarations, conversions).keys() - {unit}:
             raise InputError(
@@ -86,7 +97,8 @@ def convert(keeper: Gatekeeper, name: str, times: float | None, plus: float, for
     """Amends each stored value of `former`, or else of `name`, to value * times + plus under `name`. All or none."""
     problem, log = keeper.problem, keeper.log
     require_known([name], problem.names, "a parameter, a context or an outcome")
-    unit = (problem.inputs | problem.outcomes)[name].unit
+    timed = name in problem.outcomes and problem.outcomes[name].event
+    unit = (problem.inputs | problem.outcomes)[name].unit or "s" * bool(timed)
     declarations, conversions = _on_record(keeper)
     # A mapping in [recorded] columns has carried the values over already, and leaves only their unit.
     mapped = bool(former) and any(one.renaming(former or "") == name != former for one in declarations)
@@ -108,7 +120,12 @@ def convert(keeper: Gatekeeper, name: str, times: float | None, plus: float, for
     def converted(value: Any) -> Any:
         return value if (times, plus) == (1, 0) else float(f"{as_number(value) * times + plus:.15g}")
 
-    reading = History(keeper.stored.store, _as_before(problem, name, "" if former else old_units[0]), merged=False)
+    reading = History(
+        keeper.stored.store,
+        _as_before(problem, name, unit * bool(timed) if former else old_units[0]),
+        merged=False,
+        fits=False,
+    )
     found = {}
     for dataset, columns in _stored_columns(keeper, reading).items():
         if name not in problem.computed:
@@ -130,7 +147,7 @@ def convert(keeper: Gatekeeper, name: str, times: float | None, plus: float, for
     changes += _converted_position(keeper, name, former or name, converted)
     if not log.commit([event(CONVERTED, name=name, unit=unit), *changes], with_imported):
         raise InputError("The trials changed meanwhile, so nothing was converted. Try again.")
-    if name in problem.outcomes and (window := problem.outcomes[name].mean) and (times, plus) != (1, 0):
+    if name in problem.outcomes and (window := problem.outcomes[name].window) and (times, plus) != (1, 0):
         warn(f"Stored traces stay as they are. From now on, the signal {window.signal} must come in {unit}.")
     return {"name": name, "unit": unit, "trials": len(own), "imported": sum(map(len, imported.values()))}
 
@@ -238,12 +255,14 @@ def _require_unshared(keeper: Gatekeeper, name: str, datasets: Mapping[str, Any]
 
 def _as_before(problem: Problem, name: str, unit: str) -> Problem:
     """Gives the problem that reads a name's stored values: in their unit, and with no value for the gaps."""
-    fields = problem.model_dump(include=set(Problem.model_fields), exclude_unset=True)
-    fields.get("recorded", {}).get("missing", {}).pop(name, None)
+    missing = {key: value for key, value in problem.recorded.missing.items() if key != name}
+    fields = {key: getattr(problem, key) for key in Problem.model_fields}  # whose times are in seconds already
+    fields["recorded"] = problem.recorded.model_copy(update={"missing": missing})
     for table in TABLES:
-        if name in fields.get(table, {}):
-            fields[table][name]["unit"] = unit  # which a percentage is read in, and the time to an event
-    return Problem.model_validate(fields)
+        if one := fields[table].get(name):
+            # A percentage is read in its unit, and so is the time to an event.
+            fields[table] = fields[table] | {name: one.model_copy(update={"unit": unit})}
+    return Problem.model_construct(problem.model_fields_set, **fields)
 
 
 def _amendments(

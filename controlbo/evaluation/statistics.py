@@ -29,6 +29,9 @@ def paired_summaries(
         scores = score(own)
         summary: dict[str, Any] = {key: _mean(values) for key, values in scores.items()}
         summary["intervals"] = {key: interval(values[~np.isnan(values)]) for key, values in scores.items()}
+        for key, ends in summary["intervals"].items():
+            if ends and key.endswith("_rate"):
+                summary["intervals"][key] = np.clip(ends, 0, 1).tolist()
         if first:
             gaps = {key: values - first[key] for key, values in scores.items()}
             summary["paired"] = {

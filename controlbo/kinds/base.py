@@ -314,7 +314,11 @@ class Kind(ABC):
         for kind in kinds:
             settings, priors = kind.config.method, [_prior_digest(prior, config) for prior in kind.priors().values()]
             own_code = [code.fingerprint() for code in kind.user_code().values()]
-            methods[settings.kind] = replace(kind, config=kind.config.portable()).method()
+            # The campaign's own shots have no part in a comparison, so neither have their traces.
+            afresh = settings.model_copy(update={"without": [*settings.without, "traces"]})
+            methods[settings.kind] = replace(
+                kind, config=kind.config.portable().model_copy(update={"method": afresh})
+            ).method()
             fingerprints[settings.kind] = digest(common, listed, settings.model_dump(), priors, own_code)
         return Contenders(config, shots, methods, fingerprints, candidates, self.folder)
 

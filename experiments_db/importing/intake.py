@@ -58,6 +58,11 @@ def import_sources(
             if (writer.counts.extended or writer.counts.replaced) and contents["signals"]:
                 firsts = firsts or first_samples(connection, ensure_dataset(connection, dataset, "imported"))
                 source.notes.extend(_moved_zeros(problem, firsts, writer.source_ids))
+    traced = [name for name in problem.curves if name in reading.found and not problem.critical]
+    if fitted := [name for name in problem.parameters if name in problem.inputs_of(traced) - reading.found]:
+        sources[0].notes.append(
+            f"No column has {listing(fitted)}, so they are fitted to the traces, where those allow."
+        )
     totals, files = Counter[str](), []
     for source, writer, contents in zip(sources, writers, reading.contents, strict=True):
         counts = asdict(writer.counts)
@@ -68,7 +73,7 @@ def import_sources(
     derived = {n for n, o in problem.outcomes.items() if o.signal in reading.found or o.formula}
     derived |= {name for name, context in problem.context.items() if context.since}
     derived |= problem.inputs.keys() & problem.recorded.missing.keys()
-    if absent := [name for name in problem.names if name not in reading.found | derived]:
+    if absent := [name for name in problem.names if name not in {*reading.found, *derived, *fitted}]:
         warn(f"No column for {listing(absent)}. That is fine if another file has them.")
     _warn_of_missing_goals(problem, reading.results)
     summary = {"dataset": dataset, "shots": totals.total() - totals["withdrawn"], **totals, "absent": absent}

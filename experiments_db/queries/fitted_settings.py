@@ -19,6 +19,9 @@ STEPS = 12
 NUDGE = 0.02  # in ranges: wide enough to move an edge past one of the times
 BEYOND = 0.5  # ranges, by which an old shot may lie outside today's bounds
 WORST_FIT = 0.25  # rms, in the span of a waveform's values. A trace that is further off has another shape
+NEAR = 1.5  # of a trace's own steps
+LEAST_SEEN = 0.3  # of a parameter's effect
+MOST_CUT = 0.1  # of the shots, which may be too short to show their settings
 BLOCK = 256  # shots
 
 
@@ -34,8 +37,8 @@ def fitted_settings(
     low, high = np.array([problem.parameters[name].bounds for name in names]).T
     draws = np.random.default_rng(0).random((DRAWS, len(names)))
     ends = [np.quantile([own[name].time[-1] for own in traces], 0.9) for name in curves]
-    grids = [np.linspace(0, end, TIMES) for end in ends]
-    found = []
+    grids = [np.linspace(0, max(end, problem.programme_end), TIMES) for end in ends]
+    found, hidden = [], 0
     for first in range(0, len(traces), BLOCK):
         given = {name: values[first : first + BLOCK] for name, values in known.items()}
 
@@ -50,39 +53,48 @@ def fitted_settings(
 
         recorded = np.array(
             [
-                np.concatenate([_held(own[name], grid) for name, grid in zip(curves, grids, strict=True)])
+                np.concatenate([_on_grid(own[name], grid) for name, grid in zip(curves, grids, strict=True)])
                 for own in traces[first : first + BLOCK]
             ]
         )
         with np.errstate(all="ignore"):
-            found.append(_least_squares(courses, recorded, draws))
-    return dict(zip(names, (low + np.concatenate(found) * (high - low)).T, strict=True))
+            unit, unseen = _least_squares(courses, recorded, draws)
+        found.append(np.where(unseen, np.nan, unit))
+        hidden += int(unseen.any(axis=1).sum())
+    values = low + np.concatenate(found) * (high - low)
+    # Without the shots that ended early, the table would be one of survivors.
+    return dict(zip(names, np.where(hidden > max(MOST_CUT * len(traces), 1), np.nan, values).T, strict=True))
 
 
-def _held(trace: Trace, grid: Array) -> Array:
-    """An actuator keeps its first and its last value."""
+def _on_grid(trace: Trace, grid: Array) -> Array:
+    """Gives NaN where no sample is near."""
     values = without_fillers(trace).values
     if not (present := np.isfinite(values)).any():
         return np.full(len(grid), np.nan)
-    return np.interp(grid, trace.time[present], values[present])
+    time = trace.time[present]
+    after = np.minimum(np.searchsorted(time, grid), len(time) - 1)
+    distance = np.minimum(np.abs(time[after] - grid), np.abs(time[np.maximum(after - 1, 0)] - grid))
+    near = distance <= NEAR * (np.median(np.diff(time)) if len(time) > 1 else np.inf)
+    return np.where(near, np.interp(grid, time, values[present]), np.nan)
 
 
-def _least_squares(courses: Callable[[Array], Array], recorded: Array, draws: Array) -> Array:
-    """Gives (N, P) in unit coordinates, for `recorded` (N, G)."""
-    count, size = len(recorded), draws.shape[1]
+def _least_squares(courses: Callable[[Array], Array], recorded: Array, draws: Array) -> tuple[Array, Array]:
+    """Gives (N, P) in unit coordinates for `recorded` (N, G), and which of them act mostly where that has gaps."""
+    count, size, seen = len(recorded), draws.shape[1], np.isfinite(recorded)
     drawn = courses(np.repeat(draws[:, None], count, axis=1))
     by_curve = drawn.reshape(-1, drawn.shape[-1] // TIMES, TIMES)
     spans = np.nan_to_num(np.fmax.reduce(by_curve, axis=(0, 2)) - np.fmin.reduce(by_curve, axis=(0, 2)))
     span = np.repeat(np.where(spans > 0, spans, np.inf), TIMES)
 
     def cost(course: Array) -> Array:
-        return np.nan_to_num((((course - recorded) / span) ** 2).mean(axis=-1), nan=np.inf)
+        return np.nan_to_num(np.where(seen, ((course - recorded) / span) ** 2, 0).sum(-1) / seen.sum(-1), nan=np.inf)
 
     unit, damping = draws[cost(drawn).argmin(axis=0)], np.full(count, 1e-3)
     nudges = NUDGE * np.eye(size)[:, None]
     for _ in range(STEPS):
         now = courses(unit)
-        slopes = np.nan_to_num((courses(unit + nudges) - courses(unit - nudges)) / (2 * NUDGE * span)).swapaxes(0, 1)
+        effects = np.nan_to_num((courses(unit + nudges) - courses(unit - nudges)) / (2 * NUDGE * span)).swapaxes(0, 1)
+        slopes = effects * seen[:, None]
         normal = slopes @ slopes.swapaxes(1, 2) + damping[:, None, None] * np.eye(size)
         step = np.linalg.solve(normal, slopes @ np.nan_to_num((recorded - now) / span)[..., None])[..., 0]
         tried = np.clip(unit + step, -BEYOND, 1 + BEYOND)
@@ -93,4 +105,4 @@ def _least_squares(courses: Callable[[Array], Array], recorded: Array, draws: Ar
             break
     # A parameter that changes nothing while the traces last is not known.
     shown = slopes.any(axis=(0, 2)) & (cost(courses(unit)) <= WORST_FIT**2)[:, None]
-    return np.where(shown, unit.round(5), np.nan)
+    return np.where(shown, unit.round(5), np.nan), (slopes**2).sum(axis=2) < LEAST_SEEN * (effects**2).sum(axis=2)

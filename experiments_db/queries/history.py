@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import sqlalchemy as sa
 
+from experiments_db.queries.lacking_settings import Fits, settings_from_traces, take_out_fits
 from experiments_db.queries.shot_traces import declared_traces, stored_traces
-from experiments_db.queries.summaries import settings_from_traces, signal_index, summarise_traces
+from experiments_db.queries.summaries import signal_index, summarise_traces
 from experiments_db.queries.twins import Twin, Twins, find_logged, find_twins
 from experiments_db.storage.corrections import ImportedCorrections, is_trace
 from experiments_db.storage.datasets import (
@@ -33,6 +34,7 @@ from experiments_db.storage.trials import TrialLog
 from experiments_db.storage.withdrawals import withdrawn_shots
 from experiments_db.vocabulary.columns import (
     CHOOSER,
+    FITTED,
     LABELS,
     ORIGIN,
     REASON,
@@ -65,15 +67,18 @@ class History:
     """The shots of one database, with names mapped, events found and corrections applied.
 
     An imported shot that is a trial adds to that trial, and has no row beside it. Without `merged`, they stay apart.
+    With `fits`, the settings that shots lack are fitted to their traces. Nobody fired those as they stand, so they are
+    kept from a campaign that must know what is safe.
     """
 
-    def __init__(self, store: Store, problem: Problem, merged: bool = True) -> None:
+    def __init__(self, store: Store, problem: Problem, merged: bool = True, fits: bool = True) -> None:
         self.store = store
         self.problem = problem
         self._merged = merged
+        self._fits = fits and not problem.critical
         self._twins: dict[str, tuple[object, Twins]] = {}
         self._logs: dict[str, TrialLog] = {}
-        self._imported: dict[int, tuple[object, Array, Columns]] = {}
+        self._imported: dict[int, tuple[object, Array, Columns, Fits]] = {}
         self._summaries: dict[tuple[Version, int], dict[str, Any]] = {}  # of completed trials
 
     def log(self, campaign: str, journal: Journal | None = None) -> TrialLog:
@@ -226,16 +231,22 @@ class History:
         return found
 
     def _columns(self, connection: sa.Connection, dataset: Dataset, raw: bool = False) -> Columns:
-        columns = self._stored(connection, dataset, raw=raw)
+        columns = self._stored(connection, dataset, raw=raw, fitted=True)
         added = self._twins_of(connection, dataset).cells
         for name, cells in added.items():
             _overwrite(columns, len(columns["shot"]), name, {trial - 1: cell for trial, cell in cells.items()})
         return interpret(columns, self.problem) if added else columns
 
     def _stored(
-        self, connection: sa.Connection, dataset: Dataset, withdrawn: bool = False, raw: bool = False
+        self,
+        connection: sa.Connection,
+        dataset: Dataset,
+        withdrawn: bool = False,
+        raw: bool = False,
+        fitted: bool = False,
     ) -> Columns:
         """Gives one dataset's own shots, to which no other has added."""
+        fits: Fits = []
         if dataset.kind == "campaign":
             ids, columns = self._trial_columns(connection, dataset)
         else:
@@ -243,12 +254,17 @@ class History:
             known = self._imported.get(dataset.id)
             if known is None or known[0] != stamp:
                 known = self._imported[dataset.id] = (stamp, *self._imported_columns(connection, dataset))
-            _, ids, columns = known
+            _, ids, columns, fits = known
         columns = {name: column.copy() for name, column in columns.items()}
         columns["dataset"] = np.full(len(ids), dataset.name, dtype=object)
         for name, cells in self._corrections(connection, dataset, ids).items():
             if name in columns or not is_trace(name, self.problem):
                 _overwrite(columns, len(ids), name, cells)
+        for places, part in fits if fitted and self._fits else ():
+            fills = [
+                ~gaps(own) & (gaps(columns[name][places]) if name in columns else True) for name, own in part.items()
+            ]
+            overlay(columns, len(ids), places, part | {FITTED: np.where(np.any(fills, axis=0), 1, np.nan)})
         # A trial lacks the inputs that were declared after it.
         for name, meaning in self.problem.recorded.missing.items():
             if name in self.problem.inputs and dataset.kind == "campaign":
@@ -277,7 +293,7 @@ class History:
                     found.setdefault(name, {})[places[correction.shot_id]] = value
         return found
 
-    def _imported_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
+    def _imported_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns, Fits]:
         import pandas as pd
 
         pairs = numbered_shots(connection, dataset.id)
@@ -307,9 +323,9 @@ class History:
         for places, name in empty:
             meaning = as_column([self.problem.recorded.missing[name]] * len(places))
             overlay(columns, len(ids), places, {name: meaning})
-        for places, part in list(settings_from_traces(connection, dataset.id, self.problem, ids.to_numpy(), columns)):
-            overlay(columns, len(ids), places, part)
-        return ids.to_numpy(), columns
+        exported = take_out_fits(self.problem, columns)
+        fits = settings_from_traces(connection, dataset.id, self.problem, ids.to_numpy(), columns) if self._fits else ()
+        return ids.to_numpy(), columns, [*fits, *exported]
 
     def _renamed(self, part: Columns, match: bool = True) -> Columns:
         found = declared_headers(self.problem, list(part)) if match else {}

@@ -1,20 +1,18 @@
 """Gives shots with traces their one-per-shot values: constants, means and event times."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, groupby
 from typing import Any
 
-import numpy as np
 import sqlalchemy as sa
 
-from experiments_db.queries.fitted_settings import fitted_settings
 from experiments_db.storage.clock import first_samples, shot_zeros
 from experiments_db.storage.schema import from_json, shots, traces
 from experiments_db.storage.traces import read_traces, short_reads
-from experiments_db.vocabulary.columns import FITTED, Columns, as_column, stored_numbers
+from experiments_db.vocabulary.columns import Columns, as_column
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
-from experiments_db.vocabulary.records import Array, Trace
+from experiments_db.vocabulary.records import Trace
 from experiments_db.vocabulary.signals import derived_outcomes, early_mean, words_held
 
 
@@ -54,7 +52,7 @@ def summarise_traces(
             for name, header in (shown | declared).items()
         }
         needed = {*(found[name] for name in means), *derived.values(), *ending}
-        for shot_id, own in _read_in_turns(connection, chain(*members.values()), needed):
+        for shot_id, own in read_in_turns(connection, chain(*members.values()), needed):
             zero = zeros[members[shot_id][0].number]
             for name in means:
                 if cells[name][shot_id] is None:
@@ -67,43 +65,6 @@ def summarise_traces(
         yield (list(members), {name: as_column([by_id.get(i) for i in members]) for name, by_id in cells.items()})
 
 
-def settings_from_traces(
-    connection: sa.Connection, dataset_id: int, problem: Problem, ids: Array, columns: Columns
-) -> Iterator[tuple[Array, Columns]]:
-    """Gives rows of a dataset's `columns`, with the parameters of waveforms that their traces show and they lack.
-
-    Such a setting was never fired as it stands, so it is kept from a campaign that must know what is safe.
-    """
-    shaping = problem.inputs_of(problem.curves)
-    nothing = np.full(len(ids), np.nan)
-    known = {name: stored_numbers(columns.get(name, nothing), problem.inputs[name])[0] for name in shaping}
-    lacking = np.zeros(len(ids), bool)
-    for name in shaping & problem.parameters.keys():
-        lacking |= np.isnan(known[name])
-    if problem.critical or not lacking.any():
-        return
-    rows = {shot_id: row for row, shot_id in enumerate(ids.tolist()) if lacking[row]}
-    index = [one for one in signal_index(connection, dataset_id) if one.shot_id in rows]
-    zeros = shot_zeros(problem.recorded, first_samples(connection, dataset_id))
-    zero = {one.shot_id: zeros[one.number] for one in index}
-    shaped = [name for name, curve in problem.curves.items() if problem.parameters.keys() & set(curve.names)]
-    headers = declared_headers(problem, list(dict.fromkeys(one.signal for one in index)), shaped)
-    headers = {name: headers[name] for name in shaped if name in headers}
-    groups: dict[tuple[str, ...], dict[int, Mapping[str, Trace]]] = {}
-    for shot_id, own in _read_in_turns(connection, index, set(headers.values())):
-        plain = {name: own[header] for name, header in headers.items() if header in own}
-        plain = {name: one for name, one in plain.items() if one.values.ndim == 1 and one.values.dtype.kind == "f"}
-        if plain:
-            shifted = {name: Trace(one.time - zero[shot_id], one.values) for name, one in plain.items()}
-            groups.setdefault(tuple(plain), {})[rows[shot_id]] = shifted
-    for curves, members in groups.items():
-        places = np.array(list(members))
-        given = {name: known[name][places] for name in problem.inputs_of(curves)}
-        found = fitted_settings(problem, list(members.values()), given)
-        new = np.any([np.isnan(given[name]) & ~np.isnan(values) for name, values in found.items()], axis=0)
-        yield places[new], {name: values[new] for name, values in found.items()} | {FITTED: np.ones(new.sum())}
-
-
 def _setting(trace: Trace, zero: float, name: str, problem: Problem) -> Any:
     """Gives an input its early mean, or the text that it starts with."""
     if trace.values.dtype == object:
@@ -111,7 +72,7 @@ def _setting(trace: Trace, zero: float, name: str, problem: Problem) -> Any:
     return early_mean(trace, zero, problem.recorded.early_window)
 
 
-def _read_in_turns(
+def read_in_turns(
     connection: sa.Connection, index: Iterable[Any], signals: set[str]
 ) -> Iterator[tuple[int, dict[str, Trace]]]:
     """A SQLite reader blocks writers, so this lets go after each short read. Stored traces never change."""

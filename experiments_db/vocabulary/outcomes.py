@@ -102,11 +102,11 @@ class Outcome(Settings):
         return self
 
     def on_clock(self, clock: str) -> Self:
-        """Converts its times to seconds. The time to an event stays on the `clock`, unless it has another unit."""
+        """Converts its times to seconds. An event is timed on the `clock`, unless its `unit` is another time."""
         tick, key = 1 / SECONDS[clock], "event" if self.event else self.summary
         if not key:
             return self
-        unit = {"unit": clock} if self.event and not self.unit else {}
+        unit = {"unit": clock} if self.event and self.unit not in SECONDS else {}
         return self.model_copy(update={key: getattr(self, key).in_seconds(tick), **unit})
 
     @property

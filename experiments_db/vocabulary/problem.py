@@ -215,6 +215,12 @@ class Problem(Settings):
         """The seconds in one unit of the clock."""
         return 1 / SECONDS[self.clock]
 
+    @property
+    def programme_end(self) -> float:
+        """The last fixed time of any waveform, in seconds. A whole shot lasts at least so long."""
+        fixed = [float(time({})) for one in self.curves.values() for time in one.times if not time.names]
+        return max(fixed, default=0.0) * self.tick
+
     def time_in_words(self, seconds: float) -> str:
         return f"{seconds / self.tick:.6g} {self.clock}"
 

@@ -149,7 +149,7 @@ def summary(problem: Problem, trace: Trace, zero: float, outcome: Outcome, end: 
     """Sums a signal up over its window, up to the shot's `end`, if the trace covers that.
 
     For a mean, each sample holds until the next. An integral follows the trapezoid rule. Where the trace covers too
-    little, its maximum is still a lower bound.
+    little, its maximum is still a lower bound, and a minimum that breaks its constraint still does.
     """
     window, words = outcome.window, problem.time_in_words
     assert window
@@ -164,7 +164,7 @@ def summary(problem: Problem, trace: Trace, zero: float, outcome: Outcome, end: 
     edges, slack = np.append(time, time[-1] + step) - zero, 1e-3 * step
     last = min(end, math.inf if window.end is None else window.end)
     if last == math.inf:
-        last = max(edges[-1], trace.time[-1] - zero, window.start)
+        last = max(edges[-1], trace.time[-1] - zero, window.start, 0 if outcome.mean else problem.programme_end)
     weights = np.diff(np.clip(edges, window.start, last))
     counts = weights > slack if outcome.mean else (edges[:-1] >= window.start - slack) & (edges[:-1] <= last + slack)
     counts &= edges[:-1] < end - slack
@@ -179,10 +179,12 @@ def summary(problem: Problem, trace: Trace, zero: float, outcome: Outcome, end: 
     if not counts.any():
         why += f"has no sample in the window from {words(window.start)}"
         return Derived(math.nan, why_none=f"{why}. A window is on the `clock`, whatever [recorded] time_unit is")
-    if outcome.final and (ends[counts][-1] >= last - slack or (window.end is None and not math.isfinite(end))):
+    if outcome.final and ends[counts][-1] >= last - slack:
         return Derived(float(values[counts][-1]))
     if outcome.max:
         return Derived(float(values[counts].max()), at_least=not whole)
+    if outcome.min and outcome.at_least is not None and values[counts].min() < outcome.at_least:
+        return Derived(float(values[counts].min()))
     if outcome.final or not whole:
         share = covered / (last - window.start)
         why += f"covers only {share:.0%} of the window from {words(window.start)} to {words(last)}"

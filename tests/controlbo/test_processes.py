@@ -8,7 +8,8 @@ import pytest
 
 from controlbo import ControlboWarning
 from controlbo.surrogates.priors.dynamics.archive import load_archive
-from tests.kit import RANDOM, edited
+from tests.controlbo.test_learned_priors import trained_quietly
+from tests.kit import RANDOM, SIMPLE, edited
 
 HOURS = np.arange(0, 25.0)
 PROCESS = """
@@ -59,17 +60,59 @@ def test_summaries_and_knots_come_from_traces_alone(lab):
 
 
 def test_a_trace_that_stops_early_gives_no_final_value_and_a_bound_on_its_peak(lab):
-    text = edited(PROCESS, '"level" } }\npeak', '"level", end = 24 } }\npeak')
+    text = edited(PROCESS, "dip = {", "dip = { at_least = 10.6,", "start = 6", "start = 5")
     with pytest.warns(ControlboWarning):
         shot = lab.open(text, tank((4, 1, 0), HOURS[:7]).assign(shot=1).to_csv(index=False)).history().iloc[0]
     assert np.isnan(shot[["last", "area"]].to_numpy(float)).all()
     assert (shot["peak"], shot["peak.at_least"]) == (pytest.approx(10.5), True)
+    assert shot["dip"] == pytest.approx(9.375)
+    assert (shot["feed_0"], np.isnan(shot["feed_2"])) == (pytest.approx(4, abs=0.1), True)
+
+
+def test_knots_do_not_tell_when_a_shot_ended(lab):
+    text = edited(PROCESS, 'time_unit = "h"', 'time_unit = "h"\nend = { signal = "on", below = 0.5 }')
+    logs = [tank((3, 3, 3)).assign(shot=n, on=1.0 * (end > HOURS)) for n, end in enumerate((10, 11, 30, 30))]
+    history = lab.open(
+        text, pd.concat([log.assign(feed=log["feed"] * log["on"]) for log in logs]).to_csv(index=False)
+    ).history()
+    assert history[["feed_0", "feed_1", "feed_2"]].isna().all(axis=None)
+
+
+def test_a_log_that_is_off_its_trial_is_still_that_trial(lab):
+    campaign = lab.open(PROCESS + RANDOM)
+    campaign.tell(campaign.ask(fix={"feed_0": 3, "feed_1": 3, "feed_2": 3}), {"peak": 14.4}, shot=77, partial=True)
+    campaign.import_files(lab.write("log.csv", tank((2.7, 2.7, 2.7)).assign(shot=77).to_csv(index=False)))
+    assert campaign.history()[["feed_0", "last"]].to_numpy() == pytest.approx(np.array([[3, 28.8]]))
+
+
+def test_a_new_unit_converts_what_a_window_on_the_clock_gave(lab):
+    text = edited(PROCESS, "peak = {", 'peak = { unit = "m",', "feed = {", 'feed = { unit = "l",')
+    campaign = lab.open(text, logged([(4, 4, 4)]))
+    lab.write("campaign.toml", edited(text, '"m"', '"cm"', '"l"', '"L"'))
+    campaign.convert("peak", 100)
+    campaign.convert("feed_0", 2)
+    assert campaign.history()[["peak", "feed_0", "shot.fitted"]].iloc[0].tolist() == pytest.approx([3000, 4, 1])
+
+
+def test_a_new_clock_is_not_mixed_with_the_old(lab):
+    text = edited(SIMPLE, 'y = { goal = "maximize"', 'full = { goal = "maximize", event = { signal = "y", above = 5 }')
+    campaign = lab.open(text + RANDOM)
+    campaign.tell(campaign.ask(), {"full": 7200})
+    lab.write("campaign.toml", 'clock = "h"\n' + text + 'area = { integral = { signal = "level" } }\n' + RANDOM)
+    lab.refuses("ask", saying="full is now in h, but its stored values are in s")
+    campaign.convert("full", 1 / 3600)
+    campaign.tell(campaign.ask(), {"full": 3, "area": 1})
+    assert campaign.history()["full"].tolist() == pytest.approx([2, 3])
+    lab.edit('"h"', '"min"')
+    lab.refuses("ask", saying="area as an integral over h")
 
 
 def test_a_fitted_setting_does_not_pass_for_a_safe_one(lab):
     text = edited(PROCESS, "peak = { max", "peak = { at_most = 20, critical = true, max")
-    with pytest.warns(ControlboWarning):
-        assert lab.open(text, logged([(4, 1, 0)])).history()["feed_0"].isna().all()
+    exported = lab.open(PROCESS, logged([(4, 1, 0), (3, 1, 1)])).history().drop(columns=["dataset", "trial", "state"])
+    campaign = lab.open(text)
+    campaign.import_files(lab.write("export.csv", exported.to_csv(index=False)), "export")
+    assert campaign.history()["feed_0"].isna().tolist() == [True] * 4
 
 
 def test_proposals_keep_the_slope_and_the_integral_and_are_in_seconds(lab):
@@ -128,8 +171,22 @@ def test_each_summary_is_predicted_and_a_few_traces_correct_them_all(lab):
     for knots in ((4, 2, 0), (0, 2, 4), (1, 3, 1)):  # whose final levels are as they were
         campaign.tell(campaign.ask(fix=dict(zip(asked, knots, strict=True))), file=today(knots))
     truth, with_traces = today([3.5] * 3)["level"].iloc[-1], campaign.predict(asked)["outcomes"]["last"]["mean"]
+    campaign.tell(campaign.ask(), {"last": 0, "peak": 0, "area": 0}, file=tank((1, 1, 1)).assign(feed="ERR"))
+    with pytest.warns(ControlboWarning, match="Trial 4 does not correct the model"):
+        campaign.predict(asked)
+    campaign.amend(4, dataset="campaign", exclude=True, reason="a broken log")
     lab.edit("[method.dynamics]", 'without = ["traces"]\n[method.dynamics]')
     assert abs(with_traces - truth) < 0.5 * abs(campaign.predict(asked)["outcomes"]["last"]["mean"] - truth)
+
+
+def test_what_both_the_table_and_a_trace_show_of_poor_dynamics_counts_once(lab):
+    campaign = lab.open(
+        PROCESS + edited(LEARNED, "0.5", "0.02"), logged(np.random.default_rng(0).uniform(0, 4, (60, 3)))
+    )
+    trained_quietly(campaign)
+    setting = {"feed_0": 4, "feed_1": 4, "feed_2": 4}
+    campaign.tell(campaign.ask(fix=setting), file=tank((4, 4, 4)))
+    assert campaign.predict(setting)["model"]["expects"] == pytest.approx(60, rel=0.15)
 
 
 def test_knots_in_the_wrong_unit_are_called_out(lab):

@@ -21,12 +21,13 @@ def log_of(shots):
     )
 
 
-def test_what_only_the_shot_itself_shows_earns_no_trust(lab):
+@pytest.mark.parametrize("reference", ["", "reference = [199]"])
+def test_what_only_the_shot_itself_shows_earns_no_trust(lab, reference):
     rng, shots = np.random.default_rng(0), []
     for life in rng.uniform(3, 36, 200):  # which the start state gives away, and so does where the feed stops
         signals = {"T (K)": life + rng.normal(0, 0.1, 31), "feed": np.minimum(TIME, life), "flow": 1.0 * (life > TIME)}
         shots.append(signals | {"heater": rng.uniform(0, 100)})
-    report, warned = trained_quietly(lab.open(QUICK, log_of(shots)))
+    report, warned = trained_quietly(lab.open(QUICK + reference, log_of(shots)))
     assert report["validation"]["hazard"]["concordance"] < 0.6
     assert "cannot be trusted for life" in warned
 
@@ -39,6 +40,15 @@ def test_skill_that_has_lapsed_earns_no_trust(lab):
     report, warned = trained_quietly(lab.open(QUICK, log_of(shots)))
     assert report["validation"]["shots"] == 80
     assert "cannot be trusted for life" in warned
+
+
+def test_an_update_with_nothing_but_new_shots(lab):
+    shots = [{"T (K)": TIME + n, "heater": n, "feed": 1, "flow": 1.0 * (5 + n > TIME)} for n in range(12)]
+    campaign = lab.open(edited(QUICK, "0.1", "0.01"), log_of(shots))
+    trained_quietly(campaign)
+    campaign.import_files(lab.write("other.csv", log_of(shots[::-1])), "other")
+    lab.edit("[method.dynamics]", '[method.dynamics]\ntrain_on = ["other"]')
+    assert trained_quietly(campaign, update=True)[0]["new_shots"] == 12
 
 
 def test_the_table_leads_where_no_signal_shows_the_cause(lab):

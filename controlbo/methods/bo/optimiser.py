@@ -26,6 +26,7 @@ from controlbo.surrogates.assessment import prior_forecast
 from controlbo.surrogates.explanation import explain, nearest_shots, unmeasured_note
 from controlbo.surrogates.fitted import FitError, FittedModel, fit_model, numerics
 from controlbo.surrogates.forecasts import Prior
+from controlbo.surrogates.priors.corrected import Corrected
 from controlbo.surrogates.training_data import Observations, TrainingData
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
@@ -86,7 +87,9 @@ class Optimiser:
         return self._fit(data, memory)
 
     def refit(self, data: TrainingData) -> FittedModel:
-        return self._fit(data, {})
+        """Without what the shots' traces have taught the priors, since `data` may leave some of them out."""
+        priors = {name: one.prior if isinstance(one, Corrected) else one for name, one in self._priors.items()}
+        return fit_model(data, priors, self._preset.options, {}, PATIENCE, own_model=self._preset.model)
 
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         found = self._believed_best(model, situation, rng)

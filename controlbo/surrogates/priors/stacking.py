@@ -38,6 +38,8 @@ class Stacked:
     gain: float
     adds: bool  # whether there is a g
     shown: float  # the chance that g is more than noise
+    corrected: Prior | None = None  # the same dynamics, with what today's traces have shown
+    overlap: float = 0.0  # the share of the table's change to the dynamics that those traces have found too
 
     @property
     def horizon(self) -> float | None:
@@ -77,6 +79,10 @@ class Stacked:
         before, gain = latent_of(alone, likelihood), self.gain
         latent = rest + gain * before - covariate.centre
         scale = likelihood.warp.scale if isinstance(likelihood, Normal) else 1.0
+        if self.corrected:
+            today = self.corrected.forecast(unit)
+            latent = latent_of(today, likelihood) + (1 - self.overlap) * (latent - before)
+            alone, gain = today, 1.0
         spread = np.sqrt((gain * (0 if alone.spread is None else alone.spread)) ** 2 + scale**2 * variance)
         if isinstance(likelihood, Normal):
             return Forecast(lambda: likelihood.warp.outcome(latent), None, spread)
@@ -104,7 +110,12 @@ def stacked(data: TrainingData, name: str, prior: Prior, options: FitOptions) ->
 
 
 def _around(mended: Stacked, prior: Prior) -> Stacked:
-    return replace(mended, prior=prior)
+    """Both the table and the traces mend the dynamics. What they have in common, by least squares, counts once."""
+    unit, likelihood = mended.table.specification.space.spread_over(256), mended.table.likelihood
+    before = latent_of(mended.prior.forecast(unit), likelihood)
+    by_table, by_traces = (latent_of(one.forecast(unit), likelihood) - before for one in (mended, prior))
+    overlap = np.clip(by_table @ by_traces / (by_table @ by_table + 1e-12), 0, 1)
+    return replace(mended, corrected=prior, overlap=float(overlap))
 
 
 def _stacked(specification: Specification, hindcast_rows: bytes) -> Prior:

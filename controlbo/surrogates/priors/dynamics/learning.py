@@ -85,7 +85,7 @@ class DynamicsTrainer:
 
             model, shots, effort = ShotModel.from_stored(stored), archive.sequences, self.dynamics.effort
             followed = validation.Hindcast.of(model, shots.take(new), cross_validated=False)
-            posed = self._rehearsals(archive, details, np.where(new, -1, training.dynamics_folds(model, len(shots))))
+            posed = self._rehearsals(archive, details, training.dynamics_folds(model, len(shots)) + len(shots) * new)
             paths = [validation.Hindcast.of(model, one.take(new), cross_validated=False) for one in posed]
             hindcasts = [own[rows] for own in stored.hindcasts()]
             for target, own, latest in zip(

@@ -103,7 +103,15 @@ class LearnedPriors:
         }
         shots = candidate_shots(history, [], self.campaign).iloc[-CORRECTED_BY:]
         shots = shots[~shots["shot"].isin([number for dataset, number in learned if dataset == self.campaign])]
-        return [traces for _, traces in shot_traces(history, shots, stored.layout.states, stored.layout.actuators)]
+        found, layout = [], stored.layout
+        for row, number in enumerate(shots["shot"]):
+            try:
+                for _, traces in shot_traces(history, shots.iloc[[row]], layout.states, layout.actuators):
+                    layout.openings([traces])
+                    found.append(traces)
+            except InputError as error:
+                warn(f"Trial {number} does not correct the model. {error} `tell` a mended file with `replace=True`.")
+        return found
 
     def corrected(self, priors: dict[str, Prior], shots: list[dict[str, Trace]]) -> dict[str, Prior]:
         from controlbo.surrogates.priors.dynamics.correction import corrected

@@ -18,6 +18,7 @@ from experiments_db.vocabulary.records import Array, Trace
 # The references pin a scenario down where they scatter by less than these shares of the archive's standard deviation,
 # or of that from one of its shots to the next.
 OF_ALL, OF_NEIGHBOURS = 0.3, 0.6
+FEW = 4  # references
 MATCHED_PATHS, RECENT_PATHS = 2, 4  # references of each shot, where there is such a scenario and where there is none
 
 
@@ -30,10 +31,11 @@ def rehearsals(
     one scenario among the archive's many, those most like it in that, as an operator would choose them.
     """
     layout, shots = archive.layout, archive.sequences
-    starts, borrowed = layout.openings(references)
     own = _scenario(layout, steering, shots.states[:, 0], shots.actuators)
+    # A few references cannot show what they have in common, so the latest shots stand for them.
+    lent = _scenario(layout, steering, *layout.openings(references)) if len(references) >= FEW else own[-2 * FEW :]
     scatter = np.ma.masked_invalid(own).std(axis=0).filled(0)
-    today = np.ma.masked_invalid(_scenario(layout, steering, starts, borrowed)).std(axis=0).filled(np.inf)
+    today = np.ma.masked_invalid(lent).std(axis=0).filled(np.inf)
     of_neighbours = np.ma.masked_invalid(np.diff(own, axis=0)).std(axis=0).filled(0) / np.sqrt(2)
     pinned = today < np.maximum(OF_ALL * scatter, OF_NEIGHBOURS * of_neighbours)
     places = np.column_stack([np.nan_to_num(own[:, pinned]) / scatter[pinned], np.linspace(0, 0.01, len(shots))])
