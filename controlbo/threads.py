@@ -1,5 +1,6 @@
 """Keeps linear algebra on one thread, so that a proposal is the same on any number of cores."""
 
+import importlib
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -56,8 +57,7 @@ class _Limits:
         if "torch" not in sys.modules:
             yield
             return
-        import torch  # which waits, if another thread is in the middle of importing it
-
+        torch = importlib.import_module("torch")  # which waits, if another thread is in the middle of importing it
         enclosing = getattr(self._own, "count", None)
         with self._guard:
             found = torch.get_num_threads()  # also ends this thread's start, which would undo the limit later

@@ -1,9 +1,10 @@
 """Compares methods on recorded shots, with the same contexts for each and paired intervals."""
 
-from collections.abc import Sequence
-from contextlib import closing
+from collections.abc import Iterable, Sequence
+from contextlib import closing, suppress
+from dataclasses import replace
 from functools import partial
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,8 @@ from experiments_db.vocabulary.verdicts import constraint_verdicts
 AGREEMENT = 0.75  # of their shots
 RESAMPLED = 0.5  # of the pool. Such halves scatter as much as new pools of the whole size would
 
+Start = tuple[Contenders, pd.DataFrame]  # and their pool
+
 
 class _Scored(replay.Replay):
     """Notes the best outcome that was on offer at each pick."""
@@ -37,7 +40,7 @@ class _Scored(replay.Replay):
         return super().run(trial)
 
 
-def _replay_once(shared: tuple[Contenders, pd.DataFrame], task: tuple[Any, ...]) -> Run:
+def _replay_once(shared: Start, task: tuple[Any, ...]) -> Run:
     (contenders, pool), (method, seed, steps, chronological, resampled) = shared, task
     if resampled:
         kept = np.random.default_rng([seed, 6]).permutation(len(pool))[: max(round(RESAMPLED * len(pool)), steps)]
@@ -61,19 +64,36 @@ def _replay_once(shared: tuple[Contenders, pd.DataFrame], task: tuple[Any, ...])
 
 
 def compare(
-    contenders: Contenders, dataset: str, pool: pd.DataFrame, steps: int, chronological: bool, store: RunStore
+    contenders: Contenders,
+    dataset: str,
+    pool: pd.DataFrame,
+    steps: int,
+    chronological: bool,
+    store: RunStore,
+    earlier: Iterable[Start] = (),
 ) -> Replay:
-    """Each method's runs and their summary, on the first goal. Differences are from the first method."""
+    """Each method's runs and their summary, on the first goal. Differences are from the first method.
+
+    `earlier` has the same replay from earlier origins. It is gone through only if the intervals need it.
+    """
     if steps > len(pool):
         raise InputError(f"The pool has {len(pool)} shots, which is too few for {steps} steps.")
     goal = contenders.config.goals[0]
-    replayed = partial(
-        store.runs, "Replaying", _replay_once, (contenders, pool), contenders.fingerprints, steps, chronological
+    scores = partial(_scores, goal=contenders.config.outcomes[goal])
+    runs = store.runs(
+        "Replaying", _replay_once, (contenders, pool), contenders.fingerprints, steps, chronological, False
     )
-    scores, runs = partial(_scores, goal=contenders.config.outcomes[goal]), replayed(False)
     methods = paired_summaries(runs, scores)
     if resampled := any(map(_agree, runs.values())):
-        with_intervals_of(methods, paired_summaries(replayed(True), scores))
+        starts: list[Start] = [(contenders, pool)]
+        with suppress(InputError):  # an earlier origin may leave too little to learn from
+            starts.extend(start for start in islice(earlier, len(store.seeds) - 1) if len(start[1]) >= steps)
+        further: dict[str, list[Run]] = {name: [] for name in runs}
+        for place, start in enumerate(starts):
+            some = replace(store, seeds=store.seeds[place :: len(starts)])
+            made = some.runs("Resampling", _replay_once, start, start[0].fingerprints, steps, chronological, True)
+            further = {name: own + made[name] for name, own in further.items()}
+        with_intervals_of(methods, paired_summaries(further, scores))
     return Replay(
         source="replay",
         scoring="outcomes",

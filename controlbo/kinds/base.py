@@ -22,7 +22,7 @@ from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import Contenders, RunStore
 from controlbo.fingerprint import digest, shots_digest
 from controlbo.kinds.features import CONFLICTS, KEYS, features_of
-from controlbo.kinds.sources import POOL_SHARE, Sources
+from controlbo.kinds.sources import ORIGINS, POOL_SHARE, Sources
 from controlbo.methods.protocols import Method, ModelBased
 from controlbo.progress import Progress
 from controlbo.results import Achievements, Replay, Simulation, TrainedDynamics, TrainedPolicy
@@ -251,8 +251,10 @@ class Kind(ABC):
         from controlbo.evaluation.replay import compare
 
         contenders, dataset, pool = self._to_replay(names, dataset)
-        result = compare(contenders, dataset, pool, steps, chronological, runs)
-        if self._splits(dataset, self._kinds(names, "replay")):
+        splits = self._splits(dataset, self._kinds(names, "replay"))
+        earlier = (self._to_replay(names, dataset, origin)[::2] for origin in ORIGINS[1:] if splits)
+        result = compare(contenders, dataset, pool, steps, chronological, runs, earlier)
+        if splits:
             result["note"] = (
                 f"The pool is from the latest {POOL_SHARE:.0%} of {dataset}. The replay's own model and the "
                 "warm start have only the shots before those."
@@ -267,15 +269,17 @@ class Kind(ABC):
     def _policy(self, sha256: str) -> Policy | None:
         return None
 
-    def _to_replay(self, names: Sequence[str], dataset: str | None) -> tuple[Contenders, str, pd.DataFrame]:
+    def _to_replay(
+        self, names: Sequence[str], dataset: str | None, origin: float = ORIGINS[0]
+    ) -> tuple[Contenders, str, pd.DataFrame]:
         if self.config.critical:  # a recorded shot harms nothing, and the nearest one is too far for a safe search
             outcomes = {name: one.model_copy(update={"critical": None}) for name, one in self.config.outcomes.items()}
             plain = self.config.model_copy(update={"outcomes": outcomes})
-            return replace(self, config=plain)._to_replay(names, dataset)
+            return replace(self, config=plain)._to_replay(names, dataset, origin)
         adapter, kinds, sources = self.config.adapter, self._kinds(names, "replay"), self.sources
         dataset = dataset or (adapter.dataset if isinstance(adapter, ReplaySettings) else "history")
         if self._splits(dataset, kinds):
-            pool, warm_start, slot = sources.split(dataset, self.trainer())
+            pool, warm_start, slot = sources.split(dataset, self.trainer(), origin)
             kinds = [replace(kind, slot=slot) for kind in kinds]
         else:
             pool = replay_pool(self.history.frame([dataset]), self.config, dataset)

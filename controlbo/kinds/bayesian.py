@@ -131,12 +131,14 @@ class Multiscale(GP):
 
     def model_based(self) -> ModelBased:
         from controlbo.methods.bo.optimiser import Optimiser
+        from controlbo.surrogates.fitted import numerics
 
         preset, priors = self.preset(), self.priors()
         if "traces" in preset.options and self._learned and (shots := self._learned.latest_traces()):
             key = *priors.values(), *(one.values.tobytes() for traces in shots for one in traces.values())
             if key not in self._corrected:
-                self._corrected = {key: self._learned.corrected(priors, shots)}
+                with numerics():
+                    self._corrected = {key: self._learned.corrected(priors, shots)}
             priors = self._corrected[key]
         return Optimiser(self.config, preset, priors)
 

@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from controlbo.surrogates.priors.dynamics.learning import DynamicsTrainer
 
 POOL_SHARE = 0.3  # of an archive that is split for a replay
+ORIGINS = (1 - POOL_SHARE, 0.55, 0.4)  # where the pool begins, and where it does in the runs that give intervals
 
 
 class Split(NamedTuple):
@@ -70,11 +71,11 @@ class Sources:
                 "would know the answers. Replay another dataset, or change train_on and train again."
             )
 
-    def split(self, dataset: str, trainer: DynamicsTrainer) -> Split:
-        """The latest shots are the pool. The rest are the warm start, and train a model of the replay's own."""
+    def split(self, dataset: str, trainer: DynamicsTrainer, origin: float) -> Split:
+        """The pool begins at the share `origin`. The shots before it are the warm start, and train its own model."""
         config, shots = self.config, self.shots([dataset])
-        later = shots.iloc[round((1 - POOL_SHARE) * len(shots)) :]
-        pool = replay_pool(later, config, dataset)
+        later = shots.iloc[round(origin * len(shots)) :]
+        pool = replay_pool(later.iloc[: len(shots) - round(ORIGINS[0] * len(shots))], config, dataset)
 
         def earlier(datasets: list[str]) -> pd.DataFrame:
             table = self.shots(datasets)

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 
 from adapters.evolution.actions import Actions
-from controlbo.devices import chosen_device
 from controlbo.qmamba.corpus import Corpus
 from controlbo.qmamba.losses import LOSSES, REWARD, TrainingBatch
 from controlbo.qmamba.network import Encoder
 from controlbo.qmamba.policy import BatchedPolicy, scaled
+from controlbo.surrogates.devices import chosen_device
 from experiments_db.vocabulary.errors import ControlboError
 from experiments_db.vocabulary.records import Array
 

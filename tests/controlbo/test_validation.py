@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import torch
 
+from controlbo import Campaign
 from controlbo.surrogates.priors.dynamics.recalibration import Recalibration
 from controlbo.surrogates.priors.dynamics.residuals import Residuals
 from controlbo.surrogates.priors.dynamics.targets import BINS
@@ -103,3 +104,18 @@ def test_a_device_that_is_not_there_is_refused(lab):
     shots = [{"T (K)": TIME + n, "heater": n, "feed": 1, "flow": 1.0 * (5 + n > TIME)} for n in range(8)]
     lab.open(REACTOR + 'device = "cuda"', log_of(shots))
     lab.refuses("train", saying="finds no GPU")
+
+
+def test_a_replay_whose_seeds_agree_is_tried_from_earlier_origins(lab):
+    rng = np.random.default_rng(0)
+    shots = [{"T (K)": TIME, "heater": h, "feed": 1, "flow": 1.0 * (3 + h / 4 > TIME)} for h in rng.uniform(0, 100, 40)]
+    lab.open(edited(QUICK, "0.1", "0.01"), log_of(shots))
+    steps = []
+    with Campaign.open(
+        "campaign.toml", progress=lambda doing, done, total: steps.append((doing, done == total))
+    ) as one:
+        result = one.replay(["model"], steps=2, seeds=3)
+    assert (result["pool"], result["resampled"], steps.count(("Rollouts", True))) == (12, True, 3)
+    assert all(min(run["shots"]) >= 28 for run in result["methods"]["model"]["runs"])
+    low, high = result["methods"]["model"]["intervals"]["mean_outcome"]
+    assert low < result["methods"]["model"]["mean_outcome"] < high

@@ -11,7 +11,6 @@ import pandas as pd
 from controlbo.progress import Progress
 from controlbo.space.coordinates import Space
 from controlbo.spec import Dynamics
-from controlbo.surrogates.fitted import numerics
 from controlbo.surrogates.forecasts import Hindcasts, Prior, TrackRecord
 from controlbo.surrogates.priors.dynamics.archive import Archive, candidate_shots
 from controlbo.surrogates.priors.dynamics.rollout_map import RolloutMap
@@ -119,8 +118,7 @@ class LearnedPriors:
 
         stored, space = self.stored, Space(self.history.problem)
         borrowed, model = references(self.history, stored.dynamics, stored.details), ShotModel.from_stored(stored)
-        with numerics():
-            return corrected(priors, model, borrowed, self._steering, space, shots)
+        return corrected(priors, model, borrowed, self._steering, space, shots)
 
     def stored_maps(self) -> Artifact | None:
         return load_artifact(self.history.store, self.campaign, self._maps_kind())

@@ -10,7 +10,7 @@ import torch
 from scipy.special import logsumexp
 from torch import nn
 
-from controlbo.devices import chosen_device
+from controlbo.surrogates.devices import chosen_device
 from controlbo.surrogates.priors.dynamics.heads import FirstFormatHazard, Hazard, Value
 from controlbo.surrogates.priors.dynamics.networks import Dynamics
 from controlbo.surrogates.priors.dynamics.sequences import Layout
