@@ -11,6 +11,8 @@ import numpy as np
 if TYPE_CHECKING:
     from experiments_db.vocabulary.records import Array
 
+DOUBTED = 0.3  # a model whose chance of skill is lower has not shown any
+
 
 @dataclass(frozen=True)
 class Forecast:

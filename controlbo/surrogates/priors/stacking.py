@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from controlbo.surrogates.forecasts import Forecast, Hindcasts, Prior, TrackRecord
+from controlbo.surrogates.forecasts import DOUBTED, Forecast, Hindcasts, Prior, TrackRecord
 from controlbo.surrogates.gp import hyperpriors
 from controlbo.surrogates.gp.fitting import fit_gp
 from controlbo.surrogates.gp.likelihoods import Normal
@@ -86,7 +86,13 @@ class Stacked:
         spread = np.sqrt((gain * (0 if alone.spread is None else alone.spread)) ** 2 + scale**2 * variance)
         if isinstance(likelihood, Normal):
             return Forecast(lambda: likelihood.warp.outcome(latent), None, spread)
-        return Forecast.of(hazard_shares(alone) * hazard_of(latent)[..., None], self.horizon, spread=spread)
+        shares = likelihood.shape + _say(self.prior) * (hazard_shares(alone) - likelihood.shape)
+        return Forecast.of(shares * hazard_of(latent)[..., None], self.horizon, spread=spread)
+
+
+def _say(prior: Prior) -> float:
+    """Dynamics that showed no skill on the latest shots leave the size of a hazard, and its timing, to the table."""
+    return min(prior.record.earned / DOUBTED, 1)
 
 
 def trained_sources(data: TrainingData, prior: Prior) -> list[int]:
@@ -131,7 +137,10 @@ def _stacked(specification: Specification, hindcast_rows: bytes) -> Prior:
     kept = np.flatnonzero(known | (rows < 0))
     if len(kept) < FIT_FROM:
         return prior
-    covariate = Covariate(latent[kept], None if shares is None else shares[kept], GAIN_DEVIATION)
+    say = _say(prior)
+    if shares is not None:
+        shares = say * shares[kept] + (1 - say) * shares[kept].mean(axis=0)
+    covariate = Covariate(latent[kept], shares, GAIN_DEVIATION)
     beliefs = hyperpriors.for_residuals(hazard=bool(prior.horizon))
     table = replace(
         specification,
@@ -147,6 +156,7 @@ def _stacked(specification: Specification, hindcast_rows: bytes) -> Prior:
     assert alone.posterior
     assert alone.tuning
     gain = max(1 + GAIN_DEVIATION * float(alone.posterior.weights[0] @ alone.posterior.basis.loadings[0, :, -1]), 0.0)
+    gain *= say
     table = replace(table, covariate=replace(covariate, latent=gain * covariate.latent, deviation=0.0))
     plain = fit_gp(table, alone.tuning.to_json(table.space))
     mended = fit_gp(replace(table, hyperpriors=beliefs), None)

@@ -7,13 +7,14 @@ import numpy as np
 
 from controlbo.phrasing import counted
 from controlbo.space.coordinates import Space
+from controlbo.surrogates.forecasts import DOUBTED
 from controlbo.surrogates.priors.dynamics.sequences import Layout
 from controlbo.surrogates.priors.dynamics.steering import Steering
 from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.problem import Problem
 
 BETTER, CLOSE = 0.95, 0.5  # of the error of "nothing changes"
-TRUSTED, DOUBTED = 0.9, 0.3
+TRUSTED = 0.9
 FEW_EVENTS = 30
 STRONG = 0.7  # concordance
 MISCALIBRATED, BADLY_CALIBRATED = 0.15, 0.3
