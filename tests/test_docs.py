@@ -64,7 +64,7 @@ def test_the_bench_page_and_moving_in(lab):
 def test_the_run_day(lab, monkeypatch):
     page = ROOT / "docs/run-day.md"
     lab.write("machine.py", (ROOT / "docs/examples/machine.py").read_text())
-    lab.write("day.toml", edited(blocks(page, "toml")[0], "[adapter]", "effort = 0.25\nwidth = 24\n[adapter]"))
+    lab.write("day.toml", edited(blocks(page, "toml")[0], "[adapter]", "effort = 0.35\nwidth = 24\n[adapter]"))
     said = {}
     for line in "".join(blocks(page, "sh")).replace("--seeds 2", "--seeds 1").splitlines():
         command, _, output = line.partition(" > ")

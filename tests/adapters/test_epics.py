@@ -445,6 +445,6 @@ def test_an_ioc_that_restarts_in_mid_shot_leaves_it_unknown_even_where_the_count
         rig["SHOTS.CALC"] = "0"
         with pytest.raises(ControlboError, match=r"trial 1 is unknown: the IOC restarted.*from 255 to 0"):
             run.result()
-    with pytest.raises(ControlboError, match=r"trial 1 is unknown.*`controlbo fail`"):
+    with pytest.raises(ControlboError, match=r"trial 1 is unknown.*`fail`"):
         campaign.run(1)
     assert (states(campaign), rig["STARTED"]) == (["running"], 0)

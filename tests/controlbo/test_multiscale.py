@@ -228,8 +228,9 @@ def test_a_replay_splits_the_archive_and_leaves_the_campaigns_model(lab):
     assert (result["pool"], "latest 30%" in result["note"], campaign.status()["model"]) == (45, True, None)
     assert min(shot for own in result["methods"].values() for run in own["runs"] for shot in run["shots"]) >= 105
     with closing(sqlite3.connect("campaign.db")) as database:
-        [(details,)] = database.execute("SELECT details FROM artifacts WHERE details LIKE '%purpose%'")
-    assert json.loads(details)["shots"] == {"history": list(range(105))}
+        models = database.execute("SELECT details FROM artifacts WHERE details LIKE '%purpose%' ORDER BY id").fetchall()
+    # The seeds agree, so the intervals take a second origin.
+    assert [json.loads(details)["shots"] for (details,) in models] == [{"history": list(range(n))} for n in (105, 82)]
     assert campaign.replay(["multiscale", "gp"], steps=3, seeds=2) == result
 
 

@@ -48,7 +48,7 @@ def test_a_remedy_is_an_argument_in_python_and_a_flag_in_a_shell(lab):
     with pytest.raises(InputError, match="Give it with `reason=`"):
         campaign.amend(1, {"y": 2})
     lab.refuses("amend", 1, "y=2", saying="Give it with --reason.")
-    lab.refuses("ask", saying="Give it with --context.")
+    lab.refuses("ask", saying="Give it with --context NAME=VALUE.")
 
 
 def test_every_face_gives_the_same_numbers(lab):

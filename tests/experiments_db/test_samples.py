@@ -75,7 +75,7 @@ def test_the_later_sample_wins_in_an_array_too(lab):
     [
         (SIMPLE, "x,y\n1,\n2,\n", "column y is empty"),
         (SIMPLE, "shot,time,x,y\n1,0,1,1\n1,1,1,2\n", "changes within a shot"),
-        (LATE, "shot,time,x,titre\n1,0,1,1\n1,1,1,2\n", "in seconds"),
+        (LATE, "shot,time,x,titre\n1,0,1,1\n1,1,1,2\n", "on the `clock`"),
         (CYCLER, "shot,time,x,volts\n1,0,1,low\n1,1,1,high\n", "holds text"),
         (CYCLER, "seconds,x,volts\n0,1,3\n1,1,4\n", "one value per shot"),
     ],
