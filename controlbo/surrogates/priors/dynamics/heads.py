@@ -9,11 +9,11 @@ from functools import partial
 
 import numpy as np
 import torch
-from scipy.signal import lfilter
 from torch import Tensor, nn
 
 from controlbo.surrogates.priors.dynamics.networks import Perceptrons
 from controlbo.surrogates.priors.dynamics.sequences import Layout
+from controlbo.surrogates.priors.dynamics.smoothing import smoothed
 from controlbo.surrogates.priors.dynamics.targets import BINS
 from experiments_db.vocabulary.records import Array
 
@@ -59,8 +59,8 @@ class Hazard(nn.Module):
         rollout, which has none. The states are smoothed, so that their noise cannot be learned by heart.
         """
         lead = self.layout.lead
-        earlier = _smoothed(states, lead)[:, np.maximum(at - lead, 0)]
-        return self._with_clock([earlier, actuators[:, at], (actuators - _smoothed(actuators, lead + 2))[:, at]], at)
+        earlier = smoothed(states, lead)[:, np.maximum(at - lead, 0)]
+        return self._with_clock([earlier, actuators[:, at], (actuators - smoothed(actuators, lead + 2))[:, at]], at)
 
     def _with_clock(self, parts: list[Array], at: Array) -> Tensor:
         early = np.minimum(at / max(2 * self.layout.lead, 1), 1)
@@ -141,9 +141,3 @@ class Value(nn.Module):
             return (errors.square().mean(dim=1) + 1e-3).log().mean() / 2
 
         return of_rows
-
-
-def _smoothed(signals: Array, steps: int) -> Array:
-    """The exponential average over the last `steps` of (B, T, features), from the first value on."""
-    share, first = np.float32(1 / max(steps, 1)), signals[:, :1]
-    return np.asarray(lfilter(np.array([share]), np.array([1, share - 1], np.float32), signals - first, axis=1) + first)

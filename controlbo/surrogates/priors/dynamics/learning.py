@@ -93,7 +93,8 @@ class DynamicsTrainer:
             ):
                 own[new] = stored.recalibration(target).of(latest) if target.way == "hazard" else latest
             training.fit_dynamics(model, shots, effort, np.random.default_rng(seed), self.progress, new)
-            rolled_out = validation.Hindcast.of(model, posed[0], False).shots
+            values = any(target.way == "value" for target in model.targets)  # which alone learn from rollouts
+            rolled_out = validation.Hindcast.of(model, posed[0], False).shots if values else shots
             training.fit_heads(model, shots, rolled_out, effort, self.progress, anew=False)
         forward = (rows >= stored.details.get("forward_from", 0)) | new
         figures = stored.details["validation"] | _outcome_figures(archive, hindcasts, forward)

@@ -11,9 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 from scipy.optimize import minimize
-from scipy.signal import lfilter
 
 from controlbo.space.coordinates import squared_distances
+from controlbo.surrogates.priors.dynamics.smoothing import smoothed
 from experiments_db.vocabulary.records import Array
 
 LATELY = 0.1  # of the horizon
@@ -25,8 +25,7 @@ MEDIANS, SPREADS = np.log([0.02, 0.02, 0.5, 0.5]), np.array([2.0, 2.0, 1.0, 1.0]
 def regressors(actuators: Array, at: Array) -> Array:
     """Gives z (N, len(at), features) at some steps, from the steered `actuators` (N, T, A)."""
     steps = actuators.shape[1]
-    share, first = 1 / max(LATELY * steps, 1), actuators[:, :1]
-    lately = lfilter([share], [1, share - 1], actuators - first, axis=1) + first
+    lately = smoothed(actuators, LATELY * steps)
     time = np.broadcast_to(np.linspace(-2, 2, steps)[:, None], (len(actuators), steps, 1))
     z = np.concatenate([actuators, lately, 2 * actuators.cumsum(axis=1) / steps, time], axis=2)[:, at]
     return np.asarray(z / np.sqrt(z.shape[2]))
