@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
@@ -14,7 +14,7 @@ import numpy as np
 
 from experiments_db.vocabulary.errors import ControlboError
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import NOT_FIRED, Array, Origin, Result, Trial
+from experiments_db.vocabulary.records import NOT_FIRED, Array, Origin, Result, Trace, Trial
 from experiments_db.vocabulary.tables import Settings
 
 if TYPE_CHECKING:
@@ -78,6 +78,35 @@ class Readable(Protocol):
         """The parameters as the machine has them now. Raises `ControlboError` if they cannot be read."""
 
 
+class Stream(Protocol):
+    """A shot under way."""
+
+    def read(self, until: float) -> Mapping[str, Trace] | None:
+        """Gives all its traces so far, or None once it is over. A machine answers at once, with what it has.
+
+        A simulator first runs on, up to `until` seconds on the shot's clock.
+        """
+
+    def steer(self, trial: Trial) -> bool:
+        """Goes on with this trial's waveforms. Gives False if it declines, and raises if that is unknown."""
+
+    def abort(self) -> bool:
+        """Ends the shot early. It answers as `steer` does."""
+
+    def result(self) -> Result:
+        """Waits for the end, and gives what `Adapter.run` would."""
+
+
+@runtime_checkable
+class Streaming(Protocol):
+    """An adapter whose shots can be followed and changed while they run."""
+
+    orders: Collection[str]  # which of a stream's `steer` and `abort` it takes
+
+    def stream(self, trial: Trial) -> Stream | NotFired:
+        """Fires one shot, and does not wait for its end."""
+
+
 @runtime_checkable
 class Closable(Protocol):
     def close(self) -> None:
@@ -128,7 +157,8 @@ class Setup:
         """A number from 1 to 2^30 that tells a trial from those of other campaigns too."""
         # A whole number of steps counts as a float, so that the name does not depend on the bounds or the release.
         ranges = [name for name, parameter in self.problem.parameters.items() if not parameter.choices]
-        setting = {n: float(v) if n in ranges and type(v) is int else v for n, v in trial.parameters.items()}
+        first = (trial.proposed or trial.parameters) if trial.interventions else trial.parameters
+        setting = {n: float(v) if n in ranges and type(v) is int else v for n, v in first.items()}
         identity = json.dumps([self.name, trial.id, setting, trial.context], sort_keys=True)
         return int.from_bytes(hashlib.sha256(identity.encode()).digest()[:4]) % 2**30 + 1
 

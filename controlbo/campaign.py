@@ -15,10 +15,12 @@ from controlbo.declaration import InFile, InPython
 from controlbo.driving import Driving
 from controlbo.engine import units
 from controlbo.engine.openings import warn_of_imported_position
+from controlbo.engine.pilot import BY_THE_OPERATOR
 from controlbo.engine.spool import Spool
 from controlbo.engine.status import campaign_table, outdated_proposals, status_of
 from controlbo.evaluation.fanout import Workers
 from controlbo.evaluation.runs import RunStore
+from controlbo.forecasting import Forecasting
 from controlbo.progress import Progress, silently
 from controlbo.results import FilePreview, Replay, Simulation, Status, TrainedDynamics, TrainedPolicy
 from controlbo.shorthand import Code, Goal, Input, Method, Table, tables_of
@@ -51,7 +53,7 @@ if TYPE_CHECKING:
 MAX_BATCH = 1000
 
 
-class Campaign(Driving, Believing):
+class Campaign(Driving, Believing, Forecasting):
     """A problem, its shots and its method. Declare one here, or `open` a campaign file."""
 
     def __init__(
@@ -271,6 +273,7 @@ class Campaign(Driving, Believing):
         key: str | None = None,
         when: str | date | None = None,
         replace: bool = False,
+        stopped: bool = False,
     ) -> Trial:
         """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds.
 
@@ -278,12 +281,14 @@ class Campaign(Driving, Believing):
         `fired` is what a person commanded instead of the proposal. A data `file` gives outcomes, measured values and
         traces, and `shot` is the machine's own number. With `partial`, a goal may be missing, and be told later.
         The shot counts as the latest, unless `when` says when it was fired. With `replace`, the file takes the place
-        of the one that the trial has, whose values and traces stay on record.
+        of the one that the trial has, whose values and traces stay on record. A shot that was `stopped` early keeps
+        only the outcomes that were settled by then, and lower bounds.
         """
         told = Result(
             with_errors(self._by_outcome(outcomes), self._by_outcome(sem)),
             by_name(measured),
             as_names(at_least),
+            failed=BY_THE_OPERATOR if stopped else None,
             fired=by_name(fired),
             machine=checked_machine(shot),
             key=key,
@@ -454,21 +459,6 @@ class Campaign(Driving, Believing):
 
     def _repr_html_(self) -> str:
         return campaign_table(self._config, self.status())
-
-    def _number(self, trial: int | Trial) -> int:
-        """Gives a trial's number, unless that `Trial` is another campaign's."""
-        if not isinstance(trial, Trial):
-            return trial
-        known = self.trial(trial.id)
-        if (
-            trial.parameters not in (known.parameters, known.proposed)
-            and trial.parameters != self._log.unamended(trial.id).parameters
-        ):
-            raise InputError(
-                f"Trial {trial.id} of this campaign has another setting than that Trial. If you fired another, give "
-                "the trial's id, and that setting as `fired`."
-            )
-        return trial.id
 
     def _by_outcome(self, values: Any) -> dict[str, Any]:
         """Takes a bare value for the one outcome that a shot must give."""

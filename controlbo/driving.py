@@ -16,6 +16,7 @@ from controlbo.engine import destinations, units
 from controlbo.engine.driver import Driver
 from controlbo.engine.moving import Mover, moved, require_known_fate
 from controlbo.engine.operators import Confirm, Operator, TerminalOperator
+from controlbo.engine.pilot import Pilot
 from controlbo.engine.spool import Spool
 from controlbo.engine.supervision import Supervisor
 from controlbo.opened import Opened
@@ -179,7 +180,16 @@ class Driving(Opened):
             if shots:
                 own._warn_before_proposing()
             spool = Spool(own._kind.setup()) if mover.adapter.origin == "measured" and not function else None
-            driver = Driver(own._reread, mover.adapter, operator, supervisor, mover.check_claim, spool, max_failures)
+            pilot = Pilot(
+                lambda: own._config.method.live,
+                lambda: own._reread().keeper,
+                lambda: own._kind.forecaster(None),
+                operator,
+                mover.check_claim,
+            )
+            driver = Driver(
+                own._reread, mover.adapter, operator, supervisor, mover.check_claim, spool, max_failures, pilot
+            )
             return supervisor.watch(driver.drive(shots))
 
     def _move(self, operator: Operator, which: Which, context: Mapping[str, Any] | None) -> Applied:

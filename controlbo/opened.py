@@ -155,6 +155,24 @@ class Opened(Database):
         if self._config.adapter.kind == "command" and left_a_result(self._kind.setup(), trial):
             raise InputError(f"The program of trial {trial.id} has left its result. `run(0)` records it.")
 
+    def _number(self, trial: int | Trial) -> int:
+        """Gives a trial's number, unless that `Trial` is another campaign's."""
+        if not isinstance(trial, Trial):
+            return trial
+        self._log.catch_up()
+        known = self._log.get(trial.id)
+        if known.interventions and known.proposed and trial.proposed == known.proposed:
+            return trial.id  # as it was between two plans
+        if (
+            trial.parameters not in (known.parameters, known.proposed)
+            and trial.parameters != self._log.unamended(trial.id).parameters
+        ):
+            raise InputError(
+                f"Trial {trial.id} of this campaign has another setting than that Trial. If you fired another, give "
+                "the trial's id, and that setting as `fired`."
+            )
+        return trial.id
+
     def _best(self, context: Mapping[str, Any] | None) -> Best:
         self._kind.warn_of_needs()
         method, model, situation, rng = self._fitted("best", context)

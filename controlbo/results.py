@@ -105,6 +105,27 @@ class Prediction(TypedDict, total=False):
     edited_from: int
 
 
+class StateForecast(TypedDict):
+    """A state at the steps still to come, with its 90% interval."""
+
+    time: list[float]
+    mean: list[float]
+    low: list[float]
+    high: list[float]
+
+
+class Forecast(TypedDict):
+    """What is expected of the rest of one shot. Its intervals hold 90%, and its times are on the campaign's clock."""
+
+    time: float
+    outcomes: dict[str, Expected]
+    events: dict[str, float]  # the probability that each comes within the time that was asked for
+    states: dict[str, StateForecast]
+    success: NotRequired[dict[str, float]]  # its `chance`
+    feasible: NotRequired[float]
+    note: NotRequired[str]
+
+
 @dataclass(frozen=True)
 class Best:
     """What the model believes is best. With several goals, `pareto` holds the whole front."""
@@ -137,6 +158,7 @@ Rule = Literal[
     "repeats",
     "outdated",  # the file has changed what was said of a proposal
     "acknowledgement",
+    "past",  # a new plan would change what a shot has already played
     "risk",  # of breaking a critical constraint. Only this rule and the next may be overridden
     "notable risk",  # no setting is safer, and yet it is too much for an unattended run
 ]
@@ -303,6 +325,18 @@ class TrainedDynamics(TypedDict):
     verdict: list[str]
     map_error: NotRequired[float]
     new_shots: NotRequired[int]  # of an update
+
+
+class Exported(TypedDict):
+    """What a program must know to call an exported model. Times are in seconds."""
+
+    file: str
+    step: float
+    steps: int  # that it was trained for
+    states: dict[str, int]  # the channels of each signal, in the order of the input
+    actuators: dict[str, int]
+    events: dict[str, float]  # how far each one's warning looks ahead
+    memory: int  # its size
 
 
 class TrainedPolicy(TypedDict):

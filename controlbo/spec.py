@@ -53,6 +53,14 @@ class Dynamics(Settings):
         return self.states + self.actuators
 
 
+class Live(Settings):
+    """What `run` does while a shot streams."""
+
+    every: float = Field(gt=0)  # on the clock in the file, and in seconds here
+    replan: bool = False
+    stop_if: str | None = Field(default=None, min_length=1)  # a filter on the forecast
+
+
 class PolicySettings(Settings):
     """What Q-Mamba's `train` learns from, and how. The evolution adapter brings its own states and actions."""
 
@@ -88,6 +96,7 @@ class MethodSettings(Settings):
     prior: Reference | None = None
     unknowns: dict[str, Variable] | None = Field(default=None, max_length=MAX_UNKNOWNS)  # constants of the `prior`
     dynamics: Dynamics | None = None
+    live: Live | None = None
     policy: PolicySettings = PolicySettings()
     confidence: float | Literal["theory"] = 2.0  # BILBO's bounds, in standard deviations
 
@@ -127,12 +136,21 @@ class Config(Problem):
 
     @field_validator("method")
     @classmethod
-    def _dynamics_in_seconds(cls, method: MethodSettings, info: ValidationInfo) -> MethodSettings:
-        if not (dynamics := method.dynamics):
-            return method
-        given = dynamics.model_dump(include={"step", "lead"}, exclude_none=True)
-        times = {key: time / SECONDS[info.data.get("clock", "s")] for key, time in given.items()}
-        return method.model_copy(update={"dynamics": dynamics.model_copy(update=times)})
+    def _times_in_seconds(cls, method: MethodSettings, info: ValidationInfo) -> MethodSettings:
+        for name, table in (("dynamics", method.dynamics), ("live", method.live)):
+            if table:
+                given = table.model_dump(include={"step", "lead", "every"}, exclude_none=True)
+                times = {key: time / SECONDS[info.data.get("clock", "s")] for key, time in given.items()}
+                method = method.model_copy(update={name: table.model_copy(update=times)})
+        return method
+
+    @model_validator(mode="after")
+    def _usable_live(self) -> Self:
+        if self.method.live and not self.method.dynamics:
+            raise ValueError("[method.live] forecasts with a model of the shot, so it needs [method.dynamics]")
+        if self.method.live and self.method.live.replan and not self.curves:
+            raise ValueError("[method.live] replan: only a waveform has a future, and there are no [waveforms]")
+        return self
 
     @model_validator(mode="after")
     def _usable_unknowns(self) -> Self:

@@ -3,29 +3,29 @@
 import json
 import os
 import shutil
-import signal
-import subprocess
 import tempfile
 import time
 from collections import deque
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack, suppress
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import IO, Any, Literal
 
 from pydantic import Field
 
 from adapters.live.printed import printed_objects
+from adapters.live.program import Program
 from adapters.live.redaction import redacted
 from adapters.live.reported import checked_setting
+from adapters.live.samples import Lines, Samples
 from adapters.protocols import NotFired, Setup, Unknown
 from adapters.replies import from_reply, is_reply
 from experiments_db.vocabulary.errors import ControlboError, InputError, warn
-from experiments_db.vocabulary.records import Origin, Result, Trial
+from experiments_db.vocabulary.records import Origin, Result, Trace, Trial
 from experiments_db.vocabulary.tables import Settings
 
-MAX_OUTPUT = 3 * 10**9  # bytes, which hold traces at their limit with every digit
-GRACE = 2.0  # s from SIGTERM to SIGKILL
+ANSWER_WITHIN = 10.0  # s, for an order
 
 
 class CommandSettings(Settings):
@@ -57,6 +57,7 @@ class Command:
     """
 
     origin: Origin = "measured"
+    orders: Collection[str] = ("steer", "abort")
 
     def __init__(self, settings: CommandSettings, setup: Setup) -> None:
         self._settings = settings
@@ -72,33 +73,30 @@ class Command:
         return self._ask("observe", self._settings.observe) if self._settings.observe else {}
 
     def run(self, trial: Trial) -> Result | NotFired:
+        if isinstance(shot := self.stream(trial), NotFired):
+            return shot
+        with closing(shot):
+            return shot.result()
+
+    def stream(self, trial: Trial) -> "_Shot | NotFired":
         import fcntl
 
-        paths = self._setup.scratch(trial, "out"), self._setup.scratch(trial, "err")
+        paths = [self._setup.scratch(trial, suffix) for suffix in ("in", "out", "err")]
         with ExitStack() as files:
             try:
                 self._setup.spool.mkdir(exist_ok=True)
-                output, errors = (files.enter_context(path.open("w+b")) for path in paths)
+                paths[0].write_text(json.dumps(trial.to_json()) + "\n")
+                output, errors = (files.enter_context(path.open("w+b")) for path in paths[1:])
                 # The program inherits the lock, which shows a later driver that it lives.
                 fcntl.flock(output, fcntl.LOCK_EX)
-                process = self._start(self._settings.run, json.dumps(trial.to_json()).encode() + b"\n", output, errors)
+                lines = Lines(files.enter_context(paths[1].open("rb")))
+                with paths[0].open("rb") as source:
+                    program = Program.started(
+                        self._settings.run, self._setup.folder, source, output, errors, self._settings.timeout
+                    )
             except (OSError, ValueError) as error:
                 return NotFired(f"the program could not start ({error})")
-            trouble = self._wait(process, output, errors)
-            if result := _result(output):
-                if trouble:
-                    warn(f"The program {trouble[0]}, but the result that it printed was kept.")
-                return result
-            what, ended_itself = trouble or (f'printed no {{"outcomes": ...}}, but {_tail(output)!r}', True)
-            said = f": {words}" if (words := _tail(errors)) else ""
-        kept = [path.with_name(f"trial-{trial.id}{path.suffix}") for path in paths]
-        for path, copy in zip(paths, kept, strict=True):
-            if path.stat().st_size:
-                shutil.copyfile(path, copy)
-        reason = redacted(f"the program {what}{said}", self._settings.run)
-        if not ended_itself:
-            raise Unknown(reason)
-        return Result(failed=reason)
+            return _Shot(program, trial.id, paths, lines, files.pop_all())
 
     def recover(self, trial: Trial) -> Result | None:
         path = self._setup.scratch(trial, "out")
@@ -120,10 +118,10 @@ class Command:
         """Runs a program that only reads the machine, and gives the last JSON object that it prints."""
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             try:
-                process = self._start(command, b"", output, errors)
+                program = self._start(command, b"", output, errors)
             except (OSError, ValueError) as error:
                 raise ControlboError(f"The {key} program could not start ({error}), so nothing was fired.") from None
-            trouble = self._wait(process, output, errors)
+            trouble = program.wait()
             found = _last(printed_objects(output))
             if trouble or found is None:
                 what = trouble[0] if trouble else f"printed no JSON object, but {_tail(output)!r}"
@@ -133,31 +131,11 @@ class Command:
     def _busy(self) -> list[Path]:
         return list(filter(_in_use, self._setup.spool.glob("*.out")))
 
-    def _start(self, command: list[str], given: bytes, output: IO[bytes], errors: IO[bytes]) -> subprocess.Popen[bytes]:
+    def _start(self, command: list[str], given: bytes, output: IO[bytes], errors: IO[bytes]) -> Program:
         with tempfile.TemporaryFile() as source:
             source.write(given)
             source.seek(0)
-            return subprocess.Popen(
-                command, stdin=source, stdout=output, stderr=errors, cwd=self._setup.folder, start_new_session=True
-            )
-
-    def _wait(self, process: subprocess.Popen[bytes], output: IO[bytes], errors: IO[bytes]) -> tuple[str, bool] | None:
-        """None if the program ended well. Otherwise what it did, and whether it ended by itself."""
-        deadline = time.monotonic() + self._settings.timeout
-        try:
-            while process.poll() is None:
-                if time.monotonic() > deadline:
-                    return f"ran past its timeout of {self._settings.timeout:g} s", False
-                if max(os.fstat(file.fileno()).st_size for file in (output, errors)) > MAX_OUTPUT:
-                    return f"printed more than the limit of {MAX_OUTPUT:,} bytes", False
-                with suppress(subprocess.TimeoutExpired):
-                    process.wait(0.1)
-        finally:
-            if process.poll() is None:
-                _end_group(process)
-        if process.returncode < 0:
-            return f"was ended by signal {-process.returncode}", False
-        return (f"exited with status {process.returncode}", True) if process.returncode else None
+            return Program.started(command, self._setup.folder, source, output, errors, self._settings.timeout)
 
     def _apply(self, parameters: Mapping[str, Any]) -> None:
         for path in self._busy():
@@ -165,13 +143,74 @@ class Command:
         given = json.dumps({"parameters": parameters}).encode() + b"\n"
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             try:
-                process = self._start(self._settings.apply or [], given, output, errors)
+                program = self._start(self._settings.apply or [], given, output, errors)
             except (OSError, ValueError) as error:
                 raise ControlboError(f"the apply program could not start ({error})") from None
-            if trouble := self._wait(process, output, errors):
+            if trouble := program.wait():
                 raise ControlboError(f"the apply program {trouble[0]}. {_tail(errors)}".strip(". "))
             if (result := _result(output)) and result.failed:
                 raise ControlboError(f"the apply program failed: {result.failed}")
+
+
+@dataclass
+class _Shot:
+    """Orders are further lines of the program's input. That is a file, so reading it never blocks the program."""
+
+    program: Program
+    number: int
+    paths: list[Path]  # of its input, output and errors
+    lines: Lines
+    files: ExitStack
+    orders: int = 0
+
+    def read(self, until: float) -> Mapping[str, Trace] | None:
+        if self.program.is_over():
+            return None
+        self.lines.catch_up()
+        return self.lines.samples.traces()
+
+    def steer(self, trial: Trial) -> bool:
+        return self._order({"order": "replan", "parameters": trial.parameters, "waveforms": trial.waveforms})
+
+    def abort(self) -> bool:
+        return self._order({"order": "stop"})
+
+    def result(self) -> Result:
+        trouble, output = self.program.wait(), self.program.output
+        if result := _result(output):
+            if trouble:
+                warn(f"The program {trouble[0]}, but the result that it printed was kept.")
+            return result
+        what, ended_itself = trouble or (f'printed no {{"outcomes": ...}}, but {_tail(output)!r}', True)
+        said = f": {words}" if (words := _tail(self.program.errors)) else ""
+        for path in self.paths[1:]:
+            if path.stat().st_size:
+                shutil.copyfile(path, path.with_name(f"trial-{self.number}{path.suffix}"))
+        reason = redacted(f"the program {what}{said}", self.program.command)
+        if not ended_itself:
+            raise Unknown(reason)
+        self.lines.catch_up()
+        return Result(traces=self.lines.samples.traces(), failed=reason)
+
+    def close(self) -> None:
+        with self.files:
+            self.program.end()
+
+    def _order(self, order: Mapping[str, Any]) -> bool:
+        if self.program.is_over():
+            return False
+        with self.paths[0].open("a") as source:
+            source.write(json.dumps(order) + "\n")
+        self.orders += 1
+        deadline = time.monotonic() + ANSWER_WITHIN
+        while True:
+            over = self.program.is_over() or time.monotonic() > deadline
+            self.lines.catch_up()
+            if len(self.lines.answers) >= self.orders:
+                return self.lines.answers[self.orders - 1]
+            if over:
+                raise Unknown('The program did not answer the order with {"taken": true} or false.')
+            time.sleep(0.005)
 
 
 def still_running(setup: Setup, trial: Trial) -> bool:
@@ -202,24 +241,20 @@ def _in_use(path: Path) -> bool:
     return False
 
 
-def _end_group(process: "subprocess.Popen[bytes]") -> None:
-    try:
-        os.killpg(process.pid, signal.SIGTERM)
-        with suppress(subprocess.TimeoutExpired):
-            process.wait(GRACE)
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(process.pid, signal.SIGKILL)
-        process.wait()
-
-
 def _last(objects: Iterable[dict[str, Any]]) -> dict[str, Any] | None:
     return next(iter(deque(objects, maxlen=1)), None)
 
 
 def _result(output: IO[bytes]) -> Result | None:
-    reply = _last(filter(is_reply, printed_objects(output)))
-    return from_reply(reply) if reply else None
+    """Gives the last one that was printed. The samples before it are the traces that it does not bring itself."""
+    reply, samples = None, Samples()
+    for printed in printed_objects(output):
+        samples.add(printed)
+        reply = printed if is_reply(printed) else reply
+    if reply is None:
+        return None
+    result = from_reply(reply)
+    return replace(result, traces={**samples.traces(), **result.traces})
 
 
 def _tail(file: IO[bytes]) -> str:

@@ -2,7 +2,8 @@
 
 import inspect
 import subprocess
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
 from typing import Any, Literal
@@ -15,7 +16,7 @@ from adapters.protocols import Setup, Unknown
 from adapters.replies import from_reply, is_reply
 from adapters.user_code import Reference, describe, load_object, sets_true, source_digest
 from experiments_db.vocabulary.errors import ControlboError, InputError
-from experiments_db.vocabulary.records import Origin, Result, Trial
+from experiments_db.vocabulary.records import Origin, Result, Trace, Trial
 from experiments_db.vocabulary.tables import Settings
 
 ENTRY_POINTS = "controlbo.adapters"
@@ -55,7 +56,7 @@ class PythonSettings(Settings):
                 raise InputError(f"[adapter]: {self.target} could not start: {describe(error)}") from error
         elif self.options:
             raise InputError(f"[adapter]: options are for a class, and {self.target} is none.")
-        if not callable(getattr(machine, "run", machine)):
+        if not (callable(getattr(machine, "run", machine)) or _streams(machine)):
             raise InputError(f"[adapter]: {self.target} must be a function, or have a method run(trial).")
         if setup.observed and not hasattr(machine, "observe"):
             raise InputError(f"[adapter]: {self.target} needs a method observe() that gives the context.")
@@ -63,7 +64,7 @@ class PythonSettings(Settings):
 
 
 class Python:
-    """It is `Settable` or `Readable` only if the user's class has that method."""
+    """It is `Settable`, `Readable` or `Streaming` only if the user's class has those methods."""
 
     def __init__(self, machine: Any, simulated: bool, setup: Setup, options: Mapping[str, Any]) -> None:
         self._options = options
@@ -74,6 +75,9 @@ class Python:
             self.apply = self._apply
         if callable(getattr(machine, "setting", None)):
             self.setting = self._setting
+        if _streams(machine):
+            self.stream = self._stream
+            self.orders = [name for name in ("steer", "abort") if callable(getattr(machine, name, None))]
 
     def observe(self) -> Mapping[str, Any]:
         try:
@@ -82,8 +86,22 @@ class Python:
             raise ControlboError(f"observe() failed, so nothing was fired: {describe(error)}") from error
 
     def run(self, trial: Trial) -> Result:
+        if not callable(run := getattr(self._machine, "run", self._machine)):
+            return self._stream(trial).result()
+        return self._outcome(lambda: _result(run(trial)))
+
+    def _stream(self, trial: Trial) -> "_Stream":
+        started = self._outcome(lambda: self._start(trial))
+        return _Stream(self._machine, self._outcome, self._reason, started if started.failed else None)
+
+    def _start(self, trial: Trial) -> Result:
+        answer = self._machine.start(trial)
+        return _result(answer) if is_reply(answer) else Result()
+
+    def _outcome(self, call: Callable[[], Result]) -> Result:
+        """Turns what the user's code raises into a failed shot, or one of unknown fate."""
         try:
-            return _result(getattr(self._machine, "run", self._machine)(trial))
+            return call()
         except (TimeoutError, ConnectionError, SystemExit, subprocess.TimeoutExpired) as error:
             raise Unknown(self._reason(error)) from error
         except Exception as error:
@@ -119,6 +137,42 @@ class Python:
             raise ControlboError(f"apply() failed: {describe(error)}") from error
         if isinstance(answer, Mapping) and answer.get("failed"):  # the way in which run() says so
             raise ControlboError(f"apply() failed: {answer['failed']}")
+
+
+@dataclass
+class _Stream:
+    machine: Any
+    outcome: Callable[[Callable[[], Result]], Result]
+    reason: Callable[[BaseException], str]
+    failure: Result | None  # of the start
+
+    def read(self, until: float) -> Mapping[str, Trace] | None:
+        traces = None if self.failure else self._call("read", until)
+        return None if traces is None else from_reply({"traces": dict(traces)}).traces
+
+    def steer(self, trial: Trial) -> bool:
+        return _taken(self._call("steer", trial))
+
+    def abort(self) -> bool:
+        return _taken(self._call("abort"))
+
+    def result(self) -> Result:
+        return self.failure or self.outcome(lambda: _result(self.machine.result()))
+
+    def _call(self, method: str, *arguments: object) -> Any:
+        try:
+            return getattr(self.machine, method)(*arguments)
+        except (Exception, SystemExit) as error:
+            raise Unknown(f"{method}() failed: {self.reason(error)}") from error
+
+
+def _taken(answer: Any) -> bool:
+    """A method that returns nothing has done as it was told."""
+    return answer is None or (bool(answer) and not (isinstance(answer, Mapping) and answer.get("failed")))
+
+
+def _streams(machine: object) -> bool:
+    return all(callable(getattr(machine, name, None)) for name in ("start", "read", "result"))
 
 
 def _result(returned: object) -> Result:

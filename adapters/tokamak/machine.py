@@ -1,7 +1,8 @@
 """The simulated tokamak as an adapter, and as a source of recorded shots."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -33,6 +34,7 @@ class TokamakSettings(Plant, SimulatorSettings):
 
 class Tokamak:
     origin: Origin = "simulated"
+    orders: Collection[str] = ("steer", "abort")
 
     def __init__(self, plant: Plant, setup: Setup) -> None:
         self._plant, self._setup, self._problem = plant, setup, setup.problem
@@ -51,7 +53,11 @@ class Tokamak:
                 context[name] = float(np.clip(round(rng.uniform(low, high), 3), low, high))
         return context
 
-    def run(self, trial: Trial) -> Result:
+    def stream(self, trial: Trial) -> "_Stream":
+        return _Stream(self.run, trial)
+
+    def run(self, trial: Trial, until: float = math.inf) -> Result:
+        """Gives the shot as it is at `until` seconds."""
         fired = self._setup.fired()
         dirt = np.zeros(1)
         for earlier in fired[-_DAY:]:
@@ -61,14 +67,14 @@ class Tokamak:
         actuators = {name: np.array([setting[name]], dtype=float) for name in ACTUATORS}
         actuators |= {name: sampled_points(points, _TIME)[None] for name, points in trial.waveforms.items()}
         _check_waveforms({name: actuators[name] for name in trial.waveforms})
-        return self._result(fire(self._plant, scenario, actuators, self._setup.rng(2)), 0)
+        return self._result(fire(self._plant, scenario, actuators, self._setup.rng(2)).until(until), 0)
 
     def apply(self, parameters: Mapping[str, Any]) -> None:
         """Any setting is reached at once, and the next shot does not depend on it."""
 
     def recover(self, trial: Trial) -> Result:
         """The seed decides a simulated shot, so its result can be worked out again."""
-        return self.run(trial)
+        return self.run(trial, min((one["time"] for one in trial.interventions if "stop" in one), default=math.inf))
 
     def record(self, count: int, archive: bool) -> Iterator[Batch]:
         """Shots at random settings: years of many scenarios before the aim moved, or today's campaign."""
@@ -132,6 +138,33 @@ class Tokamak:
             else {},
             at_least=[TEARING] if self._reports_onset and onset > FLAT_TOP else [],
         )
+
+
+@dataclass
+class _Stream:
+    """The seed decides a shot's luck, so under a new plan it has the same past."""
+
+    run: Callable[[Trial, float], Result]
+    trial: Trial
+    now: float = 0.0
+    end: float = math.inf
+
+    def read(self, until: float) -> Mapping[str, Trace] | None:
+        self.now = min(max(self.now, math.ceil(until / STEP - 1e-6) * STEP), self.end)
+        traces = self.run(self.trial, self.now).traces
+        goes_on = traces and traces["beta"].time[-1] > self.now - STEP / 2 and self.now < _TIME[-1] - STEP / 2
+        return traces if goes_on else None
+
+    def steer(self, trial: Trial) -> bool:
+        self.trial = trial
+        return True
+
+    def abort(self) -> bool:
+        self.end = self.now
+        return True
+
+    def result(self) -> Result:
+        return self.run(self.trial, self.end)
 
 
 def _waveforms(setting: dict[str, Array], rng: np.random.Generator) -> dict[str, Array]:

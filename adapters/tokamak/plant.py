@@ -153,6 +153,12 @@ class Shots:
     onset: Array  # s; infinite where no island passed the onset width before the end
     disrupted: Array
 
+    def until(self, time: float) -> "Shots":
+        """Gives them as they are at a time."""
+        steps = round(min(time / STEP, STEPS)) + 1
+        onset = np.where(self.onset < (steps - 0.5) * STEP, self.onset, np.inf)
+        return Shots(self.signals, np.minimum(self.length, steps), onset, self.disrupted & (self.length <= steps))
+
 
 def fire(plant: Plant, scenario: Scenario, actuators: dict[str, Array], rng: np.random.Generator) -> Shots:
     """Runs whole shots. Each actuator is (shots,), or (shots, STEPS) where it varies."""

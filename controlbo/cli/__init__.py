@@ -18,6 +18,7 @@ def main() -> NoReturn:
             data,
             demo,
             driving,
+            forecasting,
             importing,
             learning,
             predicting,

@@ -162,7 +162,7 @@ def _watching(campaign: "Campaign", shots: int, live: bool) -> Iterator[Callable
 
         def refresh(trial: "Trial") -> None:
             done.append(trial)
-            if trial.state == "failed":
+            if trial.state != "completed":
                 log(trial)
             screen.update(view(), refresh=True)
 

@@ -77,6 +77,9 @@ def tell(
     note: Note = None,
     key: Key = None,
     when: When = None,
+    stopped: Annotated[
+        bool, typer.Option("--stopped", help="It was ended early, so it has only lower bounds and settled outcomes.")
+    ] = False,
     replace: Annotated[
         bool, typer.Option("--replace", help="The file takes the place of the trial's, which stays on record.")
     ] = False,
@@ -87,7 +90,9 @@ def tell(
     if (replace or dry_run) and data is None:
         raise InputError("--replace and --dry-run are for a shot's file, which --file names.")
     if sheet is not None:
-        if any(option is not None for option in (trial, data, shot, note, key)) or sem or measured or at_least or fired:
+        if any(option is not None for option in (trial, data, shot, note, key)) or any(
+            (sem, measured, at_least, fired, stopped)
+        ):
             raise InputError("--from takes everything from the sheet, and goes only with --partial and --when.")
         with opened(file) as campaign:
             changed = list(map(whole, campaign.tell_many(sheet, partial=partial, when=when)))
@@ -114,6 +119,7 @@ def tell(
             key=key,
             when=when,
             replace=replace,
+            stopped=stopped,
         )
     report(whole(told), as_json, wording.ending)
 

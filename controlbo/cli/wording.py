@@ -38,8 +38,10 @@ def setting(problem: Problem, title: str, result: Data) -> str:
 
 
 def proposal(problem: Problem, trial: Data, file: Path) -> str:
-    names = [*trial["wanted"], *trial["prediction"].get("observed", ())]
-    values = shlex.join(f"`{name}`=VALUE" if "=" in name else f"{name}=VALUE" for name in names)
+    traced = [name for name in trial["wanted"] if name in problem.outcomes and problem.outcomes[name].window]
+    names = [name for name in (*trial["wanted"], *trial["prediction"].get("observed", ())) if name not in traced]
+    words = [f"`{name}`=VALUE" if "=" in name else f"{name}=VALUE" for name in names]
+    values = shlex.join(words + ["--file", "DATA"] * bool(traced))
     title, command = f"Trial {trial['id']}", f"controlbo tell {shlex.quote(str(file))} {trial['id']} {values}"
     return f"{setting(problem, title, trial)}\nAfter the shot: {command}"
 
@@ -92,9 +94,11 @@ def ending(trial: Data) -> str:
         f"{name} {'>=' if name in trial['at_least'] else '='} {brief(y, 6)}" for name, y in trial["outcomes"].items()
     )
     said = brief(trial["reason"]) or listing(values)
+    if trial["state"] == "stopped" and trial["outcomes"]:
+        said += f". It has {listing(values)}"
     if proposed := trial.get("proposed"):
         other = {name: value for name, value in trial["parameters"].items() if value != proposed.get(name)}
-        said += ", " * bool(said) + f"fired at {assignments(other)}"
+        said += ", " * bool(said) + f"{'replanned to' if 'interventions' in trial else 'fired at'} {assignments(other)}"
     return f"Trial {trial['id']} {trial['state']}" + (f": {said}" if said else ".")
 
 
@@ -165,6 +169,23 @@ def _trained_policy(report: TrainedPolicy) -> str:
     return f"{title}\n{table(['epoch', 'loss', report['scored_by'], ''], rows, 3)}"
 
 
+def _warnings(problem: Problem, name: str, figures: Data) -> list[str]:
+    rows = [
+        [
+            f"{alarm['threshold']:.0%}",
+            "" if alarm["caught"] is None else f"{alarm['caught']:.0%}",
+            alarm["warning_time"] and problem.time_in_words(float(f"{alarm['warning_time']:.3g}")),
+            f"{alarm['false_alarms']:.0%}",
+        ]
+        for alarm in figures["alarms"]
+    ]
+    within = problem.time_in_words(float(f"{figures['within']:.3g}"))
+    return [
+        f"Warnings of {name} within {within}, on {figures['shots']:,} later shots with {figures['events']:,} events:",
+        table(["alarm at", "events caught", "median warning", "shots with a false alarm"], rows),
+    ]
+
+
 def trained(problem: Problem, report: TrainedDynamics | TrainedPolicy) -> str:
     if report["trained"] == "policy":
         return _trained_policy(report)
@@ -183,6 +204,8 @@ def trained(problem: Problem, report: TrainedDynamics | TrainedPolicy) -> str:
         thirds = ", ".join(f"{third['predicted']:.0%} / {third['observed']:.0%}" for third in hazard["calibration"])
         lines.append(f"Hazard concordance: {brief(hazard['concordance'], 2) or 'unknown'} (0.5 is chance)")
         lines.append(f"Share without an event, predicted / observed, by thirds: {thirds}")
+    for name, own in figures.get("warnings", {}).items():
+        lines += _warnings(problem, name, own)
     if "new_shots" in report:
         before = {name: own["error"] for name, own in figures.get("new", {}).get("states", {}).items()}
         errors = f" Its rms errors on them, before: {assignments(before, 3)}" * bool(before and report["new_shots"])

@@ -10,14 +10,17 @@ import sqlalchemy as sa
 
 from adapters.live.manual import Manual
 from adapters.protocols import Adapter, Finite, NotFired, Recoverable, Unknown
+from controlbo.engine import interventions
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.operators import Operator, Stopped
+from controlbo.engine.pilot import Flight, Pilot
 from controlbo.engine.planner import SKIPPED, AlreadySettled, Planner
 from controlbo.engine.spool import Spool
 from controlbo.results import Override, Verdict
 from controlbo.safety.gate import Gate
 from controlbo.safety.rules import Setting, same_context
 from experiments_db.queries.derived import with_derived
+from experiments_db.queries.unfinished import as_stopped
 from experiments_db.storage.changes import traced
 from experiments_db.storage.trials import Guard, ended
 from experiments_db.vocabulary.entries import by_name, checked_parameters
@@ -79,6 +82,7 @@ class Driver:
     check_claim: Guard = lambda connection: None
     spool: Spool | None = None
     max_failures: int | None = None  # in a row
+    pilot: Pilot | None = None
 
     def drive(self, shots: int) -> Iterator[Trial]:
         """Settles what an earlier run left open, and then fires `shots` more. Gives each trial once it is stored."""
@@ -111,6 +115,7 @@ class Driver:
             with self.operator.during("idle"):
                 self.current_planner().log.catch_up()
             self.watch.before_proposal()
+            flight = self.pilot.prepare(self.adapter) if self.pilot else None
             context = self._observed()
             planner = self.current_planner()
             candidates = self.adapter.candidates(context) if isinstance(self.adapter, Finite) else None
@@ -132,7 +137,7 @@ class Driver:
                 continue
             try:
                 trial, overridden = self._as_ordered(trial, order.setting, context)
-                if fired := self._fire(trial, context, overridden):
+                if fired := self._fire(trial, context, overridden, flight):
                     return fired
             except _Refused as refusal:
                 refusals += 1
@@ -208,7 +213,9 @@ class Driver:
             return trial, None  # someone else has ended it, so nothing is fired
         return planner.edited(trial, setting, overridden, self.adapter.origin), overridden
 
-    def _fire(self, trial: Trial, context: dict[str, Any], overridden: Verdict | None) -> Trial | None:
+    def _fire(
+        self, trial: Trial, context: dict[str, Any], overridden: Verdict | None, flight: Flight | None
+    ) -> Trial | None:
         """Fires a trial in the context that was observed last. Gives None if someone else ended the trial first."""
         try:
             started = self._start(trial, context, overridden)
@@ -221,13 +228,13 @@ class Driver:
             warn(f"{file} shows that trial {trial.id} was fired before, so it is recovered and not fired again.")
             return self._record(planner, gate, trial, self._recovered(trial))
         try:
-            given = self.adapter.run(deepcopy(trial))
+            given = flight.fly(replace(trial, state="running")) if flight else self.adapter.run(deepcopy(trial))
         except Unknown as error:
             raise _unsettled(trial, str(error)) from error
         if isinstance(given, Result):
             drifted = {name: value for name, value in context.items() if value != trial.context[name]}
             given = replace(given, measured={**drifted, **given.measured})
-        return self._record(planner, gate, trial, given)
+        return self._record(planner, gate, flight.trial if flight else trial, given)
 
     def _start(self, trial: Trial, context: dict[str, Any], overridden: Verdict | None) -> tuple[Planner, Gate] | None:
         """Marks a trial as running, if the gate passes it and nothing has changed since the gate looked."""
@@ -267,9 +274,12 @@ class Driver:
         with self.operator.during("recording"):
             log = planner.log
             result = given.as_result() if isinstance(given, NotFired) else given
+            trial = interventions.settled(planner.problem, trial, result.traces)
+            if stopped := interventions.stop_reason(trial):
+                result = replace(result, failed=". ".join(filter(None, [stopped, result.failed])))
             result = salvaged_result(planner.problem, trial, result, log.last_renaming)
-            result = with_derived(planner.problem, result)
-            state: State = "completed" if result.failed is None else "failed"
+            result = as_stopped(planner.problem, result) if stopped else with_derived(planner.problem, result)
+            state: State = "stopped" if stopped else "completed" if result.failed is None else "failed"
             ending, *traces = log.parts(ended(trial, state, result))
             result = replace(result, traces=ending.traces)
             journal = log.journal if log.keep(ending) else None

@@ -3,13 +3,15 @@
 import os
 import signal
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any, Literal, NamedTuple
 
-from experiments_db.vocabulary.records import Trial
+from controlbo.results import Forecast
+from experiments_db.vocabulary.records import Trace, Trial
 
 Phase = Literal["idle", "firing", "recording", "moving"]
+Wish = Literal["stop", "replan"]
 Confirm = Callable[[Trial], Mapping[str, Any] | None]  # gives the setting to fire, or None to skip
 
 
@@ -22,6 +24,15 @@ class Order(NamedTuple):
 
     setting: Mapping[str, Any]  # an `Override` if the person knows of its risk, and takes it
     waited: bool = False  # the proposal waited for this order, so its context may have changed
+
+
+class Glimpse(NamedTuple):
+    """A shot under way."""
+
+    trial: Trial
+    traces: Mapping[str, Trace]  # so far
+    forecast: Forecast | None  # the latest
+    orders: Collection[str] = ()  # those that its machine takes
 
 
 class Operator:
@@ -37,6 +48,13 @@ class Operator:
     def during(self, phase: Phase) -> AbstractContextManager[None]:
         """Surrounds a phase of the loop. To stop the run, raise `Stopped` in an idle one."""
         return nullcontext()
+
+    def follow(self, glimpse: Glimpse | None) -> None:
+        """Is shown a streamed shot whenever that has moved on, and None at its end."""
+
+    def wish(self) -> Wish | None:
+        """Gives an order for the streamed shot, once."""
+        return None
 
     def hear(self, trial: Trial) -> None:
         """Is told of a shot that has ended and is stored."""

@@ -23,7 +23,7 @@ from experiments_db.vocabulary.columns import not_fired, shots_since, usable
 from experiments_db.vocabulary.entries import by_name, checked_context, with_errors
 from experiments_db.vocabulary.errors import ControlboError, InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import OPEN, Origin, Result, State, Trial
+from experiments_db.vocabulary.records import ENDED, OPEN, Origin, Result, State, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -58,7 +58,7 @@ class Planner:
         for name, variable in self.problem.context.items():
             if variable.since and name not in given:
                 history = self.keeper.history()
-                ended = (history["dataset"] == self.log.campaign) & history["state"].isin(["completed", "failed"])
+                ended = (history["dataset"] == self.log.campaign) & history["state"].isin(ENDED)
                 fired = history[ended & ~not_fired(history)]
                 counted[name] = shots_since(fired[variable.since].to_numpy(float), variable)[-1]
         return checked_context(self.problem, counted | given, but)

@@ -12,6 +12,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from controlbo.engine import interventions
 from controlbo.engine.planner import AlreadySettled, Planner, already_settled
 from controlbo.engine.retelling import REPLACED_BY, TOLD_LATER, Retelling
 from controlbo.phrasing import spanned
@@ -20,6 +21,7 @@ from controlbo.safety.retreat import not_back
 from controlbo.safety.rules import broken_by_part, todays_setting
 from experiments_db.queries.history import History, trial_row
 from experiments_db.queries.identity import Told, equal
+from experiments_db.queries.unfinished import as_stopped
 from experiments_db.storage.trials import Change, amended, ended, proposed
 from experiments_db.vocabulary.columns import NOTE, REASON, TRACE
 from experiments_db.vocabulary.entries import (
@@ -31,7 +33,7 @@ from experiments_db.vocabulary.entries import (
 )
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import SEM, Problem
-from experiments_db.vocabulary.records import OPEN, Result, State, Trial, means_not_fired
+from experiments_db.vocabulary.records import ENDED, OPEN, Result, State, Trial, means_not_fired
 
 if TYPE_CHECKING:
     from controlbo.engine.shot_files import ShotFile
@@ -52,19 +54,30 @@ class Recorder:
     def tell(
         self, number: int, told: Result, partial: bool, file: ShotFile | None = None, replacing: bool = False
     ) -> Trial:
-        """What is `told` wins over what the shot's `file` gives. That may be `replacing` the one that the trial has."""
+        """What is `told` wins over what the shot's `file` gives. That may be `replacing` the one that the trial has.
+
+        A shot that was stopped has the reason for that as `told.failed`.
+        """
         problem, log = self.planner.problem, self.planner.log
         if replacing and file is None:
             raise InputError("`replace=True` is for a file, which `file=` names. To correct a value, use `amend`.")
         asked, extras = log.get(number), dict[str, Any]()
+        if asked.state in OPEN and any("stop" in one and one["taken"] for one in asked.interventions):
+            told = replace(told, failed=interventions.stop_reason(asked))
+        if replacing and told.failed:
+            raise InputError("`replace=True` takes a whole shot's file. To correct a stopped one, use `amend`.")
         if file is not None:
-            told, extras = self._with_file(asked, told, file, partial)
-        result = checked_result(problem, asked, told, partial)
+            told, extras = self._with_file(asked, told, file, partial or bool(told.failed))
+        if told.failed:
+            result = as_stopped(problem, checked_failure(problem, asked, told))
+        else:
+            result = checked_result(problem, asked, told, partial)
         result = replace(result, outcomes={**result.outcomes, **extras})
-        if replacing and asked.state in ("completed", "failed"):
+        state: State = "stopped" if told.failed else "completed"
+        if replacing and asked.state in ENDED:
             self._replace(asked.id, result, REPLACED_BY + Path(_file_name(file)).name.encode(errors="replace").decode())
         else:
-            self.commit(lambda trials: self.changes(trials[asked.id - 1], "completed", result))
+            self.commit(lambda trials: self.changes(trials[asked.id - 1], state, result))
         if file is not None:
             for doubt in _other_setting(
                 problem, replace(asked, parameters=asked.parameters | dict(result.fired)), result
@@ -180,6 +193,7 @@ class Recorder:
                 )
             # A note that the open trial was given is an amendment, and would hide the newer one.
             renewed = self.note(trial, result.note) if trial.note else []
+            original = interventions.settled(problem, original, result.traces)
             return [ended(original, state, self._dated(result)), *renewed]
         if state not in (trial.state, original.state):
             raise already_settled(trial)

@@ -4,8 +4,8 @@ The shot is imported into a database in memory, and read back as any recorded sh
 """
 
 import math
-from collections.abc import Iterable, Mapping
-from contextlib import closing
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -35,17 +35,32 @@ def read_shot(file: ShotFile, number: int | None, problem: Problem) -> Result:
 
     The file's value of an input counts as measured. Its undeclared scalars are kept among the outcomes.
     """
+    with _opened(file, number, problem) as (source, batch):
+        result = _as_result(source, batch, problem)
+    return replace(result, machine=batch.numbers[0] if batch.numbers and batch.numbers[0] != UNNUMBERED else number)
+
+
+def read_traces(file: ShotFile, problem: Problem) -> Mapping[str, Trace]:
+    """Gives the traces of a file's one shot, under their headers and on its clock."""
+    with _opened(file, None, problem) as (_, batch):
+        if not (batch.traces and batch.traces[0]):
+            raise InputError("it holds no traces. Give at least two samples, a row each, with a column of times.")
+        if batch.backwards:
+            raise InputError("its times run backwards. Give the samples of one shot, oldest first.")
+    return batch.traces[0]
+
+
+@contextmanager
+def _opened(file: ShotFile, number: int | None, problem: Problem) -> Iterator[tuple[Source, Batch]]:
     lone = UNNUMBERED if number is None else number
     if isinstance(file, pd.DataFrame):
         source, file = frame_source(file, problem, lone=lone), "The table"
     else:
         source = open_source(file, problem, lone=lone)
     with naming(str(file)):
-        batch = _only_shot(source, number, problem)
-        result = _as_result(source, batch, problem)
+        yield source, _only_shot(source, number, problem)
     for note in source.notes:
         warn(f"{file}: {note}")
-    return replace(result, machine=batch.numbers[0] if batch.numbers and batch.numbers[0] != UNNUMBERED else number)
 
 
 def result_of_traces(traces: Mapping[str, Trace], problem: Problem) -> Result:

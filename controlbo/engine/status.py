@@ -35,7 +35,7 @@ def status_of(config: Config, planner: Planner, history: History, model: str | N
         "adapter": config.adapter.kind,
         "datasets": dict(sorted(history.sizes().items(), key=lambda item: item[0] == config.name)),
         "model": model,
-        "trials": {state: states[state] for state in get_args(State)},
+        "trials": {state: states[state] for state in get_args(State) if states[state] or state != "stopped"},
         "open": [
             _open(trial, refused.get(trial.id), outdated.get(trial.id)) for trial in trials if trial.state in OPEN
         ],

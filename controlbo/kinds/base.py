@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 
     from controlbo.engine.candidates import Candidates
     from controlbo.qmamba.library import PolicyLibrary
+    from controlbo.surrogates.priors.dynamics.forecaster import Forecaster
     from controlbo.surrogates.priors.dynamics.learning import DynamicsTrainer
     from experiments_db.importing.sources import Source
 
@@ -229,6 +230,10 @@ class Kind(ABC):
     def update(self) -> TrainedDynamics:
         return self.trainer().update(self.config.seed)
 
+    def forecaster(self, trial: int | None) -> Forecaster:
+        """Gives what foresees the rest of a shot under way, which may be a `trial`."""
+        raise InputError("Only a model of the shot can look inside one. Declare [method.dynamics], and `train` it.")
+
     def policies(self) -> PolicyLibrary:
         raise InputError('Only a campaign with kind = "qmamba" has a policy.')
 
@@ -264,6 +269,8 @@ class Kind(ABC):
     def simulate(self, names: Sequence[str], shots: int, runs: RunStore) -> Simulation:
         from controlbo.evaluation.simulation import compare
 
+        if self.config.method.live:
+            warn("A comparison runs each shot whole, without [method.live]. `run` follows shots.")
         return compare(self._to_simulate(names), shots, runs)
 
     def _policy(self, sha256: str) -> Policy | None:

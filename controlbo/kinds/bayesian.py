@@ -18,8 +18,10 @@ from controlbo.surrogates.options import FitOptions
 from experiments_db.storage.artifacts import load_artifact, save_artifact
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.errors import ControlboError, InputError, warn
+from experiments_db.vocabulary.records import OPEN
 
 if TYPE_CHECKING:
+    from controlbo.surrogates.priors.dynamics.forecaster import Forecaster
     from controlbo.surrogates.priors.dynamics.prior import LearnedPriors
 
 ENTRY_POINTS = "controlbo.methods"
@@ -35,6 +37,7 @@ def installed_methods() -> dict[str, str]:
 class GP(Kind):
     aim: ClassVar[Aim] = "find_best"
     keeps_critical = True
+    _forecaster: "tuple[object, Forecaster] | None" = None  # the latest, after what it depends on
     keys: ClassVar[Collection[str]] = ("aim", "without")
     answer = "best setting"
     views = (
@@ -84,10 +87,48 @@ class GP(Kind):
         }
         return {key: UserCode(f"[method] {key}", own, self.folder) for key, own in references.items() if own}
 
-    def model_based(self) -> ModelBased:
+    def model_based(self, but: int | None = None) -> ModelBased:
+        """Gives the optimiser. Its priors learn nothing from the trial `but`."""
         from controlbo.methods.bo.optimiser import Optimiser
 
         return Optimiser(self.config, self.preset(), self.priors())
+
+    def forecaster(self, trial: int | None) -> "Forecaster":
+        """It knows nothing of `trial`, whose result would give the rest of the shot away."""
+        if not self.config.method.dynamics:
+            return super().forecaster(trial)
+        log = self.history.log(self.config.name)
+        if trial is not None and log.get(trial).state in OPEN:
+            trial = None
+        with log.reading() as connection:
+            count, unsettled, _, *stored = log.revision(connection)
+        key = self.model_hash(), count - len(unsettled), stored, trial
+        if self._forecaster is None or self._forecaster[0] != key:
+            self._forecaster = key, self._new_forecaster(trial)
+        return self._forecaster[1]
+
+    def _new_forecaster(self, trial: int | None) -> "Forecaster":
+        from controlbo.surrogates.fitted import numerics
+        from controlbo.surrogates.priors.dynamics.forecaster import Forecaster
+        from controlbo.surrogates.priors.dynamics.offsets import Offsets
+        from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
+
+        learned, name = self.trainer().priors(), self.config.name
+        stored, shots = learned.stored, usable(self.training_shots())
+        if not stored.forecasts:
+            raise InputError("The stored model is from before there were forecasts. Run `controlbo train` again.")
+        if (name, trial) in stored.shots:
+            warn(f"The model has learned from trial {trial}, so this is no test of its forecasts.")
+        shots = shots[~shots["state"].isin(OPEN) & ((shots["dataset"] != name) | (shots["shot"] != trial))]
+        unlearned = set(self.config.wanted) - {target.name for target in stored.targets}
+        belief = None
+        if unlearned or (self.uses_prior and (shots["dataset"] == name).any()):
+            with suppress(InputError):  # then there is no more to be known
+                belief = self.model_based(trial).fit(shots, {})
+        model = ShotModel.from_stored(stored).on("cpu")
+        traces = [] if "traces" in self.config.method.without else learned.latest_traces(trial, while_well=True)
+        with numerics():
+            return Forecaster(stored, model, Offsets.learned(model, traces), belief)
 
 
 class BuiltIn(GP):
@@ -129,16 +170,16 @@ class Multiscale(GP):
                 self._priors = {key: self._learned.by_outcome(self._stores_rollouts)}
         return self._priors[key]
 
-    def model_based(self) -> ModelBased:
+    def model_based(self, but: int | None = None) -> ModelBased:
         from controlbo.methods.bo.optimiser import Optimiser
         from controlbo.surrogates.fitted import numerics
 
-        preset, priors = self.preset(), self.priors()
-        if "traces" in preset.options and self._learned and (shots := self._learned.latest_traces()):
+        preset, priors, learned = self.preset(), self.priors(), self._learned
+        if "traces" in preset.options and learned and learned.correctable and (shots := learned.latest_traces(but)):
             key = *priors.values(), *(one.values.tobytes() for traces in shots for one in traces.values())
             if key not in self._corrected:
                 with numerics():
-                    self._corrected = {key: self._learned.corrected(priors, shots)}
+                    self._corrected = {key: learned.corrected(priors, shots)}
             priors = self._corrected[key]
         return Optimiser(self.config, preset, priors)
 

@@ -25,7 +25,7 @@ class Bilbo(Kind):
         **dict.fromkeys(("start", "critical"), "the queries of a bilevel campaign go anywhere in the bounds"),
         **dict.fromkeys(("candidates", "repeats"), "a bilevel campaign weighs every reply, one outcome at a time"),
         **dict.fromkeys(("model", "acquisition"), "its queries rest on the confidence bounds of the built-in GP"),
-        **dict.fromkeys(("formula", "fidelity"), "each query measures one outcome of the machine as it is"),
+        **dict.fromkeys(("formula", "fidelity", "live"), "each query measures one outcome of the machine as it is"),
         "several goals": "each level has one goal",
         "risk": "its constraints hold of the average, by confidence bounds",
     }

@@ -20,6 +20,7 @@ FEATURES: dict[str, Callable[[Config], object]] = {
     "repeats": lambda config: not config.method.allows_repeats,
     "model": lambda config: config.method.model,
     "acquisition": lambda config: config.method.acquisition,
+    "live": lambda config: config.method.live,
 }
 # The keys of [method] that only some kinds use. Another kind warns of them, since a comparison may still use them.
 KEYS = ("aim", "without", "prior", "dynamics", "confidence", "policy")

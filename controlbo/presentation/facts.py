@@ -70,7 +70,7 @@ def expectations(problem: Problem, prediction: Prediction) -> list[Fact]:
         facts.append(Fact(title, as_chance(prediction["feasible"])))
     if success := prediction.get("success"):
         facts.append(Fact("Chance of success", as_chance(success["chance"]), _chances(success["low"], success["high"])))
-    facts += [_estimate(problem, f"Expected {name}", name, one) for name, one in prediction.get("outcomes", {}).items()]
+    facts += [estimate(problem, f"Expected {name}", name, one) for name, one in prediction.get("outcomes", {}).items()]
     if "failure" in prediction:
         facts.append(Fact("Chance of no result", as_chance(prediction["failure"])))
     if reply := prediction.get("reply"):
@@ -83,9 +83,9 @@ def _chances(low: float, high: float) -> str:
     return f"95%: {ends[0]} to {ends[1]}" * (ends[0] != ends[1])
 
 
-def _estimate(problem: Problem, title: str, name: str, one: Expected) -> Fact:
+def estimate(problem: Problem, title: str, name: str, one: Expected, level: int = 95) -> Fact:
     digits = enough_digits([one["low"], one["high"]], least=4)
-    interval = f"95%: {rounded(one['low'], digits)} to {rounded(one['high'], digits)}"
+    interval = f"{level}%: {rounded(one['low'], digits)} to {rounded(one['high'], digits)}"
     return Fact(title, quantity(problem, name, one["mean"], digits), interval)
 
 
@@ -95,7 +95,7 @@ def _replies(problem: Problem, reply: Reply) -> Iterator[Fact]:
     for other in reply["others"]:
         then = f"the leader then gets {quantity(problem, goal, other['leader_gets'])}"
         yield Fact(f"Chance of the reply {assigned(problem, other['parameters'], 3)}", as_chance(other["chance"]), then)
-    yield _estimate(problem, f"{goal} over all replies", goal, reply["leader_gets"])
+    yield estimate(problem, f"{goal} over all replies", goal, reply["leader_gets"])
 
 
 def grounds(problem: Problem, prediction: Prediction) -> list[str]:

@@ -8,6 +8,7 @@ from controlbo.presentation.facts import EXACT, change, expectations, grounds, q
 from controlbo.presentation.inputs import Inputs
 from controlbo.presentation.latest import remarks_on, title_of
 from controlbo.presentation.parts import Section, Table
+from controlbo.presentation.under_way import interventions_of
 from controlbo.presentation.views.traces import of_shot
 from controlbo.results import Prediction
 from experiments_db.database import Shot
@@ -29,8 +30,10 @@ def one_shot(inputs: Inputs, shot: Shot) -> Section:
     said = [f"{title_of(config, dataset, number)}: {', '.join([values['state'] or 'imported', *origin, *remarks])}."]
     fired = values["state"] not in ("proposed", "abandoned")
     proposal: dict[str, Any] = {}
+    changes: list[str] = []
     if shot.prediction is not None:
         trial = inputs.history.log(dataset).unamended(number)
+        changes = interventions_of(config, trial)
         if trial.proposed or trial._chooser != "person":
             proposal = (trial.proposed or trial.parameters) | trial.context
     setting = [
@@ -43,6 +46,7 @@ def one_shot(inputs: Inputs, shot: Shot) -> Section:
     others = [[name, written(value, 6)] for name, value in values.items() if name not in known and value is not None]
     tables = [
         Table("The setting", ["", "Proposed", "Fired", "Measured"], setting),
+        Table("While it ran", [""], [[sentence] for sentence in changes]),
         Table("Outcomes", ["", "Result"], [[name, _result(inputs, values, name)] for name in config.outcomes]),
         Table(
             "What was expected", ["", "", ""], [[f.name, f.value, f.detail] for f in expectations(config, prediction)]

@@ -64,6 +64,8 @@ class MachineState:
     def after_shot(self, trial: Trial) -> "MachineState":
         """Gives the state once a trial has been fired. Until it has ended, its setting may not have been reached."""
         alternatives = (*self.alternatives, self.setting) if trial.state == "running" else ()
+        if trial.interventions and trial.in_doubt:
+            alternatives = (*alternatives, trial.parameters | trial.in_doubt)
         place = f"the setting of trial {trial.id}"
         return MachineState(trial.parameters, place, alternatives, "record", context=trial.context)
 

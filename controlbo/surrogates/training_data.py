@@ -67,6 +67,7 @@ class TrainingData:
     gave_result: Observations  # 1 for a shot that gave a result, and -1 for one that failed
     pending: Array  # (trials, inputs) of those that are still open
     failed: Array
+    stopped: Array  # of those that were stopped early
     offset: Array  # (inputs,) the usual gap from commanded to measured. Only a neighbourhood has one
     scatters: bool  # whether the gaps differ from shot to shot
 
@@ -120,6 +121,7 @@ class TrainingData:
             gave_result=observed(verdicts, np.zeros(len(unit), bool)).take(slice(-FAILURES_FROM, None)),
             pending=unit[np.isin(state, OPEN) & located],
             failed=unit[(verdicts < 0) & located],
+            stopped=unit[(state == "stopped") & located],
             offset=offset,
             scatters=scatters,
         )

@@ -46,6 +46,7 @@ class Shot(Labels):
 
 class Tell(Shot):
     sem: Values | None = None
+    stopped: bool = False
     partial: bool = False
 
 

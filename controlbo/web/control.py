@@ -14,7 +14,7 @@ from typing import Any, Literal
 from controlbo.driving import Which
 from controlbo.engine import operators
 from controlbo.engine.driver import MOST_REFUSALS
-from controlbo.engine.operators import Operator, Order, Stopped
+from controlbo.engine.operators import Glimpse, Operator, Order, Stopped, Wish
 from controlbo.results import Applied, Override, Verdict
 from controlbo.web.notices import collected_warnings
 from controlbo.web.replies import Conflict
@@ -54,6 +54,12 @@ class RoomOperator(Operator):
     def hear(self, trial: Trial) -> None:
         self._control.hear(trial)
 
+    def follow(self, glimpse: Glimpse | None) -> None:
+        self._control.follow(glimpse)
+
+    def wish(self) -> Wish | None:
+        return self._control.take_wish()
+
 
 class RunControl:
     def __init__(self, file: Path, changed: Callable[[], None], log: Callable[..., object]) -> None:
@@ -79,6 +85,8 @@ class RunControl:
         self._error: str | None = None
         self._failed_move: str | None = None  # the error of the last `apply`
         self._warnings: list[str] = []  # since the last order
+        self.glimpse: Glimpse | None = None  # of the shot that streams
+        self._wish: Wish | None = None  # for that shot
 
     def state(self) -> dict[str, Any]:
         with self._turn:
@@ -315,6 +323,25 @@ class RunControl:
                 with self._turn:
                     self._mover = None
                     self._announce()
+
+    def request(self, trial: int, wish: Wish) -> None:
+        """Takes an order for the shot that streams. A stop is not displaced by a later one."""
+        with self._turn:
+            if not (self.glimpse and self.glimpse.trial.id == trial):
+                raise Conflict(f"This server is not following trial {trial}, or no longer, so it was not changed.")
+            if ("abort" if wish == "stop" else "steer") not in self.glimpse.orders:
+                raise Conflict(f"This machine cannot {wish} a shot.")
+            self._wish = "stop" if self._wish == "stop" else wish
+
+    def take_wish(self) -> Wish | None:
+        with self._turn:
+            wish, self._wish = self._wish, None
+            return wish
+
+    def follow(self, glimpse: Glimpse | None) -> None:
+        with self._turn:
+            self.glimpse = glimpse
+            self._wish = self._wish if glimpse else None
 
     def hear(self, trial: Trial) -> None:
         self._log(run="shot", trial=trial.id, state=trial.state, warnings=self._warnings[-MAX_WARNINGS:])

@@ -19,7 +19,7 @@ from experiments_db.vocabulary.columns import NOTE, REASON
 from experiments_db.vocabulary.entries import checked_context
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.problem import AT_LEAST, Problem
-from experiments_db.vocabulary.records import Trial, in_order_of_time, whole
+from experiments_db.vocabulary.records import ENDED, Trial, in_order_of_time, whole
 from experiments_db.vocabulary.tables import Settings
 
 MAX_OPEN = 100
@@ -40,6 +40,7 @@ def overview(campaign: ServedCampaign) -> dict[str, Any]:
         "recorded": campaign.recorded(),
         "advice": campaign.advice(),
         "trains": bool(config.method.dynamics) or not config.parameters,
+        "forecasts": bool(config.method.dynamics and config.parameters and status["model"]),
         "collects": config.adapter.kind in ("tokamak", "evolution"),
         "identity": campaign.identity(),
         "first_trial": campaign.trial_identity(1),  # which a fresh start changes
@@ -108,7 +109,7 @@ def _open(campaign: ServedCampaign, trial: Trial, judged: Mapping[str, Any]) -> 
 def _latest(campaign: ServedCampaign, trials: list[Trial], datasets: list[str]) -> list[dict[str, Any]]:
     """Lists the last trials in time, newest first, or until there are any, the last shots of the latest import."""
     config, imported = campaign.config, campaign.kind.history.imported()
-    ended = in_order_of_time([trial for trial in trials if trial.state in ("completed", "failed")])[::-1][:LATEST]
+    ended = in_order_of_time([trial for trial in trials if trial.state in ENDED])[::-1][:LATEST]
     if not (dataset := config.name if ended else next((name for name in imported[::-1] if name in datasets), None)):
         return []
     shots = campaign.kind.history.frame([dataset], own=config.name)
@@ -123,7 +124,7 @@ def _latest(campaign: ServedCampaign, trials: list[Trial], datasets: list[str]) 
                 "id": row["shot"],
                 "dataset": dataset,
                 "title": title_of(config, dataset, row["shot"]),
-                "remarks": remarks + ["failed"] * (row["state"] == "failed"),
+                "remarks": remarks + [row["state"]] * (row["state"] in ("failed", "stopped")),
                 "notes": [str(row[key]) for key in (REASON, NOTE) if row.get(key)],
                 "results": {name: "≥ " * bool(row.get(name + AT_LEAST)) + written(x) for name, x in results.items()},
                 "expected": {name: written(predicted[name]["mean"]) for name in results if name in predicted},

@@ -9,19 +9,23 @@ import time
 import traceback
 from collections.abc import AsyncIterator
 from contextlib import suppress
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 from fastapi import Depends, Request
 
+from controlbo.engine.operators import Glimpse
 from controlbo.presentation.remedies import REMEDIES
+from controlbo.presentation.under_way import charts_of, foreseen, interventions_of
 from controlbo.results import Verdict
 from controlbo.web.control import RunControl
-from controlbo.web.gallery import Gallery
+from controlbo.web.gallery import Gallery, listed
 from controlbo.web.logbook import Logbook
 from controlbo.web.notices import collected_warnings
 from controlbo.web.overview import overview
 from controlbo.web.served import ServedCampaign
+from experiments_db.queries.derived import shot_clock
 from experiments_db.vocabulary.entries import checked_context
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Trial
@@ -58,6 +62,7 @@ class Room:
         self.control = RunControl(file, self._wake.set, self.logbook.append) if drive else None
         self.working = threading.Lock()  # at training or collecting
         self.gallery = Gallery()
+        self._pictured: tuple[Glimpse | None, dict[str, Any] | None] = None, None
         self._opened = time.time()
         self._asked: dict[int, list[str]] = {}  # what was said of each trial
         self._at_rest: tuple[int, str] | None = None  # the run's latest turn, and the revision that it came to rest at
@@ -134,7 +139,26 @@ class Room:
                 self._wake.wait(LOOK_EVERY)
 
     def _run(self) -> dict[str, Any] | None:
-        return self.control.state() if self.control else None
+        if not self.control:
+            return None
+        glimpse, live = self.control.glimpse, self._campaign.config.method.live
+        if glimpse is not self._pictured[0]:
+            within = live and live.every / self._campaign.config.tick
+            self._pictured = glimpse, glimpse and self.pictured(glimpse, within)
+        return self.control.state() | {"shot": self._pictured[1]}
+
+    def pictured(self, glimpse: Glimpse, within: float | None) -> dict[str, Any]:
+        """Gives a shot under way as the page shows it."""
+        config, (trial, traces, forecast, orders) = self._campaign.config, glimpse
+        now = max((trace.time[-1] for trace in shot_clock(config, traces).values()), default=0.0)
+        return {
+            "trial": trial.id,
+            "at": config.time_in_words(now),
+            "orders": list(orders),
+            "changes": interventions_of(config, trial),
+            "facts": [asdict(fact) for fact in foreseen(config, forecast, within)] if forecast else [],
+            "charts": self.gallery.offer(listed(charts_of(config, config.method.signals, trial, traces, forecast))),
+        }
 
     def _shown(self, run: dict[str, Any] | None, troubles: list[str], checked: bool) -> dict[str, Any]:
         """Completes the last overview. Unless that has been `checked` just now, it promises nothing of a proposal."""

@@ -19,7 +19,7 @@ from controlbo.campaign import Campaign
 from controlbo.driving import Which
 from controlbo.engine.moving import Mover
 from controlbo.engine.openings import warn_of_imported_position
-from controlbo.engine.operators import Operator
+from controlbo.engine.operators import Glimpse, Operator
 from controlbo.engine.planner import SKIPPED, Planner
 from controlbo.kinds.base import Kind
 from controlbo.opened import _Fitted
@@ -131,6 +131,11 @@ class ServedCampaign(Campaign):
         """So that the first what-if need not wait for the model. Whoever asks later hears of any trouble."""
         with collected_warnings(), suppress(ControlboError):
             self._fitted("predict", None, varying=self._config.context)
+
+    def glimpse(self, number: int, file: Path, within: float | None) -> Glimpse:
+        """Gives a trial as its file so far shows it."""
+        traces = self._read_traces(file)
+        return Glimpse(self.trial(number), traces, self._forecast(traces, number, None, within))
 
     def skip(self, trial: int) -> Trial:
         """Abandons a proposal, such that the next one is another setting."""

@@ -22,7 +22,7 @@ from controlbo.web.guard import Guard
 from controlbo.web.logbook import Logged
 from controlbo.web.replies import Reply, explain_error
 from controlbo.web.room import Room
-from controlbo.web.routes import driving, reading, recording, upkeep
+from controlbo.web.routes import driving, following, reading, recording, upkeep
 from controlbo.web.served import ServedCampaign
 from controlbo.web.tokens import LinkTokens, tokens_for
 from experiments_db.vocabulary.errors import ControlboError, InputError
@@ -45,7 +45,8 @@ def application(room: Room) -> FastAPI:
     version = metadata.version("controlbo")
     app = FastAPI(title="controlbo", version=version, docs_url=None, redoc_url=None, default_response_class=Reply)
     app.state.room = room
-    for routes in (reading, recording, upkeep, driving):  # the bearer is for the schema; `Guard` has checked it
+    for routes in (reading, recording, upkeep, driving, following):
+        # The bearer is for the schema. `Guard` has checked it.
         app.include_router(routes.router, prefix="/api", dependencies=[Depends(HTTPBearer())])
     for error in (ControlboError, RequestValidationError):
         app.add_exception_handler(error, explain_error)

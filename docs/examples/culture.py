@@ -13,17 +13,21 @@ SUGAR = 150.0  # g/L, in the feed
 NOISE = 0.02  # of a reading
 
 
-def grow(feed, rng=None):
-    """Gives each signal (batches, hours) for `feed(hour)` in mL/h, one per batch. With `rng`, the inoculum varies."""
+def grow(feed, rng=None, vigour=0.0):
+    """Gives each signal (batches, hours) for `feed(hour)` in mL/h, one per batch.
+
+    With `rng`, the inoculum varies, and so does the growth rate, by the share `vigour`.
+    """
     ones = np.ones_like(feed(0.0))
     cells = 0.2 * ones * (1 if rng is None else rng.lognormal(0, 0.05, len(ones)))
+    fastest = 0.035 * (rng.lognormal(0, vigour, len(ones)) if rng and vigour else 1)
     state, volume, course = np.array([cells, 5 * ones, 0.1 * ones, 0 * ones]), 2.0, []
     for hour in np.arange(0, HOURS[-1] + STEP, STEP):
         if hour in HOURS:
             course.append(state)
         cells, glucose, lactate, _ = state
         fed, excess = glucose / (0.5 + glucose), glucose / (8 + glucose)
-        growth = 0.035 * fed / (1 + lactate / 6)
+        growth = fastest * fed / (1 + lactate / 6)
         death = 0.002 + 0.015 * (1 - fed) + 0.0003 * lactate**2
         uptake = growth / 0.5 + 0.01 * fed + 0.03 * excess
         overflow = 0.5 * uptake * excess - 0.012 * (1 - excess) * lactate / (1 + lactate)
@@ -50,10 +54,40 @@ def logged(signals, rng):
     return log.round(4)
 
 
-def batch(points, seed=None):
+def batch(points, seed=None, vigour=0.0):
     """Runs one batch with a feed of [seconds, mL/h] `points`, as a trial has them, and gives its log."""
     rng, (seconds, rates) = np.random.default_rng(seed), np.transpose(points)
-    return logged(grow(lambda hour: np.interp([3600 * hour], seconds, rates), rng), rng).drop(columns="shot")
+    return logged(grow(lambda hour: np.interp([3600 * hour], seconds, rates), rng, vigour), rng).drop(columns="shot")
+
+
+class Fermenter:
+    """The culture as a machine that streams. A batch's seed decides its luck, so a new feed changes only its future."""
+
+    simulated = True
+
+    def __init__(self, seed=0, vigour=0.0):
+        self.seed, self.vigour = seed, vigour
+
+    def start(self, trial):
+        self.luck, self.now, self.end = [self.seed, trial.id], 0.0, np.inf
+        self.steer(trial)
+
+    def steer(self, trial):
+        self.log = batch(trial.waveforms["feed"], self.luck, self.vigour)
+        self.log["time"] *= 3600
+
+    def abort(self):
+        self.end = self.now
+
+    def read(self, until):
+        self.now = max(self.now, 6 * 3600 * np.ceil(until / (6 * 3600)))
+        return self._traces(self.now) if self.now < self.log["time"].max() else None
+
+    def result(self):
+        return {"traces": self._traces(self.end)}
+
+    def _traces(self, until):
+        return self.log[self.log["time"] <= until].to_dict("list")
 
 
 if __name__ == "__main__":

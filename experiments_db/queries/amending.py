@@ -80,8 +80,11 @@ def changes_to(
 def _completes(shot: Mapping[str, Any], problem: Problem, new: Mapping[str, Any]) -> bool:
     """Says whether new values complete a trial without a result. A failed shot's losses may be corrected alone."""
     needed = problem.required([name for name in problem.wanted if name in new])
-    if shot["state"] not in ("failed", "abandoned") or not (given := new.keys() & set(needed)):
+    if shot["state"] not in ("failed", "stopped", "abandoned") or not (given := new.keys() & set(needed)):
         return False
+    if shot["state"] == "stopped":  # which stays so while anything is missing, or only a lower bound
+        values = {**shot, **new}
+        return all(values[name] is not None and not values.get(name + AT_LEAST) for name in needed)
     if not (missing := [name for name in needed if new.get(name, shot[name]) is None]):
         return True
     if shot["state"] == "abandoned" or not given <= set(problem.readings(problem.critical)):

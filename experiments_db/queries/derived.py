@@ -1,5 +1,6 @@
 """Works out, before anything is stored, the outcomes that the history would find in a result's traces."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
@@ -22,7 +23,7 @@ def with_derived(problem: Problem, result: Result) -> Result:
     if not (names and result.traces and result.failed is None):
         return result
     try:
-        found = {name: one for name, one in _derived(problem, result).items() if name in names}
+        found = {name: one for name, one in derived_from(problem, result.traces).items() if name in names}
     except MemoryError:
         warn(f"There was not enough memory to work out {listing(names)}.")
         return result
@@ -39,9 +40,19 @@ def with_derived(problem: Problem, result: Result) -> Result:
     return replace(result, outcomes={**result.outcomes, **outcomes}, at_least=at_least, derived=derived, failed=failed)
 
 
-def _derived(problem: Problem, result: Result) -> dict[str, Derived]:
-    headers = declared_headers(problem, list(result.traces))
-    needed = {headers[name]: result.traces[headers[name]] for name in problem.signals if name in headers}
+def derived_from(problem: Problem, traces: Mapping[str, Trace]) -> dict[str, Derived]:
+    headers = declared_headers(problem, list(traces))
+    needed = {headers[name]: traces[headers[name]] for name in problem.signals if name in headers}
     as_stored = {header: Trace(trace.time, np.asarray(trace.values, float)) for header, trace in needed.items()}
-    first = min(float(trace.time[0]) for trace in result.traces.values())
-    return derived_outcomes(problem, as_stored, headers, shot_zero(problem.recorded, first, first))
+    return derived_outcomes(problem, as_stored, headers, _zero(problem, traces))
+
+
+def shot_clock(problem: Problem, traces: Mapping[str, Trace]) -> dict[str, Trace]:
+    """Gives one shot's traces with their times counted from its zero."""
+    zero = _zero(problem, traces)
+    return {name: Trace(trace.time - zero, trace.values) for name, trace in traces.items()}
+
+
+def _zero(problem: Problem, traces: Mapping[str, Trace]) -> float:
+    first = min((float(trace.time[0]) for trace in traces.values()), default=0.0)
+    return shot_zero(problem.recorded, first, first)

@@ -47,12 +47,7 @@ def select(
         implied |= {name + AT_LEAST: unmarked.mask(shots[name].isna()) for name in problem.outcomes}
         shots = shots.assign(**{name: column for name, column in implied.items() if name not in shots})
     if where:
-        try:
-            shots = shots[_Filter(shots).condition(parse(where, list(shots.columns))).fillna(False)]
-        except UnicodeEncodeError:
-            raise InputError(f"The filter {where[:80]!r} is not valid text. Set the terminal to UTF-8.") from None
-        except ValueError as error:
-            raise InputError(f"The filter {where[:80]!r}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
+        shots = shots[matches(shots, where)]
     keys = [(name, True) if name in shots else (name.removeprefix("-"), name[:1] != "-") for name in sort or ()]
     for name in (*(columns or ()), *(name for name, _ in keys)):
         if name not in shots:
@@ -62,6 +57,16 @@ def select(
     if limit is not None and limit < 0:
         raise InputError(f"The limit must be 0 or more, not {limit}.")
     return shots[list(dict.fromkeys(columns or shown))].iloc[:limit].reset_index(drop=True)
+
+
+def matches(table: pd.DataFrame, where: str) -> "pd.Series[bool]":
+    """Marks the rows that meet a filter."""
+    try:
+        return _Filter(table).condition(parse(where, list(table.columns))).fillna(False)
+    except UnicodeEncodeError:
+        raise InputError(f"The filter {where[:80]!r} is not valid text. Set the terminal to UTF-8.") from None
+    except ValueError as error:
+        raise InputError(f"The filter {where[:80]!r}: {str(error).rstrip('.')}.".replace("?.", "?")) from None
 
 
 def _comparable(column: "pd.Series[Any]") -> "pd.Series[Any]":

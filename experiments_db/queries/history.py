@@ -378,6 +378,8 @@ def _longest(own: dict[str, Trace], imported: Mapping[str, Trace]) -> dict[str, 
 def trial_row(trial: Trial) -> dict[str, Any]:
     row: dict[str, Any] = {"shot": trial.id, "trial": trial.id, "state": trial.state}
     row |= trial.parameters | trial.context | trial.outcomes
+    if trial.interventions and trial.state != "running":
+        row |= dict.fromkeys(trial.in_doubt)
     for name, value in trial.measured.items():
         row[name + MEASURED] = value
     for name, error in trial.sem.items():

@@ -31,6 +31,8 @@ def merged(told: Told, imported: Row) -> Merged:
         overruled = any(old == value if breaks else equal(old, value) for old in told.corrected.get(name, ()))
         if name in skipped or name.endswith(AT_LEAST) or overruled:
             continue
+        if row["state"] == "stopped" and name in problem.outcomes and not breaks:
+            continue  # a log does not know that its last value is no result
         if name == EXCLUDED:
             if name not in told.corrected and not row.get(VIOLATION):
                 take(name)

@@ -7,8 +7,9 @@ from experiments_db.storage.events import TRACED
 from experiments_db.storage.journal import Entry
 from experiments_db.vocabulary.cells import to_stored
 from experiments_db.vocabulary.errors import warn
-from experiments_db.vocabulary.records import Origin, Result, State, Trace, Trial
+from experiments_db.vocabulary.records import Intervention, Origin, Result, State, Trace, Trial
 
+INTERVENED = "intervened"  # the kind of an entry
 SHOT_VALUES = 10**8  # in all the traces of one trial, as for an imported shot
 TRACE_VALUES = 6 * 10**7  # in one trace. PostgreSQL sends a value as hex, and cannot send more than 1 GB
 FEW_VALUES = 256  # Traces of no more are about as small as a proposal, and are synced with their scalars
@@ -36,12 +37,18 @@ def ended(trial: Trial, state: State, result: Result) -> Change:
     stored = {"outcomes": to_stored(result.outcomes), "measured": result.measured, "at_least": sorted(result.at_least)}
     fired = {name: value for name, value in result.fired.items() if value != trial.parameters.get(name)}
     rare = {"fired": fired or None, "machine": result.machine, "key": result.key, "note": result.note}
+    rare["interventions"] = trial.interventions or None
     rare["when"] = result.when.isoformat() if result.when else None
     rare = {name: value for name, value in rare.items() if value is not None}
     entry = _entry(state, trial, result=stored | {"reason": result.failed} | rare)
     if result.derived:
         entry["derived"] = {name: result.outcomes[name] for name in result.derived}
     return Change(entry, _within_limits(trial.id, result.traces))
+
+
+def intervened(trial: Trial, interventions: list[Intervention]) -> Change:
+    """Gives a running trial all its `interventions` so far."""
+    return Change(_entry(INTERVENED, trial, interventions=interventions))
 
 
 def amended(

@@ -15,7 +15,7 @@ from experiments_db.vocabulary.columns import EXCLUDED, LABELS, REASON, key_text
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import match_headers
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RECORDED, SEM, Problem
-from experiments_db.vocabulary.records import OPEN, Chooser, Trial
+from experiments_db.vocabulary.records import OPEN, Chooser, Intervention, Trial, replanned
 from experiments_db.vocabulary.renaming import Renaming, headers_in, split_suffix
 from experiments_db.vocabulary.tables import as_number
 
@@ -151,9 +151,12 @@ def as_trial(row: sa.Row[Any], problem: Problem, renaming: Renaming) -> Trial:
     proposal["wanted"] = list(map(renaming, proposal["wanted"]))
     chooser = proposal.pop("chooser", None) or _chooser_by_note(proposal["prediction"])
     backdated = chooser == "person" and not row.driven and "when" in result
-    if fired := result.pop("fired", None):
-        proposal |= {"proposed": proposal["parameters"], "parameters": proposal["parameters"] | fired}
-        chooser = "person"
+    for one in result.get("interventions", ()):
+        one |= {"parameters": renaming.applied(one["parameters"])} if "parameters" in one else {}
+    fired = result.pop("fired", {})
+    if other := replanned(result.get("interventions", ())) | fired:
+        proposal |= {"proposed": proposal["parameters"], "parameters": proposal["parameters"] | other}
+        chooser = "person" if fired else chooser
     when = None if row.state == "proposed" else row.changed_at
     if stated := result.pop("when", None):
         when = datetime.fromisoformat(stated)
@@ -192,11 +195,18 @@ def _chooser_by_note(prediction: Mapping[str, Any]) -> Chooser:
 
 
 def _as_fired(trial: Trial, problem: Problem) -> dict[str, Any]:
-    """The waveforms of a setting that a person fired in place of the proposal, if today's file can tell."""
+    """The waveforms of a setting that was fired in place of the proposal, if today's file can tell."""
     try:
         return problem.waveform_points(trial.parameters | trial.context)
     except (InputError, KeyError):
         return {}
+
+
+def _without_doubt(intervention: Intervention, name: str) -> Intervention:
+    """An unanswered plan has no say in a parameter that a person has since corrected."""
+    if intervention["taken"] is not None or "parameters" not in intervention:
+        return intervention
+    return {**intervention, "parameters": {key: x for key, x in intervention["parameters"].items() if key != name}}
 
 
 def _amended(trial: Trial, new: Mapping[str, Any], problem: Problem) -> Trial:
@@ -215,6 +225,7 @@ def _amended(trial: Trial, new: Mapping[str, Any], problem: Problem) -> Trial:
             change[part] = getattr(trial, part) | ({} if value is None else {name: value})
             if part == "parameters":
                 change["_chooser"] = "person"
+                change["interventions"] = [_without_doubt(one, name) for one in trial.interventions]
         elif name != EXCLUDED and (name in trial.outcomes or not is_trace(name, problem)):
             bare, suffix = split_suffix(name)
             part = {MEASURED: "measured", SEM: "sem"}.get(suffix, "outcomes")

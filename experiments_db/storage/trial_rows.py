@@ -7,6 +7,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
+from experiments_db.storage.changes import INTERVENED
 from experiments_db.storage.datasets import ensure_dataset, last_number
 from experiments_db.storage.events import EVENTS, TRACED, holds_event, store_event
 from experiments_db.storage.journal import Entry
@@ -15,13 +16,14 @@ from experiments_db.storage.schema import amendments, from_json, shots, to_json,
 from experiments_db.storage.traces import PackedTrace, stored_signals, write_packed
 from experiments_db.storage.trial_cache import ROWS
 from experiments_db.vocabulary.errors import warn
-from experiments_db.vocabulary.records import State
+from experiments_db.vocabulary.records import ENDED, State
 
 # For each state, those that may lead to it.
 COMES_FROM: dict[str, tuple[State, ...]] = {
     "running": ("proposed",),
     "completed": ("proposed", "running"),
     "failed": ("proposed", "running"),
+    "stopped": ("proposed", "running"),
     "abandoned": ("proposed",),
 }
 _PROPOSAL = ("parameters", "context", "wanted", "prediction", "waveforms", "chooser")
@@ -70,10 +72,16 @@ class TrialRows:
             new = {"new": to_json(entry["new"]), "old": to_json(old), "reason": entry["reason"]}
             self.connection.execute(amendments.insert(), new | {"shot_id": row.shot_id, "created_at": at})
             return True
-        if row.state not in COMES_FROM[kind]:
+        if row.state not in (("running",) if kind == INTERVENED else COMES_FROM[kind]):
             return False
         update = trials.update().where(trials.c.shot_id == row.shot_id)
-        started = {"when": row.changed_at.isoformat()} if row.state == "running" else {}
+        started = {}
+        if row.state == "running":
+            started["when"] = from_json(row.result).get("when", row.changed_at.isoformat())
+        if kind == INTERVENED:
+            result = from_json(row.result) | started | {"interventions": entry["interventions"]}
+            self.connection.execute(update, {"result": to_json(result), "changed_at": at})
+            return True
         self.connection.execute(update, {"state": kind, "result": to_json(entry["result"] | started), "changed_at": at})
         return True
 
@@ -111,11 +119,15 @@ class TrialRows:
             return bool(
                 self.connection.scalar(sa.select(amendments.c.id).where(amendments.c.shot_id == row.shot_id, made))
             )
+        if kind == INTERVENED:
+            return row.state != "proposed" and (
+                row.state != "running" or row.changed_at >= datetime.fromisoformat(entry["at"])
+            )
         if row.state in COMES_FROM.get(kind, ()):
             return False
         if kind == "running" and row.state == "abandoned":
             raise Diverged(f"trial {number} may have been fired, and the database has it as abandoned")
-        if kind in ("completed", "failed") and not _same_result(row, entry):
+        if kind in ENDED and not _same_result(row, entry):
             result = entry["result"]["reason"] or entry["result"]["outcomes"]
             warn(f"The journal has another result for trial {number}: {result}. If that is right, use `amend`.")
         return True

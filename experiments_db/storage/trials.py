@@ -13,7 +13,7 @@ from typing import Any
 
 import sqlalchemy as sa
 
-from experiments_db.storage.changes import Change, amended, ended, event, proposed, scalars_first
+from experiments_db.storage.changes import INTERVENED, Change, amended, ended, event, proposed, scalars_first
 from experiments_db.storage.events import EVENTS, MOVE, TRACED, time_of_newest_event
 from experiments_db.storage.journal import Entry, Journal
 from experiments_db.storage.journal_traces import entry_lines, read_packed
@@ -24,12 +24,12 @@ from experiments_db.storage.trial_cache import ROWS, TrialCache, as_trial
 from experiments_db.storage.trial_rows import COMES_FROM, ROW, Diverged, TrialRows
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, listing, warn
 from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import Origin, Result, State, Trial
+from experiments_db.vocabulary.records import FIRED, Origin, Result, State, Trial
 from experiments_db.vocabulary.renaming import Renaming
 
 __all__ = ["Change", "Guard", "TrialLog", "amended", "ended", "event", "proposed"]
 
-_KINDS = ("proposed", *COMES_FROM, "amended", *EVENTS)  # of entry
+_KINDS = ("proposed", *COMES_FROM, INTERVENED, "amended", *EVENTS)  # of entry
 _TICK = timedelta(microseconds=1)
 # A machine's result is journaled without waiting for the database, so another writer's entry can overtake it. This many
 # entries in a row must be in the database before the earlier ones are taken on trust.
@@ -162,7 +162,7 @@ class TrialLog:
 
     def awaiting_traces(self) -> Entry | None:
         """Gives the journal's entry for the last shot's result, if traces were to follow it and have not."""
-        latest = self.journal.backwards(("running", "completed", "failed", TRACED)) if self.journal else ()
+        latest = self.journal.backwards((*FIRED, TRACED)) if self.journal else ()
         for _, entry in latest:
             return entry if entry.get("traces_follow") and not self.signals(entry["trial"]) else None
         return None
@@ -170,7 +170,9 @@ class TrialLog:
     def revision(self, connection: sa.Connection) -> tuple[Any, ...]:
         """Differs once a trial, an event, an amendment or an import has been stored. It is quick at any size."""
         known = self.read(connection)
-        unsettled = [(number, known.trials[number - 1].state) for number in sorted(known.open)]
+        unsettled = [
+            (number, known.trials[number - 1].state, known.versions[number - 1]) for number in sorted(known.open)
+        ]
         # Imports and amendments only ever add rows, and a dataset is dropped by a change of its name.
         newest = tuple(connection.execute(_NEWEST_ROWS).one())
         names = connection.scalars(_DATASETS).all()
@@ -231,6 +233,8 @@ class TrialLog:
                 return False
             if entry["kind"] == MOVE:
                 raise StoreError(f"{error} The machine is not moved until it can be.") from None
+            if entry["kind"] == INTERVENED:
+                raise StoreError(f"{error} No plan is changed until it can be.") from None
             if entry["kind"] in EVENTS:
                 raise StoreError(error) from None
             if all(change.entry["kind"] in ("amended", *EVENTS) for change in changes):

@@ -14,7 +14,7 @@ from experiments_db.vocabulary.intervals import Interval, enclosure
 from experiments_db.vocabulary.junk import no_value
 from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, SEM, Problem
-from experiments_db.vocabulary.records import Array, means_not_fired
+from experiments_db.vocabulary.records import ENDED, Array, means_not_fired
 from experiments_db.vocabulary.tables import as_number
 from experiments_db.vocabulary.verdicts import constraint_verdicts, lower_bounds
 
@@ -186,7 +186,7 @@ def _ran(columns: Columns) -> Array:
     """Which shots were taken. Imported ones have no state."""
     if "state" not in columns:
         return np.full(len(columns["dataset"]), True)
-    return np.isin(columns["state"], ("completed", "failed")) & ~not_fired(columns)
+    return np.isin(columns["state"], ENDED) & ~not_fired(columns)
 
 
 def not_fired(shots: pd.DataFrame | Columns) -> Array:

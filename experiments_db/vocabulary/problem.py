@@ -221,6 +221,13 @@ class Problem(Settings):
         fixed = [float(time({})) for one in self.curves.values() for time in one.times if not time.names]
         return max(fixed, default=0.0) * self.tick
 
+    def is_a_life(self, name: str) -> bool:
+        """Says whether an outcome is how long a shot lasts: a time that may be cut short, and is wanted long."""
+        outcome = self.outcomes[name]
+        cut_short = outcome.ceiling is not None or name in self.recorded.censored
+        put_off = outcome.goal == "maximize" or (outcome.at_least is not None and not outcome.goal)
+        return cut_short and put_off and not outcome.window and (outcome.unit in SECONDS or not outcome.unit)
+
     def time_in_words(self, seconds: float) -> str:
         return f"{seconds / self.tick:.6g} {self.clock}"
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import Any, Literal
+from typing import Any, Literal, NotRequired, TypedDict
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from experiments_db.vocabulary.notebooks import setting_table
 
 Array = NDArray[Any]
-State = Literal["proposed", "running", "completed", "failed", "abandoned"]
+State = Literal["proposed", "running", "completed", "failed", "stopped", "abandoned"]
 Origin = Literal["measured", "simulated"]
 Chooser = Literal["search", "working point", "person"]  # what gave a trial its setting
 
 OPEN: tuple[State, ...] = ("proposed", "running")
-FIRED: tuple[State, ...] = ("running", "completed", "failed")  # or may have been; `Trial.fired` has the last word
+ENDED: tuple[State, ...] = ("completed", "failed", "stopped")
+FIRED: tuple[State, ...] = ("running", *ENDED)  # or may have been; `Trial.fired` has the last word
 NOT_FIRED = "not fired"  # starts the reason of a failed trial that the machine is known not to have taken
 
 
@@ -30,6 +31,9 @@ class Trace:
 
     time: Array  # (samples,) in s, rising
     values: Array  # (samples,), or (samples, channels) for a profile; NaN marks a gap
+
+    def until(self, time: float) -> "Trace":
+        return Trace(self.time[self.time <= time], self.values[self.time <= time])
 
     def same_as(self, other: "Trace") -> bool:
         numeric = "O" not in (self.values.dtype.kind, other.values.dtype.kind)
@@ -54,6 +58,22 @@ class Result:
     derived: Sequence[str] = ()  # the outcomes that were worked out from the traces, and stand in for them
 
 
+class Intervention(TypedDict):
+    """A change to a shot under way: new values of some `parameters`, or the reason to `stop`."""
+
+    time: float  # s, on the shot's clock
+    taken: bool | None  # by the machine. None while that is unknown
+    parameters: NotRequired[dict[str, Any]]
+    stop: NotRequired[str]
+    horizon: NotRequired[float]  # s: traces that reach it show that a stop was not taken
+
+
+def replanned(interventions: Sequence[Intervention]) -> dict[str, Any]:
+    """Gives the new values that the machine took, or may have."""
+    taken = (one.get("parameters", {}) for one in interventions if one["taken"] is not False)
+    return {name: value for plan in taken for name, value in plan.items()}
+
+
 @dataclass(frozen=True)
 class Trial:
     """One proposed shot, and what became of it."""
@@ -69,12 +89,13 @@ class Trial:
     at_least: list[str] = field(default_factory=list)
     reason: str | None = None
     _driven: bool = field(default=False, repr=False)  # proposed by `run`, so no person may have fired it
-    proposed: dict[str, Any] | None = None  # the proposal, where a person fired other `parameters`
+    proposed: dict[str, Any] | None = None  # the proposal, where a person or a replan has fired other `parameters`
     machine: int | None = None
     key: str | None = None
     note: str | None = None
     waveforms: dict[str, list[list[float]]] = field(default_factory=dict)  # points of [seconds, value]
     sem: dict[str, float] = field(default_factory=dict)  # the known standard errors of outcomes
+    interventions: list[Intervention] = field(default_factory=list)
     # UTC: when it was fired, or else told. Its number says only when it was proposed.
     when: datetime | None = field(default=None, repr=False, compare=False)
     _chooser: Chooser = field(default="search", repr=False)
@@ -84,6 +105,13 @@ class Trial:
     def fired(self) -> bool:
         """Whether the machine took this shot, or may have."""
         return self.state in FIRED and not (self.state == "failed" and means_not_fired(self.reason))
+
+    @property
+    def in_doubt(self) -> dict[str, Any]:
+        """The values of a new plan that the machine may never have taken, as they were before it."""
+        doubts = [one for one in self.interventions if one["taken"] is None and "parameters" in one]
+        sure = (self.proposed or self.parameters) | replanned([one for one in self.interventions if one["taken"]])
+        return {name: sure.get(name) for one in doubts for name in one["parameters"]}
 
     def _repr_html_(self) -> str:
         results = {
@@ -102,7 +130,7 @@ class Trial:
 def whole(trial: Trial) -> dict[str, Any]:
     """A trial with its result, as `tell --json` prints it. What few trials have is there only where it applies."""
     unused = [key for key in ("proposed", "machine", "key", "note") if getattr(trial, key) is None]
-    unused += ["when"] if trial.sem else ["when", "sem"]
+    unused += ["when", *(key for key in ("sem", "interventions") if not getattr(trial, key))]
     return {key: value for key, value in vars(trial).items() if not key.startswith("_") and key not in unused}
 
 
@@ -130,6 +158,7 @@ class Batch:
     headers: Sequence[str] = ()
     rows: Sequence[Sequence[Any]] = ()  # per shot, a cell per header; None is an empty cell
     traces: Sequence[Mapping[str, Trace]] = ()  # per shot
+    backwards: bool = False  # whether samples had to be put in order of time
 
 
 @dataclass(frozen=True)

@@ -58,6 +58,19 @@ class Waveform:
         with np.errstate(all="ignore"):
             return np.asarray(~np.isfinite(times + values).all(axis=-1) | _backwards(times).any(axis=-1))
 
+    def keeps_past(self, old: Mapping[str, Any], new: Mapping[str, Any], now: float) -> Array:
+        """Marks those of some `new` settings that can be played, and that play what the `old` one does up to `now`.
+
+        Both are linear between their points. So it is enough to compare them at two times in each such stretch.
+        """
+        times, values = (np.nan_to_num(part, posinf=1e300, neginf=-1e300) for part in self.numbers(new))
+        own = self.numbers(old)
+        ends = [np.broadcast_to(part, (*times.shape[:-1], len(part))) for part in ([0, now], own[0])]
+        ends = np.sort(np.clip(np.concatenate([*ends, times], axis=-1), 0, now))
+        grid = np.concatenate([ends, ends[..., :-1] + np.diff(ends) / 2], axis=-1)
+        gap = np.abs(sampled(times, values, grid) - sampled(*own, grid)).max(axis=-1)
+        return np.asarray((gap <= ROUNDING * np.abs(own[1]).max()) & ~self.faulty(new))
+
     def points(self, setting: Mapping[str, Any]) -> Points:
         """For one setting. Raises ValueError if a number is undefined, or a time runs backwards."""
         times, values = self.numbers(setting)
@@ -81,7 +94,7 @@ def _backwards(times: Array) -> Array:
 
 def sampled(times: Array, values: Array, grid: Array) -> Array:
     """(..., len(grid)) from points (..., points): linear between them, held outside, and a step from its time on."""
-    times, result = np.maximum.accumulate(times, axis=-1), values[..., :1] + np.zeros(len(grid))
+    times, result = np.maximum.accumulate(times, axis=-1), values[..., :1] + np.zeros_like(grid, float)
     for i in range(times.shape[-1] - 1):
         start, end, before, after = (array[..., [k]] for array in (times, values) for k in (i, i + 1))
         share = np.clip((grid - start) / np.where(end > start, end - start, 1), 0, 1)

@@ -312,6 +312,8 @@ class _Reading:
         with sheet.at(row, MACHINE):
             machine = checked_machine(sheet.get(row, MACHINE))
         fired = {name: value for name, value in inputs.items() if name in problem.parameters}
+        if trial.interventions:  # a sheet that was written before a replan still has the proposal
+            fired = {name: value for name, value in fired.items() if value != (trial.proposed or {}).get(name)}
         key, note = checked_text("key", key_text(sheet.get(row, KEY))), checked_text("note", sheet.note(row))
         result = Result(outcomes, measured, bounds, fired=fired, machine=machine, key=key, note=note)
         required = problem.required(trial.wanted)

@@ -253,8 +253,9 @@ class Optimiser:
             acquire = acquisition.improvement(model, model.predict(located(tried, pending)), rng)
         else:
             acquire = acquisition.confidence_bound(model, known, self._preset.optimism, rng)
-        # Pending shots will tell what is there, and failed ones have shown that asking tells nothing.
-        ahead = model.with_pending(np.concatenate([data.failed[-100:], data.pending[-200:]]))
+        # Pending shots will tell what is there, and failed or stopped ones have shown that asking tells little.
+        ahead = model.with_pending(np.concatenate([data.failed[-100:], data.stopped[-100:], data.pending[-200:]]))
+        lately = np.concatenate([data.failed[-2:], data.stopped[-2:]])
         repeats_teach_nothing = searching and not avoidance.repeatable(model)
         offered = self._offered(situation, rng)
         safe = self._safe_search(data, model, situation)[0] if self._problem.critical else None
@@ -265,7 +266,7 @@ class Optimiser:
             unit = data.as_measured(space.locate(values, situation.context))
             chance = predictive.chance_of_result
             risk = avoidance.excess_risk(data, unit, chance, known.chance_of_result.max(), may_probe=searching)
-            under_way, beside = avoidance.crowding(data, unit, data.failed[-2:], goal.lengthscales)
+            under_way, beside = avoidance.crowding(data, unit, lately, goal.lengthscales)
             new = avoidance.repeated(goal, unit, NEAR) < 0 if repeats_teach_nothing else np.ones(len(unit))
             gain = acquire(predictive) + avoidance.log_allowed(predictive) + np.log(chance + 1e-300)
             if offered is None and not (

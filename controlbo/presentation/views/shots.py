@@ -11,6 +11,7 @@ from controlbo.presentation.marks import add_shots, links_to
 from controlbo.presentation.parts import Section, Unavailable, some_of
 from experiments_db.vocabulary.columns import not_fired, usable
 from experiments_db.vocabulary.problem import MEASURED
+from experiments_db.vocabulary.records import ENDED
 from experiments_db.vocabulary.verdicts import constraint_verdicts, lower_bounds
 
 MAX_CHARTS = 6
@@ -21,7 +22,7 @@ TREND_FROM = 60  # shots
 
 def _taken(inputs: Inputs) -> list[pd.DataFrame]:
     """Gives the campaign's own shots if it has any, and then each imported dataset, the latest first."""
-    own = inputs.own[inputs.own["state"].isin(["completed", "failed"]) & ~not_fired(inputs.own)]
+    own = inputs.own[inputs.own["state"].isin(ENDED) & ~not_fired(inputs.own)]
     recorded = [shots for _, shots in inputs.imported.groupby("dataset", sort=False)][::-1]
     names = list(inputs.config.outcomes)
     if not (groups := [own] * bool(len(own)) + [shots for shots in recorded if shots[names].notna().any(axis=None)]):

@@ -34,14 +34,14 @@ MARKERS = 60
 NINETY = 1.645  # standard deviations
 
 
-def _in_time(problem: Problem, name: str, origin: str = "") -> Chart:
+def in_time(problem: Problem, name: str, origin: str = "") -> Chart:
     time = (
         Axis("time", problem.clock, per=problem.tick) if problem.parameters else Axis("generation", scale="count")
     )  # of a policy's episode
     return Chart(name, time, Axis(name, unit_of(problem, name)), origin=origin, alt=f"{name} through time.")
 
 
-def _thinned(trace: Trace) -> tuple[Array, Array]:
+def thinned(trace: Trace) -> tuple[Array, Array]:
     """Keeps the lowest and the highest sample of each stretch, so that no spike is lost. A profile is its mean."""
     values = np.ma.masked_invalid(without_fillers(trace).values.reshape(len(trace.time), -1)).mean(axis=1)
     rows = np.arange(len(values))
@@ -51,7 +51,7 @@ def _thinned(trace: Trace) -> tuple[Array, Array]:
     return trace.time[rows], values[rows].filled(np.nan)
 
 
-def _commanded(points: Sequence[Sequence[float]], last: float) -> tuple[Array, Array]:
+def commanded(points: Sequence[Sequence[float]], last: float) -> tuple[Array, Array]:
     """A waveform holds its first and last values."""
     corners = np.array([[min(points[0][0], 0), points[0][1]], *points, [max(last, points[-1][0]), points[-1][1]]])
     return corners[:, 0], corners[:, 1]
@@ -59,9 +59,9 @@ def _commanded(points: Sequence[Sequence[float]], last: float) -> tuple[Array, A
 
 def planned(problem: Problem, waveforms: Mapping[str, Sequence[Sequence[float]]]) -> list[Chart]:
     """Charts the waveforms of a shot that is still to come."""
-    charts = [_in_time(problem, name) for name in waveforms]
+    charts = [in_time(problem, name) for name in waveforms]
     for chart, points in zip(charts, waveforms.values(), strict=True):
-        chart.add("line", "", *_commanded(points, 1.15 * max(own[-1][0] for own in waveforms.values()) or 1))
+        chart.add("line", "", *commanded(points, 1.15 * max(own[-1][0] for own in waveforms.values()) or 1))
     return charts
 
 
@@ -100,12 +100,12 @@ def of_shot(inputs: Inputs, dataset: str, number: int, most: int) -> Section:
     events = {one.event.signal: one.event for one in config.outcomes.values() if one.event}
     charts = []
     for name, trace in list(traces.items())[:most]:
-        chart = _in_time(config, name, inputs.origin([dataset]))
+        chart = in_time(config, name, inputs.origin([dataset]))
         if example and name in example.states:
             _add_rollout(chart, example, name, None)
         if name in waveforms:
-            chart.add("dashed", "commanded", *_commanded(waveforms[name], trace.time[-1]))
-        chart.add("line", "recorded" if trace.values.ndim == 1 else "mean of the channels", *_thinned(trace))
+            chart.add("dashed", "commanded", *commanded(waveforms[name], trace.time[-1]))
+        chart.add("line", "recorded" if trace.values.ndim == 1 else "mean of the channels", *thinned(trace))
         if name in events:
             chart.levels["event"] = events[name].threshold
         charts.append(chart)
@@ -149,7 +149,7 @@ def rollouts(inputs: Inputs) -> Section | None:
         raise Unavailable("Every shot that the model was trained on has been excluded since.")
     states, charts = list(dict.fromkeys(name for one in examples for name in one.states)), []
     for name in states[:MAX_CHARTS]:
-        chart = _in_time(config, name, inputs.origin(one.dataset for one in examples))
+        chart = in_time(config, name, inputs.origin(one.dataset for one in examples))
         for shade, one in enumerate(examples):
             if name in one.states:
                 steps = _add_rollout(chart, one, name, shade)[:: 1 + len(one.time) // MARKERS]
@@ -186,13 +186,13 @@ def waveforms(inputs: Inputs) -> Section | None:
     measured = dict(inputs.history.traces(config.name, list(config.curves), {trial.id for trial in trials}))
     charts = []
     for name in list(config.curves)[:MAX_CHARTS]:
-        chart, gaps = _in_time(config, name, inputs.origin([config.name])), []
+        chart, gaps = in_time(config, name, inputs.origin([config.name])), []
         own = [trial for trial in trials if name in trial.waveforms]
         traces = {number: found[name] for number, found in measured.items() if name in found}
         ends = [1.15 * trial.waveforms[name][-1][0] for trial in own] + [trace.time[-1] for trace in traces.values()]
         for shade, trial in enumerate(own):
             points, trace = trial.waveforms[name], traces.get(trial.id)
-            chart.add("line", f"trial {trial.id}", *_commanded(points, max(ends) or 1), shade=shade)
+            chart.add("line", f"trial {trial.id}", *commanded(points, max(ends) or 1), shade=shade)
             if trace and trace.values.ndim == 1 and trace.values.dtype.kind == "f":
                 shown = slice(None, None, 1 + len(trace.time) // MARKERS)
                 _add_samples(chart, config.name, trial.id, trace.time[shown], trace.values[shown], shade)

@@ -3,6 +3,7 @@ import { dropLapsed } from "./actions.js";
 import { addShot } from "./adding.js";
 import { campaignPage } from "./campaign.js";
 import { byId, fill, h } from "./dom.js";
+import { followedShot } from "./following.js";
 import { historyPage } from "./history.js";
 import { latestShots } from "./latest.js";
 import { goBack, goToStart, moveElsewhere, newStart, sayWhereItIs } from "./machine.js";
@@ -18,6 +19,7 @@ import { acknowledge, violationPanel } from "./violations.js";
 import { wallPage } from "./wall.js";
 
 const [updateRun, updateNext] = [runControl(byId("run"), byId("stop")), nextShot(byId("unsettled"), byId("next"))];
+const updateFollowed = followedShot(byId("following"));
 const updateViolation = violationPanel(byId("violation"));
 const [updateProgress, updateAnswer] = [
   figure({ name: "outcomes", title: "Progress" }, byId("progress"), 2),
@@ -77,6 +79,7 @@ function render() {
     byId("badges"),
     badges.map((text) => text && h("span.badge", text)),
   );
+  updateFollowed(tab === "shift" ? state : {});
   updateNext(state);
   PAGES.get(tab)(state);
 }

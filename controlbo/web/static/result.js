@@ -14,6 +14,7 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
   const measured = inputs.map(({ name }) => [name, numberInput()]);
   const labels = { note: h("input"), key: h("input"), shot: numberInput() };
   const partial = h("input", { type: "checkbox" });
+  const stopped = h("input", { type: "checkbox" });
   const when = timeInput();
   const reason = h("input", { required: true });
   const outcomeFields = (wanted) =>
@@ -30,9 +31,9 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
   const resultInputs = [
     ...told.map((one, i) => [`outcome ${heading(one)}`, outcomes[i][1]]),
     ...inputs.map((one, i) => [`measured ${heading(one)}`, measured[i][1]]),
-    ...Object.entries({ ...labels, when, partial, reason }),
+    ...Object.entries({ ...labels, when, partial, stopped, reason }),
   ];
-  const isFilled = (input) => (input === partial ? input.checked : input.value);
+  const isFilled = (input) => (input.type === "checkbox" ? input.checked : input.value);
 
   /** What was typed of the shot, as text. The server reads it. */
   function shot() {
@@ -45,7 +46,7 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
     };
   }
 
-  const result = () => ({ ...shot(), partial: partial.checked });
+  const result = () => ({ ...shot(), partial: partial.checked, stopped: stopped.checked });
 
   async function end(verb, content, done, where = place) {
     const path = `trials/${trial.id}/${verb}?${query({ identity: trial.identity })}`;
@@ -101,6 +102,7 @@ export function resultForm(trial, state, changes, onEnded, ...moreButtons) {
         field("Key", labels.key),
         field("When it was fired, if not just now", when),
         choice("A goal will follow later", partial),
+        choice("It was stopped early", stopped),
       ),
     ),
   );

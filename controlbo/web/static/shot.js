@@ -25,7 +25,7 @@ export function shotPage(page) {
     [shot, state] = [found.values, now];
     title.textContent = shot ? `Shot ${shot.shot} of ${shot.dataset}` : "No such shot";
     edit.hidden = !shot;
-    file.hidden = shot?.dataset !== state.status.name || !["completed", "failed"].includes(shot.state);
+    file.hidden = shot?.dataset !== state.status.name || !["completed", "failed", "stopped"].includes(shot.state);
     showSection(found, state);
   });
 }

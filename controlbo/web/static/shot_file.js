@@ -28,13 +28,13 @@ export function recordFile(file, trial, state, { told = {}, stored } = {}) {
   }
 
   const lacking = () => found.missing.filter((name) => !valueOf(told.outcomes, name));
-  const mustReplace = () => found.differing.length > 0 || trial.state === "failed";
+  const mustReplace = () => found.differing.length > 0 || ["failed", "stopped"].includes(trial.state);
   const allowed = () =>
     Boolean(found) && (replace.checked || !mustReplace()) && (partial.checked || partialChoice.hidden);
 
   function show(now, ...content) {
     found = now;
-    partialChoice.hidden = !found || Boolean(stored) || !lacking().length;
+    partialChoice.hidden = !found || Boolean(stored) || Boolean(told.stopped) || !lacking().length;
     replaceChoice.hidden = !found || !(stored || mustReplace());
     fill(preview, content);
     preview.dispatchEvent(new Event("change", { bubbles: true })); // so that the dialog asks `allowed` again

@@ -2,9 +2,10 @@
 import { act, confirm } from "./actions.js";
 import { latest, query, request, warningsOf } from "./api.js";
 import { draw } from "./charts.js";
-import { button, facts, fill, h } from "./dom.js";
+import { button, facts, filePicker, fill, h } from "./dom.js";
 import { openDraft, trialKey } from "./drafts.js";
 import { firingOrders } from "./firing.js";
+import { forecastFromFile } from "./following.js";
 import { assignments } from "./format.js";
 import { contextFields } from "./machine.js";
 import { startRun } from "./orders.js";
@@ -15,12 +16,13 @@ import { alerts, prose } from "./remedies.js";
 /** A trial that is running, though this server is not firing it. */
 export const isUnsettled = (trial, { run, checked, troubles }) =>
   trial.state === "running" &&
+  trial.driven &&
   !["waiting", "firing", "proposing", "moving"].includes(run?.phase) &&
   (checked || troubles.length > 0 || !run); // else the run may have ended it since
 
 export function titleOf(trial, state) {
   if (isUnsettled(trial, state)) return `What became of trial ${trial.id}?`;
-  if (trial.state === "running") return `Firing trial ${trial.id}…`;
+  if (trial.state === "running") return trial.driven ? `Firing trial ${trial.id}…` : `Trial ${trial.id} is under way`;
   if (trial.overridable) return `Trial ${trial.id} needs a decision on its risk`;
   if (trial.broken.length) return `Do not fire trial ${trial.id}`;
   if (trial.outdated) return `Trial ${trial.id} is out of date`;
@@ -53,8 +55,10 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
     button("It was not fired…", notFired),
     button("Ask the machine", startRun, ".drives"),
   ];
+  const picker = filePicker((file) => forecastFromFile(file, trial));
+  const foresee = button("Forecast from a file…", () => picker.click());
   const renewing = h("div.row.middle.writes", button("Propose anew…", renew));
-  const result = resultForm(trial, state, editor.changes, recorded, skip, unfired, recover);
+  const result = resultForm(trial, state, editor.changes, recorded, skip, unfired, recover, foresee, picker);
   const shown = () => ({ state, changes: editor.changes(), setting: editor.setting(), warnings: warnings() });
   const orders = firingOrders(trial, shown, ended);
   const draft = openDraft(trialKey(trial, state), [...editor.inputs, ...result.inputs], trial);
@@ -207,7 +211,8 @@ export function trialCard(trial, state, { onEnded, onDismissed }) {
     const waiting = isOurs() && state.run.phase === "waiting" && !state.run.stopping;
     orders.update(waiting, !pending && (overridable || !broken.length));
     result.element.hidden = trial.driven && !unsettled && !result.isDirty();
-    [skip.hidden, unfired.hidden, recover.hidden] = [running, !running, !running || state.run?.phase !== "stopped"];
+    [skip.hidden, unfired.hidden, recover.hidden] = [running, !running, !unsettled || state.run?.phase !== "stopped"];
+    foresee.hidden = !state.forecasts || trial.driven;
     result.update();
     editor.update(running ? { ...state, previous: {} } : state);
     draw(waveforms, gone ? [] : charts);

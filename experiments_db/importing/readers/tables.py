@@ -194,6 +194,7 @@ class _Rows:
         if one_run and (row := restart(self._columns[time])):
             raise InputError(f"{self._unit} {self._lines[row]}: {time} starts again. {_SEVERAL_RUNS}")
         order = np.lexsort((self._columns[time], self._numbers))
+        backwards = bool((np.diff(order) < 0).any())
         self._keep(order)
         if (repeats := (np.diff(self._numbers) == 0) & (np.diff(self._columns[time]) == 0)).any():
             self._keep_latest(repeats, order, time)
@@ -204,7 +205,9 @@ class _Rows:
         for start, stop in pairwise([*starts.tolist(), len(seconds)]):
             clock = seconds[start:stop]
             traces.append({h: Trace(clock, _samples(column[start:stop])) for h, column in self._columns.items()})
-        return Batch(numbers.tolist(), [self._key] if self._key else [], keys or [[] for _ in traces], traces)
+        return Batch(
+            numbers.tolist(), [self._key] if self._key else [], keys or [[] for _ in traces], traces, backwards
+        )
 
     def _keep(self, rows: Array) -> None:
         self._numbers, self._lines = self._numbers[rows], self._lines[rows]

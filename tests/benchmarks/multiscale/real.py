@@ -96,18 +96,20 @@ def concrete(number):
     return _held(log, log["shot"] < count, later, 'final = { signal = "state" }')
 
 
-def batteries(number, days):
-    """The days until a cell has 80% of its capacity. 30 of the 63 conditions are known, for so many `days`."""
+def battery_log():
     folder = DATA / "batteries"
     table = pd.read_csv(folder / "NMC_data.csv").rename(columns={"cellNum": "shot", "t": "time", "qdis": "state"})
     table["group"] = table["cellID"].str.extract(r"G(\d+)").astype(int)
     rates = pd.read_csv(folder / "cycling_conditions_wo_DoD.csv").iloc[:, [0, 1, 3]]
     depths = pd.read_csv(folder / "empirical_DoD.csv").set_axis(["cellID", "depth"], axis=1)
     table = table.merge(rates.set_axis(["group", "charge", "discharge"], axis=1)).merge(depths)
-    log, known = (
-        table[["shot", "time", "state", "charge", "discharge", "depth"]],
-        _some_groups(table["group"], number, 30),
-    )
+    return table[["shot", "time", "state", "charge", "discharge", "depth", "group"]]
+
+
+def batteries(number, days):
+    """The days until a cell has 80% of its capacity. 30 of the 63 conditions are known, for so many `days`."""
+    log = battery_log()
+    known = _some_groups(log.pop("group"), number, 30)
     later = log[~known & (log["state"] < 0.8)].groupby("shot").first().rename(columns={"time": "result"})
     return _held(log, known & (log["time"] <= days), later, 'log = true, event = { signal = "state", below = 0.8 }')
 

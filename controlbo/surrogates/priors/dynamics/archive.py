@@ -1,6 +1,7 @@
 """Gathers the shots that a dynamics model learns from, and says clearly when they will not do."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -8,7 +9,7 @@ import pandas as pd
 
 from controlbo.phrasing import counted
 from controlbo.spec import Dynamics
-from controlbo.surrogates.priors.dynamics.sequences import Layout, Scaling, Sequences, shot_traces
+from controlbo.surrogates.priors.dynamics.sequences import Layout, Scaling, Sequences, first_steps, shot_traces
 from controlbo.surrogates.priors.dynamics.steering import Steering, set_by_inputs
 from controlbo.surrogates.priors.dynamics.targets import Target, targets_of
 from experiments_db.queries.history import History
@@ -31,6 +32,7 @@ class Archive:
     shots: pd.DataFrame  # oldest first
     layout: Layout
     sequences: Sequences
+    recorded: Array  # (N, T, S) the states with the precursors of events, which the `sequences` lack
     targets: list[Target]  # those that the shots can teach, in the order of the sequences' outcomes
     unlearned: dict[str, str]  # why each other outcome has no prior
     left_out: int  # shots that lack an actuator or every state
@@ -68,6 +70,7 @@ def load_archive(history: History, dynamics: Dynamics, shots: pd.DataFrame, layo
     signals, shots = [gridded[row] for row in sorted(gridded)], shots.iloc[sorted(gridded)].reset_index(drop=True)
     values = np.column_stack([shots[target.name].to_numpy(float) for target in targets])
     at_least = np.column_stack([lower_bounds(shots, target.name) for target in targets])
+    well = np.full(len(shots), layout.steps)
     for i, target in enumerate(targets):
         if target.way != "hazard":
             values[:, i] = target.as_predicted(values[:, i])
@@ -76,15 +79,17 @@ def load_archive(history: History, dynamics: Dynamics, shots: pd.DataFrame, layo
         at_least[:, i] |= ~(lasted < target.steps(layout))
         values[:, i] = np.minimum(lasted, target.steps(layout))
         # The dynamics are those of a shot that is still well, since a rollout assumes no event so far.
-        for row in np.flatnonzero(~at_least[:, i]):
-            for name in signals[row].keys() & dynamics.states:
-                signals[row][name][int(max(lasted[row] - layout.lead, 1)) :] = np.nan
+        ended = ~at_least[:, i]
+        well[ended] = np.minimum(well[ended], np.maximum(lasted[ended] - layout.lead, 1))
     if fresh := not layout.scalings:
-        layout = replace(layout, scalings={name: _scaling(signals, name, datasets) for name in dynamics.signals})
+        scalings = {name: _scaling(signals, name, well, datasets) for name in dynamics.states}
+        scalings |= {name: _scaling(signals, name, [None] * len(well), datasets) for name in dynamics.actuators}
+        layout = replace(layout, scalings=scalings)
     for target in targets:
         if not target.has_network and len(layout.scalings[signal := target.outcome.signal or ""].centre) > 1:
             raise InputError(f"[outcomes.{target.name}] needs a plain signal, and {signal} is a profile.")
-    states, actuators = (layout.features(signals, names) for names in (dynamics.states, dynamics.actuators))
+    recorded, actuators = (layout.features(signals, names) for names in (dynamics.states, dynamics.actuators))
+    states = first_steps(recorded, well)
     actuators = np.nan_to_num(actuators)
     if fresh:
         steering = Steering.of(problem, dynamics.actuators)
@@ -95,6 +100,7 @@ def load_archive(history: History, dynamics: Dynamics, shots: pd.DataFrame, layo
         shots,
         layout,
         Sequences(states, actuators, values[:, taught], at_least[:, taught]),
+        recorded,
         [targets[i] for i in taught],
         {target.name: why for target, why in zip(targets, whys, strict=True) if why},
         left_out,
@@ -112,9 +118,11 @@ def _why_unlearned(target: Target, layout: Layout, values: Array, at_least: Arra
     return None
 
 
-def _scaling(signals: list[dict[str, Array]], name: str, datasets: list[str]) -> Scaling:
-    parts = [own[name] for own in signals[:: 1 + len(signals) // 2000] if name in own]
-    samples = np.concatenate([part for part in parts if part.shape == parts[0].shape] or [np.empty((0, 1))])
+def _scaling(signals: list[dict[str, Array]], name: str, steps: Iterable[int | None], datasets: list[str]) -> Scaling:
+    """Fits it to the first `steps` of each shot."""
+    some = list(zip(signals, steps, strict=True))[:: 1 + len(signals) // 2000]
+    parts = [own[name][:count] for own, count in some if name in own]
+    samples = np.concatenate([part for part in parts if part.shape[1] == parts[0].shape[1]] or [np.empty((0, 1))])
     if np.isnan(samples).all():
         raise InputError(f"The signal {name} has no usable samples in {listing(datasets)}.")
     return Scaling.fitted(samples[~np.isnan(samples).all(axis=1)])

@@ -12,12 +12,11 @@ from scipy.stats import qmc
 from controlbo.space.coordinates import Space
 from controlbo.surrogates.forecasts import Prior
 from controlbo.surrogates.priors.corrected import Corrected, quadratic
-from controlbo.surrogates.priors.dynamics.residuals import Residuals, regressors
+from controlbo.surrogates.priors.dynamics.residuals import Residuals, regressors, sampled_steps
 from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
 from controlbo.surrogates.priors.dynamics.steering import Steering
 from experiments_db.vocabulary.records import Trace
 
-SAMPLES = 16  # of each trace
 SETTINGS = 256
 DRAWS = 8
 OVERSHOOT = 0.15  # ranges, by which the settings' box is widened and then cut back, since optima often lie on bounds
@@ -35,7 +34,7 @@ def corrected(
     layout, inputs = model.layout, [i for i, name in enumerate(space.names) if name in steering.inputs]
     steered = {name: own for name, own in layout.columns(layout.actuators).items() if name in steering.waveforms}
     starts, borrowed = layout.openings(references)
-    at = np.unique(np.linspace(0, layout.steps - 1, SAMPLES + 1).round().astype(int))[1:]
+    at, between = sampled_steps(layout.steps)
 
     # The shots come first, and then the settings. Both are rolled out as the prior's maps were.
     unit = np.zeros((SETTINGS, len(space.names)))
@@ -55,7 +54,6 @@ def corrected(
     z = regressors(np.concatenate(list(courses.values()), axis=2), at)
 
     found, terms, rollouts = dict(priors), quadratic(unit[:, inputs]), mean[count:]
-    between = np.array([np.interp(np.arange(layout.steps), at, own) for own in np.eye(len(at))])
     normal = np.random.default_rng(0).standard_normal((len(at), DRAWS // 2))
     for target in (one for one in model.targets if not one.has_network and one.name in priors):
         state = layout.columns(layout.states)[target.outcome.signal or ""].start

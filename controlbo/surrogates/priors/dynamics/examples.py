@@ -62,9 +62,8 @@ def rollouts_of(history: History, stored: StoredModel, shots: pd.DataFrame) -> l
         for name, columns in layout.columns(layout.states).items():
             if name in gridded:
                 scaling = layout.scalings[name]
-                back = np.linalg.pinv(scaling.basis).mean(axis=1)  # from features to the mean of the channels
                 recorded = np.ma.masked_invalid(gridded[name].astype(float)).mean(axis=1).filled(np.nan)
-                rollout = scaling.centre.mean() + mean[:, columns] @ back, np.sqrt(variance[:, columns] @ back**2)
+                rollout = scaling.mean_of_channels(mean[:, columns], np.sqrt(variance[:, columns]))
                 states[name] = StateRollout(recorded, *rollout, len(scaling.centre))
         event = min((shot[one.name] / one.outcome.per_second for one in hazards), default=np.nan)
         time = np.arange(layout.steps) * layout.step

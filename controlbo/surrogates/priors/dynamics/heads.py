@@ -30,8 +30,8 @@ PARTS = 3  # of a shot, over each of which a value's network sees the means
 class Head(Perceptrons):
     """Half of the first layer's units are bumps, since an actuator often works only in a window."""
 
-    def __init__(self, features: int) -> None:
-        super().__init__(MEMBERS, [features, WIDTH, WIDTH, 1])
+    def __init__(self, features: int, outputs: int = 1) -> None:
+        super().__init__(MEMBERS, [features, WIDTH, WIDTH, outputs])
 
     def activate(self, x: Tensor, layer: int) -> Tensor:
         if layer > 1:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -96,11 +96,12 @@ class DynamicsTrainer:
             values = any(target.way == "value" for target in model.targets)  # which alone learn from rollouts
             rolled_out = validation.Hindcast.of(model, posed[0], False).shots if values else shots
             training.fit_heads(model, shots, rolled_out, effort, self.progress, anew=False)
+            training.fit_precursors(model, archive, hindcasts, effort, self.progress, anew=False)
         forward = (rows >= stored.details.get("forward_from", 0)) | new
         figures = stored.details["validation"] | _outcome_figures(archive, hindcasts, forward)
         figures["new"] = validation.state_figures(archive.layout, shots.take(new), followed, new[new])
         details |= {"validation": figures, "forward_from": int(forward.argmax())}
-        details["recalibrations"] = stored.details.get("recalibrations", {})
+        details |= {"recalibrations": stored.details.get("recalibrations", {}), "forecasts": stored.forecasts}
         return self._kept(model, details, hindcasts, before, int(new.sum()))
 
     def _learned(self, stored: StoredModel, archive: Archive) -> Array:
@@ -113,19 +114,16 @@ class DynamicsTrainer:
         return np.array([places.get(shot, -1) for shot in shots])
 
     def _rehearsals(self, archive: Archive, details: dict[str, Any], fold: Array) -> list[Sequences]:
-        varied = [name for name in self.dynamics.actuators if name not in details["unvaried"]]
-        today = references(self.history, self.dynamics, details) if archive.targets else []
-        return (
-            rehearsals(archive, Steering.of(self.history.problem, varied), today, fold)
-            if today
-            else [archive.sequences]
-        )
+        if not archive.targets:
+            return [archive.sequences]
+        steering = Steering.of(self.history.problem, self.dynamics.actuators, but=details["unvaried"])
+        return rehearsals(archive, steering, references(self.history, self.dynamics, details), fold)
 
     def _fitted(
         self, archive: Archive, details: dict[str, Any], rng: np.random.Generator
     ) -> tuple["ShotModel", list[Array], dict[str, Any]]:
         """Gives the model, its hindcasts, and what its details gain."""
-        from controlbo.surrogates.priors.dynamics import training, validation
+        from controlbo.surrogates.priors.dynamics import landmarks, training, validation
         from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
 
         dynamics, shots = self.dynamics, archive.sequences
@@ -146,15 +144,15 @@ class DynamicsTrainer:
                 scored[i] = Recalibration.fitted(*(part[~forward] for part in record)).of(hindcasts[i])
                 recalibrations[target.name] = Recalibration.fitted(*record)
                 hindcasts[i] = recalibrations[target.name].of(hindcasts[i])
+        model.add_precursors()
+        training.fit_precursors(model, archive, hindcasts, dynamics.effort, self.progress, anew=True)
+        widths, warnings = landmarks.tested(model, archive, paths[0].shots.actuators, hindcasts)
         # Once it has been tested, each member also learns from the shots that it left out.
         training.fit_dynamics(model, shots, dynamics.effort, rng, self.progress, new=np.zeros(len(shots), bool))
         figures = validation.state_figures(archive.layout, shots, followed, forward)
-        figures |= _outcome_figures(archive, scored, forward)
-        return (
-            model,
-            hindcasts,
-            {"validation": figures, "forward_from": int(forward.argmax()), "recalibrations": recalibrations},
-        )
+        figures |= _outcome_figures(archive, scored, forward) | {"warnings": warnings}
+        found = {"validation": figures, "forward_from": int(forward.argmax()), "recalibrations": recalibrations}
+        return model, hindcasts, found | {"forecasts": asdict(widths)}
 
     def _refuse_a_step_back(self, archive: Archive) -> None:
         """A model that can serve is never displaced by one that cannot."""

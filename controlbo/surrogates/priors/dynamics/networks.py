@@ -42,18 +42,26 @@ class Dynamics(nn.Module):
         inputs = torch.cat([anchor, seen, actuators], dim=2).transpose(0, 1).contiguous()
         hidden = self.memory(self.encoder(inputs))[0]
         change, log_variance = self.head(torch.cat([hidden, inputs], dim=2)).chunk(2, dim=2)
-        log_variance = functional.softplus(3 - functional.softplus(5 - 3 * log_variance) + 12) - 12  # within (-12, 3)
-        return anchor + (change + self.shortcut(inputs)).transpose(0, 1), log_variance.transpose(0, 1)
+        return anchor + (change + self.shortcut(inputs)).transpose(0, 1), bounded(log_variance).transpose(0, 1)
 
     def roll_out(self, start: Tensor, actuators: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and standard deviation of the state at every step, (B, T, S), from `start` (B, S) alone."""
-        states = start.new_full((*actuators.shape[:2], start.shape[1]), torch.nan)
-        states[:, 0] = start
+        """The mean and standard deviation of the state at every step, (B, T, S).
+
+        It sees only the `start`, which is the first step (B, S) or the first few (B, K, S).
+        """
+        seen = start.reshape(len(start), -1, start.shape[-1])
+        states = functional.pad(seen, (0, 0, 0, actuators.shape[1] - seen.shape[1]), value=torch.nan)
+        start = seen[:, 0]
         mean, log_variance = self(states, actuators)
         first = torch.where(start.isnan(), mean[:, 0], start)[:, None]
         first[..., self._hidden] = mean[:, :1, self._hidden]
         deviation = (log_variance[:, :-1] / 2).exp()
         return torch.cat([first, mean[:, :-1]], dim=1), functional.pad(deviation, (0, 0, 1, 0))
+
+
+def bounded(log_variance: Tensor) -> Tensor:
+    """Brings a network's output within (-12, 3)."""
+    return functional.softplus(3 - functional.softplus(5 - 3 * log_variance) + 12) - 12
 
 
 class Perceptrons(nn.Module):

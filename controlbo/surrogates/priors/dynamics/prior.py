@@ -24,6 +24,7 @@ from experiments_db.storage.schema import to_json
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Artifact, Trace
+from experiments_db.vocabulary.verdicts import lower_bounds
 
 DEFAULT_REFERENCES = 8
 CORRECTED_BY = 24  # shots
@@ -52,10 +53,7 @@ class LearnedPriors:
     @cached_property
     def _steering(self) -> Steering:
         """What the archive never varied stays as it was there, since the networks would answer at random."""
-        unvaried = self.stored.details.get("unvaried", [])
-        return Steering.of(
-            self.history.problem, [name for name in self.stored.layout.actuators if name not in unvaried]
-        )
+        return Steering.of(self.history.problem, self.stored.layout.actuators, self.stored.details.get("unvaried", []))
 
     def by_outcome(self, keep: bool = True) -> dict[str, Prior]:
         """Without `keep`, rollouts that had to be made anew are not stored."""
@@ -89,11 +87,17 @@ class LearnedPriors:
             priors[target.name] = RolloutMap(maps, i, timed, record, stored.recalibration(target))
         return {name: prior for name, prior in priors.items() if name in problem.wanted}
 
-    def latest_traces(self) -> list[dict[str, Trace]]:
-        """Gives those of the campaign's latest shots that the model has not learned from, if they can correct it."""
+    @property
+    def correctable(self) -> bool:
+        """Whether new traces can correct a prior."""
+        return bool(self._steering.inputs) and not all(target.has_network for target in self.stored.targets)
+
+    def latest_traces(self, but: int | None = None, while_well: bool = False) -> list[dict[str, Trace]]:
+        """Gives those of the campaign's latest shots that the model has not learned from, `but` for one trial.
+
+        With `while_well`, they end before the precursors of an event, as those that the dynamics learn from do.
+        """
         stored, history = self.stored, self.history
-        if all(target.has_network for target in stored.targets) or not self._steering.inputs:
-            return []
         learned = set(stored.shots)
         learned |= {
             (self.campaign, one.trial)
@@ -102,15 +106,24 @@ class LearnedPriors:
         }
         shots = candidate_shots(history, [], self.campaign).iloc[-CORRECTED_BY:]
         shots = shots[~shots["shot"].isin([number for dataset, number in learned if dataset == self.campaign])]
+        shots = shots[shots["shot"] != but]
         found, layout = [], stored.layout
         for row, number in enumerate(shots["shot"]):
             try:
                 for _, traces in shot_traces(history, shots.iloc[[row]], layout.states, layout.actuators):
                     layout.openings([traces])
-                    found.append(traces)
+                    found.append(self._while_well(traces, shots.iloc[[row]]) if while_well else traces)
             except InputError as error:
                 warn(f"Trial {number} does not correct the model. {error} `tell` a mended file with `replace=True`.")
         return found
+
+    def _while_well(self, traces: dict[str, Trace], shot: pd.DataFrame) -> dict[str, Trace]:
+        layout, end = self.stored.layout, np.inf
+        for one in self.stored.targets:
+            if one.way == "hazard" and one.name in shot and not lower_bounds(shot, one.name)[0]:
+                end = np.fmin(end, shot[one.name].iat[0] / one.outcome.per_second - layout.lead * layout.step)
+        states = {name: traces[name] for name in layout.states if name in traces}
+        return traces | {name: own.until(max(end, own.time[0])) for name, own in states.items()}
 
     def corrected(self, priors: dict[str, Prior], shots: list[dict[str, Trace]]) -> dict[str, Prior]:
         from controlbo.surrogates.priors.dynamics.correction import corrected

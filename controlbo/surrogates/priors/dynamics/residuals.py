@@ -16,10 +16,17 @@ from controlbo.space.coordinates import squared_distances
 from controlbo.surrogates.priors.dynamics.smoothing import smoothed
 from experiments_db.vocabulary.records import Array
 
+SAMPLES = 16  # of each trace
 LATELY = 0.1  # of the horizon
 SLOW = 0.5  # of the horizon: the time over which half of a shot's own error fades. The other half stays
 # The log-normal priors of the four variances: h's linear and curved parts, the slow error and the noise.
 MEDIANS, SPREADS = np.log([0.02, 0.02, 0.5, 0.5]), np.array([2.0, 2.0, 1.0, 1.0])
+
+
+def sampled_steps(steps: int) -> tuple[Array, Array]:
+    """Gives the G steps at which traces are sampled, and the weights (G, T) that interpolate between them."""
+    at = np.unique(np.linspace(0, steps - 1, SAMPLES + 1).round().astype(int))[1:]
+    return at, np.array([np.interp(np.arange(steps), at, own) for own in np.eye(len(at))])
 
 
 def regressors(actuators: Array, at: Array) -> Array:

@@ -118,6 +118,11 @@ class Scaling:
         features = np.clip(np.nan_to_num(values - self.centre) @ self.basis, -CLIP, CLIP)
         return np.where(np.isnan(values).all(axis=-1, keepdims=True), np.nan, features).astype(np.float32)
 
+    def mean_of_channels(self, features: Array, deviation: Array) -> tuple[Array, Array]:
+        """Gives it (...,) and its standard deviation in the signal's own unit, from independent (..., features)."""
+        back = np.linalg.pinv(self.basis).mean(axis=1)
+        return self.centre.mean() + features @ back, np.sqrt(deviation**2 @ back**2)
+
 
 @dataclass(frozen=True)
 class Sequences:
@@ -190,3 +195,8 @@ def held(states: Array) -> Array:
     steps = np.arange(states.shape[1], dtype=np.int32)[:, None]
     latest = np.maximum.accumulate(np.where(np.isnan(states), 0, steps), axis=1)
     return np.nan_to_num(np.take_along_axis(states, latest, axis=1))
+
+
+def first_steps(states: Array, steps: Array | int) -> Array:
+    """Gives `states` (N, T, S) with gaps after so many `steps`, which may be (N,)."""
+    return np.where(np.arange(states.shape[1])[:, None] < np.reshape(steps, (-1, 1, 1)), states, np.nan)

@@ -13,6 +13,7 @@ from torch import nn
 from controlbo.surrogates.devices import chosen_device
 from controlbo.surrogates.priors.dynamics.heads import FirstFormatHazard, Hazard, Value
 from controlbo.surrogates.priors.dynamics.networks import Dynamics
+from controlbo.surrogates.priors.dynamics.precursors import Precursors
 from controlbo.surrogates.priors.dynamics.sequences import Layout
 from controlbo.surrogates.priors.dynamics.stored import HINDCAST, StoredModel
 from controlbo.surrogates.priors.dynamics.targets import Target
@@ -37,6 +38,13 @@ class ShotModel(nn.Module):
                 if target.has_network
             }
         )
+        self.precursors: Any = nn.ModuleDict()
+
+    def add_precursors(self) -> None:
+        """Gives each hazard a second network, for shots under way. Formats before 4 have none."""
+        for key, head in self.heads.items():
+            if isinstance(head, Hazard):
+                self.precursors[key] = Precursors(self.layout, head.steps)
 
     def on(self, device: str | None) -> "ShotModel":
         self.dynamics.to(chosen_device(device))
@@ -89,6 +97,8 @@ class ShotModel(nn.Module):
             model = cls(stored.layout, stored.targets, **shape, gru=stored.format == 1)
             if stored.format == 1 and model.heads:
                 model.heads["0"] = FirstFormatHazard(stored.layout, shape["width"])
+            if stored.forecasts:
+                model.add_precursors()
         renamed: Mapping[str, Any] = {name.replace("hazard.", "heads.0.network."): own for name, own in tensors.items()}
         model.load_state_dict({name: renamed[name] for name in model.state_dict()})
         return model.on(stored.dynamics.device)

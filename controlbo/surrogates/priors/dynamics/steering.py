@@ -1,5 +1,6 @@
 """How a campaign's inputs move the model's actuators: by a waveform, or as a constant of the same name."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,7 +21,8 @@ class Steering:
     waveforms: dict[str, Waveform]  # by actuator
 
     @classmethod
-    def of(cls, problem: Problem, actuators: list[str]) -> "Steering":
+    def of(cls, problem: Problem, actuators: list[str], but: Collection[str] = ()) -> "Steering":
+        actuators = [name for name in actuators if name not in but]
         numeric = [name for name, variable in problem.inputs.items() if variable.numeric]
         held = {name: Waveform.held(name) for name in actuators if name in numeric}
         return cls(held | {name: waveform for name, waveform in problem.curves.items() if name in actuators})

@@ -1,7 +1,7 @@
-"""A trained model as the database has it, in either format, and whether it still answers the campaign's question.
+"""A trained model as the database has it, in any format, and whether it still answers the campaign's question.
 
 Format 1 predicts one hazard. Format 2 predicts any outcomes, and keeps its hindcasts: what it predicted of each of its
-shots before it had learned from that one.
+shots before it had learned from that one. Format 3 recalibrates hazards. Format 4 forecasts a shot under way.
 """
 
 import hashlib
@@ -23,7 +23,7 @@ from experiments_db.vocabulary.outcomes import SUMMARIES, Outcome
 from experiments_db.vocabulary.problem import Problem, Recorded
 from experiments_db.vocabulary.records import Array, Artifact
 
-FORMAT = 3
+FORMAT = 4
 HINDCAST = "hindcast."  # and a target's index, among the tensors
 _DEFINITION = {"ceiling", "event", *SUMMARIES, "log", "unit"}  # of an outcome. Whether it is a goal does not matter
 
@@ -68,6 +68,11 @@ class StoredModel:
     @property
     def format(self) -> int:
         return int(self.details.get("format", 1))
+
+    @property
+    def forecasts(self) -> dict[str, Any] | None:
+        """The widths of its forecasts, if it can make any."""
+        return self.details.get("forecasts")
 
     @cached_property
     def layout(self) -> Layout:

@@ -14,7 +14,7 @@ import numpy as np
 
 from controlbo.spec import Dynamics
 from controlbo.surrogates.priors.dynamics.sequences import Layout, held
-from experiments_db.vocabulary.outcomes import SECONDS, Outcome
+from experiments_db.vocabulary.outcomes import Outcome
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 
@@ -98,10 +98,7 @@ def _way(problem: Problem, dynamics: Dynamics, name: str) -> Way:
     outcome = problem.outcomes[name]
     if outcome.signal in dynamics.states:
         return "crossing" if outcome.event else "mean"
-    cut_short = outcome.ceiling is not None or name in problem.recorded.censored
-    put_off = outcome.goal == "maximize" or (outcome.at_least is not None and not outcome.goal)
-    may_be_a_time = not outcome.window and (outcome.unit in SECONDS or not outcome.unit)
-    return "hazard" if outcome.event or (cut_short and put_off and may_be_a_time) else "value"
+    return "hazard" if outcome.event or problem.is_a_life(name) else "value"
 
 
 def crossing_step(margin: Array, after: float, hold: int) -> Array:

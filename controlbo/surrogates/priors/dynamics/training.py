@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from controlbo.progress import Progress
+from controlbo.surrogates.priors.dynamics.archive import Archive
 from controlbo.surrogates.priors.dynamics.heads import FOLDS, MEMBERS, Head
 from controlbo.surrogates.priors.dynamics.sequences import Sequences, held
 from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
@@ -23,6 +24,7 @@ LEAST_FOLDS = 3  # of the dynamics, however few members it has
 FORWARD = 0.4  # the latest share of the shots, which is predicted from the earlier ones alone
 FINISH = 0.08  # the length of going on with all shots, as a share of a full run
 GENTLE = 0.15  # and its learning rate
+LANDMARK_PENALTY = 0.3  # of the weights' prior, since the landmarks of a shot say more than one event
 
 
 def folds(shots: int, count: int) -> Array:
@@ -127,14 +129,35 @@ def fit_heads(
         target, known = model.targets[i], np.isfinite(shots.values[:, i])
         own = (shots if target.way == "hazard" else rolled_out).take(known)
         loss = head.loss(held(own.states), own.actuators, own.values[:, i], own.at_least[:, i])
-        allowed = (folds(len(shots), FOLDS)[known] != np.arange(MEMBERS)[:, None] % FOLDS) | (not anew)
-        allowed |= ~allowed.any(axis=1, keepdims=True)
-        batch_loss = partial(_penalised, head.network, loss, torch.tensor(allowed).float())
+        batch_loss = partial(_penalised, head.network, loss, _allowed(known, anew), 1.0)
         updates = min(effort, 2) ** 0.5 * min(500 + len(shots) / 4, 3000) * (1 if anew else 2 * FINISH)
         rate = 3e-2 * (1 if anew else GENTLE)
         descend(head, batch_loss, max(round(updates), 2), partial(progress, f"Learning {target.name}"), rate)
 
 
-def _penalised(network: Head, loss: Callable[[Tensor], Tensor], allowed: Tensor) -> Tensor:
+def fit_precursors(
+    model: ShotModel, archive: Archive, hindcasts: list[Array], effort: float, progress: Progress, anew: bool
+) -> None:
+    shots = archive.sequences
+    for key, head in model.precursors.items():
+        i = int(key)
+        known = np.isfinite(shots.values[:, i])
+        own = shots.take(known)
+        loss = head.loss(
+            archive.recorded[known], own.actuators, own.values[:, i], own.at_least[:, i], hindcasts[i][known]
+        )
+        batch_loss = partial(_penalised, head.network, loss, _allowed(known, anew), LANDMARK_PENALTY)
+        updates = min(effort, 2) ** 0.5 * min(200 + len(shots) / 2, 1000) * (1 if anew else 2 * FINISH)
+        report = partial(progress, f"Learning to warn of {model.targets[i].name}")
+        descend(head, batch_loss, max(round(updates), 2), report, 2e-2 * (1 if anew else GENTLE))
+
+
+def _allowed(known: Array, anew: bool) -> Tensor:
+    """Marks the shots that each member of a head may learn from, (M, those that are `known`)."""
+    allowed = (folds(len(known), FOLDS)[known] != np.arange(MEMBERS)[:, None] % FOLDS) | (not anew)
+    return torch.tensor(allowed | ~allowed.any(axis=1, keepdims=True)).float()
+
+
+def _penalised(network: Head, loss: Callable[[Tensor], Tensor], allowed: Tensor, weight: float) -> Tensor:
     """Minus the log posterior per shot, from a batch of those that each member is `allowed`, (M, N)."""
-    return loss(torch.multinomial(allowed, 64, replacement=True)) + network.penalty() / allowed.shape[1]
+    return loss(torch.multinomial(allowed, 64, replacement=True)) + weight * network.penalty() / allowed.shape[1]

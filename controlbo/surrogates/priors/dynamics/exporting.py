@@ -1,0 +1,146 @@
+"""One recurrent step of the model, from signals in their own units to the next states and the hazards, as ONNX."""
+
+import json
+import logging
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from scipy.linalg import block_diag
+from torch import Tensor, nn
+from torch.nn import functional
+
+from controlbo.files import write_whole
+from controlbo.results import Exported
+from controlbo.surrogates.priors.dynamics.heads import MEMBERS
+from controlbo.surrogates.priors.dynamics.networks import bounded
+from controlbo.surrogates.priors.dynamics.precursors import MEMORIES, WINDOW
+from controlbo.surrogates.priors.dynamics.sequences import CLIP, Layout
+from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
+
+INPUTS = ["states", "actuators", "memory"]
+OUTPUTS = ["mean", "deviation", "hazard", "warning", "next_memory"]
+LAGS = 6  # samples of the hazard within a warning's window
+
+
+class Step(nn.Module):
+    """The members are stacked, so that each layer is one product. Shapes are those of `networks.py`, with width W."""
+
+    def __init__(self, model: ShotModel) -> None:
+        super().__init__()
+        layout, members = model.layout, list(model.dynamics)
+        self.layout, self.precursors = layout, model.precursors
+        self.states, self.actuators = _Scaling(layout, layout.states), _Scaling(layout, layout.actuators)
+        states, actuators, width = (
+            layout.width(layout.states),
+            layout.width(layout.actuators),
+            members[0].memory.hidden_size,
+        )
+        self.shape = len(members), 1, width
+        # The step, the latest states for the dynamics and for the heads, the actuators, the LSTM's, and the averages.
+        self.sizes = [1, states, states, actuators, *[len(members) * width] * 2]
+        self.sizes += [len(MEMORIES) * states] * len(self.precursors)
+
+        def stacked(weight: Callable[[Any], Tensor], bias: Callable[[Any], Tensor]) -> nn.ParameterList:
+            parts = [weight(one).T for one in members], [bias(one)[None] for one in members]
+            return nn.ParameterList(torch.stack(own).detach() for own in parts)
+
+        self.encoder = stacked(lambda one: one.encoder[0].weight, lambda one: one.encoder[0].bias)
+        self.gates = stacked(
+            lambda one: torch.cat([one.memory.weight_ih_l0, one.memory.weight_hh_l0], dim=1),
+            lambda one: one.memory.bias_ih_l0 + one.memory.bias_hh_l0,
+        )
+        self.inner = stacked(lambda one: one.head[0].weight, lambda one: one.head[0].bias)
+        self.outer = stacked(
+            lambda one: torch.cat([one.head[2].weight, functional.pad(one.shortcut.weight, (0, 0, 0, states))], dim=1),
+            lambda one: one.head[2].bias,
+        )
+        self.set_by_inputs = torch.tensor([feature in layout.set_by_inputs for feature in range(states)])
+
+    def forward(self, states: Tensor, actuators: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
+        step, anchor, latest, held, hidden, cell, *averages = memory.split(self.sizes)
+        first = step == 0
+        features, seen = self.states(states)
+        latest = torch.where(seen, features, latest)
+        seen = seen & ~(first & self.set_by_inputs)
+        anchor = torch.where(seen, features, anchor)
+        features, given = self.actuators(actuators)
+        held = torch.where(given, features, held)
+
+        inputs = torch.cat([anchor, seen.float(), held]).expand(self.shape[0], 1, -1)
+        encoded = functional.silu(_affine(self.encoder, inputs))
+        gates = _affine(self.gates, torch.cat([encoded, hidden.reshape(self.shape)], dim=2))
+        (write, keep, _, read), content = gates.sigmoid().chunk(4, dim=2), gates.chunk(4, dim=2)[2].tanh()
+        cell = keep * cell.reshape(self.shape) + write * content
+        hidden = read * cell.tanh()
+        inner = functional.silu(_affine(self.inner, torch.cat([hidden, inputs], dim=2)))
+        change, log_variance = _affine(self.outer, torch.cat([inner, inputs], dim=2)).chunk(2, dim=2)
+        mean = change.mean(dim=0)
+        variance = (bounded(log_variance).exp() + (change - mean).square()).mean(dim=0)
+
+        hazards, warnings = [torch.zeros(0)], [torch.zeros(0)]
+        for k, head in enumerate(self.precursors.values()):
+            shares = torch.tensor([[1 / max(one * head.steps, 1)] for one in MEMORIES])
+            trends = (latest - averages[k].reshape(len(MEMORIES), -1)) * torch.where(first, 0.0, 1 - shares)
+            averages[k] = (latest - trends).flatten()
+            features = torch.cat([latest, trends.flatten(), held, 4 * step / head.steps - 2])
+            lags = torch.tensor([0, *(WINDOW * (np.arange(LAGS) + 0.5) / LAGS)], dtype=torch.float32)
+            rates = head.log_rate(head.network(features.expand(MEMBERS, 1, -1)), lags).exp()
+            hazards.append(rates[..., 0].mean(dim=0) / (head.steps * self.layout.step))
+            warnings.append(1 - (-WINDOW * rates[..., 1:].mean(dim=2)).exp().mean(dim=0))
+        memory = torch.cat([step + 1, anchor, latest, held, hidden.flatten(), cell.flatten(), *averages])
+        return *self.states.back(anchor + mean[0], variance[0]), torch.cat(hazards), torch.cat(warnings), memory
+
+
+class _Scaling(nn.Module):
+    """As `Scaling`, for the channels of several signals side by side. NaN is a gap."""
+
+    def __init__(self, layout: Layout, names: Sequence[str]) -> None:
+        super().__init__()
+        own = [layout.scalings[name] for name in names]
+        self.centre = torch.tensor(np.concatenate([one.centre for one in own])).float()
+        self.basis = torch.tensor(block_diag(*(one.basis for one in own))).float()
+        self.inverse = torch.tensor(block_diag(*(np.linalg.pinv(one.basis) for one in own))).float()
+        self.owner = torch.tensor(block_diag(*(np.ones_like(one.basis) for one in own))).float()
+
+    def forward(self, channels: Tensor) -> tuple[Tensor, Tensor]:
+        """Gives the features, and which of them were seen."""
+        centred = channels - self.centre
+        present = centred.abs() < torch.inf
+        return (torch.where(present, centred, 0.0) @ self.basis).clamp(-CLIP, CLIP), present.float() @ self.owner > 0
+
+    def back(self, mean: Tensor, variance: Tensor) -> tuple[Tensor, Tensor]:
+        return self.centre + mean @ self.inverse, (variance.sqrt() * self.inverse.T).norm(dim=1)
+
+
+def _affine(layer: nn.ParameterList, x: Tensor) -> Tensor:
+    product: Tensor = x @ layer[0] + layer[1]
+    return product
+
+
+def export(model: ShotModel, path: Path) -> Exported:
+    """Writes the file, with what it needs to be used among its metadata."""
+    layout, step = model.layout, Step(model).eval()
+    events = {model.targets[int(key)].name: head for key, head in model.precursors.items()}
+    described = Exported(
+        file=str(path),
+        step=layout.step,
+        steps=layout.steps,
+        states={name: len(layout.scalings[name].centre) for name in layout.states},
+        actuators={name: len(layout.scalings[name].centre) for name in layout.actuators},
+        events={name: WINDOW * head.steps * layout.step for name, head in events.items()},
+        memory=sum(step.sizes),
+    )
+    example = step.states.centre.clone(), step.actuators.centre.clone(), torch.zeros(described["memory"])
+    with warnings.catch_warnings(action="ignore"):  # of the exporter's own insides
+        logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+        program = torch.onnx.export(step, example, input_names=INPUTS, output_names=OUTPUTS, dynamo=True, verbose=False)
+    assert program
+    for node in program.model.graph:  # which would hold the paths of this computer's source files
+        node.metadata_props.clear()
+    program.model.metadata_props["controlbo"] = json.dumps({key: described[key] for key in described if key != "file"})  # type: ignore[literal-required]
+    write_whole(path, program.model_proto.SerializeToString())
+    return described

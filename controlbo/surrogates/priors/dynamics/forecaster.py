@@ -1,0 +1,187 @@
+"""Foresees the rest of a shot under way, for one plan or for many.
+
+Each outcome is `DRAWS` even quantiles of its distribution. Outcomes are taken as independent, and a formula is
+worked out draw by draw.
+"""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from controlbo.space.coordinates import Space
+from controlbo.surrogates.fitted import FittedModel
+from controlbo.surrogates.gp.likelihoods import Survival
+from controlbo.surrogates.gp.model import GP
+from controlbo.surrogates.gp.prior_mean import latent_of
+from controlbo.surrogates.priors.dynamics.continuation import Continuation
+from controlbo.surrogates.priors.dynamics.landmarks import Widths
+from controlbo.surrogates.priors.dynamics.offsets import Offsets
+from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
+from controlbo.surrogates.priors.dynamics.steering import Steering
+from controlbo.surrogates.priors.dynamics.stored import StoredModel
+from controlbo.surrogates.priors.dynamics.targets import Target
+from controlbo.surrogates.priors.dynamics.under_way import UnderWay
+from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.records import Array, Trace
+
+DRAWS = 2000
+SHARES = (np.arange(DRAWS) + 0.5) / DRAWS
+LAG_EDGES = np.linspace(0, 1, 41) ** 2  # in horizons
+
+Settings = Mapping[str, Any]  # by input, its values in m plans
+
+
+@dataclass(frozen=True)
+class Outlook:
+    """What m plans would make of the rest of a shot."""
+
+    states: Continuation  # on today's machine, with calibrated deviations
+    draws: dict[str, Array]  # (m, DRAWS) by outcome, in its own unit
+    lasting: dict[str, tuple[Array, Array]]  # by hazard, seconds from now (K,), and the probability of no event (m, K)
+    feasible: Array | None  # (m,), unless a constraint cannot be judged or there is none
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    stored: StoredModel
+    model: ShotModel
+    offsets: Offsets
+    belief: FittedModel | None  # the campaign's, if it knows more than the model
+
+    @property
+    def problem(self) -> Problem:
+        return self.stored.problem
+
+    def under_way(self, traces: Mapping[str, Trace], inputs: Iterable[str]) -> UnderWay:
+        return UnderWay.of(self.problem, self.model.layout, traces, self._steering(inputs).waveforms)
+
+    def outlook(self, shot: UnderWay, settings: Settings, every_state: bool = True) -> Outlook:
+        """All plans must share their past. Unless `every_state`, only those that give an outcome are corrected."""
+        model, layout, step = self.model, self.model.layout, shot.states.shape[1] - 1
+        members, width = range(len(model.dynamics)), shot.states.shape[2]
+        actuators, widths = self._actuators(shot, settings), Widths(**self.stored.forecasts or {})
+
+        offset, doubt = self.offsets.along(actuators[:1], step, width, range(width))
+        ahead = Continuation.of(
+            model, members, np.repeat(shot.states - offset[:, : step + 1], len(actuators), 0), actuators
+        )
+        if len(actuators) > 1:
+            read = [
+                layout.columns(layout.states)[t.outcome.signal or ""].start for t in model.targets if not t.has_network
+            ]
+            offset, doubt = self.offsets.along(actuators, step, width, range(width) if every_state else read)
+        today = replace(ahead, mean=ahead.mean + offset)
+
+        draws, lasting, phase = {}, {}, step / layout.steps
+        for i, target in enumerate(model.targets):
+            if target.name not in self.problem.outcomes:
+                continue
+            learned = self._learned(target, settings)
+            if target.way == "hazard":
+                lasting[target.name] = self._lasting(shot, i, actuators, learned)
+                times = [np.interp(SHARES, 1 - own, lasting[target.name][0]) for own in lasting[target.name][1]]
+                own = (shot.now + np.array(times)) * target.outcome.per_second
+                own[1 - lasting[target.name][1][:, -1:] < SHARES] = self._longest(target)
+            else:
+                centre, deviation = (ahead if target.has_network else today).value(model, i)
+                deviation = deviation * widths.of_outcome(target.name, phase)
+                if doubt.any() and not target.has_network:
+                    deviation = np.hypot(deviation, replace(today, deviation=np.sqrt(doubt)).value(model, i)[1])
+                own = _quantiles(target, centre + (1 - phase) * learned, deviation, shot.now)
+            draws[target.name] = self._bounded(shot, target, own)[:, np.random.default_rng(i).permutation(DRAWS)]
+        draws |= self._formulas(draws, settings, len(actuators))
+
+        factors = widths.of_states((np.arange(layout.steps) - step) / layout.steps)
+        today = replace(today, deviation=np.sqrt((factors * today.deviation) ** 2 + doubt))
+        return Outlook(today, draws, lasting, self._feasible(draws, settings))
+
+    def _steering(self, inputs: Iterable[str]) -> Steering:
+        """Has the actuators whose plan is known."""
+        every, known = Steering.of(self.problem, self.model.layout.actuators), set(inputs)
+        return Steering({name: one for name, one in every.waveforms.items() if known >= set(one.names)})
+
+    def _actuators(self, shot: UnderWay, settings: Settings) -> Array:
+        """Gives (m, T, A): as recorded up to now, and from then on as planned, or else held."""
+        layout = self.model.layout
+        columns, settings = layout.columns(layout.actuators), {name: np.asarray(own) for name, own in settings.items()}
+        courses = self._steering(settings).courses(layout, settings or {"": np.zeros(1)})
+        actuators = np.repeat(shot.actuators, max(map(len, settings.values()), default=1), axis=0)
+        later = (np.arange(layout.steps) > shot.now / layout.step + 1e-3)[:, None]
+        for name, course in courses.items():
+            recorded = actuators[..., columns[name]]
+            actuators[..., columns[name]] = np.where(later | np.isnan(recorded), course, recorded)
+        return np.nan_to_num(actuators)
+
+    def _unit(self, settings: Settings) -> Array | None:
+        """Places the plans for the campaign's model, if there is one and they have every input."""
+        if not (self.belief and settings.keys() >= self.problem.inputs.keys()):
+            return None
+        space: Space = self.belief.space
+        return space.to_unit(space.values(settings))
+
+    def _learned(self, target: Target, settings: Settings) -> Array:
+        """Gives (m,): by how much the campaign's results have moved its prior, on the scale of a prediction."""
+        unit, gp = self._unit(settings), self.belief and self.belief.outcomes.get(target.name)
+        if unit is None or not isinstance(gp, GP) or not gp.specification.mean or not len(gp.specification.shots):
+            return np.zeros(1)
+        before = latent_of(gp.specification.mean.prior.forecast(unit), gp.likelihood)
+        after = gp.predict(unit).moments()[0]
+        if target.way == "hazard":  # whose latent value is minus its log
+            return (before - after) * isinstance(gp.likelihood, Survival)
+        return np.nan_to_num(np.subtract(*target.as_predicted(gp.likelihood.outcome(np.array([after, before])))))
+
+    def _lasting(self, shot: UnderWay, index: int, actuators: Array, learned: Array) -> tuple[Array, Array]:
+        model, count = self.model, len(actuators)
+        head, start = model.precursors[str(index)], np.repeat(shot.states[:, :1], count, axis=0)
+        planned = Continuation.of(model, range(len(model.dynamics)), start, actuators).hazards(model, index)
+        planned = self.stored.recalibration(model.targets[index]).of(planned) * np.exp(learned)[:, None]
+        features = head.features(shot.states, actuators[:1, : shot.states.shape[1]])[:, -1].expand(count, -1)
+        horizon = head.steps * model.layout.step
+        left = max(1 - shot.now / horizon, 0)
+        hazards = head.hazards(features, np.full(count, 1 - left), left * LAG_EDGES, planned)
+        lasting = np.exp(-hazards.cumsum(axis=2, dtype=float)).mean(axis=0)
+        return left * LAG_EDGES * horizon, np.hstack([np.ones((count, 1)), lasting])
+
+    def _longest(self, target: Target) -> float:
+        layout = self.model.layout
+        return target.outcome.ceiling or target.steps(layout) * layout.step * target.outcome.per_second
+
+    def _bounded(self, shot: UnderWay, target: Target, draws: Array) -> Array:
+        """A measurement outranks the model."""
+        if known := shot.known.get(target.name):
+            low = -np.inf if target.outcome.min and not known.at_least else known.value
+            draws = np.clip(draws, low, np.inf if known.at_least else known.value)
+        return draws if target.outcome.ceiling is None else np.minimum(draws, target.outcome.ceiling)
+
+    def _formulas(self, draws: dict[str, Array], settings: Settings, count: int) -> dict[str, Array]:
+        computed = self.problem.computed
+        values = {name: np.asarray(own)[:, None] for name, own in settings.items()} | draws
+        return {
+            name: np.broadcast_to(computed.value(name, values), (count, DRAWS))
+            for name in computed.formulas
+            if computed.needed([name]) - computed.formulas.keys() <= values.keys()
+        }
+
+    def _feasible(self, draws: dict[str, Array], settings: Settings) -> Array | None:
+        """A constraint that the traces say nothing of counts as the campaign's model has it."""
+        constraints = {name: outcome for name, outcome in self.problem.outcomes.items() if outcome.constrained}
+        holds = [outcome.margin(draws[name]) >= 0 for name, outcome in constraints.items() if name in draws]
+        share = np.all(holds, axis=0).mean(axis=1) if holds else np.ones(1)
+        if others := constraints.keys() - draws.keys():
+            if (unit := self._unit(settings)) is None or not self.belief or others - self.belief.outcomes.keys():
+                return None
+            log_holds = self.belief.predict(unit).log_holds
+            share = share * np.exp(sum(log_holds[name] for name in others))
+        return share if constraints else None
+
+
+def _quantiles(target: Target, centre: Array, deviation: Array, now: float) -> Array:
+    """Gives (m, DRAWS) of a normal prediction. A crossing that has not come is later than now."""
+    centre, deviation, passed = centre[:, None], np.maximum(deviation, 1e-12)[:, None], np.zeros(1)
+    if target.way == "crossing" and now > 0:
+        passed = ndtr(np.minimum((np.log(now * target.outcome.per_second) - centre) / deviation, 5))
+    values = centre + deviation * ndtri(passed + (1 - passed) * SHARES)
+    return np.exp(values) if target.log else values

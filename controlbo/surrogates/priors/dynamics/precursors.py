@@ -1,0 +1,90 @@
+"""The hazard of a shot under way, from all that it has shown so far, its precursors included.
+
+    log hazard(now + lag) = a(signals up to now) . basis(lag) + fade(lag) * the plan's relative log hazard(now + lag)
+
+This is a landmark model: any step of a recorded shot can be `now`. The last term is what the plan's rollouts say, less
+the archive's mean. It fades in with the lag, since the near future is best told by what is seen. Times are in horizons.
+"""
+
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from controlbo.surrogates.priors.dynamics.heads import MEMBERS, Head
+from controlbo.surrogates.priors.dynamics.sequences import Layout, held
+from controlbo.surrogates.priors.dynamics.smoothing import smoothed
+from controlbo.surrogates.priors.dynamics.targets import BINS
+from experiments_db.vocabulary.records import Array
+
+MEMORIES = (0.04, 0.2)  # the time constants of two exponential averages, whose gaps to a state show its trend
+FADE = 0.1
+SHORT = 0.02  # lags below this are alike
+WINDOW = 0.15  # how far a warning looks ahead
+EXPOSURES = 4  # samples of the hazard between a landmark and the shot's end
+BASIS = 3
+
+
+class Precursors(nn.Module):
+    usual: Tensor  # (BINS,) the archive's mean log hazard
+
+    def __init__(self, layout: Layout, steps: int) -> None:
+        super().__init__()
+        self.steps = steps
+        features = (1 + len(MEMORIES)) * layout.width(layout.states) + layout.width(layout.actuators) + 1
+        self.network = Head(features, BASIS)
+        self.register_buffer("usual", torch.zeros(BINS))
+
+    def features(self, states: Array, actuators: Array) -> Tensor:
+        """Gives (B, T, F). Those of a step depend on no later one."""
+        latest = held(states)
+        trends = [latest - smoothed(latest, memory * self.steps) for memory in MEMORIES]
+        clock = np.broadcast_to(4 * np.arange(states.shape[1])[:, None] / self.steps - 2, (*states.shape[:2], 1))
+        return torch.from_numpy(np.concatenate([latest, *trends, actuators, clock], axis=2, dtype=np.float32))
+
+    def log_rate(self, coefficients: Tensor, lag: Tensor, relative: Tensor | float = 0.0) -> Tensor:
+        """Gives that of events per horizon (..., lags), from the network's `coefficients` (..., BASIS)."""
+        nearness = -((lag + SHORT) / WINDOW).log() / 2
+        level, slope, bend = coefficients[..., None].unbind(dim=-2)
+        own = 2 * level + slope * nearness + bend * (2 * lag - 0.5)
+        return 7 - nn.functional.softplus(7 - own - (1 - (-lag / FADE).exp()) * relative)
+
+    @torch.no_grad()
+    def hazards(self, features: Tensor, now: Array, edges: Array, planned: Array) -> Array:
+        """Gives (M, B, lags): the hazard that builds up between the `edges` of the lags, up to the horizon.
+
+        `features` (B, F) are those at `now` (B,), and `planned` (B, BINS) are the hazards of the shots' plans.
+        """
+        times = torch.tensor(np.minimum(now[:, None] + edges, 1), dtype=torch.float32)
+        middles = (times[:, 1:] + times[:, :-1]) / 2
+        relative = self._relative(planned).gather(1, _bins(middles))
+        lags = (middles - times[:, :1]).clamp(min=0)
+        rates = self.log_rate(self.network(features.expand(MEMBERS, -1, -1)), lags, relative).exp()
+        return (rates * times.diff()).numpy()
+
+    def loss(
+        self, states: Array, actuators: Array, lasted: Array, at_least: Array, planned: Array
+    ) -> Callable[[Tensor], Tensor]:
+        """Gives minus the mean log likelihood of what followed a random landmark of each shot in some rows (M, B)."""
+        self.usual.copy_(torch.tensor(np.log(planned).mean(axis=0)))
+        features = self.features(states[:, : self.steps], actuators[:, : self.steps])
+        ends = torch.tensor(lasted).float().clamp(min=0.5)
+        return partial(self._loss, features, ends, torch.tensor(~at_least), self._relative(planned))
+
+    def _loss(self, features: Tensor, lasted: Tensor, happened: Tensor, relative: Tensor, rows: Tensor) -> Tensor:
+        step = (torch.rand(rows.shape) * (lasted[rows] - 1e-3)).long()
+        left = (lasted[rows] - step) / self.steps
+        shares = ((torch.arange(EXPOSURES + 1) + torch.rand(*rows.shape, EXPOSURES + 1)) / EXPOSURES).clamp(max=1)
+        lags = shares * left[..., None]  # the last is the shot's end
+        planned = relative[rows[..., None], _bins(step[..., None] / self.steps + lags)]
+        logs = self.log_rate(self.network(features[rows, step]), lags, planned)
+        return (logs[..., :-1].exp().mean(dim=2) * left - happened[rows] * logs[..., -1]).mean()
+
+    def _relative(self, planned: Array) -> Tensor:
+        return torch.tensor(np.log(planned), dtype=torch.float32) - self.usual
+
+
+def _bins(times: Tensor) -> Tensor:
+    return (times * BINS).long().clamp(0, BINS - 1)
