@@ -62,7 +62,7 @@ class Forecasting(Opened):
             )
         if not (plan := new_plan(self._keeper, forecaster, known, shot, shot.now, "person")):
             warn(f"Trial {known.id} keeps its plan: nothing that can still be changed promises more.")
-        change: list[Intervention] = [{"time": shot.now, "parameters": plan, "taken": True}] if plan else []
+        change: list[Intervention] = [{**plan, "taken": True}] if plan else []
         return interventions.record(self._log, known, known.interventions + change)
 
     def export(self, path: str | Path) -> Exported:
@@ -74,7 +74,8 @@ class Forecasting(Opened):
 
         from controlbo.surrogates.priors.dynamics.exporting import export
 
-        return export(self._kind.forecaster(None).model, target)
+        forecaster = self._kind.forecaster(None)
+        return export(forecaster.model, forecaster.widths, target)
 
     def _read_traces(self, file: str | Path | pd.DataFrame) -> Mapping[str, Trace]:
         from controlbo.engine.shot_files import read_traces

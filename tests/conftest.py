@@ -50,20 +50,42 @@ def real_data():
 
 
 @pytest.fixture(scope="session")
-def trained_folder(tmp_path_factory, worker_id):
-    """A small archive and its model, made once for all test processes."""
-    base = tmp_path_factory.getbasetemp()
-    folder = (base if worker_id == "master" else base.parent) / "trained"
-    with FileLock(folder.with_suffix(".lock")):
-        if not (folder / "done").exists():
-            folder.mkdir(exist_ok=True)
-            (folder / "campaign.toml").write_text(TOKAMAK)
-            with Campaign.open(folder / "campaign.toml") as campaign:
-                campaign.collect(1500)
-                campaign.collect(400, scenario="campaign")
-                campaign.train()
-            (folder / "done").touch()
-    return folder
+def made_once(tmp_path_factory, worker_id):
+    """Gives the folder that a function has filled, in whichever test process came first."""
+
+    def made(name, fill):
+        base = tmp_path_factory.getbasetemp()
+        folder = (base if worker_id == "master" else base.parent) / name
+        with FileLock(folder.with_suffix(".lock")):
+            if not (folder / "done").exists():
+                folder.mkdir(exist_ok=True)
+                fill(folder)
+                (folder / "done").touch()
+        return folder
+
+    return made
+
+
+@pytest.fixture(scope="session")
+def trained_folder(made_once):
+    """A small archive of the tokamak, and its model."""
+
+    def fill(folder):
+        (folder / "campaign.toml").write_text(TOKAMAK)
+        with Campaign.open(folder / "campaign.toml") as campaign:
+            campaign.collect(1500)
+            campaign.collect(400, scenario="campaign")
+            campaign.train()
+
+    return made_once("trained", fill)
+
+
+@pytest.fixture
+def culture(lab, made_once):
+    from tests.inside.kit import train
+
+    shutil.copytree(made_once("culture", train), lab.folder, dirs_exist_ok=True)
+    return lab
 
 
 @pytest.fixture

@@ -141,7 +141,7 @@ class Flight:
         if replan and "steer" in self.adapter.orders:
             with self._going_on("goes on as planned"):
                 began = time.monotonic()
-                frozen = self._clock() + self.pilot.time_to_replan * self.real_time
+                frozen = self._require_in_time(seen) + self.pilot.time_to_replan * self.real_time
                 plan = new_plan(self.pilot.keeper(), self.forecaster, self.trial, shot, frozen, "driver")
                 self.pilot.time_to_replan = max(TIME_TO_REPLAN, 2 * (time.monotonic() - began))
                 if plan:
@@ -156,11 +156,13 @@ class Flight:
             raise ControlboError("Its forecast came too late. Give [method.live] every more time.")
         return now
 
-    def _steer(self, plan: dict[str, float], seen: float) -> None:
+    def _steer(self, plan: Intervention, seen: float) -> None:
         now, old = self._require_in_time(seen), self.trial.parameters | self.trial.context
-        if not all(waveform.keeps_past(old, old | plan, now) for waveform in self.keeper.problem.curves.values()):
+        if not all(
+            waveform.keeps_past(old, old | plan["parameters"], now) for waveform in self.keeper.problem.curves.values()
+        ):
             raise ControlboError("Its new plan came too late.")
-        self._order({"time": now, "parameters": plan, "taken": None}, lambda: self._stream.steer(deepcopy(self.trial)))
+        self._order({**plan, "time": now}, lambda: self._stream.steer(deepcopy(self.trial)))
 
     def _stop(self, reason: str) -> None:
         layout = self.forecaster.model.layout

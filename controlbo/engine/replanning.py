@@ -1,14 +1,13 @@
 """Finds a better plan for a shot under way, and puts it before the gate."""
 
-from collections.abc import Mapping
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.methods.protocols import Situation
 from controlbo.safety.gate import Firer, Gate
 from experiments_db.vocabulary.errors import InputError
-from experiments_db.vocabulary.records import Trial
+from experiments_db.vocabulary.records import Intervention, Trial
 
 if TYPE_CHECKING:
     from controlbo.surrogates.priors.dynamics.forecaster import Forecaster
@@ -23,25 +22,21 @@ def gate_within(keeper: Gatekeeper, trial: Trial) -> Gate:
 
 def new_plan(
     keeper: Gatekeeper, forecaster: "Forecaster", trial: Trial, shot: "UnderWay", frozen: float, firer: Firer
-) -> dict[str, Any]:
-    """Gives the parameters that are to change, which may be none. It raises if the gate refuses every better plan."""
+) -> Intervention | None:
+    """Gives the change, or None if no plan is better. It raises if the gate refuses every better plan."""
     from controlbo.methods.bo.replanning import better_plans
 
     gate = gate_within(keeper, trial)
-    if (
-        not (verdict := gate.replan(trial, trial.parameters, frozen, firer)).passed
-        and verdict.reasons[0].rule == "outdated"
-    ):
+    verdict = gate.replan(trial, trial.parameters, frozen, firer)
+    if any(reason.rule == "outdated" for reason in verdict.reasons):
         raise InputError(f"Trial {trial.id} keeps its plan: {verdict}.")
     situation = Situation(trial.context, gate.machine.previous(), keeper.candidates())
     plans = better_plans(forecaster, shot, trial.parameters | trial.context, situation, frozen)
     for plan in plans:
         if (verdict := gate.replan(trial, plan, frozen, firer)).passed:
-            return changed(trial, plan)
+            changes = {name: value for name, value in plan.items() if value != trial.parameters[name]}
+            waveforms = keeper.problem.waveform_points(plan | trial.context)
+            return Intervention(time=shot.now, parameters=changes, waveforms=waveforms, taken=None)
     if plans:
         raise InputError(f"Trial {trial.id} keeps its plan, since the gate refuses a better one: {verdict}.")
-    return {}
-
-
-def changed(trial: Trial, plan: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in plan.items() if value != trial.parameters[name]}
+    return None

@@ -42,7 +42,7 @@ def read_shot(file: ShotFile, number: int | None, problem: Problem) -> Result:
 
 def read_traces(file: ShotFile, problem: Problem) -> Mapping[str, Trace]:
     """Gives the traces of a file's one shot, under their headers and on its clock."""
-    with _opened(file, None, problem) as (_, batch):
+    with _opened(file, None, problem, whole=False) as (_, batch):
         if not (batch.traces and batch.traces[0]):
             raise InputError("it holds no traces. Give at least two samples, a row each, with a column of times.")
         if batch.backwards:
@@ -51,12 +51,12 @@ def read_traces(file: ShotFile, problem: Problem) -> Mapping[str, Trace]:
 
 
 @contextmanager
-def _opened(file: ShotFile, number: int | None, problem: Problem) -> Iterator[tuple[Source, Batch]]:
+def _opened(file: ShotFile, number: int | None, problem: Problem, whole: bool = True) -> Iterator[tuple[Source, Batch]]:
     lone = UNNUMBERED if number is None else number
     if isinstance(file, pd.DataFrame):
         source, file = frame_source(file, problem, lone=lone), "The table"
     else:
-        source = open_source(file, problem, lone=lone)
+        source = open_source(file, problem, lone=lone, whole=whole)
     with naming(str(file)):
         yield source, _only_shot(source, number, problem)
     for note in source.notes:

@@ -115,7 +115,7 @@ class GP(Kind):
 
         learned, name = self.trainer().priors(), self.config.name
         stored, shots = learned.stored, usable(self.training_shots())
-        if not stored.forecasts:
+        if stored.forecasts is None:
             raise InputError("The stored model is from before there were forecasts. Run `controlbo train` again.")
         if (name, trial) in stored.shots:
             warn(f"The model has learned from trial {trial}, so this is no test of its forecasts.")

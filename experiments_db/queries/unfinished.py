@@ -42,12 +42,14 @@ def as_stopped(problem: Problem, result: Result) -> Result:
         if name not in outcomes:
             if problem.is_a_life(name) and outcome.unit and traces and not outcome.event:
                 known[name] = Derived(lasted, at_least=True)
+        elif outcome.event or problem.is_a_life(name):  # exact only if the traces go on after it
+            comparable = bool(traces and (outcome.event or outcome.unit))
+            exact = comparable and outcomes[name] < lasted and name not in result.at_least
+            known[name] = Derived(min(outcomes[name], lasted) if comparable else outcomes[name], not exact)
         elif name in known and outcome.window and not known[name].at_least:
             known[name] = Derived(outcomes[name], name in result.at_least)
         elif name in result.at_least or outcome.max:
             known[name] = Derived(outcomes[name], at_least=True)
-        elif outcome.event or problem.is_a_life(name):  # exact only if the traces go on after it
-            known[name] = Derived(outcomes[name], at_least=not outcomes[name] < lasted * bool(outcome.unit))
         elif name in problem.readings(problem.critical) and _may_be_a_violation(outcome, outcomes[name]):
             known[name] = Derived(outcomes[name])
         else:

@@ -108,7 +108,7 @@ class TrialCache:
         for row in rows:  # an earlier release, or earlier bounds, may have stored 5.0 for 5
             setting = known[row.number - 1].parameters
             setting |= {name: one.spelled(setting[name]) for name, one in stepped if name in setting}
-            if (trial := known[row.number - 1]).waveforms and trial.proposed:
+            if (trial := known[row.number - 1]).waveforms and trial.proposed and trial._chooser == "person":
                 known[row.number - 1] = replace(trial, waveforms=_as_fired(trial, problem))
         still_open = frozenset(n for n in (*self.open, *(row.number for row in rows)) if known[n - 1].state in OPEN)
         last_changed = max(rows, key=lambda row: row.changed_at).number
@@ -153,6 +153,8 @@ def as_trial(row: sa.Row[Any], problem: Problem, renaming: Renaming) -> Trial:
     backdated = chooser == "person" and not row.driven and "when" in result
     for one in result.get("interventions", ()):
         one |= {"parameters": renaming.applied(one["parameters"])} if "parameters" in one else {}
+    if waveforms := replanned(result.get("interventions", ()), "waveforms"):
+        proposal["waveforms"] = waveforms
     fired = result.pop("fired", {})
     if other := replanned(result.get("interventions", ())) | fired:
         proposal |= {"proposed": proposal["parameters"], "parameters": proposal["parameters"] | other}

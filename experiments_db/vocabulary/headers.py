@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
 from experiments_db.vocabulary.cells import declaration
 from experiments_db.vocabulary.columns import KEY
@@ -13,6 +14,7 @@ from experiments_db.vocabulary.units import differ_by_prefix, is_unit, same_unit
 _WIDE = str.maketrans("\uff08\uff09\uff3b\uff3d", "()[]")  # brackets from East Asian keyboards
 
 
+@lru_cache(4096)
 def fold(name: str) -> str:
     """A name without its case, spaces and underscores."""
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name)).casefold()

@@ -64,13 +64,16 @@ class Intervention(TypedDict):
     time: float  # s, on the shot's clock
     taken: bool | None  # by the machine. None while that is unknown
     parameters: NotRequired[dict[str, Any]]
+    waveforms: NotRequired[dict[str, list[list[float]]]]  # that those give
     stop: NotRequired[str]
     horizon: NotRequired[float]  # s: traces that reach it show that a stop was not taken
 
 
-def replanned(interventions: Sequence[Intervention]) -> dict[str, Any]:
+def replanned(
+    interventions: Sequence[Intervention], part: Literal["parameters", "waveforms"] = "parameters"
+) -> dict[str, Any]:
     """Gives the new values that the machine took, or may have."""
-    taken = (one.get("parameters", {}) for one in interventions if one["taken"] is not False)
+    taken = (one.get(part, {}) for one in interventions if one["taken"] is not False)
     return {name: value for plan in taken for name, value in plan.items()}
 
 

@@ -24,6 +24,8 @@ PROBES = 33  # values of a parameter, among which one that keeps the past is sou
 # A move over a whole range must gain this much of a goal's deviation, and of the probability to keep the constraints.
 # A search otherwise wanders wherever the model is flat, and there it knows least.
 COST_OF_CHANGE, RISK_OF_CHANGE = 1.0, 0.1
+FIRST_DEMAND = 1 / 3  # the share of the wanted probability that is demanded at the start
+FULL_DEMAND = 0.75  # of the horizon, from where on all of it is
 SHARES = (1, 0.5, 0.25)  # of the change, for a gate that refuses the whole
 
 
@@ -57,7 +59,8 @@ def better_plans(
     problem = forecaster.problem
     space, rng = Space(problem), np.random.default_rng(0)
     present = space.row(setting)[None, : space.size]
-    staying = forecaster.outlook(shot, {name: [value] for name, value in setting.items()})
+    seen = forecaster.seen(shot, setting)
+    staying = forecaster.outlook(seen)
     unknown = [name for name in problem.goals if name not in staying.draws]
     if staying.feasible is None:
         unknown += [name for name, one in problem.outcomes.items() if one.constrained and name not in staying.draws]
@@ -69,11 +72,16 @@ def better_plans(
     region = Region(space, situation.previous, fixed, situation.barred, situation.context)
     risks = [one.risk for one in problem.outcomes.values() if one.constrained]
     wanted = math.prod(1 - risk for risk in risks if risk) * (1 if all(risks) else LIKELY_FEASIBLE)
+    if staying.feasible is not None:
+        # Early on, most of the doubt will clear while there is still time to act. Margins that are taken too soon
+        # cannot be given back. So the demand rises through the shot, but no plan gives up what the present one has.
+        layout = forecaster.model.layout
+        demanded = FIRST_DEMAND + (1 - FIRST_DEMAND) * frozen / (FULL_DEMAND * layout.steps * layout.step)
+        wanted *= min(max(demanded, staying.feasible[0] / wanted), 1)
 
     def score(values: Array) -> Preferences:
         changes = {name: values[:, space.names.index(name)] for name in free}
-        settings = {name: [value] * len(values) for name, value in setting.items()} | changes
-        outlook = forecaster.outlook(shot, settings, every_state=False)
+        outlook = forecaster.outlook(seen, changes)
         moved = ((space.to_unit(values) - space.to_unit(present)) ** 2).sum(axis=1)
         gains = []
         for name in problem.goals:

@@ -64,10 +64,14 @@ def for_hazard(noise: float) -> Hyperpriors:
 
 
 def for_tested(error_variance: float) -> Hyperpriors:
-    """Beside a model whose errors on unseen shots are known. They are partly noise, and today adds its own."""
+    """Beside a model whose errors on unseen shots are known. They are partly noise, and today adds its own.
+
+    A few shots cannot tell noise from signal, and a fit that takes luck for signal is sure of its luckiest shot. So
+    the noise keeps near what was measured.
+    """
     return Hyperpriors(
         variance=DEFAULT.variance._replace(median=0.05 + 0.3 * error_variance),
-        noise=DEFAULT.noise._replace(median=1e-3 + 0.7 * error_variance),
+        noise=DEFAULT.noise._replace(median=1e-3 + 0.7 * error_variance, spread=0.7),
     )
 
 

@@ -60,8 +60,10 @@ class Stacked:
     def record(self) -> TrackRecord:
         """The table shows what every parameter does, and if that is nothing, the prior's doubts stay."""
         own, likelihood = replace(self.prior.record, hindcasts=Hindcasts()), self.table.likelihood
-        if self.adds and isinstance(likelihood, Normal):
-            own = replace(own, error=float(np.sqrt(self.table.noise[0])) * likelihood.warp.scale)
+        if self.adds and isinstance(likelihood, Normal) and self.table.posterior:
+            # Its fitted noise would be too small, since a GP can explain luck away.
+            left_out = np.sqrt(np.mean(self.table.posterior.left_out_error**2))
+            own = replace(own, error=float(left_out) * likelihood.warp.scale)
         return (
             replace(own, earned=max(own.earned, self.shown), blind=own.blind * (1 - self.shown)) if self.adds else own
         )

@@ -29,10 +29,13 @@ from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Batch, Origin
 
 
-def open_source(name: str | Path, problem: Problem, *, simulated: bool = False, lone: int | None = None) -> Source:
+def open_source(
+    name: str | Path, problem: Problem, *, simulated: bool = False, lone: int | None = None, whole: bool = True
+) -> Source:
     """A file, or an mdsplus:// address, as a source. Its shots are read as they are asked for.
 
-    With `lone`, a file that does not number its samples holds one shot, of that number.
+    With `lone`, a file that does not number its samples holds one shot, of that number. Unless that is `whole`, no
+    result is expected of it.
     """
     origin: Origin = "simulated" if simulated else "measured"
     notes: list[str] = []
@@ -49,7 +52,7 @@ def open_source(name: str | Path, problem: Problem, *, simulated: bool = False, 
     shown = str(path.resolve()).encode(errors="surrogateescape").decode(errors="backslashreplace")
     groups = GroupNames()
     batches = refusing_long_traces(file_batches(path.resolve(), problem, notes, groups, lone), problem)
-    if lone is not None:
+    if lone is not None and whole:
         batches = _noting_results(batches, problem, notes, lone)
     return GroupedSource(shown, batches, sha256, origin, notes, groups)
 

@@ -35,6 +35,7 @@ CAMPAIGNS = {
     "risk": edited(
         BASE,
         *("[context]\nbeta_n = { low = 2.9, high = 3.5, window = 0.04 }", "beta_n = { low = 2.6, high = 4.4 }"),
+        *('aim = "every_shot"', 'aim = "find_best"'),  # since only `best` is scored
         *('goal = "maximize"', "at_least = 4.0\nrisk = 0.2"),
         *("[method]\n", '[outcomes.flat_top]\ngoal = "maximize"\nmean = { signal = "beta", start = 1 }\n\n[method]\n'),
     ),

@@ -32,7 +32,7 @@ class Archive:
     shots: pd.DataFrame  # oldest first
     layout: Layout
     sequences: Sequences
-    recorded: Array  # (N, T, S) the states with the precursors of events, which the `sequences` lack
+    recorded: Array  # (N, T, S) the states up to each event, with the precursors that `sequences` lack
     targets: list[Target]  # those that the shots can teach, in the order of the sequences' outcomes
     unlearned: dict[str, str]  # why each other outcome has no prior
     left_out: int  # shots that lack an actuator or every state
@@ -70,7 +70,7 @@ def load_archive(history: History, dynamics: Dynamics, shots: pd.DataFrame, layo
     signals, shots = [gridded[row] for row in sorted(gridded)], shots.iloc[sorted(gridded)].reset_index(drop=True)
     values = np.column_stack([shots[target.name].to_numpy(float) for target in targets])
     at_least = np.column_stack([lower_bounds(shots, target.name) for target in targets])
-    well = np.full(len(shots), layout.steps)
+    ends = np.full(len(shots), np.inf)  # the step of each shot's first event
     for i, target in enumerate(targets):
         if target.way != "hazard":
             values[:, i] = target.as_predicted(values[:, i])
@@ -78,9 +78,9 @@ def load_archive(history: History, dynamics: Dynamics, shots: pd.DataFrame, layo
         lasted = np.where(values[:, i] >= 0, values[:, i], np.nan) / target.outcome.per_second / layout.step
         at_least[:, i] |= ~(lasted < target.steps(layout))
         values[:, i] = np.minimum(lasted, target.steps(layout))
-        # The dynamics are those of a shot that is still well, since a rollout assumes no event so far.
-        ended = ~at_least[:, i]
-        well[ended] = np.minimum(well[ended], np.maximum(lasted[ended] - layout.lead, 1))
+        ends = np.minimum(ends, np.where(at_least[:, i], np.inf, lasted))
+    # The dynamics are those of a shot that is still well, since a rollout assumes no event so far.
+    well = np.clip(ends - layout.lead, 1, layout.steps).astype(int)
     if fresh := not layout.scalings:
         scalings = {name: _scaling(signals, name, well, datasets) for name in dynamics.states}
         scalings |= {name: _scaling(signals, name, [None] * len(well), datasets) for name in dynamics.actuators}
@@ -100,7 +100,7 @@ def load_archive(history: History, dynamics: Dynamics, shots: pd.DataFrame, layo
         shots,
         layout,
         Sequences(states, actuators, values[:, taught], at_least[:, taught]),
-        recorded,
+        first_steps(recorded, np.maximum(ends, 1)),
         [targets[i] for i in taught],
         {target.name: why for target, why in zip(targets, whys, strict=True) if why},
         left_out,

@@ -1,32 +1,33 @@
-"""Rolls shots on from what has been seen of them, and reads the outcomes off that."""
+"""The course of some shots, as rolled out and as mended by what has been seen, and the outcomes that it gives."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from controlbo.surrogates.priors.dynamics.shot_model import ShotModel, cumulative_hazard
 from experiments_db.vocabulary.records import Array
 
-PATHS = 8  # in mirrored pairs
+PATHS = 8
 
 
 @dataclass(frozen=True)
 class Continuation:
-    mean: Array  # (B, T, S), with the recorded states where there are any
-    deviation: Array  # (B, T, S), which is 0 up to now
+    mean: Array  # (B, T, S)
+    deviation: Array  # (B, T, S)
     actuators: Array  # (B, T, A)
 
     @classmethod
-    def of(cls, model: ShotModel, members: Sequence[int], seen: Array, actuators: Array) -> "Continuation":
-        """`seen` (B, K, S) are the states of the first K steps. The variance is that of the members' mixture."""
-        means, deviations = np.swapaxes([model.roll_out(member, seen, actuators) for member in members], 0, 1)
-        mean = means.mean(axis=0)
-        deviation = np.sqrt((deviations**2).mean(axis=0) + means.var(axis=0))
-        past = slice(seen.shape[1])
+    def of(cls, model: ShotModel, start: Array, actuators: Array) -> "Continuation":
+        """Rolls all members out. The variance is that of their mixture."""
+        members = [model.roll_out(member, start, actuators) for member in range(len(model.dynamics))]
+        means, deviations = np.swapaxes(members, 0, 1)
+        return cls(means.mean(axis=0), np.sqrt((deviations**2).mean(axis=0) + means.var(axis=0)), actuators)
+
+    def after(self, seen: Array, scores: Array, width: Array) -> "Continuation":
+        """Puts the states that were `seen` (B or 1, K, S) in their place, and the expected `scores` after them."""
+        mean, past = (self.mean + scores * self.deviation).astype(np.float32), slice(seen.shape[1])
         mean[:, past] = np.where(np.isnan(seen), mean[:, past], seen)
-        deviation[:, past] = 0
-        return cls(mean, deviation, actuators)
+        return replace(self, mean=mean, deviation=width * self.deviation)
 
     def value(self, model: ShotModel, index: int) -> tuple[Array, Array]:
         """Gives a target's prediction (B,) and its uncalibrated standard deviation. A network's is 1."""

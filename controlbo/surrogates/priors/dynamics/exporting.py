@@ -16,20 +16,21 @@ from torch.nn import functional
 from controlbo.files import write_whole
 from controlbo.results import Exported
 from controlbo.surrogates.priors.dynamics.heads import MEMBERS
+from controlbo.surrogates.priors.dynamics.landmarks import Widths
 from controlbo.surrogates.priors.dynamics.networks import bounded
-from controlbo.surrogates.priors.dynamics.precursors import MEMORIES, WINDOW
+from controlbo.surrogates.priors.dynamics.precursors import MEMORIES, WINDOW, paces
 from controlbo.surrogates.priors.dynamics.sequences import CLIP, Layout
 from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
 
 INPUTS = ["states", "actuators", "memory"]
-OUTPUTS = ["mean", "deviation", "hazard", "warning", "next_memory"]
+OUTPUTS = ["next_states", "deviation", "hazard", "warning", "next_memory"]
 LAGS = 6  # samples of the hazard within a warning's window
 
 
 class Step(nn.Module):
     """The members are stacked, so that each layer is one product. Shapes are those of `networks.py`, with width W."""
 
-    def __init__(self, model: ShotModel) -> None:
+    def __init__(self, model: ShotModel, widths: Widths) -> None:
         super().__init__()
         layout, members = model.layout, list(model.dynamics)
         self.layout, self.precursors = layout, model.precursors
@@ -58,6 +59,15 @@ class Step(nn.Module):
             lambda one: torch.cat([one.head[2].weight, functional.pad(one.shortcut.weight, (0, 0, 0, states))], dim=1),
             lambda one: one.head[2].bias,
         )
+        self.paces = [
+            torch.stack(
+                [
+                    paces(torch.tensor(widths.of_outcome(model.targets[int(key)].name, step / head.steps)))
+                    for step in range(head.steps)
+                ]
+            )
+            for key, head in self.precursors.items()
+        ]
         self.set_by_inputs = torch.tensor([feature in layout.set_by_inputs for feature in range(states)])
 
     def forward(self, states: Tensor, actuators: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
@@ -87,10 +97,11 @@ class Step(nn.Module):
             trends = (latest - averages[k].reshape(len(MEMORIES), -1)) * torch.where(first, 0.0, 1 - shares)
             averages[k] = (latest - trends).flatten()
             features = torch.cat([latest, trends.flatten(), held, 4 * step / head.steps - 2])
-            lags = torch.tensor([0, *(WINDOW * (np.arange(LAGS) + 0.5) / LAGS)], dtype=torch.float32)
-            rates = head.log_rate(head.network(features.expand(MEMBERS, 1, -1)), lags).exp()
-            hazards.append(rates[..., 0].mean(dim=0) / (head.steps * self.layout.step))
-            warnings.append(1 - (-WINDOW * rates[..., 1:].mean(dim=2)).exp().mean(dim=0))
+            pace = self.paces[k][step.long().clamp(max=head.steps - 1)][0]
+            lags = pace * torch.tensor([0, *(WINDOW * (np.arange(LAGS) + 0.5) / LAGS)], dtype=torch.float32)
+            rates = pace * head.log_rate(head.network(features.expand(MEMBERS, 1, -1)), lags).exp()
+            hazards.append(rates[..., 0].mean()[None] / (head.steps * self.layout.step))
+            warnings.append(1 - (-WINDOW * rates[..., 1:].mean(dim=2)).exp().mean()[None])
         memory = torch.cat([step + 1, anchor, latest, held, hidden.flatten(), cell.flatten(), *averages])
         return *self.states.back(anchor + mean[0], variance[0]), torch.cat(hazards), torch.cat(warnings), memory
 
@@ -121,9 +132,9 @@ def _affine(layer: nn.ParameterList, x: Tensor) -> Tensor:
     return product
 
 
-def export(model: ShotModel, path: Path) -> Exported:
+def export(model: ShotModel, widths: Widths, path: Path) -> Exported:
     """Writes the file, with what it needs to be used among its metadata."""
-    layout, step = model.layout, Step(model).eval()
+    layout, step = model.layout, Step(model, widths).eval()
     events = {model.targets[int(key)].name: head for key, head in model.precursors.items()}
     described = Exported(
         file=str(path),

@@ -6,6 +6,7 @@ worked out draw by draw.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from controlbo.surrogates.fitted import FittedModel
 from controlbo.surrogates.gp.likelihoods import Survival
 from controlbo.surrogates.gp.model import GP
 from controlbo.surrogates.gp.prior_mean import latent_of
+from controlbo.surrogates.priors.dynamics.carry_over import CarryOver, scores_of
 from controlbo.surrogates.priors.dynamics.continuation import Continuation
 from controlbo.surrogates.priors.dynamics.landmarks import Widths
 from controlbo.surrogates.priors.dynamics.offsets import Offsets
@@ -32,6 +34,19 @@ SHARES = (np.arange(DRAWS) + 0.5) / DRAWS
 LAG_EDGES = np.linspace(0, 1, 41) ** 2  # in horizons
 
 Settings = Mapping[str, Any]  # by input, its values in m plans
+
+
+@dataclass(frozen=True)
+class Seen:
+    """A shot under way, with what follows from its past. Arrays are (1, T, S), under its present plan."""
+
+    shot: UnderWay
+    setting: Mapping[str, Any]  # the inputs that are known
+    rollout: Continuation
+    offset: Array  # of today's machine
+    doubt: Array  # the variance of that
+    scores: Array  # by how many deviations it is expected to depart from its rollout
+    width: Array  # and the standard deviation of that
 
 
 @dataclass(frozen=True)
@@ -55,25 +70,38 @@ class Forecaster:
     def problem(self) -> Problem:
         return self.stored.problem
 
+    @property
+    def widths(self) -> Widths:
+        return Widths(self.stored.forecasts or {})
+
     def under_way(self, traces: Mapping[str, Trace], inputs: Iterable[str]) -> UnderWay:
         return UnderWay.of(self.problem, self.model.layout, traces, self._steering(inputs).waveforms)
 
-    def outlook(self, shot: UnderWay, settings: Settings, every_state: bool = True) -> Outlook:
-        """All plans must share their past. Unless `every_state`, only those that give an outcome are corrected."""
-        model, layout, step = self.model, self.model.layout, shot.states.shape[1] - 1
-        members, width = range(len(model.dynamics)), shot.states.shape[2]
-        actuators, widths = self._actuators(shot, settings), Widths(**self.stored.forecasts or {})
-
-        offset, doubt = self.offsets.along(actuators[:1], step, width, range(width))
-        ahead = Continuation.of(
-            model, members, np.repeat(shot.states - offset[:, : step + 1], len(actuators), 0), actuators
+    def seen(self, shot: UnderWay, setting: Mapping[str, Any]) -> Seen:
+        """Works out what a shot has shown so far. It holds for any plan that has the past of this `setting`."""
+        step = shot.states.shape[1] - 1
+        rollout = Continuation.of(
+            self.model, shot.states[:, 0], self._actuators(shot, {name: [x] for name, x in setting.items()})
         )
-        if len(actuators) > 1:
-            read = [
-                layout.columns(layout.states)[t.outcome.signal or ""].start for t in model.targets if not t.has_network
-            ]
-            offset, doubt = self.offsets.along(actuators, step, width, range(width) if every_state else read)
-        today = replace(ahead, mean=ahead.mean + offset)
+        offset, doubt = self.offsets.along(rollout.actuators, step, range(shot.states.shape[2]))
+        carry_over = CarryOver.fitted(self._scores, step)
+        scores = carry_over.of(scores_of(shot.states, rollout.mean + offset, rollout.deviation))
+        return Seen(shot, setting, rollout, offset, doubt, scores, carry_over.width)
+
+    def outlook(self, seen: Seen, changes: Settings | None = None) -> Outlook:
+        """Gives that of the shot's own plan, or of m `changes` to it. Those have only the states that give outcomes."""
+        model, layout, shot, changes = self.model, self.model.layout, seen.shot, changes or {}
+        count, step, widths = max(map(len, changes.values()), default=1), shot.states.shape[1] - 1, self.widths
+        settings = {name: [value] * count for name, value in seen.setting.items()} | dict(changes)
+        rollouts, offset, doubt = seen.rollout, seen.offset, seen.doubt
+        if changes:
+            rollouts = Continuation.of(model, np.repeat(shot.states[:, 0], count, 0), self._actuators(shot, settings))
+            signals = {one.outcome.signal for one in model.targets if not one.has_network}
+            read = [own.start for name, own in layout.columns(layout.states).items() if name in signals]
+            offset, doubt = self.offsets.along(rollouts.actuators, step, read)
+        # A value's network knows the archive's machine, and the other outcomes are read off today's.
+        ahead = rollouts.after(shot.states - seen.offset[:, : step + 1], seen.scores, seen.width)
+        today = replace(rollouts, mean=rollouts.mean + offset).after(shot.states, seen.scores, seen.width)
 
         draws, lasting, phase = {}, {}, step / layout.steps
         for i, target in enumerate(model.targets):
@@ -81,7 +109,7 @@ class Forecaster:
                 continue
             learned = self._learned(target, settings)
             if target.way == "hazard":
-                lasting[target.name] = self._lasting(shot, i, actuators, learned)
+                lasting[target.name] = self._lasting(shot, i, rollouts, learned)
                 times = [np.interp(SHARES, 1 - own, lasting[target.name][0]) for own in lasting[target.name][1]]
                 own = (shot.now + np.array(times)) * target.outcome.per_second
                 own[1 - lasting[target.name][1][:, -1:] < SHARES] = self._longest(target)
@@ -92,11 +120,14 @@ class Forecaster:
                     deviation = np.hypot(deviation, replace(today, deviation=np.sqrt(doubt)).value(model, i)[1])
                 own = _quantiles(target, centre + (1 - phase) * learned, deviation, shot.now)
             draws[target.name] = self._bounded(shot, target, own)[:, np.random.default_rng(i).permutation(DRAWS)]
-        draws |= self._formulas(draws, settings, len(actuators))
+        draws |= self._formulas(draws, settings, count)
 
-        factors = widths.of_states((np.arange(layout.steps) - step) / layout.steps)
-        today = replace(today, deviation=np.sqrt((factors * today.deviation) ** 2 + doubt))
+        today = replace(today, deviation=np.sqrt(today.deviation**2 + doubt))
         return Outlook(today, draws, lasting, self._feasible(draws, settings))
+
+    @cached_property
+    def _scores(self) -> Array:
+        return np.concatenate([self.model.scores, self.offsets.scores])
 
     def _steering(self, inputs: Iterable[str]) -> Steering:
         """Has the actuators whose plan is known."""
@@ -133,17 +164,16 @@ class Forecaster:
             return (before - after) * isinstance(gp.likelihood, Survival)
         return np.nan_to_num(np.subtract(*target.as_predicted(gp.likelihood.outcome(np.array([after, before])))))
 
-    def _lasting(self, shot: UnderWay, index: int, actuators: Array, learned: Array) -> tuple[Array, Array]:
-        model, count = self.model, len(actuators)
-        head, start = model.precursors[str(index)], np.repeat(shot.states[:, :1], count, axis=0)
-        planned = Continuation.of(model, range(len(model.dynamics)), start, actuators).hazards(model, index)
+    def _lasting(self, shot: UnderWay, index: int, rollouts: Continuation, learned: Array) -> tuple[Array, Array]:
+        model, actuators, count = self.model, rollouts.actuators, len(rollouts.actuators)
+        head, planned = model.precursors[str(index)], rollouts.hazards(model, index)
         planned = self.stored.recalibration(model.targets[index]).of(planned) * np.exp(learned)[:, None]
         features = head.features(shot.states, actuators[:1, : shot.states.shape[1]])[:, -1].expand(count, -1)
         horizon = head.steps * model.layout.step
         left = max(1 - shot.now / horizon, 0)
-        hazards = head.hazards(features, np.full(count, 1 - left), left * LAG_EDGES, planned)
-        lasting = np.exp(-hazards.cumsum(axis=2, dtype=float)).mean(axis=0)
-        return left * LAG_EDGES * horizon, np.hstack([np.ones((count, 1)), lasting])
+        spread = self.widths.of_outcome(model.targets[index].name, 1 - left)
+        lasting = head.lasting(features, 1 - left, left * LAG_EDGES, planned, spread).mean(axis=0)
+        return left * LAG_EDGES * horizon, lasting
 
     def _longest(self, target: Target) -> float:
         layout = self.model.layout

@@ -7,71 +7,62 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 from scipy.special import ndtr, ndtri
 
 from controlbo.surrogates.priors.dynamics.archive import Archive
+from controlbo.surrogates.priors.dynamics.carry_over import AT_MOST, ENOUGH, LEVEL, CarryOver, scores_of
 from controlbo.surrogates.priors.dynamics.continuation import Continuation
 from controlbo.surrogates.priors.dynamics.heads import FOLDS, MEMBERS
-from controlbo.surrogates.priors.dynamics.precursors import WINDOW
-from controlbo.surrogates.priors.dynamics.sequences import first_steps
+from controlbo.surrogates.priors.dynamics.precursors import WINDOW, paces
 from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
 from controlbo.surrogates.priors.dynamics.training import dynamics_folds
+from controlbo.surrogates.priors.dynamics.validation import Hindcast
 from experiments_db.vocabulary.records import Array
 
-LEVEL = 0.9  # of a forecast's intervals
 LANDMARKS = np.arange(0.05, 1, 0.1)  # in horizons
-LAGS = np.array([0, 0.05, 0.15, 0.4, 1])  # likewise: the edges of the ranges that each have a width of their own
-AT_MOST = 200  # the latest shots
-ENOUGH = 10  # errors, to set a width by
+SPREADS = np.arange(0, 1.6, 0.1)  # of a hazard's log pace
+RESOLUTION = 0.02  # horizons, to which the time of an event is scored
 THRESHOLDS = (0.2, 0.5, 0.8)
 PREMATURE = 3  # windows: an alarm that comes earlier before its event is a false one
 
 
 @dataclass(frozen=True)
 class Widths:
-    """The factors by which standard deviations must grow for the intervals to hold their `LEVEL`."""
+    """By target and landmark, the factor on its standard deviation. A hazard has the spread of its log pace."""
 
-    states: list[list[float]]  # by feature and range of lags
-    outcomes: dict[str, list[float]]  # by target and landmark
-
-    def of_states(self, lags: Array) -> Array:
-        """Gives (T, S) at lags in horizons."""
-        return np.column_stack([np.interp(lags, (LAGS[1:] + LAGS[:-1]) / 2, own) for own in self.states])
+    outcomes: dict[str, list[float]]
 
     def of_outcome(self, name: str, now: float) -> float:
         return float(np.interp(now, LANDMARKS, self.outcomes[name]))
 
 
 def tested(
-    model: ShotModel, archive: Archive, commanded: Array, hindcasts: list[Array]
-) -> tuple[Widths, dict[str, Any]]:
-    """Gives the widths, and the warnings' figures by event. After a landmark, actuators are as `commanded`."""
+    model: ShotModel, archive: Archive, followed: Hindcast, hindcasts: list[Array]
+) -> tuple[Array, Widths, dict[str, Any]]:
+    """Gives the latest shots' scores beside their `followed` rollouts, the widths, and each event's warnings."""
     layout, shots = model.layout, archive.sequences
     fold = dynamics_folds(model, len(shots))
-    rows = np.flatnonzero(fold < len(model.dynamics))[-AT_MOST:]
-    hazards = [i for i, target in enumerate(model.targets) if target.way == "hazard"]
-    ends = np.where(shots.at_least, np.inf, shots.values)[rows][:, hazards].min(axis=1, initial=layout.steps)
-    recorded = first_steps(archive.recorded[rows], ends)
+    rows = np.flatnonzero(followed.unseen)[-AT_MOST:]
+    recorded = archive.recorded[rows]
+    rollouts = Continuation(followed.shots.states[rows], followed.deviation[rows], shots.actuators[rows])
+    scores = scores_of(recorded, rollouts.mean, rollouts.deviation)
     lengths = (~np.isnan(recorded).all(axis=2) * np.arange(layout.steps)).max(axis=1)
     steps = (LANDMARKS * layout.steps).astype(int)
 
+    hazards = [i for i, target in enumerate(model.targets) if target.way == "hazard"]
     values = {i: np.full((2, len(rows), len(steps)), np.nan) for i in range(len(model.targets)) if i not in hazards}
-    scores = np.full((len(steps), *recorded.shape), np.nan, np.float32)
-    for mark, step in enumerate(steps):
-        for member in range(len(model.dynamics)):
-            if not len(own := np.flatnonzero((fold[rows] == member) & (lengths > step))):
-                continue
-            actuators = np.hstack([shots.actuators[rows[own], : step + 1], commanded[rows[own], step + 1 :]])
-            ahead = Continuation.of(model, [member], recorded[own, : step + 1], actuators)
-            errors = (recorded[own] - ahead.mean)[:, step + 1 :]
-            scores[mark, own, : layout.steps - step - 1] = errors / ahead.deviation[:, step + 1 :]
-            for i, found in values.items():
-                found[:, own, mark] = ahead.value(model, i)
+    for mark, step in enumerate(steps if values else ()):
+        carry_over = CarryOver.fitted(scores, step)
+        ahead = rollouts.after(recorded[:, : step + 1], carry_over.left_out, carry_over.width)
+        for i, found in values.items():
+            found[..., mark] = np.where(lengths > step, ahead.value(model, i), np.nan)
 
-    ranges = np.searchsorted(LAGS, np.arange(1, layout.steps + 1) / layout.steps) - 1
-    by_lag = [[own[..., ranges == k] for k in range(len(LAGS) - 1)] for own in np.moveaxis(scores, 3, 0)]
-    widths = Widths([_factors(own) for own in by_lag], {})
-    warnings = {model.targets[i].name: _of_hazard(model, archive, i, hindcasts[i], fold == 0) for i in hazards}
+    widths = Widths({})
+    warnings = {}
+    for i in hazards:
+        name = model.targets[i].name
+        widths.outcomes[name], warnings[name] = _of_hazard(model, archive, i, hindcasts[i], fold == 0)
     for i, (centre, deviation) in values.items():
         target, truth, exact = model.targets[i], shots.values[rows, i], ~shots.at_least[rows, i]
         if target.way == "crossing":
@@ -90,7 +81,7 @@ def tested(
             forward = (fold[rows] == 0) & np.isfinite(ended)
             record = (1 - lasting / np.maximum(lasted, 1e-300))[forward], ended[forward], exact[forward]
             warnings[target.name] = _alarms(*record, steps, WINDOW * layout.steps, layout.step)
-    return widths, {name: own for name, own in warnings.items() if own["shots"]}
+    return scores, widths, {name: own for name, own in warnings.items() if own["shots"]}
 
 
 def _factors(groups: Any) -> list[float]:
@@ -101,17 +92,40 @@ def _factors(groups: Any) -> list[float]:
     return list(np.interp(range(len(sizes)), known or [0], factors or [1.0]).tolist())
 
 
-def _of_hazard(model: ShotModel, archive: Archive, index: int, planned: Array, forward: Array) -> dict[str, Any]:
+def _of_hazard(
+    model: ShotModel, archive: Archive, index: int, planned: Array, forward: Array
+) -> tuple[list[float], dict[str, Any]]:
+    """Gives the likeliest spread of the pace at each landmark, and the warnings' figures, of the latest period."""
     head, shots = model.precursors[str(index)], archive.sequences
     rows = np.flatnonzero(forward & np.isfinite(shots.values[:, index]))[-AT_MOST:]
-    steps = np.arange(model.layout.start_steps, head.steps, 1 + head.steps // 100)
-    features, edges = head.features(archive.recorded[rows], shots.actuators[rows]), np.linspace(0, WINDOW, 7)
-    chances = np.empty((len(rows), len(steps)))
-    for mark, step in enumerate(steps if len(rows) else ()):
-        hazards = head.hazards(features[:, step], np.full(len(rows), step / head.steps), edges, planned[rows])
-        chances[:, mark] = 1 - np.exp(-hazards[np.arange(MEMBERS) % FOLDS == 0].sum(axis=2)).mean(axis=0)
-    record = shots.values[rows, index], ~shots.at_least[rows, index]
-    return _alarms(chances, *record, steps, WINDOW * head.steps, model.layout.step)
+    if not len(rows):
+        return [0.0] * len(LANDMARKS), {"shots": 0}
+    features, planned = head.features(archive.recorded[rows], shots.actuators[rows]), planned[rows]
+    lasted, happened = shots.values[rows, index], ~shots.at_least[rows, index]
+
+    def lasting(step: int, edges: Array, spread: float) -> Array:
+        members = head.lasting(features[:, step], step / head.steps, edges, planned, spread)
+        return members[np.arange(MEMBERS) % FOLDS == 0].mean(axis=0)
+
+    # A curve without a spread gives those with one, by stretching it.
+    edges, spreads = 2 * np.linspace(0, 1, 40) ** 2, {}
+    stretches = np.array([paces(torch.tensor(spread))[:, 0] for spread in SPREADS])
+    for mark, step in enumerate((LANDMARKS * head.steps).astype(int).tolist()):
+        if (happened & (lasted > step)).sum() < ENOUGH:
+            continue
+        scores, curves = np.zeros(len(SPREADS)), lasting(step, edges, 0.0)
+        for row in np.flatnonzero(lasted > step):
+            lags = (lasted[row] - step) / head.steps + RESOLUTION * np.array([-1, 1]) * happened[row]
+            before, after = np.interp(lags[:, None, None] * stretches, edges, curves[row]).mean(axis=2)
+            scores += np.log(before - after * happened[row] + 1e-4)
+        spreads[mark] = SPREADS[scores.argmax()]
+    by_mark = np.interp(range(len(LANDMARKS)), list(spreads) or [0], list(spreads.values()) or [0.0])
+
+    steps = np.arange(model.layout.start_steps, head.steps, 1 + head.steps // 50)
+    window, at_steps = np.linspace(0, WINDOW, 7), np.interp(steps / head.steps, LANDMARKS, by_mark)
+    chances = [1 - lasting(step, window, spread)[:, -1] for step, spread in zip(steps, at_steps, strict=True)]
+    figures = _alarms(np.transpose(chances), lasted, happened, steps, WINDOW * head.steps, model.layout.step)
+    return by_mark.tolist(), figures
 
 
 def _alarms(

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from controlbo.results import TrainedDynamics
 from controlbo.spec import DYNAMICS_ARTIFACT, Dynamics
 from controlbo.surrogates.priors.dynamics import stored as storage
 from controlbo.surrogates.priors.dynamics.archive import Archive, candidate_shots, load_archive
+from controlbo.surrogates.priors.dynamics.carry_over import AT_MOST, scores_of
 from controlbo.surrogates.priors.dynamics.prior import LearnedPriors, latest_whole_shots, references, require_steering
 from controlbo.surrogates.priors.dynamics.recalibration import Recalibration
 from controlbo.surrogates.priors.dynamics.rehearsal import rehearsals
@@ -85,6 +86,8 @@ class DynamicsTrainer:
 
             model, shots, effort = ShotModel.from_stored(stored), archive.sequences, self.dynamics.effort
             followed = validation.Hindcast.of(model, shots.take(new), cross_validated=False)
+            scores = scores_of(archive.recorded[new], followed.shots.states, followed.deviation)
+            model.scores = np.concatenate([model.scores, scores])[-AT_MOST:]
             posed = self._rehearsals(archive, details, training.dynamics_folds(model, len(shots)) + len(shots) * new)
             paths = [validation.Hindcast.of(model, one.take(new), cross_validated=False) for one in posed]
             hindcasts = [own[rows] for own in stored.hindcasts()]
@@ -146,13 +149,13 @@ class DynamicsTrainer:
                 hindcasts[i] = recalibrations[target.name].of(hindcasts[i])
         model.add_precursors()
         training.fit_precursors(model, archive, hindcasts, dynamics.effort, self.progress, anew=True)
-        widths, warnings = landmarks.tested(model, archive, paths[0].shots.actuators, hindcasts)
+        model.scores, widths, warnings = landmarks.tested(model, archive, followed, hindcasts)
         # Once it has been tested, each member also learns from the shots that it left out.
         training.fit_dynamics(model, shots, dynamics.effort, rng, self.progress, new=np.zeros(len(shots), bool))
         figures = validation.state_figures(archive.layout, shots, followed, forward)
         figures |= _outcome_figures(archive, scored, forward) | {"warnings": warnings}
         found = {"validation": figures, "forward_from": int(forward.argmax()), "recalibrations": recalibrations}
-        return model, hindcasts, found | {"forecasts": asdict(widths)}
+        return model, hindcasts, found | {"forecasts": widths.outcomes}
 
     def _refuse_a_step_back(self, archive: Archive) -> None:
         """A model that can serve is never displaced by one that cannot."""

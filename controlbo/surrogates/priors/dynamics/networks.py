@@ -45,13 +45,9 @@ class Dynamics(nn.Module):
         return anchor + (change + self.shortcut(inputs)).transpose(0, 1), bounded(log_variance).transpose(0, 1)
 
     def roll_out(self, start: Tensor, actuators: Tensor) -> tuple[Tensor, Tensor]:
-        """The mean and standard deviation of the state at every step, (B, T, S).
-
-        It sees only the `start`, which is the first step (B, S) or the first few (B, K, S).
-        """
-        seen = start.reshape(len(start), -1, start.shape[-1])
-        states = functional.pad(seen, (0, 0, 0, actuators.shape[1] - seen.shape[1]), value=torch.nan)
-        start = seen[:, 0]
+        """The mean and standard deviation of the state at every step, (B, T, S), from `start` (B, S) alone."""
+        states = start.new_full((*actuators.shape[:2], start.shape[1]), torch.nan)
+        states[:, 0] = start
         mean, log_variance = self(states, actuators)
         first = torch.where(start.isnan(), mean[:, 0], start)[:, None]
         first[..., self._hidden] = mean[:, :1, self._hidden]

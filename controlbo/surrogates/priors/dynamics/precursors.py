@@ -4,6 +4,8 @@
 
 This is a landmark model: any step of a recorded shot can be `now`. The last term is what the plan's rollouts say, less
 the archive's mean. It fades in with the lag, since the near future is best told by what is seen. Times are in horizons.
+
+A machine drifts away from its archive, so a forecast also stretches the lags by an unknown, log-normal pace.
 """
 
 from collections.abc import Callable
@@ -11,6 +13,7 @@ from functools import partial
 
 import numpy as np
 import torch
+from scipy.special import ndtri
 from torch import Tensor, nn
 
 from controlbo.surrogates.priors.dynamics.heads import MEMBERS, Head
@@ -25,6 +28,7 @@ SHORT = 0.02  # lags below this are alike
 WINDOW = 0.15  # how far a warning looks ahead
 EXPOSURES = 4  # samples of the hazard between a landmark and the shot's end
 BASIS = 3
+PACES = 15
 
 
 class Precursors(nn.Module):
@@ -52,17 +56,17 @@ class Precursors(nn.Module):
         return 7 - nn.functional.softplus(7 - own - (1 - (-lag / FADE).exp()) * relative)
 
     @torch.no_grad()
-    def hazards(self, features: Tensor, now: Array, edges: Array, planned: Array) -> Array:
-        """Gives (M, B, lags): the hazard that builds up between the `edges` of the lags, up to the horizon.
+    def lasting(self, features: Tensor, now: float, edges: Array, planned: Array, spread: float) -> Array:
+        """Gives (M, B, lags): the probability of no event by each of the `edges` of the lags, which start at 0.
 
-        `features` (B, F) are those at `now` (B,), and `planned` (B, BINS) are the hazards of the shots' plans.
+        `features` (B, F) are those at `now`, and `planned` (B, BINS) are the hazards of the shots' plans.
         """
-        times = torch.tensor(np.minimum(now[:, None] + edges, 1), dtype=torch.float32)
-        middles = (times[:, 1:] + times[:, :-1]) / 2
-        relative = self._relative(planned).gather(1, _bins(middles))
-        lags = (middles - times[:, :1]).clamp(min=0)
-        rates = self.log_rate(self.network(features.expand(MEMBERS, -1, -1)), lags, relative).exp()
-        return (rates * times.diff()).numpy()
+        lags = paces(torch.tensor(spread)) * torch.tensor(edges, dtype=torch.float32)
+        middles = (lags[:, 1:] + lags[:, :-1]) / 2
+        relative = self._relative(planned)[:, _bins(now + middles)]
+        coefficients = self.network(features.expand(MEMBERS, -1, -1))[:, :, None]
+        cumulative = (self.log_rate(coefficients, middles, relative).exp() * lags.diff()).double().cumsum(dim=3)
+        return nn.functional.pad((-cumulative).exp().mean(dim=2), (1, 0), value=1).numpy()
 
     def loss(
         self, states: Array, actuators: Array, lasted: Array, at_least: Array, planned: Array
@@ -84,6 +88,11 @@ class Precursors(nn.Module):
 
     def _relative(self, planned: Array) -> Tensor:
         return torch.tensor(np.log(planned), dtype=torch.float32) - self.usual
+
+
+def paces(spread: Tensor) -> Tensor:
+    """Gives (PACES, 1): even quantiles of the log-normal factor by which a shot runs faster than the model has it."""
+    return (spread * torch.tensor(ndtri((np.arange(PACES) + 0.5) / PACES), dtype=torch.float32)).exp().reshape(-1, 1)
 
 
 def _bins(times: Tensor) -> Tensor:

@@ -15,7 +15,7 @@ from controlbo.surrogates.priors.dynamics.heads import FirstFormatHazard, Hazard
 from controlbo.surrogates.priors.dynamics.networks import Dynamics
 from controlbo.surrogates.priors.dynamics.precursors import Precursors
 from controlbo.surrogates.priors.dynamics.sequences import Layout
-from controlbo.surrogates.priors.dynamics.stored import HINDCAST, StoredModel
+from controlbo.surrogates.priors.dynamics.stored import HINDCAST, SCORES, StoredModel
 from controlbo.surrogates.priors.dynamics.targets import Target
 from experiments_db.vocabulary.records import Array, Artifact
 
@@ -39,6 +39,7 @@ class ShotModel(nn.Module):
             }
         )
         self.precursors: Any = nn.ModuleDict()
+        self.scores: Array = np.empty((0, layout.steps, states))  # of past shots, for `carry_over.py`
 
     def add_precursors(self) -> None:
         """Gives each hazard a second network, for shots under way. Formats before 4 have none."""
@@ -83,6 +84,7 @@ class ShotModel(nn.Module):
     def to_artifact(self, details: dict[str, Any], hindcasts: Sequence[Array]) -> Artifact:
         tensors = {name: tensor.cpu().contiguous() for name, tensor in self.state_dict().items()}
         tensors |= {f"{HINDCAST}{i}": torch.tensor(own).contiguous() for i, own in enumerate(hindcasts)}
+        tensors[SCORES] = torch.tensor(self.scores).float().contiguous()
         layout = asdict(self.layout)
         layout["scalings"] = {
             name: {key: array.tolist() for key, array in scaling.items()}
@@ -97,8 +99,9 @@ class ShotModel(nn.Module):
             model = cls(stored.layout, stored.targets, **shape, gru=stored.format == 1)
             if stored.format == 1 and model.heads:
                 model.heads["0"] = FirstFormatHazard(stored.layout, shape["width"])
-            if stored.forecasts:
+            if stored.forecasts is not None:
                 model.add_precursors()
+                model.scores = stored.scores()
         renamed: Mapping[str, Any] = {name.replace("hazard.", "heads.0.network."): own for name, own in tensors.items()}
         model.load_state_dict({name: renamed[name] for name in model.state_dict()})
         return model.on(stored.dynamics.device)

@@ -25,6 +25,7 @@ from experiments_db.vocabulary.records import Array, Artifact
 
 FORMAT = 4
 HINDCAST = "hindcast."  # and a target's index, among the tensors
+SCORES = "scores"
 _DEFINITION = {"ceiling", "event", *SUMMARIES, "log", "unit"}  # of an outcome. Whether it is a goal does not matter
 
 
@@ -70,8 +71,8 @@ class StoredModel:
         return int(self.details.get("format", 1))
 
     @property
-    def forecasts(self) -> dict[str, Any] | None:
-        """The widths of its forecasts, if it can make any."""
+    def forecasts(self) -> dict[str, list[float]] | None:
+        """The widths of its forecasts, or None if it can make none."""
         return self.details.get("forecasts")
 
     @cached_property
@@ -101,6 +102,10 @@ class StoredModel:
         """By target, a row for each of `shots`."""
         tensors = safetensors.numpy.load(self.artifact.weights)
         return [tensors[f"{HINDCAST}{i}"] for i in range(len(self.targets) * (self.format > 1))]
+
+    def scores(self) -> Array:
+        """Gives those of its latest shots, for `carry_over.py`."""
+        return safetensors.numpy.load(self.artifact.weights)[SCORES]
 
     def recalibration(self, target: Target) -> Recalibration:
         """Formats 1 and 2 have none."""

@@ -8,8 +8,8 @@ from scipy.special import ndtri
 
 from controlbo.results import Forecast, StateForecast
 from controlbo.surrogates.fitted import numerics
+from controlbo.surrogates.priors.dynamics.carry_over import LEVEL
 from controlbo.surrogates.priors.dynamics.forecaster import Forecaster, Outlook
-from controlbo.surrogates.priors.dynamics.landmarks import LEVEL
 from controlbo.surrogates.priors.dynamics.under_way import UnderWay
 from experiments_db.vocabulary.errors import listing
 
@@ -18,7 +18,7 @@ from experiments_db.vocabulary.errors import listing
 def forecast_of(forecaster: Forecaster, shot: UnderWay, setting: Mapping[str, Any], within: float) -> Forecast:
     """`setting` has the inputs that are known. `within` is in seconds, and may be infinite."""
     problem = forecaster.problem
-    outlook = forecaster.outlook(shot, {name: [value] for name, value in setting.items()})
+    outlook = forecaster.outlook(forecaster.seen(shot, setting))
     said = Forecast(time=shot.now / problem.tick, outcomes={}, events={}, states=_states(forecaster, shot, outlook))
     for name, [draws] in outlook.draws.items():
         if len(defined := draws[np.isfinite(draws)]):

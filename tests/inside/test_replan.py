@@ -1,0 +1,135 @@
+"""`replan`, and stopped shots, for a machine that a person runs."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from controlbo import ControlboWarning, InputError
+from experiments_db.vocabulary.waveforms import Waveform, sampled
+from tests.inside.kit import GREEDY, MODEST, batch
+from tests.kit import SIMPLE, edited
+
+
+@pytest.mark.filterwarnings("ignore:.*was behind its journal")
+def test_a_replanned_batch_keeps_its_past_and_is_recorded_as_it_ran(culture):
+    campaign = culture.open()
+    [first] = campaign.ask_many(1, fix=GREEDY, sheet="sheet.csv")
+    file = culture.write("so_far.csv", batch(first, 66).to_csv(index=False))
+    assert "goes on with feed_3" in culture.cli("replan", 1, file).out
+    second = campaign.trial(1)
+    third = campaign.replan(second, batch(second, 102))
+    assert batch(third).query("time <= 102").equals(batch(second, 102))
+    assert batch(second).query("time <= 66").equals(batch(first, 66))
+    assert batch(third)["lactate"].max() < 3 < batch(first)["lactate"].max()
+    assert (third.state, third.proposed, third.interventions[0]["time"]) == ("running", GREEDY, 66 * 3600)
+
+    assert campaign.ask().id == 2
+    with pytest.raises(InputError, match="may have been fired"):
+        campaign.abandon(1)
+    with pytest.raises(InputError, match="was replanned at"):
+        campaign.replan(1, batch(third, 30))
+    campaign.close()
+    (culture.folder / "campaign.db").unlink()
+    assert culture.open().trial(1) == third
+
+    # The sheet still has the first plan.
+    sheet = (culture.folder / "sheet.csv").read_text(encoding="utf-8-sig").splitlines()
+    cells = dict(zip(sheet[0].split(","), sheet[1].split(","), strict=True)) | {"titre_end": "4", "peak_lactate": "2"}
+    campaign = culture.open()
+    campaign.tell_many(culture.write("sheet.csv", {name: [cell] for name, cell in cells.items()}))
+    told = campaign.trial(1)
+    assert (told.state, told.parameters, told.proposed) == ("completed", third.parameters, GREEDY)
+    assert campaign.history("campaign")[list(GREEDY)].iloc[0].to_dict() == third.parameters
+    culture.refuses("replan", 1, file, saying="is completed")
+
+
+def test_a_new_plan_keeps_the_limits_and_a_late_one_changes_nothing(culture):
+    culture.edit("high = 4,", "high = 4, max_slope = 0.03, max_integral = 330,")
+    campaign = culture.open()
+    trial = campaign.ask(fix=MODEST)
+    new = campaign.replan(trial, batch(trial, 66))
+    knots = np.array(list(new.parameters.values()))
+    assert knots.sum() > sum(MODEST.values()) + 1
+    assert np.abs(np.diff(knots)).max() <= 0.03 * 240 / 7
+    assert np.trapezoid(knots, dx=240 / 7) <= 330
+    with pytest.warns(ControlboWarning, match="keeps its plan"):
+        assert campaign.replan(new, batch(new, 210)) == new
+    culture.edit("end = 240", "end = 230")
+    with pytest.raises(InputError, match="have changed since it was proposed"):
+        campaign.replan(new, batch(new, 100))
+
+
+def test_a_new_plan_passes_the_gate(culture):
+    campaign = culture.open()
+    trial = campaign.ask(fix=MODEST)
+    listed = MODEST | {"feed_5": 2, "feed_6": 2, "feed_7": 2}
+    options = [MODEST, listed, MODEST | {"feed_1": 1, "feed_4": 2, "feed_5": 2, "feed_6": 2, "feed_7": 2}]
+    culture.write("feeds.csv", {name: [one[name] for one in options] for name in MODEST})
+    culture.edit("[method]\n", '[method]\ncandidates = "feeds.csv"\n')
+    trial = campaign.replan(trial, batch(trial, 66))
+    assert trial.parameters == listed
+
+    culture.edit('candidates = "feeds.csv"\n', "")
+    culture.edit("at_most = 3.0,", "at_most = 3.0, critical = true,")  # which no shot has yet been seen to keep
+    with pytest.raises(InputError, match="the gate refuses"):
+        campaign.replan(trial, batch(trial, 66))
+    assert campaign.trial(1) == trial
+
+
+@given(*[st.sampled_from([0, 0.5, 1, 1.5, 2, 3])] * 5)
+def test_a_waveform_keeps_its_past_exactly_when_it_plays_the_same(on, top, new_on, new_top, now):
+    waveform = Waveform.parsed([[0, 0], ["on", 0], ["on", "top"], ["on + 1", 1]], ["on", "top"])
+    old, new, grid = {"on": on, "top": top}, {"on": new_on, "top": new_top}, np.linspace(0, now, 601)
+    same = np.allclose(sampled(*waveform.numbers(old), grid), sampled(*waveform.numbers(new), grid))
+    assert waveform.keeps_past(old, new, now) == same
+
+
+PROCESS = """
+[parameters]
+x = { low = 0, high = 10 }
+[outcomes]
+last = { goal = "maximize", final = { signal = "s" } }
+average = { mean = { signal = "s" } }
+early = { mean = { signal = "s", end = 2 } }
+peak = { at_most = 9, max = { signal = "s" } }
+onset = { event = { signal = "s", above = 8 } }
+passed = { event = { signal = "s", above = 2.5 } }
+weight = {}
+[recorded]
+key = "id"
+"""
+
+
+@pytest.mark.both_databases
+def test_a_stopped_shot_keeps_its_traces_and_only_what_they_settle(lab):
+    campaign, log = lab.open(PROCESS), {"time": range(5), "s": [1, 2, 3, 4, 5]}
+    x = campaign.ask().parameters["x"]
+    arguments = "tell", 1, "weight=7", "--file", lab.write("cut.csv", log), "--stopped", "--key", "A"
+    assert "Trial 1 stopped" in lab.cli(*arguments).out
+    trial = campaign.trial(1)
+    assert (lab.cli(*arguments).status, campaign.trial(1)) == (0, trial)
+    declared = {name: value for name, value in trial.outcomes.items() if name in campaign.problem.outcomes}
+    assert (declared, trial.at_least) == ({"early": 1.5, "peak": 5, "onset": 4, "passed": 2}, ["onset", "peak"])
+    assert (trial.outcomes["weight.stopped"], len(campaign.shot(1).traces["s"].time)) == (7, 5)
+
+    campaign.import_files(lab.write("log.csv", log | {"id": ["A"] * 5, "x": [x] * 5}))
+    [row] = campaign.history().to_dict("records")
+    assert (row["state"], np.isnan([row["last"], row["average"], row["weight"]]).all()) == ("stopped", True)
+    status = campaign.status()
+    assert (status["trials"]["stopped"], status["trials"]["failed"], status["best_shot"]) == (1, 0, None)
+    assert "failure" not in campaign.ask().prediction
+    campaign.amend(1, {"last": 5}, dataset="campaign", reason="it had ended after all")
+    assert campaign.trial(1).state == "completed"
+
+
+def test_a_life_that_was_stopped_is_a_lower_bound_and_a_violation_still_counts(lab):
+    text = edited(SIMPLE, '"maximize"', '"maximize", ceiling = 90, unit = "s"', "high = 10", "high = 10, start = 1")
+    campaign = lab.open(text + "loss = { at_most = 1, critical = true }")
+    stopped = campaign.tell(
+        campaign.ask(), {"loss": 0.5}, file=lab.write("a.csv", {"time": [0, 30], "s": [1, 2]}), stopped=True
+    )
+    assert (stopped.outcomes, stopped.at_least) == ({"y": 30, "loss.stopped": 0.5}, ["y"])
+    with pytest.warns(ControlboWarning, match="VIOLATION"):
+        stopped = campaign.tell(campaign.ask(), {"y": 12, "loss": 2}, stopped=True)
+    assert (stopped.outcomes, stopped.at_least, campaign.status()["violations"]) == ({"y": 12, "loss": 2}, ["y"], [2])
