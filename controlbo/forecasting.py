@@ -72,7 +72,7 @@ class Forecasting(Opened):
         with needs_extra("onnx", "Exporting a model"):
             import onnxscript  # noqa: F401
 
-        from controlbo.surrogates.priors.dynamics.exporting import export
+        from controlbo.surrogates.inside.exporting import export
 
         forecaster = self._kind.forecaster(None)
         return export(forecaster.model, forecaster.widths, target)
@@ -89,7 +89,7 @@ class Forecasting(Opened):
         parameters: Mapping[str, Any] | None,
         within: float | None,
     ) -> Forecast:
-        from controlbo.surrogates.priors.dynamics.telling import forecast_of
+        from controlbo.surrogates.inside.telling import forecast_of
 
         problem = self._config
         if within is not None and (isinstance(within, bool) or not as_number(within) > 0):

@@ -196,6 +196,15 @@ def hdf5():
     assert command("import packed.toml packed.h5 --json")["added"] == 1
 
 
+def onnx():
+    write("onnx.toml", SIMPLE + '[method.dynamics]\nstates = ["s"]\nactuators = ["x"]\neffort = 0.02\n')
+    rows = [{"shot": x, "time": t, "x": x, "s": x * t, "y": x} for x in range(10) for t in range(8)]
+    pd.DataFrame(rows).to_csv("onnx.csv", index=False)
+    command("import onnx.toml onnx.csv")
+    command("train onnx.toml")
+    assert command("export onnx.toml -o model.onnx --json")["states"] == {"s": 1}
+
+
 def postgres():
     import psycopg
 
@@ -237,7 +246,7 @@ def serve():
 
 USES = {
     use.__name__: use
-    for use in (core, cluster, epics, evolution, gest, hdf5, mdsplus, netcdf, postgres, serve, torax, zarr)
+    for use in (core, cluster, epics, evolution, gest, hdf5, mdsplus, netcdf, onnx, postgres, serve, torax, zarr)
 }
 
 if __name__ == "__main__":

@@ -109,6 +109,12 @@ def test_the_batch_process(lab, monkeypatch):
     assert log["titre"].iloc[-1] > old["titre_end"][old["peak_lactate"] <= 3].quantile(0.75)
     assert log["titre"].iloc[-1] == pytest.approx(best.prediction["outcomes"]["titre_end"]["mean"], rel=0.15)
 
+    page = ROOT / "docs/inside-a-shot.md"
+    assert runpy.run_path(str(lab.write("inside.py", blocks(page, "py")[0])))["trial"].state == "running"
+    lab.write("culture.toml", (lab.folder / "culture.toml").read_text() + blocks(page, "toml")[0])
+    assert lab.command("run", "culture.toml", "--shots", 1).status == 0
+    assert lab.open(name="culture.toml").trial(8).interventions
+
 
 def test_the_bilevel_example_ends_where_its_comment_says(lab):
     lab.write("example.py", blocks(BILBO, "python")[0])

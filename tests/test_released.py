@@ -56,7 +56,7 @@ def test_a_journal_of_format_1_goes_on_in_format_2(lab):
     assert [list(campaign.shot(n).traces["ip"].values) for n in (1, trial.id)] == [[1, 0.1], [trial.id, 0.1]]
 
 
-@pytest.mark.parametrize("format", [2, 3])
+@pytest.mark.parametrize("format", [2, 3, 4])
 def test_a_released_model_answers_and_goes_on(lab, format):
     shutil.copy(RELEASED / "0001.toml", lab.folder / "campaign.toml")
     shutil.copy(RELEASED / f"dynamics-{format}.sqlite", lab.folder / "campaign.db")
@@ -65,6 +65,17 @@ def test_a_released_model_answers_and_goes_on(lab, format):
     assert lab.open().predict({"heater": 50})["model"]["chance"] == pytest.approx(stored["chance"], abs=1e-3)
     campaign = lab.open(shots={"shot": 900, "time": [0, 9000], "T (K)": 300, "heater": 5, "flow": 1})
     assert campaign.train(update=True)["new_shots"] == 1
+    lab.write("so_far.csv", {"time": [0, 3000], "T (K)": 300, "heater": 5, "flow": 1})
+    run = lab.cli("forecast", "so_far.csv")
+    assert "Expected life" in run.out if format >= 4 else "Run `controlbo train` again" in run.err
+
+
+@pytest.mark.filterwarnings("ignore:.*was behind its journal")
+def test_a_released_journal_restores_a_shot_that_was_replanned_and_stopped(lab):
+    shutil.copy(RELEASED / "stopped-2.journal", lab.folder / "campaign.journal")
+    trial = lab.open(SIMPLE + '[waveforms]\nu = [[0, 0], [1, 0], [2, "x"]]').trial(1)
+    assert (trial.state, trial.proposed, trial.parameters, trial.outcomes) == ("stopped", {"x": 2}, {"x": 5}, {})
+    assert ([one["time"] for one in trial.interventions], trial.waveforms["u"][-1]) == ([0.5, 1.5], [2, 5])
 
 
 def test_a_released_journal_restores_where_the_machine_was_left(lab):

@@ -26,7 +26,7 @@ from experiments_db.vocabulary.errors import ControlboError, InputError, warn
 from experiments_db.vocabulary.records import Intervention, Result, Trace, Trial
 
 if TYPE_CHECKING:
-    from controlbo.surrogates.priors.dynamics.forecaster import Forecaster
+    from controlbo.surrogates.inside.forecaster import Forecaster
 
 PAUSES = (0.002, 0.5)  # s, the least and the most between two looks at a machine that has nothing new
 TIME_TO_REPLAN = 2.0  # s that a real machine is taken to run on meanwhile, unless it has taken longer before
@@ -134,7 +134,7 @@ class Flight:
 
     def _look(self, replan: bool) -> None:
         from controlbo.engine.stop_rule import says_stop
-        from controlbo.surrogates.priors.dynamics.telling import forecast_of
+        from controlbo.surrogates.inside.telling import forecast_of
 
         problem, seen = self.keeper.problem, self._latest
         shot = self.forecaster.under_way(self._traces, problem.inputs)

@@ -10,8 +10,8 @@ from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.records import Intervention, Trial
 
 if TYPE_CHECKING:
-    from controlbo.surrogates.priors.dynamics.forecaster import Forecaster
-    from controlbo.surrogates.priors.dynamics.under_way import UnderWay
+    from controlbo.surrogates.inside.forecaster import Forecaster
+    from controlbo.surrogates.inside.under_way import UnderWay
 
 
 def gate_within(keeper: Gatekeeper, trial: Trial) -> Gate:

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
     from controlbo.engine.candidates import Candidates
     from controlbo.qmamba.library import PolicyLibrary
-    from controlbo.surrogates.priors.dynamics.forecaster import Forecaster
+    from controlbo.surrogates.inside.forecaster import Forecaster
     from controlbo.surrogates.priors.dynamics.learning import DynamicsTrainer
     from experiments_db.importing.sources import Source
 

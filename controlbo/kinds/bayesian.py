@@ -21,7 +21,7 @@ from experiments_db.vocabulary.errors import ControlboError, InputError, warn
 from experiments_db.vocabulary.records import OPEN
 
 if TYPE_CHECKING:
-    from controlbo.surrogates.priors.dynamics.forecaster import Forecaster
+    from controlbo.surrogates.inside.forecaster import Forecaster
     from controlbo.surrogates.priors.dynamics.prior import LearnedPriors
 
 ENTRY_POINTS = "controlbo.methods"
@@ -109,8 +109,8 @@ class GP(Kind):
 
     def _new_forecaster(self, trial: int | None) -> "Forecaster":
         from controlbo.surrogates.fitted import numerics
-        from controlbo.surrogates.priors.dynamics.forecaster import Forecaster
-        from controlbo.surrogates.priors.dynamics.offsets import Offsets
+        from controlbo.surrogates.inside.forecaster import Forecaster
+        from controlbo.surrogates.inside.offsets import Offsets
         from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
 
         learned, name = self.trainer().priors(), self.config.name

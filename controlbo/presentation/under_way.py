@@ -4,8 +4,9 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from controlbo.phrasing import as_chance
 from controlbo.presentation.charts import Chart
-from controlbo.presentation.facts import Fact, as_chance, estimate, written
+from controlbo.presentation.facts import Fact, estimate, written
 from controlbo.presentation.views.traces import MAX_CHARTS, commanded, in_time, thinned
 from controlbo.results import Forecast
 from experiments_db.queries.derived import shot_clock

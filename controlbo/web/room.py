@@ -143,7 +143,7 @@ class Room:
             return None
         glimpse, live = self.control.glimpse, self._campaign.config.method.live
         if glimpse is not self._pictured[0]:
-            within = live and live.every / self._campaign.config.tick
+            within = live.every / self._campaign.config.tick if live else None
             self._pictured = glimpse, glimpse and self.pictured(glimpse, within)
         return self.control.state() | {"shot": self._pictured[1]}
 

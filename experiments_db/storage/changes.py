@@ -36,7 +36,7 @@ def proposed(trial: Trial, memory: Mapping[str, Any], settings: str, origin: Ori
 def ended(trial: Trial, state: State, result: Result) -> Change:
     stored = {"outcomes": to_stored(result.outcomes), "measured": result.measured, "at_least": sorted(result.at_least)}
     fired = {name: value for name, value in result.fired.items() if value != trial.parameters.get(name)}
-    rare = {"fired": fired or None, "machine": result.machine, "key": result.key, "note": result.note}
+    rare: dict[str, Any] = {"fired": fired or None, "machine": result.machine, "key": result.key, "note": result.note}
     rare["interventions"] = trial.interventions or None
     rare["when"] = result.when.isoformat() if result.when else None
     rare = {name: value for name, value in rare.items() if value is not None}

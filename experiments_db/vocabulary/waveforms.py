@@ -65,8 +65,8 @@ class Waveform:
         """
         times, values = (np.nan_to_num(part, posinf=1e300, neginf=-1e300) for part in self.numbers(new))
         own = self.numbers(old)
-        ends = [np.broadcast_to(part, (*times.shape[:-1], len(part))) for part in ([0, now], own[0])]
-        ends = np.sort(np.clip(np.concatenate([*ends, times], axis=-1), 0, now))
+        shared = [np.broadcast_to(part, (*times.shape[:-1], len(part))) for part in ([0, now], own[0])]
+        ends = np.sort(np.clip(np.concatenate([*shared, times], axis=-1), 0, now))
         grid = np.concatenate([ends, ends[..., :-1] + np.diff(ends) / 2], axis=-1)
         gap = np.abs(sampled(times, values, grid) - sampled(*own, grid)).max(axis=-1)
         return np.asarray((gap <= ROUNDING * np.abs(own[1]).max()) & ~self.faulty(new))

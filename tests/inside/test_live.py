@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from controlbo import ControlboError, ControlboWarning, InputError
-from controlbo.surrogates.priors.dynamics import telling
+from controlbo.surrogates.inside import telling
 from tests.benchmarks.inside import kills
 from tests.benchmarks.multiscale.culture import EXAMPLE, MODEL
 from tests.inside.kit import GREEDY, VIGOUR, machine_log, reactor

@@ -12,9 +12,9 @@ from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
 from controlbo.space.search import Effort, Preferences, best_first, best_of, maximise
 from controlbo.surrogates.fitted import numerics
-from controlbo.surrogates.priors.dynamics.forecaster import Forecaster
+from controlbo.surrogates.inside.forecaster import Forecaster
+from controlbo.surrogates.inside.under_way import UnderWay
 from controlbo.surrogates.priors.dynamics.steering import Steering
-from controlbo.surrogates.priors.dynamics.under_way import UnderWay
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array

@@ -14,7 +14,8 @@ export function followedShot(element) {
 
   function order(path, verb, consequence) {
     const { trial } = shot; // the one that was seen, whatever runs by the time of the answer
-    const attempt = (place) => act(`trials/${trial}/${path}`, {}, { place, done: `The order for trial ${trial} is given.` });
+    const attempt = (place) =>
+      act(`trials/${trial}/${path}`, {}, { place, done: `The order for trial ${trial} is given.` });
     return confirm(`${verb} trial ${trial}?`, h("p", consequence), `${verb} it`, { attempt });
   }
 
@@ -31,7 +32,8 @@ export function followedShot(element) {
 }
 
 const REPLANNING = "The rest of its waveforms is chosen anew, and sent to the machine if the gate passes it.";
-const STOPPING = "The machine is told to abort it. It keeps its traces, but has no finished result. The next shot waits.";
+const STOPPING =
+  "The machine is told to abort it. It keeps its traces, but has no finished result. The next shot waits.";
 
 /** Shows the forecast from a file of a trial's traces so far, and offers to replan. */
 export async function forecastFromFile(file, trial) {
@@ -41,7 +43,8 @@ export async function forecastFromFile(file, trial) {
   const found = await response.json();
   const charts = h("div.charts");
   const steers = Object.keys(trial.waveforms).length > 0;
-  const advice = steers && h("p.quiet", "Replanning records a new plan for the rest, which you then give to the machine.");
+  const advice =
+    steers && h("p.quiet", "Replanning records a new plan for the rest, which you then give to the machine.");
   const attempt = (place) => !steers || act(path("replan"), file, { place, patient: true });
   const title = `Trial ${trial.id} at ${found.at}`;
   const answer = confirm(title, [facts(found.facts), charts, advice], steers ? "Replan it" : "Close", { attempt });

@@ -17,15 +17,15 @@ from controlbo.surrogates.fitted import FittedModel
 from controlbo.surrogates.gp.likelihoods import Survival
 from controlbo.surrogates.gp.model import GP
 from controlbo.surrogates.gp.prior_mean import latent_of
+from controlbo.surrogates.inside.offsets import Offsets
+from controlbo.surrogates.inside.under_way import UnderWay
 from controlbo.surrogates.priors.dynamics.carry_over import CarryOver, scores_of
 from controlbo.surrogates.priors.dynamics.continuation import Continuation
 from controlbo.surrogates.priors.dynamics.landmarks import Widths
-from controlbo.surrogates.priors.dynamics.offsets import Offsets
 from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
 from controlbo.surrogates.priors.dynamics.steering import Steering
 from controlbo.surrogates.priors.dynamics.stored import StoredModel
 from controlbo.surrogates.priors.dynamics.targets import Target
-from controlbo.surrogates.priors.dynamics.under_way import UnderWay
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array, Trace
 

@@ -8,9 +8,9 @@ from scipy.special import ndtri
 
 from controlbo.results import Forecast, StateForecast
 from controlbo.surrogates.fitted import numerics
+from controlbo.surrogates.inside.forecaster import Forecaster, Outlook
+from controlbo.surrogates.inside.under_way import UnderWay
 from controlbo.surrogates.priors.dynamics.carry_over import LEVEL
-from controlbo.surrogates.priors.dynamics.forecaster import Forecaster, Outlook
-from controlbo.surrogates.priors.dynamics.under_way import UnderWay
 from experiments_db.vocabulary.errors import listing
 
 

@@ -1,0 +1,1 @@
+"""Forecasts, stops and new plans inside a shot."""

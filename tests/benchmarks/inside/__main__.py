@@ -1,0 +1,94 @@
+"""python -m tests.benchmarks.inside --work FOLDER [--write] [PART...]
+
+Each finished run is kept in the folder, so any part can resume.
+"""
+
+import argparse
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from tests.benchmarks.inside import cells, cultures, disruptions, kills, speed
+from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
+from tests.inside.kit import train
+
+
+def warned(runs):
+    rows, keys = [], ("forecast", "unplanned", "trees", "clock")
+    for name, machine in disruptions.MACHINES.items():
+        splits = machine().splits
+        stored = StoredRuns(runs.folder, range(len(splits)))
+        found = pd.DataFrame(stored.of((name,), partial(disruptions.run, runs.folder, name))).drop(columns="cell")
+        titles = [f"{name}, from {count} shots" for count, _ in splits] + [f"{name}, mean"]
+        for title, own in zip(titles, [*found.to_dict("records"), found.mean()], strict=True):
+            rows.append([title, *(f"{own[key]:.3f}" for key in keys), f"{own['states']:.0%}", f"{own['life']:.0%}"])
+    headers = ["", "AUC", "Without a plan", "Boosted trees", "The clock", "States inside", "Lives inside"]
+    return table(headers, rows)
+
+
+def stopped(runs):
+    found, rows = list(runs.of(("cells",), partial(cells.run, runs.folder))), []
+    for order, title in (("random", "At random"), ("ranked", "As the model ranks them")):
+        own = pd.DataFrame([run[order] for run in found])
+        days = [estimate(own[key], ".0f") for key in ("whole", "early")]
+        rows.append([title, *days, estimate(own["early"] / own["whole"], ".2f"), f"{own['missed'].mean():.1%}"])
+    inside = estimate([100 * run["inside"] for run in found], ".0f")
+    headers = ["Cells are taken", "Days, run whole", "Stopping early", "Ratio", "Never reached"]
+    return f"{table(headers, rows)}\n\nThe intervals held {inside}% of the lives."
+
+
+def replanned(runs):
+    found = pd.DataFrame(runs.of(("culture",), partial(cultures.run, runs.folder)))
+    alone, steered, inside = (estimate(100 * found[key], ".0f") for key in ("violations alone", "violations", "inside"))
+    cost = estimate(100 * (1 - found["titre"] / found["titre alone"]), ".1f")
+    return (
+        f"Left alone, {alone}% of the batches pass the limit, and replanned {steered}%. That costs {cost}% of the "
+        f"titre. The intervals held {inside}% of the outcomes."
+    )
+
+
+def killed(runs):
+    def run(seed):
+        (folder := runs.folder / f"kills {seed}").mkdir()
+        train(folder)
+        return kills.run(folder, 50, seed)
+
+    found = pd.DataFrame(StoredRuns(runs.folder, runs.seeds[:2]).of(("kills",), run))
+    faults = [fault for own in found["faults"] for fault in own]
+    return (
+        f"In {found['kills'].sum()} kills, over {found['shots'].sum()} shots with {found['orders'].sum()} orders, "
+        f"the check found {len(faults)} faults. {'. '.join(faults)}"
+    ).strip()
+
+
+def timed(runs):
+    own = speed.run(runs.folder, runs.seeds[0])
+    return (
+        f"A warm `forecast` takes {own['forecast'] / own['ask']:.2f} of the time of an `ask` "
+        f"({1000 * own['forecast']:.0f} ms). In onnxruntime, the exported step takes {own['exported'] / own['torch']:.2f} of torch's time "
+        f"({1e6 * own['exported']:.0f} µs). Over a whole shot, the two differ by at most {np.float32(own['gap']):.0e}."
+    )
+
+
+PARTS = {part.__name__: part for part in (warned, stopped, replanned, killed, timed)}
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=PARTS, help=f"of {', '.join(PARTS)}")
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, default=6)
+    parser.add_argument("--first-seed", type=int, default=100, help="settings were chosen on seeds from 1000")
+    parser.add_argument("--write", action="store_true", help="update docs/results.md")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    runs = StoredRuns(args.work, range(args.first_seed, args.first_seed + args.seeds))
+    for name in args.parts:
+        publish(f"inside {name}", PARTS[name](runs), args.write)
+
+
+if __name__ == "__main__":
+    main()
