@@ -154,6 +154,7 @@ class Room:
         return {
             "trial": trial.id,
             "at": config.time_in_words(now),
+            "forecast_at": forecast and config.time_in_words(forecast["time"] * config.tick),
             "orders": list(orders),
             "changes": interventions_of(config, trial),
             "facts": [asdict(fact) for fact in foreseen(config, forecast, within)] if forecast else [],

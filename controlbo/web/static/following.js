@@ -3,7 +3,6 @@ import { act, confirm } from "./actions.js";
 import { query } from "./api.js";
 import { draw } from "./charts.js";
 import { button, facts, fill, h } from "./dom.js";
-import { alerts } from "./remedies.js";
 
 export function followedShot(element) {
   let shot;
@@ -25,7 +24,13 @@ export function followedShot(element) {
     draw(charts, shot?.charts ?? []);
     if (!shot) return;
     fill(title, `Trial ${shot.trial} is at ${shot.at}`);
-    fill(said, alerts(shot.changes, ".done"), shot.facts.length ? facts(shot.facts) : h("p.quiet", "No forecast yet."));
+    fill(
+      said,
+      shot.changes.map((text) => h("p", text)),
+      shot.facts.length
+        ? [h("h3", `As forecast at ${shot.forecast_at}`), facts(shot.facts)]
+        : h("p.quiet", "No forecast yet."),
+    );
     replan.hidden = !shot.orders.includes("steer");
     stop.hidden = !shot.orders.includes("abort");
   };
