@@ -108,6 +108,14 @@ class Streaming(Protocol):
 
 
 @runtime_checkable
+class Answering(Protocol):
+    """A `Streaming` adapter whose answers outlive the driver that waited for them."""
+
+    def answers(self, trial: Trial) -> Sequence[bool | None]:
+        """Gives whether the machine took each of a finished shot's interventions, or None where it never said."""
+
+
+@runtime_checkable
 class Closable(Protocol):
     def close(self) -> None:
         """Lets go of the machine when the run ends."""

@@ -12,7 +12,7 @@ from controlbo.results import Exported, Forecast
 from experiments_db.vocabulary.entries import by_name, checked_input, require_known
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.extras import needs_extra
-from experiments_db.vocabulary.records import OPEN, Intervention, Trace, Trial
+from experiments_db.vocabulary.records import OPEN, Trace, Trial
 from experiments_db.vocabulary.tables import as_number
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Forecasting(Opened):
         if not self._config.curves:
             raise InputError("Only a waveform has a future to replan, and the campaign has no [waveforms].")
         self._require_over(known)
-        forecaster = self._kind.forecaster(known.id)
+        forecaster = self._kind.forecaster(None)
         shot = forecaster.under_way(self._read_traces(traces), self._config.inputs)
         if shot.now < (since := max((one["time"] for one in known.interventions), default=0.0)):
             words = self._config.time_in_words
@@ -62,8 +62,7 @@ class Forecasting(Opened):
             )
         if not (plan := new_plan(self._keeper, forecaster, known, shot, shot.now, "person")):
             warn(f"Trial {known.id} keeps its plan: nothing that can still be changed promises more.")
-        change: list[Intervention] = [{**plan, "taken": True}] if plan else []
-        return interventions.record(self._log, known, known.interventions + change)
+        return interventions.record_by_hand(self._log, known, plan)
 
     def export(self, path: str | Path) -> Exported:
         """Writes one step of the trained model as ONNX, for a real-time system. It is no protection system."""
@@ -104,6 +103,6 @@ class Forecasting(Opened):
                 raise InputError(f"The waveform {name} needs {listing(lacking)} too.")
             if not lacking and waveform.faulty(setting):
                 raise InputError(f"The waveform {name} cannot be played with these parameters.")
-        forecaster = self._kind.forecaster(known.id if known else None)
+        forecaster = self._kind.forecaster(known.id if known and known.state not in OPEN else None)
         seconds = math.inf if within is None else as_number(within) * problem.tick
         return forecast_of(forecaster, forecaster.under_way(traces, setting), setting, seconds)

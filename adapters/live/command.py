@@ -110,6 +110,16 @@ class Command:
         with path.open("rb") as output:
             return _result(output)
 
+    def answers(self, trial: Trial) -> list[bool | None]:
+        """An order that is not in the program's input was never sent."""
+        try:
+            sent = self._setup.scratch(trial, "in").read_bytes().count(b"\n") - 1
+            with self._setup.scratch(trial, "out").open("rb") as output:
+                (lines := Lines(output)).catch_up()
+        except OSError:
+            return []
+        return [*lines.answers, *[None] * sent][:sent] + [False] * (len(trial.interventions) - sent)
+
     def _setting(self) -> dict[str, Any]:
         reply = self._ask("setting", self._settings.setting or [])
         return checked_setting(self._setup.problem, reply, "the setting program")

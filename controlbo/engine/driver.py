@@ -9,11 +9,11 @@ from typing import Any
 import sqlalchemy as sa
 
 from adapters.live.manual import Manual
-from adapters.protocols import Adapter, Finite, NotFired, Recoverable, Unknown
+from adapters.protocols import Adapter, Answering, Finite, NotFired, Recoverable, Unknown
 from controlbo.engine import interventions
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.operators import Operator, Stopped
-from controlbo.engine.pilot import Flight, Pilot
+from controlbo.engine.pilot import Pilot
 from controlbo.engine.planner import SKIPPED, AlreadySettled, Planner
 from controlbo.engine.spool import Spool
 from controlbo.results import Override, Verdict
@@ -115,7 +115,8 @@ class Driver:
             with self.operator.during("idle"):
                 self.current_planner().log.catch_up()
             self.watch.before_proposal()
-            flight = self.pilot.prepare(self.adapter) if self.pilot else None
+            if self.pilot:
+                self.pilot.prepare(self.adapter)
             context = self._observed()
             planner = self.current_planner()
             candidates = self.adapter.candidates(context) if isinstance(self.adapter, Finite) else None
@@ -137,7 +138,7 @@ class Driver:
                 continue
             try:
                 trial, overridden = self._as_ordered(trial, order.setting, context)
-                if fired := self._fire(trial, context, overridden, flight):
+                if fired := self._fire(trial, context, overridden):
                     return fired
             except _Refused as refusal:
                 refusals += 1
@@ -180,6 +181,8 @@ class Driver:
             warn(f"The result of trial {trial.id} was kept, but its traces were lost. `tell(file=...)` can add them.")
 
     def _recovered(self, trial: Trial) -> Result:
+        if not trial._driven:
+            raise _unsettled(trial, "a person is running it")
         result, why = self.spool.kept(trial) if self.spool else None, "an earlier run left it open"
         if result is None and isinstance(self.adapter, Recoverable):
             try:
@@ -213,10 +216,9 @@ class Driver:
             return trial, None  # someone else has ended it, so nothing is fired
         return planner.edited(trial, setting, overridden, self.adapter.origin), overridden
 
-    def _fire(
-        self, trial: Trial, context: dict[str, Any], overridden: Verdict | None, flight: Flight | None
-    ) -> Trial | None:
+    def _fire(self, trial: Trial, context: dict[str, Any], overridden: Verdict | None) -> Trial | None:
         """Fires a trial in the context that was observed last. Gives None if someone else ended the trial first."""
+        flight = self.pilot.prepare(self.adapter) if self.pilot else None  # the file may have changed since
         try:
             started = self._start(trial, context, overridden)
         except Unreadable as error:
@@ -274,11 +276,14 @@ class Driver:
         with self.operator.during("recording"):
             log = planner.log
             result = given.as_result() if isinstance(given, NotFired) else given
-            trial = interventions.settled(planner.problem, trial, result.traces)
+            if any(one["taken"] is None for one in trial.interventions):
+                answers = self.adapter.answers(deepcopy(trial)) if isinstance(self.adapter, Answering) else ()
+                trial = interventions.settled(planner.problem, trial, result, answers)
+                interventions.warn_of_doubt(trial)
             if stopped := interventions.stop_reason(trial):
                 result = replace(result, failed=". ".join(filter(None, [stopped, result.failed])))
             result = salvaged_result(planner.problem, trial, result, log.last_renaming)
-            result = as_stopped(planner.problem, result) if stopped else with_derived(planner.problem, result)
+            result = as_stopped(planner.problem, trial, result) if stopped else with_derived(planner.problem, result)
             state: State = "stopped" if stopped else "completed" if result.failed is None else "failed"
             ending, *traces = log.parts(ended(trial, state, result))
             result = replace(result, traces=ending.traces)

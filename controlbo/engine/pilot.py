@@ -20,9 +20,10 @@ from controlbo.engine.operators import Glimpse, Operator
 from controlbo.engine.replanning import new_plan
 from controlbo.results import Forecast
 from controlbo.spec import Live
-from experiments_db.queries.derived import shot_clock
+from experiments_db.queries.unfinished import last_sample
+from experiments_db.storage.changes import intervened
 from experiments_db.storage.trials import Guard
-from experiments_db.vocabulary.errors import ControlboError, InputError, warn
+from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, listing, warn
 from experiments_db.vocabulary.records import Intervention, Result, Trace, Trial
 
 if TYPE_CHECKING:
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 
 PAUSES = (0.002, 0.5)  # s, the least and the most between two looks at a machine that has nothing new
 TIME_TO_REPLAN = 2.0  # s that a real machine is taken to run on meanwhile, unless it has taken longer before
+OUTAGE = 600.0  # s for which a machine that cannot be read is tried again
 BY_THE_OPERATOR = "by the operator"
 
 
@@ -80,6 +82,7 @@ class Flight:
     _latest: float = 0.0  # the time of the latest sample
     _received: float = 0.0  # when that came, on this computer's clock
     _over: bool = False
+    _unreadable_since: float | None = None
     _forecast: Forecast | None = None
     _warned: set[str] = field(default_factory=set)
 
@@ -89,26 +92,31 @@ class Flight:
             return stream
         with ExitStack() as stack:
             self._stream = stream
-            stack.callback(self.pilot.operator.follow, None)
             if isinstance(stream, Closable):
                 stack.callback(stream.close)
-            with self._going_on("is no longer followed"):
-                self._follow()
+            try:
+                with self._going_on("is no longer followed"):
+                    self._follow()
+            finally:
+                self.pilot.operator.follow(None)
             result = stream.result()
-        return replace(result, traces={**self._traces, **result.traces})
+        lacking = {name: trace for name, trace in self._traces.items() if name not in result.traces}
+        if lacking and not (result.failed or interventions.stop_reason(self.trial)):
+            warn(f"The result of trial {trial.id} lacks the whole of {listing(lacking)}, so it has what was streamed.")
+        return replace(result, traces={**lacking, **result.traces})
 
     def _follow(self) -> None:
         due, pause = self.live.every, PAUSES[0]
         while not (self._over or interventions.stop_reason(self.trial)):
             before = self._latest
-            self._read(due)
+            self._try_to_read(due)
             wish = None if self._over else self.pilot.operator.wish()
             if wish == "stop":
                 with self._going_on("was not stopped"):
                     self._stop(BY_THE_OPERATOR)
             elif not self._over and (wish or self._latest >= due * (1 - 1e-9)):
                 with self._going_on("goes on as planned"):
-                    self._look(replan=self.live.replan or wish == "replan")
+                    self._look(asked_to_replan=wish == "replan")
                 due = self.live.every * (math.floor(self._latest / self.live.every + 1e-9) + 1)
             elif self._latest == before and not self._over:
                 time.sleep(pause := min(2 * pause, PAUSES[1]))
@@ -116,14 +124,23 @@ class Flight:
             pause = PAUSES[0]
             self.pilot.operator.follow(Glimpse(self.trial, self._traces, self._forecast, self.adapter.orders))
 
+    def _try_to_read(self, until: float) -> None:
+        """A real machine may be out of reach for a while. Only its result can say more after that."""
+        try:
+            self._read(until)
+            self._unreadable_since = None
+        except ControlboError:
+            self._unreadable_since = self._unreadable_since or time.monotonic()
+            if not self.real_time or time.monotonic() - self._unreadable_since >= OUTAGE:
+                raise
+
     def _read(self, until: float) -> None:
         if (traces := self._stream.read(until)) is None:
             self._over = True
-            return
-        times = [float(trace.time[-1]) for trace in shot_clock(self.keeper.problem, traces).values()]
-        self._traces = traces
-        if (latest := max(times, default=0.0)) > self._latest:
-            self._latest, self._received = latest, time.monotonic()
+        elif traces is not self._traces:
+            self._traces = traces
+            if (latest := last_sample(self.keeper.problem, traces)) > self._latest:
+                self._latest, self._received = latest, time.monotonic()
 
     def _clock(self) -> float:
         """Gives the time that the shot may have reached by now."""
@@ -132,22 +149,28 @@ class Flight:
         self._read(0.0)
         return self._latest + time.monotonic() - self._received
 
-    def _look(self, replan: bool) -> None:
+    def _look(self, asked_to_replan: bool) -> None:
         from controlbo.engine.stop_rule import says_stop
         from controlbo.surrogates.inside.telling import forecast_of
 
-        problem, seen = self.keeper.problem, self._latest
+        seen = self._latest
+        if (keeper := self.pilot.keeper()) is not self.keeper:  # the file has been edited
+            self.live = self.pilot.settings() or Live(every=self.live.every)
+            self.forecaster, self.keeper = self.pilot.forecaster(), keeper
+        problem, orders = keeper.problem, self.adapter.orders
         shot = self.forecaster.under_way(self._traces, problem.inputs)
-        if replan and "steer" in self.adapter.orders:
+        if (self.live.replan or asked_to_replan) and "steer" in orders:
             with self._going_on("goes on as planned"):
                 began = time.monotonic()
                 frozen = self._require_in_time(seen) + self.pilot.time_to_replan * self.real_time
-                plan = new_plan(self.pilot.keeper(), self.forecaster, self.trial, shot, frozen, "driver")
+                plan = new_plan(keeper, self.forecaster, self.trial, shot, frozen, "driver")
                 self.pilot.time_to_replan = max(TIME_TO_REPLAN, 2 * (time.monotonic() - began))
                 if plan:
                     self._steer(plan, seen)
+                elif asked_to_replan:
+                    raise ControlboError("Nothing that can still be changed promises more.")
         self._forecast = forecast_of(self.forecaster, shot, self.trial.parameters | self.trial.context, self.live.every)
-        if self.live.stop_if and says_stop(problem, self.live.stop_if, self._forecast, self.best):
+        if self.live.stop_if and "abort" in orders and says_stop(problem, self.live.stop_if, self._forecast, self.best):
             self._require_in_time(seen)
             self._stop(f"at {problem.time_in_words(self._latest)}, since {self.live.stop_if}")
 
@@ -166,23 +189,33 @@ class Flight:
 
     def _stop(self, reason: str) -> None:
         layout = self.forecaster.model.layout
-        horizon = (layout.steps - 1.5) * layout.step
+        horizon = max((layout.steps - 1.5) * layout.step, self._latest + self.live.every)
         self._order({"time": self._latest, "stop": reason, "horizon": horizon, "taken": None}, self._stream.abort)
 
     def _order(self, order: Intervention, send: Callable[[], bool]) -> None:
         """Sends it only once it is on disk. If no answer comes, that stays on record, and no plan follows it."""
-        log, earlier = self.keeper.log, self.trial.interventions
+        earlier = self.trial.interventions
         if self._over:
             return
         if "parameters" in order and any(one["taken"] is None for one in earlier):
             raise ControlboError("The machine has not answered its last plan.")
-        self.trial = asked = interventions.record(log, self.trial, [*earlier, order], self.pilot.guard)
+        self._record([*earlier, order])
         answered: list[Intervention] = [*earlier, {**order, "taken": send()}]
-        # If the answer cannot be stored now, the result brings it.
-        self.trial = interventions.with_interventions(self.keeper.problem, asked, answered)
-        interventions.record(log, asked, answered)
+        self.trial = self.trial.after(answered)  # if it cannot be stored now, the result brings it
+        self._record(answered)
         if not answered[-1]["taken"]:
             raise ControlboError("The machine declined the order.")
+
+    def _record(self, all_so_far: list[Intervention]) -> None:
+        """The journal is enough, so a shot can be stopped while the database is away."""
+        log, change = self.keeper.log, intervened(self.trial, all_so_far)
+        try:
+            if not log.commit([change], self.pilot.guard):
+                raise ControlboError("Someone has settled it meanwhile.")
+        except StoreError:
+            if not log.keep(change):
+                raise
+        self.trial = self.trial.after(all_so_far)
 
     @contextmanager
     def _going_on(self, so: str) -> Iterator[None]:

@@ -62,14 +62,17 @@ class Recorder:
         if replacing and file is None:
             raise InputError("`replace=True` is for a file, which `file=` names. To correct a value, use `amend`.")
         asked, extras = log.get(number), dict[str, Any]()
-        if asked.state in OPEN and any("stop" in one and one["taken"] for one in asked.interventions):
-            told = replace(told, failed=interventions.stop_reason(asked))
+        cut = bool(told.failed or (asked.state in OPEN and interventions.stop_reason(asked)))
         if replacing and told.failed:
             raise InputError("`replace=True` takes a whole shot's file. To correct a stopped one, use `amend`.")
         if file is not None:
-            told, extras = self._with_file(asked, told, file, partial or bool(told.failed))
+            told, extras = self._with_file(asked, told, file, partial or cut)
+        if asked.state in OPEN:
+            told = replace(
+                told, failed=interventions.stop_reason(interventions.settled(problem, asked, told)) or told.failed
+            )
         if told.failed:
-            result = as_stopped(problem, checked_failure(problem, asked, told))
+            result = as_stopped(problem, asked, checked_failure(problem, asked, told))
         else:
             result = checked_result(problem, asked, told, partial)
         result = replace(result, outcomes={**result.outcomes, **extras})
@@ -193,7 +196,8 @@ class Recorder:
                 )
             # A note that the open trial was given is an amendment, and would hide the newer one.
             renewed = self.note(trial, result.note) if trial.note else []
-            original = interventions.settled(problem, original, result.traces)
+            original = interventions.settled(problem, original, result)
+            interventions.warn_of_doubt(original)
             return [ended(original, state, self._dated(result)), *renewed]
         if state not in (trial.state, original.state):
             raise already_settled(trial)

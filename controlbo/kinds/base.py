@@ -231,7 +231,7 @@ class Kind(ABC):
         return self.trainer().update(self.config.seed)
 
     def forecaster(self, trial: int | None) -> Forecaster:
-        """Gives what foresees the rest of a shot under way, which may be a `trial`."""
+        """Gives what foresees the rest of a shot under way, or the rest of a finished `trial` as if it were."""
         raise InputError("Only a model of the shot can look inside one. Declare [method.dynamics], and `train` it.")
 
     def policies(self) -> PolicyLibrary:

@@ -94,12 +94,10 @@ class GP(Kind):
         return Optimiser(self.config, self.preset(), self.priors())
 
     def forecaster(self, trial: int | None) -> "Forecaster":
-        """It knows nothing of `trial`, whose result would give the rest of the shot away."""
+        """It knows nothing of a finished `trial`, whose result would give the rest of the shot away."""
         if not self.config.method.dynamics:
             return super().forecaster(trial)
         log = self.history.log(self.config.name)
-        if trial is not None and log.get(trial).state in OPEN:
-            trial = None
         with log.reading() as connection:
             count, unsettled, _, *stored = log.revision(connection)
         key = self.model_hash(), count - len(unsettled), stored, trial

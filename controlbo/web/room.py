@@ -25,7 +25,7 @@ from controlbo.web.logbook import Logbook
 from controlbo.web.notices import collected_warnings
 from controlbo.web.overview import overview
 from controlbo.web.served import ServedCampaign
-from experiments_db.queries.derived import shot_clock
+from experiments_db.queries.unfinished import last_sample
 from experiments_db.vocabulary.entries import checked_context
 from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Trial
@@ -150,7 +150,7 @@ class Room:
     def pictured(self, glimpse: Glimpse, within: float | None) -> dict[str, Any]:
         """Gives a shot under way as the page shows it."""
         config, (trial, traces, forecast, orders) = self._campaign.config, glimpse
-        now = max((trace.time[-1] for trace in shot_clock(config, traces).values()), default=0.0)
+        now = last_sample(config, traces)
         return {
             "trial": trial.id,
             "at": config.time_in_words(now),

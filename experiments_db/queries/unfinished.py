@@ -4,11 +4,16 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+import numpy as np
+
 from experiments_db.queries.derived import derived_from, shot_clock
-from experiments_db.vocabulary.outcomes import Outcome
+from experiments_db.vocabulary.columns import as_column, interpret
+from experiments_db.vocabulary.headers import declared_headers
+from experiments_db.vocabulary.junk import as_overload
 from experiments_db.vocabulary.problem import SEM, Problem
-from experiments_db.vocabulary.records import Result, Trace
-from experiments_db.vocabulary.signals import Derived
+from experiments_db.vocabulary.records import Array, Result, Trace, Trial
+from experiments_db.vocabulary.signals import Derived, without_fillers
+from experiments_db.vocabulary.verdicts import constraint_verdicts
 
 STOPPED = ".stopped"  # ends the column of a value that a stopped shot gave, and that a whole one might not have
 
@@ -31,35 +36,58 @@ def so_far(problem: Problem, traces: Mapping[str, Trace], now: float) -> dict[st
     return found
 
 
-def as_stopped(problem: Problem, result: Result) -> Result:
+def last_sample(problem: Problem, traces: Mapping[str, Trace]) -> float:
+    """Gives the time of a shot's last reading. A file may have the rows of its future already, with the actuators."""
+    planned = declared_headers(problem, list(traces), list(problem.curves))
+    planned = {name: header for name, header in planned.items() if name in problem.curves or name in problem.inputs}
+    ends = {
+        header: float(times[-1])
+        for header, trace in shot_clock(problem, traces).items()
+        if trace.values.dtype.kind in "biuf" and len(times := sampled_times(trace))
+    }
+    return max([end for header, end in ends.items() if header not in planned.values()] or ends.values(), default=0.0)
+
+
+def sampled_times(trace: Trace) -> Array:
+    """Gives those of the samples that have a value."""
+    return trace.time[np.isfinite(without_fillers(trace).values).reshape(len(trace.time), -1).any(axis=1)]
+
+
+def as_stopped(problem: Problem, trial: Trial, result: Result) -> Result:
     """Gives what is stored of a stopped shot. No value counts as final unless the rest could not have mended it."""
-    traces = shot_clock(problem, result.traces)
-    now = max((float(trace.time[-1]) for trace in traces.values()), default=0.0)
-    known = so_far(problem, result.traces, now) if traces else {}
+    now = last_sample(problem, result.traces)
+    known = so_far(problem, result.traces, now) if result.traces else {}
     outcomes = dict(result.outcomes)
     for name, outcome in problem.outcomes.items():
-        lasted = now * outcome.per_second
+        life = bool(outcome.event) or problem.is_a_life(name)
+        lasted = now * outcome.per_second if now and (outcome.event or outcome.unit) else None
+        bound = name in result.at_least
         if name not in outcomes:
-            if problem.is_a_life(name) and outcome.unit and traces and not outcome.event:
+            if life and lasted and not outcome.event:
                 known[name] = Derived(lasted, at_least=True)
-        elif outcome.event or problem.is_a_life(name):  # exact only if the traces go on after it
-            comparable = bool(traces and (outcome.event or outcome.unit))
-            exact = comparable and outcomes[name] < lasted and name not in result.at_least
-            known[name] = Derived(min(outcomes[name], lasted) if comparable else outcomes[name], not exact)
-        elif name in known and outcome.window and not known[name].at_least:
-            known[name] = Derived(outcomes[name], name in result.at_least)
-        elif name in result.at_least or outcome.max:
+        elif name in known and not known[name].at_least:
+            known[name] = Derived(outcomes[name], bound)
+        elif life and lasted:  # exact only if the traces go on after it
+            known[name] = Derived(min(outcomes[name], lasted), bound or outcomes[name] >= lasted)
+        elif bound or outcome.max or (life and not outcome.event):
             known[name] = Derived(outcomes[name], at_least=True)
-        elif name in problem.readings(problem.critical) and _may_be_a_violation(outcome, outcomes[name]):
+        elif name in _of_violations(problem, trial, result):
             known[name] = Derived(outcomes[name])
+        elif life:
+            known[name] = Derived(outcomes[name], at_least=True)
         else:
             outcomes[name + STOPPED] = outcomes.pop(name)
             outcomes.pop(name + SEM, None)
-    outcomes |= {name: one.value for name, one in known.items() if math.isfinite(one.value)}
+    outcomes |= {name: as_overload(problem.outcomes[name], one.value) for name, one in known.items()}
+    outcomes = {name: value for name, value in outcomes.items() if name not in known or math.isfinite(value)}
     at_least = sorted(name for name, one in known.items() if one.at_least and name in outcomes)
     return replace(result, outcomes=outcomes, at_least=at_least)
 
 
-def _may_be_a_violation(outcome: Outcome, value: float) -> bool:
-    """A reading without a bound of its own enters a critical formula, which must judge it."""
-    return not outcome.constrained or any(side * (value - bound) < 0 for side, bound in outcome.edges)
+def _of_violations(problem: Problem, trial: Trial, result: Result) -> list[str]:
+    """Lists the readings of the critical constraints that a result breaks, at face value."""
+    row = {"dataset": "", **trial.parameters, **trial.context, **result.outcomes}
+    columns = interpret({name: as_column([cell]) for name, cell in row.items()}, problem)
+    return problem.readings(
+        [name for name in problem.critical if constraint_verdicts(problem, columns, [name]).broke[0]]
+    )

@@ -154,7 +154,7 @@ def as_trial(row: sa.Row[Any], problem: Problem, renaming: Renaming) -> Trial:
     for one in result.get("interventions", ()):
         one |= {"parameters": renaming.applied(one["parameters"])} if "parameters" in one else {}
     if waveforms := replanned(result.get("interventions", ()), "waveforms"):
-        proposal["waveforms"] = waveforms
+        proposal |= {"_first_waveforms": proposal["waveforms"], "waveforms": waveforms}
     fired = result.pop("fired", {})
     if other := replanned(result.get("interventions", ())) | fired:
         proposal |= {"proposed": proposal["parameters"], "parameters": proposal["parameters"] | other}

@@ -1,7 +1,7 @@
 """The records that pass between the store, the adapters and the methods."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from typing import Any, Literal, NotRequired, TypedDict
 
@@ -103,11 +103,25 @@ class Trial:
     when: datetime | None = field(default=None, repr=False, compare=False)
     _chooser: Chooser = field(default="search", repr=False)
     _backdated: bool = field(default=False, repr=False)  # added by a person, as a shot of the past
+    _first_waveforms: dict[str, list[list[float]]] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def fired(self) -> bool:
         """Whether the machine took this shot, or may have."""
         return self.state in FIRED and not (self.state == "failed" and means_not_fired(self.reason))
+
+    def after(self, interventions: list[Intervention]) -> "Trial":
+        """Gives the proposal as these interventions leave it."""
+        proposed, first = self.proposed or self.parameters, self._first_waveforms or self.waveforms
+        changes = replanned(interventions)
+        return replace(
+            self,
+            parameters=proposed | changes,
+            proposed=proposed if changes else None,
+            waveforms=replanned(interventions, "waveforms") or first,
+            interventions=interventions,
+            _first_waveforms=first,
+        )
 
     @property
     def in_doubt(self) -> dict[str, Any]:

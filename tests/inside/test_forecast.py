@@ -65,7 +65,8 @@ def test_a_forecast_follows_the_plan_and_what_the_campaign_has_learned(culture):
         log = batch(other := campaign.ask(fix=GREEDY, new=True), luck=luck)
         campaign.tell(other, file=log.assign(titre=log["titre"] * np.where(log["time"] > 100, 1.33, 1)))
     after = campaign.forecast(seen, parameters=GREEDY)["outcomes"]["titre_end"]["mean"]
-    assert after / greedy["outcomes"]["titre_end"]["mean"] == pytest.approx(1.33, abs=0.15)
+    today = campaign.history("campaign")["titre_end"].mean()
+    assert greedy["outcomes"]["titre_end"]["high"] < after == pytest.approx(today, rel=0.1)
 
 
 def test_what_was_measured_outranks_the_model(culture):

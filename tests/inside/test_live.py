@@ -6,8 +6,10 @@ import shutil
 import numpy as np
 import pytest
 
-from controlbo import ControlboError, ControlboWarning, InputError
+from adapters.live.samples import Samples
+from controlbo import ControlboError, ControlboWarning, InputError, StoreError
 from controlbo.surrogates.inside import telling
+from experiments_db.storage.trials import TrialLog
 from tests.benchmarks.inside import kills
 from tests.benchmarks.multiscale.culture import EXAMPLE, MODEL
 from tests.inside.kit import GREEDY, VIGOUR, machine_log, reactor
@@ -90,6 +92,7 @@ def runs_on(machine, until):
 )
 def test_whatever_goes_wrong_the_shot_goes_on_as_planned(tank, monkeypatch, live, troubles, words):
     Tank.troubles = troubles
+    monkeypatch.setattr("controlbo.engine.pilot.OUTAGE", 0.01)
     monkeypatch.setattr(telling, "forecast_of", troubles.get("forecast", telling.forecast_of))
     with pytest.warns(ControlboWarning, match=words):
         trial = greedily(campaign := tank(live))
@@ -117,6 +120,58 @@ def test_a_plan_that_nothing_confirms_is_kept_from_the_models_until_it_is_amende
     assert (
         campaign.history("campaign")[list(GREEDY)].iloc[-1].to_dict() == campaign.trial(trial.id).parameters == GREEDY
     )
+
+
+def test_a_shot_is_stopped_through_an_outage_of_the_machine_and_of_the_database(tank, monkeypatch):
+    def read(machine, until):
+        if Tank.calls.count("read") < 3:
+            fails()
+        monkeypatch.setattr(TrialLog, "commit", away)
+        return MODEL["Fermenter"].read(machine, until)
+
+    def away(*_):
+        raise StoreError("The database is away.")
+
+    def result(machine):
+        monkeypatch.setattr(TrialLog, "commit", commit)
+        return MODEL["Fermenter"].result(machine)
+
+    Tank.troubles, commit = {"read": read, "result": result}, TrialLog.commit
+    trial = greedily(tank(STOP))
+    assert (trial.state, trial.interventions[0]["taken"], Tank.calls.count("abort")) == ("stopped", True, 1)
+
+
+@pytest.mark.parametrize("when", ["waiting", "running"])
+def test_an_edit_of_the_rule_counts_at_once(culture, tank, when):
+    def edit(then):
+        culture.file.write_text(culture.file.read_text().replace("feasible < 0.5", "feasible < 0"))
+        return then
+
+    if when == "running":
+        Tank.troubles["read"] = lambda machine, until: edit(MODEL["Fermenter"].read(machine, until))
+    trials = tank(STOP).run(1, confirm=lambda trial: edit(GREEDY) if when == "waiting" else GREEDY)
+    assert trials[-1].state == "completed"
+
+
+def test_a_stop_that_a_crash_left_unanswered_counts_as_taken(tank):
+    def abort(machine):
+        raise KeyboardInterrupt
+
+    Tank.troubles["abort"] = abort
+    with pytest.raises(KeyboardInterrupt):
+        greedily(campaign := tank(STOP))
+    trial = campaign.tell(2, {"titre_end": 0.2, "peak_lactate": 0.7})
+    assert (trial.state, trial.outcomes) == ("stopped", {"titre_end.stopped": 0.2, "peak_lactate": 0.7})
+
+
+def test_a_bad_sample_takes_no_other_with_it():
+    samples = Samples()
+    lines = [{"time": 0, "a": 1, "b": None}, {"time": 2, "a": 3, "b": [1, 2]}, {"time": 1, "a": 2, "b": 7}, {"a": 9}]
+    with pytest.warns(ControlboWarning, match="left out"):
+        for line in [*lines, {"time": 3, "a": "high", "b": [3, 4]}]:
+            samples.add({"sample": line})
+    traces = {name: (own.time.tolist(), own.values.tolist()) for name, own in samples.traces().items()}
+    assert traces == {"a": ([0, 1, 2], [1, 2, 3]), "b": ([2, 3], [[1, 2], [3, 4]])}
 
 
 @pytest.mark.parametrize("how", ["obey", "mute"])

@@ -1,11 +1,15 @@
 """`replan`, and stopped shots, for a machine that a person runs."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from controlbo import ControlboWarning, InputError
+from controlbo.methods.bo.replanning import better_plans
+from controlbo.methods.protocols import Situation
 from experiments_db.vocabulary.waveforms import Waveform, sampled
 from tests.inside.kit import GREEDY, MODEST, batch
 from tests.kit import SIMPLE, edited
@@ -133,3 +137,36 @@ def test_a_life_that_was_stopped_is_a_lower_bound_and_a_violation_still_counts(l
     with pytest.warns(ControlboWarning, match="VIOLATION"):
         stopped = campaign.tell(campaign.ask(), {"y": 12, "loss": 2}, stopped=True)
     assert (stopped.outcomes, stopped.at_least, campaign.status()["violations"]) == ({"y": 12, "loss": 2}, ["y"], [2])
+
+
+@pytest.mark.parametrize(
+    ("declared", "told", "traces", "broke"),
+    [
+        ('t = { at_least = 8, critical = true, event = { signal = "p", above = 5 } }', {}, [1, 1, 1, 9], True),
+        ('t = { at_least = 8, critical = true, event = { signal = "p", above = 5 } }', {}, [1, 1, 1, 1], False),
+        ('temp = {}\nload = { formula = "temp * y", at_most = 5, critical = true }', {"temp": 2, "y": 3}, None, True),
+        ('temp = {}\nload = { formula = "temp * y", at_most = 5, critical = true }', {"temp": 2, "y": 1}, None, False),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:VIOLATION")
+def test_a_stopped_shot_shows_a_violation_and_never_passes_for_safe(lab, declared, told, traces, broke):
+    campaign = lab.open(edited(SIMPLE, "high = 10", "high = 10, start = 1") + declared)
+    file = traces and lab.write("cut.csv", {"time": range(4), "p": traces})
+    campaign.tell(campaign.ask(), told, file=file, stopped=True)
+    assert (campaign.status()["violations"], campaign._keeper.record().shots[0].safe) == ([1] * broke, False)
+
+
+def test_a_life_is_known_only_as_far_as_it_was_measured(lab):
+    text = edited(SIMPLE, '"maximize"', '"maximize", ceiling = 10, unit = "s"') + '[waveforms]\nu = [[0, "x"]]'
+    campaign, log = lab.open(text), {"time": [0, 2, 10], "u": [1, 1, 1], "s": [1, 2, None]}
+    assert campaign.tell(campaign.ask(), file=lab.write("cut.csv", log), stopped=True).outcomes["y"] == 2
+
+
+def test_a_new_plan_takes_no_notable_risk_with_a_critical_constraint(culture):
+    culture.edit("at_most = 3.0,", "at_most = 3.0, critical = true,")
+    campaign = culture.open()
+    seen = batch(SimpleNamespace(waveforms=campaign.problem.waveform_points(MODEST)), 66)
+    forecaster = campaign._kind.forecaster(None)
+    shot = forecaster.under_way(campaign._read_traces(seen), MODEST)
+    plans = better_plans(forecaster, shot, MODEST, Situation({}), shot.now)
+    assert min(campaign.forecast(seen, parameters=plan)["feasible"] for plan in plans) >= 0.98

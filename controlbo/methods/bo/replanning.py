@@ -8,6 +8,7 @@ import numpy as np
 
 from controlbo.methods.bo.optimiser import LIKELY_FEASIBLE
 from controlbo.methods.protocols import Situation
+from controlbo.safety.risk import NOTABLE_RISK
 from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
 from controlbo.space.search import Effort, Preferences, best_first, best_of, maximise
@@ -89,8 +90,9 @@ def better_plans(
             gains.append((own.mean(axis=1) - before.mean()) / (before.std() + 1e-12))
         feasible = np.ones(len(values)) if outlook.feasible is None else outlook.feasible
         unsure = np.maximum(wanted - feasible + RISK_OF_CHANGE * moved * (feasible < wanted), 0)
+        unsafe = np.zeros(len(values)) if outlook.safe is None else np.maximum(1 - NOTABLE_RISK - outlook.safe, 0)
         merit = np.nan_to_num(np.min(gains, axis=0), nan=-np.inf) - COST_OF_CHANGE * moved
-        return keep_the_past(problem, setting, changes, frozen), -unsure, merit
+        return keep_the_past(problem, setting, changes, frozen), -unsafe, -unsure, merit
 
     if (offered := situation.offered(space)) is None:
         best = region.tidy(maximise(score, region, region.legal(present), EFFORT, rng))

@@ -2,8 +2,10 @@
 
 import json
 import logging
+import math
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +20,7 @@ from controlbo.results import Exported
 from controlbo.surrogates.priors.dynamics.heads import MEMBERS
 from controlbo.surrogates.priors.dynamics.landmarks import Widths
 from controlbo.surrogates.priors.dynamics.networks import bounded
-from controlbo.surrogates.priors.dynamics.precursors import MEMORIES, WINDOW, paces
+from controlbo.surrogates.priors.dynamics.precursors import HIGHEST, MEMORIES, WINDOW, Precursors, basis, paces
 from controlbo.surrogates.priors.dynamics.sequences import CLIP, Layout
 from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
 
@@ -33,17 +35,17 @@ class Step(nn.Module):
     def __init__(self, model: ShotModel, widths: Widths) -> None:
         super().__init__()
         layout, members = model.layout, list(model.dynamics)
-        self.layout, self.precursors = layout, model.precursors
-        self.states, self.actuators = _Scaling(layout, layout.states), _Scaling(layout, layout.actuators)
-        states, actuators, width = (
-            layout.width(layout.states),
-            layout.width(layout.actuators),
-            members[0].memory.hidden_size,
+        self.events = nn.ModuleList(
+            _Event(head, layout, partial(widths.of_outcome, model.targets[int(key)].name))
+            for key, head in model.precursors.items()
         )
+        self.states, self.actuators = _Scaling(layout, layout.states), _Scaling(layout, layout.actuators)
+        states, actuators = layout.width(layout.states), layout.width(layout.actuators)
+        width = members[0].memory.hidden_size
         self.shape = len(members), 1, width
         # The step, the latest states for the dynamics and for the heads, the actuators, the LSTM's, and the averages.
         self.sizes = [1, states, states, actuators, *[len(members) * width] * 2]
-        self.sizes += [len(MEMORIES) * states] * len(self.precursors)
+        self.sizes += [len(MEMORIES) * states] * len(self.events)
 
         def stacked(weight: Callable[[Any], Tensor], bias: Callable[[Any], Tensor]) -> nn.ParameterList:
             parts = [weight(one).T for one in members], [bias(one)[None] for one in members]
@@ -59,15 +61,6 @@ class Step(nn.Module):
             lambda one: torch.cat([one.head[2].weight, functional.pad(one.shortcut.weight, (0, 0, 0, states))], dim=1),
             lambda one: one.head[2].bias,
         )
-        self.paces = [
-            torch.stack(
-                [
-                    paces(torch.tensor(widths.of_outcome(model.targets[int(key)].name, step / head.steps)))
-                    for step in range(head.steps)
-                ]
-            )
-            for key, head in self.precursors.items()
-        ]
         self.set_by_inputs = torch.tensor([feature in layout.set_by_inputs for feature in range(states)])
 
     def forward(self, states: Tensor, actuators: Tensor, memory: Tensor) -> tuple[Tensor, ...]:
@@ -92,18 +85,38 @@ class Step(nn.Module):
         variance = (bounded(log_variance).exp() + (change - mean).square()).mean(dim=0)
 
         hazards, warnings = [torch.zeros(0)], [torch.zeros(0)]
-        for k, head in enumerate(self.precursors.values()):
-            shares = torch.tensor([[1 / max(one * head.steps, 1)] for one in MEMORIES])
-            trends = (latest - averages[k].reshape(len(MEMORIES), -1)) * torch.where(first, 0.0, 1 - shares)
-            averages[k] = (latest - trends).flatten()
-            features = torch.cat([latest, trends.flatten(), held, 4 * step / head.steps - 2])
-            pace = self.paces[k][step.long().clamp(max=head.steps - 1)][0]
-            lags = pace * torch.tensor([0, *(WINDOW * (np.arange(LAGS) + 0.5) / LAGS)], dtype=torch.float32)
-            rates = pace * head.log_rate(head.network(features.expand(MEMBERS, 1, -1)), lags).exp()
-            hazards.append(rates[..., 0].mean()[None] / (head.steps * self.layout.step))
-            warnings.append(1 - (-WINDOW * rates[..., 1:].mean(dim=2)).exp().mean()[None])
+        for k, event in enumerate(self.events):
+            hazard, warning, averages[k] = event(step, latest, held, averages[k])
+            hazards.append(hazard)
+            warnings.append(warning)
         memory = torch.cat([step + 1, anchor, latest, held, hidden.flatten(), cell.flatten(), *averages])
         return *self.states.back(anchor + mean[0], variance[0]), torch.cat(hazards), torch.cat(warnings), memory
+
+
+class _Event(nn.Module):
+    """`Precursors.lasting` for a usual plan. What depends only on the step is worked out beforehand."""
+
+    def __init__(self, head: Precursors, layout: Layout, spread: Callable[[float], float]) -> None:
+        super().__init__()
+        self.network, self.steps = head.network, head.steps
+        kept = [[1 - 1 / max(memory * head.steps, 1)] * layout.width(layout.states) for memory in MEMORIES]
+        self.kept = torch.tensor(kept).flatten()  # of each exponential average
+        pace = torch.stack([paces(torch.tensor(spread(step / head.steps))) for step in range(head.steps)])
+        lags = pace * torch.tensor([0, *(WINDOW * (np.arange(LAGS) + 0.5) / LAGS)], dtype=torch.float32)
+        self.basis = basis(lags).flatten(1, 2).transpose(1, 2).contiguous()  # (T, BASIS, paces * lags)
+        self.highest = math.exp(HIGHEST) * pace  # (T, paces, 1)
+        # The first column takes the rate now, per second, and the second minus the hazard over the window.
+        self.sums = torch.tensor([[1 / (head.steps * layout.step), 0], *[[0, -WINDOW / LAGS]] * LAGS])
+
+    def forward(self, step: Tensor, latest: Tensor, held: Tensor, averages: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Gives the hazard, the warning and the new averages."""
+        repeated, row = torch.cat([latest] * len(MEMORIES)), step.clamp(max=self.steps - 1).long()
+        trends = (repeated - averages) * self.kept * step.clamp(max=1)
+        features = torch.cat([latest, trends, held, step * (4 / self.steps) - 2])
+        logs = self.network(features.expand(MEMBERS, 1, -1)) @ self.basis.index_select(0, row) - HIGHEST
+        rates = logs.sigmoid().reshape(MEMBERS, -1, 1 + LAGS) * self.highest.index_select(0, row)
+        now, window = (rates.reshape(-1, 1 + LAGS) @ self.sums).chunk(2, dim=1)
+        return now.mean(dim=0), 1 - window.exp().mean(dim=0), repeated - trends
 
 
 class _Scaling(nn.Module):

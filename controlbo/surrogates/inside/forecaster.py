@@ -57,6 +57,7 @@ class Outlook:
     draws: dict[str, Array]  # (m, DRAWS) by outcome, in its own unit
     lasting: dict[str, tuple[Array, Array]]  # by hazard, seconds from now (K,), and the probability of no event (m, K)
     feasible: Array | None  # (m,), unless a constraint cannot be judged or there is none
+    safe: Array | None  # likewise, of the critical ones
 
 
 @dataclass(frozen=True)
@@ -123,7 +124,9 @@ class Forecaster:
         draws |= self._formulas(draws, settings, count)
 
         today = replace(today, deviation=np.sqrt(today.deviation**2 + doubt))
-        return Outlook(today, draws, lasting, self._feasible(draws, settings))
+        constraints = [name for name, outcome in self.problem.outcomes.items() if outcome.constrained]
+        feasible, safe = (self._holding(names, draws, settings) for names in (constraints, self.problem.critical))
+        return Outlook(today, draws, lasting, feasible, safe)
 
     @cached_property
     def _scores(self) -> Array:
@@ -195,9 +198,9 @@ class Forecaster:
             if computed.needed([name]) - computed.formulas.keys() <= values.keys()
         }
 
-    def _feasible(self, draws: dict[str, Array], settings: Settings) -> Array | None:
-        """A constraint that the traces say nothing of counts as the campaign's model has it."""
-        constraints = {name: outcome for name, outcome in self.problem.outcomes.items() if outcome.constrained}
+    def _holding(self, names: list[str], draws: dict[str, Array], settings: Settings) -> Array | None:
+        """Gives the probability that some constraints hold. One without draws counts as the campaign's model has it."""
+        constraints = {name: self.problem.outcomes[name] for name in names}
         holds = [outcome.margin(draws[name]) >= 0 for name, outcome in constraints.items() if name in draws]
         share = np.all(holds, axis=0).mean(axis=1) if holds else np.ones(1)
         if others := constraints.keys() - draws.keys():

@@ -8,7 +8,7 @@ import numpy as np
 
 from controlbo.surrogates.priors.dynamics.sequences import Layout
 from experiments_db.queries.derived import shot_clock
-from experiments_db.queries.unfinished import so_far
+from experiments_db.queries.unfinished import sampled_times, so_far
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.headers import declared_headers
 from experiments_db.vocabulary.problem import Problem
@@ -37,7 +37,7 @@ class UnderWay:
         for name in filter(headers.__contains__, signals):
             if given[headers[name]].values.dtype.kind not in "biuf":
                 raise InputError(f"The signal {name} holds text.")
-        stated = [_times(given[headers[name]]) for name in layout.states]
+        stated = [sampled_times(given[headers[name]]) for name in layout.states]
         if not any(map(len, stated)):
             raise InputError(f"The traces are empty: there is no sample of {listing(layout.states)} yet.")
         last = max(times[-1] for times in stated if len(times))
@@ -47,18 +47,13 @@ class UnderWay:
         traces = {name: trace for name, trace in traces.items() if np.isfinite(trace.values).any()}
         if lacking := [name for name in layout.actuators if name not in traces and name not in planned]:
             raise InputError(f"The traces have no sample of {listing(lacking)} yet.")
-        now = float(max(_times(traces[name])[-1] for name in layout.states if name in traces))
+        now = float(max(sampled_times(traces[name])[-1] for name in layout.states if name in traces))
         _require_within(problem, layout, now, shifted.get(headers.get(getattr(problem.recorded.end, "signal", ""), "")))
 
         gridded = [layout.gridded(traces)]
         step = min(math.ceil(now / layout.step - 1e-3), layout.steps - 1)
         states = layout.features(gridded, layout.states)[:, : step + 1]
         return cls(now, traces, states, layout.features(gridded, layout.actuators), so_far(problem, past, now))
-
-
-def _times(trace: Trace) -> Array:
-    """Gives those of the samples that have a value."""
-    return trace.time[np.isfinite(without_fillers(trace).values).reshape(len(trace.time), -1).any(axis=1)]
 
 
 def _require_within(problem: Problem, layout: Layout, now: float, ending: Trace | None) -> None:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from experiments_db.importing.findings import Results
@@ -72,8 +73,15 @@ def frame_source(table: pd.DataFrame, problem: Problem, *, simulated: bool = Fal
     """A DataFrame as a source, which is known by its content. An index with a name counts as a column."""
     table = table.reset_index([name for name in table.index.names if name is not None and name not in table] or [])
     headers, notes = distinct_headers(table.columns), list[str]()
-    columns = [column.astype(object).where(column.notna(), None).tolist() for _, column in table.items()]
-    sha256, size = hashlib.sha256(ascii([headers, columns]).encode()).hexdigest(), rows_per_chunk(len(headers))
+    # A `lone` shot is not stored as a source, so it needs no digest, and its numbers can stay arrays.
+    columns = [
+        column.to_numpy()
+        if lone is not None and isinstance(column.dtype, np.dtype) and column.dtype.kind in "if"
+        else column.astype(object).where(column.notna(), None).tolist()
+        for _, column in table.items()
+    ]
+    sha256 = hashlib.sha256(ascii([headers, columns] if lone is None else headers).encode()).hexdigest()
+    size = rows_per_chunk(len(headers))
     chunks = (
         Chunk(headers, range(first + 1, min(first + size, len(table)) + 1), [c[first : first + size] for c in columns])
         for first in range(0, len(table), size)

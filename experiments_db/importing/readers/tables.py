@@ -85,7 +85,7 @@ def table_batches(
             else:
                 numbers = _key_places(columns, key or "", keys, chunk)
             spool.add([numbers, np.array(chunk.lines, dtype=np.int64), *columns.values()])
-            if time:
+            if time and not one_run:
                 moments = pd.Series(pd.to_numeric(columns[time], errors="coerce"), dtype=float)
                 spans.append(moments.groupby(numbers).agg(["min", "max"]))
         # One shot that was entered twice must not turn a whole logbook into traces.

@@ -6,14 +6,17 @@ Each finished run is kept in the folder, so any part can resume.
 import argparse
 import warnings
 from functools import partial
+from itertools import product
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from tests.benchmarks.inside import cells, cultures, disruptions, kills, speed
 from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
 from tests.inside.kit import train
+
+ORDERS = {"random": "At random", "ranked": "As the model ranks them"}
+RULES = {"high": "life.high", "mean": "life"}
 
 
 def warned(runs):
@@ -31,12 +34,13 @@ def warned(runs):
 
 def stopped(runs):
     found, rows = list(runs.of(("cells",), partial(cells.run, runs.folder))), []
-    for order, title in (("random", "At random"), ("ranked", "As the model ranks them")):
-        own = pd.DataFrame([run[order] for run in found])
+    for (order, title), (rule, name) in product(ORDERS.items(), RULES.items()):
+        own = pd.DataFrame([run[f"{order} {rule}"] for run in found])
         days = [estimate(own[key], ".0f") for key in ("whole", "early")]
-        rows.append([title, *days, estimate(own["early"] / own["whole"], ".2f"), f"{own['missed'].mean():.1%}"])
+        ratios = [estimate(own["early"] / whole, ".2f") for whole in (cells.BUDGET, own["whole"])]
+        rows.append([title, f"`{name} < life.best`", *days, *ratios, f"{own['missed'].mean():.0%}"])
     inside = estimate([100 * run["inside"] for run in found], ".0f")
-    headers = ["Cells are taken", "Days, run whole", "Stopping early", "Ratio", "Never reached"]
+    headers = ["Cells are taken", "Stop if", "Days, whole", "Days, stopping", "Of the budget", "Of whole", "Missed"]
     return f"{table(headers, rows)}\n\nThe intervals held {inside}% of the lives."
 
 
@@ -66,10 +70,13 @@ def killed(runs):
 
 def timed(runs):
     own = speed.run(runs.folder, runs.seeds[0])
+    exported = own["exported"]
     return (
-        f"A warm `forecast` takes {own['forecast'] / own['ask']:.2f} of the time of an `ask` "
-        f"({1000 * own['forecast']:.0f} ms). In onnxruntime, the exported step takes {own['exported'] / own['torch']:.2f} of torch's time "
-        f"({1e6 * own['exported']:.0f} µs). Over a whole shot, the two differ by at most {np.float32(own['gap']):.0e}."
+        f"A warm `forecast` takes {1000 * own['forecast']:.0f} ms, which is {own['forecast'] / own['ask']:.2f} of an "
+        f"`ask`. In onnxruntime, the exported step takes {1e6 * exported:.0f} µs. That is "
+        f"{exported / own['trained']:.2f} of the time of the model's torch modules, and {exported / own['torch']:.2f} "
+        f"of that of the stacked torch module that was exported. Over a whole shot, the two differ by at most "
+        f"{own['gap']:.0e}."
     )
 
 

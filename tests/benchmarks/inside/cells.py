@@ -1,5 +1,7 @@
 """Real batteries, replayed one cell after another on a budget of days, with and without stopping early."""
 
+from itertools import product
+
 import numpy as np
 import pandas as pd
 
@@ -13,7 +15,7 @@ ORDERS = 200
 def run(folder, seed):
     """The model knows 30 of the 63 conditions, and the cells of the others are on offer.
 
-    A cell is stopped at the first check-up at which the top of its interval is below the best life so far.
+    A cell is stopped at the first check-up at which its forecast, `high` or `mean`, is below the best life so far.
     """
     split = real.batteries(seed, np.inf)
     file = folder / f"cells {seed}.toml"
@@ -29,10 +31,10 @@ def run(folder, seed):
     lives, rng = cells["result"].to_numpy(), np.random.default_rng(seed)
     orders = {"random": [rng.permutation(len(lives)) for _ in range(ORDERS)], "ranked": [np.argsort(-expected)]}
     found = {"inside": float(np.mean(np.concatenate([own["inside"] for own in checks])))}
-    for name, some in orders.items():
-        whole, early = np.transpose([_days(order, lives, checks) for order in some])
-        found[name] = {"whole": float(np.median(whole)), "early": float(np.median(early))}
-        found[name]["missed"] = float(np.mean(early > BUDGET))
+    for (name, some), rule in product(orders.items(), ("high", "mean")):
+        whole, early = np.transpose([_days(order, lives, checks, rule) for order in some])
+        days = {"whole": float(np.median(whole)), "early": float(np.median(np.minimum(early, 2 * BUDGET)))}
+        found[f"{name} {rule}"] = days | {"missed": float(np.mean(early > BUDGET))}
     return found
 
 
@@ -43,17 +45,17 @@ def _checks(campaign, log, life):
             said = campaign.forecast(log[log["time"] <= now].drop(columns="shot"))["outcomes"]["result"]
         except InputError:  # past the horizon, where a cell goes on
             break
-        rows.append({"time": now, "high": said["high"], "inside": said["low"] <= life <= said["high"]})
-    return pd.DataFrame(rows, columns=["time", "high", "inside"]).astype(float)
+        rows.append({"time": now, **said, "inside": said["low"] <= life <= said["high"]})
+    return pd.DataFrame(rows, columns=["time", "mean", "high", "inside"]).astype(float)
 
 
-def _days(order, lives, checks):
+def _days(order, lives, checks, rule):
     """Gives the days that it takes to finish the best cell that the budget reaches without stopping, in both ways."""
     spent = np.cumsum(lives[order])
     place = lives[order][: max((spent <= BUDGET).sum(), 1)].argmax()
     days = best = 0.0
     for cell in order:
-        hopeless = checks[cell]["time"].to_numpy()[checks[cell]["high"].to_numpy() < best]
+        hopeless = checks[cell]["time"].to_numpy()[checks[cell][rule].to_numpy() < best]
         days += hopeless[0] if len(hopeless) else lives[cell]
         best = best if len(hopeless) else max(best, lives[cell])
         if best >= lives[order[place]]:

@@ -12,7 +12,6 @@ import numpy as np
 
 from adapters.live.command import _Shot
 from controlbo import Campaign, ControlboError
-from controlbo.engine import interventions
 from controlbo.engine.pilot import Flight
 from experiments_db.storage.journal import Journal
 from tests.inside.kit import CULTURE, GREEDY, machine_log, reactor
@@ -33,7 +32,7 @@ def _arm(rng):
     def die():
         os.kill(os.getpid(), signal.SIGKILL)
 
-    steps = [(Journal, "append"), (interventions, "record"), (_Shot, "_order"), (_Shot, "result")]
+    steps = [(Journal, "append"), (Flight, "_record"), (_Shot, "_order"), (_Shot, "result")]
     owner, name = steps[rng.integers(len(steps))]
     original, calls, after = (
         getattr(owner, name),

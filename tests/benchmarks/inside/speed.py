@@ -1,6 +1,7 @@
 """A warm forecast beside an `ask`, and the exported step in onnxruntime beside the same step in torch."""
 
 import time
+from functools import partial
 
 import numpy as np
 import onnxruntime
@@ -9,6 +10,7 @@ import torch
 
 from controlbo import Campaign
 from controlbo.surrogates.inside.exporting import Step
+from controlbo.surrogates.priors.dynamics.precursors import WINDOW
 from tests.benchmarks.multiscale import tokamak
 
 
@@ -19,6 +21,17 @@ def _median_time(work, repeats):
         work()
         times.append(time.perf_counter() - start)
     return float(np.median(times[1:]))
+
+
+def _as_trained(model):
+    """One step of each of the model's own modules, without the scaling."""
+    layout = model.layout
+    states, actuators = (torch.zeros(1, 1, layout.width(names)) for names in (layout.states, layout.actuators))
+    for member in model.dynamics:
+        member(states, actuators)
+    for head in model.precursors.values():
+        features = head.features(states.numpy(), actuators.numpy())[:, 0]
+        head.lasting(features, 0.0, np.linspace(0, WINDOW, 7), head.usual.exp().numpy()[None], 0.1)
 
 
 def run(folder, seed):
@@ -46,4 +59,5 @@ def run(folder, seed):
             gap = max(gap, *(float(np.abs(a - b).max()) for a, b in zip(*both, strict=True)))
             memories = [own[-1] for own in both]
         exported, eager = _median_time(lambda: session.run(None, feed), 2000), _median_time(lambda: step(*tensors), 500)
-    return {"ask": ask, "forecast": forecast, "exported": exported, "torch": eager, "gap": gap}
+        trained = _median_time(partial(_as_trained, forecaster.model), 500)
+    return {"trained": trained, "ask": ask, "forecast": forecast, "exported": exported, "torch": eager, "gap": gap}

@@ -28,6 +28,7 @@ SHORT = 0.02  # lags below this are alike
 WINDOW = 0.15  # how far a warning looks ahead
 EXPOSURES = 4  # samples of the hazard between a landmark and the shot's end
 BASIS = 3
+HIGHEST = 7.0  # log rate, which a sigmoid keeps it below
 PACES = 15
 
 
@@ -48,12 +49,10 @@ class Precursors(nn.Module):
         clock = np.broadcast_to(4 * np.arange(states.shape[1])[:, None] / self.steps - 2, (*states.shape[:2], 1))
         return torch.from_numpy(np.concatenate([latest, *trends, actuators, clock], axis=2, dtype=np.float32))
 
-    def log_rate(self, coefficients: Tensor, lag: Tensor, relative: Tensor | float = 0.0) -> Tensor:
+    def log_rate(self, coefficients: Tensor, lag: Tensor, relative: Tensor) -> Tensor:
         """Gives that of events per horizon (..., lags), from the network's `coefficients` (..., BASIS)."""
-        nearness = -((lag + SHORT) / WINDOW).log() / 2
-        level, slope, bend = coefficients[..., None].unbind(dim=-2)
-        own = 2 * level + slope * nearness + bend * (2 * lag - 0.5)
-        return 7 - nn.functional.softplus(7 - own - (1 - (-lag / FADE).exp()) * relative)
+        own = (coefficients[..., None, :] * basis(lag)).sum(dim=-1)
+        return HIGHEST + nn.functional.logsigmoid(own + (1 - (-lag / FADE).exp()) * relative - HIGHEST)
 
     @torch.no_grad()
     def lasting(self, features: Tensor, now: float, edges: Array, planned: Array, spread: float) -> Array:
@@ -88,6 +87,11 @@ class Precursors(nn.Module):
 
     def _relative(self, planned: Array) -> Tensor:
         return torch.tensor(np.log(planned), dtype=torch.float32) - self.usual
+
+
+def basis(lag: Tensor) -> Tensor:
+    """Gives (..., BASIS): a level, a term that grows towards now, and a slope."""
+    return torch.stack([torch.full_like(lag, 2), -((lag + SHORT) / WINDOW).log() / 2, 2 * lag - 0.5], dim=-1)
 
 
 def paces(spread: Tensor) -> Tensor:
