@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from controlbo.opened import Opened
 from controlbo.results import Exported, Forecast
+from controlbo.safety.rules import broken_by_part
 from experiments_db.vocabulary.entries import by_name, checked_input, require_known
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.extras import needs_extra
@@ -60,7 +61,7 @@ class Forecasting(Opened):
             raise InputError(
                 f"The traces end at {words(shot.now)}, and trial {known.id} was replanned at {words(since)}."
             )
-        if not (plan := new_plan(self._keeper, forecaster, known, shot, shot.now, "person")):
+        if not (plan := new_plan(self._keeper, forecaster, known, shot, shot.played, "person")):
             warn(f"Trial {known.id} keeps its plan: nothing that can still be changed promises more.")
         return interventions.record_by_hand(self._log, known, plan)
 
@@ -97,6 +98,8 @@ class Forecasting(Opened):
         setting = {**known.parameters, **known.context} if known else {}
         require_known(given := by_name(parameters), problem.inputs, "a parameter or a context")
         setting |= {name: checked_input(problem, name, value) for name, value in given.items()}
+        if outside := broken_by_part(problem, {name: setting[name] for name in given if name in problem.parameters}):
+            warn(f"The plan is not allowed, and the model may extrapolate: {listing(outside)}.")
         for name, waveform in problem.curves.items():
             lacking = [one for one in waveform.names if one not in setting]
             if lacking and given.keys() & set(waveform.names):

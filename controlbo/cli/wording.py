@@ -137,7 +137,7 @@ def status(summary: Status) -> str:
             lines.append(f"  It is out of date: {trial['outdated']}. To propose anew, `abandon` it.")
         if "refused" in trial:
             lines.append(f"  Do not fire it: {', and '.join(trial['refused'])}.")
-    if summary["trials"]["running"]:
+    if summary["trials"]["running"] and summary["adapter"] != "manual":
         lines.append("Unless a run is under way, `controlbo run FILE --shots 0` looks for the result.")
     return "\n".join(lines)
 

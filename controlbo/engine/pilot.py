@@ -62,7 +62,11 @@ class Pilot:
         if live.stop_if:
             says_stop(keeper.problem, live.stop_if, Forecast(time=0, outcomes={}, events={}, states={}), {})
         best = best_so_far(keeper.problem, keeper.stored.frame([keeper.log.campaign], own=keeper.log.campaign))
-        return Flight(self, live, adapter, adapter.origin == "measured", keeper, self.forecaster(), best)
+        forecaster = self.forecaster()
+        if live.every >= (horizon := forecaster.model.layout.steps * forecaster.model.layout.step):
+            lasts = keeper.problem.time_in_words(horizon)
+            raise InputError(f"[method.live] every must be shorter than a shot, which lasts {lasts}.")
+        return Flight(self, live, adapter, adapter.origin == "measured", keeper, forecaster, best)
 
 
 @dataclass
@@ -162,7 +166,7 @@ class Flight:
         if (self.live.replan or asked_to_replan) and "steer" in orders:
             with self._going_on("goes on as planned"):
                 began = time.monotonic()
-                frozen = self._require_in_time(seen) + self.pilot.time_to_replan * self.real_time
+                frozen = max(self._require_in_time(seen), shot.played) + self.pilot.time_to_replan * self.real_time
                 plan = new_plan(keeper, self.forecaster, self.trial, shot, frozen, "driver")
                 self.pilot.time_to_replan = max(TIME_TO_REPLAN, 2 * (time.monotonic() - began))
                 if plan:

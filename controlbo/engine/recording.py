@@ -66,7 +66,7 @@ class Recorder:
         if replacing and told.failed:
             raise InputError("`replace=True` takes a whole shot's file. To correct a stopped one, use `amend`.")
         if file is not None:
-            told, extras = self._with_file(asked, told, file, partial or cut)
+            told, extras = self._with_file(asked, told, file, partial, cut)
         if asked.state in OPEN:
             told = replace(
                 told, failed=interventions.stop_reason(interventions.settled(problem, asked, told)) or told.failed
@@ -276,26 +276,34 @@ class Recorder:
         if self.commit(plan) and kept:
             warn(f"Trial {number} keeps its {listing(kept)}, as told or corrected by hand. `amend` what was wrong.")
 
-    def _with_file(self, asked: Trial, told: Result, file: ShotFile, partial: bool) -> tuple[Result, dict[str, Any]]:
+    def _with_file(
+        self, asked: Trial, told: Result, file: ShotFile, partial: bool, cut: bool = False
+    ) -> tuple[Result, dict[str, Any]]:
         """The result, and the file's undeclared values."""
         from controlbo.engine.shot_files import read_shot
 
         problem = self.planner.problem
-        found = read_shot(file, told.machine, problem)
+        found = read_shot(file, told.machine, problem, whole=not cut)
         found = with_declared_names(problem, found, self.planner.log.last_renaming)
         outcomes = {name: value for name, value in found.outcomes.items() if name.removesuffix(SEM) in problem.outcomes}
         outcomes |= told.outcomes
-        if not partial and (missing := [name for name in problem.required(asked.wanted) if name not in outcomes]):
+        if not (partial or cut) and (
+            missing := [name for name in problem.required(asked.wanted) if name not in outcomes]
+        ):
             held = listing(dict.fromkeys([*found.measured, *found.outcomes, *found.traces])) or "nothing"
             raise InputError(
                 f"{_file_name(file)}: it gives no {listing(missing)}. It has {held}. "
-                f"Map names in [recorded] columns, give its value, or accept that with `partial=True`."
+                f"Map names in [recorded] columns, give its value, or accept that with `partial=True`. "
+                "A shot that was ended early takes `stopped=True`."
             )
         result = replace(
             told,
             outcomes=outcomes,
             measured={**found.measured, **told.measured},
-            at_least=[*told.at_least, *(name for name in found.at_least if name not in told.outcomes)],
+            at_least=[
+                *told.at_least,
+                *(name for name in found.at_least if name in outcomes.keys() - told.outcomes.keys()),
+            ],
             traces=found.traces,
             machine=found.machine,
             key=told.key or found.key,

@@ -30,18 +30,20 @@ _DATASET = "shot"
 ShotFile = str | Path | pd.DataFrame
 
 
-def read_shot(file: ShotFile, number: int | None, problem: Problem) -> Result:
+def read_shot(file: ShotFile, number: int | None, problem: Problem, whole: bool = True) -> Result:
     """`number` is the machine's own, which picks the shot where the file has several.
 
     The file's value of an input counts as measured. Its undeclared scalars are kept among the outcomes.
     """
-    with _opened(file, number, problem) as (source, batch):
+    with _opened(file, number, problem, whole) as (source, batch):
         result = _as_result(source, batch, problem)
     return replace(result, machine=batch.numbers[0] if batch.numbers and batch.numbers[0] != UNNUMBERED else number)
 
 
 def read_traces(file: ShotFile, problem: Problem) -> Mapping[str, Trace]:
     """Gives the traces of a file's one shot, under their headers and on its clock."""
+    if not isinstance(file, str | Path | pd.DataFrame):
+        raise InputError(f"Give the traces as a file or a pandas DataFrame, and not as a {type(file).__name__}.")
     with _opened(file, None, problem, whole=False) as (_, batch):
         if not (batch.traces and batch.traces[0]):
             raise InputError("it holds no traces. Give at least two samples, a row each, with a column of times.")

@@ -100,7 +100,9 @@ class Kind(ABC):
 
     def unused_keys(self) -> list[str]:
         """Lists the keys of [method] that are given, and have no effect on proposals."""
-        return [key for key in KEYS if key in self.config.method.model_fields_set and key not in self.keys]
+        method = self.config.method
+        used = {*self.keys, *["dynamics"] * bool(method.live)}
+        return [key for key in KEYS if key in method.model_fields_set and key not in used]
 
     @abstractmethod
     def model_based(self) -> ModelBased:

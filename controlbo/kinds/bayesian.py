@@ -156,7 +156,7 @@ class Multiscale(GP):
 
     def unused_keys(self) -> list[str]:
         method = self.config.method
-        return super().unused_keys() + ["dynamics"] * bool(method.prior and method.dynamics)
+        return super().unused_keys() + ["dynamics"] * bool(method.prior and method.dynamics and not method.live)
 
     def priors(self) -> dict[str, Prior]:
         # An import may move the clock of a shot that the model was trained on.

@@ -60,6 +60,7 @@ REMEDIES = {
     "`reason=`": Remedy("the reason", shell="--reason"),
     "`replace=True`": Remedy("replace", shell="--replace"),
     "`shot=`": Remedy("the machine's shot number", shell="--shot"),
+    "`stopped=True`": Remedy("it was stopped early", shell="--stopped"),
     "`times=`": Remedy("times", shell="--times"),
     "`until=`": Remedy("until", shell="--until"),
     "`update=True`": Remedy("update", shell="--update"),

@@ -68,6 +68,7 @@ def changes_to(
         new[EXCLUDED] = exclude
     if _completes(shot, problem, new):
         new["state"] = "completed"
+        new |= {REASON: None} if shot["state"] == "stopped" else {}
     reply = {name: new.get(name + MEASURED, shot.get(name + MEASURED)) for name in problem.observed}
     touched = "state" in new or (shot["state"] == "completed" and any(name + MEASURED in new for name in reply))
     if touched and (fault := fault_of_reply(problem, reply, "with `measured=`")):

@@ -20,9 +20,13 @@ STOPPED = ".stopped"  # ends the column of a value that a stopped shot gave, and
 
 def so_far(problem: Problem, traces: Mapping[str, Trace], now: float) -> dict[str, Derived]:
     """Gives the outcomes that the traces up to `now` settle, and lower bounds of those that can only grow."""
-    found = {}
-    for name, one in derived_from(problem, traces).items():
+    found, guarded = {}, problem.readings(problem.critical)
+    # An infinite sample is a gap, unless it may be an overload that breaks a critical constraint.
+    derived = derived_from(problem, {name: _finite(trace) for name, trace in traces.items()})
+    derived |= {name: one for name, one in derived_from(problem, traces).items() if name in guarded} if guarded else {}
+    for name, one in derived.items():
         outcome = problem.outcomes[name]
+        one = one._replace(value=as_overload(outcome, one.value))
         if math.isnan(one.value):
             continue
         if outcome.event and one.value > now * outcome.per_second:  # as a countdown's is
@@ -34,6 +38,12 @@ def so_far(problem: Problem, traces: Mapping[str, Trace], now: float) -> dict[st
         elif outcome.min and outcome.at_least is not None and one.value < outcome.at_least:
             found[name] = one
     return found
+
+
+def _finite(trace: Trace) -> Trace:
+    if trace.values.dtype.kind != "f":
+        return trace
+    return Trace(trace.time, np.where(np.isinf(trace.values), np.nan, trace.values))
 
 
 def last_sample(problem: Problem, traces: Mapping[str, Trace]) -> float:
@@ -78,7 +88,7 @@ def as_stopped(problem: Problem, trial: Trial, result: Result) -> Result:
         else:
             outcomes[name + STOPPED] = outcomes.pop(name)
             outcomes.pop(name + SEM, None)
-    outcomes |= {name: as_overload(problem.outcomes[name], one.value) for name, one in known.items()}
+    outcomes |= {name: one.value for name, one in known.items()}
     outcomes = {name: value for name, value in outcomes.items() if name not in known or math.isfinite(value)}
     at_least = sorted(name for name, one in known.items() if one.at_least and name in outcomes)
     return replace(result, outcomes=outcomes, at_least=at_least)

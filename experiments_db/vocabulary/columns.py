@@ -137,7 +137,7 @@ def _add_formulas(columns: Columns, problem: Problem) -> None:
         parts = np.array([np.zeros(len(blank)), *(face[key] for key in formula.names)])
         whole = ~np.isnan(parts).any(axis=0)
         if "state" in columns and not problem.readings([name]):  # it has no value before its shot
-            whole &= columns["state"] == "completed"
+            whole &= np.isin(columns["state"], ("completed", "stopped"))
         values = formula(face) + np.zeros(len(blank))
         low, high = (end + np.zeros(len(blank)) for end in enclosure(formula, intervals))
         exact = whole & np.all([whole, *(intervals[key].low == intervals[key].high for key in formula.names)], axis=0)

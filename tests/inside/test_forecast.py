@@ -11,7 +11,7 @@ from controlbo import InputError
 from controlbo.surrogates.priors.dynamics.carry_over import RIDGE, CarryOver, _regressors
 from controlbo.surrogates.priors.dynamics.precursors import WINDOW
 from tests.inside.kit import GREEDY, MODEST, batch
-from tests.kit import SIMPLE
+from tests.kit import SIMPLE, edited
 
 STEP = dict(zip(GREEDY, [0, 0, 3, 3, 3, 3, 3, 3], strict=True))  # as the archive has them
 
@@ -180,6 +180,28 @@ def test_the_exported_step_agrees_with_the_model_on_whole_shots(trained):
         lasting = head.lasting(features[:, step], step / head.steps, np.linspace(0, WINDOW, 7), usual, spread)
         assert warning[step, 0] == pytest.approx(1 - lasting[:, 0, -1].mean(), abs=1e-4)
     trained.refuses("export", "-o", "campaign.db", saying="campaign.db")
+
+
+def test_a_crossing_is_foreseen_and_a_model_without_a_hazard_is_exported(lab):
+    text = 'clock = "d"\n' + edited(SIMPLE, '"maximize"', '"maximize", event = { signal = "q", below = 0.8 }')
+    text += '[recorded]\ntime_unit = "d"\n[method.dynamics]\nstates = ["q"]\nactuators = ["x"]\neffort = 0.3\nwidth = 8'
+    rng, days = np.random.default_rng(0), np.arange(0, 100, 5)
+
+    def cell(x, life):
+        return pd.DataFrame({"time": days, "x": x, "q": 1 - 0.2 * days / life + rng.normal(0, 0.002, len(days))})
+
+    cells = [cell(x, (90 - 5 * x) * rng.lognormal(0, 0.2)).assign(shot=i) for i, x in enumerate(rng.uniform(0, 10, 60))]
+    campaign = lab.open(text, pd.concat(cells).to_dict("list"))
+    assert "Warnings of y within 15 d" in lab.cli("train").out
+    short, long = (campaign.forecast(cell(5, life)[:8]) for life in (50, 120))
+    assert short["outcomes"]["y"]["mean"] == pytest.approx(50, rel=0.15)
+    assert short["outcomes"]["y"]["high"] < long["outcomes"]["y"]["low"]
+    assert long["events"]["y"] < 0.9 < short["events"]["y"]
+    spoilt = cell(5, 120)[:8].assign(q=lambda log: log["q"].mask(log["time"] == 20, -np.inf))
+    assert campaign.forecast(spoilt)["outcomes"]["y"]["low"] > 50
+    assert campaign.export("model.onnx")["events"] == {}
+    outputs = onnxruntime.InferenceSession("model.onnx").get_outputs()
+    assert [one.name for one in outputs] == ["next_states", "deviation", "next_memory"]
 
 
 def test_the_carry_over_is_a_ridge_regression_on_the_shots_that_reached_each_step():

@@ -11,6 +11,7 @@ from controlbo import ControlboWarning, InputError
 from controlbo.methods.bo.replanning import better_plans
 from controlbo.methods.protocols import Situation
 from experiments_db.vocabulary.waveforms import Waveform, sampled
+from tests.benchmarks.multiscale.culture import MODEL
 from tests.inside.kit import GREEDY, MODEST, batch
 from tests.kit import SIMPLE, edited
 
@@ -57,8 +58,12 @@ def test_a_new_plan_keeps_the_limits_and_a_late_one_changes_nothing(culture):
     assert knots.sum() > sum(MODEST.values()) + 1
     assert np.abs(np.diff(knots)).max() <= 0.03 * 240 / 7
     assert np.trapezoid(knots, dx=240 / 7) <= 330
-    with pytest.warns(ControlboWarning, match="keeps its plan"):
-        assert campaign.replan(new, batch(new, 210)) == new
+    lagging = batch(new, 210).assign(**dict.fromkeys(MODEL["STATES"], 1.0))
+    lagging.loc[lagging["time"] > 66, MODEL["STATES"]] = np.nan
+    for late in (batch(new, 210), lagging, batch(new, 210).query("time >= 120")):
+        with pytest.warns(ControlboWarning) as said:
+            assert campaign.replan(new, late) == new
+        assert "keeps its plan" in str(said[-1].message)
     culture.edit("end = 240", "end = 230")
     with pytest.raises(InputError, match="have changed since it was proposed"):
         campaign.replan(new, batch(new, 100))

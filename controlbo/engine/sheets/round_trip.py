@@ -249,7 +249,7 @@ class _Reading:
                     "some columns sorted? If this is right, record it with `tell(fired=...)`."
                 )
         if state in OPEN:
-            if changed and trial.state in OPEN:
+            if changed and trial.state in OPEN and not trial.interventions:
                 self.remarks.append(f"{row.place} has another {listing(changed)}, which counts once it has a result.")
             return self.recorder.note(trial, result.note)
         blank = [name for name in trial.parameters if name in sheet.headers and name not in inputs]

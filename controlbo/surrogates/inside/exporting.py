@@ -84,13 +84,14 @@ class Step(nn.Module):
         mean = change.mean(dim=0)
         variance = (bounded(log_variance).exp() + (change - mean).square()).mean(dim=0)
 
-        hazards, warnings = [torch.zeros(0)], [torch.zeros(0)]
+        hazards, warnings = [], []
         for k, event in enumerate(self.events):
             hazard, warning, averages[k] = event(step, latest, held, averages[k])
             hazards.append(hazard)
             warnings.append(warning)
         memory = torch.cat([step + 1, anchor, latest, held, hidden.flatten(), cell.flatten(), *averages])
-        return *self.states.back(anchor + mean[0], variance[0]), torch.cat(hazards), torch.cat(warnings), memory
+        of_events = map(torch.cat, (hazards, warnings)) if hazards else ()
+        return *self.states.back(anchor + mean[0], variance[0]), *of_events, memory
 
 
 class _Event(nn.Module):
@@ -159,9 +160,10 @@ def export(model: ShotModel, widths: Widths, path: Path) -> Exported:
         memory=sum(step.sizes),
     )
     example = step.states.centre.clone(), step.actuators.centre.clone(), torch.zeros(described["memory"])
+    outputs = [name for name in OUTPUTS if events or name not in ("hazard", "warning")]
     with warnings.catch_warnings(action="ignore"):  # of the exporter's own insides
         logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-        program = torch.onnx.export(step, example, input_names=INPUTS, output_names=OUTPUTS, dynamo=True, verbose=False)
+        program = torch.onnx.export(step, example, input_names=INPUTS, output_names=outputs, dynamo=True, verbose=False)
     assert program
     for node in program.model.graph:  # which would hold the paths of this computer's source files
         node.metadata_props.clear()

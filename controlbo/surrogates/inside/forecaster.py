@@ -81,9 +81,8 @@ class Forecaster:
     def seen(self, shot: UnderWay, setting: Mapping[str, Any]) -> Seen:
         """Works out what a shot has shown so far. It holds for any plan that has the past of this `setting`."""
         step = shot.states.shape[1] - 1
-        rollout = Continuation.of(
-            self.model, shot.states[:, 0], self._actuators(shot, {name: [x] for name, x in setting.items()})
-        )
+        actuators = self._actuators(shot, {name: [value] for name, value in setting.items()})
+        rollout = self._rolled_out(shot, actuators)
         offset, doubt = self.offsets.along(rollout.actuators, step, range(shot.states.shape[2]))
         carry_over = CarryOver.fitted(self._scores, step)
         scores = carry_over.of(scores_of(shot.states, rollout.mean + offset, rollout.deviation))
@@ -96,7 +95,7 @@ class Forecaster:
         settings = {name: [value] * count for name, value in seen.setting.items()} | dict(changes)
         rollouts, offset, doubt = seen.rollout, seen.offset, seen.doubt
         if changes:
-            rollouts = Continuation.of(model, np.repeat(shot.states[:, 0], count, 0), self._actuators(shot, settings))
+            rollouts = self._rolled_out(shot, self._actuators(shot, settings))
             signals = {one.outcome.signal for one in model.targets if not one.has_network}
             read = [own.start for name, own in layout.columns(layout.states).items() if name in signals]
             offset, doubt = self.offsets.along(rollouts.actuators, step, read)
@@ -131,6 +130,10 @@ class Forecaster:
     @cached_property
     def _scores(self) -> Array:
         return np.concatenate([self.model.scores, self.offsets.scores])
+
+    def _rolled_out(self, shot: UnderWay, actuators: Array) -> Continuation:
+        start = np.repeat(shot.states[:, 0], len(actuators), axis=0)
+        return Continuation.of(self.model, start, actuators, 1 - self.offsets.share)
 
     def _steering(self, inputs: Iterable[str]) -> Steering:
         """Has the actuators whose plan is known."""

@@ -19,16 +19,17 @@ from experiments_db.vocabulary.records import Array, Trace
 class Offsets:
     by_feature: dict[int, Residuals]
     scores: Array  # (N, T, S) of those shots beside h, as `carry_over.py` has them
+    share: float  # of h that is believed. As much of the members' disagreement is then settled
 
     @classmethod
     def learned(cls, model: ShotModel, shots: Sequence[Mapping[str, Trace]]) -> "Offsets":
         layout, (at, _) = model.layout, sampled_steps(model.layout.steps)
         width = layout.width(layout.states)
-        found = cls({}, np.empty((0, layout.steps, width)))
+        found = cls({}, np.empty((0, layout.steps, width)), _share(len(shots)))
         if not shots:
             return found
         starts, actuators = layout.openings(shots)
-        rollouts = Continuation.of(model, starts, actuators)
+        rollouts = Continuation.of(model, starts, actuators, 1 - _share(len(shots)))
         recorded = layout.features([layout.gridded(traces) for traces in shots], layout.states)
         errors, deviation, z = (recorded - rollouts.mean)[:, at], rollouts.deviation[:, at], regressors(actuators, at)
         for i in np.flatnonzero(np.isfinite(errors).any(axis=(0, 1))).tolist():
@@ -46,4 +47,11 @@ class Offsets:
             since = own - 2 * shared + (shared @ between[:, step])[:, None]
             mean[..., feature] = change @ between * np.minimum(np.arange(actuators.shape[1]) / at[0], 1)
             variance[:, step + 1 :, feature] = (np.clip(since, 0, np.maximum(own, 0)) @ between)[:, step + 1 :]
-        return mean, variance
+        unsure = (1 - self.share) * (mean - mean[:, step, None])[:, step + 1 :]
+        variance[:, step + 1 :] += 2 * unsure**2
+        return self.share * mean, variance
+
+
+def _share(shots: int) -> float:
+    """One or two traces cannot show how far what they miss holds for other plans."""
+    return shots**2 / (shots**2 + 3)

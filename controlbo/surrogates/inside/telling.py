@@ -35,15 +35,22 @@ def forecast_of(forecaster: Forecaster, shot: UnderWay, setting: Mapping[str, An
             times, [lasting] = outlook.lasting[name]
             said["events"][name] = float(1 - np.interp(min(within, times[-1]), times, lasting))
         else:
-            end = min((shot.now + within) * target.outcome.per_second, target.outcome.ceiling or np.inf)
+            layout = forecaster.model.layout
+            seconds = shot.now + within if np.isfinite(within) else layout.steps * layout.step
+            end = min(seconds * target.outcome.per_second, target.outcome.ceiling or np.inf)
             said["events"][name] = float((outlook.draws[name] < end).mean())
     goal = problem.goals[0]
     if (ceiling := problem.outcomes[goal].success_at) is not None and goal in outlook.draws:
         said["success"] = {"chance": float((outlook.draws[goal] >= ceiling).mean())}
     if outlook.feasible is not None:
         said["feasible"] = float(outlook.feasible[0])
+    notes = []
     if lacking := [name for name in problem.modelled if name not in said["outcomes"]]:
-        said["note"] = f"There is no forecast of {listing(lacking)}, which needs a setting, or has not been learned."
+        notes.append(f"There is no forecast of {listing(lacking)}, which needs a setting, or has not been learned.")
+    if unseen := [name for name in said["states"] if name not in shot.traces]:
+        notes.append(f"There is no sample of {listing(unseen)} yet.")
+    if notes:
+        said["note"] = " ".join(notes)
     return said
 
 

@@ -21,6 +21,7 @@ class UnderWay:
     """Now is the latest sample of any state. Nothing here depends on a later sample."""
 
     now: float  # s
+    played: float  # s: how far the shot has surely come. Actuators may be logged sooner than states
     traces: dict[str, Trace]  # of the model's signals, on the shot's clock
     states: Array  # (1, K, S) up to the first step that has the latest sample
     actuators: Array  # (1, T, A), held from now on
@@ -53,7 +54,18 @@ class UnderWay:
         gridded = [layout.gridded(traces)]
         step = min(math.ceil(now / layout.step - 1e-3), layout.steps - 1)
         states = layout.features(gridded, layout.states)[:, : step + 1]
-        return cls(now, traces, states, layout.features(gridded, layout.actuators), so_far(problem, past, now))
+        logged = [sampled_times(given[headers[name]]) for name in layout.actuators if name in headers]
+        ahead = max(times[-1] for times in (*logged, [last]) if len(times)) - last
+        # A file that starts within the shot's length may lack its beginning, and then its own clock is the shot's.
+        late = last - now if problem.recorded.start is None and 0 < last - now < layout.steps * layout.step else 0
+        return cls(
+            now,
+            now + ahead + late,
+            traces,
+            states,
+            layout.features(gridded, layout.actuators),
+            so_far(problem, past, now),
+        )
 
 
 def _require_within(problem: Problem, layout: Layout, now: float, ending: Trace | None) -> None:

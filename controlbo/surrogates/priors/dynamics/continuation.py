@@ -8,6 +8,7 @@ from controlbo.surrogates.priors.dynamics.shot_model import ShotModel, cumulativ
 from experiments_db.vocabulary.records import Array
 
 PATHS = 8
+BEYOND = 0.5  # the relative error of the part of a log time that lies past the horizon
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,13 @@ class Continuation:
     actuators: Array  # (B, T, A)
 
     @classmethod
-    def of(cls, model: ShotModel, start: Array, actuators: Array) -> "Continuation":
-        """Rolls all members out. The variance is that of their mixture."""
+    def of(cls, model: ShotModel, start: Array, actuators: Array, disagreement: float = 1.0) -> "Continuation":
+        """Rolls all members out. The variance is their own, and a share of their `disagreement`."""
         members = [model.roll_out(member, start, actuators) for member in range(len(model.dynamics))]
         means, deviations = np.swapaxes(members, 0, 1)
-        return cls(means.mean(axis=0), np.sqrt((deviations**2).mean(axis=0) + means.var(axis=0)), actuators)
+        return cls(
+            means.mean(axis=0), np.sqrt((deviations**2).mean(axis=0) + disagreement * means.var(axis=0)), actuators
+        )
 
     def after(self, seen: Array, scores: Array, width: Array) -> "Continuation":
         """Puts the states that were `seen` (B or 1, K, S) in their place, and the expected `scores` after them."""
@@ -38,7 +41,11 @@ class Continuation:
         # Errors of a state last, so each path keeps its own to the end.
         normal = np.linspace(-1, 1, PATHS)
         readings = [target.read_off(model.layout, self.mean + z * self.deviation) for z in normal / normal.std()]
-        return centre, np.sqrt(np.nanmean((readings - centre) ** 2, axis=0))
+        deviation = np.sqrt(np.nanmean((readings - centre) ** 2, axis=0))
+        if target.way == "crossing":  # past the horizon, no rollout says how a state goes on
+            horizon = np.log(model.layout.steps * model.layout.step * target.outcome.per_second)
+            deviation = np.hypot(deviation, BEYOND * np.maximum(centre - horizon, 0))
+        return centre, deviation
 
     def hazards(self, model: ShotModel, index: int) -> Array:
         """Gives (B, BINS), averaged over the members as a hindcast is."""
