@@ -31,7 +31,9 @@ def new_plan(
     if any(reason.rule == "outdated" for reason in verdict.reasons):
         raise InputError(f"Trial {trial.id} keeps its plan: {verdict}.")
     situation = Situation(trial.context, gate.machine.previous(), keeper.candidates())
-    plans = better_plans(forecaster, shot, trial.parameters | trial.context, situation, frozen)
+    plans = better_plans(
+        forecaster, shot, trial.parameters | trial.context, trial.proposed or trial.parameters, situation, frozen
+    )
     for plan in plans:
         if (verdict := gate.replan(trial, plan, frozen, firer)).passed:
             changes = {name: value for name, value in plan.items() if value != trial.parameters[name]}

@@ -173,5 +173,5 @@ def test_a_new_plan_takes_no_notable_risk_with_a_critical_constraint(culture):
     seen = batch(SimpleNamespace(waveforms=campaign.problem.waveform_points(MODEST)), 66)
     forecaster = campaign._kind.forecaster(None)
     shot = forecaster.under_way(campaign._read_traces(seen), MODEST)
-    plans = better_plans(forecaster, shot, MODEST, Situation({}), shot.now)
+    plans = better_plans(forecaster, shot, MODEST, MODEST, Situation({}), shot.now)
     assert min(campaign.forecast(seen, parameters=plan)["feasible"] for plan in plans) >= 0.98
