@@ -30,11 +30,13 @@ def replay_pool(shots: pd.DataFrame, problem: Problem, dataset: str) -> pd.DataF
     needs = [problem.required(request) for request in problem.requests]
     answers = np.any([np.isfinite(shots[names]).all(axis=1) for names in needs], axis=0)
     passes = {" or ".join(map(listing, needs)): answers}
+    absent = problem.conditions.absent({name: shots[name].to_numpy() for name in problem.parameters})
+    shots = shots.assign(**{name: shots[name].mask(rows) for name, rows in absent.items()})
     for name, variable in problem.inputs.items():
         column = shots[name]
         passes[name] = (
             column.isin(variable.choices) if variable.choices else column.between(*variable.bounds)
-        ).to_numpy()
+        ).to_numpy() | absent.get(name, False)
     pool = shots[np.all(list(passes.values()), axis=0)]
     if pool.empty:
         losses = listing(f"{name} rules out {(~ok).sum()}" for name, ok in passes.items() if not ok.all())
@@ -114,7 +116,7 @@ class Replay:
         fired = self._binding()
         free = self._current() & ~np.isin(self._columns["shot"], [t.outcomes.get(REPLAYED, -1) for t in fired])
         for rule in self._problem.rules:
-            free &= rule.holds(self._columns)
+            free &= rule.holds({**self._columns, **context})
         if not free.any():
             raise InputError("No unused recorded shot within the limits is left to replay.")
         reach = np.zeros(len(free))  # in windows

@@ -116,7 +116,7 @@ class Campaign(Driving, Believing, Forecasting):
 
     def __repr__(self) -> str:
         config = self._config
-        goals = ", ".join(f"{config.outcomes[name].goal} {name}" for name in config.goals)
+        goals = ", ".join(f"{config.outcomes[name].goal} {name}" for name in config.goals) or "a map"
         try:
             states = Counter(trial.state for trial in self._log.all())
             trials = ", ".join(f"{count} {state}" for state, count in states.items()) or "none yet"

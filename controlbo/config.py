@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
+from controlbo.descriptors import with_descriptors
 from controlbo.files import write_whole
 from controlbo.kinds import kind_of, with_defaults
 from controlbo.spec import Config
@@ -71,7 +72,7 @@ def read_config(path: Path) -> str:
 
 
 def parse_config(path: Path, text: str) -> Config:
-    return checked_config(parse_table(path, text), str(path))
+    return checked_config(parse_table(path, text), str(path), path.resolve().parent)
 
 
 def parse_table(path: Path, text: str) -> dict[str, Any]:
@@ -85,10 +86,10 @@ def parse_table(path: Path, text: str) -> dict[str, Any]:
     return {"name": path.stem, "database": str(path.resolve().with_name(f"{path.stem}.db"))} | table
 
 
-def checked_config(table: dict[str, Any], place: str) -> Config:
+def checked_config(table: dict[str, Any], place: str, folder: Path) -> Config:
     """Checks a declaration, from a file or from Python. Its `place` starts each complaint."""
     try:
-        config = Config.model_validate(with_defaults(table))
+        config = Config.model_validate(with_defaults(with_descriptors(table, folder)))
         kind_of(config)
     except ValidationError as error:
         raise InputError(f"{place}: {_wording(error.errors()[0])}") from None

@@ -43,7 +43,7 @@ class InFile:
         return table
 
     def config(self, text: str) -> Config:
-        return checked_config(self.table(text), str(self))
+        return checked_config(self.table(text), str(self), self.folder)
 
     def store(self, config: Config) -> Store:
         try:
@@ -89,7 +89,7 @@ class InPython:
         return dict(self.tables)
 
     def config(self, text: str) -> Config:
-        return checked_config(self.table(text), str(self))
+        return checked_config(self.table(text), str(self), self.folder)
 
     def store(self, config: Config) -> Store:
         return Store(database_url(config.database, self.folder)) if config.database else Store.in_memory()

@@ -115,8 +115,8 @@ class Driving(Opened):
         gate = keeper.gate()
         machine = gate.machine
         known = machine.setting if machine.certain and machine.evidence != "import" else {}
-        setting = {**known, **checked_parameters(self._config, by_name(parameters))}
-        if missing := [name for name in self._config.parameters if name not in setting]:
+        setting = self._config.conditions.present({**known, **checked_parameters(self._config, by_name(parameters))})
+        if missing := self._config.conditions.lacking(setting):
             raise InputError(f"It is not known where {listing(missing)} is. Give it a value.")
         safe = gate.destination(setting, self._usual_context() | dict(machine.context)).passed
         move = Move(setting, "the setting that it was moved to by hand", arrived=True, completed=safe)

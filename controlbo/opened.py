@@ -14,6 +14,7 @@ import numpy as np
 from adapters.live.command import left_a_result, still_running
 from controlbo.config import changed_identity
 from controlbo.declaration import Declaration
+from controlbo.descriptors import file_digest
 from controlbo.engine.contexts import assumed_context
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.openings import warn_of_renaming
@@ -43,12 +44,22 @@ class _Fitted(NamedTuple):
     rng: np.random.Generator
 
 
+def _descriptor_files(config: Config) -> list[Path]:
+    sources = (getattr(variable.descriptors, "source", None) for variable in config.inputs.values())
+    return [source for source in sources if isinstance(source, Path)]
+
+
+def _digests(config: Config) -> list[str]:
+    return list(map(file_digest, _descriptor_files(config)))
+
+
 class Opened(Database):
     """What `Campaign` stands on. Every call reads the declaration again, so none goes by rules that no longer hold."""
 
     def _open(self, declaration: Declaration, progress: Progress) -> None:
         self._text = declaration.read()
         config = declaration.config(self._text)
+        self._digests = _digests(config)
         self._declaration = declaration
         self._progress = progress
         self._journal = declaration.journal(config)
@@ -81,7 +92,8 @@ class Opened(Database):
         refusal = ControlboError if driving else InputError
         try:
             text = self._declaration.read()
-            if text == self._text:
+            digests = _digests(self._config)
+            if (text, digests) == (self._text, self._digests):
                 return
             config = self._declaration.config(text)
         except InputError as error:
@@ -90,6 +102,7 @@ class Opened(Database):
             raise refusal(f"{self._declaration} has changed in its {listing(changed)}. Open it and run again.")
         if repr(config) != repr(self._config):  # unlike ==, this takes a NaN for itself
             self._adopt(config)
+        self._digests = digests
         self._text = text  # last, so that another thread does not take the old rules for these
 
     def _reread(self, driving: bool = True) -> Planner:
@@ -219,7 +232,8 @@ class Opened(Database):
     def _own_files(self) -> list[Path | None]:
         candidates = self._config.method.candidates
         listed = self._declaration.folder / candidates if candidates else None
-        return [self._store.path, self._declaration.file, self._journal.path if self._journal else None, listed]
+        journal = self._journal.path if self._journal else None
+        return [self._store.path, self._declaration.file, journal, listed, *_descriptor_files(self._config)]
 
     def _has_journal(self) -> bool:
         return bool(self._journal and self._journal.path.exists())

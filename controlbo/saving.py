@@ -10,6 +10,7 @@ from tomlkit.exceptions import ConvertError
 
 from adapters.user_code import Given, load_object
 from controlbo.declaration import InFile
+from controlbo.descriptors import as_rows, described
 from controlbo.drafting.toml_text import document
 from controlbo.files import write_new
 from experiments_db.storage.copying import copy_rows
@@ -49,6 +50,14 @@ def save(table: dict[str, Any], folder: Path, store: Store, log: TrialLog, path:
             method["candidates"] = listed.name
         elif candidates:
             method["candidates"] = _from(path.parent, folder / candidates)
+        for place, (key, name, entry) in enumerate(list(described(table)), 1):
+            if isinstance(source := entry["descriptors"], str):
+                file = folder / source
+            else:
+                create(
+                    file := path.with_suffix(f".descriptors{place}.csv"), as_rows(source).to_csv(index=False).encode()
+                )
+            table[key][name] = entry | {"descriptors": _from(path.parent, file)}
         given = _objects(table, folder, path)
         may_hold_password = not (store.path or store.in_memory_only) or "options" in table.get("adapter", {})
         try:

@@ -1,5 +1,6 @@
 """The tables of a campaign file, beside those that declare the problem and the adapter."""
 
+from functools import cached_property
 from typing import Literal, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
@@ -17,7 +18,7 @@ from experiments_db.vocabulary.outcomes import SECONDS
 from experiments_db.vocabulary.problem import RESERVED, Problem
 from experiments_db.vocabulary.tables import Settings, as_number
 
-Aim = Literal["every_shot", "find_best"]
+Aim = Literal["every_shot", "find_best", "map"]
 # The parts of the model that can be left out.
 Part = Literal[
     "traces", "censoring", "trust", "drift", "hardware", "failures", "robustness", "warping", "transfer", "pessimism"
@@ -162,6 +163,14 @@ class Config(Problem):
             if unknown.choices is not None:
                 raise ValueError(f"[method.unknowns] {name}: give low and high, and not choices")
         return self
+
+    @cached_property
+    def judged(self) -> list[str]:
+        """The goals and the constraints. A map learns the other outcomes too."""
+        judged = [name for name, outcome in self.outcomes.items() if outcome.goal or outcome.constrained]
+        return (
+            list(dict.fromkeys([*judged, *self.outcomes])) if self.method.aim == "map" and not self.bilevel else judged
+        )
 
     @property
     def simulated(self) -> bool:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 import sys
 import uuid
 import warnings
@@ -19,6 +20,7 @@ from experiments_db.storage.schema import metadata
 
 ROOT = Path(__file__).parent.parent
 DATA = Path(os.environ.get("CONTROLBO_DATA", ROOT.parent / "shared" / "data"))
+CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")  # the first is the quicker
 POSTGRES = os.environ.get("CONTROLBO_TEST_POSTGRES")
 COMMAND = [sys.executable, "-m", "controlbo"]
 

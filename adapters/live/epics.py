@@ -39,6 +39,12 @@ class EpicsSettings(EpicsTable):
             require_known(getattr(self, key), allowed, f"a name for [adapter] {key}")
             if lacking := [name for name in needed if name not in getattr(self, key)]:
                 raise InputError(f"[adapter] {key} needs a process variable for {lacking[0]}.")
+        for rule in problem.rules:
+            if optional := sorted(rule.names & problem.conditions.rules.keys()):
+                raise InputError(
+                    f"A setpoint keeps its last value while {optional[0]} is absent, so the epics adapter cannot keep "
+                    f"the limit {rule.text!r}."
+                )
         return Epics(self, setup)
 
 

@@ -149,12 +149,13 @@ class Change:
         def stops(name: str, values: list[float]) -> list[float]:
             return self._setpoints[name].stops(values) if values else []
 
-        route = find_route(self._rules, origin, target, stops, ramping)
+        categories = [name for name in self._origin if not self._setpoints[name].parameter.numeric]
+        route = find_route(self._rules, origin, target, stops, ramping, categories)
         if route is None and undefined:
             defined = [rule for rule in self._rules if not rule.names & undefined]
-            route = find_route(defined, origin, target, stops, ramping)
+            route = find_route(defined, origin, target, stops, ramping, categories)
         if route is None:
-            moves = listing(f"{name} from {origin[name]:g} to {target[name]:g}" for name in self._origin)
+            moves = listing(f"{name} from {_shown(origin[name])} to {_shown(target[name])}" for name in self._origin)
             raise Unusable(
                 f"no order of writes takes {moves} and keeps {listing(dict.fromkeys(r.text for r in self._rules))}. "
                 "Move the machine by hand, or let one process variable set these together"
@@ -193,6 +194,10 @@ class Change:
             raise Unusable(f"the write to {write.pv} may yet take effect")
         if channels.read(write.pv).status != "DISABLE":  # such a record has passed neither value on
             insist(partial(write.require_at, write.previous), self._settle)
+
+
+def _shown(value: Any) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value)
 
 
 def _ties(rule: Rule, setpoints: Mapping[str, Setpoint]) -> bool:

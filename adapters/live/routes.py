@@ -1,5 +1,6 @@
 """Finds a way between two settings that changes one parameter at a time, and keeps the limits after each change."""
 
+import ast
 import heapq
 import itertools
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -9,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from experiments_db.vocabulary.expressions import Limit
+from experiments_db.vocabulary.expressions import names_in
 from experiments_db.vocabulary.problem import Problem
+from experiments_db.vocabulary.rules import Inequality
+from experiments_db.vocabulary.rules import Rule as Declared
 
 DIVISIONS = (1, 2, 4, 8, 16, 32, 64, 128, 256)  # of each parameter's move. The first only orders whole moves
 FINEST_GRID = 16  # divisions. Finer steps are tried only along the straight line
@@ -48,26 +51,28 @@ def known_rules(problem: Problem) -> list[Rule]:
     No single change keeps an equality, so only one side of it counts: that which bounds a sum from above.
     """
     rules = []
-    for limit in problem.rules:
-        weights = [limit.weights[name] for name in sorted(limit.weights)]
-        if not limit.equality or (sum(weights) or weights[0]) > 0:
-            rules.append(Rule(limit.text, frozenset(limit.weights), partial(_sides_of_limit, limit)))
-    for name in problem.known_constraints:
-        names = frozenset(problem.computed.needed([name]) & problem.inputs.keys())
-        for side, bound in problem.outcomes[name].edges:
-            text = f"{name} {'>=' if side > 0 else '<='} {bound:g}"
-            rules.append(Rule(text, names, partial(_sides_of_formula, problem, name, side, bound)))
+    for rule in problem.known_rules:
+        for inequality in rule.linear:
+            weights = [inequality.weights[name] for name in sorted(inequality.weights)]
+            if not inequality.equality or (sum(weights) or weights[0]) > 0:
+                rules.append(Rule(rule.text, frozenset(inequality.weights), partial(_sides_of_sum, inequality)))
+        if not rule.linear:
+            rules.append(Rule(rule.text, rule.names, partial(_sides, rule)))
     return rules
 
 
-def _sides_of_limit(limit: Limit, values: Values) -> tuple[Any, Any]:
-    terms = [weight * values[name] for name, weight in limit.weights.items()] + [-limit.bound]
+def _sides_of_sum(inequality: Inequality, values: Values) -> tuple[Any, Any]:
+    terms = [weight * values[name] for name, weight in inequality.weights.items()] + [-inequality.bound]
     return sum(np.maximum(term, 0) for term in terms), sum(np.maximum(-term, 0) for term in terms)
 
 
-def _sides_of_formula(problem: Problem, name: str, side: int, bound: float, values: Values) -> tuple[Any, Any]:
-    value = problem.computed.value(name, values)
-    return (bound, value) if side > 0 else (value, bound)
+def _sides(rule: Declared, values: Values) -> tuple[Any, Any]:
+    match rule.tree:
+        case ast.Compare(left, [ast.Eq()], [right]) as node if rule.is_numeric(node):
+            evaluator = rule.evaluator(values)
+            lower, higher = (left, right) if names_in(left) else (right, left)
+            return evaluator.number(lower), evaluator.number(higher)
+    return rule.excess(values), 0.0
 
 
 def find_route(
@@ -76,17 +81,20 @@ def find_route(
     target: Mapping[str, float],
     stops: Callable[[str, list[float]], list[float]],
     ramping: Collection[str] = (),
+    categories: Collection[str] = (),
 ) -> Route | None:
     """Gives a short way on which no rule is broken further than at one of the two ends, or None.
 
     `stops` gives, for a parameter and some values, those near them that it can take. Each parameter stays between its
-    two ends. It jumps from value to value, unless it is `ramping`.
+    two ends. It jumps from value to value, unless it is `ramping`. Each of the `categories` changes once.
     """
     allowances = [float(max(rule.excess(origin), rule.excess(target))) for rule in rules]
 
     def allowed(here: Values, name: str, values: list[float]) -> Any:
-        ends = np.array(values)
-        passed = np.linspace(here[name], ends, RAMP_SAMPLES) if name in ramping else ends[None]
+        ends = np.array(values, object if name in categories else float)
+        passed = (
+            np.linspace(here[name], ends, RAMP_SAMPLES) if name in ramping and name not in categories else ends[None]
+        )
         kept = np.ones(passed.shape, bool)
         for rule, allowance in zip(rules, allowances, strict=True):
             if name in rule.names:
@@ -101,6 +109,9 @@ def find_route(
         for index in range(1, divisions + 1):
             point = dict(target)
             for name in moving if index < divisions else ():
+                if name in categories:
+                    point[name] = origin[name]
+                    continue
                 wanted = origin[name] + (target[name] - origin[name]) * index / divisions
                 point[name] = grid[name][np.abs(np.array(grid[name]) - wanted).argmin()]
             ends = {name: [here[name], point[name]] for name in moving if here[name] != point[name]}
@@ -116,8 +127,8 @@ def find_route(
 
     moving = [name for name in target if origin[name] != target[name]]
     for divisions in DIVISIONS:
-        grid = {}
-        for name in moving:
+        grid = {name: [origin[name], target[name]] for name in moving}
+        for name in grid.keys() - categories:
             low, high = sorted((origin[name], target[name]))
             between = stops(name, np.linspace(low, high, divisions + 1)[1:-1].tolist())
             grid[name] = [low, *sorted({value for value in between if low < value < high}), high]
@@ -127,6 +138,11 @@ def find_route(
         if route is not None:
             return route
     return None
+
+
+def _share_left(origin: float, value: float, target: float) -> float:
+    """Of one parameter's move. A category is at one of its ends."""
+    return float(value != target) if value in (origin, target) else (value - target) / (origin - target)
 
 
 def _search(
@@ -139,7 +155,7 @@ def _search(
 
     def distance(point: tuple[float, ...]) -> float:
         pairs = zip(grid, point, strict=True)
-        return sum(((value - target[name]) / (origin[name] - target[name])) ** 2 for name, value in pairs)
+        return sum(_share_left(origin[name], value, target[name]) ** 2 for name, value in pairs)
 
     start = tuple(origin[name] for name in grid)
     routes: dict[tuple[float, ...], Route] = {start: []}

@@ -174,12 +174,12 @@ def _warnings(problem: Problem, name: str, figures: Data) -> list[str]:
         [
             f"{alarm['threshold']:.0%}",
             "" if alarm["caught"] is None else f"{alarm['caught']:.0%}",
-            alarm["warning_time"] and problem.time_in_words(float(f"{alarm['warning_time']:.3g}")),
+            alarm["warning_time"] and problem.time_in_words(alarm["warning_time"], 3),
             f"{alarm['false_alarms']:.0%}",
         ]
         for alarm in figures["alarms"]
     ]
-    within = problem.time_in_words(float(f"{figures['within']:.3g}"))
+    within = problem.time_in_words(figures["within"], 3)
     return [
         f"Warnings of {name} within {within}, on {figures['shots']:,} later shots with {figures['events']:,} events:",
         table(["alarm at", "events caught", "median warning", "shots with a false alarm"], rows),

@@ -19,7 +19,8 @@ _TEMPLATE = """\
 {limits}{clock}
 
 # What the optimiser sets. It proposes anything inside these bounds, so make them safe for the machine.
-# A range also takes step, log = true, max_change, unit, and start for the working point.
+# A range also takes step, log = true, max_change, unit, periodic = true, and start for the working point.
+# With when = "anneal == 'yes'" a parameter exists only then. Choices may have descriptors = "table.csv".
 [parameters]
 {parameters}
 {waveforms}
@@ -29,6 +30,7 @@ _TEMPLATE = """\
 
 # What a shot gives. A constraint is written as: heat = {{ at_most = 9.0 }}
 # With critical = true and a start, the search keeps to where it very likely holds.
+# A value to hit is written as: size = {{ target = 5.0 }}
 [outcomes]
 {outcome}
 
@@ -38,7 +40,7 @@ _TEMPLATE = """\
 
 [method]
 kind = "{kind}"
-# aim = "every_shot"   # each shot should be good. With "find_best", only the best one counts
+# aim = "every_shot"   # each shot should be good. With "find_best", only the best one counts. "map" finds the window
 {dynamics}
 [adapter]
 kind = "manual"   # you fire the shots: `controlbo ask`, then `controlbo tell`
@@ -100,7 +102,9 @@ class Draft:
             parameters += ["# Other columns of the file:", *map(_comment, _entries(self.others))]
         recorded = _entries(self.recorded)
         recorded.append(_comment(entry("missing", {self.objective: 0.0})) + "   # what an empty cell means, if a value")
-        example = '# limits = ["a + 0.5 * b <= 3"]     # linear rules on the parameters'
+        example = (
+            '# limits = ["a + 0.5 * b <= 3"]     # rules on parameters and contexts, such as "volts * amps <= 150"'
+        )
         actuators = [*self.waveforms, *(name for name, own in self.parameters.items() if "low" in own)]
         dynamics = _entries({"states": self.states, "actuators": actuators}) if self.states else []
         return _TEMPLATE.format(

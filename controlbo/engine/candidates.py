@@ -25,11 +25,12 @@ def input_cells(problem: Problem, table: pd.DataFrame) -> Cells:
         raise InputError(f"The table has more rows than the limit of {MAX_ROWS:,}.")
     headers = list(map(str, table.columns))
     found = {n: h for n, h in declared_headers(problem, headers, strict=True).items() if n in problem.inputs}
-    if missing := [name for name in problem.parameters if name not in found]:
+    if missing := [name for name in problem.parameters if name not in {*found, *problem.conditions.rules}]:
         raise InputError(f"The table has no column for {listing(missing)}. It has {listing(headers) or 'none'}.")
     if twice := [header for header in found.values() if headers.count(header) > 1]:
         raise InputError(f"The table has two columns named {twice[0]}.")
-    return {name: table.iloc[:, headers.index(found[name])].tolist() for name in problem.inputs if name in found}
+    cells = {name: table.iloc[:, headers.index(found[name])].tolist() for name in problem.inputs if name in found}
+    return {name: cells.get(name, [None] * len(table)) for name in dict.fromkeys((*problem.parameters, *cells))}
 
 
 def notation_of(problem: Problem, columns: Cells) -> Notation:
@@ -45,6 +46,16 @@ def checked_cell(problem: Problem, name: str, cell: object, notation: Notation |
     if is_gap(problem, name, cell):
         raise InputError(f"{name} must be given, but its cell is empty.")
     return checked_input(problem, name, cell, notation)
+
+
+def checked_row(problem: Problem, cells: dict[str, Any], notation: Notation | None = None) -> dict[str, Any]:
+    """Reads a row's inputs. The cell of a parameter that is absent from it may hold anything."""
+    rules = problem.conditions.rules
+    inputs = {name: checked_cell(problem, name, cell, notation) for name, cell in cells.items() if name not in rules}
+    for name in rules:
+        if not problem.conditions.absent(inputs)[name]:
+            inputs[name] = checked_cell(problem, name, cells[name], notation)
+    return {name: inputs[name] for name in cells if name in inputs}
 
 
 class Candidates:
@@ -94,10 +105,10 @@ class Candidates:
             raise InputError(f"{self._name}: no candidate keeps the campaign's rules: {listing(faults, 3)}.")
         if faults:
             warn(f"{self._name}: {len(faults):,} of {len(table):,} candidates are left out: {listing(faults, 3)}.")
-        return pd.DataFrame(settings).drop_duplicates(ignore_index=True)
+        return pd.DataFrame(settings, columns=list(self._problem.parameters)).drop_duplicates(ignore_index=True)
 
     def _setting(self, cells: dict[str, Any]) -> dict[str, Any]:
-        setting = {name: checked_cell(self._problem, name, cell) for name, cell in cells.items()}
+        setting = checked_row(self._problem, cells)
         if broken := broken_rules(self._problem, setting):
             raise InputError(listing(broken))
         return setting

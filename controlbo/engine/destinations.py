@@ -22,7 +22,8 @@ def named(keeper: Gatekeeper, gate: Gate, which: str | int | Setting) -> Destina
             )
         return way_back(gate)
     if hasattr(which, "items"):
-        return Destination({**gate.machine.setting, **checked_parameters(problem, by_name(which))}, "the setting given")
+        setting = {**gate.machine.setting, **checked_parameters(problem, by_name(which))}
+        return Destination(problem.conditions.present(setting), "the setting given")
     if isinstance(which, str) and not which.isdecimal():
         raise InputError(f"Give start, best or the id of a trial, or safe, and not {which!r:.60}.")
     trial = keeper.log.get(int(which) if isinstance(which, str) else which)

@@ -23,7 +23,7 @@ from experiments_db.queries.derived import with_derived
 from experiments_db.queries.unfinished import as_stopped
 from experiments_db.storage.changes import traced
 from experiments_db.storage.trials import Guard, ended
-from experiments_db.vocabulary.entries import by_name, checked_parameters
+from experiments_db.vocabulary.entries import by_name, checked_parameters, whole_setting
 from experiments_db.vocabulary.errors import ControlboError, InputError, StoreError, warn
 from experiments_db.vocabulary.records import Result, State, Trial
 from experiments_db.vocabulary.salvage import salvaged_result
@@ -181,9 +181,9 @@ class Driver:
             warn(f"The result of trial {trial.id} was kept, but its traces were lost. `tell(file=...)` can add them.")
 
     def _recovered(self, trial: Trial) -> Result:
-        if not trial._driven:
-            raise _unsettled(trial, "a person is running it")
         result, why = self.spool.kept(trial) if self.spool else None, "an earlier run left it open"
+        if not (trial._driven or result or (self.spool and self.spool.leftover(trial))):
+            raise _unsettled(trial, "a person is running it")
         if result is None and isinstance(self.adapter, Recoverable):
             try:
                 with self.operator.during("idle"):
@@ -200,7 +200,9 @@ class Driver:
             return trial, None
         planner = self.current_planner()
         try:
-            setting = checked_parameters(planner.problem, trial.parameters | by_name(given))
+            setting = whole_setting(
+                planner.problem, checked_parameters(planner.problem, trial.parameters | by_name(given))
+            )
             verdict = planner.keeper.gate().shot(setting, context, "driver")
             taken = (given.verdict or verdict) if isinstance(given, Override) else None
             if setting != trial.parameters and not verdict.allows(taken):

@@ -22,6 +22,8 @@ def needs(config: Config, history: History, datasets: Sequence[str]) -> list[str
         known = {
             name: ~gaps(columns.get(name, blank)) | ~gaps(columns.get(name + MEASURED, blank)) for name in config.names
         }
+        for name, absent in config.conditions.absent(columns).items():
+            known[name] |= absent
         # A shot matters if it has a result. Signals alone, without any parameter, are no logbook.
         matters = np.any([known[name] for name in outcomes], axis=0) & (columns.get(EXCLUDED, blank) != 1)
         matters &= np.any([known[name] for name in config.parameters], axis=0)

@@ -49,8 +49,9 @@ class Mover:
         require_known_fate(self.keeper())
         if not isinstance(self.adapter, Readable):
             raise InputError("Only the `epics` adapter, or one with a `setting`, can read it. Write `start` by hand.")
-        setting = self.adapter.setting()
-        if lacking := [name for name in self.keeper().problem.parameters if name not in setting]:
+        conditions = self.keeper().problem.conditions
+        setting = conditions.present(self.adapter.setting())
+        if lacking := conditions.lacking(setting):
             raise InputError(f"The machine has no setpoint for {listing(lacking)}. Write `start` by hand.")
         return setting
 
@@ -63,7 +64,7 @@ class Mover:
     def context(self, machine: MachineState) -> Setting:
         """Gives the context of a move. It is observed if a rule needs it, and is otherwise that of the last shot."""
         problem = self.keeper().problem
-        needed = problem.computed.needed(problem.known_constraints) & problem.context.keys()
+        needed = {name for rule in problem.known_rules for name in rule.names if name in problem.context}
         observed = self.adapter.observe() if needed else {}
         checked = {name: checked_input(problem, name, observed[name]) for name in needed & observed.keys()}
         return {**machine.context, **checked}
@@ -145,7 +146,7 @@ class Mover:
                 self.adapter.go_back(dict(move.parameters))
             else:
                 self.adapter.apply(dict(move.parameters))
-            found = {**move.parameters, **self.adapter.setting()} if isinstance(self.adapter, Readable) else None
+            found = self._read(gate, move.parameters) if isinstance(self.adapter, Readable) else None
         except ControlboError as error:
             cause = str(error).rstrip(".")
             raise ControlboError(f"The move to {move.place} broke off: {cause}. Check the machine.") from error
@@ -155,13 +156,17 @@ class Mover:
         record(moved(move))
         return gate.at(before.after_move(move))
 
+    def _read(self, gate: Gate, assumed: Setting) -> dict[str, Any]:
+        assert isinstance(self.adapter, Readable)
+        return gate.problem.conditions.present({**assumed, **self.adapter.setting()})
+
     def _located(self, gate: Gate, record: Record) -> Gate:
         if not isinstance(self.adapter, Readable):
             return gate
         machine = gate.machine
         known = machine.setting if machine.evidence != "import" else {}
         try:
-            found = {**known, **self.adapter.setting()}
+            found = self._read(gate, known)
         except ControlboError as error:
             raise Unreadable(str(error)) from error
         if machine.certain and (found == known or same_setting(gate.problem, found, known)):
@@ -181,8 +186,8 @@ class Mover:
 def _not_followed(problem: Problem, before: Setting, sent: Setting, found: Setting) -> list[str]:
     """Lists the parameters that have gone less than half of their step, by more than a setpoint may round."""
     stuck = []
-    for name, parameter in problem.parameters.items():
-        if parameter.numeric:
+    for name in filter(found.__contains__, sent):
+        if (parameter := problem.parameters[name]).numeric:
             low, high = parameter.bounds
             step = abs(sent[name] - before.get(name, sent[name]))
             rounding = SETPOINT_ROUNDING * (high - low)

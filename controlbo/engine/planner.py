@@ -110,7 +110,7 @@ class Planner:
 
     def _held(self, batch: Review, fix: Setting) -> dict[str, Any]:
         """Gives the values that a batch's trials share: those of `fix` and of `per_batch`."""
-        first = batch.passed[0].parameters if batch.passed else {}
+        first = {name: value for trial in reversed(batch.passed) for name, value in trial.parameters.items()}
         return {name: value for name, value in first.items() if self.problem.parameters[name].per_batch} | dict(fix)
 
     def propose(self, context: dict[str, Any], candidates: pd.DataFrame | None, origin: Origin) -> Trial:

@@ -6,38 +6,36 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from controlbo.engine.candidates import Cells, checked_cell, input_cells, notation_of
+from controlbo.engine.candidates import Cells, checked_row, input_cells, notation_of
 from controlbo.results import Prediction
 from controlbo.surrogates.explanation import explain, summarise, unmeasured_note
 from controlbo.surrogates.fitted import FittedModel
-from experiments_db.vocabulary.entries import checked_parameters
-from experiments_db.vocabulary.errors import InputError, listing, warn
+from experiments_db.vocabulary.entries import checked_parameters, whole_setting
+from experiments_db.vocabulary.errors import InputError, warn
 from experiments_db.vocabulary.problem import Problem
 
 
 def checked_setting(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
-    setting = checked_parameters(problem, given)
-    if missing := [name for name in problem.parameters if name not in given]:
-        raise InputError(f"The parameter {listing(missing)} is missing. Give it a value.")
-    return setting
+    return whole_setting(problem, checked_parameters(problem, given))
 
 
 def input_columns(problem: Problem, table: pd.DataFrame) -> Cells:
     """The checked cells of each parameter, and of each context that has a column."""
     columns = input_cells(problem, table)
     notation = notation_of(problem, columns)
-    for name, cells in columns.items():
-        for row, cell in enumerate(cells):
-            try:
-                cells[row] = checked_cell(problem, name, cell, notation)
-            except InputError as error:
-                raise InputError(f"{table.index.name or 'row'} {table.index[row]}: {error}") from None
+    for row in range(len(table)):
+        try:
+            inputs = checked_row(problem, {name: cells[row] for name, cells in columns.items()}, notation)
+        except InputError as error:
+            raise InputError(f"{table.index.name or 'row'} {table.index[row]}: {error}") from None
+        for name, cells in columns.items():
+            cells[row] = inputs.get(name)
     return columns
 
 
 def predict_setting(model: FittedModel, inputs: Mapping[str, Any]) -> Prediction:
     columns = {name: [value] for name, value in inputs.items()}
-    _warn_of_extrapolation(model, {name: columns[name] for name in model.space.problem.parameters})
+    _warn_of_extrapolation(model, {name: columns[name] for name in model.space.problem.parameters if name in columns})
     return explain(model, model.space.to_unit(model.space.values(columns)))
 
 
@@ -61,7 +59,11 @@ def _flattened(prediction: Prediction) -> dict[str, float]:
 def _warn_of_extrapolation(model: FittedModel, columns: Cells) -> None:
     for name, cells in columns.items():
         variable = model.space.problem.inputs[name]
-        if variable.numeric and (outside := [x for x in cells if not variable.bounds[0] <= x <= variable.bounds[1]]):
+        if (
+            variable.numeric
+            and not variable.periodic
+            and (outside := [x for x in cells if x is not None and not variable.bounds[0] <= x <= variable.bounds[1]])
+        ):
             (low, high), others = variable.bounds, f", and so are {len(outside) - 1:,} more" * (len(outside) > 1)
             warn(f"{name} = {outside[0]:g} is outside its bounds, {low:g} to {high:g}{others}. The model extrapolates.")
     if model.unmeasured:

@@ -29,6 +29,7 @@ from experiments_db.vocabulary.entries import (
     checked_parameters,
     checked_result,
     require_known,
+    whole_setting,
     with_declared_names,
 )
 from experiments_db.vocabulary.errors import InputError, listing, warn
@@ -159,8 +160,7 @@ class Recorder:
         """A trial, yet without a number, for a setting that a person chose."""
         problem = self.planner.problem
         setting = checked_parameters(problem, {name: inputs[name] for name in problem.parameters if name in inputs})
-        if missing := [name for name in problem.parameters if name not in setting]:
-            raise InputError(f"The parameter {listing(missing)} is missing. Give it a value.")
+        setting = whole_setting(problem, setting)
         context = self.planner.context({name: inputs[name] for name in problem.context if name in inputs})
         reply = {name: setting[name] for name in problem.observed}
         return Trial(0, setting, context, problem.wanted, {"note": ADDED}, measured=reply, _chooser="person")

@@ -77,7 +77,7 @@ def campaign_table(config: Config, status: Status) -> str:
     rows = [
         ["Method", status["method"]],
         ["Parameters", ", ".join(config.parameters)],
-        ["Goals", ", ".join(f"{config.outcomes[name].goal} {name}" for name in config.goals)],
+        ["Goals", ", ".join(f"{config.outcomes[name].goal} {name}" for name in config.goals) or "a map"],
         ["Shots", ", ".join(f"{count:,} in {name}" for name, count in status["datasets"].items()) or "none"],
         ["Trials", ", ".join(f"{count} {state}" for state, count in status["trials"].items() if count) or "none"],
     ]

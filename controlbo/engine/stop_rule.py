@@ -18,7 +18,7 @@ def says_stop(problem: Problem, rule: str, forecast: Forecast, best: Mapping[str
     row = {"time": forecast["time"]}
     if any(outcome.constrained for outcome in problem.outcomes.values()):
         row["feasible"] = forecast.get("feasible", np.nan)
-    if problem.outcomes[problem.goals[0]].success_at is not None:
+    if problem.outcomes[problem.lead].success_at is not None:
         row["success"] = forecast.get("success", {}).get("chance", np.nan)
     for name in problem.modelled:
         expected = forecast["outcomes"].get(name) or {"mean": np.nan, "low": np.nan, "high": np.nan}

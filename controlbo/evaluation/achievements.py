@@ -14,8 +14,7 @@ from experiments_db.vocabulary.verdicts import constraint_verdicts, success_rate
 
 def best_and_success(problem: Problem, columns: Columns) -> Achievements:
     """The best shot is the best seen that is known to have met every constraint."""
-    goal = problem.goals[0]
-    if goal not in columns:
+    if (goal := problem.lead) not in columns or not problem.goals:
         return {"best_shot": None, "success_rate": None}
     blank = np.full(len(columns[goal]), np.nan)
     shots = dict.fromkeys((*problem.names, EXCLUDED), blank) | columns
@@ -28,9 +27,10 @@ def best_and_success(problem: Problem, columns: Columns) -> Achievements:
     if len(feasible):
         row = int(feasible[np.argmax(problem.outcomes[goal].sign * values[feasible])])
         cells = {name: shots[name].item(row) for name in problem.names if not gaps(shots[name])[row]}
+        setting = {name: one.spelled(cells.get(name)) for name, one in problem.parameters.items()}
         best = {
             "trial": int(shots["trial"][row]),
-            "parameters": {name: one.spelled(cells.get(name)) for name, one in problem.parameters.items()},
+            "parameters": problem.conditions.present(setting),
             "outcomes": {name: cells[name] for name in problem.outcomes if name in cells},
         }
     rate = success_rate(problem.outcomes[goal], values)

@@ -57,6 +57,7 @@ class Kind(ABC):
     progress: Progress
     kind_of: Callable[[Config], type[Kind]]  # looks another kind up in the table
     slot: str = DYNAMICS_ARTIFACT  # the kind of artifact that its dynamics model is stored as
+    replaying: bool = False  # whether it picks from a recorded pool, in a comparison
     fits: FitCache = field(default_factory=FitCache, init=False)  # so another declaration never meets them
 
     answer: ClassVar[str]  # at the top of the report, by its name in presentation/views
@@ -74,8 +75,12 @@ class Kind(ABC):
             raise ValueError('the evolution adapter needs kind = "qmamba" under [method]')
         if not config.parameters:
             raise ValueError("[parameters] is empty. Declare one, as in: power = { low = 0, high = 3 }")
-        if not config.goals:
+        if not (config.goals or config.method.aim == "map"):
             raise ValueError('no outcome has a goal. Declare one under [outcomes], as in: gain = { goal = "maximize" }')
+        if not config.wanted:
+            raise ValueError(
+                "a map needs an outcome to learn. Declare one under [outcomes], as in: size = { at_most = 5 }"
+            )
         if len(config.inputs) > MAX_INPUTS:
             raise ValueError(f"there are more parameters and contexts than the limit of {MAX_INPUTS}")
         if config.critical and config.adapter.kind == "replay":
@@ -96,7 +101,7 @@ class Kind(ABC):
             raise ValueError(f"the method {config.method.kind!r} takes no {feature}: {cls.refuses[feature]}")
         for (one, other), reason in CONFLICTS.items():
             if one in declared and other in declared:
-                raise ValueError(f"a campaign with a {one} takes no {other} of your own: {reason}")
+                raise ValueError(f"a campaign with {one} takes no {other}: {reason}")
 
     def unused_keys(self) -> list[str]:
         """Lists the keys of [method] that are given, and have no effect on proposals."""
@@ -294,6 +299,7 @@ class Kind(ABC):
             pool = replay_pool(self.history.frame([dataset]), self.config, dataset)
             sources.refuse_leak(dataset, self._learners(kinds))
             warm_start = sources.shots(sources.warm_start(dataset))
+        kinds = [replace(kind, replaying=True) for kind in kinds]
         return self._contenders(kinds, warm_start, shots_digest(pool)), dataset, pool
 
     def _splits(self, pool: str, kinds: Sequence[Kind]) -> bool:
@@ -312,6 +318,8 @@ class Kind(ABC):
         return self._contenders(self._kinds(names, "simulate"), warm_start, [adapter.model_dump(), *machine])
 
     def _kinds(self, names: Sequence[str], verb: str) -> list[Kind]:
+        if not self.config.goals:
+            raise InputError(f"Cannot {verb}: methods are compared by a goal, and this campaign has none.")
         try:
             return [self.as_kind(name) for name in names or (self.config.method.kind, "random")]
         except ValueError as error:

@@ -68,9 +68,13 @@ class GP(Kind):
 
     def preset(self) -> Preset:
         method = self.config.method
+        aim = method.aim or ("find_best" if self.config.targets or method.unknowns else self.aim)
+        options = FitOptions(frozenset(get_args(Part)) - set(method.without), self.fits)
+        listed = self.replaying or method.candidates or self.config.adapter.kind == "replay"
         return Preset(
-            method.aim or ("find_best" if self.config.targets or method.unknowns else self.aim),
-            FitOptions(frozenset(get_args(Part)) - set(method.without), self.fits),
+            aim,
+            # Pessimism keeps a search from the outskirts of the bounds. A list has only those that someone chose.
+            options.without("pessimism") if listed and aim == "find_best" else options,
             model=self.user_code().get("model"),
             acquisition=self.user_code().get("acquisition"),
         )
@@ -229,7 +233,7 @@ class Multiscale(GP):
 
 
 class Paper(Multiscale):
-    refuses: ClassVar[Mapping[str, str]] = {**Multiscale.refuses, **FIXED_SCORE}
+    refuses: ClassVar[Mapping[str, str]] = {**Multiscale.refuses, **FIXED_SCORE, "map": "it seeks the best shot"}
     keys = ("prior", "dynamics")
 
     def preset(self) -> Preset:

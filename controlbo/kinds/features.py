@@ -6,6 +6,9 @@ from controlbo.spec import Config
 
 FEATURES: dict[str, Callable[[Config], object]] = {
     "several goals": lambda config: len(config.goals) > 1 + bool(config.bilevel),
+    "target": lambda config: any(outcome.target is not None for outcome in config.outcomes.values()),
+    "weight": lambda config: any(outcome.weight for outcome in config.outcomes.values()),
+    "map": lambda config: config.method.aim == "map",
     "constraints": lambda config: any(outcome.constrained for outcome in config.outcomes.values()),
     "risk": lambda config: any(outcome.risk for outcome in config.outcomes.values()),
     "critical": lambda config: config.critical,
@@ -14,6 +17,10 @@ FEATURES: dict[str, Callable[[Config], object]] = {
     "start": lambda config: config.start,
     "max_change": lambda config: any(parameter.max_change for parameter in config.parameters.values()),
     "limits": lambda config: config.limits,
+    "nonlinear limits": lambda config: any(not rule.linear for rule in config.rules),
+    "when": lambda config: config.conditions.rules,
+    "periodic": lambda config: any(variable.periodic for variable in config.inputs.values()),
+    "descriptors": lambda config: any(variable.descriptors for variable in config.inputs.values()),
     "context": lambda config: config.context,
     "fidelity": lambda config: config.targets,
     "candidates": lambda config: config.method.candidates,
@@ -26,8 +33,17 @@ FEATURES: dict[str, Callable[[Config], object]] = {
 KEYS = ("aim", "without", "prior", "dynamics", "confidence", "policy")
 
 _NEEDS_KERNEL = "what a cheap run teaches is worked out from the built-in GP and its expected improvement"
+_SEES_A_CUBE = "a model of your own sees a plain cube, with categories one-hot"
 # The pairs that no kind takes, with the reason. Those of the problem alone are refused by `Problem`.
-CONFLICTS = {("fidelity", "model"): _NEEDS_KERNEL, ("fidelity", "acquisition"): _NEEDS_KERNEL}
+CONFLICTS = {
+    ("fidelity", "model"): _NEEDS_KERNEL,
+    ("fidelity", "acquisition"): _NEEDS_KERNEL,
+    ("fidelity", "map"): _NEEDS_KERNEL,
+    ("periodic", "model"): _SEES_A_CUBE,
+    ("descriptors", "model"): _SEES_A_CUBE,
+    ("map", "acquisition"): "a map is an acquisition function itself",
+    ("map", "critical"): "a map needs shots on both sides of a limit",
+}
 
 
 def features_of(config: Config) -> list[str]:

@@ -60,7 +60,7 @@ class Sources:
         """An archive of signals alone teaches only through the dynamics."""
         columns = self.history.columns(dataset)
         known = {name.removesuffix(MEASURED) for name, column in columns.items() if not gaps(column).all()}
-        return known >= self.config.inputs.keys() - set(self.config.formula_contexts)
+        return known >= self.config.inputs.keys() - {*self.config.formula_contexts, *self.config.conditions.rules}
 
     def refuse_leak(self, pool: str, learners: Sequence[str]) -> None:
         """`learners` are the methods whose prior is the stored model."""

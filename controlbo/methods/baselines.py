@@ -47,7 +47,7 @@ class StockBoTorch:
         from botorch.models import SingleTaskGP
         from gpytorch.mlls import ExactMarginalLogLikelihood
 
-        space, goal = self._space, self._problem.goals[0]
+        space, goal = self._space, self._problem.lead
         x, y = space.delivered(history), history[goal].to_numpy(float) * self._problem.outcomes[goal].sign
         rows = np.flatnonzero(np.isfinite(x).all(axis=1) & np.isfinite(y))[-self.LATEST_SHOTS :]
         if len(rows) < self.RANDOM_SHOTS:

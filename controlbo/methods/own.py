@@ -31,7 +31,8 @@ class Request:
 
     def sample(self, count: int) -> pd.DataFrame:
         """Gives from 1 to `count` settings that are allowed now, drawn at random, with a column for each parameter."""
-        return pd.DataFrame([self._space.setting(values) for values in self._draw(count)])
+        settings = [self._space.setting(values) for values in self._draw(count)]
+        return pd.DataFrame(settings, columns=list(self._space.problem.parameters))
 
     def nearest(self, setting: Mapping[str, Any]) -> dict[str, Any]:
         """Gives an allowed setting that is near to one."""
@@ -70,9 +71,9 @@ class OwnMethod:
             setting = checked_parameters(self.problem, dict(answer))
         except InputError as error:
             raise self.code.fault(f"proposed a wrong setting: {str(error).rstrip('.')}") from None
-        if lacking := [name for name in self.problem.parameters if name not in setting]:
+        if lacking := self.problem.conditions.lacking(setting):
             raise self.code.fault(f"proposed no value of {listing(lacking)}")
         for name, parameter in self.problem.parameters.items():
-            if parameter.numeric and parameter.far_outside(setting[name]):
+            if name in setting and parameter.numeric and parameter.far_outside(setting[name]):
                 raise self.code.fault(f"proposed {name} = {setting[name]:g}, which is far outside its bounds")
         return setting

@@ -59,12 +59,14 @@ class Situation:
         return Region(space, self.previous, self.fixed, self.barred, self.context)
 
     def offered(self, space: Space) -> Array | None:
-        """Gives the `candidates` that keep the known constraints, in the `values` coordinates of `Space`."""
-        from controlbo.space.known_constraints import KnownConstraints
+        """Gives the `candidates` that keep the rules in this context, in the `values` coordinates of `Space`."""
+        from controlbo.space.rules import Rules
 
         if self.candidates is None:
             return None
-        return KnownConstraints(space, self.context).kept(space.values(self.candidates, k=space.size))
+        rules = Rules.of(space, self.context, self.fixed)
+        unchecked = [rule for rule in rules.rules if not rule.linear]  # whoever offers candidates applies the limits
+        return rules.only(unchecked).kept(space.values(self.candidates, k=space.size))
 
 
 @dataclass(frozen=True)

@@ -33,15 +33,23 @@ class Answer:
 
 def answer(inputs: Inputs) -> Answer:
     try:
-        shots = len(inputs.model.data.outcomes[inputs.config.goals[0]])
+        shots = len(inputs.model.data.outcomes[inputs.config.lead])
         evidence = " and ".join([counted(shots)] * bool(shots) + ["the prior model"] * inputs.has_prior)
-        found = believed(inputs, "Most balanced setting" if len(inputs.config.goals) > 1 else "Best setting", evidence)
+        titles = {0: "Surest setting in the window", 1: "Best setting"}
+        found = believed(inputs, titles.get(len(inputs.config.goals), "Most balanced setting"), evidence)
     except ControlboError as why:
         found = _seen(inputs, str(why))
     found.record = _record(inputs)
     if rows := _by_dataset(inputs):
-        goal = inputs.config.goals[0]
-        headers = ["Dataset", "Origin", "Shots", "Compared", f"Median {goal}", f"Best {goal}"]
+        goal = inputs.config.lead
+        headers = [
+            "Dataset",
+            "Origin",
+            "Shots",
+            "Compared",
+            f"Median {goal}",
+            f"{'Best' if inputs.config.goals else 'Highest'} {goal}",
+        ]
         headers += ["Success (95% interval)"] * (len(rows[0]) > len(headers))
         title = "By dataset. Recorded shots are compared only where they lie inside today's bounds"
         found.tables.append(Table(title, headers, rows))
@@ -62,13 +70,17 @@ def believed(inputs: Inputs, title: str, evidence: str) -> Answer:
 
 def _seen(inputs: Inputs, why: str) -> Answer:
     """Without a model, the best shot so far."""
-    config, goal = inputs.config, inputs.config.goals[0]
-    for shots in (_scored(config, inputs.own), _comparable(config, inputs.imported)):
+    config, goal = inputs.config, inputs.config.lead
+    for shots in (_scored(config, inputs.own), _comparable(config, inputs.imported)) if config.goals else ():
         if len(shots := shots[constraint_verdicts(config, shots).met]):
             row = shots.iloc[int(np.argmax(config.outcomes[goal].sign * shots[goal].to_numpy()))]
             gave = quantity(config, goal, float(row[goal]))
             lead = f"Shot {row['shot']} of {row['dataset']} gave {goal} = {gave}. It is one shot, not a forecast. {why}"
-            return Answer("Best shot seen", lead, setting_facts(config, {name: row[name] for name in config.inputs}))
+            return Answer(
+                "Best shot seen",
+                lead,
+                setting_facts(config, config.conditions.present({name: row[name] for name in config.inputs})),
+            )
     steps = "You can `import` past shots, or begin with `ask`."
     return Answer("No best setting yet", f"{why if len(inputs.shots) else 'There are no shots yet.'} {steps}")
 
@@ -83,7 +95,7 @@ def context_words(inputs: Inputs) -> str:
 
 def _scored(problem: Problem, shots: pd.DataFrame) -> pd.DataFrame:
     shots = usable(shots)
-    return shots[np.isfinite(shots[problem.goals[0]])]
+    return shots[np.isfinite(shots[problem.lead])]
 
 
 def _comparable(problem: Problem, shots: pd.DataFrame) -> pd.DataFrame:
@@ -99,7 +111,7 @@ def _comparable(problem: Problem, shots: pd.DataFrame) -> pd.DataFrame:
 
 def _successes(problem: Problem, shots: pd.DataFrame) -> tuple[int, int, str] | None:
     """How many shots succeeded, of how many that can be judged, and what that means. None if it has no meaning."""
-    name, goal = problem.goals[0], problem.outcomes[problem.goals[0]]
+    name, goal = problem.lead, problem.outcomes[problem.lead]
     if goal.success_at is not None:
         count = np.nan_to_num(success_rate(goal, shots[name].to_numpy(float))) * len(shots)
         return round(float(count)), len(shots), f"reached {quantity(problem, name, goal.success_at)}"
@@ -114,7 +126,7 @@ def _interval(count: int, total: int) -> list[float]:
 
 
 def _record(inputs: Inputs) -> list[Fact]:
-    config, name = inputs.config, inputs.config.goals[0]
+    config, name = inputs.config, inputs.config.lead
     goal = config.outcomes[name]
     own, past = _scored(config, inputs.own), _comparable(config, inputs.past)
     facts = []
@@ -130,7 +142,7 @@ def _record(inputs: Inputs) -> list[Fact]:
         else:
             median = quantity(config, name, float(shots[name].median()))
             facts.append(Fact(f"Median {name}, {who}", median, f"Of {counted(len(shots), 'shot')}"))
-    if len(own) and len(past) and not _successes(config, own):
+    if len(own) and len(past) and config.goals and not _successes(config, own):
         count = int((goal.sign * own[name] > goal.sign * past[name].median()).sum())
         detail = f"{count:,} of {counted(len(own), 'shot')} beat the median of history"
         facts.insert(0, Fact("Success rate", f"{count / len(own):.0%}", detail))
@@ -143,7 +155,7 @@ def _record(inputs: Inputs) -> list[Fact]:
 
 
 def _by_dataset(inputs: Inputs) -> list[list[str]]:
-    config, name = inputs.config, inputs.config.goals[0]
+    config, name = inputs.config, inputs.config.lead
     goal, rows = config.outcomes[name], []
     groups = [(config.name, inputs.own)] * bool(len(inputs.own))
     groups += [(str(dataset), shots) for dataset, shots in inputs.imported.groupby("dataset", sort=False)]

@@ -101,7 +101,7 @@ def _replies(problem: Problem, reply: Reply) -> Iterator[Fact]:
 def grounds(problem: Problem, prediction: Prediction) -> list[str]:
     """Lists what a prediction rests on, in sentences."""
     said = [prediction["note"]] if "note" in prediction else []
-    priors = {problem.goals[0]: prediction["model"]} if "model" in prediction else {}
+    priors = {problem.lead: prediction["model"]} if "model" in prediction else {}
     for name, prior in (priors | prediction.get("models", {})).items():
         success = f", with success {as_chance(prior['chance'])}" if "chance" in prior else ""
         alone = f"The prior model alone expects {assigned(problem, {name: prior['expects']}, 4)}{success}"
@@ -121,7 +121,7 @@ def grounds(problem: Problem, prediction: Prediction) -> list[str]:
     if recommended := prediction.get("recommendation"):
         said.append(f"Believed best so far: {assigned(problem, recommended)}.")
     for near in prediction.get("nearest", ()):
-        name = prediction.get("nearest_of") or problem.goals[0]
+        name = prediction.get("nearest_of") or problem.lead
         gave = f"{name} {'≥' if near['at_least'] else '='} {quantity(problem, name, near['outcome'])}"
         said.append(f"Nearby: shot {near['shot']} of {near['dataset']} gave {gave} (distance {near['distance']:.2f}).")
     if policy := prediction.get("policy"):

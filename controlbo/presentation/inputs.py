@@ -135,7 +135,7 @@ class Inputs:
     def centre(self) -> Centre:
         """The next shot, or else the best setting."""
         for trial in self._upcoming():
-            if (trial.parameters | trial.context).keys() == self.config.inputs.keys():
+            if self.config.conditions.is_whole(trial.parameters) and trial.context.keys() == self.config.context.keys():
                 return Centre(trial.parameters, trial.context, f"trial {trial.id}", f"trial {trial.id}", "next")
         return self.best_centre
 
@@ -150,7 +150,7 @@ class Inputs:
     def past(self) -> pd.DataFrame:
         """The imported shots, without the datasets that the campaign's own shots show to be another machine's."""
         model = None if isinstance(self._fit_or_error, ControlboError) else self._fit_or_error.model
-        trust = model.trust.get(self.config.goals[0], {}) if model else {}
+        trust = model.trust.get(self.config.lead, {}) if model else {}
         others = [source.dataset for source, said in trust.items() if said["account"] != "same"]
         return self.imported[~self.imported["dataset"].isin(others)]
 

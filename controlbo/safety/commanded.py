@@ -53,7 +53,7 @@ class CommandedShots:
             number=history["shot"].to_numpy(float),
             chooser=chooser,
             ended=ended,
-            goal=problem.outcomes[problem.goals[0]].sign * history[problem.goals[0]].to_numpy(float),
+            goal=problem.outcomes[problem.lead].sign * history[problem.lead].to_numpy(float),
             met=met & ended,
             broke=broke,
             margins=np.reshape(margins, (len(margins), len(history))).T,

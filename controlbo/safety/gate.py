@@ -79,13 +79,14 @@ class Gate:
     def replan(self, trial: Trial, setting: Setting, frozen: float, firer: Firer) -> Verdict:
         """Judges a setting as the new plan of a shot under way, whose first `frozen` seconds must stay as they are."""
         problem, old = self.problem, trial.parameters | trial.context
-        if old.keys() != problem.inputs.keys() or trial.waveforms != problem.waveform_points(old):
+        whole = trial.context.keys() == problem.context.keys() and problem.conditions.is_whole(trial.parameters)
+        if not whole or trial.waveforms != problem.waveform_points(old):
             return Verdict([Reason("outdated", "its inputs or [waveforms] have changed since it was proposed")])
         verdict = self.shot(setting, trial.context, firer)
         if any(reason.rule == "declaration" for reason in verdict.reasons):
             return verdict
         shaping, new = problem.inputs_of(problem.curves), {**old, **setting}
-        past = [name for name, value in setting.items() if value != old[name] and name not in shaping]
+        past = [name for name, value in setting.items() if value != old.get(name) and name not in shaping]
         past += [name for name, waveform in problem.curves.items() if not waveform.keeps_past(old, new, frozen)]
         text = f"it would change {listing(past)} in the first {problem.time_in_words(frozen)}, which are over"
         return replace(verdict, reasons=verdict.reasons + [Reason("past", text)] * bool(past))

@@ -42,7 +42,7 @@ def not_back(shot: JudgedShot) -> str:
 def steps_to(gate: Gate, target: Setting, sidestep: bool = False) -> list[dict[str, Any]]:
     """Plans a move along the straight line, as nearly as the rules allow. Each step passes the gate.
 
-    Categories change in the last step. With `sidestep`, it may leave the line by one step to miss a violation.
+    Categories change as late as they can. With `sidestep`, it may leave the line by one step to miss a violation.
     """
     steps: list[dict[str, Any]] = []
     while not (verdict := gate.step(target)).passed:
@@ -87,6 +87,9 @@ def _next_step(gate: Gate, target: Setting, earlier: list[dict[str, Any]], sides
     except NoStep as error:
         raise InputError(f"{error} {HOW_TO_GET_INSIDE}") from None
     rows = region.legal(wanted)
+    if any(not rule.linear for rule in gate.problem.rules):  # a rule may ask for a category to change first
+        rows = np.vstack([rows, region.legal(np.where(ordered, wanted, end))])
+        rows = rows[(ordered | (rows == now) | (rows == end)).all(axis=1)]
     if sidestep and len(rows):
         beside = region.neighbours(rows[0])
         left = (np.abs(end - np.vstack([now, beside])) * ordered / longest).max(axis=1)

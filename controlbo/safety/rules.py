@@ -13,7 +13,7 @@ JITTER = 0.01  # in ranges: a context that changes by less has not changed
 
 def broken_rules(problem: Problem, setting: Setting, context: Mapping[str, Any] = {}) -> list[str]:
     """Lists each way in which a whole setting breaks the bounds, choices, steps, limits or known constraints."""
-    if setting.keys() != problem.parameters.keys():
+    if not problem.conditions.is_whole(todays := _declared(problem, setting)) or len(todays) < len(setting):
         return ["it does not set today's parameters"]
     return broken_by_part(problem, setting, context)
 
@@ -32,10 +32,22 @@ def broken_by_part(problem: Problem, setting: Setting, context: Mapping[str, Any
             return [f"{name} = {value!r} is outside {low:g} to {high:g}"]
         if not parameter.on_step(value):
             broken.append(f"{name} = {value!r} is not on its steps of {parameter.step:g}")
-    for limit in problem.rules:
-        if limit.weights.keys() <= setting.keys() and not limit.holds(setting):
-            broken.append(f"it breaks the limit {limit.text}")
-    return broken + _broken_formulas(problem, {**context, **setting})
+    inputs = {**_declared(problem, context), **setting}
+    absent = [name for name, gone in problem.conditions.absent(setting).items() if gone]
+    broken += [f"{name} exists only when {problem.parameters[name].when}" for name in absent if name in setting]
+    limits = [rule.text for rule in problem.rules if rule.names <= {*inputs, *absent} and not rule.holds(inputs)]
+    broken += [f"it breaks the limit {text}" for text in dict.fromkeys(limits)]
+    return broken + _broken_formulas(problem, inputs)
+
+
+def _declared(problem: Problem, values: Setting) -> dict[str, Any]:
+    """Leaves out what is no input today, and each word for an input that has since become a number."""
+    inputs = problem.inputs
+    return {
+        name: value
+        for name, value in values.items()
+        if name in inputs and not (inputs[name].numeric and isinstance(value, str))
+    }
 
 
 def _broken_formulas(problem: Problem, inputs: Setting) -> list[str]:
@@ -56,9 +68,9 @@ def same_setting(problem: Problem, one: Setting, other: Setting) -> bool:
     """Says whether two settings have all of today's parameters, and differ in them by no more than rounding."""
     for name, parameter in problem.parameters.items():
         a, b = one.get(name), other.get(name)
-        if a is None or b is None:
+        if (a is None or b is None) and not (parameter.when and a is b):
             return False
-        if a == b:
+        if a == b or a is None or b is None:
             continue
         if parameter.choices or isinstance(a, str) or isinstance(b, str):
             return False
@@ -87,9 +99,5 @@ def todays_setting(problem: Problem, stored: Setting) -> dict[str, Any]:
 
     A word says nothing of a parameter that has since become a number.
     """
-    known = {**problem.recorded.missing, **stored}
-    return {
-        name: known[name]
-        for name, parameter in problem.parameters.items()
-        if name in known and not (parameter.numeric and isinstance(known[name], str))
-    }
+    known = _declared(problem, {**problem.recorded.missing, **stored})
+    return problem.conditions.present({name: known[name] for name in problem.parameters if name in known})

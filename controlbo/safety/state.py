@@ -115,7 +115,7 @@ def _refused_by_machine(trial: Trial) -> bool:
 def _with_todays_parameters(problem: Problem, state: MachineState) -> MachineState:
     """A parameter that was declared since counts from its `missing` value, or else from its `start`."""
     known = todays_setting(problem, state.setting)
-    setting = problem.start | known
+    setting = problem.conditions.present(problem.start | known)
     alternatives = [todays_setting(problem, stored) for stored in state.alternatives]
     # If another parameter has gone at the same time, the new one may be that under another name.
     gone = [value for name, value in state.setting.items() if name not in problem.parameters]

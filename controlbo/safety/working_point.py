@@ -29,7 +29,7 @@ def working_point(problem: Problem, history: pd.DataFrame) -> dict[str, Any]:
     if (met & _from(history, "campaign")).any():
         return {}
     space = Space(problem)
-    goal = problem.goals[0]
+    goal = problem.lead
     recorded = _from(history, "measured")
     values = space.commanded(history)
     region = Region(space, {})

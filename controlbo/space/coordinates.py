@@ -2,24 +2,28 @@
 
 values    numbers as the user writes them; a category is its index among the choices
 unit      numbers scaled so that the declared bounds are 0 and 1, whatever the data's range
-features  `unit` over each input's `extent`, with each category spread over one column per choice
+features  each input's embedding, over its `extent`
+
+A parameter that is absent has a placeholder in `values` and `unit`, so that a setting has one row.
 """
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NewType
 
 import numpy as np
 import pandas as pd
 
+from controlbo.space.embeddings import Line, Optional, embedding_of
 from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.problem import MEASURED, Problem
 from experiments_db.vocabulary.records import Array
 
 SMALLEST_MOVE = 3e-4  # in ranges: harmless on any machine whose ranges are not absurdly wide
 FIDELITY_EXTENT = 2.5  # a run changes less over the whole range of a fidelity than over that of a parameter
+DIFFERENCE = 1e-5  # in ranges, for a derivative
 IGNORED = 1e9  # as an extent
 FAR = 1e3  # junk lies no further than this from the bounds, in ranges
 
@@ -58,9 +62,13 @@ class Space:
         ends = np.array([v.bounds if v.numeric else (0.0, 1.0) for v in self.variables]).reshape(-1, 2)
         ends[self._log] = np.log(ends[self._log])
         self._low, self._range = ends[:, 0], ends[:, 1] - ends[:, 0]
-        self.widths = np.array([1 if v.numeric else len(v.choices or ()) for v in self.variables], int)
-        self.owner = np.repeat(np.arange(len(self.names)), self.widths)  # the input behind each feature
-        self._level = np.array([level for width in self.widths for level in range(width)], int)
+        self.periodic = np.array([bool(v.periodic) for v in self.variables], bool)
+        self.described = np.array([v.descriptors is not None for v in self.variables], bool)
+        self.levels = np.array([1 if v.numeric else len(v.choices or ()) for v in self.variables], int)
+        self._embeddings = list(map(embedding_of, self.variables))
+        self._straight = all(isinstance(one, Line) for one in self._embeddings)
+        widths = np.array([one.width for one in self._embeddings], int)
+        self.owner = np.repeat(np.arange(len(self.names)), widths)  # the input behind each feature
         self.extent = np.ones(len(self.names))  # the share of each range that distances are measured against
         self.extent[np.isin(self.names, list(problem.targets))] = FIDELITY_EXTENT
         self.shear: Array | None = None  # (inputs, inputs)
@@ -99,14 +107,22 @@ class Space:
         return np.exp(values, out=values, where=self._log[:k])
 
     def features(self, unit: Array) -> Array:
-        """Two different choices are as far apart as the two ends of a range."""
         if self.shear is not None:
             unit = unit - unit @ self.shear
-        if self.numeric.all():
-            return unit / self.extent
-        spread = unit[..., self.owner]
-        features = np.where(self.numeric[self.owner], spread, (spread == self._level) * math.sqrt(0.5))
-        return features / self.extent[self.owner]
+        return unit / self.extent if self._straight else self._embedded(unit, unit)
+
+    def slopes(self, unit: Array) -> Array:
+        """Gives the derivative of each feature by its own input, where `unit` is sheared already."""
+        step = DIFFERENCE * self.numeric
+        return (self._embedded(unit + step, unit) - self._embedded(unit - step, unit)) / (2 * DIFFERENCE)
+
+    def _embedded(self, unit: Array, settles_presence: Array) -> Array:
+        absent = self.absent(self.from_unit(settles_presence)) if self.problem.conditions.rules else unit
+        blocks = [
+            one(unit[..., i], absent[..., i]) if isinstance(one, Optional) else one(unit[..., i])
+            for i, one in enumerate(self._embeddings)
+        ]
+        return np.concatenate(blocks, axis=-1) / self.extent[self.owner]
 
     def values(
         self, table: pd.DataFrame | Mapping[str, Sequence[Any]], suffix: str = "", k: int | None = None
@@ -123,7 +139,54 @@ class Space:
             else:
                 index = {choice: code for code, choice in enumerate(variable.choices or ())}
                 values[:, i] = np.where(pd.isna(column), np.nan, [index.get(cell, -1) for cell in column])
-        return np.where(np.isfinite(values), values, np.nan)
+        values = np.where(np.isfinite(values), values, np.nan)
+        return values if suffix else self.with_placeholders(values)
+
+    def columns(self, values: Array) -> dict[str, Array]:
+        """Gives the parameters of some settings by name, as rules take them: with choices, and gaps where absent."""
+        return self.problem.conditions.masked(self._decoded(values))
+
+    def absent(self, values: Array) -> Array:
+        """Flags the cells of parameters whose `when` is false."""
+        absent = np.zeros(values.shape, bool)
+        if self.problem.conditions.rules:
+            for name, rows in self.problem.conditions.absent(self._decoded(values)).items():
+                absent[..., self.names.index(name)] = rows
+        return absent
+
+    def with_placeholders(self, values: Array) -> Array:
+        if not self.problem.conditions.rules:
+            return values
+        return np.where(self.absent(values), self._placeholders[: values.shape[-1]], values)
+
+    @cached_property
+    def _placeholders(self) -> Array:
+        """The allowed value nearest to the middle of each range, and the first of each category."""
+        middles = self.from_unit(np.where(self.numeric, 0.5, 0.0))
+        for i, one in enumerate(self.problem.parameters.values()):
+            if one.numeric and one.choices:
+                middles[i] = sorted(one.choices)[len(one.choices) // 2]
+            elif one.step:
+                middles[i] = round(one.bounds[0] + (middles[i] - one.bounds[0]) // one.step * one.step, 12)
+        return middles
+
+    @cached_property
+    def _choices(self) -> list[Array]:
+        """By input, with a last entry for what is unknown."""
+        return [np.array([*(variable.choices or ()), None], object) for variable in self.variables]
+
+    def _decoded(self, values: Array) -> dict[str, Array]:
+        columns = {}
+        for i, name in enumerate(self.names[: self.size]):
+            cells = values[..., i]
+            if not self.numeric[i]:
+                cells = self._choices[i][np.where((cells >= 0) & (cells < self.levels[i]), cells, -1).astype(int)]
+            columns[name] = cells
+        return columns
+
+    def wrapped(self, gaps: Array) -> Array:
+        """Gives differences of unit coordinates the short way round each period."""
+        return np.where(self.periodic[: gaps.shape[-1]], (gaps + 0.5) % 1 - 0.5, gaps)
 
     def row(self, setting: Mapping[str, Any]) -> Array:
         """One setting of the parameters, as values."""
@@ -138,7 +201,8 @@ class Space:
         """Where each shot really was, in unit coordinates."""
         measured = self.values(history, MEASURED)
         unit = self.to_unit(np.where(np.isnan(measured), self.values(history), measured))
-        return Measured(np.clip(unit, -FAR, FAR))
+        unit = np.clip(unit, -FAR, FAR)
+        return Measured(np.where(self.periodic & (np.abs(unit - 0.5) > 0.5), unit % 1, unit))
 
     def locate(self, values: Array, context: Mapping[str, Any]) -> Commanded:
         """The unit coordinates of some settings of the parameters, at one context."""
@@ -156,7 +220,7 @@ class Space:
                 setting[name] = (variable.choices or [])[int(value)]
             else:
                 setting[name] = variable.spelled(value)
-        return setting
+        return self.problem.conditions.present(setting)
 
     def smallest_moves(self, unit: Array) -> Array:
         """In unit coordinates, what each parameter needs to leave some settings: a step, or else a tiny share."""
@@ -174,4 +238,4 @@ class Space:
         """An even, fixed sample of all inputs, in unit coordinates."""
         rng = np.random.default_rng(0)  # a Latin hypercube, without the slow import of scipy.stats
         unit = (rng.permuted(np.tile(np.arange(count), (len(self.names), 1)), axis=1).T + 0.5) / count
-        return np.where(self.numeric, unit, np.floor(unit * self.widths))
+        return np.where(self.numeric, unit, np.floor(unit * self.levels))

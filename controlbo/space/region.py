@@ -1,7 +1,10 @@
 """The settings that may be proposed: on their steps, within bounds, limits, known constraints and `max_change`."""
 
+import ast
 import math
 from collections.abc import Callable, Mapping
+from copy import copy
+from dataclasses import replace
 from decimal import Decimal
 from functools import cached_property
 from typing import Any
@@ -10,15 +13,23 @@ import numpy as np
 from scipy.optimize import Bounds, LinearConstraint, milp
 
 from controlbo.space.coordinates import Space
-from controlbo.space.known_constraints import KnownConstraints
 from controlbo.space.polytope import Polytope, shortest_moves
+from controlbo.space.repair import Repair
+from controlbo.space.rules import Rules
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.records import Array
 
+FEW = 256  # settings, for which many more can be drawn
 SMALL_GRID = 4096  # settings, which are quicker to score than to search
 LARGE_GRID = 200_000  # and as many as are worth listing to count those that are left
 PROJECTIONS = 12  # rounds, in each of which a setting may meet further limits and bounds
+# In ranges, by round of a repair: how far inside a rule it aims. The first is more than rounding a setting takes back.
+# The smallest finds a thin band, and the largest get past a step.
+CLEARANCES = (1e-5, 1e-5, 1e-5, 1e-8, 1e-3, 1e-2, 1e-5, 1e-8, 1e-5, 5e-2, 1e-5, 1e-8, 1e-5, 1e-5, 1e-5, 1e-8)
+TRY = 4  # rounds, after which a repair may take another branch of an `or`
+MANY_CHOICES = 16  # which random moves would seldom all try
 GRAIN = 5e-4  # of the range in use: a proposal is rounded to the power of ten below this
+MOST_BLAMED = 20  # rules, of which a refusal asks whether each is part of the conflict
 MORE_DIGITS = 9
 SLACK = 5  # grains, by which a rounded setting may be moved to keep a rule
 FINE = 0.02  # the zoom where the last digits count, as in a safe search or at the sharp optimum of a formula
@@ -52,8 +63,8 @@ class Region:
     """All arrays are (settings, parameters), in the `values` coordinates of `Space`.
 
     `max_change` counts from `previous`. Where the machine may be at any of several values of a parameter, that holds
-    them all as a tuple. The `fixed` values must have been checked against the rules. A known constraint that uses a
-    context counts only if `context` has it.
+    them all as a tuple. The `fixed` values must have been checked against the rules. A rule that uses a context
+    counts only if `context` has it.
     """
 
     def __init__(
@@ -66,7 +77,6 @@ class Region:
     ) -> None:
         self.space = space
         self._fixed = fixed
-        self._known = KnownConstraints(space, context)
         self._barred = SettingSet(space, np.empty((0, space.size)) if barred is None else barred)
         self._parameters = list(space.problem.parameters.values())
         self._numeric = space.numeric[: space.size]
@@ -76,7 +86,20 @@ class Region:
             for name, value in zip(space.problem.parameters, space.row(fixed), strict=True)
         ]
         self.low, self.high = np.array(ends, dtype=float).T
-        rules = [rule for rule in space.problem.rules if not rule.weights.keys() <= fixed.keys()]
+        self._keep(Rules.of(space, context, fixed))
+
+    def _keep(self, every: Rules) -> None:
+        """Linear limits become a matrix, and the other rules are evaluated and repaired."""
+        space = self.space
+        self._rules = every.only(
+            [rule for rule in every.rules if not (rule.linear and rule.names <= self._fixed.keys())]
+        )
+        self._nonlinear = every.only([rule for rule in every.rules if not rule.linear])
+        may_be_zero = np.array([one.numeric and one.takes(0) for one in self._parameters], bool)
+        self._repair = Repair(
+            self._rules, self.low, self.high, may_be_zero & (self.low <= 0) & (self.high >= 0), self._box
+        )
+        rules = [inequality for rule in self._rules.rules for inequality in rule.linear]
         weights = [[rule.weights.get(name, 0.0) for name in space.problem.parameters] for rule in rules]
         self._weights = np.array(weights).reshape(len(rules), space.size)
         self._bounds = np.array([rule.bound for rule in rules])
@@ -119,14 +142,19 @@ class Region:
         return np.round(low + np.round((values - low) / step) * step, max(map(_decimals, (low, step))))
 
     def snap(self, values: Array) -> Array:
-        values = np.clip(values, self.low, self.high)
+        inside = np.clip(values, self.low, self.high)
+        for i in np.flatnonzero(self.space.periodic[: self.space.size]):
+            low, high = self._parameters[i].bounds
+            turned = low + (values[:, i] - low) % (high - low)
+            goes_round = (inside[:, i] != values[:, i]) & (self.low[i] <= turned) & (turned <= self.high[i])
+            inside[:, i] = np.where(goes_round, turned, inside[:, i])
         for i in np.flatnonzero(~self.smooth):
-            values[:, i] = np.clip(self._snap_one(int(i), values[:, i]), self.low[i], self.high[i])
-        return values
+            inside[:, i] = np.clip(self._snap_one(int(i), inside[:, i]), self.low[i], self.high[i])
+        return self.space.with_placeholders(inside)
 
     def within_limits(self, values: Array) -> Array:
         """Gives which settings keep the limits and the known constraints."""
-        return self._within_linear_limits(values) & self._known.hold(values)
+        return self._within_linear_limits(values) & self._nonlinear.hold(values)
 
     def _within_linear_limits(self, values: Array) -> Array:
         return (values @ self._weights.T <= self._bounds + self._slack).all(axis=1)
@@ -141,7 +169,7 @@ class Region:
         values = values.copy()
         span = self.high - self.low
         on_limit = np.zeros((len(values), len(self._bounds)), bool)
-        free = np.tile(movable, (len(values), 1))
+        free = movable & ~(self._repair.counted & (values == 0))
         for _ in range(PROJECTIONS):
             excess = values @ self._weights.T - self._bounds
             broken = excess > self._slack
@@ -158,12 +186,18 @@ class Region:
         """Each setting moved to an allowed one nearby. Those for which none was found are dropped."""
         values = self._onto_limits(values)
         free = self._numeric & (self.low < self.high)
-        for done in range(PROJECTIONS):
-            if not (outside := ~self._known.hold(values)).any():
+        rng, rows = None, np.arange(len(values) if self._nonlinear.rules else 0)
+        for done, clearance in enumerate(CLEARANCES):
+            if not len(rows) or not len(rows := rows[~self.within_limits(values[rows])]):
                 break
+            rng = rng or np.random.default_rng(len(values))
+            if done % TRY == 0:
+                branches = rng.integers(2**62, size=len(values))
             # Parameters with steps go first. Where they round back outside, the smooth ones make up for it.
-            movable = free & self.smooth if done >= PROJECTIONS // 2 and (free & self.smooth).any() else free
-            values[outside] = self._onto_limits(self._known.newton_step(values[outside], movable, self.low, self.high))
+            movable = free & self.smooth if done % TRY >= TRY // 2 and (free & self.smooth).any() else free
+            with np.errstate(all="ignore"):
+                moved = self._repair.step(values[rows], branches[rows], movable, clearance, rng)
+            values[rows] = self._onto_limits(np.clip(moved, self.low, self.high))
         return self._allowed(values)
 
     def _onto_limits(self, values: Array) -> Array:
@@ -193,16 +227,10 @@ class Region:
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         """Draws from the box. Where the limits refuse too many of those, the rest come from inside the limits."""
-        spare = 16 if self._known.names else 4 if len(self._bounds) else 1
-        share = rng.random((count * spare, len(self.low)))
-        low, high = self.space.to_unit(np.array([self.low, self.high]))
-        values = self.space.from_unit(low + share * (high - low))
-        for i, parameter in enumerate(self._parameters):
-            if parameter.choices or (parameter.step and not parameter.log):
-                values[:, i] = self._level(i, np.floor(share[:, i] * self._levels(i)))
-        values = self.snap(values)
+        spare = 16 if self._nonlinear.rules and count < FEW else 4 if self._rules.rules else 1
+        values = self.snap(self._box(count * spare, rng))
         found = self._allowed(values)[:count]
-        if len(found) == count or not (self._limited.any() or self._known.names):
+        if len(found) == count or not (self._limited.any() or self._nonlinear.rules):
             return found
         if (grid := self.grid()) is not None:
             return rng.permutation(grid)[:count]
@@ -212,6 +240,15 @@ class Region:
         values = values[len(values) - len(inside) :]
         values[:, self._limited] = self.low[self._limited] + inside * (self.high - self.low)[self._limited]
         return np.concatenate([found, self.legal(values)])
+
+    def _box(self, count: int, rng: np.random.Generator) -> Array:
+        share = rng.random((count, len(self.low)))
+        low, high = self.space.to_unit(np.array([self.low, self.high]))
+        values = self.space.from_unit(low + share * (high - low))
+        for i, parameter in enumerate(self._parameters):
+            if parameter.choices or (parameter.step and not parameter.log):
+                values[:, i] = self._level(i, np.floor(share[:, i] * self._levels(i)))
+        return values
 
     @cached_property
     def _polytope(self) -> Polytope:
@@ -244,6 +281,8 @@ class Region:
         for axis in axes:
             settings = np.column_stack([np.repeat(settings, len(axis), axis=0), np.tile(axis, len(settings))])
         settings = self.snap(settings)
+        if self.space.problem.conditions.rules:
+            settings = np.unique(settings, axis=0)
         if not len(allowed := self._allowed(settings)):
             raise self._refusal(exhausted=bool(self.within_limits(settings).any()))
         return allowed
@@ -260,6 +299,14 @@ class Region:
             levels = np.array([here - step, here + step] if step else self._ordered(i))
             for value in (*levels[levels < here][-1:], *levels[levels > here][:1]):
                 found.append(np.where(np.arange(len(centre)) == i, value, centre)[None])
+        return self.legal(np.concatenate(found))
+
+    def other_choices(self, centre: Array, rng: np.random.Generator) -> Array:
+        """Gives the allowed settings that differ from `centre` in one category that has very many choices."""
+        found = [np.empty((0, len(centre)))]
+        for i in np.flatnonzero(~self._numeric & (self.high - self.low >= MANY_CHOICES)):
+            choices = rng.permutation(self.space.levels[i])[:SMALL_GRID, None]
+            found.append(np.where(np.arange(len(centre)) == i, choices, centre))
         return self.legal(np.concatenate(found))
 
     def wander(self, centres: Array, radius: Array, rng: np.random.Generator) -> Array:
@@ -311,7 +358,7 @@ class Region:
                 if abs(mended[i] - setting[i]) <= SLACK * grains[i]:
                     inward = np.sign(mended - options[0]) * 10.0 ** -(digits[i] or 0)
                     options += [rounded(mended), rounded(mended + inward)]
-            if not self._known.hold(options[0][None])[0]:
+            if not self._nonlinear.hold(options[0][None])[0]:
                 near = self.legal(options[0][None])
                 options += [rounded(one) for one in near if (abs(one - setting) <= SLACK * grains).all()]
         return options
@@ -336,8 +383,19 @@ class Region:
     def _strictly_allowed(self, setting: Array) -> bool:
         """An inequality must hold as the user would compute it, unless only steps are left to choose from."""
         slack = self._slack * (self._equality | ~self.smooth.any())
-        within = (self._weights @ setting <= self._bounds + slack).all() and self._known.hold(setting[None])[0]
+        within = (self._weights @ setting <= self._bounds + slack).all() and self._unrounded.hold(setting[None])[0]
         return bool(within and not self._barred.has(setting[None])[0])
+
+    @cached_property
+    def _unrounded(self) -> Rules:
+        """The nonlinear rules, and once more without rounding each that a smooth parameter can meet exactly."""
+        smooth = {name for name, flag in zip(self.space.names, self.smooth, strict=False) if flag}
+        exact = [
+            replace(rule, rounding=0.0)
+            for rule in self._nonlinear.rules
+            if rule.names & smooth and not any(isinstance(node, ast.Eq) for node in ast.walk(rule.tree))
+        ]
+        return self._nonlinear.only([*self._nonlinear.rules, *exact])
 
     def _any_setting(self) -> Array:
         """Finds a needle that sampling missed, by integer programming, or shows that there is none."""
@@ -380,7 +438,20 @@ class Region:
                 f"No {setting} is left to propose: each that the rules allow next has a result or is an open trial. "
                 "Widen the parameters, or allow repeats."
             )
-        limits = self.space.problem.limits
-        rules = [f"the limits {listing(map(repr, limits))}"] if limits else []
-        rules += [self._known.wording()] if self._known.names else []
-        return InputError(f"No {setting} meets {' and '.join(rules)} within the bounds, the steps and max_change.")
+        rules = self._conflict()
+        within = f"{rules.wording()} within the bounds, the steps and max_change"
+        if all(rule.linear for rule in rules.rules):
+            return InputError(f"No {setting} meets {within}.")
+        return InputError(f"No {setting} meets {within}, or too few do to be found.")
+
+    def _conflict(self) -> Rules:
+        """Gives rules that together seem to leave nothing. Each one without which that is still so is left out."""
+        rules, rng = self._rules, np.random.default_rng(0)
+        for text in list(dict.fromkeys(rule.text for rule in rules.rules))[:MOST_BLAMED]:
+            others = copy(self)
+            for cached in ("_polytope", "_unrounded"):
+                vars(others).pop(cached, None)
+            others._keep(rules.only([rule for rule in rules.rules if rule.text != text]))
+            if others._rules.rules and not len(others.legal(self._box(FEW, rng))):
+                rules = others._rules
+        return rules

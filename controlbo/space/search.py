@@ -59,6 +59,8 @@ def maximise(
         leaders = leaders[best_first(list(scores[:, leaders]))][: max(1, round(8 * (1 - progress) ** 1.5))]
         radius = 0.12 * 0.05**progress * 10 ** rng.uniform(-0.4, 0.3, effort.moves)
         moved = region.near(values[np.resize(leaders, effort.moves)], radius, rng)
+        if done in (1, rounds - 3):
+            moved = np.concatenate([moved, region.other_choices(values[leaders[0]], rng)])
         if not len(moved):
             continue
         span = np.maximum(region.high - region.low, 1e-300)

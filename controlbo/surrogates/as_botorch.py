@@ -23,6 +23,7 @@ from controlbo.surrogates.composite import Composite
 from controlbo.surrogates.explanation import NORMAL_QUANTILES, average_outcome
 from controlbo.surrogates.fitted import FittedModel
 from controlbo.surrogates.gp.model import GP
+from controlbo.surrogates.gp.terms import LIKENESS
 from controlbo.surrogates.protocol import Surrogate
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.records import Array
@@ -134,9 +135,9 @@ def _components(gp: Surrogate, unit: Tensor, noisy: bool) -> tuple[Tensor, Tenso
     )
     loadings = loadings.mT[..., None, :, :]
     straight = unit if space.shear is None else unit - unit @ torch.tensor(space.shear)
-    spread = (straight / torch.tensor(space.extent))[..., space.owner]
-    features = torch.where(
-        torch.tensor(space.numeric[space.owner]), spread, torch.tensor(space.features(unit.detach().numpy()))
+    slopes = torch.tensor(space.slopes(straight.detach().numpy()))  # which give the features their gradient
+    features = (
+        torch.tensor(space.features(unit.detach().numpy())) + slopes * (straight - straight.detach())[..., space.owner]
     )
     covariance = (
         amplitude[..., None] * _correlation(gp, features, features, np.zeros(1)) * amplitude[..., None, :] + level
@@ -158,15 +159,19 @@ def _components(gp: Surrogate, unit: Tensor, noisy: bool) -> tuple[Tensor, Tenso
 def _correlation(gp: GP, a: Tensor, b: Tensor, age: Array) -> Tensor:
     """(..., 1, len(a), len(b)): the bracket of the formula in `kernel.py`, where each of `b` is `age` shots old."""
     kernel, space = gp.kernel, gp.specification.space
-    x, y = (features * torch.tensor(math.sqrt(5) / kernel.lengths[space.owner]) for features in (a, b))
+    x, y = (features * torch.tensor(math.sqrt(5) / kernel.feature_lengths) for features in (a, b))
     squares = (x.square().sum(-1, keepdim=True) + y.square().sum(-1)[..., None, :] - 2 * x @ y.mT).clamp(min=1e-30)
     total = (1 + squares.sqrt() + squares / 3) * (-squares.sqrt()).exp()
     if kernel.drifts:
         memory, drift = torch.tensor(np.exp(-np.abs(age) / kernel.scalar("lifetime"))), kernel.scalar("drift")
         total = total * (1 - drift + drift * memory) + kernel.scalar("wander") * memory
     if not space.numeric.all():
-        flags = torch.tensor(~space.numeric[space.owner])
-        total = total + 2 * kernel.scalar("effects") / int((~space.numeric).sum()) * a[..., flags] @ b[..., flags].mT
+        effects = kernel.effects
+        flags = torch.tensor(effects.flags)
+        alike = 2 * a[..., flags] @ b[..., flags].mT
+        for own in map(torch.tensor, effects.described):
+            alike = alike + (-LIKENESS * (a[..., :, None, own] - b[..., None, :, own]).square().sum(-1)).exp()
+        total = total + effects.variance / effects.categories * alike
     return total[..., None, :, :]
 
 

@@ -119,9 +119,9 @@ class BoTorchSurrogate:
     def latent(self, unit: torch.Tensor, noisy: bool) -> tuple[torch.Tensor, torch.Tensor]:
         """Gives the means (..., c, q) and covariances (..., c, q, q) at (..., q, inputs), with gradients."""
         space = self.cube.space
-        scaled = ((unit - torch.tensor(self.cube.low)) / torch.tensor(self.cube.width))[..., space.owner]
+        scaled = ((unit - torch.tensor(self.cube.low)) / torch.tensor(self.cube.width))[..., self.cube.owner]
         flags = torch.tensor(self.cube.encode(unit.detach().numpy()))
-        X = torch.where(torch.tensor(space.numeric[space.owner]), scaled, flags)
+        X = torch.where(torch.tensor(space.numeric[self.cube.owner]), scaled, flags)
         mean, covariance = _moments(self.model.posterior(X, observation_noise=noisy))
         *batch, count, _ = X.shape
         return self.sign * mean.reshape(*batch, -1, count), covariance.reshape(*batch, -1, count, count)

@@ -26,17 +26,22 @@ class Cube:
             high = np.where(near, np.minimum(inside.max(axis=0) + space.extent, 1), high)
         return cls(space, low, high - low)
 
+    @property
+    def owner(self) -> Array:
+        """The input behind each column."""
+        return np.repeat(np.arange(len(self.space.names)), self.space.levels)
+
     def encode(self, unit: Array) -> Array:
         """Gives (m, columns) for (m, inputs)."""
         space = self.space
-        levels = np.concatenate([np.arange(width) for width in space.widths])
-        scaled = ((unit - self.low) / self.width)[..., space.owner]
-        return np.where(space.numeric[space.owner], scaled, scaled == levels)
+        levels = np.concatenate([np.arange(width) for width in space.levels])
+        scaled = ((unit - self.low) / self.width)[..., self.owner]
+        return np.where(space.numeric[self.owner], scaled, scaled == levels)
 
     def decode(self, columns: Array) -> Array:
         """Gives (m, inputs) for (m, columns). A category has the choice with the largest column."""
         space = self.space
-        blocks = np.split(columns, np.cumsum(space.widths)[:-1], axis=1)
+        blocks = np.split(columns, np.cumsum(space.levels)[:-1], axis=1)
         values = [
             own[:, 0] if numeric else own.argmax(axis=1) for own, numeric in zip(blocks, space.numeric, strict=True)
         ]

@@ -40,7 +40,7 @@ def explain(model: FittedModel, unit: Array, about: str | None = None) -> Predic
     [prediction] = summarise(model, unit)
     if unmeasured := model.unmeasured:
         prediction["note"] = unmeasured_note(unmeasured)
-    goal = model.space.problem.goals[0]
+    goal = model.space.problem.lead
     alone = {name: found for name in model.outcomes if (found := prior_alone(model, name, unit))}
     if goal in alone:
         prediction["model"] = alone.pop(goal)
@@ -94,7 +94,7 @@ def _summaries(model: FittedModel, unit: Array) -> list[Prediction]:
         spans = np.minimum(_around(mean, average_outcome(likelihood, ends, noise)), highest)
         for one, (centre, low, high) in zip(said, spans.tolist(), strict=True):
             one["outcomes"][name] = {"mean": centre, "low": low, "high": high}
-        if name == problem.goals[0] and (chances := model.chance_of_success(name, mixture)) is not None:
+        if name == problem.lead and (chances := model.chance_of_success(name, mixture)) is not None:
             spans = _around(mixture.average(chances), likelihood.success(ends, noise))
             for one, (centre, low, high) in zip(said, spans.tolist(), strict=True):
                 one["success"] = {"chance": centre, "low": low, "high": high}
@@ -159,7 +159,7 @@ def _corrections(data: TrainingData, name: str, gp: Surrogate) -> Iterator[str]:
 
 def nearest_shots(data: TrainingData, unit: Array, about: str | None = None) -> list[NearShot]:
     space = data.space
-    shots = data.outcomes[about or space.problem.goals[0]]
+    shots = data.outcomes[about or space.problem.lead]
     distances = np.linalg.norm((space.features(shots.unit) - space.features(unit)) * space.extent[space.owner], axis=1)
     closest = len(distances) - 1 - np.argsort(distances[::-1], kind="stable")[:NEAREST]  # among equals, the latest
     datasets, numbers = data.shots["dataset"].array, data.shots["shot"].to_numpy()

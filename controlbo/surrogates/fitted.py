@@ -169,7 +169,7 @@ class FittedModel:
 
     def foreign(self) -> Array:
         """Which rows of the data gave the first goal, but on what seems to be another machine."""
-        goal = self.space.problem.goals[0]
+        goal = self.space.problem.lead
         foreign = np.zeros(len(self.data.unit), bool)
         foreign[self.data.outcomes[goal].row] = True
         foreign[self.outcomes[goal].specification.shots.row] = False
@@ -227,7 +227,8 @@ def _extrapolation(gp: Surrogate, unit: Measured) -> Array:
     """
     space = gp.specification.space
     shots = gp.specification.shots
-    ordered = np.flatnonzero(space.numeric[: space.size])
+    # A period has no outside, but a safe search keeps to a small arc of it.
+    ordered = np.flatnonzero((space.numeric & (~space.periodic | bool(space.neighbourhood)))[: space.size])
     if not len(shots) or all(part.specification.mean for part in measured_parts(gp)):
         return np.zeros(len(unit))
     low = shots.unit[:, ordered].min(axis=0)

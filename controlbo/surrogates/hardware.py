@@ -38,7 +38,7 @@ class Delivery:
             return cls.exact(space)
         history = shots.iloc[of_this_machine]
         commanded = space.to_unit(space.values(history))
-        gaps = space.to_unit(space.values(history, MEASURED)) - commanded
+        gaps = space.wrapped(space.to_unit(space.values(history, MEASURED)) - commanded)
         gaps[:, ~space.numeric | (np.arange(len(space.names)) >= space.size)] = np.nan
         known = np.abs(gaps) < 1.5  # further off is junk
         if not known.any():

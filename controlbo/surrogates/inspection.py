@@ -40,12 +40,12 @@ def importance(model: FittedModel, outcome: str) -> dict[str, float]:
     count = 2 ** int(np.log2(np.clip(PREDICTIONS // len(space.names), 64, 1024)))
 
     def mean(shares: Array) -> Array:
-        return gp.predict(np.where(space.numeric, shares.T, np.floor(shares.T * space.widths))).moments()[0]
+        return gp.predict(np.where(space.numeric, shares.T, np.floor(shares.T * space.levels))).moments()[0]
 
     indices = np.ones(1)
     if len(space.names) > 1:  # which SciPy needs
         indices = stats.sobol_indices(func=mean, n=count, dists=[stats.uniform()] * len(space.names), rng=0).total_order
-    flat = mean(space.spread_over(count).T / np.where(space.numeric, 1, space.widths)[:, None]).var() < 1e-12
+    flat = mean(space.spread_over(count).T / np.where(space.numeric, 1, space.levels)[:, None]).var() < 1e-12
     return dict(zip(space.names, (np.clip(np.nan_to_num(indices), 0, 1) * (not flat)).tolist(), strict=True))
 
 

@@ -42,7 +42,7 @@ def placed(space: Space, shots: pd.DataFrame) -> Placed:
     completed = (shots["state"] == "completed").to_numpy(bool, na_value=False)
     witnesses = completed if completed.any() else shots["state"].isna().to_numpy()
     for i in np.flatnonzero(has_gap[witnesses].any(axis=0)):
-        offset[i] = np.median((measured - commanded)[witnesses & has_gap[:, i], i][-LATEST:])
+        offset[i] = np.median(space.wrapped(measured - commanded)[witnesses & has_gap[:, i], i][-LATEST:])
     steady = np.where(has_gap, commanded + offset, measured)
     scattered = np.where(is_open[:, None], steady, measured)
     evidence = 0.0

@@ -37,6 +37,8 @@ def narrow_range(campaign: ServedCampaign, name: str, low: object, high: object,
 def _checked_range(problem: Problem, name: str, low: object, high: object) -> dict[str, float]:
     """Refuses wider bounds. They could harm a machine, so they take an edit of the file itself."""
     require_known([name], problem.parameters, "a parameter")
+    if problem.parameters[name].periodic:
+        raise InputError(f"The range of {name} is its period. To keep to a part of it, add a limit.")
     if (parameter := problem.parameters[name]).choices:
         raise InputError(f"{name} has choices, and no range. Edit them in the campaign file.")
     now = dict(zip(("low", "high"), parameter.bounds, strict=True))

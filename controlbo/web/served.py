@@ -95,7 +95,7 @@ class ServedCampaign(Campaign):
 
     def edited(self, trial: Trial, changes: Mapping[str, Any]) -> dict[str, Any]:
         """Gives a proposal's setting with some changes, in their declared spelling."""
-        return trial.parameters | checked_parameters(self._config, changes)
+        return self._config.conditions.present(trial.parameters | checked_parameters(self._config, changes))
 
     def judge(self, trial: Trial, setting: Setting | None = None) -> Verdict:
         """Gives the gate's verdict on a proposal, or on another `setting` in its place."""

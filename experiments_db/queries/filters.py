@@ -1,32 +1,17 @@
-"""Selects, sorts and cuts a table of shots. A filter is parsed, and walked here node by node."""
+"""Selects, sorts and cuts a table of shots."""
 
-import ast
-import operator
-from collections.abc import Callable, Sequence
-from functools import reduce
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from experiments_db.vocabulary.columns import EXCLUDED, LABELS, VIOLATION
 from experiments_db.vocabulary.errors import InputError, nearest
-from experiments_db.vocabulary.expressions import parse
+from experiments_db.vocabulary.evaluator import FUNCTIONS, Evaluator, normal_form
+from experiments_db.vocabulary.expressions import names_in, parse
 from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, Problem
-
-_OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
-    ast.Add: operator.add,
-    ast.Sub: operator.sub,
-    ast.Mult: operator.mul,
-    ast.Div: operator.truediv,
-    ast.Eq: operator.eq,
-    ast.NotEq: operator.ne,
-    ast.Lt: operator.lt,
-    ast.LtE: operator.le,
-    ast.Gt: operator.gt,
-    ast.GtE: operator.ge,
-    ast.And: operator.and_,
-    ast.Or: operator.or_,
-}
+from experiments_db.vocabulary.records import Array
 
 
 def select(
@@ -62,7 +47,9 @@ def select(
 def matches(table: pd.DataFrame, where: str) -> "pd.Series[bool]":
     """Marks the rows that meet a filter."""
     try:
-        return _Filter(table).condition(parse(where, list(table.columns))).fillna(False)
+        tree = normal_form(parse(where, list(table.columns), FUNCTIONS))
+        found = Evaluator({name: _cells(table[name]) for name in names_in(tree)}).holds(tree)
+        return pd.Series(np.broadcast_to(found, len(table)), table.index, copy=True)
     except UnicodeEncodeError:
         raise InputError(f"The filter {where[:80]!r} is not valid text. Set the terminal to UTF-8.") from None
     except ValueError as error:
@@ -73,68 +60,8 @@ def _comparable(column: "pd.Series[Any]") -> "pd.Series[Any]":
     return column.astype("string") if pd.api.types.infer_dtype(column).startswith("mixed") else column
 
 
-class _Filter:
-    """As in SQL, a comparison with a gap is neither true nor false."""
-
-    def __init__(self, shots: pd.DataFrame) -> None:
-        self._shots = shots
-
-    def condition(self, node: ast.expr) -> Any:
-        match node:
-            case ast.BoolOp(op, values):
-                return reduce(_OPERATORS[type(op)], map(self.condition, values))
-            case ast.UnaryOp(ast.Not(), operand):
-                return ~self.condition(operand)
-            case ast.Compare(left, ops, others):
-                return reduce(operator.and_, map(self._compare, [left, *others], ops, others))
-        value = self._value(node)
-        if not value.dropna().isin([0, 1]).all():
-            raise ValueError(f"{ast.unparse(node)} is not true or false. Compare it with something")
-        return value.astype("boolean")
-
-    def _compare(self, left: ast.expr, op: ast.cmpop, right: ast.expr) -> Any:
-        if isinstance(op, ast.In | ast.NotIn):
-            options = right.elts if isinstance(right, ast.List | ast.Tuple) else [right]
-            nothing = pd.Series(False, self._shots.index, "boolean")
-            found = reduce(operator.or_, (self._compare(left, ast.Eq(), one) for one in options), nothing)
-            return found if isinstance(op, ast.In) else ~found
-        a, b = self._value(left), self._value(right)
-        if (
-            isinstance(right, ast.Constant)
-            and right.value is None
-            and not isinstance(op, ast.Lt | ast.Gt | ast.LtE | ast.GtE)
-        ):
-            return (a.isna() if isinstance(op, ast.Is | ast.Eq) else a.notna()).astype("boolean")
-        if _is_text(a) and _is_text(b):
-            a, b = a.astype("string"), b.astype("string")
-        else:
-            a, b = self._number(left, a), self._number(right, b)
-        compare = {ast.Is: operator.eq, ast.IsNot: operator.ne}.get(type(op)) or _OPERATORS[type(op)]
-        return compare(a, b).astype("boolean").mask(a.isna() | b.isna())
-
-    def _number(self, node: ast.expr, value: Any) -> Any:
-        numbers = pd.to_numeric(value, errors="coerce").astype(float)
-        if numbers.isna().all() and value.notna().any():
-            raise ValueError(f"{ast.unparse(node)} is text, where a number is needed")
-        return numbers
-
-    def _value(self, node: ast.expr) -> Any:
-        match node:
-            case ast.Name(name):
-                return self._shots[name]
-            case ast.Constant(value):
-                return pd.Series(value if isinstance(value, str) else _float(value), self._shots.index)
-            case ast.UnaryOp(ast.USub() | ast.UAdd() as op, operand):
-                return self._number(operand, self._value(operand)) * (-1 if isinstance(op, ast.USub) else 1)
-            case ast.BinOp(left, ast.Add() | ast.Sub() | ast.Mult() | ast.Div() as op, right):
-                return _OPERATORS[type(op)](*(self._number(side, self._value(side)) for side in (left, right)))
-        raise ValueError("use names, numbers, quoted text, + - * /, comparisons, in, is null, and, or, not")
-
-
-def _float(value: object) -> float:
-    return float({None: "nan", True: "1", False: "0"}.get(value, str(value)))  # type: ignore[call-overload]
-
-
-def _is_text(value: Any) -> bool:
-    """An empty column can be compared with anything."""
-    return bool(value.isna().all()) or pd.api.types.infer_dtype(value) in ("string", "mixed", "mixed-integer")
+def _cells(column: "pd.Series[Any]") -> Array:
+    """Gives a column as floats, or as objects if it has text."""
+    if pd.api.types.infer_dtype(column) in ("string", "mixed", "mixed-integer"):
+        return column.astype("string").to_numpy(object, na_value=None)
+    return pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)

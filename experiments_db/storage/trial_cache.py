@@ -107,6 +107,9 @@ class TrialCache:
         stepped = [(name, one) for name, one in problem.parameters.items() if one.step]
         for row in rows:  # an earlier release, or earlier bounds, may have stored 5.0 for 5
             setting = known[row.number - 1].parameters
+            if known[row.number - 1].proposed:  # what was fired in its place may have fewer parameters
+                for name in setting.keys() - problem.conditions.present(setting).keys():
+                    del setting[name]
             setting |= {name: one.spelled(setting[name]) for name, one in stepped if name in setting}
             if (trial := known[row.number - 1]).waveforms and trial.proposed and trial._chooser == "person":
                 known[row.number - 1] = replace(trial, waveforms=_as_fired(trial, problem))

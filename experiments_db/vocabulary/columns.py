@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from experiments_db.vocabulary.cells import as_share, as_truth, declaration, is_gap, read_choice, read_stored
+from experiments_db.vocabulary.evaluator import gaps as gaps
 from experiments_db.vocabulary.inputs import Context, Variable
 from experiments_db.vocabulary.intervals import Interval, enclosure
 from experiments_db.vocabulary.junk import no_value
@@ -65,11 +66,6 @@ def same_value(new: object, old: object) -> bool:
     if as_share(new) == as_share(old):  # a spreadsheet's 85% may be stored as 0.85
         return True
     return isinstance(new, str) != isinstance(old, str) and as_number(new) == as_number(old)
-
-
-def gaps(column: Array) -> Array:
-    """Which cells are empty: None or NaN."""
-    return (column != column) | (column == None if column.dtype == object else False)  # noqa: E711
 
 
 def overlay(columns: Columns, size: int, places: Array, part: Columns, replace: bool = False) -> None:

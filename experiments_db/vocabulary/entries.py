@@ -163,7 +163,19 @@ def checked_input(problem: Problem, name: str, value: object, notation: Notation
 def checked_parameters(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any]:
     """Any of the parameters. Whether they keep the rules is another matter."""
     require_known(given, problem.parameters, "a parameter")
+    given = {
+        name: value
+        for name, value in given.items()
+        if not (problem.parameters[name].when and is_gap(problem, name, value))
+    }
     return {name: checked_input(problem, name, value) for name, value in given.items()}
+
+
+def whole_setting(problem: Problem, setting: Mapping[str, Any]) -> dict[str, Any]:
+    """Refuses a checked setting that lacks a parameter, and leaves out those that are absent from it."""
+    if missing := problem.conditions.lacking(setting):
+        raise InputError(f"The parameter {listing(missing)} is missing. Give it a value.")
+    return problem.conditions.present(setting)
 
 
 def checked_context(problem: Problem, given: Mapping[str, Any], but: Collection[str] = ()) -> dict[str, Any]:
@@ -255,6 +267,10 @@ def checked_result(problem: Problem, trial: Trial, told: Result, partial: bool =
     advice = " If the shot gave no result, record that with `fail`."
     needed = () if partial else problem.required(trial.wanted)
     read = _read_result(problem, told, needed, advice)
+    if read.fired and (
+        lacking := problem.conditions.rules.keys() & problem.conditions.lacking(trial.parameters | dict(read.fired))
+    ):
+        raise InputError(f"The setting that was fired also has {listing(sorted(lacking))}. Give it a value.")
     outcomes = with_worst_readings(problem, trial, told.outcomes, read)
     # A result may come in parts, and each later one need only bring something.
     in_parts = (partial or trial.state == "completed") and (outcomes or told.traces)

@@ -1,11 +1,8 @@
 """Parses users' expressions into syntax trees. Nothing is ever evaluated as Python."""
 
 import ast
-import math
 import re
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection
 
 from experiments_db.vocabulary.errors import nearest
 
@@ -68,62 +65,7 @@ def parse(text: str, names: Collection[str], functions: Collection[str] = ()) ->
     return tree
 
 
-@dataclass(frozen=True)
-class Limit:
-    """The rule sum(weight * parameter) <= bound."""
-
-    text: str
-    weights: dict[str, float]
-    bound: float
-    equality: bool = False  # the opposite rule holds too
-
-    def holds(self, values: Mapping[str, Any]) -> Any:
-        """For one setting, or for each row of some columns. Rounding may cost 1e-9 of the terms."""
-        terms = [weight * values[name] for name, weight in self.weights.items()]
-        return sum(terms) - self.bound <= 1e-9 * sum(map(abs, terms))
-
-
-def parse_limits(text: str, names: Collection[str]) -> list[Limit]:
-    """The linear rules in `text`: one for `a + b <= 3`, two for `1 <= a + b <= 3` and for `a + b == 1`."""
-    tree = parse(text, names)
-    if not isinstance(tree, ast.Compare) or not all(isinstance(op, ast.LtE | ast.GtE | ast.Eq) for op in tree.ops):
-        raise ValueError("a limit compares two sides with <=, >= or ==")
-    sides = [_linear(side) for side in (tree.left, *tree.comparators)]
-    limits = []
-    for op, left, right in zip(tree.ops, sides, sides[1:], strict=False):
-        terms = _sum(left, right, -1.0) if isinstance(op, ast.LtE) else _sum(right, left, -1.0)
-        weights = {name: weight for name, weight in terms.items() if name and weight}
-        if not weights:
-            raise ValueError("it does not depend on any parameter")
-        if not all(map(math.isfinite, terms.values())):
-            raise ValueError("its numbers must be finite")
-        limits.append(Limit(text, weights, -terms.get("", 0.0), isinstance(op, ast.Eq)))
-        if isinstance(op, ast.Eq):
-            limits.append(Limit(text, _sum({}, weights, -1.0), terms.get("", 0.0), True))
-    return limits
-
-
-def _sum(left: dict[str, float], right: dict[str, float], factor: float) -> dict[str, float]:
-    return {name: left.get(name, 0.0) + factor * right.get(name, 0.0) for name in left | right}
-
-
-def _linear(node: ast.expr) -> dict[str, float]:
-    """Weights by name, with the constant under the empty name."""
-    match node:
-        case ast.Name(name):
-            return {name: 1.0}
-        case ast.Constant(int() | float() as value):
-            return {"": float(str(value))}
-        case ast.UnaryOp(ast.USub() | ast.UAdd() as op, operand):
-            return _sum({}, _linear(operand), -1.0 if isinstance(op, ast.USub) else 1.0)
-        case ast.BinOp(first, operator, second):
-            left, right = _linear(first), _linear(second)
-            if isinstance(operator, ast.Add | ast.Sub):
-                return _sum(left, right, 1.0 if isinstance(operator, ast.Add) else -1.0)
-            if isinstance(operator, ast.Mult) and set(left) == {""}:
-                return _sum({}, right, left[""])
-            if isinstance(operator, ast.Mult) and set(right) == {""}:
-                return _sum({}, left, right[""])
-            if isinstance(operator, ast.Div) and set(right) == {""} and right[""]:
-                return _sum({}, left, 1 / right[""])
-    raise ValueError("it is not linear: use sums of parameters, each times a number")
+def names_in(tree: ast.AST) -> list[str]:
+    """Lists the names that a tree needs values of, each once."""
+    called = {node.func for node in ast.walk(tree) if isinstance(node, ast.Call)}
+    return list(dict.fromkeys(node.id for node in ast.walk(tree) if isinstance(node, ast.Name) and node not in called))

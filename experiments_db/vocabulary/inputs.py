@@ -1,13 +1,30 @@
 """The declaration of an input: a parameter or a context."""
 
+import hashlib
 import math
 from functools import cached_property
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, model_validator
+from pydantic import Field, ValidatorFunctionWrapHandler, WrapValidator, model_validator
 
+from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.tables import Level, Settings, as_number
+
+
+class Descriptors(str):
+    """A table of descriptors that has been read. It reads as the name of its file."""
+
+    coordinates: Array  # (choices, k), in which two choices are about 1 apart
+    source: Any  # the file's path, or a DataFrame
+
+    def __repr__(self) -> str:
+        """It changes with the content, so that a campaign follows an edit of the file."""
+        return f"{super().__repr__()} ({hashlib.sha256(self.coordinates.tobytes()).hexdigest()[:16]})"
+
+
+def _keep_read(value: object, as_text: ValidatorFunctionWrapHandler) -> Any:
+    return value if isinstance(value, Descriptors) else as_text(value)
 
 
 class Variable(Settings):
@@ -17,7 +34,20 @@ class Variable(Settings):
     high: float | None = None
     log: bool = False
     choices: list[Any] | None = None
+    periodic: bool | None = None  # low and high are the same point, as for an angle
+    descriptors: Annotated[str, WrapValidator(_keep_read)] | None = None  # a table with a row for each choice
+    by: str | None = None  # its column of choices
     unit: str = ""
+
+    @model_validator(mode="after")
+    def _described_or_periodic(self) -> Self:
+        if self.by is not None and self.descriptors is None:
+            raise ValueError("by names a column of descriptors, and there are none")
+        if self.descriptors is not None and self.model_fields_set & {"low", "high", "step", "log"}:
+            raise ValueError("descriptors are for choices, and not for a range")
+        if self.periodic and (self.log or self.choices is not None or self.descriptors is not None):
+            raise ValueError("periodic needs low and high, and no log. For a few angles, give a step")
+        return self
 
     @model_validator(mode="after")
     def _range_or_choices(self) -> Self:
@@ -30,7 +60,7 @@ class Variable(Settings):
                 raise ValueError("choices needs at least one entry, and no entry twice")
             if not self.numeric and (extra := sorted(self.model_fields_set & {"log", "max_change", "window"})):
                 raise ValueError(f"{extra[0]} needs numbers, and these choices are not two or more numbers")
-        elif self.low is None or self.high is None:
+        elif self.descriptors is None and (self.low is None or self.high is None):
             raise ValueError("give both low and high, or choices")
         if self.numeric:
             low, high = self.bounds
@@ -44,7 +74,9 @@ class Variable(Settings):
 
     @cached_property
     def numeric(self) -> bool:
-        """Whether values have an order. Choices that are all numbers do."""
+        """Whether values have an order. Choices that are all numbers do, unless they stand for descriptors."""
+        if self.descriptors is not None:
+            return False
         if self.choices is None:
             return True
         return len(self.choices) > 1 and not any(isinstance(c, str | bool) for c in self.choices)
@@ -59,8 +91,18 @@ class Variable(Settings):
         low, high = self.bounds
         return not 2 * low - high <= value <= 2 * high - low
 
+    @cached_property
+    def _words(self) -> frozenset[str]:
+        return frozenset(choice for choice in self.choices or () if isinstance(choice, str))
+
+    @property
+    def mixes_words_and_numbers(self) -> bool:
+        return 0 < len(self._words) < len(self.choices or ())
+
     def choice(self, value: object) -> Any:
         """The choice that `value` spells, or None. Files and terminals turn 1 into "1", and back."""
+        if isinstance(value, str) and value in self._words:
+            return str(value)
         for choice in self.choices or ():
             if choice == value:
                 return choice
@@ -82,6 +124,7 @@ class Parameter(Variable):
 
     step: float | None = Field(default=None, gt=0)
     max_change: float | None = Field(default=None, gt=0)
+    when: str | None = Field(default=None, min_length=1)  # a condition on other parameters, without which it is absent
     start: Any = None  # its value at the machine's working point
     per_batch: bool | None = None  # one value serves all trials of a batch
     target: Any = None  # of a fidelity: the value at which answers are wanted
@@ -123,12 +166,26 @@ class Parameter(Variable):
         return self
 
     @model_validator(mode="after")
+    def _may_be_absent(self) -> Self:
+        if self.when and self.max_change:
+            raise ValueError("when takes no max_change: nothing says where a parameter is while it is absent")
+        if self.target is not None and (self.when or self.periodic):
+            raise ValueError("a fidelity is in every run and has two ends, so it takes no when or periodic")
+        return self
+
+    @model_validator(mode="after")
     def _whole_fidelity(self) -> Self:
         if (self.target is None) != (self.cost is None):
             raise ValueError("a fidelity needs both target and cost")
         if self.cost is not None and (len(self.cost) != len(self.choices or self.bounds) or min(self.cost) <= 0):
             raise ValueError(f"cost needs a number above 0 for {'each choice' if self.choices else 'low and for high'}")
         return self
+
+    def takes(self, value: float) -> bool:
+        """Says whether a number is within the bounds, and on the steps or among the choices."""
+        return (
+            value in self.choices if self.choices else self.bounds[0] <= value <= self.bounds[1] and self.on_step(value)
+        )
 
     def on_step(self, value: float) -> bool:
         return not self.step or abs((steps := (value - self.bounds[0]) / self.step) - round(steps)) <= 1e-6

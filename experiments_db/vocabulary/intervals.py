@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from experiments_db.vocabulary.evaluator import is_condition
+from experiments_db.vocabulary.expressions import names_in
 from experiments_db.vocabulary.formulas import Formula
 from experiments_db.vocabulary.records import Array
 
@@ -29,6 +31,11 @@ def _enclosure(node: ast.expr, intervals: Mapping[str, Interval]) -> Interval:
     match node:
         case ast.Name(name):
             found = intervals[name]
+        case _ if is_condition(node):  # it is in doubt if any of its names is
+            own = {name: intervals[name] for name in names_in(node)}
+            value = Formula("", node)({name: one.low for name, one in own.items()})
+            exact = reduce(np.logical_and, (one.low == one.high for one in own.values()), np.True_)
+            found = Interval(np.where(exact, value, 0), np.where(exact, value, 1))
         case ast.UnaryOp(op, operand):
             inner = _enclosure(operand, intervals)
             found = Interval(-inner.high, -inner.low) if isinstance(op, ast.USub) else inner
@@ -62,6 +69,9 @@ def _of_operator(op: ast.operator, a: Interval, b: Interval) -> Interval:
 def _of_function(name: str, arguments: list[Interval]) -> Interval:
     if name == "abs":
         return _magnitude(arguments[0])
+    if name == "count":
+        ends = zip(*map(_magnitude, arguments), strict=True)
+        return Interval(*(reduce(np.add, map(np.sign, own)) for own in ends))
     # All others are increasing in each argument.
     lows, highs = zip(*arguments, strict=True)
     function = getattr(np, {"min": "minimum", "max": "maximum"}.get(name, name))

@@ -62,6 +62,8 @@ class Outcome(Settings):
     """A result of a shot: an objective, a constraint, or just a value to keep."""
 
     goal: Literal["maximize", "minimize"] | None = None
+    target: float | None = None  # a goal: as near to this as can be
+    weight: float | None = Field(default=None, gt=0)  # of a goal, per unit of the outcome
     at_most: float | None = None
     at_least: float | None = None
     critical: bool | None = None  # no single shot is to break the constraint
@@ -83,6 +85,14 @@ class Outcome(Settings):
     def _can_be_met(self) -> Self:
         if self.at_least is not None and self.at_most is not None and self.at_least >= self.at_most:
             raise ValueError("at_least must be below at_most")
+        if self.goal and self.target is not None:
+            raise ValueError("a target is a goal: give only one of the two")
+        if self.weight and not self.goal and self.target is None:
+            raise ValueError("weight needs a goal or a target")
+        if self.level and (self.weight or self.target is not None):
+            raise ValueError("a bilevel campaign takes no target or weight: each query measures one goal as it is")
+        if self.target is not None and self.constrained and self.margin(np.array(self.target)) < 0:
+            raise ValueError("the target breaks the constraint")
         if self.critical and not self.constrained:
             raise ValueError("critical needs a constraint: give at_most or at_least")
         if self.risk and not self.constrained:

@@ -1,5 +1,6 @@
 """The declaration of a problem: what is set, what is known, what is measured, and how files name them."""
 
+import ast
 import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -9,11 +10,13 @@ import numpy as np
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from experiments_db.vocabulary.computed import Computed
+from experiments_db.vocabulary.conditions import Conditions
 from experiments_db.vocabulary.errors import InputError, listing, nearest
-from experiments_db.vocabulary.expressions import Limit, parse_limits
+from experiments_db.vocabulary.goals import with_derived_goals
 from experiments_db.vocabulary.inputs import Context, Parameter, Variable
 from experiments_db.vocabulary.knots import Knots
 from experiments_db.vocabulary.outcomes import SECONDS, Event, Outcome
+from experiments_db.vocabulary.rules import Rule
 from experiments_db.vocabulary.tables import Level, Settings, as_number
 from experiments_db.vocabulary.waveforms import Points, Waveform
 
@@ -132,6 +135,11 @@ class Problem(Settings):
                 raise ValueError("a name cannot be empty")
         return table
 
+    @field_validator("outcomes")
+    @classmethod
+    def _with_derived_goals(cls, outcomes: dict[str, Outcome]) -> dict[str, Outcome]:
+        return with_derived_goals(outcomes)
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for name in self.names:
@@ -150,6 +158,7 @@ class Problem(Settings):
         for name, value in self.recorded.missing.items():
             if isinstance(value, str) and name in self.numeric_names:
                 raise ValueError(f"[recorded] missing: {name} needs a number, not {value!r}")
+        self._check_conditions()
         self._check_start(self.rules)
         self._check_waveforms()
         if self.computed.formulas and self.goals and not self.wanted:
@@ -165,12 +174,24 @@ class Problem(Settings):
             raise ValueError(f"[outcomes.{priced[0]}]: cost is for bilevel campaigns, and nothing here has a level")
         return self
 
-    def _check_start(self, rules: list[Limit]) -> None:
+    def _check_conditions(self) -> None:
+        needed = self.inputs_of(self.curves) | self.computed.needed(self.computed.formulas)
+        for name in self.conditions.rules:
+            if name in needed:
+                raise ValueError(f"[parameters.{name}]: a waveform or a formula always needs it, so it takes no when")
+            if self.critical:
+                raise ValueError(
+                    f"[parameters.{name}]: no small step leads to a new parameter, so critical takes no when"
+                )
+
+    def _check_start(self, rules: list[Rule]) -> None:
         if not self.start:
             return
-        if lacking := [name for name in self.parameters if name not in self.start]:
+        if lacking := self.conditions.lacking(self.start):
             raise ValueError(f"[parameters]: start is for every parameter or for none. Give it to {listing(lacking)}")
-        if broken := [repr(rule.text) for rule in rules if not rule.holds(self.start)]:
+        if broken := [
+            repr(rule.text) for rule in rules if rule.names.isdisjoint(self.context) and not rule.holds(self.start)
+        ]:
             raise ValueError(f"[parameters]: the start breaks the limit {listing(broken)}")
         for name in self.known_from(self.parameters):
             value = self.computed.value(name, self.start)
@@ -201,6 +222,9 @@ class Problem(Settings):
                 inside = rng.choice(variable.choices or np.linspace(low, high, 101), SETTINGS_TRIED)
                 at_bound = rng.random(SETTINGS_TRIED) < np.linspace(2, 0, SETTINGS_TRIED)
                 settings[name] = np.where(at_bound, rng.choice([low, high], SETTINGS_TRIED), inside)
+            else:
+                settings[name] = rng.choice(np.array(variable.choices, object), SETTINGS_TRIED)
+        settings = self.conditions.masked(settings)
         allowed = np.all([np.ones(SETTINGS_TRIED), *(rule.holds(settings) for rule in self.rules)], axis=0)
         for name, waveform in self.curves.items():
             for row in np.flatnonzero(waveform.faulty(settings) & allowed)[:1]:
@@ -228,8 +252,8 @@ class Problem(Settings):
         put_off = outcome.goal == "maximize" or (outcome.at_least is not None and not outcome.goal)
         return cut_short and put_off and not outcome.window and (outcome.unit in SECONDS or not outcome.unit)
 
-    def time_in_words(self, seconds: float) -> str:
-        return f"{seconds / self.tick:.6g} {self.clock}"
+    def time_in_words(self, seconds: float, digits: int = 6) -> str:
+        return f"{float(f'{seconds / self.tick:.{digits}g}'):g} {self.clock}"
 
     @cached_property
     def curves(self) -> dict[str, Waveform]:
@@ -341,7 +365,8 @@ class Problem(Settings):
     def start(self) -> dict[str, Any]:
         """The working point, which is empty if the file gives none."""
         given = {name: one for name, one in self.parameters.items() if one.start is not None}
-        return {name: one.spelled(one.start if one.choices else float(one.start)) for name, one in given.items()}
+        start = {name: one.spelled(one.start if one.choices else float(one.start)) for name, one in given.items()}
+        return self.conditions.present(start)
 
     @cached_property
     def requests(self) -> list[list[str]]:
@@ -349,15 +374,35 @@ class Problem(Settings):
         return [[name] for name in self.wanted] if self.bilevel else [self.wanted]
 
     @cached_property
-    def rules(self) -> list[Limit]:
-        """The parsed `limits`."""
+    def rules(self) -> list[Rule]:
+        """The parsed `limits`, with each `and` and each chain of comparisons taken apart."""
         rules = []
         for text in self.limits:
             try:
-                rules += parse_limits(text, [n for n, p in self.parameters.items() if p.numeric])
+                rule = Rule.parsed(text, self.inputs)
+                if rule.names.isdisjoint(self.parameters):
+                    raise ValueError("it does not depend on any parameter")
+                rules += rule.parts()
             except ValueError as error:
-                raise ValueError(f"limits, which take numeric parameters: {text[:80]!r}: {error}") from None
+                raise ValueError(f"limits, which take parameters and contexts: {text[:80]!r}: {error}") from None
         return rules
+
+    @cached_property
+    def known_rules(self) -> list[Rule]:
+        """All that a setting must keep beside its bounds: the limits, and each bound of a known constraint."""
+        rules = list(self.rules)
+        for name in self.known_constraints:
+            needed = self.computed.needed([name])
+            inputs = {key: variable for key, variable in self.inputs.items() if key in needed}
+            formulas = {key: formula for key, formula in self.computed.formulas.items() if key in needed}
+            for side, bound in self.outcomes[name].edges:
+                tree = ast.Compare(ast.Name(name), [ast.GtE() if side > 0 else ast.LtE()], [ast.Constant(bound)])
+                rules.append(Rule(f"{name} {'>=' if side > 0 else '<='} {bound:g}", tree, inputs, formulas, 0.0))
+        return rules
+
+    @cached_property
+    def conditions(self) -> Conditions:
+        return Conditions.parsed(self.parameters, self.context)
 
     @cached_property
     def inputs(self) -> dict[str, Variable]:
@@ -381,6 +426,11 @@ class Problem(Settings):
     @cached_property
     def goals(self) -> list[str]:
         return [name for name, outcome in self.outcomes.items() if outcome.goal]
+
+    @cached_property
+    def lead(self) -> str:
+        """The outcome that is spoken of first: the first goal, or where there is none, the first that is learned."""
+        return (self.goals or [name for name in self.judged if self.readings([name])])[0]
 
     @cached_property
     def judged(self) -> list[str]:

@@ -16,15 +16,21 @@ from controlbo.kinds.features import CONFLICTS, FEATURES, KEYS
 from tests.kit import ROOT
 
 GRID = pd.DataFrame([(a / 8, b / 8, s) for a in range(9) for b in range(9) for s in (0, 1)], columns=["a", "b", "s"])
+GRID = GRID.assign(extra=0.5, part="q")
+START = {"a": 0.5, "b": 0.5, "s": 1, "extra": 0.5, "part": "q"}
 COLUMNS = {name: KINDS[name] for name in ("gp", "multiscale", "random", "bilbo", "qmamba")} | {"your own": bayesian.Own}
-REFUSED = {**CONFLICTS, ("critical", "fidelity"): "a safe search takes small steps"}
+REFUSED = {frozenset(pair): reason for pair, reason in CONFLICTS.items()}
+REFUSED |= {frozenset(("critical", "fidelity")): "a safe search takes small steps"}
+REFUSED |= {frozenset(("critical", "when")): "no small step leads to a new parameter"}
+PLAYED = [name for name in FEATURES if name != "live"]  # which needs a trained model, and is met in tests/inside
+KINDS_OF_PART = pd.DataFrame({"kind": ["p", "q", "r"], "size": [1.0, 2.0, 4.0]})
 
 
 def plant(setting):
     """Its goal peaks at a = 0.75, which lies past every limit that a feature sets."""
     a, b = setting["a"], setting["b"]
     gain = 1 - (a - 0.75) ** 2 - (b - 0.5) ** 2 - 0.05 * (1 - setting.get("s", 1))
-    return {"y": gain, "reading": gain / 2, "other": -((a - 0.7) ** 2), "heat": a, "spill": a, "loss": a}
+    return {"size": b, "y": gain, "reading": gain / 2, "other": -((a - 0.7) ** 2), "heat": a, "spill": a, "loss": a}
 
 
 def model(X, Y, Y_var):
@@ -43,6 +49,9 @@ def declared(features, method):
     ceiling = outcomes.setdefault("reading", {}) if "formula" in features else y
     changes = {
         "several goals": (outcomes, {"other": "maximize"}),
+        "target": (outcomes, {"size": {"target": 0.5}}),
+        "weight": (outcomes, {"other": "maximize"}),
+        "map": (tables["method"], {"aim": "map"}),
         "constraints": (outcomes, {"heat": {"at_most": 0.6}}),
         "risk": (outcomes, {"spill": {"at_most": 0.6, "risk": 0.1}}),
         "critical": (outcomes, {"loss": {"at_most": 0.6, "critical": True}}),
@@ -50,6 +59,10 @@ def declared(features, method):
         "formula": (y, {"formula": "2 * reading"}),
         "max_change": (a, {"max_change": 0.26}),
         "limits": (tables, {"limits": ["a + b <= 1.1"]}),
+        "nonlinear limits": (tables, {"limits": ["a * b <= 0.3 or a > 2", *["a + b <= 1.1"] * ("limits" in features)]}),
+        "when": (tables["parameters"], {"extra": {"low": 0, "high": 1, "when": "b >= 0.5"}}),
+        "periodic": (b, {"periodic": True}),
+        "descriptors": (tables["parameters"], {"part": {"descriptors": KINDS_OF_PART}}),
         "context": (tables, {"context": {"c": (0, 1)}}),
         "fidelity": (tables["parameters"], {"s": {"choices": [0, 1], "target": 1, "cost": [1, 5]}}),
         "candidates": (tables["method"], {"candidates": GRID}),
@@ -60,7 +73,10 @@ def declared(features, method):
     for table, change in (changes[name] for name in features if name != "start"):
         table.update(change)
     for name, parameter in tables["parameters"].items() if {"start", "critical"} & set(features) else ():
-        parameter["start"] = 1 if name == "s" else 0.5
+        parameter["start"] = START[name]
+    for name in {"y", "other", "size"} & outcomes.keys() if "weight" in features else ():
+        outcomes[name] = {"goal": "maximize"} if name == "other" else outcomes[name]
+        outcomes[name]["weight"] = 1
     return tables
 
 
@@ -76,26 +92,43 @@ def play(features, method):
     past = GRID.query("s == 1 and a * 4 % 1 == 0 and b * 4 % 1 == 0 and (a != 0.5 or b != 0.5)")[[*problem.parameters]]
     campaign.import_files(pd.DataFrame([row | context | outcomes(row) for row in past.to_dict("records")]))
     if not problem.start:
-        campaign.moved({name: 1 if name == "s" else 0.5 for name in problem.parameters})
+        campaign.moved({name: START[name] for name in problem.parameters})
     campaign.tell(first := campaign.ask(context), outcomes(first.parameters))
     for trial in (batch := campaign.ask_many(2, context)):
         campaign.tell(trial, outcomes(trial.parameters))
     return past, pd.DataFrame([trial.parameters for trial in (first, *batch)]), campaign.best(context)
 
 
+def covering_groups(size=4):
+    """Gives each refused pair, and then groups of features in which every other pair meets at least once."""
+    left = [frozenset(pair) for pair in combinations(PLAYED, 2) if frozenset(pair) not in REFUSED]
+    yield from (tuple(sorted(pair)) for pair in REFUSED)
+    while left:
+        group = sorted(left[0])
+        for _ in range(size - 2):
+            free = [
+                name
+                for name in PLAYED
+                if name not in group and all(frozenset((name, one)) not in REFUSED for one in group)
+            ]
+            group.append(max(free, key=lambda name: sum({name, one} in left for one in group)))
+        left = [pair for pair in left if not pair <= {*group}]
+        yield tuple(name for name in PLAYED if name in group)
+
+
 @pytest.mark.filterwarnings("ignore::controlbo.ControlboWarning", "ignore:::botorch")
 @pytest.mark.parametrize(
     ("features", "method"),
     [
-        *(pytest.param(pair, {}, id="+".join(pair)) for pair in combinations(FEATURES, 2)),
+        *(pytest.param(group, {}, id="+".join(group)) for group in covering_groups()),
         *(
             pytest.param((name,), {"kind": "multiscale", "prior": lambda shots: plant(shots)["y"]}, id=f"{name}+prior")
-            for name in FEATURES
+            for name in PLAYED
         ),
     ],
 )
 def test_a_pair_of_features_works_or_is_refused(features, method):
-    if reason := REFUSED.get(features) or (method and bayesian.Multiscale.refuses.get(features[0])):
+    if reason := REFUSED.get(frozenset(features)) or (method and bayesian.Multiscale.refuses.get(features[0])):
         with pytest.raises(InputError, match=reason):
             Campaign(**declared(features, method))
         return
@@ -105,7 +138,7 @@ def test_a_pair_of_features_works_or_is_refused(features, method):
     assert best.parameters["a"] <= 0.61 if limited else best.parameters["a"] > 0.45
     assert plant(best.parameters)["y"] > 0.9
     holds = {
-        "several goals": lambda: best.pareto,
+        "several goals": lambda: best.pareto or "weight" in features,
         "critical": lambda: shots["a"].max() <= 0.6,
         "ceiling": lambda: (
             best.prediction["outcomes"]["reading"]["high"] <= 0.495
@@ -115,9 +148,13 @@ def test_a_pair_of_features_works_or_is_refused(features, method):
         "start": lambda: shots.loc[0, ["a", "b"]].tolist() == [0.5, 0.5],
         "max_change": lambda: np.abs(np.diff([0.5, *shots["a"]])).max() <= 0.26 + 1e-9,
         "limits": lambda: (settings["a"] + settings["b"]).max() <= 1.1 + 1e-9,
+        "target": lambda: abs(best.parameters["b"] - 0.5) < 0.15,
+        "weight": lambda: not best.pareto,
+        "nonlinear limits": lambda: (settings["a"] * settings["b"]).max() <= 0.3 + 1e-9,
+        "when": lambda: (settings.reindex(columns=["extra"])["extra"].notna() == (settings["b"] >= 0.5)).all(),
         "context": lambda: best.context == {"c": 0.5},
         "fidelity": lambda: best.parameters["s"] == 1,
-        "candidates": lambda: (settings * 8 % 1 == 0).all(axis=None),
+        "candidates": lambda: (settings[["a", "b"]] * 8 % 1 == 0).all(axis=None),
         "repeats": lambda: not pd.concat([past, shots]).duplicated().any(),
     }
     assert [name for name in features if name in holds and not holds[name]()] == []

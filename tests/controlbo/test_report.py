@@ -2,7 +2,6 @@ import base64
 import io
 import os
 import re
-import shutil
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -15,7 +14,7 @@ from controlbo import ControlboWarning
 from controlbo.drafting.toml_text import entry
 from controlbo.kinds.bayesian import GP
 from controlbo.presentation import views
-from tests.kit import CONTEXT, RANDOM, ROOT, SIMPLE, TOKAMAK, dump, edited, play
+from tests.kit import CHROMIUM, CONTEXT, RANDOM, ROOT, SIMPLE, TOKAMAK, dump, edited, play
 
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
 X, C = np.random.default_rng(0).uniform(0, 10, (2, 60)).round(3)
@@ -24,7 +23,7 @@ SHOTS = {"x": X, "c": C, "y": -((X - C) ** 2)}
 
 @pytest.fixture(scope="module")
 def browser():
-    program = shutil.which("chromium") or pytest.skip("there is no chromium on the PATH")
+    program = CHROMIUM or pytest.skip("there is no chromium on the PATH")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
 

@@ -1,16 +1,16 @@
 import re
-import shutil
 
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from tests.kit import CHROMIUM
 from tests.web.kit import PATIENCE, chromium
 
 
 @pytest.fixture(scope="module")
 def window():
     """Each person gets a tab, since a window of their own would take seconds."""
-    if not shutil.which("chromium"):
+    if not CHROMIUM:
         pytest.skip("there is no chromium on the PATH")
     with sync_playwright() as playwright, chromium(playwright) as browser:
         yield browser.new_context(viewport={"width": 800, "height": 700}, ignore_https_errors=True)

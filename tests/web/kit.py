@@ -3,7 +3,6 @@
 import base64
 import json
 import os
-import shutil
 import time
 from contextlib import ExitStack
 from xml.etree import ElementTree
@@ -12,6 +11,7 @@ import httpx
 from playwright.sync_api import expect
 
 from controlbo.web.server import serving
+from tests.kit import CHROMIUM
 
 PATIENCE = int(os.environ.get("CONTROLBO_PATIENCE", 120))  # s, after which a test fails instead of hanging
 
@@ -164,7 +164,7 @@ def refused(response, status, saying=""):
 
 def chromium(playwright):
     quiet = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-component-update"]
-    return playwright.chromium.launch(executable_path=shutil.which("chromium"), args=quiet)
+    return playwright.chromium.launch(executable_path=CHROMIUM, args=quiet)
 
 
 def press(place, name):

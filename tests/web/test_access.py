@@ -48,6 +48,7 @@ def test_without_drive_no_route_reaches_the_machine(lab):
     room.post("ask")
     statuses = {path: status_of(room.operator, verb, path) for verb, path in routes(room) if verb == "POST"}
     moves = {"/api/trials/1/fire", "/api/apply", "/api/run/start", "/api/run/pause", "/api/run/stop"}
+    moves |= {"/api/trials/1/replan", "/api/trials/1/stop"}
     assert {path for path, status in statuses.items() if status == 403} == moves
     assert max(statuses.values()) < 500
     assert machine_events(lab.folder, "built") == []

@@ -102,4 +102,5 @@ def test_stop_and_a_violation_keep_their_place_whatever_happens(lab, visit, size
     assert (stop.bounding_box(), in_view(stop), in_view(violation)) == (place, True, True)
     keep(page, f"dialog {size[0]}")
     stop.click()
-    assert (room.stopped()["held"], visit.trouble) == (False, [])
+    until(lambda: not room.stopped()["held"])  # the violation may have ended the run before the click arrives
+    assert visit.trouble == []

@@ -11,7 +11,6 @@ from controlbo.methods.bilbo.sets import Candidates, TrustedSets
 from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
 from controlbo.surrogates.fitted import FittedModel
-from experiments_db.vocabulary.expressions import parse_limits
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 from experiments_db.vocabulary.tables import Level
@@ -28,10 +27,8 @@ NEAR_Z = 12
 def _region(problem: Problem, level: Level) -> Region:
     """One level's parameters, under the limits that name no others."""
     own = {name: parameter for name, parameter in problem.parameters.items() if parameter.level == level}
-    numeric = [name for name, parameter in problem.parameters.items() if parameter.numeric]
-    limits = [
-        text for text in problem.limits if all(r.weights.keys() <= own.keys() for r in parse_limits(text, numeric))
-    ]
+    shared = {rule.text for rule in problem.rules if not rule.names <= own.keys()}
+    limits = [text for text in problem.limits if text not in shared]
     return Region(Space(Problem.model_construct(parameters=own, limits=limits)), {})
 
 

@@ -6,9 +6,13 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import erfcx, logsumexp, ndtr
 
+from controlbo.methods.bo import avoidance
 from controlbo.surrogates.composite import Composite
 from controlbo.surrogates.fitted import FittedModel, Predictive
+from controlbo.surrogates.gp.likelihoods import Normal
+from controlbo.surrogates.gp.model import GP
 from experiments_db.vocabulary.records import Array
+from experiments_db.vocabulary.verdicts import constraint_verdicts
 
 Acquisition = Callable[[Predictive], Array]
 
@@ -69,6 +73,32 @@ def improvement(model: FittedModel, tried: Predictive, rng: np.random.Generator)
             gains = log_expected_improvement(sign * samples.mean, smoothing, known.max())
             return logsumexp(gains, b=samples.weight[:, None], axis=0) + _log_share_learned(predictive)
         return np.logaddexp(gain(mean, deviation), log_floor) + _log_share_learned(predictive)
+
+    return acquisition
+
+
+def record_breaking(model: FittedModel) -> Acquisition | None:
+    """For a list: the expected gain of one result over the best so far. Gives None unless there is one plain goal.
+
+    A fit takes for noise whatever sets a row apart from its neighbours. At a row that no shot has tried, that may be the
+    row's own merit, so it counts as variance there.
+    """
+    problem = model.space.problem
+    if (
+        len(problem.goals) > 1
+        or not isinstance(gp := model.outcomes[problem.lead], GP)
+        or not gp.likelihood.exact.all()
+    ):
+        return None
+    met = constraint_verdicts(problem, model.data.shots).met[gp.specification.shots.row]
+    if not (met.any() and isinstance(gp.likelihood, Normal)):
+        return None
+    record = float((problem.outcomes[problem.lead].sign * gp.likelihood.values[met]).max())
+
+    def acquisition(predictive: Predictive) -> Array:
+        mean, deviation = signed_moments(model, predictive)
+        own = gp.fitted_noise[0] * (avoidance.repeated(gp, predictive.commanded) < 0)
+        return log_expected_improvement(mean[:, 0], np.sqrt(deviation[:, 0] ** 2 + own), record)
 
     return acquisition
 

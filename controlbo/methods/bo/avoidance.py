@@ -93,6 +93,6 @@ def _beside_a_result(data: TrainingData, unit: Array, margin: float) -> Array:
     space = data.space
     worked, failed = (
         squared_distances(space.features(unit), space.features(shots[-500:])).min(axis=1, initial=np.inf)
-        for shots in (data.outcomes[space.problem.goals[0]].unit, data.failed)
+        for shots in (data.outcomes[space.problem.lead].unit, data.failed)
     )
     return margin**2 * worked <= failed + 1e-12

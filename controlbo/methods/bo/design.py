@@ -8,7 +8,11 @@ from experiments_db.vocabulary.records import Array
 
 LATEST = 500  # shots
 DRAWS = 192  # settings that stand for all that are on offer
-LONGEST = {"every_shot": 3, "find_best": 10}  # shots before the first model
+LOT = 24  # of those, drawn by lot, that may be chosen from a list or a grid
+LONGEST = {"every_shot": 3, "find_best": 10, "map": 10}  # shots before the first model
+CROWD = 512  # rows of a list, which stand for all of them
+POPULARITY = 0.5  # the power of the density in that prior
+BANDWIDTH = 0.1  # in ranges
 WALL_COST = 0.5  # in the log of a score, for each parameter at a bound, before any shot
 WALL_HALVED_AT = 10  # shots
 
@@ -23,8 +27,18 @@ def log_preference(space: Space, unit: Array, shots: int) -> Array:
 
     This is a prior over the optimum that fades with the shots, as in piBO: -c n0 / (n0 + n) sum((2u - 1)^4).
     """
-    walls = ((2 * unit[:, : space.size][:, space.numeric[: space.size]] - 1) ** 4).sum(axis=1)
+    walled = np.flatnonzero((space.numeric & ~space.periodic)[: space.size])
+    walls = ((2 * unit[:, walled] - 1) ** 4).sum(axis=1)
     return -WALL_COST * WALL_HALVED_AT / (WALL_HALVED_AT + shots) * walls
+
+
+def log_popularity(space: Space, unit: Array, crowd: Array) -> Array:
+    """A list is dense where its makers expected good results, as a log is where the machine ran well.
+
+    This is a prior over the optimum, as in piBO: c log(the kernel density of `crowd`, a sample of the list's rows).
+    """
+    squares = squared_distances(space.features(unit), space.features(crowd))
+    return POPULARITY * np.log(0.5 + np.exp(-np.minimum(squares / (2 * BANDWIDTH**2), 50)).sum(axis=1))
 
 
 def coverage(data: TrainingData, unit: Array) -> Array:

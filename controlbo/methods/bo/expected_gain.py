@@ -29,7 +29,7 @@ def expected_gain(
 ) -> dict[str, float] | None:
     """By goal and in its own unit. None while the shots say too little, or no setting seems feasible."""
     problem = model.space.problem
-    if not all(_can_tell(model.outcomes[name]) for name in problem.goals):
+    if not problem.goals or not all(_can_tell(model.outcomes[name]) for name in problem.goals):
         return None
     unit = model.space.locate(_sample(model.space, promising, offered, context, rng), context)
     predictive = model.predict(unit)

@@ -4,12 +4,13 @@ import math
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from controlbo.methods.bo import acquisition, avoidance, design
+from controlbo.methods.bo import acquisition, avoidance, design, mapping
 from controlbo.methods.bo.expected_gain import expected_gain
 from controlbo.methods.bo.fidelity import Fidelities
 from controlbo.methods.bo.pareto import FRONT_SIZE, pareto_set
@@ -24,7 +25,7 @@ from controlbo.space.search import Effort, Preferences, best_first, best_of, max
 from controlbo.space.tolerances import NEAR
 from controlbo.surrogates.assessment import prior_forecast
 from controlbo.surrogates.explanation import explain, nearest_shots, unmeasured_note
-from controlbo.surrogates.fitted import FitError, FittedModel, fit_model, numerics
+from controlbo.surrogates.fitted import FitError, FittedModel, Predictive, fit_model, numerics
 from controlbo.surrogates.forecasts import Prior
 from controlbo.surrogates.priors.corrected import Corrected
 from controlbo.surrogates.training_data import Observations, TrainingData
@@ -50,7 +51,7 @@ class Optimiser:
         self._space = Space(problem)
         self._fidelities = Fidelities(self._space)
         # Each setting costs a forecast per hypothesis, and a prior is smooth enough for a coarser search.
-        self._effort = Effort(128, 3, 40) if priors else Effort(768, 8, 96)
+        self._effort = Effort(128, 3, 40) if priors or preset.aim == "map" else Effort(768, 8, 96)
 
     def propose(self, history: pd.DataFrame, situation: Situation, rng: np.random.Generator) -> Proposal:
         region = situation.region(self._space)
@@ -92,6 +93,8 @@ class Optimiser:
         return fit_model(data, priors, self._preset.options, {}, PATIENCE, own_model=self._preset.model)
 
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
+        if not (self._problem.goals or any(outcome.constrained for outcome in self._problem.outcomes.values())):
+            raise InputError("Without a goal or a constraint, no setting is the best. `predict` gives the map.")
         found = self._believed_best(model, situation, rng)
         risks = [bool(outcome.risk) for outcome in self._problem.outcomes.values() if outcome.constrained]
         least = (LIKELY_WITHIN_RISK if any(risks) else 1) * (1 if all(risks) else LIKELY_FEASIBLE)
@@ -149,7 +152,8 @@ class Optimiser:
 
     def _lacking(self, outcomes: Mapping[str, Observations], needed: int) -> list[str]:
         """The goals, or their readings, that have neither a prior nor that many shots."""
-        readings = self._problem.readings([goal for goal in self._problem.goals if goal not in self._priors])
+        goals = self._problem.goals or [self._problem.lead]
+        readings = self._problem.readings([goal for goal in goals if goal not in self._priors])
         return [name for name in readings if name not in self._priors and len(outcomes[name]) < needed]
 
     def _maximise(
@@ -162,8 +166,13 @@ class Optimiser:
         rng: np.random.Generator,
     ) -> Array:
         """With a formula or exact physics, optima are sharp, and a draw seldom lands near any."""
-        goal = self._problem.goals[0]
-        if model.calibration and model.calibration.useful and prior_forecast(model, goal, self._space.spread_over(1)):
+        goal = self._problem.lead
+        if (
+            self._problem.goals
+            and model.calibration
+            and model.calibration.useful
+            and prior_forecast(model, goal, self._space.spread_over(1))
+        ):
 
             def alone(values: Array) -> Preferences:
                 forecast = prior_forecast(model, goal, self._space.locate(self._fidelities.at_target(values), context))
@@ -213,52 +222,83 @@ class Optimiser:
             cost = np.where(fidelities.affordable(data, None, values), fidelities.cost(values), np.inf)
             return -repeats, -beside, -cost, -design.shared_categories(data, unit), spread(data, unit)
 
+        def by_lot(values: Array) -> Preferences:
+            """In a short list, every seed would take the same path."""
+            *rules, spread = score(values)
+            drawn = rng.permutation(len(values)) < min(design.LOT, len(values) / 2)
+            return *rules, drawn, spread
+
         if self._problem.critical:
             safe, model = self._safe_search(data, model, situation)
             setting = safe.maximise(score, lambda _: (), region, offered, rng)
             memory = model.hyperparameters() if model else {}
         elif offered is not None:
-            setting = best_of(score, offered[: design.DRAWS])
+            setting = best_of(by_lot, offered[: design.DRAWS])
         else:
-            setting = region.tidy(best_of(score, self._fidelities.at_ends(region, region.sample(design.DRAWS, rng))))
+            drawn = self._fidelities.at_ends(region, region.sample(design.DRAWS, rng))
+            setting = region.tidy(best_of(score if region.smooth.any() else by_lot, drawn))
         varied = max(len(shots) for shots in data.outcomes.values()) > 10
         note = "Exploring: " + ("no shot has stood out yet." if varied else "there is no model yet.")
         nearest = nearest_shots(data, self._space.locate(setting[None], situation.context))
         return Proposal(self._space.setting(setting), {"note": note, "nearest": nearest}, memory)
+
+    def _located(self, situation: Situation, *values: Array) -> Array:
+        """At the target fidelity, where every setting is judged."""
+        return self._space.locate(self._fidelities.at_target(np.concatenate(values)), situation.context)
+
+    def _acquisition(
+        self,
+        model: FittedModel,
+        ahead: FittedModel,
+        known: Predictive,
+        promising: Array,
+        situation: Situation,
+        rng: np.random.Generator,
+    ) -> acquisition.Acquisition:
+        """Gives that of the aim. `ahead` has the pending shots, and `known` is of promising and of random settings."""
+        space, data, aim = self._space, model.data, self._preset.aim
+        if aim == "map":
+            if (survey := self._offered(situation, rng)) is None:
+                survey = Region(space, {}, context=situation.context).sample(mapping.SURVEY, rng)
+            return mapping.error_reduction(ahead, self._located(situation, survey[: mapping.SURVEY]), rng)
+        tried = replace(situation, barred=None).region(space).legal(promising)
+        if self._preset.acquisition:
+            from controlbo.methods.bo.own_acquisition import own_acquisition
+
+            baseline = self._located(situation, tried if len(tried) else promising)
+            return own_acquisition(self._preset.acquisition, model, baseline, known, rng)
+        if aim != "find_best" or not len(tried):
+            return acquisition.confidence_bound(model, known, self._preset.optimism, rng)
+        # Nothing tells a row's own merit from noise, so the two readings of a list take turns.
+        plain_list = situation.candidates is not None and not (self._priors or self._fidelities or space.neighbourhood)
+        if plain_list and rng.random() < 0.5 and (found := acquisition.record_breaking(model)):
+            return found
+        pending = space.from_unit(data.as_commanded(data.pending))
+        return acquisition.improvement(model, model.predict(self._located(situation, tried, pending)), rng)
 
     @numerics()
     def _modelled(self, model: FittedModel, situation: Situation, region: Region, rng: np.random.Generator) -> Proposal:
         space = self._space
         data = model.data
         fidelities = self._fidelities
-        searching = self._preset.aim == "find_best"
-        goal = model.outcomes[self._problem.goals[0]]
-
-        def located(*values: Array) -> Array:
-            """At the target fidelity, where every setting is judged."""
-            return space.locate(fidelities.at_target(np.concatenate(values)), situation.context)
-
+        searching = self._preset.aim != "every_shot"
+        maps = self._preset.aim == "map"
+        goal = model.outcomes[self._problem.lead]
+        located = partial(self._located, situation)
         promising = _promising(model, 16 if self._priors else 50)
-        tried = replace(situation, barred=None).region(space).legal(promising)
         hinted = region.legal(promising)
         known = model.predict(located(hinted, region.sample(32, rng)))
-        if self._preset.acquisition:
-            from controlbo.methods.bo.own_acquisition import own_acquisition
-
-            acquire = own_acquisition(
-                self._preset.acquisition, model, located(tried if len(tried) else promising), known, rng
-            )
-        elif searching and len(tried):
-            pending = space.from_unit(data.as_commanded(data.pending))
-            acquire = acquisition.improvement(model, model.predict(located(tried, pending)), rng)
-        else:
-            acquire = acquisition.confidence_bound(model, known, self._preset.optimism, rng)
         # Pending shots will tell what is there, and failed or stopped ones have shown that asking tells little.
         ahead = model.with_pending(np.concatenate([data.failed[-100:], data.stopped[-100:], data.pending[-200:]]))
+        acquire = self._acquisition(model, ahead, known, promising, situation, rng)
         lately = np.concatenate([data.failed[-2:], data.stopped[-2:]])
         repeats_teach_nothing = searching and not avoidance.repeatable(model)
         offered = self._offered(situation, rng)
         safe = self._safe_search(data, model, situation)[0] if self._problem.critical else None
+        # A prior model, a safe search and a user's acquisition function say themselves what is plausible.
+        unguided = not (self._priors or safe or self._preset.acquisition)
+        listed = situation.offered(space) if unguided and searching else None
+        crowd = None if listed is None else located(rng.permutation(listed)[: design.CROWD])
 
         def score(values: Array) -> Preferences:
             judged = located(values)
@@ -268,11 +308,13 @@ class Optimiser:
             risk = avoidance.excess_risk(data, unit, chance, known.chance_of_result.max(), may_probe=searching)
             under_way, beside = avoidance.crowding(data, unit, lately, goal.lengthscales)
             new = avoidance.repeated(goal, unit, NEAR) < 0 if repeats_teach_nothing else np.ones(len(unit))
+            if maps:  # a shot that breaks a constraint tells as much as one that keeps it
+                return -under_way, -beside, -risk, new, acquire(predictive) + np.log(chance + 1e-300)
             gain = acquire(predictive) + avoidance.log_allowed(predictive) + np.log(chance + 1e-300)
-            if offered is None and not (
-                self._priors or safe or self._preset.acquisition
-            ):  # those say what is plausible themselves
+            if unguided and offered is None:
                 gain = gain + design.log_preference(space, judged, len(goal.specification.shots))
+            elif crowd is not None:
+                gain = gain + design.log_popularity(space, judged, crowd)
             unsafe = avoidance.excess_danger(predictive.log_feasible, known.log_feasible.max())
             if not fidelities:
                 return -under_way, -unsafe, -beside, -risk, new, gain
@@ -317,8 +359,8 @@ class Optimiser:
         known = model.predict(space.locate(np.concatenate([tried, region.sample(64, rng)]), context))
         safe = self._safe_search(model.data, model, situation)[0] if self._problem.critical else None
         winners = []
-        for _ in range(1 if len(self._problem.goals) == 1 else 2 * FRONT_SIZE):
-            merit = acquisition.confidence_bound(model, known, CAUTION, rng)
+        for _ in range(1 if len(self._problem.goals) <= 1 else 2 * FRONT_SIZE):
+            merit = acquisition.confidence_bound(model, known, CAUTION, rng) if self._problem.goals else _feasibility
 
             def score(values: Array, merit: acquisition.Acquisition = merit) -> Preferences:
                 unit = space.locate(values, context)
@@ -340,8 +382,9 @@ class Optimiser:
                 starts = tried[best_first(score(tried))[:8]] if len(tried) else tried
                 winners.append(self._maximise(score, region, starts, model, context, rng))
         settings = np.unique(winners, axis=0)
-        means = acquisition.signed_moments(model, model.predict(space.locate(settings, context)))[0]
-        settings = settings[pareto_set(means, space.features(space.locate(settings, context)))]
+        if len(settings) > 1:
+            means = acquisition.signed_moments(model, model.predict(space.locate(settings, context)))[0]
+            settings = settings[pareto_set(means, space.features(space.locate(settings, context)))]
         gain = {GAIN: expected_gain(model, np.vstack([settings, _promising(model, 8)]), offered, context, rng)}
         found = []
         for setting in settings:
@@ -352,10 +395,15 @@ class Optimiser:
         return found
 
 
+def _feasibility(predictive: Predictive) -> Array:
+    """Without a goal, the best setting is the surest to meet the constraints."""
+    return predictive.log_feasible
+
+
 def _promising(model: FittedModel, count: int) -> Array:
     """The settings of this machine's best and latest shots, best first."""
     rows = []
-    for name in model.space.problem.goals:
+    for name in model.space.problem.goals or [model.space.problem.lead]:
         specification = model.outcomes[name].specification
         best = np.argsort(-specification.better * specification.shots.values, kind="stable")
         rows += [specification.shots.row[best[:count]], specification.shots.row[::-1][:count]]

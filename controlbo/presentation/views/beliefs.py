@@ -19,9 +19,11 @@ from experiments_db.vocabulary.verdicts import lower_bounds
 MAX_SLICES = 12
 MAX_OUTCOMES = 3
 MAX_BARS = 12
+MAX_CHOICES = 40
 NEAR = 0.25  # in ranges, over all the other inputs together
 MAX_NEAR = 60
 MAX_COLUMNS = 12
+WINDOW = "the window"  # among the outcomes that a map can show
 
 
 def _modelled(inputs: Inputs) -> list[str]:
@@ -29,13 +31,22 @@ def _modelled(inputs: Inputs) -> list[str]:
     return [name for name in dict.fromkeys(config.goals + config.modelled) if name in inputs.model.outcomes]
 
 
+def _along(inputs: Inputs, name: str) -> Array:
+    """Gives the values of a parameter to draw. Of a long list of choices, those are the centre's and its neighbours."""
+    values = along(parameter := inputs.config.parameters[name])
+    if parameter.numeric or len(values) <= MAX_CHOICES:
+        return values
+    centre = inputs.space.row(inputs.centre.parameters)[inputs.space.names.index(name)]
+    return np.sort(values[np.argsort(np.abs(values - centre), kind="stable")[:MAX_CHOICES]])
+
+
 def slices(inputs: Inputs) -> Section:
     config, outcomes = inputs.config, _modelled(inputs)[:MAX_OUTCOMES]
-    names, room = list(config.parameters), MAX_SLICES // len(outcomes)
+    names, room = [name for name in config.parameters if name in inputs.centre.parameters], MAX_SLICES // len(outcomes)
     if len(names) > room:
         names = sorted(names, key=lambda name: -inputs.importance(outcomes[0])[name])[:room]
     centre = inputs.centre
-    settings = {name: inputs.varied(centre.parameters, {name: along(config.parameters[name])}) for name in names}
+    settings = {name: inputs.varied(centre.parameters, {name: _along(inputs, name)}) for name in names}
     cuts = {name: slice_through(inputs.model, inputs.space.locate(settings[name], centre.context)) for name in names}
     charts = []
     for outcome in outcomes:
@@ -63,7 +74,12 @@ def _slice(inputs: Inputs, name: str, settings: Array, cut: Slice, outcome: str)
     chart.add("prior" if few else "dashed", "prior", x, cut.priors[outcome])
     chart.add("intervals" if few else "band", "", x, low, high)
     chart.add("result" if few else "line", "posterior", x, mean)
-    chart.add("barred", "past a limit", x, np.where(Region(space, {}).within_limits(settings), np.nan, 1))
+    chart.add(
+        "barred",
+        "past a limit",
+        x,
+        np.where(Region(space, {}, context=centre.context).within_limits(settings), np.nan, 1),
+    )
     chart.add_limits(declared)
     chart.y.spans = [low.min(), high.max()]
 
@@ -84,24 +100,28 @@ def _slice(inputs: Inputs, name: str, settings: Array, cut: Slice, outcome: str)
 
 def contour(inputs: Inputs, x: str = "", y: str = "", outcome: str = "") -> Section | None:
     config, space = inputs.config, inputs.space
-    if len(config.parameters) < 2:
+    if len(config.parameters) < 2 or len(inputs.centre.parameters) < 2:
         return None
-    names = sorted(config.parameters, key=lambda name: not config.parameters[name].numeric)
+    names = sorted(inputs.centre.parameters, key=lambda name: not config.parameters[name].numeric)
     outcomes, centre = _modelled(inputs), inputs.centre
     x = x if x in names else names[0]
     y = y if y in names and y != x else next(name for name in names if name != x)
+    if config.method.aim == "map" and "feasible" in inputs.best[0].prediction:
+        outcomes = [WINDOW, *outcomes]
     outcome = outcome if outcome in outcomes else outcomes[0]
+    window = outcome == WINDOW
     # Half the points of a slice, since a map takes their square.
-    xs, ys = (one[:: 1 + (len(one) == POINTS)] for one in (along(config.parameters[name]) for name in (x, y)))
+    xs, ys = (one[:: 1 + (len(one) == POINTS)] for one in (_along(inputs, name) for name in (x, y)))
     grid = np.meshgrid(xs, ys)
     settings = inputs.varied(centre.parameters, {x: grid[0].ravel(), y: grid[1].ravel()})
     said = summarise(inputs.model, space.locate(settings, centre.context))
     chart = Chart(outcome, Axis.of(x, config.parameters[x]), Axis.of(y, config.parameters[y]), "", inputs.model_origin)
-    chart.fill(
-        inputs.heading(outcome), xs, ys, np.reshape([one["outcomes"][outcome]["mean"] for one in said], (-1, len(xs)))
-    )
+    title = "probability that the constraints hold" if window else inputs.heading(outcome)
+    heights = [one["feasible"] if window else one["outcomes"][outcome]["mean"] for one in said]
+    chart.fill(title, xs, ys, np.reshape(heights, (-1, len(xs))))
+    shown = f"The {title}" if window else f"The expected {outcome}"
     chart.x.spans, chart.y.spans = [xs[0], xs[-1]], [ys[0], ys[-1]]
-    chart.alt = f"Expected {outcome} over {x} and {y}."
+    chart.alt = f"{shown if window else f'Expected {outcome}'} over {x} and {y}."
 
     columns = [space.names.index(x), space.names.index(y)]
     held = [i for i in np.flatnonzero(~space.numeric) if i not in columns]  # another category is another map
@@ -110,7 +130,7 @@ def contour(inputs: Inputs, x: str = "", y: str = "", outcome: str = "") -> Sect
         here = space.values({name: [value] for name, value in (centre.parameters | centre.context).items()})
         return (values[:, held] == here[:, held]).all(axis=1)
 
-    shots = inputs.training_shots[inputs.training_shots[outcome].notna()]
+    shots = inputs.training_shots[inputs.training_shots[config.lead if window else outcome].notna()]
     shots = shots[on_this_map(space.values(shots))]
     across, up = space.values(shots)[:, columns].T
     add_shots(chart, config, shots, across, up, "shot", faint=True)
@@ -118,7 +138,7 @@ def contour(inputs: Inputs, x: str = "", y: str = "", outcome: str = "") -> Sect
         values = space.values({name: [value] for name, value in (marked.parameters | marked.context).items()})
         if on_this_map(values)[0]:
             chart.add(marked.style, marked.label, values[:, columns[0]], values[:, columns[1]])
-    caption = f"The expected {outcome}." + f" The other inputs stay as in {centre.name}." * (len(config.inputs) > 2)
+    caption = f"{shown}." + f" The other inputs stay as in {centre.name}." * (len(config.inputs) > 2)
     return Section(caption, [chart], choices={"x": (x, names), "y": (y, names), "outcome": (outcome, outcomes)})
 
 
@@ -174,7 +194,7 @@ def trade_offs(inputs: Inputs) -> Section | None:
     table = []
     for one in front:
         said = [one.prediction["outcomes"][goal] for goal in goals]
-        cells = [written(one.parameters[name], EXACT) for name in names]
+        cells = [written(one.parameters[name], EXACT) if name in one.parameters else "" for name in names]
         cells += [spanned(goal["mean"], [goal["low"], goal["high"]], least=4) for goal in said]
         table.append(cells + ([as_chance(one.prediction["feasible"])] if judged else []))
     headers = [inputs.heading(name) for name in (*names, *goals)] + ["Constraints hold"] * judged

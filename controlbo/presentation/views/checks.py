@@ -34,7 +34,7 @@ def stored_predictions(inputs: Inputs) -> Section | None:
 
 
 def stored_or_validated_predictions(inputs: Inputs) -> Section:
-    goal, forecasts = inputs.config.goals[0], _stored(inputs)
+    goal, forecasts = inputs.config.lead, _stored(inputs)
     if np.isfinite(forecasts.means[goal] + forecasts.shots[goal]).sum() < ENOUGH:
         forecasts = _cross_validated(inputs) or forecasts
     if section := _against_observed(inputs, forecasts):
@@ -61,7 +61,7 @@ def _stored(inputs: Inputs) -> _Forecasts:
 
 def _cross_validated(inputs: Inputs) -> _Forecasts | None:
     model = inputs.model
-    if len(model.data.outcomes[inputs.config.goals[0]]) < 2 * ENOUGH:
+    if len(model.data.outcomes[inputs.config.lead]) < 2 * ENOUGH:
         return None
     shots = cross_validate(model, inputs.method.refit, MOST_VALIDATED)
     means = {name: shots[f"{name}.predicted"].to_numpy() for name in model.outcomes}
@@ -83,7 +83,7 @@ def _scatter(inputs: Inputs, forecasts: _Forecasts, name: str) -> Chart:
 
 
 def _calibration(inputs: Inputs) -> list[Table]:
-    name = inputs.config.goals[0]
+    name = inputs.config.lead
     goal, shots = inputs.config.outcomes[name], _stored(inputs).shots
     said = [_foretold(inputs, number).get("success", {}).get("chance") for number in shots["shot"]]
     chance, seen = np.array(said, float), shots[name].to_numpy(float)

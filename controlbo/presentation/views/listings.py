@@ -126,9 +126,13 @@ def declarations(inputs: Inputs, actions: Mapping[str, Variable] | None = None) 
 
 
 def _range(variable: Variable) -> str:
+    when = [f"when {condition}"] if (condition := getattr(variable, "when", None)) else []
+    if variable.descriptors:
+        return ", ".join([f"{len(variable.choices or ()):,} choices, described by {variable.descriptors}", *when])
     if variable.choices:
-        return ", ".join(written(choice, 15) for choice in variable.choices)
+        return ", ".join([*(written(choice, 15) for choice in variable.choices), *when])
     parts = [" to ".join(written(end, 15) for end in variable.bounds), "log scale" * variable.log]
+    parts += ["periodic" * bool(variable.periodic), *when]
     for key, words in (("step", "in steps of {}"), ("max_change", "by at most {} a shot"), ("start", "starting at {}")):
         if (value := getattr(variable, key, None)) is not None:
             parts.append(words.format(written(value, 15)))
@@ -136,7 +140,8 @@ def _range(variable: Variable) -> str:
 
 
 def _aim(outcome: Outcome) -> str:
-    levels = {"ceiling": outcome.ceiling, "at least": outcome.at_least, "at most": outcome.at_most}
+    levels = {"target": outcome.target, "weight": outcome.weight, "ceiling": outcome.ceiling}
+    levels |= {"at least": outcome.at_least, "at most": outcome.at_most}
     parts: list[Any] = [
         outcome.goal,
         *(f"{words} {written(level, 15)}" for words, level in levels.items() if level is not None),

@@ -81,6 +81,7 @@ def _outcome(inputs: Inputs, shots: pd.DataFrame, name: str, best_so_far: bool) 
 def parameters(inputs: Inputs) -> Section:
     config, shots, charts = inputs.config, _taken(inputs)[0], []
     dataset, values = shots["dataset"].iloc[0], inputs.space.values(shots)
+    values[inputs.space.absent(values)] = np.nan
     for column, (name, declared) in enumerate(list(config.inputs.items())[:MAX_INPUTS]):
         chart = _by_shot(inputs, dataset, name, Axis.of(name, declared), wide=False)
         if declared.numeric:

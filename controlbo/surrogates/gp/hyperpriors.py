@@ -22,6 +22,7 @@ class Hyperpriors(NamedTuple):
     wander: LogNormal = LogNormal(0.01, 2.0, -12, 4)
     lifetime: LogNormal = LogNormal(100.0, 1.0, 0.5, 12)  # in shots
     effects: LogNormal = LogNormal(0.3, 1.0, -9, 4)
+    descriptor: LogNormal = LogNormal(1.0, 0.7, -3, 3)  # the factor on its input's lengthscale
 
 
 DEFAULT = Hyperpriors()

@@ -27,7 +27,10 @@ _SCALARS = ("variance", "noise", "drift", "wander", "lifetime", "effects")
 
 @dataclass(frozen=True)
 class Kernel:
-    """`logs` holds a log lengthscale per input and then `_SCALARS`, as logs, with `drift` as a logit."""
+    """`logs` holds a log lengthscale per input, then `_SCALARS` as logs, with `drift` as a logit.
+
+    Last comes the log of a factor on the lengthscale for each coordinate of descriptors, of which few may matter.
+    """
 
     space: Space
     drifts: bool
@@ -38,7 +41,8 @@ class Kernel:
     def default(cls, space: Space, hyperpriors: Hyperpriors) -> "Kernel":
         """With each hyperparameter at its median, and no drift."""
         lengths = (hyperpriors.lengthscale if numeric else hyperpriors.choice_lengthscale for numeric in space.numeric)
-        table = np.array([*lengths, *(getattr(hyperpriors, name) for name in _SCALARS)], float).T
+        factors = [hyperpriors.descriptor] * int(space.described[space.owner].sum())
+        table = np.array([*lengths, *(getattr(hyperpriors, name) for name in _SCALARS), *factors], float).T
         table[0, : len(space.names)] *= math.sqrt((space.extent < IGNORED).sum())
         table[0] = np.log(table[0])
         return cls(space, False, table[0], table)
@@ -64,6 +68,19 @@ class Kernel:
     def lengths(self) -> Array:
         return np.exp(self.logs[: len(self.space.names)])
 
+    @cached_property
+    def feature_lengths(self) -> Array:
+        lengths = self.lengths[self.space.owner]
+        lengths[self.space.described[self.space.owner]] *= np.exp(self.logs[len(self.space.names) + len(_SCALARS) :])
+        return lengths
+
+    @property
+    def effects(self) -> MainEffects:
+        space = self.space
+        blocks = [space.owner == i for i in np.flatnonzero(space.described)]
+        flags = (~space.numeric & ~space.described)[space.owner]
+        return MainEffects(self.scalar("effects"), flags, blocks, int((~space.numeric).sum()))
+
     @property
     def diagonal(self) -> float:
         categories = self.space.extent[~self.space.numeric]
@@ -74,12 +91,12 @@ class Kernel:
     def terms(self) -> Term:
         """The bracket of the module's formula, with the terms that apply."""
         space = self.space
-        terms: Term = Matern(self.lengths[space.owner])
+        terms: Term = Matern(self.feature_lengths)
         if self.drifts:
             lifetime = self.scalar("lifetime")
             terms = terms * Drift(self.scalar("drift"), lifetime) + Wander(self.scalar("wander"), lifetime)
         if not space.numeric.all():
-            terms += MainEffects(self.scalar("effects"), ~space.numeric[space.owner], int((~space.numeric).sum()))
+            terms += self.effects
         return terms
 
     def correlation(self, a: Points, b: Points) -> Array:
@@ -113,12 +130,14 @@ class Kernel:
         scalars = {name: variance * np.vdot(sensitivity, own) for name, own in gradients.items()}
         scalars["noise"] = noise * sensitivity.trace()
         sensitivity *= slope
-        x = points.features / self.lengths[self.space.owner]
+        x = points.features / self.feature_lengths
         totals, pulled = sensitivity.sum(axis=1), sensitivity @ x
         by_feature = 10 / 3 * variance * (totals @ (x * x) - (x * pulled).sum(axis=0))
-        gradient = np.append(np.bincount(self.space.owner, by_feature), [scalars.get(name, 0) for name in _SCALARS])
+        by_scalar = [scalars.get(name, 0) for name in _SCALARS]
+        by_factor = by_feature[self.space.described[self.space.owner]]
+        gradient = np.concatenate([np.bincount(self.space.owner, by_feature), by_scalar, by_factor])
         gradient = gradient / 2 + (freedom + 1) * z_scores / (freedom + z_scores**2) / self.hyperpriors[1]
-        return float(cost), gradient, 5 / 3 * variance * (pulled - totals[:, None] * x) / self.lengths[self.space.owner]
+        return float(cost), gradient, 5 / 3 * variance * (pulled - totals[:, None] * x) / self.feature_lengths
 
     def fitted(self, *data: Any) -> tuple["Kernel", float]:
         """The kernel that lowers `cost(*data)` from here, and its cost."""

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from controlbo.space.coordinates import Space
+from controlbo.surrogates.gp.hyperpriors import DEFAULT
 from controlbo.surrogates.gp.hypotheses import Hypotheses
 from controlbo.surrogates.gp.inference import Posterior, Process, with_fantasies
 from controlbo.surrogates.gp.kernel import Kernel
@@ -47,6 +48,8 @@ class Tuning(NamedTuple):
     @classmethod
     def from_json(cls, stored: Mapping[str, Any] | None, space: Space) -> "Tuning | None":
         if not stored or stored.get("inputs") != space.names:
+            return None
+        if len(stored["logs"]) != len(Kernel.default(space, DEFAULT).logs):  # the descriptors have changed
             return None
         tail = (stored["tail"][0], stored["tail"][1]) if stored.get("tail") else None
         drifts, shots, digest = stored.get("drifts", False), stored.get("tuned_at", 0), stored.get("tuned_on", "")

@@ -11,6 +11,7 @@ from controlbo.space.coordinates import squared_distances
 from experiments_db.vocabulary.records import Array
 
 SLOPE = "slope"  # stands for all lengthscales: dk / dlog(l_i) = 5/3 * slope * (x_i - x'_i)^2 / l_i^2
+LIKENESS = 1.5
 FAR = 200  # exp(-200) is as good as 0, and subnormal numbers are slow
 
 
@@ -112,15 +113,21 @@ class Wander(Term):
 
 @dataclass(frozen=True)
 class MainEffects(Term):
-    """k = variance * the share of the categories in which two shots have the same choice."""
+    """k = variance * the share of the categories in which two shots have the same choice.
+
+    Choices with descriptors d and d' count as the same by exp(-LIKENESS |d - d'|^2).
+    """
 
     variance: float
     flags: Array  # (features,) those of the choices, which are sqrt(1/2) or 0
+    described: list[Array]  # (features,) those of each category with descriptors
     categories: int
 
     def evaluate(self, a: Points, b: Points, gradient: bool) -> Evaluation:
         weight = 2 * self.variance / self.categories
         value = a.features[:, self.flags] @ (weight * b.features[:, self.flags].T)
+        for own in self.described:
+            value += weight / 2 * np.exp(-LIKENESS * squared_distances(a.features[:, own], b.features[:, own]))
         return Evaluation(value, {"effects": value} if gradient else {})
 
 

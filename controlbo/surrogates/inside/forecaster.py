@@ -19,6 +19,7 @@ from controlbo.surrogates.gp.model import GP
 from controlbo.surrogates.gp.prior_mean import latent_of
 from controlbo.surrogates.inside.offsets import Offsets
 from controlbo.surrogates.inside.under_way import UnderWay
+from controlbo.surrogates.priors.dynamics import straying
 from controlbo.surrogates.priors.dynamics.carry_over import CarryOver, scores_of
 from controlbo.surrogates.priors.dynamics.continuation import Continuation
 from controlbo.surrogates.priors.dynamics.landmarks import Widths
@@ -122,6 +123,8 @@ class Forecaster:
             draws[target.name] = self._bounded(shot, target, own)[:, np.random.default_rng(i).permutation(DRAWS)]
         draws |= self._formulas(draws, settings, count)
 
+        if strays := self.stored.details.get("straying"):
+            doubt = doubt + straying.variance(np.array(strays), step, layout.steps)
         today = replace(today, deviation=np.sqrt(today.deviation**2 + doubt))
         constraints = [name for name, outcome in self.problem.outcomes.items() if outcome.constrained]
         feasible, safe = (self._holding(names, draws, settings) for names in (constraints, self.problem.critical))

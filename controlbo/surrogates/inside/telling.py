@@ -39,7 +39,7 @@ def forecast_of(forecaster: Forecaster, shot: UnderWay, setting: Mapping[str, An
             seconds = shot.now + within if np.isfinite(within) else layout.steps * layout.step
             end = min(seconds * target.outcome.per_second, target.outcome.ceiling or np.inf)
             said["events"][name] = float((outlook.draws[name] < end).mean())
-    goal = problem.goals[0]
+    goal = problem.lead
     if (ceiling := problem.outcomes[goal].success_at) is not None and goal in outlook.draws:
         said["success"] = {"chance": float((outlook.draws[goal] >= ceiling).mean())}
     if outlook.feasible is not None:

@@ -24,7 +24,7 @@ def tabulate(model: Callable[[Array], dict[str, Array]], space: Space, progress:
     from scipy.stats import qmc
 
     unit, parts = qmc.Sobol(len(space.names), rng=0).random(ROWS), []
-    unit = np.where(space.numeric, unit, np.floor(unit * space.widths))
+    unit = np.where(space.numeric, unit, np.floor(unit * space.levels))
     for first in range(0, ROWS, ROWS_PER_CALL):
         parts.append(model(unit[first : first + ROWS_PER_CALL]))
         progress("Tabulating the prior", first + ROWS_PER_CALL, ROWS)

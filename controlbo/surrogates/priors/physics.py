@@ -93,7 +93,7 @@ class UserModel:
         except (Exception, SystemExit) as error:
             raise InputError(f"The prior {self.reference} failed: {type(error).__name__}: {error}. {NEEDS}") from error
         table = isinstance(answer, pd.DataFrame) and (answer.shape[1] > 1 or answer.columns[0] in self.problem.outcomes)
-        named = dict(answer.items()) if table or isinstance(answer, Mapping) else {self.problem.goals[0]: answer}
+        named = dict(answer.items()) if table or isinstance(answer, Mapping) else {self.problem.lead: answer}
         return {name: self._checked(name, own, values) for name, own in named.items()}
 
     def _checked(self, name: str, given: Any, values: Array) -> Array:

@@ -118,7 +118,7 @@ def doubts_of(room: TheRoom, body: bodies.Typed) -> Reply:
 def reading(room: TheRoom, name: str = "", text: str = "") -> Reply:
     """The value that a text gives a parameter, or null if it gives none. It may change with the page."""
     try:
-        return Reply(checked_parameters(room.campaign().config, {name: text})[name])
+        return Reply(checked_parameters(room.campaign().config, {name: text}).get(name))
     except InputError:
         return Reply(None)
 

@@ -17,7 +17,7 @@ export function addShot(state) {
   const fields = (pairs) =>
     h(
       "div.row",
-      pairs.map(([one, input]) => field(heading(one), input)),
+      pairs.map(([one, input]) => field(heading(one) + (one.when ? `, when ${one.when}` : ""), input)),
     );
   const earlier = h(
     "div.alert.row.middle",

@@ -48,13 +48,15 @@ export function campaignPage(page) {
 }
 
 function rangeRow(declared, present) {
-  const { name, low, high, choices } = declared;
-  const opener = !choices && button("Narrow…", () => narrow(declared, present));
+  const { name, low, high, choices, descriptors, periodic, when } = declared;
+  const listed = descriptors ? `${choices.length} choices, described by ${descriptors}` : choices?.join(", ");
+  const range = listed ?? `${low} to ${high}`;
+  const opener = !choices && !periodic && button("Narrow…", () => narrow(declared, present));
   if (opener) opener.ariaLabel = `Narrow ${name}`;
   return h(
     "tr",
     h("th", heading(declared)),
-    h("td.text", choices ? choices.join(", ") : `${low} to ${high}`),
+    h("td.text", [range, periodic && "periodic", when && `when ${when}`].filter(Boolean).join(", ")),
     h("td.number.writes", opener),
   );
 }

@@ -28,5 +28,6 @@ export function change(value, last) {
 
 export const assignments = (values, declared, digits = 12) =>
   Object.entries(values)
+    .filter(([, value]) => value !== undefined)
     .map(([name, value]) => `${name} = ${withUnit(brief(value, digits), named(declared, name))}`)
     .join(", ");

@@ -57,7 +57,7 @@ export function runControl(element, corner) {
     start.hidden = run.phase !== "stopped";
     pause.disabled = !run.left;
     stop.disabled = isStopped(run);
-    moves.start.hidden = state.parameters?.[0]?.start === undefined;
+    moves.start.hidden = !state.parameters?.some(({ start }) => start !== undefined);
     moves.best.hidden = !state.asks;
     moves.safe.hidden = !state.way_back?.parameters;
     for (const one of Object.values(moves)) one.disabled = !mayMove(state);

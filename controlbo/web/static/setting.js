@@ -8,8 +8,8 @@ const NUDGES = 50; // from one end of a range to the other, where a parameter ha
 export function settingEditor(trial, state, onEdit) {
   const names = [...new Set([...state.parameters.map(({ name }) => name), ...Object.keys(trial.parameters)])];
   const rows = names
-    .filter((name) => Object.hasOwn(trial.parameters, name))
-    .map((name) => row(name, trial.parameters[name], state, onEdit));
+    .filter((name) => Object.hasOwn(trial.parameters, name) || named(state.parameters, name).when)
+    .map((name) => row(name, valueOf(trial.parameters, name) ?? "", state, onEdit));
   return {
     element:
       rows.length > 0 &&
@@ -28,6 +28,8 @@ export function settingEditor(trial, state, onEdit) {
     reset: (setting) => rows.forEach((one) => one.reset(valueOf(setting, one.name))),
   };
 }
+
+const condition = ({ when }) => when && h("div.quiet.small", `only when ${when}`);
 
 function row(name, proposed, state, onEdit) {
   let [declared, last] = [named(state.parameters, name) ?? { name }];
@@ -49,7 +51,7 @@ function row(name, proposed, state, onEdit) {
     h("span.quiet", declared.unit),
   );
   const level = declared.level && h("span.quiet.small", declared.level === "upper" ? " leader" : " follower");
-  const element = h("tr", h("th", { scope: "row" }, name, level, was), h("td", stepper), moved, place);
+  const element = h("tr", h("th", { scope: "row" }, name, level, condition(declared), was), h("td", stepper), moved, place);
 
   /** Gives the value of what is typed. That is undefined if the server did not answer. */
   async function read() {
@@ -78,7 +80,7 @@ function row(name, proposed, state, onEdit) {
     await read();
     if (!values.has(input.value.trim())) return;
     const { low, high, step, log } = declared;
-    const now = present() ?? proposed;
+    const now = [present(), proposed, low].find((value) => typeof value === "number");
     const stride = step ?? Number(((log ? now * Math.log(high / low) : high - low) / NUDGES).toPrecision(1));
     const next = Number((now + sign * stride).toPrecision(12));
     set(step && (next < low || next > high) ? now : Math.min(Math.max(next, low), high));
@@ -106,9 +108,9 @@ function row(name, proposed, state, onEdit) {
     read();
     element.classList.toggle("edited", edited());
     const respelled = present() !== undefined && exact(present()) !== input.value.trim();
-    fill(was, edited() && `proposed: ${exact(proposed)}`, edited() && respelled && `, read as: ${exact(present())}`);
-    fill(moved, change(present(), last));
-    if (declared.low === undefined) return fill(place);
+    fill(was, edited() && `proposed: ${exact(proposed) || "none"}`, edited() && respelled && `, read as: ${exact(present())}`);
+    fill(moved, present() !== "" && change(present(), last));
+    if (declared.low === undefined || present() === "") return fill(place);
     const scale = declared.log ? Math.log : Number;
     const mark = (style, value, title) => {
       const share = (scale(value) - scale(declared.low)) / (scale(declared.high) - scale(declared.low));

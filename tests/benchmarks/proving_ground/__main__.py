@@ -11,7 +11,8 @@ python -m tests.benchmarks.proving_ground --half tuning --first-seed 1000 --labe
 Each run is stored as it ends, so a stopped command resumes. The peers' runs are in the repository. To make missing
 ones, with the `benchmark` extra, and add them to it:
 
-python -m tests.benchmarks.proving_ground --peers BoTorch Optuna Xopt Ax chance "Xopt trust region" "Xopt safety"
+python -m tests.benchmarks.proving_ground --peers BoTorch BayBE Optuna Xopt Ax chance work-round
+python -m tests.benchmarks.proving_ground --peers "Xopt trust region" "Xopt safety"
 python -m tests.benchmarks.proving_ground --peers "previous release" --code ../previous
 python -m tests.benchmarks.proving_ground --keep
 """

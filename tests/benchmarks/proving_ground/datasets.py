@@ -84,6 +84,18 @@ def arylation():
     return Pool(shots, parameters, "yield")
 
 
+@cache
+def described_arylation():
+    """With the published descriptors of each reagent."""
+    files = {"Base_SMILES": "base", "Ligand_SMILES": "ligand-boltzmann", "Solvent_SMILES": "solvent"}
+    described = {
+        name: {"descriptors": str(DATA / "arylation" / f"{file}_dft.csv"), "by": name[0].lower() + name[1:]}
+        for name, file in files.items()
+    }
+    whole = arylation()
+    return replace(whole, parameters={name: own | described.get(name, {}) for name, own in whole.parameters.items()})
+
+
 def arylation_at(temperature):
     """One temperature of the grid, as a rig of its own."""
     whole = arylation()

@@ -59,6 +59,52 @@ def stock_botorch(pool, aim, picks, seed):
     return pool.sign * pool.merits[rows]
 
 
+def seed_baybe(seed):
+    from baybe.settings import active_settings
+
+    active_settings.random_seed = seed
+
+
+def baybe(pool, aim, picks, seed):
+    """BayBE's defaults after five random shots, on the pool's settings as a discrete space, with any descriptors."""
+    from baybe import Campaign
+    from baybe.parameters import CategoricalParameter, CustomDiscreteParameter, NumericalDiscreteParameter
+    from baybe.searchspace import SearchSpace
+    from baybe.targets import NumericalTarget
+
+    def declared(name, own):
+        values = pool.shots[name].unique().tolist()
+        if "descriptors" in own:
+            table = (
+                pd.read_csv(own["descriptors"], index_col=own["by"]).loc[values].select_dtypes("number").dropna(axis=1)
+            )
+            return CustomDiscreteParameter(name, table.loc[:, table.nunique() > 1])
+        return (CategoricalParameter if isinstance(values[0], str) else NumericalDiscreteParameter)(name, values)
+
+    seed_baybe(seed)
+    rng, names = np.random.default_rng(seed), list(pool.parameters)
+    settings = pool.shots[names].drop_duplicates(ignore_index=True)
+    setting_of_row = pool.shots.groupby(names, sort=False).ngroup().to_numpy()
+    space = SearchSpace.from_dataframe(settings, [declared(*one) for one in pool.parameters.items()])
+    campaign = Campaign(
+        space,
+        NumericalTarget("merit").to_objective(),
+        allow_recommending_already_measured=True,
+        allow_recommending_already_recommended=True,
+    )
+    rows = []
+    while len(rows) < picks:
+        unused = np.setdiff1d(np.arange(len(setting_of_row)), rows)
+        if len(rows) >= RANDOM_SHOTS:
+            unused = unused[setting_of_row[unused] == campaign.recommend(1).index[0]]
+        rows.append(int(rng.choice(unused)))
+        chosen = settings.iloc[[setting_of_row[rows[-1]]]]
+        campaign.add_measurements(chosen.assign(merit=pool.merits[rows[-1]]))
+        if np.isin(np.flatnonzero(setting_of_row == chosen.index[0]), rows).all():
+            campaign.toggle_discrete_candidates(chosen, exclude=True)
+    return pool.sign * pool.merits[rows]
+
+
 def features(pool):
     """Numbers on the unit interval, and categories one-hot."""
     columns = []

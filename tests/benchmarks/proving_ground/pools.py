@@ -6,7 +6,7 @@ import numpy as np
 from scipy.stats import hypergeom
 
 from tests.benchmarks.proving_ground import datasets
-from tests.benchmarks.proving_ground.picking import replayed, stock_botorch
+from tests.benchmarks.proving_ground.picking import baybe, replayed, stock_botorch
 from tests.benchmarks.proving_ground.problem import CHANCE, HELD_OUT, PREVIOUS, TUNING, Problem, Table
 from tests.benchmarks.publishing import estimate
 
@@ -56,11 +56,11 @@ def scores(pool, outcomes=None):
     }
 
 
-def run(name, aim, contestant, seed):
-    pool = POOLS[name][1]()
+def run(name, aim, contestant, seed, described=False):
+    pool = datasets.described_arylation() if described else POOLS[name][1]()
     longer = {("golem", "every_shot"): GOLEM_PICKS, ("arylation", "find_best"): max(ARYLATION_PICKS)}
     picks = longer.get((name, aim), scored_picks(pool))
-    chance, pick = contestant == CHANCE, stock_botorch if contestant == "BoTorch" else replayed
+    chance, pick = contestant == CHANCE, {"BoTorch": stock_botorch, "BayBE": baybe}.get(contestant, replayed)
     outcomes = None if chance else pick(pool, aim, picks, seed)
     found = scores(pool, outcomes)
     if (name, aim) == ("golem", "every_shot"):
@@ -86,8 +86,9 @@ def players():
 
 
 def under(aim):
+    peers = PEERS | ({"BayBE": 5} if aim == "find_best" else {})
     return {
-        name: Problem(f"{aim}/{name}", half, partial(run, name, aim), PEERS, needs_data=True)
+        name: Problem(f"{aim}/{name}", half, partial(run, name, aim), peers, needs_data=True)
         for name, (half, _) in POOLS.items()
     }
 
@@ -95,6 +96,13 @@ def under(aim):
 EVERY_SHOT, FIND_BEST = under("every_shot"), under("find_best")
 CHRONOLOGICAL = Problem(
     "every_shot/golem_chronological", TUNING, run_chronological, {CHANCE: 20, PREVIOUS: 20}, needs_data=True
+)
+DESCRIBED = Problem(
+    "find_best/arylation_described",
+    TUNING,
+    partial(run, "arylation", "find_best", described=True),
+    {"BayBE": 5},
+    needs_data=True,
 )
 EVERY_SHOT_TABLES = [
     Table("pools every_shot", "Mean pick: chance 0, the best 1", ["mean"], [*EVERY_SHOT.values()]),
@@ -113,4 +121,5 @@ FIND_BEST_TABLES = [
         ".1f",
         note=players,
     ),
+    Table("descriptors", "With descriptors", [f"after {n}" for n in ARYLATION_PICKS], [DESCRIBED], ".1f"),
 ]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 CONTROLBO = "controlbo"
 CHANCE = "chance"
+WORK_ROUND = "work-round"
 PREVIOUS = "previous release"
 
 TUNING = ("tuning",)  # may be used to choose defaults

@@ -8,14 +8,16 @@ import json
 from importlib import metadata, util
 from pathlib import Path
 
-from tests.benchmarks.proving_ground.problem import CHANCE
+from tests.benchmarks.proving_ground.problem import CHANCE, WORK_ROUND
 
 STORED = Path(__file__).parent / "stored"  # the peers' runs, in the repository
 FORMAT = 1
 PRODUCT = ("controlbo", "adapters", "experiments_db")
 NUMERICS = ("numpy", "scipy", "torch")
-DISTRIBUTIONS = {  # of the peers that are not controlbo
+DISTRIBUTIONS = {  # of the peers
     CHANCE: [],
+    WORK_ROUND: [],
+    "BayBE": ["baybe", "botorch"],
     "BoTorch": ["botorch", "gpytorch"],
     "Optuna": ["optuna"],
     "Xopt": ["xopt", "botorch"],

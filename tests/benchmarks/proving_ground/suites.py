@@ -1,11 +1,12 @@
 """The suites by name, each as its tables. They run in this order."""
 
-from tests.benchmarks.proving_ground import ares, functions, pools, tokamak, transfer, working_point
+from tests.benchmarks.proving_ground import ares, functions, pools, stated, tokamak, transfer, working_point
 
 SUITES = {
     "every_shot": pools.EVERY_SHOT_TABLES,
     "find_best": pools.FIND_BEST_TABLES,
     "functions": functions.TABLES,
+    "stated": stated.TABLES,
     "ares": ares.TABLES,
     "tokamak": tokamak.TABLES,
     "transfer": transfer.TABLES,

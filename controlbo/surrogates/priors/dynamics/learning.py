@@ -105,6 +105,7 @@ class DynamicsTrainer:
         figures["new"] = validation.state_figures(archive.layout, shots.take(new), followed, new[new])
         details |= {"validation": figures, "forward_from": int(forward.argmax())}
         details |= {"recalibrations": stored.details.get("recalibrations", {}), "forecasts": stored.forecasts}
+        details |= {"straying": stored.details.get("straying")}
         return self._kept(model, details, hindcasts, before, int(new.sum()))
 
     def _learned(self, stored: StoredModel, archive: Archive) -> Array:
@@ -119,14 +120,16 @@ class DynamicsTrainer:
     def _rehearsals(self, archive: Archive, details: dict[str, Any], fold: Array) -> list[Sequences]:
         if not archive.targets:
             return [archive.sequences]
-        steering = Steering.of(self.history.problem, self.dynamics.actuators, but=details["unvaried"])
-        return rehearsals(archive, steering, references(self.history, self.dynamics, details), fold)
+        return rehearsals(archive, self._steering(details), references(self.history, self.dynamics, details), fold)
+
+    def _steering(self, details: dict[str, Any]) -> Steering:
+        return Steering.of(self.history.problem, self.dynamics.actuators, but=details["unvaried"])
 
     def _fitted(
         self, archive: Archive, details: dict[str, Any], rng: np.random.Generator
     ) -> tuple["ShotModel", list[Array], dict[str, Any]]:
         """Gives the model, its hindcasts, and what its details gain."""
-        from controlbo.surrogates.priors.dynamics import landmarks, training, validation
+        from controlbo.surrogates.priors.dynamics import landmarks, straying, training, validation
         from controlbo.surrogates.priors.dynamics.shot_model import ShotModel
 
         dynamics, shots = self.dynamics, archive.sequences
@@ -155,7 +158,8 @@ class DynamicsTrainer:
         figures = validation.state_figures(archive.layout, shots, followed, forward)
         figures |= _outcome_figures(archive, scored, forward) | {"warnings": warnings}
         found = {"validation": figures, "forward_from": int(forward.argmax()), "recalibrations": recalibrations}
-        return model, hindcasts, found | {"forecasts": widths.outcomes}
+        strays = straying.measured(model, archive, paths[0].shots.actuators, self._steering(details).waveforms)
+        return model, hindcasts, found | {"forecasts": widths.outcomes, "straying": strays.round(6).tolist()}
 
     def _refuse_a_step_back(self, archive: Archive) -> None:
         """A model that can serve is never displaced by one that cannot."""

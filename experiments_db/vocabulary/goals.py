@@ -1,0 +1,44 @@
+"""Turns a `target`, and goals that have a `weight`, into formulas. Methods then meet only plain goals."""
+
+from collections.abc import Mapping
+
+from experiments_db.vocabulary.errors import listing
+from experiments_db.vocabulary.outcomes import Outcome
+
+MISS = ".miss"  # ends the name of an outcome's distance from its target
+SCORE = "weighted.score"
+
+
+class Derived(Outcome):
+    """A goal that stands for declared ones."""
+
+
+def with_derived_goals(outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
+    """Adds `y.miss` = |y - target|, or `weighted.score` = sum(weight * y), where a miss or a minimum counts against it.
+
+    Raises ValueError with the cause.
+    """
+    goals = {name: one for name, one in outcomes.items() if one.goal or one.target is not None}
+    if any(isinstance(one, Derived) for one in goals.values()):
+        return dict(outcomes)
+    weighted = [name for name, one in goals.items() if one.weight]
+    if weighted and (lacking := [name for name in goals if name not in weighted]):
+        raise ValueError(f"weight is for every goal or for none. Give it to {listing(lacking)}")
+    added: dict[str, Outcome] = {}
+    if len(weighted) > 1:
+        terms = (f"{one.weight * (one.sign if one.goal else -1):+} * {_term(name, one)}" for name, one in goals.items())
+        added[SCORE] = Derived(goal="maximize", formula=" ".join(terms).removeprefix("+"))
+        outcomes = {**outcomes, **{name: one.model_copy(update={"goal": None}) for name, one in goals.items()}}
+    found = {}
+    for name, one in outcomes.items():  # the goals keep their order
+        found[name] = one
+        if one.target is not None and SCORE not in added:
+            added[name + MISS] = found[name + MISS] = Derived(goal="minimize", formula=_term(name, one), unit=one.unit)
+    if taken := [name for name in added if name in outcomes]:
+        raise ValueError(f"the name {taken[0]!r} is needed for the goal. Rename that outcome")
+    return found | added
+
+
+def _term(name: str, outcome: Outcome) -> str:
+    quoted = name if name.isidentifier() else f"`{name}`"
+    return quoted if outcome.target is None else f"abs({quoted} {-outcome.target:+})"
