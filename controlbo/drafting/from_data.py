@@ -13,6 +13,7 @@ from controlbo.drafting.from_vocs import from_vocs
 from controlbo.drafting.knobs import Verdict, find_knobs
 from controlbo.drafting.moving_in import Layout, trial_layout
 from controlbo.drafting.relations import mixtures
+from controlbo.drafting.structure import add_structure
 from controlbo.drafting.template import Draft, Table
 from controlbo.drafting.toml_text import entry
 from experiments_db.importing.survey import Survey
@@ -72,6 +73,7 @@ def from_data(found: Survey, named_goals: Sequence[tuple[str, str]], names: Sequ
     used = (*headers, *profiles, *draft.states, *draft.outcomes)
     draft.others = dict([item for item in tables.items() if item[0] not in used][:OTHERS_SHOWN])
     _add_mixtures(draft, found)
+    add_structure(draft, found)
     _add_remarks(draft, found)
     _summarise_traces(draft, found, guessed=not goals)
     draft.short = {header: name for header, name in short.items() if header not in typed}

@@ -59,6 +59,7 @@ class Draft:
     others: Table = field(default_factory=dict)  # columns that could be parameters too
     mixtures: list[Mixture] = field(default_factory=list)
     fixed: dict[str, float] = field(default_factory=dict)  # parameters that a limit holds at a value
+    conditions: dict[str, tuple[str, list[Any]]] = field(default_factory=dict)  # a category, and some of its choices
     stated: list[str] = field(default_factory=list)  # parameters whose bounds are a person's, and no guess
     short: dict[str, str] = field(default_factory=dict)  # by header, without its unit or a tool's prefix
     units: dict[str, str] = field(default_factory=dict)
@@ -72,9 +73,6 @@ class Draft:
 
     @property
     def limits(self) -> list[str]:
-        def spelled(name: str) -> str:
-            return name if name.isidentifier() and name.isascii() and not keyword.iskeyword(name) else f"`{name}`"
-
         sums = [f"{' + '.join(map(spelled, one.parts))} == {one.total:g}" for one in self.mixtures]
         return sums + [f"{spelled(name)} == {value!r}" for name, value in self.fixed.items()]
 
@@ -87,6 +85,10 @@ class Draft:
             names[header] = f"{name}_value" if name in RESERVED or name.endswith((MEASURED, AT_LEAST)) else name
         if renamed := {name: header for header, name in names.items() if name != header}:
             self.recorded["columns"] = self.recorded.get("columns", {}) | renamed
+        for header, (category, choices) in self.conditions.items():
+            options = ", ".join(f"'{choice}'" if isinstance(choice, str) else str(choice).lower() for choice in choices)
+            when = f"{spelled(names[category])} {f'== {options}' if len(choices) == 1 else f'in ({options})'}"
+            self.parameters[header] = self.parameters[header] | {"when": when}
         self.parameters, self.context, self.outcomes, self.waveforms = (
             {names[h]: own | ({"unit": self.units[h]} if h in self.units else {}) for h, own in table.items()}
             for table in (self.parameters, self.context, self.outcomes, self.waveforms)
@@ -119,6 +121,11 @@ class Draft:
             outcome="\n".join(_entries(self.outcomes)),
             recorded="\n".join(recorded),
         )
+
+
+def spelled(name: str) -> str:
+    """Gives a name as an expression has it."""
+    return name if name.isidentifier() and name.isascii() and not keyword.iskeyword(name) else f"`{name}`"
 
 
 def _entries(table: dict[str, Any]) -> list[str]:

@@ -201,7 +201,7 @@ class Space:
         """Where each shot really was, in unit coordinates."""
         measured = self.values(history, MEASURED)
         unit = self.to_unit(np.where(np.isnan(measured), self.values(history), measured))
-        unit = np.clip(unit, -FAR, FAR)
+        unit = np.where(self.numeric, np.clip(unit, -FAR, FAR), unit)
         return Measured(np.where(self.periodic & (np.abs(unit - 0.5) > 0.5), unit % 1, unit))
 
     def locate(self, values: Array, context: Mapping[str, Any]) -> Commanded:

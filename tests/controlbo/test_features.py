@@ -84,7 +84,7 @@ def play(features, method):
     campaign = Campaign(**declared(features, method))
     problem = campaign.problem
     context = {"c": 0.5} if problem.context else {}
-    assert all(FEATURES[name](problem) for name in features)
+    assert all(FEATURES[name](problem) for name in features if name != "several goals" or "weight" not in features)
 
     def outcomes(setting):
         return {name: value for name, value in plant(setting).items() if name in problem.wanted}

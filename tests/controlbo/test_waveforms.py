@@ -66,7 +66,7 @@ def test_a_program_receives_the_points_of_an_edited_shot(lab):
         ('[[0, "powr"]]', ["point 1", "'power'"]),
         ('[[0, "y"]]', ["'y' is not a known name"]),
         ('[[0, "__import__(1)"]]', ["not a known name"]),
-        ('[[0, "on > 2"]]', ["use names, numbers"]),
+        ('[[0, "max(on)"]]', ["use names, numbers"]),
         ("[[0, 1, 2]]", ["[time, value]"]),
         ("[[0, nan]]", ["finite"]),
         ("[]", ["1 to 1,000 points"]),

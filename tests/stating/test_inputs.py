@@ -78,6 +78,17 @@ def test_the_botorch_model_has_the_same_mean_and_its_gradient(baked):
     assert x.grad[0, 4].item() == pytest.approx((said[2] - said[0]) / 2, rel=0.1)
 
 
+def test_init_finds_a_condition_and_points_to_a_period_and_a_count(lab):
+    rng = np.random.default_rng(0)
+    parts = np.array([rng.permutation([*rng.dirichlet([1, 1]), 0, 0]) for _ in range(40)])
+    shots = pd.DataFrame(parts, columns=list("abcd")).assign(oven=["yes", "no"] * 20, phase=np.linspace(0, 350, 40))
+    shots = shots.assign(hours=np.where(shots["oven"] == "yes", rng.uniform(1, 9, 40), np.nan), y=rng.random(40))
+    shots.to_csv("shots.csv", index=False)
+    lab.cli("init", "--from", "shots.csv", "--maximize", "y", "--parameters", "a,b,c,d,oven,hours,phase")
+    assert all(words in lab.file.read_text() for words in ("count(a, b, c, d) <= 2", "If phase goes round"))
+    assert lab.open().problem.parameters["hours"].when == "oven == 'yes'"
+
+
 def test_a_period_has_no_ends():
     campaign = Campaign(parameters={"phase": {"low": 0, "high": 360, "periodic": True}}, outcomes={"y": "maximize"})
     phases = np.arange(40, 321, 20)

@@ -80,8 +80,8 @@ def improvement(model: FittedModel, tried: Predictive, rng: np.random.Generator)
 def record_breaking(model: FittedModel) -> Acquisition | None:
     """For a list: the expected gain of one result over the best so far. Gives None unless there is one plain goal.
 
-    A fit takes for noise whatever sets a row apart from its neighbours. At a row that no shot has tried, that may be the
-    row's own merit, so it counts as variance there.
+    A fit takes for noise whatever sets a row apart from its neighbours. At a row that no shot has tried, that may be
+    the row's own merit, so it counts as variance there.
     """
     problem = model.space.problem
     if (

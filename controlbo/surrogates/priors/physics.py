@@ -31,7 +31,9 @@ class UserModel:
         self.reference, self.problem, self.unknowns = reference, problem, unknowns
         constants = {name: Context(**one.model_dump(exclude_unset=True)) for name, one in unknowns.items()}
         self.space = Space(
-            Problem(parameters=problem.parameters, context=problem.context | constants, outcomes=problem.outcomes)
+            Problem.model_construct(
+                parameters=problem.parameters, context=problem.context | constants, outcomes=problem.outcomes
+            )
         )
         self._folder, self._function = folder, load_object(reference, folder)
         self.source = source_digest(reference, folder)
