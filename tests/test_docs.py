@@ -163,6 +163,14 @@ def test_the_page_on_tuning_ends_where_it_says(lab):
     assert (first, last > 95, campaign.status()["violations"]) == (pytest.approx(50, abs=3), True, [])
 
 
+def test_the_page_on_stating_a_problem(lab):
+    page = ROOT / "docs/stating.md"
+    lab.write("ligands.csv", blocks(page, "csv")[0])
+    setting = lab.open(blocks(page, "toml")[0]).ask().parameters
+    assert setting["volts"] * setting["amps"] <= 150
+    assert sum(setting[name] > 0 for name in "abcd") <= 2
+
+
 def test_the_reference_campaign_file(lab):
     assert len(lab.open(blocks(ROOT / "docs/campaign-file.md", "toml")[0]).ask({"beta_n": 3}).parameters) == 4
 

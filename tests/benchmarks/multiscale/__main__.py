@@ -116,10 +116,8 @@ def risk(runs):
     risks = np.array([1 - true_chance(best, 0.06) for best in bests])
     share = 100 * np.array([best["beta_n"] for best in bests]) / allowed
     return (
-        f"The true risk of `best` is at most 25% in {(risks <= 0.25).sum()} of {len(risks)} runs, and "
-        f"{estimate(100 * risks, '.0f')}% on average. Its beta_N is {estimate(share, '.0f')}% of the "
-        f"{allowed:.2f} that a risk of 20% allows. {((risks <= 0.25) & (share >= 90)).sum()} runs have both that "
-        "risk and 90% of that beta_N."
+        f"The true risk of `best` is at most 25% in {(risks <= 0.25).sum()} of {len(risks)} runs. "
+        f"Its beta_N is {estimate(share, '.0f')}% of the {allowed:.2f} that a risk of 20% allows."
     )
 
 
