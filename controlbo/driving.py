@@ -153,7 +153,7 @@ class Driving(Opened):
 
     def _verdict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None, firer: Firer) -> Verdict:
         planner = self._reread(driving=False)
-        setting = checked_parameters(planner.problem, by_name(parameters))
+        setting = planner.problem.conditions.present(checked_parameters(planner.problem, by_name(parameters)))
         return planner.keeper.gate().shot(setting, planner.context(self._usual_context() | by_name(context)), firer)
 
     def _drive(

@@ -214,8 +214,8 @@ def _heed(campaign: Campaign, count: int) -> None:
     points = campaign.history(INGESTED).tail(count)
     for row in np.flatnonzero(points[VIOLATION]).tolist() if problem.critical else ():
         warn(f"VIOLATION in an ingested point: {breaches(problem, points.iloc[[row]])}.")
-    setting = {name: records(points)[-1][name] for name in problem.parameters}
-    if campaign.status()["machine"] and None not in setting.values():
+    setting = {name: value for name in problem.parameters if (value := records(points)[-1].get(name)) is not None}
+    if campaign.status()["machine"] and not problem.conditions.lacking(setting):
         campaign.moved(setting)
 
 

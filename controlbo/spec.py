@@ -167,7 +167,7 @@ class Config(Problem):
     @cached_property
     def judged(self) -> list[str]:
         """The goals and the constraints. A map learns the other outcomes too."""
-        judged = [name for name, outcome in self.outcomes.items() if outcome.goal or outcome.constrained]
+        judged = [name for name, outcome in self.outcomes.items() if name in self.goals or outcome.constrained]
         return (
             list(dict.fromkeys([*judged, *self.outcomes])) if self.method.aim == "map" and not self.bilevel else judged
         )

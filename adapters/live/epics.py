@@ -254,7 +254,8 @@ class Epics:
         return counter
 
     def _altered(self, trial: Trial) -> dict[str, float]:
-        held = {name: setpoint.altered(trial.parameters[name]) for name, setpoint in self._setpoints().items()}
+        setpoints = self._setpoints()
+        held = {name: setpoints[name].altered(value) for name, value in trial.parameters.items() if name in setpoints}
         return {name: value for name, value in held.items() if value is not None}
 
     def _moved_before(self, trial: Trial, tag: Reading) -> set[str]:

@@ -150,6 +150,10 @@ class Change:
             return self._setpoints[name].stops(values) if values else []
 
         categories = [name for name in self._origin if not self._setpoints[name].parameter.numeric]
+        for index, rule in enumerate(self._rules):
+            tighter = [*self._rules[:index], rule.whole or rule, *self._rules[index + 1 :]]
+            if rule.whole and find_route(tighter, origin, target, stops, ramping, categories) is not None:
+                self._rules = tighter
         route = find_route(self._rules, origin, target, stops, ramping, categories)
         if route is None and undefined:
             defined = [rule for rule in self._rules if not rule.names & undefined]

@@ -33,6 +33,7 @@ class Rule:
     text: str
     names: frozenset[str]  # the parameters and contexts in it
     sides: Callable[[Values], tuple[Any, Any]]  # the first must not be above the second
+    whole: "Rule | None" = None  # where this is one side of a nonlinear equality, which some routes can keep
 
     def excess(self, values: Values) -> Any:
         """By how much it is broken: 0 where it holds, and infinite where it has no value."""
@@ -48,7 +49,7 @@ class Rule:
 def known_rules(problem: Problem) -> list[Rule]:
     """Gives the limits, and the constraints on formulas of inputs alone.
 
-    No single change keeps an equality, so only one side of it counts: that which bounds a sum from above.
+    No single change keeps a linear equality, so only one side of it counts: that which bounds a sum from above.
     """
     rules = []
     for rule in problem.known_rules:
@@ -57,7 +58,7 @@ def known_rules(problem: Problem) -> list[Rule]:
             if not inequality.equality or (sum(weights) or weights[0]) > 0:
                 rules.append(Rule(rule.text, frozenset(inequality.weights), partial(_sides_of_sum, inequality)))
         if not rule.linear:
-            rules.append(Rule(rule.text, rule.names, partial(_sides, rule)))
+            rules.append(_nonlinear(rule))
     return rules
 
 
@@ -66,13 +67,18 @@ def _sides_of_sum(inequality: Inequality, values: Values) -> tuple[Any, Any]:
     return sum(np.maximum(term, 0) for term in terms), sum(np.maximum(-term, 0) for term in terms)
 
 
-def _sides(rule: Declared, values: Values) -> tuple[Any, Any]:
+def _nonlinear(rule: Declared) -> Rule:
+    whole = Rule(rule.text, rule.names, lambda values: (rule.excess(values), 0.0))
     match rule.tree:
         case ast.Compare(left, [ast.Eq()], [right]) as node if rule.is_numeric(node):
-            evaluator = rule.evaluator(values)
             lower, higher = (left, right) if names_in(left) else (right, left)
-            return evaluator.number(lower), evaluator.number(higher)
-    return rule.excess(values), 0.0
+
+            def sides(values: Values) -> tuple[Any, Any]:
+                evaluator = rule.evaluator(values)
+                return evaluator.number(lower), evaluator.number(higher)
+
+            return Rule(rule.text, rule.names, sides, whole)
+    return whole
 
 
 def find_route(

@@ -65,7 +65,8 @@ class Situation:
         if self.candidates is None:
             return None
         rules = Rules.of(space, self.context, self.fixed)
-        unchecked = [rule for rule in rules.rules if not rule.linear]  # whoever offers candidates applies the limits
+        applied = [rule for rule in space.problem.rules if rule.linear]  # by whoever offers candidates
+        unchecked = [rule for rule in rules.rules if rule not in applied]
         return rules.only(unchecked).kept(space.values(self.candidates, k=space.size))
 
 

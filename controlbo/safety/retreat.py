@@ -78,6 +78,8 @@ def _next_step(gate: Gate, target: Setting, earlier: list[dict[str, Any]], sides
     ordered = space.numeric[: space.size]
     now = space.row(here)
     now = np.where(ordered | (now >= 0), now, end)  # a category that is no longer declared cannot stay
+    # A parameter that comes or goes on the way keeps the one value that it has.
+    now, end = np.where(space.absent(now), end, now), np.where(space.absent(end), now, end)
     longest = np.array([parameter.max_change or np.inf for parameter in gate.problem.parameters.values()])
     count = max(np.ceil(np.max(np.abs(end - now) * ordered / longest)), 1)
     # An even step may round to none, where a full one does not. A shorter one may pass short of a violation.

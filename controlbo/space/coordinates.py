@@ -117,7 +117,10 @@ class Space:
         return (self._embedded(unit + step, unit) - self._embedded(unit - step, unit)) / (2 * DIFFERENCE)
 
     def _embedded(self, unit: Array, settles_presence: Array) -> Array:
-        absent = self.absent(self.from_unit(settles_presence)) if self.problem.conditions.rules else unit
+        absent = unit
+        if self.problem.conditions.rules:
+            values = self.from_unit(settles_presence)  # which may miss 0 by a rounding, and so flip a condition
+            absent = self.absent(np.where(~self._log & (np.abs(values) < 1e-12 * self._range), 0.0, values))
         blocks = [
             one(unit[..., i], absent[..., i]) if isinstance(one, Optional) else one(unit[..., i])
             for i, one in enumerate(self._embeddings)
@@ -198,9 +201,10 @@ class Space:
         return np.where(np.isnan(values), self.values(history, MEASURED, self.size), values)
 
     def delivered(self, history: pd.DataFrame) -> Measured:
-        """Where each shot really was, in unit coordinates."""
-        measured = self.values(history, MEASURED)
-        unit = self.to_unit(np.where(np.isnan(measured), self.values(history), measured))
+        """Where each shot really was, in unit coordinates. What a condition names counts as it was commanded."""
+        commanded, measured = self.values(history), self.values(history, MEASURED)
+        deciding = np.isin(self.names, list(self.problem.conditions.deciding)) & ~np.isnan(commanded)
+        unit = self.to_unit(np.where(np.isnan(measured) | deciding, commanded, measured))
         unit = np.where(self.numeric, np.clip(unit, -FAR, FAR), unit)
         return Measured(np.where(self.periodic & (np.abs(unit - 0.5) > 0.5), unit % 1, unit))
 

@@ -56,7 +56,9 @@ class SettingSet:
         return np.array([key in self._members for key in self._keys(values)], bool)
 
     def _keys(self, values: Array) -> list[bytes]:
-        return [row.tobytes() for row in self._space.to_unit(values).round(9) + 0.0]  # adding 0 turns -0 into 0
+        unit = self._space.to_unit(values).round(9)
+        unit = np.where(self._space.periodic[: unit.shape[1]] & (unit == 1), 0.0, unit)
+        return [row.tobytes() for row in unit + 0.0]  # adding 0 turns -0 into 0
 
 
 class Region:

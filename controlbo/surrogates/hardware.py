@@ -39,6 +39,7 @@ class Delivery:
         history = shots.iloc[of_this_machine]
         commanded = space.to_unit(space.values(history))
         gaps = space.wrapped(space.to_unit(space.values(history, MEASURED)) - commanded)
+        gaps[:, np.isin(space.names, list(space.problem.conditions.deciding))] = np.nan
         gaps[:, ~space.numeric | (np.arange(len(space.names)) >= space.size)] = np.nan
         known = np.abs(gaps) < 1.5  # further off is junk
         if not known.any():

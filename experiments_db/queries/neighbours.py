@@ -46,7 +46,8 @@ def nearest_shots(shots: pd.DataFrame, problem: Problem, setting: Mapping[str, A
             ends = np.array(variable.bounds) if variable else np.nanquantile(values, [0.05, 0.95])
             if variable and variable.log:
                 values, ends = np.log(values), np.log(ends)
-            squares += ((values[:-1] - values[-1]) / (np.ptp(ends) or 1.0)) ** 2
+            apart = (values[:-1] - values[-1]) / (np.ptp(ends) or 1.0)
+            squares += ((apart + 0.5) % 1 - 0.5 if variable and variable.periodic else apart) ** 2
     rows = np.argsort(squares, kind="stable")[: min(count, int(np.isfinite(squares).sum()))]
     found = shots.iloc[rows].reset_index(drop=True)
     found.insert(4, DISTANCE, np.sqrt(squares[rows]))

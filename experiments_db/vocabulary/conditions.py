@@ -38,6 +38,11 @@ class Conditions:
             raise ValueError(f"[parameters.{cycle[0]}] when: it is in a cycle, {' needs '.join(cycle)}") from None
         return cls(parameters, {name: rules[name] for name in order if name in rules})
 
+    @property
+    def deciding(self) -> frozenset[str]:
+        """The parameters that some condition names."""
+        return frozenset[str]().union(*(rule.names for rule in self.rules.values()))
+
     def absent(self, values: Mapping[str, Any]) -> dict[str, Array]:
         """Gives where each parameter with a `when` is known to be absent, for one setting or for columns."""
         known = dict(values)

@@ -6,7 +6,7 @@ comparison with a gap is neither true nor false.
 
 import ast
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 from typing import Any, TypeGuard
 
@@ -89,13 +89,14 @@ def is_sum(node: ast.expr) -> bool:
 class Evaluator:
     """Each method raises ValueError, with the cause, for what is outside the grammar.
 
-    A parameter that is `absent` adds nothing to a sum or a count. Any other expression of it is absent too.
+    A parameter that is `absent` is left out of a sum, a count, a min or a max. Any other expression of it is absent too.
     """
 
     values: Mapping[str, Any]
     rounding: float | None = None  # of a rule: sides that differ by this share of their terms are equal
     absent: Mapping[str, Array] = field(default_factory=dict)
     true_if_absent: bool = False  # of a comparison with a side that is absent
+    _counted: dict[ast.expr, Array] = field(default_factory=dict)  # conditions as numbers, each of which is read twice
 
     def holds(self, condition: ast.expr) -> Array:
         """Gives where a condition in `normal_form` is true."""
@@ -133,20 +134,26 @@ class Evaluator:
         a, b = _as_numbers(left, a), _as_numbers(right, b)
         equal = a == b
         if self.rounding is not None:
-            equal = np.abs(a - b) <= self.rounding * (self._size(left, a) + self._size(right, b))
+            size = np.nan_to_num(self._size(left) + self._size(right), posinf=0.0)
+            equal = np.abs(a - b) <= self.rounding * size
             known = known & ~(np.isinf(a) | np.isinf(b))
-        if op is ast.NotEq:  # a word among numbers is none of them
-            return known & ~equal
         return known & np.where(equal, if_equal, ((a < b) & if_lower) | ((a > b) & if_higher))
 
-    def _size(self, node: ast.expr, value: Array) -> Any:
-        """Gives the sum of the magnitudes of a sum's terms."""
-        if not (isinstance(node, ast.BinOp) and is_sum(node)):
-            return np.abs(value)
-        return sum(self._size(term, self._term(term)) for term in (node.left, node.right))
+    def _size(self, node: ast.expr) -> Any:
+        """Gives the sum of the magnitudes of its terms, once products are multiplied out."""
+        match node:
+            case ast.UnaryOp(ast.USub() | ast.UAdd(), operand):
+                return self._size(operand)
+            case ast.BinOp(left, ast.Add() | ast.Sub(), right):
+                return self._size(left) + self._size(right)
+            case ast.BinOp(left, ast.Mult(), right):
+                return self._size(left) * self._size(right)
+            case ast.BinOp(left, ast.Div(), right):
+                return self._size(left) / np.abs(self._term(right, np.inf))
+        return np.abs(self._term(node))
 
-    def _term(self, node: ast.expr) -> Array:
-        return np.where(self._is_absent(node), 0.0, self._number(node)) if self.absent else self._number(node)
+    def _term(self, node: ast.expr, if_absent: float = 0.0) -> Array:
+        return np.where(self._is_absent(node), if_absent, self._number(node)) if self.absent else self._number(node)
 
     def _is_absent(self, node: ast.expr) -> Any:
         match node:
@@ -157,7 +164,7 @@ class Evaluator:
             case ast.UnaryOp(ast.USub() | ast.UAdd(), operand):
                 return self._is_absent(operand)
             case ast.Call(ast.Name(name), arguments) if name != "count":
-                return reduce(np.logical_or, map(self._is_absent, arguments))
+                return reduce(np.logical_and, map(self._is_absent, arguments))
         return np.False_
 
     def _number(self, node: ast.expr) -> Array:
@@ -177,14 +184,17 @@ class Evaluator:
             case ast.Call(ast.Name(name), [argument], []) if name in _OF_ONE:
                 found = _OF_ONE[name](self._number(argument))
             case ast.Call(ast.Name(name), [_, _, *_] as arguments, []) if name in _OF_SEVERAL:
-                found = reduce(_OF_SEVERAL[name], map(self._number, arguments))
+                neutral = np.inf if name == "min" else -np.inf
+                found = reduce(_OF_SEVERAL[name], (self._term(argument, neutral) for argument in arguments))
             case ast.Call(ast.Name("count"), [_, *_] as arguments, []):
                 found = sum(np.abs(np.sign(self._term(argument))) for argument in arguments)
+            case _ if node in self._counted:
+                found = self._counted[node]
             case _ if is_condition(node):
-                inner = Evaluator(self.values, self.rounding, self.absent)
+                inner = replace(self, true_if_absent=False)
                 true, false = (inner.holds(normal_form(node, negated)) for negated in (False, True))
                 lacking = reduce(np.logical_or, map(self._is_absent, ast.walk(node)))  # type: ignore[arg-type]
-                found = np.where(true, 1.0, np.where(false | lacking, 0.0, np.nan))
+                found = self._counted[node] = np.where(true, 1.0, np.where(false | lacking, 0.0, np.nan))
             case _:
                 raise ValueError(GRAMMAR)
         return np.asarray(found)

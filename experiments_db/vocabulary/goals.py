@@ -13,6 +13,13 @@ class Derived(Outcome):
     """A goal that stands for declared ones."""
 
 
+def goals_among(outcomes: Mapping[str, Outcome]) -> list[str]:
+    """The parts of a weighted score keep their direction, but are no goals of their own."""
+    if isinstance(outcomes.get(SCORE), Derived):
+        return [SCORE]
+    return [name for name, outcome in outcomes.items() if outcome.goal]
+
+
 def with_derived_goals(outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
     """Adds `y.miss` = |y - target|, or `weighted.score` = sum(weight * y), where a miss or a minimum counts against it.
 
@@ -28,7 +35,6 @@ def with_derived_goals(outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
     if len(weighted) > 1:
         terms = (f"{one.weight * (one.sign if one.goal else -1):+} * {_term(name, one)}" for name, one in goals.items())
         added[SCORE] = Derived(goal="maximize", formula=" ".join(terms).removeprefix("+"))
-        outcomes = {**outcomes, **{name: one.model_copy(update={"goal": None}) for name, one in goals.items()}}
     found = {}
     for name, one in outcomes.items():  # the goals keep their order
         found[name] = one

@@ -12,7 +12,7 @@ from pydantic import Field, ValidationError, ValidationInfo, field_validator, mo
 from experiments_db.vocabulary.computed import Computed
 from experiments_db.vocabulary.conditions import Conditions
 from experiments_db.vocabulary.errors import InputError, listing, nearest
-from experiments_db.vocabulary.goals import with_derived_goals
+from experiments_db.vocabulary.goals import goals_among, with_derived_goals
 from experiments_db.vocabulary.inputs import Context, Parameter, Variable
 from experiments_db.vocabulary.knots import Knots
 from experiments_db.vocabulary.outcomes import SECONDS, Event, Outcome
@@ -425,7 +425,7 @@ class Problem(Settings):
 
     @cached_property
     def goals(self) -> list[str]:
-        return [name for name, outcome in self.outcomes.items() if outcome.goal]
+        return goals_among(self.outcomes)
 
     @cached_property
     def lead(self) -> str:
@@ -435,7 +435,7 @@ class Problem(Settings):
     @cached_property
     def judged(self) -> list[str]:
         """The goals and the constraints."""
-        return [name for name, outcome in self.outcomes.items() if outcome.goal or outcome.constrained]
+        return [name for name, outcome in self.outcomes.items() if name in self.goals or outcome.constrained]
 
     @cached_property
     def wanted(self) -> list[str]:

@@ -27,6 +27,11 @@ class Inequality:
     bound: float
     equality: bool = False  # the opposite holds too
 
+    def holds(self, values: Mapping[str, Any]) -> Array:
+        terms = [weight * np.asarray(values.get(name), float) for name, weight in self.weights.items()]
+        size = sum(map(np.abs, terms))
+        return np.asarray((sum(terms) - self.bound <= ROUNDING * size) & np.isfinite(size))
+
 
 @dataclass(frozen=True)
 class Rule:
@@ -80,6 +85,8 @@ class Rule:
 
     def holds(self, values: Mapping[str, Any]) -> Array:
         """It does not hold where it has no value, as at a division by zero."""
+        if self.linear:
+            return np.asarray(np.all([one.holds(values) for one in self.linear], axis=0))
         return self.evaluator(values).holds(self.tree)
 
     def excess(self, values: Mapping[str, Any]) -> Array:
@@ -87,9 +94,8 @@ class Rule:
         return self.excess_of(self.tree, self.evaluator(values))
 
     def excess_of(self, node: ast.expr, evaluator: Evaluator) -> Array:
-        if isinstance(node, ast.BoolOp):
-            parts = np.array(np.broadcast_arrays(*(self.excess_of(part, evaluator) for part in node.values)))
-            return np.asarray(parts.sum(axis=0) if isinstance(node.op, ast.And) else parts.min(axis=0))
+        if isinstance(node, ast.BoolOp):  # of a broken `or`, every branch counts, so that none may get worse unseen
+            return np.where(evaluator.holds(node), 0.0, sum(self.excess_of(part, evaluator) for part in node.values))
         assert isinstance(node, ast.Compare)
         amount = np.abs(self.margin(node, evaluator)) if self.is_numeric(node) else 1.0
         return np.where(evaluator.holds(node), 0.0, np.maximum(np.nan_to_num(amount, nan=np.inf), 1e-300))

@@ -35,8 +35,10 @@ def shot(a, b, **context):
         (pair('limits = ["-0.5 <= a - b <= 0.5"]'), "ABS(A-B)", 0.5, (1, 1), (9, 8.6)),
         (pair('limits = ["-1 <= a - b <= 1"]', keys=", step = 1"), "ABS(A-B)+ABS(A-NINT(A))*99", 1, (1, 1), (8, 8)),
         (pair(outcomes='power = { formula = "a * b", at_most = 10 }'), "A*B", 10, (1, 9), (9, 1)),
+        (pair('limits = ["(a - 5) * (b - 5) == 0"]'), "ABS((A-5)*(B-5))", 0, (5, 9), (1, 5)),
+        (pair('limits = ["a <= 2 or b <= 2"]'), "MIN(A,B)", 2, (1, 9), (9, 1)),
     ],
-    ids=["order", "equality", "band", "whole steps", "formula"],
+    ids=["order", "equality", "band", "whole steps", "formula", "product", "or"],
 )
 def test_limits_hold_between_the_writes_of_shots_and_moves(rig, connect, problem, watch, most, origin, target):
     start(rig, *origin, watch)
@@ -46,6 +48,19 @@ def test_limits_hold_between_the_writes_of_shots_and_moves(rig, connect, problem
     adapter.apply(shot(*origin).parameters)
     assert (rig["A"], rig["B"], rig["STARTED"]) == (*origin, 1)
     assert rig["PEAK"] <= most + 1e-9
+
+
+def test_no_branch_of_a_broken_rule_gets_worse(rig, connect):
+    start(rig, 3, 9, "A*(B>2)")
+    connect(pair('limits = ["a <= 2 or count(b > 2) == 0"]'), setpoints=BOTH).apply({"a": 9, "b": 1})
+    assert (rig["A"], rig["PEAK"] <= 3) == (9, True)
+
+
+def test_an_absent_parameter_is_not_written(rig, connect):
+    start(rig, 1, 9)
+    adapter = connect(pair().replace("b = { low = 0", 'b = { when = "a > 5", low = 0'), setpoints=BOTH)
+    assert adapter.run(Trial(1, {"a": 2}, {}, ["y"], {})).failed is None
+    assert (rig["A"], rig["B"]) == (2, 9)
 
 
 def test_a_formula_with_a_context_holds_in_a_move(rig, connect):

@@ -30,6 +30,13 @@ def test_weighted_goals_are_one():
     assert campaign.history()["weighted.score"].tolist() == pytest.approx((2 * x - 2 * x**2 - 0.5).tolist())
 
 
+def test_an_infinity_is_the_worst_for_a_weighted_goal_too():
+    campaign = Campaign(parameters=LINE, outcomes={name: {"goal": "minimize", "weight": 1} for name in "ab"})
+    x = np.linspace(0, 1, 11)
+    campaign.import_files(pd.DataFrame({"x": x, "a": np.where(x > 0.85, np.inf, 2 - x), "b": 1.0 + x / 10}))
+    assert campaign.best().parameters["x"] < 0.85
+
+
 @pytest.mark.parametrize(
     ("outcomes", "cause"),
     [

@@ -153,3 +153,45 @@ def test_a_slip_names_its_place(lab, old, new, table, cause):
     lab.write("ligands.csv", table)
     with pytest.raises(InputError, match=cause):
         lab.open(OVEN.replace(old, new))
+
+
+STEPPED = {"n": {"low": 0, "high": 4, "step": 1}, "hours": {"low": 1, "high": 9, "when": "n == 2"}}
+
+
+def test_a_readback_does_not_make_a_parameter_absent():
+    campaign = Campaign(parameters=STEPPED, outcomes={"y": "maximize"})
+    for hours in range(1, 10):
+        campaign.add({"n": 2, "hours": hours, "y": hours}, measured={"n": 2.01})
+    assert campaign.predict({"n": 2, "hours": 8})["outcomes"]["y"]["mean"] == pytest.approx(8, abs=0.2)
+
+
+def test_a_fixed_parameter_leaves_only_the_candidates_that_have_it():
+    parameters = STEPPED | {"hours": STEPPED["hours"] | {"when": "n >= 2"}}
+    rows = pd.DataFrame({"n": [0, 1, 3], "hours": [None, None, 5]})
+    campaign = Campaign(parameters=parameters, outcomes={"y": "maximize"}, method={"candidates": rows})
+    assert campaign.ask(fix={"hours": 5}).parameters == {"n": 3, "hours": 5}
+
+
+def test_a_move_leaves_a_parameter_alone_until_it_goes():
+    moves = []
+
+    class Machine:
+        observe, run, apply = dict, dict, moves.append
+
+    campaign = Campaign(
+        parameters={"v": {"low": 0, "high": 30, "max_change": 5}, "h": {"low": 1, "high": 60, "when": "v >= 10"}},
+        outcomes={"y": "maximize"},
+        adapter={"kind": "python", "target": Machine, "simulated": True},
+    )
+    campaign.moved({"v": 25, "h": 2})
+    campaign.apply({"v": 0})
+    assert [move.get("h") for move in moves] == [2, 2, 2, None, None]
+
+
+def test_the_ends_of_a_period_are_one_setting():
+    phase = {"low": 0, "high": 360, "periodic": True, "step": 120}
+    campaign = Campaign(parameters={"phase": phase}, outcomes={"y": "maximize"}, method={"repeats": False})
+    assert {campaign.tell(campaign.ask(), y).parameters["phase"] % 360 for y in range(3)} == {0, 120, 240}
+    assert campaign.nearest({"phase": 359})["phase"][0] % 360 == 0
+    with pytest.raises(InputError, match="No setting is left"):
+        campaign.ask()

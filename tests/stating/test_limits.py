@@ -181,3 +181,21 @@ def test_filters_and_formulas_have_the_grammar_of_limits():
     own.import_files(pd.DataFrame({"a": [0, 0.4, 1], "b": [0, 0, 1], "y": [5, 5, 5]}))
     assert own.history()["net"].tolist() == [5, 4, -7]
     assert own.history(where="count(a, b) == 1 or sqrt(a) ** 3 >= 1")["a"].tolist() == [0.4, 1]
+
+
+@pytest.mark.parametrize("limit", ["(a + b - c) / 2 == 0", "room * (a + b - c) == 0"])
+def test_rounding_is_judged_by_the_terms_inside_a_product(limit):
+    own = Campaign(
+        parameters=dict.fromkeys("abc", (0, 1)), context={"room": (1, 2)}, outcomes={"y": "maximize"}, limits=[limit]
+    )
+    for setting in (trial.parameters for trial in own.ask_many(5, {"room": 1.5})):
+        assert setting["a"] + setting["b"] == pytest.approx(setting["c"])
+
+
+def test_a_max_binds_the_parameters_that_are_there():
+    own = campaign("max(n, hours) <= 3")
+    assert [own.verdict(HOME | {"n": n}).passed for n in (3, 4)] == [True, False]
+
+
+def test_nested_comparisons_are_each_worked_out_once():
+    assert campaign("(" * 60 + "a > 0.5" + ") > 0.5" * 60).ask().parameters["a"] > 0.5

@@ -44,7 +44,7 @@ def open_parameters(forecaster: Forecaster, setting: Mapping[str, Any], now: flo
     problem, stored = forecaster.problem, forecaster.stored
     steered = Steering.of(problem, stored.layout.actuators, but=stored.details["unvaried"]).inputs
     unmodelled = problem.inputs_of(problem.curves.keys() - set(stored.layout.actuators))
-    held = set(stored.layout.actuators) - problem.curves.keys()
+    held = (set(stored.layout.actuators) - problem.curves.keys()) | problem.conditions.deciding
     found = []
     for name, parameter in problem.parameters.items():
         if name not in steered - unmodelled - held or parameter.per_batch or name in problem.targets:
@@ -101,7 +101,7 @@ def better_plans(
         return []
     region, kept = (
         search.region(present, free),
-        {name: setting[name] for name in problem.parameters if name not in free},
+        {name: setting[name] for name in problem.parameters if name in setting and name not in free},
     )
     nearer = [region.tidy(one) for share in SHARES for one in region.legal((present + share * (best - present))[None])]
     return [space.setting(one) | kept for one in (best, *nearer) if (one != present).any()]
