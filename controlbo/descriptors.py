@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 MAX_CHOICES = 100_000
 MOST_COORDINATES = 16  # more descriptors than this, or than there are choices, become principal components
-OWN_SHARE = 0.0  # of the variance between a few choices, which is then taken to be unrelated to their descriptors
 TWINS_APART = 0.3  # choices whose descriptors are all the same are still not one choice
 
 
@@ -65,11 +64,14 @@ def _read(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     rows = rows.rename(columns=str)
     by = entry.get("by", next(iter(rows), ""))
     if not isinstance(by, str) or list(rows).count(by) != 1:
-        raise InputError(f"there is no single column {by!r:.60} to take the choices from. {nearest(str(by), rows)}")
+        raise InputError(f"there is no single column {by!r:.60} to take the choices from. {nearest(str(by), rows.columns)}")
     choices = _choices(rows[by])
     picked = _picked(choices, wanted) if isinstance(wanted, list) else list(range(len(choices)))
     found = Descriptors(entry["descriptors"] if isinstance(source, Path) else "the DataFrame")
-    found.coordinates = _coordinates(_numbers(rows.drop(columns=by).iloc[picked]))
+    others = sorted(set(range(len(choices))) - set(picked))
+    coordinates = _coordinates(_numbers(rows.drop(columns=by)))[picked + others]
+    apart = np.sqrt(2 * coordinates[: len(picked)].var(axis=0, ddof=1).sum()) if len(picked) > 1 else 1.0
+    found.coordinates, found.others = coordinates / apart, [choices[row] for row in others]
     found.source = source
     return {"descriptors": found, "choices": [choices[row] for row in picked] if wanted is None else wanted}
 
@@ -133,8 +135,6 @@ def _coordinates(scores: Array) -> Array:
         tall = count > scores.shape[1]
         variances, axes = np.linalg.eigh(scores.T @ scores if tall else scores @ scores.T)
         variances, axes = np.maximum(variances[::-1][:most], 0), axes[:, ::-1][:, :most]
-        if most == count - 1:  # so many descriptors can tell any few choices apart, and most mean nothing
-            variances = (1 - OWN_SHARE) * variances + OWN_SHARE * variances.mean() * (variances > 1e-9 * variances[0])
         scores = scores @ axes if tall else axes * np.sqrt(variances)
         scores = scores[:, variances > 1e-9 * variances[0]]
         scores = scores * np.sign(scores[np.abs(scores).argmax(axis=0), np.arange(scores.shape[1])])

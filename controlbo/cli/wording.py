@@ -98,7 +98,8 @@ def ending(trial: Data) -> str:
         said += f". It has {listing(values)}"
     if proposed := trial.get("proposed"):
         other = {name: value for name, value in trial["parameters"].items() if value != proposed.get(name)}
-        said += ", " * bool(said) + f"{'replanned to' if 'interventions' in trial else 'fired at'} {assignments(other)}"
+        how = "replanned to" if "interventions" in trial else "fired at"
+        said += (", " * bool(said) + f"{how} {assignments(other)}") * bool(other)
     return f"Trial {trial['id']} {trial['state']}" + (f": {said}" if said else ".")
 
 

@@ -22,16 +22,16 @@ def needs(config: Config, history: History, datasets: Sequence[str]) -> list[str
         known = {
             name: ~gaps(columns.get(name, blank)) | ~gaps(columns.get(name + MEASURED, blank)) for name in config.names
         }
-        for name, absent in config.conditions.absent(columns).items():
-            known[name] |= absent
+        absent = config.conditions.absent(columns)
         # A shot matters if it has a result. Signals alone, without any parameter, are no logbook.
         matters = np.any([known[name] for name in outcomes], axis=0) & (columns.get(EXCLUDED, blank) != 1)
         matters &= np.any([known[name] for name in config.parameters], axis=0)
         total += int(matters.sum())
         for counts in (inputs, outcomes):
             for name in counts:
-                before = int(np.argmax(np.append(known[name][matters], True)))  # shots, until its first value
-                counts[name] += before if before >= min(matters.sum(), STRETCH) or "trial" in columns else 0
+                given = known[name][matters & ~absent.get(name, np.False_)]
+                before = int(np.argmax(np.append(given, True)))  # shots, until its first value
+                counts[name] += before if before >= min(len(given), STRETCH) or "trial" in columns else 0
     said = [
         f"{name} is unknown in {counted(count, 'earlier shot')}, which the model cannot use. If it had one value then, "
         f"put missing = {{ {name} = VALUE }} under [recorded]. Otherwise give it with `amend(where=...)`, "

@@ -27,6 +27,7 @@ def status_of(config: Config, planner: Planner, history: History, model: str | N
     # Recorded shots are replayed as they are, off the steps or not.
     refused = {} if config.adapter.kind == "replay" else refusals(gate, trials)
     outdated = outdated_proposals(history, config.name, trials)
+    stale = len(trials) in broke or _changed_goal(history, config.name, len(trials))
     states = Counter(trial.state for trial in trials)
     return {
         "name": config.name,
@@ -43,14 +44,28 @@ def status_of(config: Config, planner: Planner, history: History, model: str | N
         "violations": broke,
         "unacknowledged": [shot.trial for shot in gate.record.unacknowledged()],
         "not_back_from": danger.trial if danger else None,
-        "expected_gain": None if len(trials) in broke else planner.expected_gain(),
+        "expected_gain": None if stale else planner.expected_gain(),
         **achieved,
     }
 
 
 def outdated_proposals(history: History, campaign: str, trials: list[Trial]) -> dict[int, str]:
-    """Says of each waiting trial which shot has been corrected since its model was fitted."""
+    """Says of each waiting trial why its prediction no longer holds."""
     waiting = [trial.id for trial in trials if trial.state == "proposed"]
+    changed = {number: _changed_goal(history, campaign, number) for number in waiting}
+    return _corrected_since(history, campaign, waiting) | {number: why for number, why in changed.items() if why}
+
+
+def _changed_goal(history: History, campaign: str, number: int) -> str | None:
+    for name, then in history.log(campaign).declared_at(number).get("outcomes", {}).items():
+        now = history.problem.outcomes.get(name)
+        for key in ("target", "weight") if now else ():
+            if then.get(key) != getattr(now, key):
+                return f"the {key} of {name} has changed since it was proposed"
+    return None
+
+
+def _corrected_since(history: History, campaign: str, waiting: list[int]) -> dict[int, str]:
     with history.store.reading() as connection:
         first = proposed_at(connection, campaign, waiting[0]) if waiting else None
         imported = {name for name, one in all_datasets(connection).items() if one.kind == "imported"} if first else ()

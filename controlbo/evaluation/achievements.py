@@ -9,7 +9,7 @@ from controlbo.safety.rules import todays_setting
 from experiments_db.vocabulary.columns import EXCLUDED, Columns, gaps, not_fired
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Trial
-from experiments_db.vocabulary.verdicts import constraint_verdicts, success_rate
+from experiments_db.vocabulary.verdicts import constraint_verdicts, lower_bounds, success_rate
 
 
 def best_and_success(problem: Problem, columns: Columns) -> Achievements:
@@ -25,7 +25,11 @@ def best_and_success(problem: Problem, columns: Columns) -> Achievements:
     feasible = np.flatnonzero(np.isfinite(values) & constraint_verdicts(problem, shots).met)
     best: BestShot | None = None
     if len(feasible):
-        row = int(feasible[np.argmax(problem.outcomes[goal].sign * values[feasible])])
+        # A lower bound may hide a worse result, unless the goal itself is then at least as good as it is shown.
+        sign = problem.outcomes[goal].sign
+        bounded = np.any([lower_bounds(shots, name) for name in (goal, *problem.readings([goal]))], axis=0)
+        doubtful = bounded & ~(lower_bounds(shots, goal) & (sign > 0))
+        row = int(feasible[np.lexsort((-sign * values[feasible], doubtful[feasible]))[0]])
         cells = {name: shots[name].item(row) for name in problem.names if not gaps(shots[name])[row]}
         setting = {name: one.spelled(cells.get(name)) for name, one in problem.parameters.items()}
         best = {

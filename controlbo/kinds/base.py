@@ -76,7 +76,10 @@ class Kind(ABC):
         if not config.parameters:
             raise ValueError("[parameters] is empty. Declare one, as in: power = { low = 0, high = 3 }")
         if not (config.goals or config.method.aim == "map"):
-            raise ValueError('no outcome has a goal. Declare one under [outcomes], as in: gain = { goal = "maximize" }')
+            raise ValueError(
+                'no outcome has a goal. Declare one under [outcomes], as in: gain = { goal = "maximize" }. '
+                'Or find where the constraints hold, with aim = "map" under [method]'
+            )
         if not config.wanted:
             raise ValueError(
                 "a map needs an outcome to learn. Declare one under [outcomes], as in: size = { at_most = 5 }"

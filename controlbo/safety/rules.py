@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from controlbo.space.tolerances import SAME
+from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.problem import Problem
 
 Setting = Mapping[str, Any]
@@ -14,7 +15,8 @@ JITTER = 0.01  # in ranges: a context that changes by less has not changed
 def broken_rules(problem: Problem, setting: Setting, context: Mapping[str, Any] = {}) -> list[str]:
     """Lists each way in which a whole setting breaks the bounds, choices, steps, limits or known constraints."""
     if not problem.conditions.is_whole(todays := _declared(problem, setting)) or len(todays) < len(setting):
-        return ["it does not set today's parameters"]
+        lacking = problem.conditions.lacking(todays)
+        return ["it does not set today's parameters" + f", as it lacks {listing(lacking)}" * bool(lacking)]
     return broken_by_part(problem, setting, context)
 
 

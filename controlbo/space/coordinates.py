@@ -130,7 +130,7 @@ class Space:
     def values(
         self, table: pd.DataFrame | Mapping[str, Sequence[Any]], suffix: str = "", k: int | None = None
     ) -> Array:
-        """The first `k` inputs of a table. NaN marks a gap, and -1 a choice that is no longer declared."""
+        """The first `k` inputs of a table. NaN marks a gap, and a code below 0 a choice that is no longer declared."""
         rows = len(table[next(iter(table))]) if not isinstance(table, pd.DataFrame) else len(table)
         values = np.full((rows, len(self.names[:k])), np.nan)
         for i, (name, variable) in enumerate(zip(self.names[:k], self.variables, strict=False)):
@@ -141,6 +141,7 @@ class Space:
                 values[:, i] = column
             else:
                 index = {choice: code for code, choice in enumerate(variable.choices or ())}
+                index |= {other: -2 - code for code, other in enumerate(getattr(variable.descriptors, "others", ()))}
                 values[:, i] = np.where(pd.isna(column), np.nan, [index.get(cell, -1) for cell in column])
         values = np.where(np.isfinite(values), values, np.nan)
         return values if suffix else self.with_placeholders(values)

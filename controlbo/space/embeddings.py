@@ -51,17 +51,19 @@ class OneHot:
 
 @dataclass(frozen=True)
 class Described:
-    """Each choice has its own coordinates. One that is unknown lies at their mean, which is 0."""
+    """Each choice has its own coordinates, and each other row of the table those at -2, -3 and so on.
 
-    coordinates: Array  # (choices, width)
+    One that is unknown, or -1, lies at the mean, which is 0.
+    """
+
+    coordinates: Array  # (choices + others + 1, width)
 
     @property
     def width(self) -> int:
         return int(self.coordinates.shape[1])
 
     def __call__(self, unit: Array) -> Array:
-        known = (unit >= 0) & (unit < len(self.coordinates))
-        return self.coordinates[np.where(known, unit, 0).astype(int)] * known[..., None]
+        return np.asarray(self.coordinates[np.where(np.abs(unit) < len(self.coordinates), unit, -1).astype(int)])
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,8 @@ class Optional:
 def embedding_of(variable: Variable) -> Embedding:
     found: Embedding
     if isinstance(variable.descriptors, Descriptors):
-        found = Described(variable.descriptors.coordinates)
+        choices, others = np.split(variable.descriptors.coordinates, [len(variable.choices or ())])
+        found = Described(np.vstack([choices, others[::-1], 0 * choices[:1]]))
     elif not variable.numeric:
         found = OneHot(len(variable.choices or ()))
     else:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from experiments_db.storage.clock import shot_zero
 from experiments_db.vocabulary.cells import declaration, read_choice
-from experiments_db.vocabulary.columns import as_column, stored_numbers
+from experiments_db.vocabulary.columns import as_column, stored_numbers, typed_inputs
 from experiments_db.vocabulary.errors import listing
 from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.junk import FILLERS, no_value, worst
@@ -50,10 +50,16 @@ class Findings:
     def add(self, batch: Batch, declared: Mapping[str, str]) -> None:
         """`declared` gives the header behind each name that the campaign uses."""
         columns = dict(zip(batch.headers, map(as_column, zip(*batch.rows, strict=True)), strict=False))
+        deciding = {name: columns[declared[name]] for name in self._problem.parameters if declared.get(name) in columns}
+        absent = (
+            self._problem.conditions.absent(typed_inputs(deciding, self._problem))
+            if self._problem.conditions.rules
+            else {}
+        )
         for name, header in declared.items():
             if header in columns:
-                gaps = pd.isna(columns[header])
-                self._missing[name] += int(gaps.sum())
+                gaps = pd.isna(columns[header]) | absent.get(name, False)
+                self._missing[name] += int((gaps & ~absent.get(name, np.False_)).sum())
                 if name in self._problem.numeric_names:
                     columns[header] = self._as_models_read(name, columns[header])
                 if variable := self._problem.inputs.get(name):

@@ -48,6 +48,9 @@ def changes_to(
     require_known(values, known, "a value")
     require_known(measured, problem.inputs, "a parameter or a context")
     require_known(at_least, problem.outcomes, "an outcome")
+    for name in values.keys() & problem.computed.formulas.keys():
+        if all(values.get(reading, shot[reading]) is not None for reading in problem.readings([name])):
+            raise InputError(f"{name} is computed by its formula. Amend what it is computed from.")
     # A trial holds only a guess of an observed reply, so what is said of that is said of the measured value.
     guessed = problem.observed if shot.get("trial") else []
     given = {name + MEASURED * (name in guessed): value for name, value in values.items()}

@@ -63,5 +63,5 @@ def _comparable(column: "pd.Series[Any]") -> "pd.Series[Any]":
 def _cells(column: "pd.Series[Any]") -> Array:
     """Gives a column as floats, or as objects if it has text."""
     if pd.api.types.infer_dtype(column) in ("string", "mixed", "mixed-integer"):
-        return column.astype("string").to_numpy(object, na_value=None)
+        return column.astype("string").to_numpy(object, na_value=np.nan)
     return pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)

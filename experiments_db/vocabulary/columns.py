@@ -81,13 +81,21 @@ def overlay(columns: Columns, size: int, places: Array, part: Columns, replace: 
         columns[name] = old
 
 
-def interpret(columns: Columns, problem: Problem) -> Columns:
-    """Gives one dataset's declared columns their types, marks lower bounds and violations, and counts `since`."""
+def typed_inputs(columns: Columns, problem: Problem) -> Columns:
     for name, variable in problem.inputs.items():
         for key in {name, name + MEASURED} & columns.keys():
             columns[key] = (
                 stored_numbers(columns[key], variable)[0] if variable.numeric else _choices(columns[key], variable)
             )
+    return columns
+
+
+def interpret(columns: Columns, problem: Problem) -> Columns:
+    """Gives one dataset's declared columns their types, marks lower bounds and violations, and counts `since`."""
+    columns = typed_inputs(columns, problem)
+    for name, absent in problem.conditions.absent(columns).items():
+        for key in {name, name + MEASURED} & columns.keys():
+            columns[key] = np.where(absent, None if columns[key].dtype == object else np.nan, columns[key])  # type: ignore[arg-type]
     for name, outcome in problem.outcomes.items():
         if name + SEM in columns:
             columns[name + SEM] = stored_numbers(columns[name + SEM], outcome)[0]

@@ -89,7 +89,7 @@ def is_sum(node: ast.expr) -> bool:
 class Evaluator:
     """Each method raises ValueError, with the cause, for what is outside the grammar.
 
-    A parameter that is `absent` is left out of a sum, a count, a min or a max. Any other expression of it is absent too.
+    An `absent` parameter is left out of a sum, a count, a min or a max. Any other expression of it is absent too.
     """
 
     values: Mapping[str, Any]
@@ -102,9 +102,8 @@ class Evaluator:
         """Gives where a condition in `normal_form` is true."""
         if isinstance(condition, ast.BoolOp):
             every = isinstance(condition.op, ast.And)
-            return np.asarray(
-                reduce(np.logical_and if every else np.logical_or, map(self.holds, condition.values), every)
-            )
+            joined: Callable[..., Any] = np.logical_and if every else np.logical_or
+            return np.asarray(reduce(joined, map(self.holds, condition.values), every))
         assert isinstance(condition, ast.Compare)
         left, op, right = condition.left, type(condition.ops[0]), condition.comparators[0]
         if isinstance(right, ast.Constant) and right.value is None and op in (ast.Eq, ast.NotEq):

@@ -20,6 +20,7 @@ _TOKEN = re.compile(
 )
 _WORDS = {"and": "and", "or": "or", "not": "not", "in": "in", "is": "is"}
 _WORDS |= {"null": "None", "none": "None", "true": "True", "false": "False"}
+_MEANT = {"^": "**", "≤": "<=", "≥": ">=", "≠": "!=", "&": "and", "|": "or", "!": "not"}
 
 
 def parse(text: str, names: Collection[str], functions: Collection[str] = ()) -> ast.expr:
@@ -32,9 +33,8 @@ def parse(text: str, names: Collection[str], functions: Collection[str] = ()) ->
     for token in _TOKEN.finditer(text):
         kind, word = token.lastgroup, token.group(token.lastgroup or 0)
         if kind == "other":
-            raise ValueError(
-                f"{word!r} at position {token.start() + 1} has no meaning here. Put odd names in backticks"
-            )
+            advice = f"Write {_MEANT[word]}" if word in _MEANT else "Put odd names in backticks"
+            raise ValueError(f"{word!r} at position {token.start() + 1} has no meaning here. {advice}")
         if kind == "word" and word not in names and word.lower() in _WORDS:
             parts.append(_WORDS[word.lower()])
         elif kind in ("word", "quoted"):

@@ -21,24 +21,24 @@ def goals_among(outcomes: Mapping[str, Outcome]) -> list[str]:
 
 
 def with_derived_goals(outcomes: Mapping[str, Outcome]) -> dict[str, Outcome]:
-    """Adds `y.miss` = |y - target|, or `weighted.score` = sum(weight * y), where a miss or a minimum counts against it.
+    """Adds `y.miss` = |y - target| and `weighted.score` = sum(weight * y). A miss or a minimum counts against that.
 
     Raises ValueError with the cause.
     """
     goals = {name: one for name, one in outcomes.items() if one.goal or one.target is not None}
     if any(isinstance(one, Derived) for one in goals.values()):
         return dict(outcomes)
-    weighted = [name for name, one in goals.items() if one.weight]
+    weighted = {name: one.weight * (one.sign if one.goal else -1) for name, one in goals.items() if one.weight}
     if weighted and (lacking := [name for name in goals if name not in weighted]):
         raise ValueError(f"weight is for every goal or for none. Give it to {listing(lacking)}")
     added: dict[str, Outcome] = {}
     if len(weighted) > 1:
-        terms = (f"{one.weight * (one.sign if one.goal else -1):+} * {_term(name, one)}" for name, one in goals.items())
+        terms = (f"{weight:+} * {_term(name, goals[name])}" for name, weight in weighted.items())
         added[SCORE] = Derived(goal="maximize", formula=" ".join(terms).removeprefix("+"))
     found = {}
     for name, one in outcomes.items():  # the goals keep their order
         found[name] = one
-        if one.target is not None and SCORE not in added:
+        if one.target is not None:
             added[name + MISS] = found[name + MISS] = Derived(goal="minimize", formula=_term(name, one), unit=one.unit)
     if taken := [name for name in added if name in outcomes]:
         raise ValueError(f"the name {taken[0]!r} is needed for the goal. Rename that outcome")

@@ -15,7 +15,8 @@ from experiments_db.vocabulary.tables import Level, Settings, as_number
 class Descriptors(str):
     """A table of descriptors that has been read. It reads as the name of its file."""
 
-    coordinates: Array  # (choices, k), in which two choices are about 1 apart
+    coordinates: Array  # (choices + others, k), in which two choices are about 1 apart
+    others: list[Any]  # the rows that are no choices, though a shot of the past may have had them
     source: Any  # the file's path, or a DataFrame
 
     def __repr__(self) -> str:

@@ -93,6 +93,8 @@ class Outcome(Settings):
             raise ValueError("a bilevel campaign takes no target or weight: each query measures one goal as it is")
         if self.target is not None and self.constrained and self.margin(np.array(self.target)) < 0:
             raise ValueError("the target breaks the constraint")
+        if self.target is not None and self.ceiling is not None and self.target > self.ceiling:
+            raise ValueError("the target is above the ceiling, past which nothing is measured")
         if self.critical and not self.constrained:
             raise ValueError("critical needs a constraint: give at_most or at_least")
         if self.risk and not self.constrained:
@@ -105,8 +107,9 @@ class Outcome(Settings):
             raise ValueError("a formula takes no ceiling: write min(..., ceiling) in it")
         if self.event and self.ceiling is not None and (self.at_least or 0) > self.ceiling:
             raise ValueError("at_least is above the ceiling, which no shot can pass")
-        if self.log and any(edge is not None and edge <= 0 for edge in (self.at_most, self.at_least, self.ceiling)):
-            raise ValueError("log = true needs a ceiling and constraints above 0")
+        levels = (self.at_most, self.at_least, self.ceiling, self.target)
+        if self.log and any(level is not None and level <= 0 for level in levels):
+            raise ValueError("log = true needs a target, a ceiling and constraints above 0")
         if self.event and self.ceiling is not None and self.ceiling <= 0:
             raise ValueError("the ceiling of a time to an event must be above 0")
         return self

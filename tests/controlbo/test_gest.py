@@ -278,6 +278,19 @@ def test_travel_distances_and_fixed_features_hold(lab):
         Generator(loop.vocs, lab.file, max_travel_distances=[0.001], fixed_features={"z": 0.25})
 
 
+def test_the_machine_is_at_an_ingested_point_that_lacks_an_absent_parameter(lab):
+    vocs = VOCS(**PLAIN | {"variables": {"x": [0, 10], "h": [0, 1]}})
+    lab.write(
+        "campaign.toml",
+        '[parameters]\nx = { low = 0, high = 10, max_change = 1 }\nh = { low = 0, high = 1, when = "x >= 8" }\n'
+        '[outcomes]\nf = { goal = "minimize" }',
+    )
+    generator = Generator(vocs, lab.file)
+    generator.ingest([point | {"f": 1.0} for point in generator.suggest(1)])
+    generator.ingest([{"x": 0.5, "f": 2.0}])
+    assert generator.suggest(1)[0]["x"] <= 1.5
+
+
 def test_readings_of_a_point_that_it_did_not_suggest_are_one_shot(lab):
     random_loop(lab, function=lambda point: {"f": [1.0, 1.0, 4.0]}).evaluate_data({"x": 0.5})
     assert lab.open().history()["f"].tolist() == [2]

@@ -21,6 +21,20 @@ def test_a_target_is_hit():
     assert shots["size.miss"].tolist() == pytest.approx((shots["size"] - 5).abs().tolist())
 
 
+def test_a_new_target_outdates_a_prediction_and_a_lower_bound_is_no_hit(lab):
+    campaign = lab.open("[parameters]\nx = { low = 0, high = 1 }\n[outcomes]\nsize = { target = 50 }")
+    for x in (0.1, 0.3, 0.48):
+        campaign.add({"x": x, "size": 100 * x})
+    campaign.add({"x": 0.9, "size": ">50"})
+    assert campaign.status()["best_shot"]["trial"] == 3
+    with pytest.raises(InputError, match="computed by its formula"):
+        campaign.amend(1, {"size.miss": 0}, reason="a slip")
+    assert campaign.ask().prediction
+    lab.edit("50", "30")
+    with pytest.warns(match="the target of size has changed"):
+        assert not campaign.ask().prediction
+
+
 def test_weighted_goals_are_one():
     outcomes = {"gain": {"goal": "maximize", "weight": 3}, "cost (€)": {"goal": "minimize", "weight": 2}}
     campaign = Campaign(parameters=LINE, outcomes=outcomes | {"size": {"target": -1, "weight": 0.5}})

@@ -195,3 +195,33 @@ def test_the_ends_of_a_period_are_one_setting():
     assert campaign.nearest({"phase": 359})["phase"][0] % 360 == 0
     with pytest.raises(InputError, match="No setting is left"):
         campaign.ask()
+
+
+def test_shots_from_before_a_conditional_parameter_are_asked_for(lab):
+    campaign = lab.open(OVEN.replace("hours = {", "# ").replace("cooling = {", "# ").replace("ligand = {", "# "))
+    for anneal in ("no", "yes", "no", "yes"):
+        campaign.add({"x": 0.5, "anneal": anneal, "phase": 0, "y": 1})
+    lab.edit("[outcomes]", "hours = { low = 1, high = 9, when = \"anneal == 'yes'\" }\n[outcomes]")
+    with pytest.warns(match="hours is unknown in 2 earlier shots"):
+        campaign.ask()
+
+
+def test_a_value_that_was_logged_for_an_absent_parameter_is_no_fault():
+    campaign = Campaign(parameters=STEPPED, outcomes={"y": "maximize"})
+    found = campaign.import_files(pd.DataFrame({"n": [1, 1, 2, 2], "hours": [0, None, 5, None], "y": 1.0}))
+    assert (found["missing"], found["out_of_bounds"]) == ({"hours": 1}, {})
+    assert campaign.history("history")["hours"].notna().tolist() == [False, False, True, False]
+
+
+def test_a_choice_that_is_out_of_stock_still_takes_its_results_and_teaches(lab):
+    lab.write("ligands.csv", "name,size\nA,1\nB,2\nC,3\nD,4\nE,5\n")
+    campaign = lab.open('[parameters]\nligand = { descriptors = "ligands.csv" }\n[outcomes]\ny = { goal = "maximize" }')
+    for name in "ABDE":
+        campaign.ask_many(1, fix={"ligand": name}, new=True)
+    sheet = campaign.ask_table(4)
+    lab.edit('"ligands.csv"', '"ligands.csv", choices = ["A", "B", "C"]')
+    campaign.tell_many(sheet.assign(y=[1, 2, 4, 5]))
+    said = campaign.predict({"ligand": "C"})["outcomes"]["y"]
+    lab.write("ligands.csv", "name,size\nA,1\nB,2\nC,3\n")
+    without = campaign.predict({"ligand": "C"})["outcomes"]["y"]
+    assert without["low"] < said["low"] < 3 < said["high"] < without["high"]

@@ -161,6 +161,8 @@ class Sheet:
         cell = self.get(row, name)
         if not variable.numeric:
             cell = self._as_written(row.cells[self.headers[name]], proposed, variable.choices or ())
+            if proposed is not None and cell == proposed:  # even if that is a choice no more
+                return proposed
         value = checked_input(self._problem, name, cell, self._notation)
         if not variable.numeric or not isinstance(proposed, int | float) or value in (variable.choices or ()):
             return value

@@ -252,7 +252,8 @@ class _Reading:
             if changed and trial.state in OPEN and not trial.interventions:
                 self.remarks.append(f"{row.place} has another {listing(changed)}, which counts once it has a result.")
             return self.recorder.note(trial, result.note)
-        blank = [name for name in trial.parameters if name in sheet.headers and name not in inputs]
+        as_fired = problem.conditions.present(trial.parameters | setting)
+        blank = [name for name in as_fired if name in sheet.headers and name not in inputs]
         if blank and trial.state in OPEN and state != "abandoned":
             self.remarks.append(f"{row.place} has no {listing(blank)}, which is taken to be as it was proposed.")
         try:
@@ -311,7 +312,13 @@ class _Reading:
                     measured[name] = sheet.input(row, name + MEASURED)
         with sheet.at(row, MACHINE):
             machine = checked_machine(sheet.get(row, MACHINE))
+        withdrawn = [
+            name for name, one in problem.inputs.items() if one.choices and inputs.get(name) not in one.choices
+        ]
         fired = {name: value for name, value in inputs.items() if name in problem.parameters}
+        fired = {
+            name: value for name, value in fired.items() if name not in withdrawn or value != trial.parameters.get(name)
+        }
         if trial.interventions:  # a sheet that was written before a replan still has the proposal
             fired = {name: value for name, value in fired.items() if value != (trial.proposed or {}).get(name)}
         key, note = checked_text("key", key_text(sheet.get(row, KEY))), checked_text("note", sheet.note(row))

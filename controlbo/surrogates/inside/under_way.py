@@ -55,7 +55,7 @@ class UnderWay:
         step = min(math.ceil(now / layout.step - 1e-3), layout.steps - 1)
         states = layout.features(gridded, layout.states)[:, : step + 1]
         logged = [sampled_times(given[headers[name]]) for name in layout.actuators if name in headers]
-        ahead = max(times[-1] for times in (*logged, [last]) if len(times)) - last
+        ahead = max(times[-1] for times in (*logged, np.array([last])) if len(times)) - last
         # A file that starts within the shot's length may lack its beginning, and then its own clock is the shot's.
         late = last - now if problem.recorded.start is None and 0 < last - now < layout.steps * layout.step else 0
         return cls(
