@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from queue import Empty, SimpleQueue
@@ -73,6 +73,10 @@ class Channels:
     def connections(self) -> dict[str, object]:
         """For each name, an object that is replaced when its connection breaks, as it does when an IOC restarts."""
         return {name: pv.channel if pv.connected else object() for name, pv in self._pvs.items()}
+
+    def broken_since(self, connections: Mapping[str, object]) -> list[str]:
+        """Gives the names whose connections have broken since these were taken. This waits for nothing."""
+        return [name for name, connection in self.connections().items() if connection is not connections[name]]
 
     def require_writable(self, name: str) -> None:
         """Raises if a write is known to be refused, or to go no further than the record."""

@@ -59,8 +59,13 @@ class Change:
         known = [write for write in self._writes if write.previous is not None]
         return {write.name for write in known if not _same(write.previous, write.value)}
 
-    def make(self) -> None:
-        """Writes the setting, and waits until all of it reads back."""
+    @property
+    def begun(self) -> bool:
+        """Whether any write has reached the machine, or may have."""
+        return bool(self._sent)
+
+    def make(self, meanwhile: Callable[[], None] = lambda: None) -> None:
+        """Writes the setting, and waits until all of it reads back. `meanwhile` is called as long as it waits."""
         for write in self._writes:
             value = write.encoded(write.value)
             self._sent.append(write)
@@ -70,14 +75,19 @@ class Change:
                 self._sent.pop()  # it was refused, and so has changed nothing
                 raise
             if write.limited:
-                insist(partial(write.require_at, write.value), self._settle)
-        insist(self.require_made, self._settle)
+                self._await(partial(write.require_at, write.value), meanwhile)
+        self._await(self.require_made, meanwhile)
 
     def require_made(self) -> None:
         """Raises unless all of the setting reads back."""
         require_arrays(self._channels, self._arrays)
         for name, setpoint in self._setpoints.items():
             setpoint.require_at(self._inputs[name])
+
+    def require_held(self) -> None:
+        """Raises if a setpoint has been given another value. Unlike `require_made`, this leaves the readbacks aside."""
+        for name, setpoint in self._setpoints.items():
+            setpoint.require_held(self._inputs[name])
 
     def undo(self, require_permit: Callable[[], None]) -> str:
         """Takes the writes back in reverse order, as far as the limits allow. Gives a sentence on how that went."""
@@ -105,6 +115,16 @@ class Change:
                 troubles.append(error)
                 blocked = blocked or write.limited
         return f". The setting was NOT all put back: {troubles[0]}" if troubles else ". The setting was put back"
+
+    def _await(self, require_arrived: Callable[[], None], meanwhile: Callable[[], None]) -> None:
+        def check() -> None:
+            try:
+                require_arrived()
+            except Unusable:
+                meanwhile()
+                raise
+
+        insist(check, self._settle)
 
     def _plan(self) -> list[Write]:
         """Orders the writes: first those that no rule ties to others, and then the route of the rest."""

@@ -115,15 +115,19 @@ class Freshness:
         return renewed
 
     def _period(self, name: str) -> float:
-        """Gives the seconds between a record's scans, from a choice such as ".5 second" or "10 Hz". Else 0."""
-        scan = self._channels.field(name, "SCAN")
-        if not scan or scan.type != "ENUM" or scan.value < FIRST_PERIODIC:
-            return 0
-        found = re.match(r"\s*(\d*\.?\d+)\s*([a-z]*?)s?\s*$", scan.text.lower())
-        if not found:
-            return self._settle
-        number = float(found[1])
-        return 1 / number if found[2] in ("hz", "hertz") else number * UNITS.get(found[2], 1)
+        return scan_period(self._channels, name, self._settle)
+
+
+def scan_period(channels: Channels, name: str, unknown: float) -> float:
+    """Gives the seconds between a record's scans, from a choice such as ".5 second" or "10 Hz". Else 0."""
+    scan = channels.field(name, "SCAN")
+    if not scan or scan.type != "ENUM" or scan.value < FIRST_PERIODIC:
+        return 0
+    found = re.match(r"\s*(\d*\.?\d+)\s*([a-z]*?)s?\s*$", scan.text.lower())
+    if not found:
+        return unknown
+    number = float(found[1])
+    return 1 / number if found[2] in ("hz", "hertz") else number * UNITS.get(found[2], 1)
 
 
 def _age(reading: Reading, before_setting: Reading | None, before_trigger: Reading | None) -> Age:

@@ -121,10 +121,7 @@ class ResultReader:
         critical = name in problem.readings(problem.critical)
         varies = pv in self.followed or name in problem.required(self.trial.wanted)
         reading = self._fresh(pv, critical, varies, declared.ceiling if declared else None)
-        value = decode(reading)
-        if declared and not math.isfinite(as_number(value)):
-            raise Unusable(f"{reading.name} reads {value!r}, which is no finite number")
-        return value
+        return outcome_value(problem, name, reading)
 
     def _measured(self, name: str, pv: str) -> Any:
         varies = pv in self.followed and name in self.moved
@@ -139,18 +136,29 @@ class ResultReader:
 
     @cached_property
     def _times(self) -> Array:
-        return np.asarray(_numbers(self._read(self.table.time or "")), float)
+        return np.asarray(numbers(self._read(self.table.time or "")), float)
 
     def _trace(self, name: str, pv: str) -> dict[str, Array]:
-        """Gives a trace and its times, both cut to the shorter of the two."""
         problem = self.problem
         critical = name in [problem.outcomes[own].signal for own in problem.readings(problem.critical)]
-        time = self._times
-        values = _numbers(self._fresh(pv, critical, varies=pv in self.followed))
-        return {"time": time if len(time) <= len(values) else time[: len(values)], "values": values[: len(time)]}
+        return cut_trace(self._times, self._fresh(pv, critical, varies=pv in self.followed))
 
 
-def _numbers(reading: Reading) -> Array:
+def outcome_value(problem: Problem, name: str, reading: Reading) -> Any:
+    """Gives an outcome's value. That of a declared one must be a finite number."""
+    value = decode(reading)
+    if name in problem.outcomes and not math.isfinite(as_number(value)):
+        raise Unusable(f"{reading.name} reads {value!r}, which is no finite number")
+    return value
+
+
+def cut_trace(time: Array, reading: Reading) -> dict[str, Array]:
+    """Gives a trace and its times, both cut to the shorter of the two."""
+    values = numbers(reading)
+    return {"time": time if len(time) <= len(values) else time[: len(values)], "values": values[: len(time)]}
+
+
+def numbers(reading: Reading) -> Array:
     if reading.type == "STRING" or not len(reading.data):
         raise Unusable(f"{reading.name} holds no numbers")
     return np.asarray(reading.data)

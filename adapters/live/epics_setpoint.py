@@ -106,6 +106,11 @@ class Setpoint:
         if not self._near(actual := decode(reading, self.parameter), wanted):
             raise Unusable(f"{self.name} was set to {wanted!r}, but reads back {actual!r}")
 
+    def require_held(self, wanted: Any) -> None:
+        """Raises unless the record still holds the value that was written."""
+        if not self._near(held := decode(self._channels.read(self.pv), self.parameter), wanted):
+            raise Unusable(f"{self.name} was set to {wanted!r}, and something else has moved it to {held!r}")
+
     def altered(self, wanted: Any) -> float | None:
         """Gives the value in the record if it was rounded or clamped, though by less than the tolerance."""
         if not self.parameter.numeric:

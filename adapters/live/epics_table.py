@@ -8,6 +8,9 @@ from adapters.live.epics_trigger import ActsOn
 from adapters.live.epics_waveforms import WaveformArrays
 from experiments_db.vocabulary.tables import Settings
 
+SHOT_KEYS = ("counter", "trigger_on", "tag", "finished_tag", "timeout")
+DWELL_KEYS = ("dwell", "reads")
+
 
 class SetpointKeys(Settings):
     write: str
@@ -25,9 +28,11 @@ class EpicsTable(Settings):
     context: dict[str, str] = {}
     permit: str | None = None
     way_back: Literal["with_permit", "without_permit"] | None = None  # after a violation
-    trigger: str
+    trigger: str | None = None
     trigger_on: ActsOn | None = None  # what fires a trigger that stays at 1
-    counter: str  # rises by one once a shot's results are ready
+    counter: str | None = None  # rises by one once a shot's results are ready
+    dwell: float | None = Field(default=None, ge=0)  # s, from the readbacks to the readings. Only without a trigger
+    reads: int | None = Field(default=None, ge=1)  # of each outcome, by default 1. Only without a trigger
     fault: str | None = None  # other than 0 or empty after a shot without a result
     outcomes: dict[str, str] = {}
     measured: dict[str, str] = {}
@@ -38,6 +43,24 @@ class EpicsTable(Settings):
     finished_tag: str | None = None  # gives the tag of the last finished shot
     settle: float = Field(default=5, gt=0)  # s, for each connection, write, readback, permit and late result
     timeout: float = Field(default=600, gt=0)  # s, for a shot
+
+    @model_validator(mode="after")
+    def _with_or_without_trigger(self) -> Self:
+        given = {key for key in self.model_fields_set if getattr(self, key) is not None}
+        if self.trigger is None:
+            for key in filter(given.__contains__, SHOT_KEYS):
+                raise ValueError(f"{key} is for a machine with a `trigger`. Name the trigger, or leave {key} out")
+            if self.dwell is None:
+                raise ValueError(
+                    "give `trigger` and `counter` for a machine with shots, or else `dwell`: the seconds to wait "
+                    "between setting and reading"
+                )
+            return self
+        for key in filter(given.__contains__, DWELL_KEYS):
+            raise ValueError(f"{key} is for a machine without a `trigger`. A shot is read once, when it is over")
+        if not (self.trigger and self.counter):
+            raise ValueError("trigger and counter go together, and each names a process variable")
+        return self
 
     @model_validator(mode="after")
     def _in_pairs(self) -> Self:

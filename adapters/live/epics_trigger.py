@@ -62,7 +62,7 @@ class Counter:
 class Trigger:
     def __init__(self, channels: Channels, name: str, acts_on: ActsOn | None, settle: float) -> None:
         self._channels = channels
-        self._name = name
+        self.name = name
         self._settle = settle
         self._acts_on = acts_on or ("write" if name.endswith(".PROC") else None)
         self._reset_at = -math.inf
@@ -71,7 +71,7 @@ class Trigger:
         """Raises if the trigger stays at 1, and the file does not say what fires it. This writes nothing."""
         if self._acts_on is None and not wait_for(lambda: not self._set(), self._settle):  # it may reset itself
             raise Unusable(
-                f'the trigger {self._name} stays at 1 (set [adapter] trigger_on = "edge" if a 0 fires nothing, '
+                f'the trigger {self.name} stays at 1 (set [adapter] trigger_on = "edge" if a 0 fires nothing, '
                 'or "write" if each 1 fires)'
             )
 
@@ -83,7 +83,7 @@ class Trigger:
             time.sleep(max(0.0, self._reset_at + RESET_HOLD - time.monotonic()))
 
     def fire(self) -> None:
-        self._channels.send_once(self._name, 1)
+        self._channels.send_once(self.name, 1)
 
     def release(self) -> None:
         """After a shot. If this fails, the result must still be stored, and the next `prepare` tries again."""
@@ -92,14 +92,14 @@ class Trigger:
                 self._reset()
 
     def _set(self) -> bool:
-        return as_number(self._channels.read(self._name).value) == 1
+        return as_number(self._channels.read(self.name).value) == 1
 
     def _reset(self) -> None:
         def require_reset() -> None:
             if self._set():
-                raise Unusable(f"the trigger {self._name} does not return to 0")
+                raise Unusable(f"the trigger {self.name} does not return to 0")
 
         if self._set():
-            self._channels.send_once(self._name, 0)
+            self._channels.send_once(self.name, 0)
             insist(require_reset, self._settle)
             self._reset_at = time.monotonic()
