@@ -5,7 +5,7 @@ PYTEST_ARGS ?=
 # Where `make newest` and `make oldest` put uv and their environments.
 SCRATCH ?= build
 UV := $(SCRATCH)/uv/bin/uv
-EXTRAS := cluster,epics,evolution,gest,hdf5,mdsplus,netcdf,onnx,postgres,serve,zarr
+EXTRAS := bluesky,cluster,epics,evolution,gest,hdf5,mdsplus,netcdf,onnx,postgres,serve,zarr
 
 .PHONY: install demo quick test claims lint policy newest oldest
 

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field
 
 from adapters.bilevel.machine import BilevelSettings
 from adapters.evolution.machine import EvolutionSettings
+from adapters.live.bluesky import BlueskySettings
 from adapters.live.command import CommandSettings
 from adapters.live.epics import EpicsSettings
 from adapters.live.manual import ManualSettings
@@ -20,6 +21,7 @@ _BuiltIn = (
     | CommandSettings
     | PythonSettings
     | EpicsSettings
+    | BlueskySettings
     | TokamakSettings
     | ToraxSettings
     | ReplaySettings

@@ -98,6 +98,14 @@ def training():
     assert command("ask tokamak.toml --context beta_n=3.2 --json")["prediction"]
 
 
+def bluesky():
+    os.environ["OPHYD_CONTROL_LAYER"] = "dummy"  # so that no real IOC can be reached
+    write("beamline.py", 'from ophyd.sim import det, motor\ndevices = {"motor": motor, "det": det}')
+    names = 'setpoints = { x = "motor" }\noutcomes = { y = "det" }'
+    write("bluesky.toml", f'{SIMPLE}{RANDOM}[adapter]\nkind = "bluesky"\ndevices = "beamline:devices"\n{names}')
+    completes_a_shot("bluesky.toml")
+
+
 def cluster():
     from distributed import LocalCluster
 
@@ -246,7 +254,22 @@ def serve():
 
 USES = {
     use.__name__: use
-    for use in (core, cluster, epics, evolution, gest, hdf5, mdsplus, netcdf, onnx, postgres, serve, torax, zarr)
+    for use in (
+        core,
+        bluesky,
+        cluster,
+        epics,
+        evolution,
+        gest,
+        hdf5,
+        mdsplus,
+        netcdf,
+        onnx,
+        postgres,
+        serve,
+        torax,
+        zarr,
+    )
 }
 
 if __name__ == "__main__":

@@ -15,6 +15,14 @@ from tests.kit import ROOT
 
 EXAMPLES = ROOT / "docs" / "examples"
 RIGS = 180  # in the shared softIoc, which cannot load more once it runs: at least one per test
+BLUESKY = """
+[adapter]
+kind = "bluesky"
+devices = "beamline:devices"
+setpoints = { ech_center = "ech_center", ech_width = "ech_width", ech_power = "ech_power" }
+context = { beta_n = "beta_n" }
+outcomes = { time_to_tearing = "tearing" }
+"""
 
 
 @contextmanager
@@ -104,6 +112,9 @@ def adapter_table(lab, request):
         if kind == "epics":
             request.getfixturevalue("ioc")
             return (EXAMPLES / "epics.toml").read_text()
+        if kind == "bluesky":
+            lab.write("beamline.py", "from tests.adapters.beamline import tokamak\ndevices = tokamak()")
+            return BLUESKY
         if kind == "command":
             shutil.copy(EXAMPLES / "fire.py", lab.folder)
             program = f'"{sys.executable}", "fire.py"'

@@ -28,7 +28,7 @@ slow = pytest.mark.skipif(
 
 
 @pytest.mark.parametrize(
-    "kind", ["tokamak", "replay", "manual", "python", "command", "epics", pytest.param("torax", marks=slow)]
+    "kind", ["tokamak", "replay", "manual", "python", "command", "epics", "bluesky", pytest.param("torax", marks=slow)]
 )
 def test_a_run_stores_whole_shots_and_another_goes_on_from_there(lab, adapter_table, kind):
     lab.write("machine.py", MACHINE)
