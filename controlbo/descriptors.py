@@ -64,7 +64,9 @@ def _read(entry: dict[str, Any], folder: Path) -> dict[str, Any]:
     rows = rows.rename(columns=str)
     by = entry.get("by", next(iter(rows), ""))
     if not isinstance(by, str) or list(rows).count(by) != 1:
-        raise InputError(f"there is no single column {by!r:.60} to take the choices from. {nearest(str(by), rows.columns)}")
+        raise InputError(
+            f"there is no single column {by!r:.60} to take the choices from. {nearest(str(by), rows.columns)}"
+        )
     choices = _choices(rows[by])
     picked = _picked(choices, wanted) if isinstance(wanted, list) else list(range(len(choices)))
     found = Descriptors(entry["descriptors"] if isinstance(source, Path) else "the DataFrame")

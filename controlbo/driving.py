@@ -16,6 +16,7 @@ from controlbo.engine import destinations, units
 from controlbo.engine.driver import Driver
 from controlbo.engine.moving import Mover, moved, require_known_fate
 from controlbo.engine.operators import Confirm, Operator, TerminalOperator
+from controlbo.engine.pace import Pace
 from controlbo.engine.pilot import Pilot
 from controlbo.engine.spool import Spool
 from controlbo.engine.supervision import Supervisor
@@ -39,8 +40,10 @@ Which = str | int | Mapping[str, Any]  # a destination, as `apply` takes it
 class Driving(Opened):
     def run(
         self,
-        shots: int,
+        shots: int | None = None,
         *,
+        every: float | str | None = None,
+        duration: float | str | None = None,
         on_shot: Callable[[Trial], None] = lambda trial: None,
         confirm: Confirm | None = None,
         max_failures: int = 3,
@@ -52,11 +55,14 @@ class Driving(Opened):
 
         `confirm` sees each proposal, and gives the parameters to fire, or None to skip it. As an `Override`, they are
         fired in spite of their risk. The run ends early at a shot that meets the filter `until`. However it ends, it
-        leaves the machine at `finish`, which is "start" or "best".
+        leaves the machine at `finish`, which is "start" or "best". Turns start `every` so many seconds, and none
+        after `duration`.
         """
         operator = TerminalOperator(confirm, on_shot)
         with operator.listening():
-            return self._drive(operator, shots, max_failures, max_violations, until, finish)
+            return self._drive(
+                operator, Pace.checked(shots, every, duration), max_failures, max_violations, until, finish
+            )
 
     def optimize(
         self,
@@ -81,7 +87,7 @@ class Driving(Opened):
         machine = Function(function, context, self._config.outcomes)
         operator = TerminalOperator(None, machine.raise_error)
         with operator.listening():
-            trials = self._drive(operator, shots, max_failures, max_violations, until, function=machine)
+            trials = self._drive(operator, Pace.checked(shots), max_failures, max_violations, until, function=machine)
         try:
             return self._best(self._usual_context() if context is None or callable(context) else context)
         except InputError as error:  # which would promise that nothing has changed
@@ -159,7 +165,7 @@ class Driving(Opened):
     def _drive(
         self,
         operator: Operator,
-        shots: int,
+        pace: Pace,
         max_failures: int = 3,
         max_violations: int = 1,
         until: str | None = None,
@@ -167,7 +173,7 @@ class Driving(Opened):
         function: Function | None = None,
     ) -> list[Trial]:
         max_violations = checked_count("max_violations", max_violations)
-        shots, max_failures = checked_count("shots", shots, least=0), checked_count("max_failures", max_failures)
+        max_failures, fires = checked_count("max_failures", max_failures), pace.shots != 0
         self._follow_file()  # the driver catches up with the journal itself, to report what that held
         self._kind.live_method()  # an untrained model is refused before anything is stored
         own = copy.copy(self)  # a callback's calls may follow an edit of the file that a run must not follow
@@ -176,8 +182,8 @@ class Driving(Opened):
             needs_way_back = not own._config.repeatable and (not function if way_back is None else way_back)
             destination = functools.partial(own._destination, context=None, mover=mover)
             supervisor = Supervisor(mover, destination, finish, max_violations, until, needs_way_back)
-            supervisor.check(shots)
-            if shots:
+            supervisor.check(fires)
+            if fires:
                 own._warn_before_proposing()
             spool = Spool(own._kind.setup()) if mover.adapter.origin == "measured" and not function else None
             pilot = Pilot(
@@ -190,7 +196,7 @@ class Driving(Opened):
             driver = Driver(
                 own._reread, mover.adapter, operator, supervisor, mover.check_claim, spool, max_failures, pilot
             )
-            return supervisor.watch(driver.drive(shots))
+            return supervisor.watch(driver.drive(pace))
 
     def _move(self, operator: Operator, which: Which, context: Mapping[str, Any] | None) -> Applied:
         self._reread(driving=False)

@@ -23,7 +23,10 @@ Input = tuple[float, float] | Sequence[Any] | Table | Variable  # a range, choic
 Goal = Literal["maximize", "minimize"] | Table | Outcome
 Code = str | Callable[..., Any]  # "module:name", or the object
 
-_OBJECTS = {"method": ("kind", "model", "acquisition", "prior"), "adapter": ("target", "function")}
+_OBJECTS = {
+    "method": ("kind", "model", "acquisition", "prior"),
+    "adapter": ("target", "function", "devices", "run_engine"),
+}
 
 
 class Method(TypedDict, total=False):

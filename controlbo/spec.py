@@ -18,7 +18,7 @@ from experiments_db.vocabulary.outcomes import SECONDS
 from experiments_db.vocabulary.problem import RESERVED, Problem
 from experiments_db.vocabulary.tables import Settings, as_number
 
-Aim = Literal["every_shot", "find_best", "map"]
+Aim = Literal["every_shot", "find_best", "hold", "map"]
 # The parts of the model that can be left out.
 Part = Literal[
     "traces", "censoring", "trust", "drift", "hardware", "failures", "robustness", "warping", "transfer", "pessimism"
@@ -85,6 +85,10 @@ class PolicySettings(Settings):
         return self
 
 
+class UnknownConstant(Variable):
+    drift: bool | None = None  # it may wander from shot to shot
+
+
 class MethodSettings(Settings):
     kind: Reference = "gp"
     aim: Aim | None = None
@@ -95,7 +99,9 @@ class MethodSettings(Settings):
     model: Reference | None = None
     acquisition: Reference | None = None
     prior: Reference | None = None
-    unknowns: dict[str, Variable] | None = Field(default=None, max_length=MAX_UNKNOWNS)  # constants of the `prior`
+    unknowns: dict[str, UnknownConstant] | None = Field(
+        default=None, max_length=MAX_UNKNOWNS
+    )  # constants of the `prior`
     dynamics: Dynamics | None = None
     live: Live | None = None
     policy: PolicySettings = PolicySettings()

@@ -50,6 +50,8 @@ class Bluesky:
             motors = [self._readbacks[name].device for name in trial.parameters]
             self._engine.run(shot.plan(self._engine, move, motors), self._table.timeout)
         except Interrupted as error:
+            if violation := shot.violation(str(error)):
+                return violation
             raise _unknown(shot, str(error)) from error
         except Exception as error:
             if not shot.triggered:

@@ -68,6 +68,12 @@ class Shot:
     def failure(self, reason: str) -> Result:
         return from_reply({"outcomes": {UID: self.uid} if self.uid else {}, "failed": reason})
 
+    def violation(self, reason: str) -> Result | None:
+        """Gives a failure with any readings that broke a critical constraint, so that the machine is taken back."""
+        if not (self.events and (worst := self._worst())):
+            return None
+        return from_reply({"outcomes": worst | {UID: self.uid}, "failed": reason})
+
     def _started(self, name: str, document: Mapping[str, Any]) -> None:
         self.uid = self.uid or document["uid"]
 

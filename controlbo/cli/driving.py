@@ -25,7 +25,9 @@ SHOWN = 10  # shots in the live view
 @app.command()
 def run(
     file: File,
-    shots: Annotated[int, typer.Option(help="How many more shots to fire. 0 only recovers open ones.")],
+    shots: Annotated[int | None, typer.Option(help="How many more shots to fire. 0 only recovers open ones.")] = None,
+    every: Annotated[str | None, typer.Option(metavar="TIME", help="The pace of the shots, such as 5s.")] = None,
+    duration: Annotated[str | None, typer.Option("--for", metavar="TIME", help="How long to run, such as 8h.")] = None,
     confirm: Annotated[bool, typer.Option("--confirm", help="Accept, edit or skip each shot.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the next shot, and touch nothing.")] = False,
     context: Context = None,
@@ -56,6 +58,8 @@ def run(
             with _watching(campaign, shots, live=sys.stderr.isatty() and not prompts) as on_shot, _chatter_aside():
                 trials = campaign.run(
                     shots,
+                    every=every,
+                    duration=duration,
                     on_shot=on_shot,
                     confirm=partial(_confirmed, campaign) if confirm else None,
                     max_failures=max_failures,
@@ -131,7 +135,7 @@ def _chatter_aside() -> Iterator[None]:
 
 
 @contextmanager
-def _watching(campaign: "Campaign", shots: int, live: bool) -> Iterator[Callable[["Trial"], None]]:
+def _watching(campaign: "Campaign", shots: int | None, live: bool) -> Iterator[Callable[["Trial"], None]]:
     from experiments_db.queries.exports import plain_rows, records
 
     problem = campaign.problem
@@ -154,7 +158,10 @@ def _watching(campaign: "Campaign", shots: int, live: bool) -> Iterator[Callable
 
     def view() -> Text:
         latest = campaign.history(campaign.name, columns=["trial", "state", *problem.names]).tail(SHOWN)
-        lines = [f"{campaign.name}: {len(done)} of {shots} shots. Ctrl-C stops after the present one.", ""]
+        lines = [
+            f"{campaign.name}: {len(done)}{f' of {shots}' if shots else ''} shots. Ctrl-C stops after the present one.",
+            "",
+        ]
         lines += [table(list(latest.columns), plain_rows(latest)), "", *wording.achievements(campaign.status())]
         return Text(harmless("\n".join(lines)))
 

@@ -13,6 +13,7 @@ from adapters.protocols import Adapter, Answering, Finite, NotFired, Recoverable
 from controlbo.engine import interventions
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.operators import Operator, Stopped
+from controlbo.engine.pace import Pace
 from controlbo.engine.pilot import Pilot
 from controlbo.engine.planner import SKIPPED, AlreadySettled, Planner
 from controlbo.engine.spool import Spool
@@ -84,14 +85,14 @@ class Driver:
     max_failures: int | None = None  # in a row
     pilot: Pilot | None = None
 
-    def drive(self, shots: int) -> Iterator[Trial]:
-        """Settles what an earlier run left open, and then fires `shots` more. Gives each trial once it is stored."""
+    def drive(self, pace: Pace) -> Iterator[Trial]:
+        """Settles what an earlier run left open, and then fires more. Gives each trial once it is stored."""
         planner = self.current_planner()
         try:
             for trial in self._recover(planner):
                 yield self._heard(trial)
             failures = 0
-            for _ in range(shots):
+            for _ in pace.turns(self.operator):
                 trial = self._next_shot()
                 yield self._heard(trial)
                 failures = failures + 1 if trial.state == "failed" else 0

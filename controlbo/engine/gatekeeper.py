@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 from controlbo.methods.protocols import Cautious, Method, Situation
@@ -12,7 +12,7 @@ from controlbo.safety.gate import Gate
 from controlbo.safety.risk import Risk
 from controlbo.safety.rules import Setting
 from controlbo.safety.state import MachineState, machine_state
-from controlbo.safety.violations import JudgedShot, SafetyRecord
+from controlbo.safety.violations import JudgedShot, Judgements, SafetyRecord
 from experiments_db.queries.history import History
 from experiments_db.storage.corrections import Correction, is_trace
 from experiments_db.storage.events import ACKNOWLEDGED, events, latest_moves
@@ -41,9 +41,9 @@ class Gatekeeper:
 
     def machine(self) -> MachineState:
         with self.log.reading() as connection:
-            trials = self.log.read(connection).trials
+            table = self.stored.trial_table(self.log.campaign, connection)
             moves = latest_moves(connection, self.log.campaign, self.log.renaming(connection))
-        state = machine_state(self.problem, trials, moves)
+        state = machine_state(self.problem, (table.trials[row] for row in table.in_time[::-1]), moves)
         limited = [name for name, parameter in self.problem.parameters.items() if parameter.max_change]
         if self.real and limited and not state.setting and state.evidence == "none":
             return self._as_imported(limited) or state
@@ -54,6 +54,7 @@ class Gatekeeper:
             return SafetyRecord(self.problem)
         with self.log.reading() as connection:
             known = self.log.read(connection)
+            table = self.stored.trial_table(self.log.campaign, connection)
             seen = list(events(connection, self.log.campaign, ACKNOWLEDGED))
         # An acknowledgement is of the readings that the trial had then.
         acknowledged = {
@@ -62,7 +63,12 @@ class Gatekeeper:
             for number in details["trials"]
             if not any(one.when > when and self._changes_verdict(one) for one in known.corrections.get(number, ()))
         }
-        return SafetyRecord.of(self.problem, known.trials, self.stored.columns(self.log.campaign), acknowledged)
+        shots = self._judgements.of(table, self.stored.columns(self.log.campaign))
+        return SafetyRecord(self.problem, shots, acknowledged)
+
+    @cached_property
+    def _judgements(self) -> Judgements:
+        return Judgements(self.problem)
 
     def gate(self, memory: Mapping[str, Any] | None = None) -> Gate:
         """Gives the gate as of now. `memory` is that of a proposal which is not stored yet."""

@@ -48,7 +48,9 @@ class Mover:
         """Reads the machine's whole setting."""
         require_known_fate(self.keeper())
         if not isinstance(self.adapter, Readable):
-            raise InputError("Only the `epics` adapter, or one with a `setting`, can read it. Write `start` by hand.")
+            raise InputError(
+                "Only the `epics` and `bluesky` adapters, or one with a `setting`, can read it. Write `start` by hand."
+            )
         conditions = self.keeper().problem.conditions
         setting = conditions.present(self.adapter.setting())
         if lacking := conditions.lacking(setting):

@@ -19,8 +19,9 @@ from controlbo.phrasing import spanned
 from controlbo.results import FilePreview
 from controlbo.safety.retreat import not_back
 from controlbo.safety.rules import broken_by_part, todays_setting
-from experiments_db.queries.history import History, trial_row
+from experiments_db.queries.history import History
 from experiments_db.queries.identity import Told, equal
+from experiments_db.queries.trial_table import trial_row
 from experiments_db.queries.unfinished import as_stopped
 from experiments_db.storage.trials import Change, amended, ended, proposed
 from experiments_db.vocabulary.columns import NOTE, REASON, TRACE

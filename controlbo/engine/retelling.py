@@ -7,8 +7,8 @@ from typing import Any
 
 from controlbo.engine.planner import AlreadySettled, already_settled
 from experiments_db.queries.amending import amend_trial
-from experiments_db.queries.history import trial_row
 from experiments_db.queries.shot_traces import unshifted_traces
+from experiments_db.queries.trial_table import trial_row
 from experiments_db.storage.corrections import Correction
 from experiments_db.storage.trials import Change, TrialLog, amended
 from experiments_db.vocabulary.columns import NOTE, REASON, TRACE

@@ -42,7 +42,7 @@ class Supervisor(Watch):
     _danger: JudgedShot | None = None  # the shot that the machine has not come back from
     _trouble: ControlboError | None = None  # on the way back. It ends the run once the result is stored
 
-    def check(self, shots: int) -> None:
+    def check(self, fires: bool) -> None:
         """Refuses, before the machine is touched, what could not be done after a shot."""
         if self.finish not in (None, *FINISHES):
             raise InputError(f"`finish=` must be start or best, not {self.finish!r:.60}.")
@@ -50,7 +50,7 @@ class Supervisor(Watch):
             self.mover.require_able("`finish=`")
         if self.finish == "start":
             self.destination("start")
-        if shots:
+        if fires:
             self._require_way_back()
         if self.until is not None:
             self._reached(None)

@@ -7,6 +7,7 @@ import pandas as pd
 from adapters.protocols import Adapter, Setup
 from controlbo.engine.driver import Driver
 from controlbo.engine.gatekeeper import Gatekeeper
+from controlbo.engine.pace import Pace
 from controlbo.engine.planner import Planner
 from controlbo.evaluation.runs import Contenders
 from controlbo.methods.protocols import Situation
@@ -40,7 +41,7 @@ class InMemoryCampaign:
         return self._history.frame([_NAME], own=_NAME, origins=True)
 
     def run(self, machine: Callable[[Setup], Adapter], shots: int) -> Iterator[Trial]:
-        return Driver(lambda: self._planner, machine(self.setup)).drive(shots)
+        return Driver(lambda: self._planner, machine(self.setup)).drive(Pace(shots))
 
     def next_question(self, candidates: pd.DataFrame | None) -> tuple[pd.DataFrame, Situation]:
         """What a method would be asked next, where there is no context."""

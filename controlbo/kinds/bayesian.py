@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING, ClassVar, get_args
 from adapters.user_code import UserCode
 from controlbo.fingerprint import digest
 from controlbo.kinds.base import Kind
+from controlbo.kinds.features import may_hold
 from controlbo.methods.protocols import UCB_BETA, Method, ModelBased, Preset
 from controlbo.results import TrainedDynamics
 from controlbo.spec import Aim, Config, Part
 from controlbo.surrogates.forecasts import Prior
-from controlbo.surrogates.options import FitOptions
+from controlbo.surrogates.gp import wandering
+from controlbo.surrogates.options import ALWAYS_DRIFTS, FitOptions
 from experiments_db.storage.artifacts import load_artifact, save_artifact
 from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.errors import ControlboError, InputError, warn
@@ -26,6 +28,8 @@ if TYPE_CHECKING:
 
 ENTRY_POINTS = "controlbo.methods"
 STOCK_MODEL = "controlbo.surrogates.botorch:stock_model"
+HELD_SHOTS = 120  # the latest, which the models of a hold learn from
+OPTIMISM_OF_PHYSICS = 1.0  # standard deviations
 FIXED_SCORE = {"acquisition": "it chooses its shots by a rule of its own"}
 
 
@@ -71,12 +75,26 @@ class GP(Kind):
         aim = method.aim or ("find_best" if self.config.targets or method.unknowns else self.aim)
         options = FitOptions(frozenset(get_args(Part)) - set(method.without), self.fits)
         listed = self.replaying or method.candidates or self.config.adapter.kind == "replay"
+        wanders = any(one.drift for one in (method.unknowns or {}).values())
+        if aim == "hold":
+            options = replace(options, rules=options.rules | {ALWAYS_DRIFTS})
+        if wanders:  # the physics then follows the machine, and its doubt does the probing
+            aim = "every_shot" if aim == "hold" or not method.aim else aim
+            return Preset(
+                aim,
+                options,
+                OPTIMISM_OF_PHYSICS,
+                acquisition=self.user_code().get("acquisition"),
+                latest=wandering.AGES[-1],
+            )
         return Preset(
             aim,
             # Pessimism keeps a search from the outskirts of the bounds. A list has only those that someone chose.
             options.without("pessimism") if listed and aim == "find_best" else options,
             model=self.user_code().get("model"),
             acquisition=self.user_code().get("acquisition"),
+            latest=HELD_SHOTS if aim == "hold" else None,
+            may_hold=may_hold(self.config) and not listed and "drift" in options,
         )
 
     def user_code(self) -> dict[str, UserCode]:

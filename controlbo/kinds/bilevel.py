@@ -26,6 +26,7 @@ class Bilbo(Kind):
         **dict.fromkeys(("candidates", "repeats"), "a bilevel campaign weighs every reply, one outcome at a time"),
         **dict.fromkeys(("model", "acquisition"), "its queries rest on the confidence bounds of the built-in GP"),
         **dict.fromkeys(("formula", "fidelity", "live"), "each query measures one outcome of the machine as it is"),
+        "hold": "it does not model drift",
         **dict.fromkeys(("target", "weight", "map"), "each level has one goal, as it is measured"),
         **dict.fromkeys(
             ("nonlinear limits", "when", "periodic", "descriptors"), "its replies are sought in a polytope"

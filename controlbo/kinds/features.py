@@ -9,6 +9,7 @@ FEATURES: dict[str, Callable[[Config], object]] = {
     "target": lambda config: any(outcome.target is not None for outcome in config.outcomes.values()),
     "weight": lambda config: any(outcome.weight for outcome in config.outcomes.values()),
     "map": lambda config: config.method.aim == "map",
+    "hold": lambda config: config.method.aim == "hold",
     "constraints": lambda config: any(outcome.constrained for outcome in config.outcomes.values()),
     "risk": lambda config: any(outcome.risk for outcome in config.outcomes.values()),
     "critical": lambda config: config.critical,
@@ -33,6 +34,7 @@ FEATURES: dict[str, Callable[[Config], object]] = {
 KEYS = ("aim", "without", "prior", "dynamics", "confidence", "policy")
 
 _NEEDS_KERNEL = "what a cheap run teaches is worked out from the built-in GP and its expected improvement"
+_NEEDS_PROBES = "it stays at one setting, and probes around it in small steps"
 _SEES_A_CUBE = "a model of your own sees a plain cube, with categories one-hot"
 # The pairs that no kind takes, with the reason. Those of the problem alone are refused by `Problem`.
 CONFLICTS = {
@@ -43,7 +45,15 @@ CONFLICTS = {
     ("descriptors", "model"): _SEES_A_CUBE,
     ("map", "acquisition"): "a map is an acquisition function itself",
     ("map", "critical"): "a map needs shots on both sides of a limit",
+    ("hold", "several goals"): "it follows one peak. Give each goal a weight",
+    ("hold", "context"): "it takes each change of the machine for drift. Use every_shot",
+    **dict.fromkeys((("hold", "candidates"), ("hold", "repeats"), ("hold", "fidelity")), _NEEDS_PROBES),
+    **dict.fromkeys((("hold", "model"), ("hold", "acquisition")), "it has a model and a rule of its own"),
 }
+
+
+def may_hold(config: Config) -> bool:
+    return not any(("hold", feature) in CONFLICTS for feature in features_of(config))
 
 
 def features_of(config: Config) -> list[str]:

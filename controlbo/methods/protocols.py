@@ -38,6 +38,8 @@ class Preset:
     learns: bool = True  # False leaves the prior as it is
     model: UserCode | None = None  # in place of the built-in GP
     acquisition: UserCode | None = None
+    latest: int | None = None  # shots, before which the models forget
+    may_hold: bool = False  # whether the campaign has nothing that a hold refuses
 
 
 @dataclass(frozen=True)

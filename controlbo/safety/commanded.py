@@ -35,12 +35,11 @@ class CommandedShots:
     @classmethod
     def of(cls, space: Space, history: pd.DataFrame) -> "CommandedShots":
         problem = space.problem
-        origin = history[ORIGIN].to_numpy(object)
-        state = history["state"].to_numpy(object, na_value="")
-        own = origin == "campaign"
+        own, simulated = ((history[ORIGIN] == origin).to_numpy(bool) for origin in ("campaign", "simulated"))
+        ended, kept = (~history["state"].isin(states).to_numpy(bool) for states in (OPEN, ["abandoned"]))
         unit = Commanded(space.to_unit(space.commanded(history)))
-        chooser = np.where(own, history[CHOOSER].to_numpy(object, na_value=SEARCH), IMPORTED)
-        ended = ~np.isin(state, OPEN)
+        codes, choosers = history[CHOOSER].factorize()
+        chooser = np.array([*choosers, IMPORTED, SEARCH])[np.where(own, codes, -2)]  # a gap has the code -1
         met, broke = constraint_verdicts(problem, history, problem.critical)
         margins = [
             side * (history[name].to_numpy(float) - bound)
@@ -58,7 +57,7 @@ class CommandedShots:
             broke=broke,
             margins=np.reshape(margins, (len(margins), len(history))).T,
         )
-        counts = (origin != "simulated") & (state != "abandoned") & np.isfinite(unit).all(axis=1)
+        counts = ~simulated & kept & np.isfinite(unit).all(axis=1)
         return every.take(np.append(np.flatnonzero(counts & ~own), np.flatnonzero(counts & own)))
 
     def __len__(self) -> int:

@@ -7,23 +7,26 @@ from controlbo.safety.commanded import IMPORTED, CommandedShots
 from controlbo.safety.restarts import since_restart
 from controlbo.safety.trust_region import extent
 from controlbo.space.coordinates import Commanded, Neighbourhood, Space
-from controlbo.surrogates.training_data import TrainingData
+from controlbo.surrogates.training_data import FORGOTTEN_TOGETHER, TrainingData
 
 STRIDE = 4  # widths beyond its shots, at which a critical constraint's margin counts as one standard deviation
 
 
-def training_data(space: Space, history: pd.DataFrame, quiet: bool = False) -> TrainingData:
+def training_data(space: Space, history: pd.DataFrame, quiet: bool = False, latest: int | None = None) -> TrainingData:
     """Gives the history as a model is to learn it. Under critical constraints, that is zoomed in on the safe shots.
 
-    Trials from before a restart are a dataset of their own, which counts as far as the later ones bear it out.
+    Trials from before a restart are a dataset of their own, which counts as far as the later ones bear it out. Only
+    about the `latest` shots count.
     """
     problem = space.problem
     if not problem.critical:
-        return TrainingData.of(space, history, quiet=quiet)
+        return TrainingData.of(space, history, quiet=quiet).forgetting(latest)
     shots = CommandedShots.of(space, history)
     present = since_restart(space, shots, problem.start)
     safe = Commanded(shots.unit[present & shots.met & ~shots.interventions()])
+    if latest and len(safe) > 2 * FORGOTTEN_TOGETHER:  # a scale that stays for a while saves fits
+        safe = Commanded(safe[: len(safe) - len(safe) % FORGOTTEN_TOGETHER][-latest:])
     neighbourhood = Neighbourhood(extent(space, safe), frozenset(problem.critical), STRIDE)
     apart = np.zeros(len(history), bool)
     apart[shots.row[~present & shots.ended & (shots.chooser != IMPORTED)]] = True
-    return TrainingData.of(space.zoomed(neighbourhood), history, apart, quiet)
+    return TrainingData.of(space.zoomed(neighbourhood), history, apart, quiet).forgetting(latest)

@@ -25,6 +25,7 @@ LEEWAY = 1.2  # where even the safest known setting has more risk than that, a s
 EXPLORE_UP_TO = 0.15  # with more risk than this at the safest setting, only known ones are repeated
 WORST_RISK = 0.5  # after a violation, `ask` refuses from here on
 RISK_OF_ROUNDING = 0.05  # the share of the accepted risk that rounding a setting may add
+FRESH = 10  # safe shots, and one more for each parameter
 
 Score = Callable[[Array], Preferences]
 
@@ -42,8 +43,13 @@ class SafeSearch:
     warning: str | None = None
 
     @classmethod
-    def of(cls, data: TrainingData, model: FittedModel | None, context: Mapping[str, Any]) -> "SafeSearch":
-        """Raises `InputError` where no setting is safe, and `FitError` where the model cannot tell."""
+    def of(
+        cls, data: TrainingData, model: FittedModel | None, context: Mapping[str, Any], drifts: bool = False
+    ) -> "SafeSearch":
+        """Raises `InputError` where no setting is safe, and `FitError` where the model cannot tell.
+
+        On a machine that `drifts`, only the latest safe shots show anything to be safe.
+        """
         space = data.space
         problem = space.problem
         point = working_point(problem, data.shots)
@@ -54,7 +60,8 @@ class SafeSearch:
         own = shots.take(since_restart(space, shots, point) & shots.ended & (shots.chooser != IMPORTED) & located)
         violated = ViolatedSettings(shots)
         start = space.to_unit(space.row(point))[None] if point else np.empty((0, space.size))
-        safe = Commanded(np.concatenate([start, own.unit[own.met][-LATEST:]]))
+        fresh = FRESH + space.size if drifts else None
+        safe = Commanded(np.concatenate([start, own.unit[own.met][-LATEST:]])[-fresh if fresh else 0 :])
         centres = Commanded(safe[~violated.has(safe)])
         critical = f"the critical constraint on {listing(problem.critical)}"
         find_another = "The machine may have changed: find a working point by hand, and give it as `start`."
@@ -63,7 +70,7 @@ class SafeSearch:
         if not len(centres):
             raise InputError(f"Every setting that was safe has since broken {critical}. {find_another}")
         scales = space.extent[: space.size] * (_relative_lengths(model) if model else 1)
-        trust_region = TrustRegion.of(space, own, centres, scales)
+        trust_region = TrustRegion.of(space, own, centres, scales, fresh)
         of_constraints = model.only(problem.critical) if model and model.outcomes.keys() & problem.critical else None
         search = cls(space, context, trust_region, violated, of_constraints)
         log_safest = float(search.log_probability_safe(space.from_unit(centres)).max())

@@ -1,6 +1,6 @@
 """Where the machine is, and how sure that is. It follows from the shots and the moves, in the order of their times."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import takewhile
@@ -81,10 +81,15 @@ class MachineState:
         )
 
 
-def machine_state(problem: Problem, trials: Sequence[Trial], moves: Sequence[Move]) -> MachineState:
-    """Works the state out from all trials, and from the moves since the last that arrived."""
+def machine_state(problem: Problem, latest_first: Iterable[Trial], moves: Sequence[Move]) -> MachineState:
+    """Works the state out from the trials, and from the moves since the last that arrived."""
+    trials: list[Trial] = []
+    for trial in latest_first:
+        trials.append(trial)
+        if _left_no_doubt(trial) and not trial._backdated:
+            break
     # A driver's shot that was not fired may still have changed setpoints.
-    events: list[Trial | Move] = [trial for trial in trials if trial.fired or _refused_by_machine(trial)]
+    events: list[Trial | Move] = [trial for trial in reversed(trials) if trial.fired or _refused_by_machine(trial)]
     events += moves
     events.sort(key=lambda event: event.when or datetime.max)
     # Old experiments that were entered afterwards say no more of where the machine is than imported shots do.

@@ -39,13 +39,18 @@ class TrustRegion:
     violations: Commanded  # (shots, parameters): those that are still fenced off
 
     @classmethod
-    def of(cls, space: Space, shots: CommandedShots, centres: Commanded, scales: Array) -> "TrustRegion":
-        """Sizes the region by the campaign's own ended `shots`. `scales` says how the parameters' steps compare."""
+    def of(
+        cls, space: Space, shots: CommandedShots, centres: Commanded, scales: Array, fresh: int | None = None
+    ) -> "TrustRegion":
+        """Sizes the region by the campaign's own ended `shots`. `scales` says how the parameters' steps compare.
+
+        On a machine that drifts, a shot is `fresh` for so many shots.
+        """
         shots = shots.take(slice(-LATEST, None))
         ordered = space.numeric[: space.size]
         smallest = space.smallest_moves(centres)
         first_radius = np.max((smallest / scales)[ordered], initial=0)
-        radius = _radius(shots, (shots.unit / scales)[:, ordered], first_radius)
+        radius = _radius(shots, (shots.unit / scales)[:, ordered], first_radius, fresh)
         axes = np.maximum(radius * scales, smallest) * ordered
         recent = np.arange(len(shots))[::-1] < FENCED_FOR * shots.broke.sum()
         return cls(centres, axes, Commanded(shots.unit[shots.broke & recent]))
@@ -60,6 +65,13 @@ class TrustRegion:
         normals = _fence_normals(centres, self._scaled(self.violations))
         past_fences = (self._scaled(unit) @ normals.T - (centres @ normals.T).max(axis=0)).max(axis=1, initial=0)
         return np.maximum(np.maximum(self.distance(unit) - 1 - ROUNDING, past_fences - 1e-9), 0)
+
+    def pulled_in(self, unit: Commanded) -> Commanded:
+        """Moves each of (m, parameters) that is outside towards its nearest centre, as far as that one's ellipsoid."""
+        squares = squared_distances(self._scaled(unit), self._scaled(self.centres))
+        nearest = self.centres[squares.argmin(axis=1)]
+        pulled = nearest + (unit - nearest) / np.sqrt(np.maximum(squares.min(axis=1, keepdims=True), 1))
+        return Commanded(np.where(self.axes > 0, pulled, nearest))
 
     def centres_only(self) -> "TrustRegion":
         return replace(self, axes=self.axes * 0)
@@ -80,12 +92,15 @@ def extent(space: Space, safe: Commanded) -> Array:
     return np.maximum(typical * (spread / typical) ** OWN_SPREAD, least)
 
 
-def _radius(shots: CommandedShots, scaled: Array, first_radius: float) -> float:
+def _radius(shots: CommandedShots, scaled: Array, first_radius: float, fresh: int | None) -> float:
     """Applies the module's rule, shot by shot. A step is from the nearest shot that was known to be safe by then.
 
     No step counts as longer than the radius then allowed. The shot that it was taken from may since have been amended.
+    Under drift, a step is from a `fresh` shot, and a short one is not blamed for the margin that time has taken.
     """
     safe_before = np.tri(len(shots), k=-1, dtype=bool) & shots.met
+    if fresh:
+        safe_before = np.triu(safe_before, -fresh)
     squares = np.where(safe_before, squared_distances(scaled, scaled), np.inf)
     radius = 0.0
     for row in range(len(shots)):
@@ -103,7 +118,8 @@ def _radius(shots: CommandedShots, scaled: Array, first_radius: float) -> float:
         left = shots.margins[row] / np.maximum(shots.margins[origin], 1e-300)
         used = np.max(1 - left) if np.isfinite(distance) else 0.0
         growth = float(np.clip(np.sqrt(ROOM / max(used, 1e-9)), 1 / GROWTH, GROWTH))
-        radius = growth * step if growth < 1 else max(growth * step, DECAY * radius)
+        blamed = growth < 1 and not (fresh and step < radius / GROWTH)
+        radius = growth * step if blamed else max(growth * step, DECAY * radius)
     return radius
 
 

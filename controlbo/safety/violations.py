@@ -2,15 +2,18 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import is_
 
 import numpy as np
 
 from controlbo.phrasing import breaches
 from controlbo.safety.rules import Setting, broken_rules, same_context, same_setting, todays_setting
 from controlbo.safety.state import MachineState
+from experiments_db.queries.trial_table import TrialTable
 from experiments_db.vocabulary.columns import EXCLUDED, Columns
-from experiments_db.vocabulary.problem import Problem
-from experiments_db.vocabulary.records import Trial, in_order_of_time
+from experiments_db.vocabulary.problem import AT_LEAST, Problem
+from experiments_db.vocabulary.records import Array, Trial
 from experiments_db.vocabulary.verdicts import constraint_verdicts
 
 
@@ -43,6 +46,36 @@ class JudgedShot:
         return f"VIOLATION in trial {self.trial}: {self.violation}."
 
 
+class Judgements:
+    """Judges a campaign's shots, and keeps the verdicts of those that have not changed since."""
+
+    def __init__(self, problem: Problem) -> None:
+        self._problem = problem
+        self._last: tuple[list[Trial], Array, list[JudgedShot]] = [], np.empty((0, 0)), []
+
+    def of(self, table: TrialTable, columns: Columns) -> list[JudgedShot]:
+        """Gives those that were fired, in order of time. `columns` is the history of the trials."""
+        rows = table.in_time[table.facts["fired"][table.in_time]]
+        if not len(rows):
+            return []
+        trials, problem = list(map(table.trials.__getitem__, rows.tolist())), self._problem
+        # An imported log may change the readings of a trial that is itself the same.
+        names = [
+            name
+            for name in (*problem.critical, *(name + AT_LEAST for name in problem.critical), EXCLUDED)
+            if name in columns
+        ]
+        cells = np.array([columns[name][rows] for name in names], float).reshape(len(names), len(rows))
+        earlier, earlier_cells, judged = self._last
+        kept = [*map(is_, earlier, trials), False].index(False)
+        if not np.array_equal(earlier_cells[:, :kept], cells[:, :kept], equal_nan=True):
+            kept = 0
+        new = {name: column[rows[kept:]] for name, column in columns.items()}
+        judged = judged[:kept] + JudgedShot.of(problem, trials[kept:], new)
+        self._last = trials, cells, judged
+        return judged
+
+
 @dataclass(frozen=True)
 class SafetyRecord:
     """It is empty for a campaign without critical constraints."""
@@ -51,21 +84,14 @@ class SafetyRecord:
     shots: Sequence[JudgedShot] = ()  # those that were fired, in order of time
     acknowledged: Collection[int] = ()
 
-    @classmethod
-    def of(
-        cls, problem: Problem, trials: Sequence[Trial], columns: Columns, acknowledged: Collection[int]
-    ) -> "SafetyRecord":
-        """`columns` is the history of the trials."""
-        fired = in_order_of_time([trial for trial in trials if trial.fired])
-        if not fired:
-            return cls(problem)
-        rows = {name: column[[trial.id - 1 for trial in fired]] for name, column in columns.items()}
-        return cls(problem, JudgedShot.of(problem, fired, rows), acknowledged)
-
     def with_shot(self, shot: JudgedShot) -> "SafetyRecord":
         return replace(self, shots=[*self.shots, shot])
 
     def violations(self) -> list[JudgedShot]:
+        return list(self._violations)
+
+    @cached_property
+    def _violations(self) -> list[JudgedShot]:
         return [shot for shot in self.shots if shot.violation]
 
     def unacknowledged(self) -> list[JudgedShot]:
@@ -73,6 +99,8 @@ class SafetyRecord:
 
     def violation_at(self, setting: Setting, context: Setting) -> JudgedShot | None:
         """Finds the latest violation at a setting, unless a shot there has since been safe in this context."""
+        if not any(same_setting(self.problem, shot.setting, setting) for shot in self.violations()):
+            return None
         for shot in reversed(self.shots):
             if (shot.safe or shot.violation) and same_setting(self.problem, shot.setting, setting):
                 if shot.violation:

@@ -55,7 +55,7 @@ def fit_outcomes(
         return transfer.compose(data if name in problem.computed else without_contexts, name, prior, options, settled)
 
     own = next(iter(priors.values()), None)
-    unknowns = len(own.model.unknowns) if isinstance(own, UserPrior) else 0
+    unknowns = tuple(bool(one.drift) for one in own.model.unknowns.values()) if isinstance(own, UserPrior) else ()
     for name in sorted(names, key=lambda name: name not in goals):
         prior = priors.get(name)
         if prior and data.space.neighbourhood and not unknowns and prior.horizon is None and len(data.outcomes[name]):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, Self, TypeVar
 
 FITS_KEPT = 12  # of each step, for the other datasets, the rest of a batch, and the next question
+ALWAYS_DRIFTS = "always drifts"  # a rule: drift is taken for granted, and need not show first
 
 Value = TypeVar("Value")
 

@@ -1,7 +1,7 @@
 """The history as arrays that a model can learn from, with where each shot came from.
 
-A shot's time is its place in its own dataset. The campaign counts up from 0, and every other dataset ends at -1, so
-neither the order of imports nor the datasets' names mean anything.
+A shot's time is its place in its own dataset. The campaign counts up from 0, with more for a pause, and every other
+dataset ends at -1, so neither the order of imports nor the datasets' names mean anything.
 """
 
 import hashlib
@@ -15,7 +15,7 @@ import pandas as pd
 from controlbo.space.coordinates import Commanded, Measured, Space, squared_distances
 from controlbo.surrogates.implied_bounds import Edge, implied_edges
 from controlbo.surrogates.readbacks import placed
-from experiments_db.vocabulary.columns import ORIGIN
+from experiments_db.vocabulary.columns import ORIGIN, PAUSE
 from experiments_db.vocabulary.errors import listing, warn
 from experiments_db.vocabulary.junk import finite_outcomes
 from experiments_db.vocabulary.problem import SEM
@@ -24,6 +24,7 @@ from experiments_db.vocabulary.verdicts import lower_bounds
 
 OWN = -1  # the source of the campaign's own shots
 FAILURES_FROM = 400  # the latest shots
+FORGOTTEN_TOGETHER = 12  # shots, so that a fit lasts for some turns
 NEIGHBOURS = 4
 SHUFFLES = 200  # so blanks that are scattered at random pass for failures less than once in 200 datasets
 
@@ -145,6 +146,15 @@ class TrainingData:
         outcomes = {name: shots.take(~np.isin(shots.row, rows)) for name, shots in self.outcomes.items()}
         return replace(self, outcomes=outcomes)
 
+    def forgetting(self, latest: int | None) -> "TrainingData":
+        """Gives the data of the `latest` shots and a few more, or for None all of it."""
+        if latest is None:
+            return self
+        count = max(len(self.shots) - len(self.pending) - latest, 0)
+        first = count - count % FORGOTTEN_TOGETHER
+        outcomes = {name: shots.take(shots.row >= first) for name, shots in self.outcomes.items()}
+        return replace(self, outcomes=outcomes, gave_result=self.gave_result.take(self.gave_result.row >= first))
+
     @property
     def results_in_a_row(self) -> int:
         return int(np.argmin(np.append(self.gave_result.values[::-1], -1) > 0))
@@ -189,7 +199,7 @@ def _provenance(
     dataset = shots["dataset"].to_numpy(object)
     own = origin == "campaign"
     source = np.full(len(shots), OWN)
-    time = np.cumsum(own) - 1.0
+    time = np.cumsum(own * (1 + np.nan_to_num(shots[PAUSE].to_numpy(float)) if PAUSE in shots else 1)) - 1.0
     found = {Source(name, kind == "simulated") for name, kind in set(zip(dataset[~own], origin[~own], strict=True))}
     rows = {one: (dataset == one.dataset) & (origin == ("simulated" if one.simulated else "measured")) for one in found}
 

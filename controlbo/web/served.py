@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 import hashlib
-import sys
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -20,6 +19,7 @@ from controlbo.driving import Which
 from controlbo.engine.moving import Mover
 from controlbo.engine.openings import warn_of_imported_position
 from controlbo.engine.operators import Glimpse, Operator
+from controlbo.engine.pace import Pace
 from controlbo.engine.planner import SKIPPED, Planner
 from controlbo.kinds.base import Kind
 from controlbo.opened import _Fitted
@@ -174,7 +174,7 @@ class DrivenCampaign(Campaign):
 
     def drive(self, operator: Operator, **options: Any) -> None:
         """Runs until the operator stops. `options` are those of `run`."""
-        self._drive(operator, sys.maxsize, **options)
+        self._drive(operator, Pace(None), **options)
 
     def move(self, operator: Operator, which: Which, context: Setting, expected: Setting | None) -> Applied:
         """Does as `apply`, and refuses a destination other than the `expected` one."""

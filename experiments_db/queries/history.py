@@ -14,6 +14,7 @@ import sqlalchemy as sa
 from experiments_db.queries.lacking_settings import Fits, settings_from_traces, take_out_fits
 from experiments_db.queries.shot_traces import declared_traces, stored_traces
 from experiments_db.queries.summaries import signal_index, summarise_traces
+from experiments_db.queries.trial_table import Row, TrialTable
 from experiments_db.queries.twins import Twin, Twins, find_logged, find_twins
 from experiments_db.storage.corrections import ImportedCorrections, is_trace
 from experiments_db.storage.datasets import (
@@ -35,9 +36,8 @@ from experiments_db.storage.withdrawals import withdrawn_shots
 from experiments_db.vocabulary.columns import (
     CHOOSER,
     FITTED,
-    LABELS,
     ORIGIN,
-    REASON,
+    PAUSE,
     WITHDRAWN,
     Columns,
     arrange,
@@ -51,8 +51,8 @@ from experiments_db.vocabulary.columns import (
 )
 from experiments_db.vocabulary.errors import InputError
 from experiments_db.vocabulary.headers import declared_headers
-from experiments_db.vocabulary.problem import AT_LEAST, MEASURED, RESERVED, SEM, Problem
-from experiments_db.vocabulary.records import Array, Trace, Trial, in_order_of_time
+from experiments_db.vocabulary.problem import AT_LEAST, RESERVED, Problem
+from experiments_db.vocabulary.records import Array, Trace, Trial
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -78,6 +78,7 @@ class History:
         self._fits = fits and not problem.critical
         self._twins: dict[str, tuple[object, Twins]] = {}
         self._logs: dict[str, TrialLog] = {}
+        self._tables: dict[str, TrialTable] = {}
         self._imported: dict[int, tuple[object, Array, Columns, Fits]] = {}
         self._summaries: dict[tuple[Version, int], dict[str, Any]] = {}  # of completed trials
 
@@ -122,19 +123,24 @@ class History:
                 kind = "campaign" if dataset.name == own else "measured"
                 part[ORIGIN] = np.where(np.isin(part.get("shot", []), simulated), "simulated", kind).astype(object)
                 if dataset.kind == "campaign" and "shot" in part:
-                    self._order_by_time(part, self.log(dataset.name).read(connection).trials)
+                    self._order_by_time(part, self._table(connection, dataset))
         shots = arrange(parts, self.problem)
         if origins and CHOOSER not in shots:
             shots[CHOOSER] = None
         return shots.assign(**{ORIGIN: "campaign"}) if origins and not parts else shots
 
     @staticmethod
-    def _order_by_time(part: Columns, trials: Sequence[Trial]) -> None:
-        ordered = in_order_of_time(trials[: len(part["shot"])])
-        rows = [trial.id - 1 for trial in ordered]
+    def _order_by_time(part: Columns, table: TrialTable) -> None:
+        rows = table.in_time[table.in_time < len(part["shot"])]
         for name, column in part.items():
             part[name] = column[rows]
-        part[CHOOSER] = np.array([trial._chooser for trial in ordered], dtype=object)
+        part[CHOOSER] = table.facts["chooser"][rows]
+        if table.pauses.any():
+            part[PAUSE] = table.pauses[rows]
+
+    def trial_table(self, campaign: str, connection: sa.Connection) -> TrialTable:
+        found = all_datasets(connection).get(campaign)
+        return self._table(connection, found) if found and found.kind == "campaign" else TrialTable()
 
     def columns(self, dataset: str) -> Columns:
         """One dataset's part of `frame`, without the wait for pandas. It lacks the columns that no shot has."""
@@ -248,7 +254,8 @@ class History:
         """Gives one dataset's own shots, to which no other has added."""
         fits: Fits = []
         if dataset.kind == "campaign":
-            ids, columns = self._trial_columns(connection, dataset)
+            table = self._table(connection, dataset)
+            ids, columns = table.facts["shot_id"], table.columns
         else:
             stamp = tuple(connection.execute(_NEWEST_SOURCE, {"dataset": dataset.id}).one())
             known = self._imported.get(dataset.id)
@@ -342,28 +349,33 @@ class History:
                 part[name + AT_LEAST] = np.where(gaps(columns[name][places]), part[name + AT_LEAST], np.nan)
         overlay(columns, size, places, part)
 
-    def _trial_columns(self, connection: sa.Connection, dataset: Dataset) -> tuple[Array, Columns]:
+    def _table(self, connection: sa.Connection, dataset: Dataset) -> TrialTable:
         read = self.log(dataset.name).read(connection)
-        rows = [trial_row(trial) for trial in read.trials]
         events = {name for name, outcome in self.problem.outcomes.items() if outcome.signal}
-        lacking = {
-            (version, len(read.corrections.get(row["trial"], ()))): row  # an amendment may change its traces
-            for version, row in zip(read.versions, rows, strict=True)
-            if events and row["state"] == "completed" and not events <= row.keys()
-        }
-        if unread := [version for version in lacking if version not in self._summaries]:
-            found: dict[int, dict[str, Any]] = {}
-            for shot_ids, part in summarise_traces(connection, dataset.id, self.problem, min(unread)[0][0]):
-                for i, shot_id in enumerate(shot_ids):
-                    found[shot_id] = {name: column[i] for name, column in part.items()}
-            self._summaries.update({version: found.get(version[0][0], {}) for version in unread})
-        for version, row in lacking.items():
-            summary = self._summaries[version]
-            for name in (events - row.keys()) & summary.keys():
-                row |= {key: summary.get(key) for key in (name, name + AT_LEAST)}
-        names = dict.fromkeys(name for row in rows for name in row)
-        columns = {name: as_column([row.get(name) for row in rows]) for name in names}
-        return np.array([shot_id for shot_id, _ in read.versions]), columns
+
+        def add_summaries(rows: list[Row]) -> None:
+            lacking = {
+                # An amendment may change a trial's traces.
+                (read.versions[row["trial"] - 1], len(read.corrections.get(row["trial"], ()))): row
+                for row in rows
+                if events and row["state"] == "completed" and not events <= row.keys()
+            }
+            if unread := [version for version in lacking if version not in self._summaries]:
+                found: dict[int, dict[str, Any]] = {}
+                for shot_ids, part in summarise_traces(connection, dataset.id, self.problem, min(unread)[0][0]):
+                    for i, shot_id in enumerate(shot_ids):
+                        found[shot_id] = {name: column[i] for name, column in part.items()}
+                self._summaries.update({version: found.get(version[0][0], {}) for version in unread})
+            for version, row in lacking.items():
+                summary = self._summaries[version]
+                for name in (events - row.keys()) & summary.keys():
+                    row |= {key: summary.get(key) for key in (name, name + AT_LEAST)}
+
+        known = self._tables.get(dataset.name, TrialTable())
+        table = self._tables[dataset.name] = known.updated(
+            read.trials, lambda n: read.versions[n - 1][0], add_summaries
+        )
+        return table
 
 
 def _overwrite(columns: Columns, size: int, name: str, cells: Mapping[int, Any]) -> None:
@@ -373,22 +385,3 @@ def _overwrite(columns: Columns, size: int, name: str, cells: Mapping[int, Any])
 def _longest(own: dict[str, Trace], imported: Mapping[str, Trace]) -> dict[str, Trace]:
     """Joins a trial's traces with those of its imported record, which count where they go on for longer."""
     return own | {name: one for name, one in imported.items() if name not in own or one.time[-1] > own[name].time[-1]}
-
-
-def trial_row(trial: Trial) -> dict[str, Any]:
-    row: dict[str, Any] = {"shot": trial.id, "trial": trial.id, "state": trial.state}
-    row |= trial.parameters | trial.context | trial.outcomes
-    if trial.interventions and trial.state != "running":
-        row |= dict.fromkeys(trial.in_doubt)
-    for name, value in trial.measured.items():
-        row[name + MEASURED] = value
-    for name, error in trial.sem.items():
-        row[name + SEM] = error
-    for name in trial.at_least:
-        row[name + AT_LEAST] = True
-    if trial.reason is not None:
-        row[REASON] = trial.reason
-    for name, field in LABELS.items():
-        if (label := getattr(trial, field)) is not None:
-            row[name] = label
-    return row

@@ -56,9 +56,9 @@ def find_twins(
 ) -> Twins:
     """`columns_of` gives a dataset as it is stored, and is called only for those that may hold a trial."""
     real = sa.select(shots.c.number, trials.c.created_at).join(trials).where(trials.c.origin == "measured")
-    finished = {trial.id: trial for trial in known.trials if trial.fired and trial.state not in OPEN}
     imported = [one for one in all_datasets(connection).values() if one.kind == "imported"]
-    if not (finished and imported):
+    finished = {one.id: one for one in known.trials if one.fired and one.state not in OPEN} if imported else {}
+    if not finished:
         return Twins()
     times = dict(connection.execute(real.where(shots.c.dataset_id == campaign.id)).all())
     if not (proposed := {number: times[number] for number in finished if number in times}):

@@ -28,6 +28,7 @@ Columns = dict[str, Array]
 EXCLUDED = "shot.excluded"
 ORIGIN = "shot.origin"  # only in what models are given: campaign, measured or simulated
 CHOOSER = "shot.chooser"  # likewise, for the campaign's own shots: search, working point or person
+PAUSE = "shot.pause"  # likewise: how many shots a run could have fired in a long pause before this one
 VIOLATION = "shot.violation"  # the shot broke a critical constraint
 REASON = "state.reason"
 NOTE, KEY, MACHINE = "shot.note", "shot.key", "shot.machine"

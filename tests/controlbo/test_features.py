@@ -52,6 +52,7 @@ def declared(features, method):
         "target": (outcomes, {"size": {"target": 0.5}}),
         "weight": (outcomes, {"other": "maximize"}),
         "map": (tables["method"], {"aim": "map"}),
+        "hold": (tables["method"], {"aim": "hold"}),
         "constraints": (outcomes, {"heat": {"at_most": 0.6}}),
         "risk": (outcomes, {"spill": {"at_most": 0.6, "risk": 0.1}}),
         "critical": (outcomes, {"loss": {"at_most": 0.6, "critical": True}}),
@@ -99,18 +100,19 @@ def play(features, method):
     return past, pd.DataFrame([trial.parameters for trial in (first, *batch)]), campaign.best(context)
 
 
+def meet(*pair):
+    """Two aims cannot even be declared together."""
+    return frozenset(pair) not in REFUSED and {*pair} != {"map", "hold"}
+
+
 def covering_groups(size=4):
     """Gives each refused pair, and then groups of features in which every other pair meets at least once."""
-    left = [frozenset(pair) for pair in combinations(PLAYED, 2) if frozenset(pair) not in REFUSED]
+    left = [frozenset(pair) for pair in combinations(PLAYED, 2) if meet(*pair)]
     yield from (tuple(sorted(pair)) for pair in REFUSED)
     while left:
         group = sorted(left[0])
         for _ in range(size - 2):
-            free = [
-                name
-                for name in PLAYED
-                if name not in group and all(frozenset((name, one)) not in REFUSED for one in group)
-            ]
+            free = [name for name in PLAYED if name not in group and all(meet(name, one) for one in group)]
             group.append(max(free, key=lambda name: sum({name, one} in left for one in group)))
         left = [pair for pair in left if not pair <= {*group}]
         yield tuple(name for name in PLAYED if name in group)

@@ -9,7 +9,7 @@ from experiments_db.vocabulary.records import Array
 LATEST = 500  # shots
 DRAWS = 192  # settings that stand for all that are on offer
 LOT = 24  # of those, drawn by lot, that may be chosen from a list or a grid
-LONGEST = {"every_shot": 3, "find_best": 10, "map": 10}  # shots before the first model
+LONGEST = {"every_shot": 3, "hold": 3, "find_best": 10, "map": 10}  # shots before the first model
 CROWD = 512  # rows of a list, which stand for all of them
 POPULARITY = 0.5  # the power of the density in that prior
 BANDWIDTH = 0.1  # in ranges

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from controlbo.methods.bo import acquisition, avoidance, design, mapping
+from controlbo.methods.bo import acquisition, avoidance, design, holding, mapping
 from controlbo.methods.bo.expected_gain import expected_gain
 from controlbo.methods.bo.fidelity import Fidelities
 from controlbo.methods.bo.pareto import FRONT_SIZE, pareto_set
 from controlbo.methods.bo.support import Support
 from controlbo.methods.protocols import GAIN, Preset, Proposal, Situation
+from controlbo.results import Prediction
 from controlbo.safety.neighbourhood import training_data
 from controlbo.safety.risk import Risk
 from controlbo.safety.search import SafeSearch, Score
@@ -59,9 +60,14 @@ class Optimiser:
         if (unmeasured := data.unmeasured(self._priors)) and (self._priors or any(map(len, data.outcomes.values()))):
             warn(unmeasured_note(unmeasured))
         model = None
+        if hold := self._hold(data, situation):
+            return self._holding(hold, situation, region, rng)
         if self._informed(data.outcomes):
             try:
                 model = self._fit(data, situation.memory)
+                if self._begins_to_hold(model):
+                    centre = self._space.row(self._believed_best(model, situation, rng)[0].parameters)
+                    return self._holding(holding.Hold.begun(data, centre), situation, region, rng)
                 # A dataset that has turned out to be unrelated leaves the campaign with only its own shots.
                 specifications = {name: gp.specification for name, gp in model.outcomes.items()}
                 transferred = any(one.regressors for one in specifications.values())
@@ -95,7 +101,10 @@ class Optimiser:
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         if not (self._problem.goals or any(outcome.constrained for outcome in self._problem.outcomes.values())):
             raise InputError("Without a goal or a constraint, no setting is the best. `predict` gives the map.")
-        found = self._believed_best(model, situation, rng)
+        if hold := self._hold(model.data, situation):
+            found = self._held(hold, model, situation, rng)
+        else:
+            found = self._believed_best(model, situation, rng)
         risks = [bool(outcome.risk) for outcome in self._problem.outcomes.values() if outcome.constrained]
         least = (LIKELY_WITHIN_RISK if any(risks) else 1) * (1 if all(risks) else LIKELY_FEASIBLE)
         for prediction in (one.prediction for one in found):
@@ -111,9 +120,47 @@ class Optimiser:
                 warn(f"{name} spans decades, and the model fits it poorly. Give it log = true.")
         return found
 
+    def _holds(self, situation: Situation) -> bool:
+        aim = self._preset.aim
+        return self._preset.may_hold and (aim == "hold" or (aim == "every_shot" and holding.STATE in situation.memory))
+
+    def _hold(self, data: TrainingData, situation: Situation) -> holding.Hold | None:
+        """Gives the hold that is under way, if any."""
+        return holding.Hold.resumed(data, situation.memory) if self._holds(situation) else None
+
+    def _begins_to_hold(self, model: FittedModel) -> bool:
+        aim = self._preset.aim
+        if aim == "every_shot":
+            return self._preset.may_hold and not self._priors and holding.stands_under_drift(model)
+        return aim == "hold" and self._preset.may_hold and holding.searched_enough(model.data)
+
+    @numerics()
+    def _holding(self, hold: holding.Hold, situation: Situation, region: Region, rng: np.random.Generator) -> Proposal:
+        data, space = hold.data, self._space
+        model = self._fit(data, situation.memory) if self._informed(data.outcomes) else None
+        safe = None
+        if self._problem.critical:
+            begun = replace(situation, memory={holding.STATE: {}, **situation.memory})
+            safe, model = self._safe_search(data, model, begun)
+        centre, setting = hold.choose(model, safe, region, rng)
+        unit = space.locate(setting[None], {})
+        explains = model and self._problem.lead in model.outcomes
+        prediction = explain(model, unit) if model and explains else Prediction(nearest=nearest_shots(data, unit))
+        memory = (model.hyperparameters() if model else {}) | {holding.STATE: hold.state(centre)}
+        return Proposal(space.setting(setting), prediction, memory)
+
+    @numerics()
+    def _held(
+        self, hold: holding.Hold, model: FittedModel, situation: Situation, rng: np.random.Generator
+    ) -> list[Proposal]:
+        """Gives the centre of a hold, as the best setting."""
+        safe = self._safe_search(model.data, model, situation)[0] if self._problem.critical else None
+        centre = hold.choose(model, safe, Region(self._space, {}), rng)[0]
+        return [Proposal(self._space.setting(centre), explain(model, self._space.locate(centre[None], {})))]
+
     def _training_data(self, history: pd.DataFrame, quiet: bool = False) -> TrainingData:
         shots = history if self._preset.learns else history[history["state"].isin(OPEN)]
-        data = training_data(self._space, shots, quiet)
+        data = training_data(self._space, shots, quiet, self._preset.latest)
         return data if "failures" in self._preset.options else replace(data, failed=data.failed[:0])
 
     def _fit(self, data: TrainingData, memory: Mapping[str, Any]) -> FittedModel:
@@ -133,14 +180,15 @@ class Optimiser:
         model = None if self._preset.model else model
         critical = self._problem.critical
         shots = max((len(data.outcomes[name]) for name in self._problem.readings(critical)), default=0)
+        drifts = self._holds(situation)
         try:
             if model is None and shots >= design.size(self._space, "every_shot"):
                 model = self._fit_built_in(data.only(critical), situation.memory, quiet)
-            search = SafeSearch.of(data, model, situation.context)
+            search = SafeSearch.of(data, model, situation.context, drifts)
         except FitError:
             model = None
             warning = f"There is no model of {listing(critical)}, so only settings that were safe are repeated."
-            search = replace(SafeSearch.of(data, None, situation.context).repeating(), warning=warning)
+            search = replace(SafeSearch.of(data, None, situation.context, drifts).repeating(), warning=warning)
         if search.warning and not quiet:
             warn(search.warning)
         return search, model
@@ -281,7 +329,7 @@ class Optimiser:
         space = self._space
         data = model.data
         fidelities = self._fidelities
-        searching = self._preset.aim != "every_shot"
+        searching = self._preset.aim in ("find_best", "map")
         maps = self._preset.aim == "map"
         goal = model.outcomes[self._problem.lead]
         located = partial(self._located, situation)

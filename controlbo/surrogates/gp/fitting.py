@@ -18,6 +18,7 @@ from controlbo.surrogates.gp.model import GP, Tuning
 from controlbo.surrogates.gp.noise import Noise
 from controlbo.surrogates.gp.specification import Specification
 from controlbo.surrogates.gp.violations import overruled_violations
+from controlbo.surrogates.options import ALWAYS_DRIFTS
 from experiments_db.vocabulary.records import Array
 
 EXACT_UP_TO = 1200  # shots; past this the model is sparse
@@ -103,8 +104,8 @@ def _tuned(specification: Specification, start: Tuning | None) -> Tuning:
         points = gp.prior_at_shots(rows)[0].points
         if tail := evidence.likeliest_tail(gp.kernel, points, gp.likelihood.values, rows, specification.better):
             gp = replace(gp, likelihood=gp.likelihood.with_tail(specification.better, *tail))
-    steady = replace(gp.kernel, drifts=False)
-    kernel, drift_shows = _tuned_kernel(replace(gp, kernel=steady), rows, warm=start is not None)
+    usual = replace(gp.kernel, drifts={"drift", ALWAYS_DRIFTS} <= specification.options.rules)
+    kernel, drift_shows = _tuned_kernel(replace(gp, kernel=usual), rows, warm=start is not None)
     if drift_shows:
         first = gp.kernel if gp.kernel.drifts else replace(kernel, drifts=True)
         kernel = _tuned_kernel(replace(gp, kernel=first), rows, warm=False)[0]
@@ -133,7 +134,8 @@ def _tuned_kernel(gp: GP, rows: Array, warm: bool) -> tuple[Kernel, bool]:
                 break
         rest = process.linear_covariance(process)[0] + np.diag(noise.extra + extra + noise.known)
         # A second start frees a small fit from a poor optimum that earlier shots led it to.
-        starts = [gp.kernel, gp.kernel.at_medians()] if warm and not turn and len(rows) <= 100 else [gp.kernel]
+        usual = replace(gp.kernel.at_medians(), drifts=gp.kernel.drifts)
+        starts = [gp.kernel, usual] if warm and not turn and len(rows) <= 100 else [gp.kernel]
         fits = [start.fitted(process.points, residuals, rest) for start in starts]
         gp = replace(gp, kernel=min(fits, key=lambda fit: fit[1])[0])
         if "drift" in specification.options and not (gp.kernel.drifts or drift_shows):

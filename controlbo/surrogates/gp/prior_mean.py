@@ -7,6 +7,7 @@ import numpy as np
 from controlbo.surrogates.forecasts import Forecast, Prior
 from controlbo.surrogates.gp.hypotheses import Hypotheses
 from controlbo.surrogates.gp.likelihoods import Likelihood, Normal, Survival
+from controlbo.surrogates.gp.wandering import Wandering
 from experiments_db.vocabulary.records import Array
 
 LEAST_HAZARD = 0.02  # no model earns more certainty than one event in fifty shots
@@ -21,6 +22,7 @@ class PriorMean:
     likelihood: Likelihood
     average: float  # of the latent forecast over the whole space
     variance: float  # of what there is to know
+    wandering: Wandering | None = None  # of its unknowns
 
     @classmethod
     def of(cls, prior: Prior, likelihood: Likelihood, overview: Forecast) -> "PriorMean":
@@ -28,17 +30,19 @@ class PriorMean:
         plain = PLAIN_VARIANCE if isinstance(likelihood, Normal) else PLAIN_HAZARD_VARIANCE
         return cls(prior, likelihood, latent.mean(), max(latent.var(), plain))
 
-    def forecast(self, unit: Array, unknowns: Array) -> Forecast:
-        """(h, m): the model alone, at (m, inputs) or (h, m, inputs) and each of (h, unknowns)."""
+    def forecast(self, unit: Array, unknowns: Array, time: Array) -> Forecast:
+        """(h, m): the model alone, at (m, inputs) or (h, m, inputs), each of (h, unknowns), and m times."""
         shape = len(unknowns), unit.shape[-2]
-        parts = [np.broadcast_to(part, (*shape, part.shape[-1])) for part in (unit, unknowns[:, None])]
+        unknowns = self.wandering.at(unknowns, time) if self.wandering else unknowns[:, None]
+        parts = [np.broadcast_to(part, (*shape, part.shape[-1])) for part in (unit, unknowns)]
         return self.prior.forecast(np.concatenate(parts, axis=2))
 
     def at(self, hypotheses: Hypotheses, unit: Array, time: Array) -> tuple[Array, Array, Array | None]:
         """At (m, inputs): the mean (h, m), the variance of its error (h, m), and any hazard's shares (h, m, bins)."""
         shift = hypotheses.shift[:, None] * (time >= hypotheses.onset[:, None])[..., None]
         # A shift does not lead outside the bounds, where a model may be undefined.
-        forecast = self.forecast(np.clip(unit + shift, np.minimum(unit, 0), np.maximum(unit, 1)), hypotheses.unknowns)
+        shifted = np.clip(unit + shift, np.minimum(unit, 0), np.maximum(unit, 1))
+        forecast = self.forecast(shifted, hypotheses.unknowns, time)
         trust, likelihood = hypotheses.trust[:, None], self.likelihood
         gain = hypotheses.gain[:, None] if isinstance(likelihood, Survival) else 1.0
         mean = self.average + trust * gain * (latent_of(forecast, likelihood) - self.average)

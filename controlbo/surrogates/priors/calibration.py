@@ -21,6 +21,7 @@ from controlbo.surrogates.gp.hypotheses import Hypotheses
 from controlbo.surrogates.gp.kernel import Kernel
 from controlbo.surrogates.gp.specification import Specification
 from controlbo.surrogates.gp.terms import Points
+from controlbo.surrogates.gp.wandering import SPEEDS, Wandering
 from experiments_db.vocabulary.records import Array
 
 STARTS = 6  # of the search for the likeliest unknowns
@@ -34,6 +35,7 @@ SIZES = np.geomspace(1e-5, 2, 12)  # latent standard deviations, of the model's 
 LENGTHS = (0.12, 0.3, 0.7)  # as `Hyperpriors.lengthscale`
 EXACT = 0.3  # the chance, before any shot, that the model's form is right
 FLAT = 0.02  # of the spread of the shots
+FASTER_ODDS = 2.0  # of each speed of drift, beside the one below
 ODDS_OF_USE = 9.0  # and the odds that it is any better than no model
 
 
@@ -75,7 +77,7 @@ class _Outcome:
         """(len(unknowns), n) latent."""
         mean, unit = self.specification.mean, self.shots.unit
         assert mean
-        return mean.likelihood.latent(mean.forecast(unit, unknowns).value())
+        return mean.likelihood.latent(mean.forecast(unit, unknowns, self.shots.time).value())
 
     def whitened(self, account: int, columns: Array) -> Array:
         """(n, ...) errors that would be independent and standard under one point of the grid."""
@@ -157,14 +159,38 @@ def _around(unknowns: Array) -> tuple[Array, Array]:
     return unknowns[:, None] + np.eye(unknowns.shape[1] + 1)[:, 1:] * sizes[:, None], sizes
 
 
-def calibrate(named: tuple[tuple[str, Specification], ...], count: int) -> Calibration:
-    """Of `count` unknowns, from the specifications of the outcomes whose prior has them."""
+def calibrate(named: tuple[tuple[str, Specification], ...], drifts: tuple[bool, ...]) -> Calibration:
+    """From the specifications of the outcomes whose prior has unknowns. `drifts` says of each whether it may wander."""
+    if not any(drifts):
+        return _calibrated(dict(named), len(drifts), int(np.clip(ROWS // (len(drifts) + 1), 24, 200)))
+
+    def at(speed: float) -> tuple[dict[str, Specification], int]:
+        wandering = Wandering(drifts, speed, named[0][1].shots.now)
+        own = {name: replace(one, mean=one.mean and replace(one.mean, wandering=wandering)) for name, one in named}
+        return own, wandering.size
+
+    def log_evidence(speed: float) -> float:
+        specifications, count = at(speed)
+        outcomes = [found for one in specifications.values() if len((found := _Outcome(one, 200)).values)]
+        return sum(map(logsumexp, _likeliest(outcomes, _anchors(count, 0)[:2])[1])) if outcomes else 0.0
+
+    # The shots must speak clearly for a slower drift, or the intervals would be too narrow when it picks up.
+    evidence = np.array([log_evidence(speed) for speed in SPEEDS]) + np.log(FASTER_ODDS) * np.arange(len(SPEEDS))
+    found = _calibrated(*at(SPEEDS[int(evidence.argmax())]), 200)
+    return replace(found, unknowns=found.unknowns[:, : len(drifts)])
+
+
+def _anchors(count: int, rng: np.random.Generator | int) -> Array:
     from scipy.stats import qmc
 
+    return np.asarray(qmc.Sobol(count, rng=rng).random(HYPOTHESES))
+
+
+def _calibrated(specifications: Mapping[str, Specification], count: int, most_shots: int) -> Calibration:
     rng = np.random.default_rng(0)
-    every = {name: _Outcome(specification, int(np.clip(ROWS // (count + 1), 24, 200))) for name, specification in named}
+    every = {name: _Outcome(specification, most_shots) for name, specification in specifications.items()}
     outcomes = {name: one for name, one in every.items() if len(one.values)}
-    unknowns = anchors = qmc.Sobol(count, rng=rng).random(HYPOTHESES)
+    unknowns = anchors = _anchors(count, rng)
     posteriors, trust = (
         {name: one.log_prior for name, one in every.items()},
         dict.fromkeys(every, ODDS_OF_USE / (1 + ODDS_OF_USE)),

@@ -12,10 +12,11 @@ import pandas as pd
 
 from adapters.user_code import load_object, source_digest
 from controlbo.space.coordinates import Space
+from controlbo.spec import UnknownConstant
 from controlbo.surrogates.forecasts import Forecast, TrackRecord
 from controlbo.surrogates.priors.emulator import Emulator
 from experiments_db.vocabulary.errors import ControlboError, InputError, nearest, warn
-from experiments_db.vocabulary.inputs import Context, Variable
+from experiments_db.vocabulary.inputs import Context
 from experiments_db.vocabulary.problem import Problem
 from experiments_db.vocabulary.records import Array
 
@@ -27,9 +28,11 @@ NEEDS = "It takes a DataFrame with a row per shot, and must give one finite numb
 class UserModel:
     """Calls `function(shots)`, where `shots` has a column per parameter, context and unknown."""
 
-    def __init__(self, reference: str, folder: Path, problem: Problem, unknowns: Mapping[str, Variable]) -> None:
+    def __init__(self, reference: str, folder: Path, problem: Problem, unknowns: Mapping[str, UnknownConstant]) -> None:
         self.reference, self.problem, self.unknowns = reference, problem, unknowns
-        constants = {name: Context(**one.model_dump(exclude_unset=True)) for name, one in unknowns.items()}
+        constants = {
+            name: Context(**one.model_dump(exclude_unset=True, exclude={"drift"})) for name, one in unknowns.items()
+        }
         self.space = Space(
             Problem.model_construct(
                 parameters=problem.parameters, context=problem.context | constants, outcomes=problem.outcomes
