@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, Optional
 
@@ -80,7 +80,8 @@ class Algorithm(xopt.Generator):  # type: ignore[misc]
             with Campaign.open(self._generator.file) as campaign:
                 numbers = campaign.history().get("trial", pd.Series()).dropna()
                 trials = [campaign.trial(int(number)) for number in numbers]
-            self._generator.ingest(_without_settled(self._loaded, trials))
+                amended = [one.id for one in trials if campaign.shot(one.id, campaign.name).amendments]
+            self._generator.ingest(_without_settled(self._loaded, trials, amended))
             self._loaded = []
         if self._evaluated:
             self._generator.ingest(self._evaluated)
@@ -92,14 +93,16 @@ def register() -> None:
     generators[Algorithm.name] = Algorithm
 
 
-def _without_settled(points: Sequence[gest.Point], trials: Sequence[Trial]) -> list[gest.Point]:
+def _without_settled(
+    points: Sequence[gest.Point], trials: Sequence[Trial], amended: Collection[int]
+) -> list[gest.Point]:
     """Leaves out the point of each trial that has its result. A saved run does not say which points those are."""
     left = list(points)
     for trial in trials:
         alike = [point for point in left if _agree(point, trial.parameters, list(trial.parameters))]
         if alike and trial.fired and trial.state not in OPEN:
             same = (point for point in alike if _agree(point, trial.outcomes, list(trial.outcomes)))
-            own = next(same, alike[-1])  # an amended trial has other outcomes
+            own = next(same, alike[-1] if trial.id in amended else None)
             left = [point for point in left if point is not own]
     return left
 

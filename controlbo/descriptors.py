@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 MAX_CHOICES = 100_000
 MOST_COORDINATES = 16  # more descriptors than this, or than there are choices, become principal components
+OWN_SHARE = 0.5  # of the variance between a few choices, which is taken to be unrelated to their descriptors
 TWINS_APART = 0.3  # choices whose descriptors are all the same are still not one choice
 
 
@@ -137,6 +138,8 @@ def _coordinates(scores: Array) -> Array:
         tall = count > scores.shape[1]
         variances, axes = np.linalg.eigh(scores.T @ scores if tall else scores @ scores.T)
         variances, axes = np.maximum(variances[::-1][:most], 0), axes[:, ::-1][:, :most]
+        if most == count - 1:  # so many descriptors can tell any few choices apart, and most of them mean nothing
+            variances = (1 - OWN_SHARE) * variances + OWN_SHARE * variances.mean() * (variances > 1e-9 * variances[0])
         scores = scores @ axes if tall else axes * np.sqrt(variances)
         scores = scores[:, variances > 1e-9 * variances[0]]
         scores = scores * np.sign(scores[np.abs(scores).argmax(axis=0), np.arange(scores.shape[1])])

@@ -25,7 +25,7 @@ Code = str | Callable[..., Any]  # "module:name", or the object
 
 _OBJECTS = {
     "method": ("kind", "model", "acquisition", "prior"),
-    "adapter": ("target", "function", "devices", "run_engine"),
+    "adapter": ("target", "function"),
 }
 
 

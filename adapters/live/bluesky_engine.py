@@ -36,9 +36,13 @@ class Engine:
     def has_suspenders(self) -> bool:
         return bool(self._engine.suspenders)
 
+    @property
+    def idle(self) -> bool:
+        return bool(self._engine.state == "idle")
+
     def obstacle(self) -> str | None:
         """Says why no plan may start now."""
-        if self._engine.state != "idle":
+        if not self.idle:
             return f"the RunEngine is {self._engine.state}"
         return self._tripped()
 

@@ -58,6 +58,8 @@ class Bluesky:
                 return shot.failure(str(NotFired(_reason(error)).as_result().failed))
             if shot.complete:
                 warn(f"Trial {trial.id} has its result, but its Bluesky run then failed: {_reason(error)}")
+            elif violation := shot.violation(_reason(error)):
+                return violation
             elif any(map(_is_silence, _causes(error))):
                 raise _unknown(shot, _reason(error)) from error
             else:
@@ -84,6 +86,8 @@ class Bluesky:
             )
 
     def go_back(self, parameters: Mapping[str, Any]) -> None:
+        if not self._engine.idle:
+            raise ControlboError("the RunEngine has not ended its plan")
         self._move(Engine() if self._table.way_back == "without_suspenders" else self._engine, parameters)
 
     def _move(self, engine: Engine, parameters: Mapping[str, Any]) -> None:

@@ -96,11 +96,11 @@ class Shot:
         yield Msg("wait", None, group=TRIGGERS)
         yield from engine.proceed()
         event: dict[str, Any] = {}
+        self.events.append(event)  # a violation counts even if a later device fails
         yield Msg("create", None, name="primary")
         for device in self.measurement.recorded:
             reading = yield Msg("read", device)
             event |= {key: plain(one["value"]) for key, one in reading.items()}
-        self.events.append(event)
         self.complete = bool(self._worst()) or len(self.events) == self.measurement.reads
         yield Msg("save")
 

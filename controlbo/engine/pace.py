@@ -54,5 +54,7 @@ def _seconds(name: str, given: object) -> float:
     elif isinstance(given, Real) and not isinstance(given, bool):
         seconds = float(given)
     if not 0 < seconds <= LONGEST:
-        raise InputError(f"{name} must be a time of up to a year, such as 5s, 10min or 8h, and not {given!r:.40}.")
+        raise InputError(
+            f"{name} must be a time with its unit, such as 5s, 10min or 8h, of up to a year, and not {given!r:.40}."
+        )
     return seconds

@@ -62,6 +62,8 @@ class GP(Kind):
     @classmethod
     def check(cls, config: Config) -> None:
         super().check(config)
+        if config.method.aim == "hold" and not any(one.numeric for one in config.parameters.values()):
+            raise ValueError("a hold probes in small steps, so it needs a parameter that is a number")
         if config.bilevel:
             name = config.method.kind
             raise ValueError(f'the method {name!r} knows no levels. A bilevel campaign takes "bilbo", or its baselines')
@@ -94,7 +96,7 @@ class GP(Kind):
             model=self.user_code().get("model"),
             acquisition=self.user_code().get("acquisition"),
             latest=HELD_SHOTS if aim == "hold" else None,
-            may_hold=may_hold(self.config) and not listed and "drift" in options,
+            may_hold=may_hold(self.config) and not listed and (aim == "hold" or "drift" in options),
         )
 
     def user_code(self) -> dict[str, UserCode]:

@@ -53,7 +53,8 @@ CONFLICTS = {
 
 
 def may_hold(config: Config) -> bool:
-    return not any(("hold", feature) in CONFLICTS for feature in features_of(config))
+    ordered = any(parameter.numeric for parameter in config.parameters.values())
+    return ordered and not any(("hold", feature) in CONFLICTS for feature in features_of(config))
 
 
 def features_of(config: Config) -> list[str]:

@@ -30,7 +30,7 @@ OFF_PEAK = 0.7  # the variance of each part of m about the true peak, by which a
 NOISE_SPREAD = 1.0  # of the log of the noise, about the usual change from shot to shot
 PERSISTENCE = 60.0  # shots, for which a velocity lasts
 # The median and the spread of the log of each variance per shot: w's walk and velocity, over all axes, and then u's.
-MOTION = np.array([[0.05, 2.0], [3e-3, 2.0], [1e-3, 1.2], [1e-5, 2.0]])
+MOTION = np.array([[0.05, 2.0], [3e-3, 2.0], [1e-3, 1.2], [1e-4, 3.0]])
 CURVATURE = 1e4  # the median, per range squared
 SHARED_SPREAD, OWN_SPREAD = 3.0, 0.7  # of its log: that of all axes, and each one's beside the others
 FREEDOM = 4.0  # of those Student hyperpriors
@@ -57,16 +57,19 @@ class Track:
     errors: Array  # (n,) known standard errors
     logs: Array
     events: tuple[Event, ...] = ()
+    shifts: Array | float = 0.0  # (d,) of the log of each curvature's median
 
     @classmethod
-    def fitted(cls, offsets: Array, time: Array, values: Array, errors: Array, stored: Mapping[str, Any]) -> "Track":
+    def fitted(
+        cls, offsets: Array, time: Array, values: Array, errors: Array, shifts: Array, stored: Mapping[str, Any]
+    ) -> "Track":
         """What was `stored` starts the fit."""
-        values, size = values - np.median(values[-5:]), offsets.shape[1]
-        usual = np.log([_spread(values), *MOTION[:, 0], *[CURVATURE] * size])
+        values = values - np.median(values[-5:])
+        usual = np.log([_spread(values), *MOTION[:, 0], *CURVATURE * np.exp(shifts)])
         settled = time[max(len(values) - UNDECIDED, 0)]
         events = tuple(event for one in stored.get("events", ()) if time[0] < (event := Event(*one)).time < settled)
         logs = np.array(stored["logs"]) if len(stored.get("logs", ())) == len(usual) else usual
-        before = cls(offsets, time, values, errors, logs, events)
+        before = cls(offsets, time, values, errors, logs, events, shifts)
         track = before._tuned()
         for row in range(max(len(values) - UNDECIDED, LEARNING), len(values)):
             # A fit may bend to an odd shot, so it is the earlier one that is asked.
@@ -217,7 +220,7 @@ class Track:
         mixing[5:-1] -= mixing[-1]
         medians = np.log([_spread(self.values), *MOTION[:, 0], *np.ones(size), CURVATURE])
         spreads = np.array([NOISE_SPREAD, *MOTION[:, 1], *[OWN_SPREAD] * size, SHARED_SPREAD])
-        scores = (mixing @ self.logs - medians) / spreads
+        scores = (mixing @ np.append(self.logs[:5], self.logs[5:] - self.shifts) - medians) / spreads
         cost += (FREEDOM + 1) * np.log1p(scores**2 / FREEDOM).sum() / 2
         return float(cost), gradient + ((FREEDOM + 1) * scores / (FREEDOM + scores**2) / spreads) @ mixing
 
@@ -230,7 +233,7 @@ class Track:
 
         noise, size = np.log(_spread(self.values)), self.offsets.shape[1]
         bounds = np.array(
-            [(noise - 4, noise + 2), *((log - 5, log + 12) for log in np.log(MOTION[:, 0])), *[(2, 25)] * size]
+            [(noise - 4, noise + 2), *((log - 5, log + 12) for log in np.log(MOTION[:, 0])), *[(0, 25)] * size]
         )
         options = {"maxiter": 12, "maxfun": 20, "ftol": 1e-4, "gtol": 0.2}
         start = np.clip(self.logs, *bounds.T)

@@ -33,6 +33,7 @@ FIT_FROM = 5  # shots: fewer have no shape, so they count as this machine if mea
 ODDS_OF_SAME = {False: 3.0, True: 1 / 3}  # before any shot, by whether the dataset is simulated
 RELATEDNESS = {0.995: 0.2, 0.97: 0.25, 0.85: 0.15, 0.5: 0.1, 0.0: 0.22, -0.7: 0.04, -0.97: 0.04}  # with its prior
 LOG_SIZES = np.array([-7, -4.5, -2.5, -1.4, -0.7, 0, 0.7, 1.4, 2.5, 4.5, 7])  # as the log of a ratio to the dataset's
+LEAST_SAY = 0.15  # of a witness against a dataset that knows nothing of its setting
 FLAT = 1e4  # the variance that leaves a level free, as a multiple of the signal's
 
 
@@ -167,10 +168,11 @@ def _judged(dataset: Specification, witnesses: Specification) -> _Verdict:
     # Gains and variances span decades, so they are averaged at the typical size.
     relatedness = float(weight @ r[:, 0])
     near = np.clip(gain / typical, -3, 3)
+    log_odds = np.nan_to_num(logsumexp(same.log_evidence) - np.log(len(stretch)) + log_slope - log_other, nan=-np.inf)
+    # Where a dataset has no shots, as at a new choice, a witness tests only the fit's guess, and cannot disown it.
+    known = np.clip(1 - covariance.diagonal() / gp.kernel.scalar("variance"), LEAST_SAY, 1).mean()
     return _Verdict(
-        log_odds_of_same=float(
-            np.nan_to_num(logsumexp(same.log_evidence) - np.log(len(stretch)) + log_slope - log_other, nan=-np.inf)
-        ),
+        log_odds_of_same=float(max(log_odds, known * log_odds)),
         log_evidence=float(log_other),
         relatedness=relatedness,
         gain=typical * float(weight @ near),

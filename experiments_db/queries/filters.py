@@ -47,6 +47,7 @@ def select(
 def matches(table: pd.DataFrame, where: str) -> "pd.Series[bool]":
     """Marks the rows that meet a filter."""
     try:
+        where.encode()
         tree = normal_form(parse(where, list(table.columns), FUNCTIONS))
         found = Evaluator({name: _cells(table[name]) for name in names_in(tree)}).holds(tree)
         return pd.Series(np.broadcast_to(found, len(table)), table.index, copy=True)

@@ -30,7 +30,7 @@ def with_x(declaration):
         (edited(SIMPLE, "x =", "shot ="), ["reserved"]),
         (edited(SIMPLE, "y =", "x ="), ["declared twice"]),
         (edited(SIMPLE, 'goal = "maximize"', "at_most = 1"), ["no outcome has a goal"]),
-        ('limits = ["x * x <= 3"]\n' + SIMPLE, ["limits", "not linear"]),
+        ('limits = ["x ^ 2 <= 3"]\n' + SIMPLE, ["limits", "Write **"]),
         ('limits = ["xx <= 3"]\n' + SIMPLE, ["limits", "'xx'", "'x'"]),
         ("limits = [\"__import__('os').getpid() <= 3\"]\n" + SIMPLE, ["limits", "not a known name"]),
         (SIMPLE + "[recorded]\nmissing = { yy = 0 }", ["[recorded] missing", "'y'"]),

@@ -22,7 +22,9 @@ COLUMNS = {name: KINDS[name] for name in ("gp", "multiscale", "random", "bilbo",
 REFUSED = {frozenset(pair): reason for pair, reason in CONFLICTS.items()}
 REFUSED |= {frozenset(("critical", "fidelity")): "a safe search takes small steps"}
 REFUSED |= {frozenset(("critical", "when")): "no small step leads to a new parameter"}
+REFUSED |= {frozenset(("hold", "target")): "it follows one peak"}  # beside y, the target is a second goal here
 PLAYED = [name for name in FEATURES if name != "live"]  # which needs a trained model, and is met in tests/inside
+NO_STEP_LEFT = {"critical", "candidates", "repeats"}  # on so coarse a grid, only a repeat is safe
 KINDS_OF_PART = pd.DataFrame({"kind": ["p", "q", "r"], "size": [1.0, 2.0, 4.0]})
 
 
@@ -30,7 +32,8 @@ def plant(setting):
     """Its goal peaks at a = 0.75, which lies past every limit that a feature sets."""
     a, b = setting["a"], setting["b"]
     gain = 1 - (a - 0.75) ** 2 - (b - 0.5) ** 2 - 0.05 * (1 - setting.get("s", 1))
-    return {"size": b, "y": gain, "reading": gain / 2, "other": -((a - 0.7) ** 2), "heat": a, "spill": a, "loss": a}
+    size = np.sin(np.pi * b) ** 2 / 2  # which suits a b that is periodic
+    return {"size": size, "y": gain, "reading": gain / 2, "other": -((a - 0.7) ** 2), "heat": a, "spill": a, "loss": a}
 
 
 def model(X, Y, Y_var):
@@ -113,6 +116,7 @@ def covering_groups(size=4):
         group = sorted(left[0])
         for _ in range(size - 2):
             free = [name for name in PLAYED if name not in group and all(meet(name, one) for one in group)]
+            free = [name for name in free if not {*group, name} >= NO_STEP_LEFT]
             group.append(max(free, key=lambda name: sum({name, one} in left for one in group)))
         left = [pair for pair in left if not pair <= {*group}]
         yield tuple(name for name in PLAYED if name in group)

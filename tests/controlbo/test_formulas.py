@@ -47,7 +47,7 @@ def test_the_history_computes_it_for_told_and_imported_shots_and_follows_the_fil
         ("total + ratio", "cycle, "),
         ("a + c", "'c' is not a known name"),
         ("a.real", "not a known name"),
-        ("min(a)", "min and max of several"),
+        ("min(a)", "min, max and count of several"),
         ("a +", "not a whole expression"),
     ],
 )

@@ -145,3 +145,57 @@ def test_turns_keep_their_pace_until_the_time_is_over(monkeypatch):
 def test_a_run_needs_an_end_and_times_with_units(lab, options, cause):
     lab.open('[parameters]\nx = { low = 0, high = 1 }\n[outcomes]\ny = { goal = "maximize" }')
     assert cause in lab.command("run", lab.file, *options).err
+
+
+def lorentzian(lab, peak, start="start = 0.25", widths=(0.04, 0.04)):
+    """Gives a campaign, a function that fires shots and gives their true beam, and the `peak` may be changed."""
+    rng, ranges = np.random.default_rng(0), f"low = 0, high = 1, {start}".strip(", ")
+    text = f"[parameters]\na = {{ {ranges} }}\nb = {{ {ranges} }}\n[outcomes]\ny = {{ goal = 'maximize' }}"
+    campaign = lab.open(text + "\n[method]\naim = 'hold'")
+
+    def beam(setting):
+        return 100 / (
+            1 + sum(((setting[n] - at) / width) ** 2 for n, at, width in zip("ab", peak, widths, strict=True))
+        )
+
+    def fire(shots):
+        campaign.optimize(lambda setting: beam(setting) + rng.normal(), shots)
+        return [beam(row) for row in campaign.history().tail(shots).to_dict("records")]
+
+    return campaign, fire
+
+
+def test_only_a_new_start_moves_a_hold_by_decree(lab):
+    campaign, fire = lorentzian(lab, peak := [0.27, 0.25])
+    fire(20)
+    campaign.abandon(campaign.ask(fix={"b": 0.9}))
+    lab.edit("[outcomes]", "c = { low = 0, high = 1, start = 0.5 }\n[recorded]\nmissing = { c = 0.5 }\n[outcomes]")
+    assert campaign.best().parameters == pytest.approx({"a": 0.27, "b": 0.25, "c": 0.5}, abs=0.01)
+    peak[0] = 0.7
+    lab.edit("a = { low = 0, high = 1, start = 0.25", "a = { low = 0, high = 1, start = 0.7")
+    assert np.mean(fire(12)) > 90
+
+
+def test_a_hold_goes_on_from_the_best_of_a_search(lab):
+    _, fire = lorentzian(lab, [0.6, 0.5], widths=(0.3, 0.3))
+    lab.edit("hold", "find_best")
+    fire(14)
+    lab.edit("find_best", "hold")
+    assert np.mean(fire(10)) > 93
+
+
+@pytest.mark.parametrize("widths", [(0.002, 0.002), (0.004, 0.4)], ids=["narrow", "uneven"])
+def test_it_finds_the_scale_of_each_knob(lab, widths):
+    _, fire = lorentzian(lab, [0.25, 0.25 + widths[1] / 2], widths=widths)
+    assert np.mean(fire(55)[-10:]) > 94
+
+
+def test_a_coarse_knob_moves_and_a_target_is_kept():
+    rng, shots = np.random.default_rng(0), iter(range(99))
+    coarse = {"a": {"low": -2, "high": 4, "step": 1, "start": 0}}
+    campaign = Campaign(parameters=coarse, outcomes={"y": "maximize"}, method={"aim": "hold"})
+    assert campaign.optimize(lambda s: 100 / (1 + (s["a"] - 2) ** 2 / 9) + rng.normal(), 20).parameters == {"a": 2}
+    smooth = {"a": {"low": -5, "high": 5, "start": 0}}
+    campaign = Campaign(parameters=smooth, outcomes={"y": {"target": 0}}, method={"aim": "hold"})
+    campaign.optimize(lambda s: s["a"] - next(shots) / 100 + rng.normal(0, 0.02), 40)
+    assert campaign.history()["y.miss"][-15:].mean() < 0.05

@@ -187,7 +187,7 @@ def test_nobody_else_moves_the_machine_during_a_run(lab):
         (PLAIN, ["apply", "home"], "start, best or the id"),
         (PLAIN, ["apply", 3], "has no trial 3"),
         (PLAIN, ["apply", "best"], "No shot has y"),
-        (PLAIN, ["read-start"], "Only the `epics` adapter"),
+        (PLAIN, ["read-start"], "Only the `epics` and `bluesky` adapters"),
     ],
 )
 def test_what_is_refused_before_the_machine_is_touched(lab, text, command, saying):

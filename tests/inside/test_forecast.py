@@ -184,7 +184,9 @@ def test_the_exported_step_agrees_with_the_model_on_whole_shots(trained):
 
 def test_a_crossing_is_foreseen_and_a_model_without_a_hazard_is_exported(lab):
     text = 'clock = "d"\n' + edited(SIMPLE, '"maximize"', '"maximize", event = { signal = "q", below = 0.8 }')
-    text += '[recorded]\ntime_unit = "d"\n[method.dynamics]\nstates = ["q"]\nactuators = ["x"]\neffort = 0.3\nwidth = 8'
+    text += (
+        '[recorded]\ntime_unit = "d"\n[method.dynamics]\nstates = ["q"]\nactuators = ["x"]\neffort = 0.6\nwidth = 16'
+    )
     rng, days = np.random.default_rng(0), np.arange(0, 100, 5)
 
     def cell(x, life):

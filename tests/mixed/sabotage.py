@@ -25,7 +25,7 @@ class Sabotage(NamedTuple):
 
 SABOTAGES = {
     "bounds": Sabotage(f"{RULES}:broken_by_part", "not low <= value <= high", "False", ("bounds",)),
-    "limits": Sabotage(f"{RULES}:broken_by_part", "not limit.holds(setting)", "False", ("limits",)),
+    "limits": Sabotage(f"{RULES}:broken_by_part", "not rule.holds(inputs)", "False", ("limits",)),
     "known formulas": Sabotage(f"{RULES}:_broken_formulas", "problem.known_constraints", "()", ("known formula",)),
     "max_change": Sabotage(f"{GATE}.shot", "self._too_far(setting)", "()", ("max_change",)),
     "doubt about the position": Sabotage(

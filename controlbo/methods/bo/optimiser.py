@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from controlbo.methods.bo import acquisition, avoidance, design, holding, mapping
+from controlbo.methods.bo import acquisition, avoidance, design, mapping
 from controlbo.methods.bo.expected_gain import expected_gain
 from controlbo.methods.bo.fidelity import Fidelities
 from controlbo.methods.bo.pareto import FRONT_SIZE, pareto_set
 from controlbo.methods.bo.support import Support
+from controlbo.methods.hold.choice import Hold
+from controlbo.methods.hold.state import KEY, State, searched_enough, stands_under_drift
 from controlbo.methods.protocols import GAIN, Preset, Proposal, Situation
 from controlbo.results import Prediction
 from controlbo.safety.neighbourhood import training_data
@@ -60,14 +62,14 @@ class Optimiser:
         if (unmeasured := data.unmeasured(self._priors)) and (self._priors or any(map(len, data.outcomes.values()))):
             warn(unmeasured_note(unmeasured))
         model = None
-        if hold := self._hold(data, situation):
-            return self._holding(hold, situation, region, rng)
+        if state := self._hold(data, situation):
+            return self._holding(data, state, situation, region, rng)
         if self._informed(data.outcomes):
             try:
                 model = self._fit(data, situation.memory)
                 if self._begins_to_hold(model):
                     centre = self._space.row(self._believed_best(model, situation, rng)[0].parameters)
-                    return self._holding(holding.Hold.begun(data, centre), situation, region, rng)
+                    return self._holding(data, State.begun(data, centre), situation, region, rng)
                 # A dataset that has turned out to be unrelated leaves the campaign with only its own shots.
                 specifications = {name: gp.specification for name, gp in model.outcomes.items()}
                 transferred = any(one.regressors for one in specifications.values())
@@ -100,9 +102,11 @@ class Optimiser:
 
     def best(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         if not (self._problem.goals or any(outcome.constrained for outcome in self._problem.outcomes.values())):
-            raise InputError("Without a goal or a constraint, no setting is the best. `predict` gives the map.")
-        if hold := self._hold(model.data, situation):
-            found = self._held(hold, model, situation, rng)
+            raise InputError(
+                "Without a goal or a constraint, no setting is the best. Ask what is expected of any setting."
+            )
+        if state := self._hold(model.data, situation):
+            found = self._held(state, model, situation, rng)
         else:
             found = self._believed_best(model, situation, rng)
         risks = [bool(outcome.risk) for outcome in self._problem.outcomes.values() if outcome.constrained]
@@ -122,40 +126,44 @@ class Optimiser:
 
     def _holds(self, situation: Situation) -> bool:
         aim = self._preset.aim
-        return self._preset.may_hold and (aim == "hold" or (aim == "every_shot" and holding.STATE in situation.memory))
+        return self._preset.may_hold and (aim == "hold" or (aim == "every_shot" and KEY in situation.memory))
 
-    def _hold(self, data: TrainingData, situation: Situation) -> holding.Hold | None:
+    def _hold(self, data: TrainingData, situation: Situation) -> State | None:
         """Gives the hold that is under way, if any."""
-        return holding.Hold.resumed(data, situation.memory) if self._holds(situation) else None
+        return State.resumed(data, situation.memory) if self._holds(situation) else None
 
     def _begins_to_hold(self, model: FittedModel) -> bool:
         aim = self._preset.aim
         if aim == "every_shot":
-            return self._preset.may_hold and not self._priors and holding.stands_under_drift(model)
-        return aim == "hold" and self._preset.may_hold and holding.searched_enough(model.data)
+            return self._preset.may_hold and not self._priors and stands_under_drift(model)
+        return aim == "hold" and self._preset.may_hold and searched_enough(model.data)
 
     @numerics()
-    def _holding(self, hold: holding.Hold, situation: Situation, region: Region, rng: np.random.Generator) -> Proposal:
-        data, space = hold.data, self._space
-        model = self._fit(data, situation.memory) if self._informed(data.outcomes) else None
-        safe = None
+    def _holding(
+        self, data: TrainingData, state: State, situation: Situation, region: Region, rng: np.random.Generator
+    ) -> Proposal:
+        model = safe = None
+        try:
+            model = self._fit(data, situation.memory) if self._informed(data.outcomes) else None
+        except FitError as error:
+            warn(f"{error} This answer has no prediction.")
         if self._problem.critical:
-            begun = replace(situation, memory={holding.STATE: {}, **situation.memory})
-            safe, model = self._safe_search(data, model, begun)
-        centre, setting = hold.choose(model, safe, region, rng)
-        unit = space.locate(setting[None], {})
-        explains = model and self._problem.lead in model.outcomes
-        prediction = explain(model, unit) if model and explains else Prediction(nearest=nearest_shots(data, unit))
-        memory = (model.hyperparameters() if model else {}) | {holding.STATE: hold.state(centre)}
-        return Proposal(space.setting(setting), prediction, memory)
+            safe, model = self._safe_search(data, model, replace(situation, memory={KEY: {}, **situation.memory}))
+        hold = Hold.of(data, state, model, safe, rng)
+        setting, state = hold.aside(region) if situation.fixed else hold.shot(region)
+        unit = self._space.locate(setting[None], {})
+        prediction = Prediction(nearest=nearest_shots(data, unit))
+        if model and self._problem.lead in model.outcomes:
+            prediction = explain(model, unit)
+        return Proposal(
+            self._space.setting(setting), prediction, (model.hyperparameters() if model else {}) | state.to_json()
+        )
 
     @numerics()
-    def _held(
-        self, hold: holding.Hold, model: FittedModel, situation: Situation, rng: np.random.Generator
-    ) -> list[Proposal]:
+    def _held(self, state: State, model: FittedModel, situation: Situation, rng: np.random.Generator) -> list[Proposal]:
         """Gives the centre of a hold, as the best setting."""
         safe = self._safe_search(model.data, model, situation)[0] if self._problem.critical else None
-        centre = hold.choose(model, safe, Region(self._space, {}), rng)[0]
+        centre = Hold.of(model.data, state, model, safe, rng).centre(Region(self._space, {}))
         return [Proposal(self._space.setting(centre), explain(model, self._space.locate(centre[None], {})))]
 
     def _training_data(self, history: pd.DataFrame, quiet: bool = False) -> TrainingData:
@@ -180,7 +188,7 @@ class Optimiser:
         model = None if self._preset.model else model
         critical = self._problem.critical
         shots = max((len(data.outcomes[name]) for name in self._problem.readings(critical)), default=0)
-        drifts = self._holds(situation)
+        drifts = self._holds(situation) or self._preset.latest is not None
         try:
             if model is None and shots >= design.size(self._space, "every_shot"):
                 model = self._fit_built_in(data.only(critical), situation.memory, quiet)

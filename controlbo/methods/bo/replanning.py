@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from controlbo.methods.bo.optimiser import LIKELY_FEASIBLE
 from controlbo.methods.protocols import Situation
 from controlbo.safety.risk import NOTABLE_RISK
 from controlbo.space.coordinates import Space
@@ -31,7 +32,6 @@ PROBES = 33  # values of a parameter, among which one that keeps the past is sou
 # A move over a whole range must gain this much of a goal's deviation, and of the probability to keep the constraints.
 # A search otherwise wanders wherever the model is flat, and there it knows least.
 COST_OF_CHANGE, RISK_OF_CHANGE = 1.0, 0.1
-LIKELY_FEASIBLE = 0.95  # more than `best` asks, since a shot has many plans, and each seeks the edge anew
 FIRST_DEMAND = 0.15  # the share of the wanted probability that the first search demands at the start
 FULL_DEMAND = 0.85  # of the horizon, from where on it demands all
 SOON = 0.15  # of the horizon: what closes within it may get no further chance

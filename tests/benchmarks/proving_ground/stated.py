@@ -208,9 +208,16 @@ def film(x):
     return {"thickness": thickness, "stress": np.sin(3 * x[2] + x[0]) + 2 * (x[3] - 0.4) ** 2 + 0.5 * x[1]}
 
 
+def himmelblau(x):
+    """The usual test of level sets. Its window has several lobes."""
+    a, b = 10 * x[0] - 5, 10 * x[1] - 5
+    return {"height": ((a**2 + b - 11) ** 2 + (a + b**2 - 7) ** 2) / 100}
+
+
 WINDOWS = {  # each with its half, dimensions, shots and constraints
     "weld_2": (TUNING, weld, 2, 25, {"depth": {"at_least": 0.7, "at_most": 1.2}, "spatter": {"at_most": 0.6}}),
     "island_3": (HELD_OUT, island, 3, 40, {"defects": {"at_most": 0.3}}),
+    "himmelblau_2": (HELD_OUT, himmelblau, 2, 40, {"height": {"at_most": 0.5}}),
     "film_4": (HELD_OUT, film, 4, 40, {"thickness": {"at_least": 1.1, "at_most": 1.9}, "stress": {"at_most": 1.1}}),
 }
 

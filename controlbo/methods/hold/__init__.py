@@ -1,0 +1,1 @@
+"""`aim = "hold"`: staying at a peak that moves."""
