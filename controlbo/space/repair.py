@@ -62,7 +62,7 @@ class Repair:
             for aim in _aims(rule, rule.tree, every, self.rules.evaluator(rule, values), branches)
         ]
         for aim in aims:
-            if any(map(_wants_zeros, ast.walk(aim.node))):
+            if self.counted.any() and any(map(_wants_zeros, ast.walk(aim.node))):
                 self._zero_smallest(aim, values, rng)
         moved, stuck = self._newton_step(aims, values, movable & ~(self.counted & (values == 0)), clearance)
         for aim, rows in zip(aims, stuck, strict=True):
@@ -101,7 +101,7 @@ class Repair:
         jacobian, wanted = np.zeros((count, len(aims), space.size)), np.zeros((count, len(aims)))
         stuck = np.zeros((len(aims), count), bool)
         for k, aim in enumerate(aims):
-            stuck[k] = broken = aim.rows & (self._excess(aim, values) > 0)
+            stuck[k] = broken = aim.rows & ~self.rules.evaluator(aim.rule, values).holds(aim.node)
             if not (aim.rule.is_numeric(aim.node) and (broken.any() or aim.is_equality)):
                 continue
             margins = aim.rule.margin(aim.node, self.rules.evaluator(aim.rule, nudged)) + np.zeros(len(nudged))

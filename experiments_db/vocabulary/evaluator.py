@@ -133,8 +133,8 @@ class Evaluator:
         a, b = _as_numbers(left, a), _as_numbers(right, b)
         equal = a == b
         if self.rounding is not None:
-            size = np.nan_to_num(self._size(left) + self._size(right), posinf=0.0)
-            equal = np.abs(a - b) <= self.rounding * size
+            size = self._size(left) + self._size(right)
+            equal = equal | ((np.abs(a - b) <= self.rounding * size) & (size < np.inf))
             known = known & ~(np.isinf(a) | np.isinf(b))
         return known & np.where(equal, if_equal, ((a < b) & if_lower) | ((a > b) & if_higher))
 
@@ -210,7 +210,9 @@ def _as_array(value: Any) -> Array:
 def gaps(cells: Any) -> Array:
     """Flags the cells that are empty: None or NaN."""
     cells = np.asarray(cells)
-    return np.asarray((cells != cells) | (cells == None if cells.dtype == object else False))  # noqa: E711
+    if cells.dtype != object:
+        return np.asarray(cells != cells)
+    return np.asarray((cells != cells) | (cells == None))  # noqa: E711
 
 
 def _as_numbers(node: ast.expr, value: Array) -> Array:

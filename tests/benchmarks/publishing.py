@@ -1,7 +1,9 @@
 """Puts a benchmark's table into docs/results.md, between its markers."""
 
+import argparse
 import json
 import re
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -52,3 +54,19 @@ def publish(name, text, write):
         page, found = block.subn(lambda match: f"{match[1]}{text}\n{match[2]}", RESULTS.read_text())
         assert found == 1, f"{RESULTS} has no block {name!r}"
         RESULTS.write_text(page)
+
+
+def run_parts(prefix, parts, seeds, description):
+    """The command line of a benchmark whose `parts` each take its `StoredRuns`, and give a block of text."""
+    parts = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", default=parts, help=f"of {', '.join(parts)}")
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, default=seeds)
+    parser.add_argument("--first-seed", type=int, default=100, help="settings were chosen on seeds from 1000")
+    parser.add_argument("--write", action="store_true", help="update docs/results.md")
+    args = parser.parse_args()
+    warnings.simplefilter("ignore")
+    runs = StoredRuns(args.work, range(args.first_seed, args.first_seed + args.seeds))
+    for name in args.parts:
+        publish(f"{prefix} {name}", parts[name](runs), args.write)

@@ -51,7 +51,13 @@ function row(name, proposed, state, onEdit) {
     h("span.quiet", declared.unit),
   );
   const level = declared.level && h("span.quiet.small", declared.level === "upper" ? " leader" : " follower");
-  const element = h("tr", h("th", { scope: "row" }, name, level, condition(declared), was), h("td", stepper), moved, place);
+  const element = h(
+    "tr",
+    h("th", { scope: "row" }, name, level, condition(declared), was),
+    h("td", stepper),
+    moved,
+    place,
+  );
 
   /** Gives the value of what is typed. That is undefined if the server did not answer. */
   async function read() {
@@ -108,7 +114,11 @@ function row(name, proposed, state, onEdit) {
     read();
     element.classList.toggle("edited", edited());
     const respelled = present() !== undefined && exact(present()) !== input.value.trim();
-    fill(was, edited() && `proposed: ${exact(proposed) || "none"}`, edited() && respelled && `, read as: ${exact(present())}`);
+    fill(
+      was,
+      edited() && `proposed: ${exact(proposed) || "none"}`,
+      edited() && respelled && `, read as: ${exact(present())}`,
+    );
     fill(moved, present() !== "" && change(present(), last));
     if (declared.low === undefined || present() === "") return fill(place);
     const scale = declared.log ? Math.log : Number;

@@ -46,7 +46,8 @@ export function wallPage(page) {
     const bestAt = answer.best && assignments(answer.best.context, state.context, 6);
     const next = state.parameters.map((one) => ({
       name: one.name,
-      value: trial && Object.hasOwn(trial.parameters, one.name) && withUnit(exact(valueOf(trial.parameters, one.name)), one),
+      value:
+        trial && Object.hasOwn(trial.parameters, one.name) && withUnit(exact(valueOf(trial.parameters, one.name)), one),
     }));
     const atContext = (value) => (value ? [{ name: "at", detail: value }] : []);
     fill(banners, alerts(dangers.filter(Boolean), ".danger"));

@@ -3,15 +3,13 @@
 Each finished run is kept in the folder, so any part can resume.
 """
 
-import argparse
 from functools import cache, partial
-from pathlib import Path
 
 import pandas as pd
 
 from tests.benchmarks.holding import peers, physics, runs
 from tests.benchmarks.holding.lines import PATHS, Line
-from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
+from tests.benchmarks.publishing import StoredRuns, estimate, run_parts, table
 
 FEW = 5  # seeds, for the smaller parts
 
@@ -69,21 +67,5 @@ def lasting(stored):
     )
 
 
-PARTS = {part.__name__: part for part in (drifting, still, varied, unknowns, lasting)}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=PARTS, help=f"of {', '.join(PARTS)}")
-    parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=20)
-    parser.add_argument("--first-seed", type=int, default=100, help="settings were chosen on seeds from 1000")
-    parser.add_argument("--write", action="store_true", help="update docs/results.md")
-    args = parser.parse_args()
-    stored = StoredRuns(args.work, range(args.first_seed, args.first_seed + args.seeds))
-    for name in args.parts:
-        publish(f"holding {name}", PARTS[name](stored), args.write)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts("holding", (drifting, still, varied, unknowns, lasting), 20, __doc__)

@@ -3,16 +3,13 @@
 Each finished run is kept in the folder, so any part can resume.
 """
 
-import argparse
-import warnings
 from functools import partial
 from itertools import product
-from pathlib import Path
 
 import pandas as pd
 
 from tests.benchmarks.inside import cells, cultures, disruptions, kills, speed
-from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
+from tests.benchmarks.publishing import StoredRuns, estimate, run_parts, table
 from tests.inside.kit import train
 
 ORDERS = {"random": "At random", "ranked": "As the model ranks them"}
@@ -80,22 +77,5 @@ def timed(runs):
     )
 
 
-PARTS = {part.__name__: part for part in (warned, stopped, replanned, killed, timed)}
-
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=PARTS, help=f"of {', '.join(PARTS)}")
-    parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=6)
-    parser.add_argument("--first-seed", type=int, default=100, help="settings were chosen on seeds from 1000")
-    parser.add_argument("--write", action="store_true", help="update docs/results.md")
-    args = parser.parse_args()
-    warnings.simplefilter("ignore")
-    runs = StoredRuns(args.work, range(args.first_seed, args.first_seed + args.seeds))
-    for name in args.parts:
-        publish(f"inside {name}", PARTS[name](runs), args.write)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts("inside", (warned, stopped, replanned, killed, timed), 6, __doc__)
