@@ -36,7 +36,8 @@ def still(stored):
     for knobs in (3, 8):
         beam = _frame(some, "hold", knobs, "still", runs.controlbo)["beam"]
         said.append(f"{estimate(100 - beam, '.2f')} points with {knobs} knobs")
-    return f"On 10 lines without drift, `hold` stays below the peak by {' and '.join(said)}. Its start is 0.5 points below."
+    below = " and ".join(said)
+    return f"On 10 lines without drift, `hold` stays below the peak by {below}. Its start is 0.5 points below."
 
 
 def varied(stored):
