@@ -35,11 +35,13 @@ def input_columns(problem: Problem, table: pd.DataFrame) -> Cells:
 
 def predict_setting(model: FittedModel, inputs: Mapping[str, Any]) -> Prediction:
     columns = {name: [value] for name, value in inputs.items()}
+    _require_valid(model, columns)
     _warn_of_extrapolation(model, {name: columns[name] for name in model.space.problem.parameters if name in columns})
     return explain(model, model.space.to_unit(model.space.values(columns)))
 
 
 def predict_table(model: FittedModel, columns: Cells, index: "pd.Index[Any]") -> pd.DataFrame:
+    _require_valid(model, columns)
     _warn_of_extrapolation(model, columns)
     # One more row shows which columns apply, even if the table has none.
     unit = np.vstack([model.space.to_unit(model.space.values(columns)), model.space.spread_over(1)])
@@ -54,6 +56,18 @@ def _flattened(prediction: Prediction) -> dict[str, float]:
     chances = {"feasible": prediction.get("feasible"), "success": success, "failure": prediction.get("failure")}
     # An outcome may itself be named "success".
     return row | {key + ".chance" * (key in row): chance for key, chance in chances.items() if chance is not None}
+
+
+def _require_valid(model: FittedModel, columns: Cells) -> None:
+    values = model.space.values(columns)
+    for name, (low, high) in model.valid.items():
+        own = values[:, model.space.names.index(name)]
+        if len(rows := np.flatnonzero((own < low) | (own > high))):
+            known = f", from {low:.4g} to {high:.4g}" * model.space.problem.parameters[name].numeric
+            raise InputError(
+                f"{name} = {columns[name][rows[0]]} is too far from the shots to predict. "
+                f"A hold knows only the surroundings of its probes{known}."
+            )
 
 
 def _warn_of_extrapolation(model: FittedModel, columns: Cells) -> None:

@@ -70,6 +70,7 @@ class FittedModel:
     trust: Mapping[str, Mapping[Source, DatasetTrust]]  # by outcome
     priors: Mapping[str, Prior] = field(default_factory=dict)  # as they were given
     calibration: Calibration | None = None  # of their unknowns
+    valid: Mapping[str, tuple[float, float]] = field(default_factory=dict)  # the ranges to which it is confined, if any
 
     @property
     def space(self) -> Space:

@@ -49,14 +49,17 @@ def importance(model: FittedModel, outcome: str) -> dict[str, float]:
     return dict(zip(space.names, (np.clip(np.nan_to_num(indices), 0, 1) * (not flat)).tolist(), strict=True))
 
 
-def along(parameter: Parameter) -> Array:
-    """Some allowed values, from end to end."""
+def along(parameter: Parameter, within: tuple[float, float] = (-np.inf, np.inf)) -> Array:
+    """Some allowed values, from end to end of the bounds, or of their part that is `within` a range."""
     if not parameter.numeric:
-        return np.arange(len(parameter.choices or ()), dtype=float)
+        values = np.arange(len(parameter.choices or ()), dtype=float)
+        return values[values == values.clip(*within)]
     low, high = parameter.bounds
-    values = (np.geomspace if parameter.log else np.linspace)(low, high, POINTS)
+    first, last = np.clip(within, low, high).tolist()
+    values = (np.geomspace if parameter.log else np.linspace)(first, last, POINTS)
     if parameter.choices:
         values = np.sort(np.array(parameter.choices, float))
+        values = values[values == values.clip(*within)]
         return values[np.unique(np.linspace(0, len(values) - 1, POINTS).round().astype(int))]
     if parameter.step:
         last = np.floor((high - low) / parameter.step + 1e-9)

@@ -5,10 +5,11 @@ from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.optimize import approx_fprime
 
-from controlbo import Campaign
+from controlbo import Campaign, InputError
 from controlbo.surrogates import tracking
 from controlbo.surrogates.tracking import Event, Track
 from tests.benchmarks.holding.lines import Line
@@ -174,6 +175,35 @@ def test_only_a_new_start_moves_a_hold_by_decree(lab):
     peak[0] = 0.7
     lab.edit("a = { low = 0, high = 1, start = 0.25", "a = { low = 0, high = 1, start = 0.7")
     assert np.mean(fire(12)) > 90
+
+
+def test_the_intervals_of_a_hold_without_a_critical_limit_hold_the_truth():
+    held = []
+    for seed in range(3):
+        line = Line(2, "ramp", seed, shots=40)
+        with campaign_on(line, critical=False) as campaign:
+            for _ in line.optimum:
+                trial = campaign.ask()
+                campaign.tell(trial, line.at(trial.parameters)["beam"])
+                said = trial.prediction.get("outcomes", {}).values()
+                held += [one["low"] <= line.true[-1] <= one["high"] for one in said]
+    assert np.mean(held) > 0.85
+
+
+def test_a_hold_predicts_and_draws_only_what_it_has_probed():
+    ranges = {"a": {"low": 0, "high": 1, "start": 0.25}, "n": {"low": 0, "high": 90, "step": 1, "start": 40}}
+    parameters = ranges | {"gas": {"choices": ["H", "D"], "start": "D"}}
+    campaign = Campaign(parameters=parameters, outcomes={"y": "maximize"}, method={"aim": "hold"})
+    rng = np.random.default_rng(0)
+    best = campaign.optimize(lambda s: 100 / (1 + ((s["a"] - 0.25) / 0.02) ** 2) + rng.normal(), 20).parameters
+    assert campaign.predict(best)["outcomes"]["y"]["mean"] == pytest.approx(100, abs=4)
+    for name, far in {"a": 0.6, "gas": "H"}.items():
+        for asked in (best | {name: far}, pd.DataFrame([best, best | {name: far}])):
+            with pytest.raises(InputError, match=f"{name} = {far} is too far from the shots"):
+                campaign.predict(asked)
+    figure = next(iter(campaign.plot("slices").figures.values()))
+    low, high = figure.axes[0].get_xlim()
+    assert 0.15 < low < 0.25 < high < 0.35
 
 
 def test_a_hold_goes_on_from_the_best_of_a_search(lab):

@@ -16,7 +16,7 @@ from controlbo.methods.bo.fidelity import Fidelities
 from controlbo.methods.bo.pareto import FRONT_SIZE, pareto_set
 from controlbo.methods.bo.support import Support
 from controlbo.methods.hold.choice import Hold
-from controlbo.methods.hold.state import KEY, State, searched_enough, stands_under_drift
+from controlbo.methods.hold.state import KEY, State, probed_ranges, searched_enough, stands_under_drift
 from controlbo.methods.protocols import GAIN, Preset, Proposal, Situation
 from controlbo.results import Prediction
 from controlbo.safety.neighbourhood import training_data
@@ -52,6 +52,7 @@ class Optimiser:
         self._preset = preset
         self._priors = priors
         self._space = Space(problem)
+        self._local = preset.aim == "hold" and not priors  # the model then has only probes near a peak to go by
         self._fidelities = Fidelities(self._space)
         # Each setting costs a forecast per hypothesis, and a prior is smooth enough for a coarser search.
         self._effort = Effort(128, 3, 40) if priors or preset.aim == "map" else Effort(768, 8, 96)
@@ -93,7 +94,8 @@ class Optimiser:
         data = self._training_data(history)
         if lacking := self._lacking(data.outcomes, 1):
             raise InputError(f"No shot has {listing(lacking)} and every input yet. Import or tell some first.")
-        return self._fit(data, memory)
+        model = self._fit(data, memory)
+        return replace(model, valid=probed_ranges(data)) if self._local else model
 
     def refit(self, data: TrainingData) -> FittedModel:
         """Without what the shots' traces have taught the priors, since `data` may leave some of them out."""
@@ -168,7 +170,7 @@ class Optimiser:
 
     def _training_data(self, history: pd.DataFrame, quiet: bool = False) -> TrainingData:
         shots = history if self._preset.learns else history[history["state"].isin(OPEN)]
-        data = training_data(self._space, shots, quiet, self._preset.latest)
+        data = training_data(self._space, shots, quiet, self._preset.latest, self._local and bool(self._problem.start))
         return data if "failures" in self._preset.options else replace(data, failed=data.failed[:0])
 
     def _fit(self, data: TrainingData, memory: Mapping[str, Any]) -> FittedModel:

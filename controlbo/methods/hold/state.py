@@ -8,6 +8,7 @@ import numpy as np
 
 from controlbo.safety.commanded import IMPORTED, PERSON, WORKING_POINT, CommandedShots
 from controlbo.safety.rules import broken_rules
+from controlbo.space.tolerances import SAME
 from controlbo.surrogates.fitted import FittedModel
 from controlbo.surrogates.gp.model import GP
 from controlbo.surrogates.tracking import CURVATURE
@@ -83,6 +84,19 @@ def stands_under_drift(model: FittedModel) -> bool:
         return False
     latest = chosen(model.data, count)
     return len(latest) == count and bool((np.ptp(latest.unit, axis=0) <= width).all())
+
+
+def probed_ranges(data: TrainingData) -> dict[str, tuple[float, float]]:
+    """Gives each parameter's range of shots, with half as much again on both sides. A category's is of indices.
+
+    A GP takes its scale from the shots. Where all are near a peak, it would expect that peak everywhere.
+    """
+    space = data.space
+    unit = space.to_unit(space.commanded(data.shots.iloc[data.outcomes[space.problem.lead].row]))
+    low, high = unit.min(axis=0), unit.max(axis=0)
+    margin = np.maximum((high - low) / 2, space.smallest_moves(unit[-1:]) + SAME) * space.numeric[: space.size]
+    ends = space.from_unit(np.array([low - margin, high + margin]))
+    return {name: (first, last) for name, (first, last) in zip(space.problem.parameters, ends.T.tolist(), strict=True)}
 
 
 def chosen(data: TrainingData, count: int) -> CommandedShots:

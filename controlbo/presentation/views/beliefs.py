@@ -33,7 +33,8 @@ def _modelled(inputs: Inputs) -> list[str]:
 
 def _along(inputs: Inputs, name: str) -> Array:
     """Gives the values of a parameter to draw. Of a long list of choices, those are the centre's and its neighbours."""
-    values = along(parameter := inputs.config.parameters[name])
+    parameter = inputs.config.parameters[name]
+    values = along(parameter, inputs.model.valid.get(name, (-np.inf, np.inf)))
     if parameter.numeric or len(values) <= MAX_CHOICES:
         return values
     centre = inputs.space.row(inputs.centre.parameters)[inputs.space.names.index(name)]
