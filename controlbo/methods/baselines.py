@@ -8,6 +8,7 @@ import pandas as pd
 from controlbo.methods.protocols import UCB_BETA, Proposal, Situation
 from controlbo.space.coordinates import Space
 from controlbo.space.region import SettingSet
+from controlbo.space.rounding import tidy
 from controlbo.space.search import Effort, Preferences, best_first, maximise
 from controlbo.threads import one_thread
 from experiments_db.vocabulary.problem import Problem
@@ -26,7 +27,7 @@ class Random:
             return Proposal(space.setting(rng.choice(free if len(free) else offered)))
         region = situation.region(space)
         drawn = region.sample(32, rng)
-        return Proposal(space.setting(region.tidy(drawn[pending.has(drawn).argmin()])))
+        return Proposal(space.setting(tidy(region, drawn[pending.has(drawn).argmin()])))
 
 
 class StockBoTorch:
@@ -74,4 +75,4 @@ class StockBoTorch:
                 return Proposal(space.setting(offered[best_first(score(offered))[0]]))
             region = situation.region(space)
             found = maximise(score, region, np.empty((0, space.size)), Effort(512, 6, 96), rng)
-        return Proposal(space.setting(region.tidy(found)))
+        return Proposal(space.setting(tidy(region, found)))

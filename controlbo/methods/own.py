@@ -10,7 +10,7 @@ import pandas as pd
 from adapters.user_code import UserCode
 from controlbo.methods.protocols import Proposal, Situation
 from controlbo.space.coordinates import Space, squared_distances
-from controlbo.space.region import FINE
+from controlbo.space.rounding import FINE, tidy
 from experiments_db.vocabulary.entries import checked_parameters
 from experiments_db.vocabulary.errors import InputError, listing
 from experiments_db.vocabulary.problem import Problem
@@ -39,7 +39,7 @@ class Request:
         space = self._space
         wanted = space.row(setting)[None]
         if self._offered is None and len(moved := self._region.legal(wanted)):
-            return space.setting(self._region.tidy(moved[0], FINE))
+            return space.setting(tidy(self._region, moved[0], FINE))
         allowed = self._draw(SPARE) if self._offered is None else self._offered
         here, others = (space.features(space.locate(values, self.context)) for values in (wanted, allowed))
         return space.setting(allowed[squared_distances(here, others).argmin()])

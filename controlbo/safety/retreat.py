@@ -71,6 +71,7 @@ def _next_step(gate: Gate, target: Setting, earlier: list[dict[str, Any]], sides
 
     from controlbo.space.coordinates import Space
     from controlbo.space.region import NoStep, Region
+    from controlbo.space.rounding import tidy
 
     space = Space(gate.problem)
     here = {**target, **gate.machine.setting}
@@ -97,7 +98,7 @@ def _next_step(gate: Gate, target: Setting, earlier: list[dict[str, Any]], sides
         left = (np.abs(end - np.vstack([now, beside])) * ordered / longest).max(axis=1)
         rows = np.vstack([rows, beside[left[1:] < left[0]]])
     for row in rows if max(count, len(earlier)) < MOST_STEPS else ():
-        step = space.setting(region.tidy(row))
+        step = space.setting(tidy(region, row))
         goes_on = (step != here or not gate.machine.certain) and step not in earlier[-10:]
         if goes_on and gate.step(step).passed:
             return step

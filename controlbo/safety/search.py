@@ -13,7 +13,8 @@ from controlbo.safety.risk import NOTABLE_RISK, RISK, Risk
 from controlbo.safety.trust_region import LATEST, ROUNDING, TrustRegion
 from controlbo.safety.working_point import require_sound, working_point
 from controlbo.space.coordinates import Commanded, Space
-from controlbo.space.region import FINE, Region
+from controlbo.space.region import Region
+from controlbo.space.rounding import FINE, tidy
 from controlbo.space.search import Preferences, best_first, best_of, maximise_near
 from controlbo.surrogates.composite import Composite
 from controlbo.surrogates.fitted import FittedModel, numerics
@@ -108,7 +109,7 @@ class SafeSearch:
             known = np.concatenate([region.legal(known), region.snap(known)])
             centre = known[best_first(self._guarded(merit)(known))[0]]
             setting = maximise_near(self._guarded(score), region, centre, self.trust_region.axes, rng)
-            setting = region.tidy(setting, FINE, lambda rounded: not self._risk(rounded).objections)
+            setting = tidy(region, setting, FINE, lambda rounded: not self._risk(rounded).objections)
         if self._risk(setting).objections:
             raise InputError(
                 "No setting that the rules allow next is close enough to a safe shot. Loosen `fix=`, the candidates, "

@@ -2,7 +2,7 @@
 
 import ast
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from copy import copy
 from dataclasses import replace
 from decimal import Decimal
@@ -28,18 +28,14 @@ PROJECTIONS = 12  # rounds, in each of which a setting may meet further limits a
 CLEARANCES = (1e-5, 1e-5, 1e-5, 1e-8, 1e-3, 1e-2, 1e-5, 1e-8, 1e-5, 5e-2, 1e-5, 1e-8, 1e-5, 1e-5, 1e-5, 1e-8)
 TRY = 4  # rounds, after which a repair may take another branch of an `or`
 MANY_CHOICES = 16  # which random moves would seldom all try
-GRAIN = 5e-4  # of the range in use: a proposal is rounded to the power of ten below this
 MOST_BLAMED = 20  # rules, of which a refusal asks whether each is part of the conflict
-MORE_DIGITS = 9
-SLACK = 5  # grains, by which a rounded setting may be moved to keep a rule
-FINE = 0.02  # the zoom where the last digits count, as in a safe search or at the sharp optimum of a formula
 
 
 class NoStep(InputError):
     """The rules allow no setting that is within `max_change` of the machine."""
 
 
-def _decimals(number: float) -> int:
+def decimals(number: float) -> int:
     return max(0, -int(Decimal(repr(number)).as_tuple().exponent))
 
 
@@ -96,7 +92,7 @@ class Region:
         self._rules = every.only(
             [rule for rule in every.rules if not (rule.linear and rule.names <= self._fixed.keys())]
         )
-        self._nonlinear = every.only([rule for rule in every.rules if not rule.linear])
+        self.nonlinear = every.only([rule for rule in every.rules if not rule.linear])
         may_be_zero = np.array([one.numeric and one.takes(0) for one in self._parameters], bool)
         self._repair = Repair(
             self._rules, self.low, self.high, may_be_zero & (self.low <= 0) & (self.high >= 0), self._box
@@ -107,7 +103,7 @@ class Region:
         self._bounds = np.array([rule.bound for rule in rules])
         self._slack = 1e-13 * (np.abs(self._weights) @ np.maximum(np.abs(self.low), np.abs(self.high)))
         self._equality = np.array([rule.equality for rule in rules], bool)
-        self._limited = self._weights.any(axis=0) & (self.low < self.high)  # the parameters that limits can move
+        self.limited = self._weights.any(axis=0) & (self.low < self.high)  # the parameters that limits can move
 
     def _ends(self, name: str, previous: Any) -> tuple[float, float]:
         parameter = self.space.problem.parameters[name]
@@ -141,7 +137,7 @@ class Region:
             choices = np.sort(np.array(parameter.choices, dtype=float))
             return choices[np.searchsorted((choices[1:] + choices[:-1]) / 2, values)]
         low, step = parameter.bounds[0], parameter.step or 0.0
-        return np.round(low + np.round((values - low) / step) * step, max(map(_decimals, (low, step))))
+        return np.round(low + np.round((values - low) / step) * step, max(map(decimals, (low, step))))
 
     def snap(self, values: Array) -> Array:
         inside = np.clip(values, self.low, self.high)
@@ -156,7 +152,7 @@ class Region:
 
     def within_limits(self, values: Array) -> Array:
         """Gives which settings keep the limits and the known constraints."""
-        return self._within_linear_limits(values) & self._nonlinear.hold(values)
+        return self._within_linear_limits(values) & self.nonlinear.hold(values)
 
     def _within_linear_limits(self, values: Array) -> Array:
         return (values @ self._weights.T <= self._bounds + self._slack).all(axis=1)
@@ -166,7 +162,7 @@ class Region:
         rounding = 1e-12 * np.abs(values)
         return ((self.low - rounding <= values) & (values <= self.high + rounding)).all(axis=1)
 
-    def _project(self, values: Array, movable: Array) -> Array:
+    def project(self, values: Array, movable: Array) -> Array:
         """The shortest moves onto the limits. A setting stays on each limit and each bound that it has crossed."""
         values = values.copy()
         span = self.high - self.low
@@ -188,7 +184,7 @@ class Region:
         """Each setting moved to an allowed one nearby. Those for which none was found are dropped."""
         values = self._onto_limits(values)
         free = self._numeric & (self.low < self.high)
-        rng, rows = None, np.arange(len(values) if self._nonlinear.rules else 0)
+        rng, rows = None, np.arange(len(values) if self.nonlinear.rules else 0)
         for done, clearance in enumerate(CLEARANCES):
             if not len(rows) or not len(rows := rows[~self.within_limits(values[rows])]):
                 break
@@ -207,13 +203,13 @@ class Region:
         values = self.snap(values)
         if (outside := ~self._within_linear_limits(values)).any():
             # One parameter at a time goes back on its steps, the coarsest first, and the rest make up for it.
-            movable = self._limited.copy()
+            movable = self.limited.copy()
             moved = values[outside]
             for i in sorted(np.flatnonzero(movable & ~self.smooth).tolist(), key=self._levels):
-                moved = self._project(moved, movable)
+                moved = self.project(moved, movable)
                 moved[:, i] = np.clip(self._snap_one(i, moved[:, i]), self.low[i], self.high[i])
                 movable[i] = False
-            values[outside] = self._project(moved, movable)
+            values[outside] = self.project(moved, movable)
         return values
 
     def _allowed(self, values: Array) -> Array:
@@ -229,18 +225,18 @@ class Region:
 
     def _draw(self, count: int, rng: np.random.Generator) -> Array:
         """Draws from the box. Where the limits refuse too many of those, the rest come from inside the limits."""
-        spare = 16 if self._nonlinear.rules and count < FEW else 4 if self._rules.rules else 1
+        spare = 16 if self.nonlinear.rules and count < FEW else 4 if self._rules.rules else 1
         values = self.snap(self._box(count * spare, rng))
         found = self._allowed(values)[:count]
-        if len(found) == count or not (self._limited.any() or self._nonlinear.rules):
+        if len(found) == count or not (self.limited.any() or self.nonlinear.rules):
             return found
         if (grid := self.grid()) is not None:
             return rng.permutation(grid)[:count]
-        if not self._limited.any():
+        if not self.limited.any():
             return np.concatenate([found, self.legal(values[len(found) - count :])])
         inside = self._polytope.sample(count - len(found), rng)
         values = values[len(values) - len(inside) :]
-        values[:, self._limited] = self.low[self._limited] + inside * (self.high - self.low)[self._limited]
+        values[:, self.limited] = self.low[self.limited] + inside * (self.high - self.low)[self.limited]
         return np.concatenate([found, self.legal(values)])
 
     def _box(self, count: int, rng: np.random.Generator) -> Array:
@@ -254,7 +250,7 @@ class Region:
 
     @cached_property
     def _polytope(self) -> Polytope:
-        weights = (self._weights * (self.high - self.low))[:, self._limited]
+        weights = (self._weights * (self.high - self.low))[:, self.limited]
         used = weights.any(axis=1)
         return Polytope(weights[used], (self._bounds - self._weights @ self.low)[used])
 
@@ -326,63 +322,7 @@ class Region:
                 values[:, i] = np.where(jump, other, centres[:, i])
         return values
 
-    def tidy(self, setting: Array, zoom: float = 1.0, accepts: Callable[[Array], bool] = lambda setting: True) -> Array:
-        """Rounds one setting to the digits that matter, or to the fewest more that the rules and `accepts` allow.
-
-        `zoom` is the share of each range that the search is working in.
-        """
-        for more in range(MORE_DIGITS):
-            grains = np.array([self._grain(i, value, zoom) for i, value in enumerate(setting)]) / 10**more
-            for option in self._roundings(setting, grains):
-                if self._strictly_allowed(option) and accepts(option):
-                    return option
-        return setting
-
-    def _roundings(self, setting: Array, grains: Array) -> list[Array]:
-        digits = [self._digits(i, grain) for i, grain in enumerate(grains)]
-
-        # A fidelity that is rounded off its target would not count as at it.
-        at_target = [
-            not one.choices and value == one.target for value, one in zip(setting, self._parameters, strict=True)
-        ]
-
-        def rounded(values: Array) -> Array:
-            short = [v if n is None else round(v, n) for v, n in zip(values.tolist(), digits, strict=True)]
-            inside = np.where(self.smooth | (self.low == self.high), np.clip(short, self.low, self.high), short)
-            return np.where(at_target, setting, inside)
-
-        options = [rounded(setting)]
-        if not self._strictly_allowed(options[0]):
-            # One parameter, the roomiest first, may take up what rounding the others has cost.
-            room = np.minimum(setting - self.low, self.high - setting)
-            for i in sorted(np.flatnonzero(self.smooth & self._limited), key=lambda i: -room[i]):
-                mended = self._project(options[0][None], np.arange(len(setting)) == i)[0]
-                if abs(mended[i] - setting[i]) <= SLACK * grains[i]:
-                    inward = np.sign(mended - options[0]) * 10.0 ** -(digits[i] or 0)
-                    options += [rounded(mended), rounded(mended + inward)]
-            if not self._nonlinear.hold(options[0][None])[0]:
-                near = self.legal(options[0][None])
-                options += [rounded(one) for one in near if (abs(one - setting) <= SLACK * grains).all()]
-        return options
-
-    def _grain(self, i: int, value: float, share: float) -> float:
-        """Gives the largest change of a parameter that is too small to matter."""
-        parameter = self._parameters[i]
-        if not self.smooth[i]:
-            return parameter.step or 1.0
-        low, high = parameter.bounds
-        span = share * (value * math.log(high / low) if parameter.log else high - low)
-        return GRAIN * min(span, 10 * (parameter.max_change or math.inf))
-
-    def _digits(self, i: int, grain: float) -> int | None:
-        parameter = self._parameters[i]
-        if parameter.choices:
-            return None
-        if parameter.step:
-            return max(map(_decimals, (parameter.bounds[0], parameter.step)))
-        return -math.floor(math.log10(grain) + 1e-9)
-
-    def _strictly_allowed(self, setting: Array) -> bool:
+    def strictly_allowed(self, setting: Array) -> bool:
         """An inequality must hold as the user would compute it, unless only steps are left to choose from."""
         slack = self._slack * (self._equality | ~self.smooth.any())
         within = (self._weights @ setting <= self._bounds + slack).all() and self._unrounded.hold(setting[None])[0]
@@ -394,10 +334,10 @@ class Region:
         smooth = {name for name, flag in zip(self.space.names, self.smooth, strict=False) if flag}
         exact = [
             replace(rule, rounding=0.0)
-            for rule in self._nonlinear.rules
+            for rule in self.nonlinear.rules
             if rule.names & smooth and not any(isinstance(node, ast.Eq) for node in ast.walk(rule.tree))
         ]
-        return self._nonlinear.only([*self._nonlinear.rules, *exact])
+        return self.nonlinear.only([*self.nonlinear.rules, *exact])
 
     def _any_setting(self) -> Array:
         """Finds a needle that sampling missed, by integer programming, or shows that there is none."""

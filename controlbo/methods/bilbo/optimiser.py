@@ -16,6 +16,7 @@ from controlbo.methods.bilbo.queries import Query, Round
 from controlbo.methods.bilbo.sets import Candidates, TrustedSets
 from controlbo.methods.protocols import Proposal, Situation
 from controlbo.space.coordinates import Space, squared_distances
+from controlbo.space.rounding import tidy
 from controlbo.surrogates.explanation import explain
 from controlbo.surrogates.fitted import FitError, FittedModel, numerics
 from controlbo.surrogates.training_data import TrainingData
@@ -153,7 +154,7 @@ class BilevelMethod(ABC):
 
     def _recommended(self, sets: TrustedSets, situation: Situation) -> Array:
         setting = sets.candidates.values[sets.recommendation()[0]]
-        return self._levels.whole.tidy(setting) if situation.candidates is None else setting
+        return tidy(self._levels.whole, setting) if situation.candidates is None else setting
 
     def _exploring(self, data: TrainingData, situation: Situation, names: list[str], rng: np.random.Generator) -> Query:
         """The least measured of `names`, away from where it was measured."""
@@ -197,7 +198,7 @@ class BilevelMethod(ABC):
             return self._space.setting(setting)
         region = situation.region(self._space)
         near = region.legal(setting[None])
-        return self._space.setting(region.tidy((near if len(near) else region.sample(1, rng))[0]))
+        return self._space.setting(tidy(region, (near if len(near) else region.sample(1, rng))[0]))
 
     def _values(self, settings: Any) -> Array:
         table = settings if isinstance(settings, pd.DataFrame) else {name: [one] for name, one in settings.items()}

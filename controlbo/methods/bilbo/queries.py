@@ -11,6 +11,7 @@ from controlbo.methods.bilbo.levels import Levels
 from controlbo.methods.bilbo.sets import Candidates, TrustedSets
 from controlbo.methods.protocols import Situation
 from controlbo.space.coordinates import squared_distances
+from controlbo.space.rounding import tidy
 from controlbo.space.search import best_first
 from experiments_db.vocabulary.records import Array
 
@@ -105,7 +106,7 @@ class Round:
     def nearest(self, setting: Array) -> Array:
         """The allowed setting nearest to this one."""
         if self.situation.candidates is None and len(legal := self.levels.whole.legal(setting[None])):
-            return self.levels.whole.tidy(legal[0])
+            return tidy(self.levels.whole, legal[0])
         values, space = self.sets.candidates.values, self.sets.model.space
         gaps = (space.to_unit(values) - space.to_unit(setting)) ** 2
         return values[best_first((-gaps @ self.levels.upper, -gaps.sum(axis=1)))[0]]

@@ -14,6 +14,7 @@ from controlbo.methods.bilbo.sets import Candidates, TrustedSets, best_in_group
 from controlbo.methods.protocols import Proposal, Situation
 from controlbo.phrasing import as_chance, rounded
 from controlbo.results import OtherReply, Reply
+from controlbo.space.rounding import tidy
 from controlbo.surrogates.fitted import FittedModel
 from experiments_db.vocabulary.errors import listing, warn
 from experiments_db.vocabulary.records import Array
@@ -146,7 +147,7 @@ class Bilbo(BilevelMethod):
         return answer
 
     def _passed_over(self, draws: Draws, x: int) -> str:
-        setting = self._by_level(self._levels.whole.tidy(draws.sets.candidates.values[draws.rows[x, 0]]))["upper"]
+        setting = self._by_level(tidy(self._levels.whole, draws.sets.candidates.values[draws.rows[x, 0]]))["upper"]
         return (
             f"At {listing(f'{name} = {value}' for name, value in setting.items())}, {draws.sets.leader} would be about "
             f"{rounded(float(_leader_gets(draws, x).mean()), 3)}. But the constraints hold there with a chance of only "
@@ -161,7 +162,7 @@ class Bilbo(BilevelMethod):
         mean, (low, high) = float(gets.mean()), np.quantile(gets, [0.025, 0.975]).tolist()
         listed = [
             OtherReply(
-                parameters=self._by_level(self._levels.whole.tidy(sets.candidates.values[row]))["lower"],
+                parameters=self._by_level(tidy(self._levels.whole, sets.candidates.values[row]))["lower"],
                 chance=float(there.mean()),
                 leader_gets=float(gets[there].mean()),
             )

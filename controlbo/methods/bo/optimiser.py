@@ -23,7 +23,8 @@ from controlbo.safety.neighbourhood import training_data
 from controlbo.safety.risk import Risk
 from controlbo.safety.search import SafeSearch, Score
 from controlbo.space.coordinates import Measured, Space
-from controlbo.space.region import FINE, Region
+from controlbo.space.region import Region
+from controlbo.space.rounding import FINE, tidy
 from controlbo.space.search import Effort, Preferences, best_first, best_of, maximise, refine
 from controlbo.space.tolerances import NEAR
 from controlbo.surrogates.assessment import prior_forecast
@@ -242,7 +243,7 @@ class Optimiser:
         setting = maximise(score, region, starts, self._effort, rng)
         sharp = model.calibration or any(name in self._problem.computed for name in self._problem.goals)
         return (
-            region.tidy(refine(score, region, setting[None], NARROW, rng)[0], FINE) if sharp else region.tidy(setting)
+            tidy(region, refine(score, region, setting[None], NARROW, rng)[0], FINE) if sharp else tidy(region, setting)
         )
 
     def _informed(self, outcomes: Mapping[str, Observations]) -> bool:
@@ -294,7 +295,7 @@ class Optimiser:
             setting = best_of(by_lot, offered[: design.DRAWS])
         else:
             drawn = self._fidelities.at_ends(region, region.sample(design.DRAWS, rng))
-            setting = region.tidy(best_of(score if region.smooth.any() else by_lot, drawn))
+            setting = tidy(region, best_of(score if region.smooth.any() else by_lot, drawn))
         varied = max(len(shots) for shots in data.outcomes.values()) > 10
         note = "Exploring: " + ("no shot has stood out yet." if varied else "there is no model yet.")
         nearest = nearest_shots(data, self._space.locate(setting[None], situation.context))
@@ -388,7 +389,7 @@ class Optimiser:
             starts = hinted[best_first([(acquire(known) + avoidance.log_allowed(known))[: len(hinted)]])[:8]]
             setting = self._maximise(score, region, fidelities.at_ends(region, starts), model, situation.context, rng)
             if fidelities:
-                setting = region.tidy(best_of(score, fidelities.at_ends(region, setting[None])))
+                setting = tidy(region, best_of(score, fidelities.at_ends(region, setting[None])))
         unit = space.locate(setting[None], situation.context)
         prediction = explain(model, unit)
         if (row := int(avoidance.repeated(goal, data.as_measured(unit))[0])) >= 0:

@@ -18,6 +18,7 @@ from controlbo.methods.protocols import Situation
 from controlbo.safety.risk import NOTABLE_RISK
 from controlbo.space.coordinates import Space
 from controlbo.space.region import Region
+from controlbo.space.rounding import tidy
 from controlbo.space.search import Effort, Preferences, best_of, maximise
 from controlbo.surrogates.fitted import numerics
 from controlbo.surrogates.inside.forecaster import Forecaster, Outlook, Seen
@@ -103,7 +104,7 @@ def better_plans(
         search.region(present, free),
         {name: setting[name] for name in problem.parameters if name in setting and name not in free},
     )
-    nearer = [region.tidy(one) for share in SHARES for one in region.legal((present + share * (best - present))[None])]
+    nearer = [tidy(region, one) for share in SHARES for one in region.legal((present + share * (best - present))[None])]
     return [space.setting(one) | kept for one in (best, *nearer) if (one != present).any()]
 
 
@@ -130,7 +131,7 @@ class _Search:
         region, score = self.region(start, free), partial(self._score, start, wanted)
         if (offered := self.situation.offered(self.space)) is not None:
             return best_of(score, np.vstack([start, offered[region.within_bounds(offered)]]))
-        found = region.tidy(maximise(score, region, region.legal(start[None]), EFFORT, np.random.default_rng(0)))
+        found = tidy(region, maximise(score, region, region.legal(start[None]), EFFORT, np.random.default_rng(0)))
         return best_of(score, np.vstack([*start[None][region.within_limits(start[None])], found]))
 
     def _shaping(self, plans: Array) -> dict[str, Array]:

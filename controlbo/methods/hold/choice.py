@@ -19,7 +19,8 @@ from controlbo.methods.hold.state import State
 from controlbo.methods.hold.surroundings import Surroundings
 from controlbo.safety.search import SafeSearch, Score
 from controlbo.space.coordinates import Commanded
-from controlbo.space.region import FINE, Region, SettingSet
+from controlbo.space.region import Region, SettingSet
+from controlbo.space.rounding import FINE, tidy
 from controlbo.space.search import Preferences, best_of
 from controlbo.surrogates.fitted import FittedModel
 from controlbo.surrogates.training_data import TrainingData
@@ -139,7 +140,7 @@ class Hold:
             return -(too_near**2).sum(axis=1), np.minimum(chance - LIKELY_RESULT * chance.max(), 0), *merit(values)
 
         found = safe.maximise(score, score, region, settings, self.rng) if safe else best_of(score, settings)
-        return region.tidy(found, FINE, lambda rounded: not (safe and safe.risk(space.setting(rounded)).objections))
+        return tidy(region, found, FINE, lambda rounded: not (safe and safe.risk(space.setting(rounded)).objections))
 
     @cached_property
     def _limits(self) -> list[tuple[Trend, float]]:
