@@ -11,7 +11,7 @@ from tests.benchmarks.holding import peers, physics, runs
 from tests.benchmarks.holding.lines import PATHS, Line
 from tests.benchmarks.publishing import StoredRuns, estimate, run_parts, table
 
-FEW = 3  # seeds, for the smaller parts
+FEW = 3  # seeds, for the lines at a limit and for every_shot
 
 
 def _frame(stored, name, knobs, path, play, **keywords):
@@ -32,12 +32,11 @@ def drifting(stored):
 
 
 def still(stored):
-    some, said = StoredRuns(stored.folder, stored.seeds[:10]), []
+    said = []
     for knobs in (3, 8):
-        beam = _frame(some, "hold", knobs, "still", runs.controlbo)["beam"]
+        beam = _frame(stored, "hold", knobs, "still", runs.controlbo)["beam"]
         said.append(f"{estimate(100 - beam, '.2f')} points with {knobs} knobs")
-    below = " and ".join(said)
-    return f"On 10 lines without drift, `hold` stays below the peak by {below}. Its start is 0.5 points below."
+    return f"Without drift, `hold` stays below the peak by {' and '.join(said)}. Its start is 0.5 points below."
 
 
 def varied(stored):
@@ -53,8 +52,7 @@ def varied(stored):
 
 
 def unknowns(stored):
-    few = StoredRuns(stored.folder, stored.seeds[:FEW])
-    found = pd.concat([pd.DataFrame(few.of(("physics", path), partial(physics.covered, path))) for path in PATHS])
+    found = pd.concat([pd.DataFrame(stored.of(("physics", path), partial(physics.covered, path))) for path in PATHS])
     held, beam = (estimate(found[key], ".1f") for key in ("held", "beam"))
     return f"The 90% intervals held the truth at {held}% of the shots, and the beam was {beam}."
 
