@@ -41,7 +41,7 @@ class Dynamics(Settings):
     members: int = Field(default=3, ge=1, le=16)
     width: int = Field(default=64, ge=4, le=1024)
     effort: float = Field(default=1.0, gt=0, le=100)  # scales the length of training
-    device: Literal["cpu", "cuda"] | None = None  # default: a GPU if there is one
+    device: Literal["cpu", "cuda"] = "cpu"
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -70,7 +70,7 @@ class PolicySettings(Settings):
     actions: dict[str, Variable] | None = Field(default=None, min_length=1)
     epochs: int = Field(default=24, ge=1, le=100_000)
     threads: int = Field(default=1, ge=1, le=256)
-    device: Literal["cpu", "cuda"] | None = None  # default: a GPU if there is one
+    device: Literal["cpu", "cuda"] = "cpu"
     loss: Literal["advantage", "paper", "cloning"] = "advantage"
     conservatism: float = Field(default=1.0, ge=0, le=1e6)
 

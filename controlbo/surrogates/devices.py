@@ -5,8 +5,8 @@ import torch
 from experiments_db.vocabulary.errors import InputError
 
 
-def chosen_device(name: str | None) -> torch.device:
-    """Gives the device that the campaign file names, or else a GPU if there is one."""
+def chosen_device(name: str) -> torch.device:
+    """Gives the device that the campaign file names."""
     if name == "cuda" and not torch.cuda.is_available():
         raise InputError('The campaign file has device = "cuda", but torch finds no GPU here.')
-    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    return torch.device(name)

@@ -12,8 +12,8 @@ import pytest
 
 from controlbo import ControlboError
 from tests.adapters.beamline import Beamline
+from tests.docs.pages import blocks
 from tests.kit import COMMAND, RANDOM, ROOT, edited
-from tests.test_docs import blocks
 
 PAGE = ROOT / "docs/bluesky.md"
 FILE = f"""

@@ -14,8 +14,8 @@ from xopt import VOCS, Evaluator, Xopt
 from xopt.generators import generators, get_generator, get_generator_defaults
 
 from controlbo.badger import Algorithm, register
+from tests.docs.pages import blocks
 from tests.kit import RANDOM, ROOT
-from tests.test_docs import blocks
 
 FILE = (
     '[parameters]\nx = { low = 0, high = 1 }\n[outcomes]\nf = { goal = "minimize" }\nc = { at_most = 0.5 }\n' + RANDOM

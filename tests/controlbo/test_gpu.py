@@ -4,13 +4,15 @@ import numpy as np
 import pytest
 import torch
 
-from tests.kit import SIMPLE, TOKAMAK
+from tests.kit import SIMPLE, TOKAMAK, edited
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
+DYNAMICS = edited(TOKAMAK, "[method.dynamics]\n", '[method.dynamics]\ndevice = "cuda"\n')
 POLICY = """
 [method.policy]
 epochs = 2
+device = "cuda"
 [adapter]
 kind = "evolution"
 generations = 10
@@ -19,7 +21,7 @@ tuning = 64
 """
 
 
-@pytest.mark.parametrize("text", [TOKAMAK, POLICY], ids=["dynamics", "policy"])
+@pytest.mark.parametrize("text", [DYNAMICS, POLICY], ids=["dynamics", "policy"])
 def test_training_leaves_the_callers_random_numbers_alone(lab, text):
     campaign = lab.open(text)
     campaign.collect(128)

@@ -259,8 +259,8 @@ def test_the_dynamics_run_on_the_real_mast_traces(lab, real_data):
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_training_uses_the_gpu(lab):
-    assert lab.open(REACTOR, reactor_log(100)).train()["device"] == "cuda"
+def test_training_uses_the_gpu_that_is_asked_for(lab):
+    assert lab.open(REACTOR + 'device = "cuda"', reactor_log(100)).train()["device"] == "cuda"
 
 
 def test_the_demo_leaves_a_campaign_whose_next_commands_work(lab, monkeypatch):

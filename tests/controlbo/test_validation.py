@@ -119,3 +119,9 @@ def test_a_replay_whose_seeds_agree_is_tried_from_earlier_origins(lab):
     assert all(min(run["shots"]) >= 28 for run in result["methods"]["model"]["runs"])
     low, high = result["methods"]["model"]["intervals"]["mean_outcome"]
     assert low < result["methods"]["model"]["mean_outcome"] < high
+
+
+def test_a_gpu_is_not_used_unasked(lab, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    shots = [{"T (K)": TIME, "heater": n, "feed": 1, "flow": 1.0 * (3 + n / 4 > TIME)} for n in range(40)]
+    assert lab.open(edited(QUICK, "0.1", "0.01"), log_of(shots)).train()["device"] == "cpu"

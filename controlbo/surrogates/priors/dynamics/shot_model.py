@@ -47,7 +47,7 @@ class ShotModel(nn.Module):
             if isinstance(head, Hazard):
                 self.precursors[key] = Precursors(self.layout, head.steps)
 
-    def on(self, device: str | None) -> "ShotModel":
+    def on(self, device: str) -> "ShotModel":
         self.dynamics.to(chosen_device(device))
         return self
 
