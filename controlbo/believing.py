@@ -36,22 +36,30 @@ class Believing(Opened):
         """What the model expects of a setting, as in `Trial.prediction`. Nothing is stored.
 
         A DataFrame of settings gives one with the same index. A context that has no column is taken from `context`.
+
+        In a bilevel campaign, give the leader's parameters alone to have the follower's reply predicted too.
         """
         import pandas as pd
 
-        from controlbo.engine import predicting
+        from controlbo.engine import predicting, reply_predictions
 
         self._reread(driving=False)
         self._kind.require_settings("predict")
         if not isinstance(parameters, pd.DataFrame):
+            if leader := reply_predictions.leader_setting(self._config, by_name(parameters)):
+                return reply_predictions.ReplyPredictor(*self._fitted("predict", context)).setting(leader)
             setting = predicting.checked_setting(self._config, by_name(parameters))
             fitted = self._fitted("predict", context)
             return predicting.predict_setting(fitted.model, {**setting, **fitted.situation.context})
-        columns, given = predicting.input_columns(self._config, parameters), by_name(context)
+        unknown = reply_predictions.columns_to_predict(self._config, parameters)
+        columns = predicting.input_columns(self._config, parameters, but=unknown)
+        given = by_name(context)
         if twice := [name for name in given if name in columns]:
             raise InputError(f"{listing(twice)} is both a column of the table and given as a context. Leave one out.")
         fitted = self._fitted("predict", given, varying=columns.keys())
         constant = {name: [value] * len(parameters) for name, value in fitted.situation.context.items()}
+        if unknown:
+            return reply_predictions.ReplyPredictor(*fitted).table(constant | columns, parameters.index)
         return predicting.predict_table(fitted.model, constant | columns, parameters.index)
 
     def botorch_model(self, context: Mapping[str, Any] | None = None) -> Model:

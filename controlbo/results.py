@@ -73,7 +73,7 @@ class OtherReply(TypedDict):
 
 
 class Reply(TypedDict):
-    """How sure the follower's reply to a recommendation is."""
+    """How sure the follower's reply is, to a recommendation or to a given setting of the leader."""
 
     chance: float  # that it is within a tenth of each range of the one that is named
     leader_gets: Expected  # of its goal, over all replies
@@ -283,7 +283,7 @@ class Status(Achievements):
 
 
 class Scores(TypedDict):
-    scoring: Literal["outcomes", "regret", "log_error"]
+    scoring: Literal["outcomes", "regret", "leader_gets", "log_error"]
     objective: str
     paired_with: str
     methods: dict[str, Any]  # by name: the mean of each score, `intervals`, `paired` differences, and the `runs`

@@ -15,7 +15,12 @@ from experiments_db.vocabulary.errors import InputError
 @app.command()
 def predict(
     file: File,
-    setting: Annotated[list[str] | None, typer.Argument(metavar="[NAME=VALUE]...", help="Every parameter.")] = None,
+    setting: Annotated[
+        list[str] | None,
+        typer.Argument(
+            metavar="[NAME=VALUE]...", help="Every parameter, or only a leader's to predict the follower's reply."
+        ),
+    ] = None,
     context: Context = None,
     table: Annotated[
         Path | None, typer.Option("--from", metavar="TABLE", help="A file with a setting per row.")
@@ -34,7 +39,7 @@ def predict(
             report(
                 campaign.predict(pairs(setting), pairs(context)),
                 as_json,
-                lambda one: "\n".join(wording.prediction(campaign.problem, one)),
+                lambda one: wording.predicted(campaign.problem, one),
             )
             return
         from experiments_db.importing.readers import read_table

@@ -21,7 +21,7 @@ def simulate(
     scheduler: Scheduler = None,
     as_json: Json = False,
 ) -> None:
-    """Compare methods in whole campaigns on a built-in simulator."""
+    """Compare methods in whole campaigns on a built-in simulator, or on a plant that is declared simulated."""
     with opened(file) as campaign:
         kinds = None if methods is None else methods.split(",")
         result = campaign.simulate(kinds, shots=shots, seeds=seeds, workers=workers, scheduler=scheduler)

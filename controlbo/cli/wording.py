@@ -27,6 +27,13 @@ def prediction(problem: Problem, expected: Prediction) -> list[str]:
     return [one_line(str(line)) for line in (*expectations(problem, expected), *grounds(problem, expected))]
 
 
+def predicted(problem: Problem, expected: Prediction) -> str:
+    """Words the answer of `predict`, which names the follower's reply if it has found one."""
+    levels = expected.get("levels")
+    reply = [f"The follower replies {assignments(levels['lower'])}"] if levels else []
+    return "\n".join([*reply, *prediction(problem, expected)])
+
+
 def setting(problem: Problem, title: str, result: Data) -> str:
     context = f" at {assignments(result['context'])}" if result["context"] else ""
     values = [f"  {assignments({name: value})}" for name, value in result["parameters"].items()]

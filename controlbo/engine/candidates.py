@@ -1,6 +1,7 @@
 """Reads settings from a user's table: the candidates that a campaign may propose, or rows to predict."""
 
 import hashlib
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -19,18 +20,19 @@ MAX_ROWS = 1_000_000
 Cells = dict[str, list[Any]]
 
 
-def input_cells(problem: Problem, table: pd.DataFrame) -> Cells:
-    """The unchecked cells of each parameter, and of each context that has a column. Other columns are ignored."""
+def input_cells(problem: Problem, table: pd.DataFrame, but: Collection[str] = ()) -> Cells:
+    """The unchecked cells of each parameter `but` some, and of each context that has a column. Others are ignored."""
     if len(table) > MAX_ROWS:
         raise InputError(f"The table has more rows than the limit of {MAX_ROWS:,}.")
     headers = list(map(str, table.columns))
     found = {n: h for n, h in declared_headers(problem, headers, strict=True).items() if n in problem.inputs}
-    if missing := [name for name in problem.parameters if name not in {*found, *problem.conditions.rules}]:
+    needed = [name for name in problem.parameters if name not in but]
+    if missing := [name for name in needed if name not in {*found, *problem.conditions.rules}]:
         raise InputError(f"The table has no column for {listing(missing)}. It has {listing(headers) or 'none'}.")
     if twice := [header for header in found.values() if headers.count(header) > 1]:
         raise InputError(f"The table has two columns named {twice[0]}.")
     cells = {name: table.iloc[:, headers.index(found[name])].tolist() for name in problem.inputs if name in found}
-    return {name: cells.get(name, [None] * len(table)) for name in dict.fromkeys((*problem.parameters, *cells))}
+    return {name: cells.get(name, [None] * len(table)) for name in dict.fromkeys((*needed, *cells))}
 
 
 def notation_of(problem: Problem, columns: Cells) -> Notation:

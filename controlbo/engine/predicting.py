@@ -1,6 +1,6 @@
 """Answers "what if" for settings that a person gives, alone or in a table."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -19,9 +19,9 @@ def checked_setting(problem: Problem, given: Mapping[str, Any]) -> dict[str, Any
     return whole_setting(problem, checked_parameters(problem, given))
 
 
-def input_columns(problem: Problem, table: pd.DataFrame) -> Cells:
-    """The checked cells of each parameter, and of each context that has a column."""
-    columns = input_cells(problem, table)
+def input_columns(problem: Problem, table: pd.DataFrame, but: Collection[str] = ()) -> Cells:
+    """The checked cells of each parameter `but` some, and of each context that has a column."""
+    columns = input_cells(problem, table, but)
     notation = notation_of(problem, columns)
     for row in range(len(table)):
         try:
@@ -36,13 +36,13 @@ def input_columns(problem: Problem, table: pd.DataFrame) -> Cells:
 def predict_setting(model: FittedModel, inputs: Mapping[str, Any]) -> Prediction:
     columns = {name: [value] for name, value in inputs.items()}
     _require_valid(model, columns)
-    _warn_of_extrapolation(model, {name: columns[name] for name in model.space.problem.parameters if name in columns})
+    warn_of_extrapolation(model, {name: columns[name] for name in model.space.problem.parameters if name in columns})
     return explain(model, model.space.to_unit(model.space.values(columns)))
 
 
 def predict_table(model: FittedModel, columns: Cells, index: "pd.Index[Any]") -> pd.DataFrame:
     _require_valid(model, columns)
-    _warn_of_extrapolation(model, columns)
+    warn_of_extrapolation(model, columns)
     # One more row shows which columns apply, even if the table has none.
     unit = np.vstack([model.space.to_unit(model.space.values(columns)), model.space.spread_over(1)])
     return pd.DataFrame(map(_flattened, summarise(model, unit)))[:-1].set_axis(index)
@@ -70,7 +70,7 @@ def _require_valid(model: FittedModel, columns: Cells) -> None:
             )
 
 
-def _warn_of_extrapolation(model: FittedModel, columns: Cells) -> None:
+def warn_of_extrapolation(model: FittedModel, columns: Cells) -> None:
     for name, cells in columns.items():
         variable = model.space.problem.inputs[name]
         if (

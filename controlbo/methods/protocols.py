@@ -93,6 +93,16 @@ class Cautious(Protocol):
         """Gives the risk of a setting, by the tests that its own proposals pass. It needs no more of the database."""
 
 
+@runtime_checkable
+class PredictsReplies(Protocol):
+    """A method for a leader and a follower."""
+
+    def predict_replies(
+        self, model: FittedModel, situation: Situation, leaders: Sequence[Mapping[str, Any]], rng: np.random.Generator
+    ) -> list[Prediction]:
+        """For each setting of the leader's parameters, names the follower's reply and predicts the outcomes there."""
+
+
 class ModelBased(Method, Protocol):
     """A method that can also say what it believes."""
 

@@ -255,7 +255,8 @@ class Region:
         return Polytope(weights[used], (self._bounds - self._weights @ self.low)[used])
 
     def _ordered(self, i: int) -> list[float]:
-        return sorted(c for c in self._parameters[i].choices or () if self.low[i] <= c <= self.high[i])
+        """Lists the numeric choices on offer. A fixed value may lie between them."""
+        return sorted(c for c in self._parameters[i].choices or () if self.low[i] <= c <= self.high[i]) or [self.low[i]]
 
     def _levels(self, i: int) -> float:
         if self.smooth[i]:

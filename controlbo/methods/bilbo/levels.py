@@ -35,13 +35,16 @@ def _region(problem: Problem, level: Level) -> Region:
 class Levels:
     """Arrays are in the `values` coordinates of `Space`. x and z hold one level's columns."""
 
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, fixed: Mapping[str, Any] = {}) -> None:
+        """If the leader's parameters are `fixed`, every candidate has that x."""
         self.names = list(space.problem.parameters)
         self.upper = np.array([parameter.level == "upper" for parameter in space.problem.parameters.values()])
-        self.whole = Region(space, {})
+        self.whole = Region(space, {}, fixed)
         self.leader, self.follower = _region(space.problem, "upper"), _region(space.problem, "lower")
         self._x_grid, self._z_grid = self.leader.grid(WHOLE_GRID), self.follower.grid(WHOLE_GRID)
-        if self._x_grid is None or self._z_grid is None or len(self._x_grid) * len(self._z_grid) > WHOLE_GRID:
+        if fixed:
+            self._x_grid = space.row(fixed)[None, self.upper]
+        elif self._x_grid is None or self._z_grid is None or len(self._x_grid) * len(self._z_grid) > WHOLE_GRID:
             self._x_grid, self._z_grid = self.leader.grid(LEADER_GRID), self.follower.grid(FOLLOWER_GRID)
         self.size = None if self._x_grid is None or self._z_grid is None else len(self._x_grid) * len(self._z_grid)
         self.exact = self.size is not None
@@ -51,6 +54,13 @@ class Levels:
         values = np.empty((len(x), len(self.upper)))
         values[:, self.upper], values[:, ~self.upper] = x, z
         return values
+
+    def onto_limits(self, values: Array) -> Array:
+        """Moves each z onto the limits that it breaks at its x, and then inwards onto its steps."""
+        moved = self.whole.project(values, self.whole.limited & ~self.upper)
+        steps = np.array([one.step or 0.0 for one in self.whole.space.problem.parameters.values()])
+        moved += np.sign(moved - values) * steps * 0.499  # so that the nearest step is the next one inside
+        return self.join(values[:, self.upper], self.follower.snap(moved[:, ~self.upper]))
 
     def groups(self, values: Array) -> Array:
         table = pd.DataFrame(values[:, self.upper])

@@ -92,7 +92,7 @@ class Observing(Bilbo):
             x = x if len(x) <= MOST_X else np.concatenate([anchors[:, levels.upper], rng.permutation(x)[:MOST_X]])
         z, chance = self._forecasts(model.data, context, x, rng)
         group = np.repeat(np.arange(len(x)), chance.shape[1])
-        values = levels.join(x[group], levels.follower.snap(z.reshape(len(group), -1)))
+        values = levels.onto_limits(levels.join(x[group], levels.follower.snap(z.reshape(len(group), -1))))
         # Limits bind the follower too. Where it has no reply within them, the query is moved inside later.
         chance = chance * np.where(levels.whole.within_limits(values), 1, 1e-9).reshape(chance.shape)
         candidates = Candidates.predicted(model, context, values, group)

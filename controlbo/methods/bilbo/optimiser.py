@@ -1,10 +1,11 @@
-"""What all bilevel methods share: the opening, the fit, the rounds, and the search behind `best`."""
+"""What all bilevel methods share: the opening, the fit, the rounds, and the search behind `best` and `predict`."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy, deepcopy
 from functools import partial
-from typing import Any, ClassVar, Literal, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,7 @@ from controlbo.methods.bilbo.models import fit_plain, fit_sheared
 from controlbo.methods.bilbo.queries import Query, Round
 from controlbo.methods.bilbo.sets import Candidates, TrustedSets
 from controlbo.methods.protocols import Proposal, Situation
+from controlbo.results import Prediction
 from controlbo.space.coordinates import Space, squared_distances
 from controlbo.space.rounding import tidy
 from controlbo.surrogates.explanation import explain
@@ -27,6 +29,7 @@ from experiments_db.vocabulary.records import Array
 RISK = 0.05  # the delta of the theory's bounds
 NOMINAL_GRID = 10_000  # settings, which those bounds count where there is no grid
 POLISH = 12  # surveys behind `best`, where there is no grid
+NO_REPLY = "The follower seems to have no reply here that meets its constraints. This one misses them least."
 
 Sets = TypeVar("Sets", bound=TrustedSets)
 
@@ -69,6 +72,23 @@ class BilevelMethod(ABC):
         return [self._answer(sets, situation)]
 
     @numerics()
+    def predict_replies(
+        self, model: FittedModel, situation: Situation, leaders: Sequence[Mapping[str, Any]], rng: np.random.Generator
+    ) -> list[Prediction]:
+        """Repeats the search of `best` with x fixed at each of the `leaders`. The x of `best` keeps its own reply."""
+        overall = self._settled_sets(model, situation, rng)
+        recommended = self._by_level(self._recommended(overall, situation))["upper"]
+        predictions = []
+        for leader in leaders:
+            method = self if leader == recommended else self._with_leader_at(leader)
+            sets = overall if method is self else method._settled_like(overall, situation, deepcopy(rng))
+            prediction = method._explained(sets, situation).prediction
+            if sets.margin(sets.lower, sets.width)[sets.recommendation()[0]] < 0:
+                prediction["note"] = NO_REPLY
+            predictions.append(prediction)
+        return predictions
+
+    @numerics()
     def replies(
         self, model: FittedModel, context: Mapping[str, Any], settings: Array, best: Array, rng: np.random.Generator
     ) -> tuple[Array, Array]:
@@ -108,14 +128,26 @@ class BilevelMethod(ABC):
         """Settings whose z is tried with every x."""
         return None
 
-    def _answer(self, sets: TrustedSets, situation: Situation) -> Proposal:
+    def _with_leader_at(self, leader: Mapping[str, Any]) -> Self:
+        """Gives the same method with only this x to choose from. Raises `InputError` if the limits leave it no z."""
+        method = copy(self)
+        method._levels = Levels(self._space, leader)
+        method._levels.whole.sample(1, np.random.default_rng(0))
+        return method
+
+    def _explained(self, sets: TrustedSets, situation: Situation) -> Proposal:
+        """Gives the recommendation of some sets, with what is expected of it."""
         setting = self._recommended(sets, situation)
         prediction = explain(sets.model, self._space.locate(setting[None], situation.context), sets.leader)
         prediction["levels"] = self._by_level(setting)
-        if not sets.recommendation()[1]:
-            prediction["note"] = "This is the least infeasible setting that the follower would reply with."
-            warn("No setting is known yet at which the follower's reply meets the constraints.")
         return Proposal(self._space.setting(setting), prediction)
+
+    def _answer(self, sets: TrustedSets, situation: Situation) -> Proposal:
+        answer = self._explained(sets, situation)
+        if not sets.recommendation()[1]:
+            answer.prediction["note"] = "This is the least infeasible setting that the follower would reply with."
+            warn("No setting is known yet at which the follower's reply meets the constraints.")
+        return answer
 
     def refit(self, data: TrainingData) -> FittedModel:
         return self._fit(data, {})
@@ -129,6 +161,10 @@ class BilevelMethod(ABC):
     def _settled_sets(self, model: FittedModel, situation: Situation, rng: np.random.Generator) -> TrustedSets:
         """The trusted sets, after a longer search around the recommendation than a query gets."""
         return self._polished(self._survey, model, situation, rng)[-1]
+
+    def _settled_like(self, overall: TrustedSets, situation: Situation, rng: np.random.Generator) -> TrustedSets:
+        """Settles the sets anew, and takes over from the `overall` ones what only many values of x can show."""
+        return self._settled_sets(overall.model, situation, rng)
 
     def _polished(
         self, survey: Callable[..., Sets], model: FittedModel, situation: Situation, rng: np.random.Generator

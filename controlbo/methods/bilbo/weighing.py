@@ -134,14 +134,28 @@ class Bilbo(BilevelMethod):
         favours = [sets.favour for sets in surveys]
         if any(favours) and not all(favours):
             surveys = self._polished(partial(self._survey, favour=float(np.median(favours))), model, situation, rng)
-        return replace(self._searched(surveys[-1], FINAL_SEARCHES, situation, rng), count=FINAL_DRAWS)
+        return self._final(surveys[-1], situation, rng)
+
+    def _settled_like(self, overall: TrustedSets, situation: Situation, rng: np.random.Generator) -> TrustedSets:
+        """Keeps their `favour`, since one x cannot tell an indifferent follower from a jump."""
+        assert isinstance(overall, WeighedSets)
+        surveys = self._polished(partial(self._survey, favour=overall.favour), overall.model, situation, rng)
+        return self._final(surveys[-1], situation, rng)
+
+    def _final(self, sets: WeighedSets, situation: Situation, rng: np.random.Generator) -> WeighedSets:
+        return replace(self._searched(sets, FINAL_SEARCHES, situation, rng), count=FINAL_DRAWS)
+
+    def _explained(self, sets: TrustedSets, situation: Situation) -> Proposal:
+        assert isinstance(sets, WeighedSets)
+        answer = super()._explained(sets, situation)
+        answer.prediction["reply"] = self._reply(sets.draws)
+        if sets.favour:
+            answer.prediction.setdefault("note", INDIFFERENT)
+        return answer
 
     def _answer(self, sets: TrustedSets, situation: Situation) -> Proposal:
         assert isinstance(sets, WeighedSets)
         answer = super()._answer(sets, situation)
-        answer.prediction["reply"] = self._reply(sets.draws)
-        if sets.favour:
-            answer.prediction.setdefault("note", INDIFFERENT)
         if (x := sets.draws.bolder()) is not None:
             warn(self._passed_over(sets.draws, x))
         return answer
