@@ -45,7 +45,7 @@ def lab(tmp_path_factory, monkeypatch, capsysbinary, server):
 @pytest.fixture(scope="session")
 def real_data():
     if not DATA.is_dir():
-        pytest.skip(f"no real data in {DATA}; see docs/data.md")
+        pytest.skip(f"no real data in {DATA}; see docs/reference/data.md")
     return DATA
 
 

@@ -15,7 +15,7 @@ from tests.adapters.beamline import Beamline
 from tests.docs.pages import blocks
 from tests.kit import COMMAND, RANDOM, ROOT, edited
 
-PAGE = ROOT / "docs/bluesky.md"
+PAGE = ROOT / "docs/reference/bluesky.md"
 FILE = f"""
 [parameters]
 a = {{ low = 0, high = 10 }}

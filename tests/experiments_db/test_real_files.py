@@ -71,7 +71,7 @@ def test_cmod(real_data, imported, shot):
 
 
 def test_the_manuals_declaration_censors_the_cmod_shot_that_did_not_disrupt(real_data, lab):
-    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/data.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/reference/data.md").read_text(), re.DOTALL)
     campaign = lab.open(next(block for block in blocks if "time_until_disrupt" in block))
     campaign.import_files(sorted(real_data.glob("cmod/*.mat")))
     history = campaign.history()

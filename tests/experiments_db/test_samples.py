@@ -126,7 +126,7 @@ def test_a_shot_that_reached_its_end_keeps_its_mean(lab):
 @pytest.mark.parametrize("per_second", [1, 1000])
 @pytest.mark.parametrize("released", [False, True])
 def test_a_countdown_gives_its_event_between_samples_and_an_empty_one_is_censored(lab, released, per_second):
-    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/data.md").read_text(), re.DOTALL)
+    blocks = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/reference/data.md").read_text(), re.DOTALL)
     text = next(block for block in blocks if "time_until_disrupt" in block)
     if released:
         text = edited(text, "below = 0 ", "below = 0.0005 ") + "[recorded]\nmissing = { lifetime = 1.5 }"

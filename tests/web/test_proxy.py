@@ -13,7 +13,7 @@ from tests.kit import RANDOM, ROOT, SIMPLE, edited
 from tests.web.kit import PATIENCE, Served, drag, press, shows, until
 
 NAME = "room.localhost"  # which a browser takes for loopback
-[BLOCK] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/control-room.md").read_text(), re.DOTALL)
+[BLOCK] = re.findall(r"```nginx\n(.*?)```", (ROOT / "docs/reference/control-room.md").read_text(), re.DOTALL)
 HOST = "proxy_set_header Host $http_host;"
 
 

@@ -1,4 +1,4 @@
-"""The sizes past which a file is refused. docs/data.md lists them."""
+"""The sizes past which a file is refused. docs/reference/data.md lists them."""
 
 from experiments_db.vocabulary.errors import InputError
 

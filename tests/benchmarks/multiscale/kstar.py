@@ -1,4 +1,4 @@
-"""KSTAR as a plant: Jaemin Seo's networks, which were learned from its discharges. See docs/data.md."""
+"""KSTAR as a plant: Jaemin Seo's networks, which were learned from its discharges. See docs/reference/data.md."""
 
 from functools import cache
 

@@ -13,7 +13,6 @@ ones, with the `benchmark` extra, and add them to it:
 
 python -m tests.benchmarks.proving_ground --peers BoTorch BayBE Optuna Xopt Ax chance work-round
 python -m tests.benchmarks.proving_ground --peers "Xopt trust region" "Xopt safety"
-python -m tests.benchmarks.proving_ground --peers "previous release" --code ../previous
 python -m tests.benchmarks.proving_ground --keep
 """
 
@@ -23,14 +22,14 @@ from dataclasses import replace
 from pathlib import Path
 
 from tests.benchmarks.proving_ground.datasets import DATA
-from tests.benchmarks.proving_ground.problem import CHANCE, CONTROLBO, HELD_OUT, PREVIOUS, TUNING
+from tests.benchmarks.proving_ground.problem import CHANCE, CONTROLBO, HELD_OUT, TUNING
 from tests.benchmarks.proving_ground.records import DISTRIBUTIONS, STORED, Records, known, source_digest
 from tests.benchmarks.proving_ground.running import run_missing
 from tests.benchmarks.proving_ground.suites import SUITES, problems_of
 from tests.benchmarks.proving_ground.tables import LEGEND, render
 from tests.benchmarks.publishing import publish
 
-PEERS = (*DISTRIBUTIONS, PREVIOUS)
+PEERS = tuple(DISTRIBUTIONS)
 SEEDS, QUICK_SEEDS = 20, 5
 RUNS = Path(__file__).parents[3] / "build" / "proving_ground"
 
@@ -56,8 +55,6 @@ def parse(arguments):
     args = parser.parse_args(arguments)
     if args.code and not (args.code / "controlbo" / "__init__.py").exists():
         parser.error(f"{args.code} is not a checkout of controlbo.")
-    if PREVIOUS in (args.peers or ()) and not args.code:
-        parser.error("Give a checkout of the previous release as --code.")
     if args.label in PEERS:
         parser.error(f"{args.label!r} is a peer. Choose another label.")
     if absent := [label for label in args.against if not Records(args.runs, label).scores]:
@@ -72,7 +69,7 @@ def parse(arguments):
 def chosen(args):
     """For each suite, its tables with the problems to show in each."""
     if not DATA.exists():
-        print(f"The recorded pools are left out: {DATA} is absent. See docs/data.md.", file=sys.stderr)
+        print(f"The recorded pools are left out: {DATA} is absent. See docs/reference/data.md.", file=sys.stderr)
 
     def wanted(problem):
         named = not args.problems or any(text in problem.name for text in args.problems)
@@ -120,7 +117,7 @@ def main(arguments=None):
         own = {key: scores for key, scores in known(args.runs, label).items() if key[1] in seeds}
         runs = {args.label or CONTROLBO: own} | {name: known(args.runs, name) for name in (*args.against, *PEERS)}
         for spec in (spec for tables in suites for spec in tables):
-            publish(spec.name, render(spec, runs), args.write and not failures)
+            publish(spec.name, render(spec, runs), args.write and spec.name and not failures, spec.excerpt)
         print(LEGEND)
     if failures:
         raise SystemExit(f"{failures} runs failed, and are left out. The same command tries them again.")

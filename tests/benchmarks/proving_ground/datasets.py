@@ -1,4 +1,4 @@
-"""Reads the recorded experiments of docs/data.md as pools, from the folder that CONTROLBO_DATA names."""
+"""Reads the recorded experiments of docs/reference/data.md as pools, from the folder that CONTROLBO_DATA names."""
 
 import json
 import os
