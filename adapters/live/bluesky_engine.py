@@ -104,6 +104,7 @@ class Engine:
         changes = {
             "rewindable": False,
             "state_hook": state_hook,
+            # Its own handler of Ctrl-C would pause the plan, where the first one must let the shot finish.
             "context_managers": [manager for manager in engine.context_managers if manager is not SigintHandler],
             "_during_task": DuringTask(),
         }
