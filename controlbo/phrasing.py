@@ -8,6 +8,7 @@ from experiments_db.vocabulary.problem import Problem
 
 # The scores of a comparison, each with its label and its format.
 SCORES = {
+    "leader_gets": ("leader's result", ".4g"),
     "success_rate": ("success", ".0%"),
     "feasible_rate": ("feasible", ".0%"),
     "mean_outcome": ("mean", ".3g"),
@@ -29,7 +30,7 @@ def as_chance(share: float) -> str:
 def scores_shown(summary: Mapping[str, Any]) -> tuple[list[str], str]:
     """Which of a method's scores a table shows, and the one whose paired difference it shows."""
     shown = [key for key in SCORES if key in summary and not (key == "best_outcome" and "success_rate" in summary)]
-    headline = ("log_error", "regret", "cumulative_regret", "success_rate", "mean_outcome")
+    headline = ("log_error", "regret", "leader_gets", "cumulative_regret", "success_rate", "mean_outcome")
     bilevel = [key for key in shown if key in ("median_regret", "regret", "leader_loss")]
     return bilevel or shown, next(key for key in headline if key in shown)
 
@@ -83,6 +84,8 @@ def seeds_behind(result: Comparison) -> str:
 
 def subject(result: Comparison, objective: str) -> str:
     """What a comparison scores, up to the words of its `extent`."""
+    if result["scoring"] == "leader_gets":
+        return f"{objective} at the recommendation, after"
     return "Regret after" if result["scoring"] == "regret" else f"{objective} over"
 
 

@@ -33,9 +33,16 @@ class Truth:
 
 
 class BilevelSettings(SimulatorSettings):
+    """A bilevel test problem, which answers each query with the true value plus noise."""
+
     kind: Literal["bilevel"] = "bilevel"
+    """Chooses this adapter."""
     problem: str
-    noise: float = Field(default=0.01, ge=0)  # a standard deviation
+    """`"branin_goldstein"`, `"smd1"` to `"smd12"`, `"market"` or `"tokamak"`. The file declares that problem's
+    parameters within their own ranges, and its goals. The follower's goal is needed even if the reply is observed.
+    """
+    noise: float = Field(default=0.01, ge=0)
+    """The standard deviation of the normal noise on each outcome, in that outcome's unit."""
 
     @field_validator("problem")
     @classmethod

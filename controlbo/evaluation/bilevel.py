@@ -1,4 +1,4 @@
-"""Compares bilevel methods by the regret of what they recommend, on a recorded table or on a simulator."""
+"""Compares bilevel methods by the regret of what they recommend, on a recorded table or on a test problem."""
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
@@ -41,7 +41,7 @@ def replay(
 def simulate(contenders: Contenders, shots: int, store: RunStore) -> Simulation:
     adapter = contenders.config.adapter
     if not isinstance(adapter, BilevelSettings):
-        raise InputError('A bilevel campaign is simulated with kind = "bilevel" under [adapter].')
+        raise InputError('A bilevel campaign is simulated with kind = "bilevel" or "python" under [adapter].')
     job = _Job(contenders, adapter.build, regret_of(contenders.config, adapter.truth(contenders.config)))
     scores = _compared(job, shots, store, "Simulating")
     return {"source": "simulation", "simulated": True, "adapter": adapter.kind, "shots": shots, **scores}
@@ -64,19 +64,28 @@ def _compared(job: _Job, queries: int, store: RunStore, doing: str) -> Scores:
     return Scores(scoring="regret", objective=goal, optimum=job.regret.optimum, paired_with=first, methods=methods)
 
 
+def queried(
+    campaign: InMemoryCampaign, machine: Callable[[Setup], Adapter], queries: int
+) -> tuple[list[Trial], list[str] | None]:
+    """Runs a campaign. Gives its trials, and the constraints that are to blame if it ended early as infeasible."""
+    trials: list[Trial] = []
+    try:
+        trials.extend(campaign.run(machine, queries))
+    except Infeasible as finding:
+        if not trials:
+            raise Infeasible("The warm start alone makes the problem seem infeasible.", finding.constraints) from None
+        return trials, finding.constraints
+    return trials, None
+
+
 def _bilevel_once(job: _Job, task: tuple[Any, ...]) -> Run:
     name, seed, queries = task
-    method, trials, infeasible = job.contenders.methods[name], list[Trial](), None
+    method = job.contenders.methods[name]
     assert isinstance(method, BilevelMethod)
     with closing(InMemoryCampaign(job.contenders, name, seed)) as campaign:
-        try:
-            trials.extend(campaign.run(job.machine, queries))
-        except Infeasible as finding:
-            infeasible = finding.constraints
+        trials, infeasible = queried(campaign, job.machine, queries)
         # Each trial holds what the earlier ones recommend. Until there is a model, the query itself stands in.
         advice = [trial.prediction.get("recommendation", trial.parameters) for trial in trials]
-        if not trials:
-            raise Infeasible("The warm start alone makes the problem seem infeasible.", infeasible or ())
         advice = advice[1:] + advice[-1:] * (queries + 1 - len(advice))
         if not infeasible and "recommendation" in trials[-1].prediction:
             machine = job.machine(campaign.setup)

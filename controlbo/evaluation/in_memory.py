@@ -1,6 +1,7 @@
 """A campaign that lives in memory, for replays and benchmarks. It runs the same loop as a stored one."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -43,10 +44,15 @@ class InMemoryCampaign:
     def run(self, machine: Callable[[Setup], Adapter], shots: int) -> Iterator[Trial]:
         return Driver(lambda: self._planner, machine(self.setup)).drive(Pace(shots))
 
-    def next_question(self, candidates: pd.DataFrame | None) -> tuple[pd.DataFrame, Situation]:
-        """What a method would be asked next, where there is no context."""
+    def next_question(
+        self, candidates: pd.DataFrame | None = None, observed: Mapping[str, Any] = {}
+    ) -> tuple[pd.DataFrame, Situation]:
+        """What a method would be asked next, in the context that the machine has `observed`."""
         log = self._planner.log
-        return self._training_shots(), Situation({}, candidates=candidates, memory=log.memory(len(log.all())))
+        context = self._planner.context(
+            {name: observed[name] for name in observed if name in self.setup.problem.context}
+        )
+        return self._training_shots(), Situation(context, candidates=candidates, memory=log.memory(len(log.all())))
 
     def close(self) -> None:
         self._history.store.close()

@@ -67,9 +67,10 @@ class Bilbo(Kind):
         return bilevel.replay(*self._to_replay(names, dataset), steps, chronological, runs)
 
     def simulate(self, names: Sequence[str], shots: int, runs: RunStore) -> Simulation:
-        from controlbo.evaluation import bilevel
+        from controlbo.evaluation import bilevel, bilevel_plant
 
-        return bilevel.simulate(self._to_simulate(names), shots, runs)
+        compare = bilevel_plant.simulate if self.config.adapter.kind == "python" else bilevel.simulate
+        return compare(self._to_simulate(names), shots, runs)
 
 
 class Paper(Bilbo):

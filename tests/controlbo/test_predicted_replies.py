@@ -10,8 +10,9 @@ from tests.kit import dump, edited
 from tests.web.kit import Served
 
 X, Z = "x = { low = 0, high = 1", "z = { low = 0, high = 1"
-OBSERVED = edited(SQUARE, Z, Z + ", observed = true", 'f = { goal = "maximize", level = "lower" }\n', "")
-TWO_REPLIES = edited(SQUARE, "[outcomes]", 'y = { low = 0, high = 1, level = "lower" }\n[outcomes]')
+COARSE = edited(SQUARE, X, X + ", step = 0.5")  # few values of x make the search quick
+OBSERVED = edited(COARSE, Z, Z + ", observed = true", 'f = { goal = "maximize", level = "lower" }\n', "")
+TWO_REPLIES = edited(COARSE, "[outcomes]", 'y = { low = 0, high = 1, level = "lower" }\n[outcomes]')
 CONTEXT = "[context]\nc = { low = 0, high = 1 }\n"
 
 
@@ -31,7 +32,7 @@ def reply(campaign, x, context=None):
 
 
 def test_every_face_names_the_reply_and_nothing_is_stored(lab):
-    campaign = lab.open(SQUARE, shots())
+    campaign = lab.open(COARSE, shots())
     before = dump(lab.database("campaign.toml"))
     said = campaign.predict({"x": 0.2123456})
     assert said["levels"] == {"upper": {"x": 0.2123456}, "lower": {"z": pytest.approx(0.788, abs=0.01)}}
@@ -56,7 +57,7 @@ def test_the_x_of_best_gets_the_prediction_of_best(lab):
 
 def test_a_reply_that_jumps_is_sure_on_each_side_and_in_doubt_between(lab):
     noise = np.random.default_rng(1).normal(0, 0.02, 60)
-    text = edited(SQUARE, Z, 'z = { choices = ["buy", "leave"]')
+    text = edited(COARSE, Z, 'z = { choices = ["buy", "leave"]')
     table = shots(
         60,
         z=lambda t: np.where(t.z < 0.5, "buy", "leave"),
@@ -74,7 +75,7 @@ def test_a_reply_that_jumps_is_sure_on_each_side_and_in_doubt_between(lab):
 
 
 def test_a_table_with_contexts_agrees_with_single_predictions(lab):
-    campaign = lab.open(SQUARE + CONTEXT, shots(f=lambda t: -((t.z - t.x * t.c) ** 2)))
+    campaign = lab.open(COARSE + CONTEXT, shots(f=lambda t: -((t.z - t.x * t.c) ** 2)))
     table = pd.DataFrame({"x": [0.8, 0.8, 0.4], "c": [0.25, 0.75, 0.75]}, index=["b", "a", "b"])
     found = campaign.predict(table)
     assert list(found.index) == ["b", "a", "b"]
@@ -91,7 +92,7 @@ def test_a_table_with_contexts_agrees_with_single_predictions(lab):
 
 
 def test_only_the_followers_own_constraints_bind_its_reply(lab):
-    text = SQUARE + 'G = { at_most = 0.3, level = "upper" }\ng = { at_least = 0, level = "lower" }'
+    text = COARSE + 'G = { at_most = 0.3, level = "upper" }\ng = { at_least = 0, level = "lower" }'
     campaign = lab.open(text, shots(G=lambda t: t.z, g=lambda t: 2 * t.x - 0.2 - t.z))
     said = campaign.predict({"x": 0.3})
     assert said["levels"]["lower"]["z"] == pytest.approx(0.4, abs=0.01)
@@ -102,7 +103,7 @@ def test_only_the_followers_own_constraints_bind_its_reply(lab):
 
 @pytest.mark.parametrize(("limit", "z"), [("z <= x - 0.1", 0.2), ("z + 2 * x == 1", 0.4)])
 def test_limits_bind_the_reply_or_leave_none(lab, limit, z):
-    campaign = lab.open(f'limits = ["{limit}", "x >= 0.35"]' + SQUARE, shots())
+    campaign = lab.open(f'limits = ["{limit}", "x >= 0.35"]' + COARSE, shots())
     assert reply(campaign, 0.3) == pytest.approx(z, abs=0.003)
     x = 0.05 if "<" in limit else 0.9
     lab.refuses("predict", f"x={x}", saying=[f"No setting with x = {x} meets the limits", limit])
@@ -121,7 +122,7 @@ def test_a_leader_with_named_choices(lab):
 
 
 def test_a_leader_outside_its_bounds_gets_a_warning_and_an_answer(lab):
-    campaign = lab.open(edited(SQUARE, X, "x = { low = 0.1, high = 0.7, log = true"), shots())
+    campaign = lab.open(edited(SQUARE, X, "x = { low = 0.1, high = 0.7, step = 0.3, log = true"), shots())
     with pytest.warns(ControlboWarning, match="x = 0.75 is outside its bounds"):
         assert reply(campaign, 0.75) == pytest.approx(0.25, abs=0.03)
     lab.refuses("predict", "x=0", saying="log scale")
@@ -129,7 +130,7 @@ def test_a_leader_outside_its_bounds_gets_a_warning_and_an_answer(lab):
 
 @pytest.mark.parametrize("kind", ["paper", "random"])
 def test_the_baselines_name_a_reply_without_its_chance(lab, kind):
-    found = lab.open(SQUARE + f'[method]\nkind = "{kind}"', shots()).predict(pd.DataFrame({"x": [0.2]}))
+    found = lab.open(COARSE + f'[method]\nkind = "{kind}"', shots()).predict(pd.DataFrame({"x": [0.2]}))
     assert found["z"][0] == pytest.approx(0.8, abs=0.01)
     assert found["reply.chance"].isna().all()
 

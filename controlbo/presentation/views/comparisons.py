@@ -59,6 +59,9 @@ def _chart(inputs: Inputs, result: Comparison, title: str, origin: str) -> tuple
         curves = _gathered(result, "regrets")
         step, y = "query", Axis("regret of the recommendation", scale="symlog")
         meaning = "Regret is the leader's gap, plus the follower's gap, plus the violations."
+    elif result["scoring"] == "leader_gets":
+        curves = {}  # only the last recommendation is scored
+        step, y = "query", Axis(result["objective"], unit)
     elif result["source"] == "replay":
         curves = {name: runs.cumsum(axis=1) for name, runs in _gathered(result, "regrets").items()}
         step, y = "pick", Axis("cumulative regret", unit)
