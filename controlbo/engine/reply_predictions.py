@@ -84,7 +84,7 @@ class ReplyPredictor:
                 raise InputError(f"{name} has a log scale, so a reply can be predicted only where it is above 0.")
         contexts = [tuple(columns[name][row] for name in problem.context) for row in range(count)]
         choices = [tuple(columns[name][row] for name in leaders) for row in range(count)]
-        found = {}
+        found: dict[tuple[Any, ...], Prediction] = {}
         for context in dict.fromkeys(contexts):
             own = dict.fromkeys(x for x, at in zip(choices, contexts, strict=True) if at == context)
             situation = replace(self.situation, context=dict(zip(problem.context, context, strict=True)))

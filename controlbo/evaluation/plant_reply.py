@@ -137,7 +137,7 @@ class _ReplySearch:
     def _basins(self, ranked: Array) -> list[Array]:
         """Gives the best settings that are far from all better ones among them."""
         unit = self._plant.space.to_unit(ranked)
-        starts = []
+        starts: list[Array] = []
         while len(ranked) and len(starts) < BASINS + self._size:
             starts.append(ranked[0])
             far = np.abs(unit - unit[0]).max(axis=1) > APART
