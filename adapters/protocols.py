@@ -32,10 +32,13 @@ class NotFired:
 
 
 class Adapter(Protocol):
+    """A machine that fires shots."""
+
     origin: Origin
+    """Whether its shots are "measured" or "simulated"."""
 
     def observe(self) -> Mapping[str, Any]:
-        """The context of the next shot."""
+        """Gives the context of the next shot."""
 
     def run(self, trial: Trial) -> Result | NotFired:
         """Fires one shot. Raises `Unknown` if it cannot tell whether the shot was fired."""
@@ -46,17 +49,21 @@ class Finite(Protocol):
     """An adapter that can run only some settings."""
 
     def candidates(self, context: Mapping[str, Any]) -> pd.DataFrame:
-        """One row of parameters for each shot on offer."""
+        """Gives one row of parameters for each shot on offer."""
 
 
 @runtime_checkable
 class Recoverable(Protocol):
+    """An adapter that can fetch a result after its driver has stopped."""
+
     def recover(self, trial: Trial) -> Result | None:
-        """The result of a shot that was under way when a driver stopped, if it can be had without firing."""
+        """Gives the result of a shot that was under way when a driver stopped, if it can be had without firing."""
 
 
 @runtime_checkable
 class Settable(Protocol):
+    """An adapter that can move the machine without a shot."""
+
     def apply(self, parameters: Mapping[str, Any]) -> None:
         """Puts the machine at a setting without firing, and waits until it is there. Else raises `ControlboError`."""
 
@@ -69,13 +76,15 @@ class Interlocked(Protocol):
         """Raises `InputError` unless the file says how to go back. Called before a run with a critical constraint."""
 
     def go_back(self, parameters: Mapping[str, Any]) -> None:
-        """As `apply`, for a step of the way back after a violation."""
+        """Does as `apply`, for a step of the way back after a violation."""
 
 
 @runtime_checkable
 class Readable(Protocol):
+    """An adapter that can tell where the machine is."""
+
     def setting(self) -> Mapping[str, Any]:
-        """The parameters as the machine has them now. Raises `ControlboError` if they cannot be read."""
+        """Gives the parameters as the machine has them now. Raises `ControlboError` if they cannot be read."""
 
 
 class Stream(Protocol):
@@ -101,7 +110,8 @@ class Stream(Protocol):
 class Streaming(Protocol):
     """An adapter whose shots can be followed and changed while they run."""
 
-    orders: Collection[str]  # which of a stream's `steer` and `abort` it takes
+    orders: Collection[str]
+    """Which of a stream's `steer` and `abort` it takes."""
 
     def stream(self, trial: Trial) -> Stream | NotFired:
         """Fires one shot, and does not wait for its end."""
@@ -117,6 +127,8 @@ class Answering(Protocol):
 
 @runtime_checkable
 class Closable(Protocol):
+    """An adapter that holds something, such as a connection."""
+
     def close(self) -> None:
         """Lets go of the machine when the run ends."""
 

@@ -159,8 +159,11 @@ class Table(Replay):
 
 
 class ReplaySettings(Settings):
+    """Recorded shots as a machine. `run` picks among them, and stores each pick with its `replayed_shot`."""
+
     kind: Literal["replay"] = "replay"
     dataset: str = "history"
+    """The imported dataset to pick from."""
 
     def build(self, setup: Setup) -> Replay:
         pool = replay_pool(setup.shots(self.dataset), setup.problem, self.dataset)

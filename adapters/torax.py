@@ -21,10 +21,15 @@ OUTCOMES = ("Q_fusion", "q_min", "beta_N", "q95", "H98")
 
 
 class ToraxSettings(SimulatorSettings):
+    """The TORAX transport simulator, in its basic scenario. It needs the extra `torax`."""
+
     kind: Literal["torax"] = "torax"
-    evolve_current: bool | None = None  # lets the current diffuse, so that q_min changes during a run
-    duration: float | None = Field(default=None, gt=0)  # s; TORAX's own is 5
-    cells: int | None = Field(default=None, ge=4, le=1000)  # of the radial grid; its own are 25
+    evolve_current: bool | None = None
+    """With `true`, the current diffuses, so that `q_min` changes during a run."""
+    duration: float | None = Field(default=None, gt=0)
+    """The length of a run in seconds. TORAX's own is 5."""
+    cells: int | None = Field(default=None, ge=4, le=1000)
+    """The size of the radial grid. TORAX's own is 25. It may also be a parameter, as a fidelity."""
 
     def build(self, setup: Setup) -> "Torax":
         problem = setup.problem

@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 
 class Believing(Opened):
     def usual_context(self) -> dict[str, Any]:
-        """Each context as in the latest shot, or else as is typical of the stored shots, or else in mid-range."""
+        """Gives each context as in the latest shot, or else as is typical of the stored shots, or else in mid-range."""
         self._follow_if_sound()
         return self._usual_context()
 
     def best(self, context: Mapping[str, Any] | None = None) -> Best:
-        """The setting that the model believes is best at this context, with its interval."""
+        """Gives the setting that the model believes is best at this context, with its interval."""
         self._reread(driving=False)
         return self._best(context)
 
@@ -33,9 +33,11 @@ class Believing(Opened):
     def predict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Prediction: ...
 
     def predict(self, parameters: Any, context: Mapping[str, Any] | None = None) -> Any:
-        """What the model expects of a setting, as in `Trial.prediction`. Nothing is stored.
+        """Gives what the model of `best` expects of a setting, as a `Prediction`. Nothing is stored.
 
-        A DataFrame of settings gives one with the same index. A context that has no column is taken from `context`.
+        A setting outside the bounds is answered too, with a warning. A DataFrame of settings gives one with the same
+        index, and the columns `y`, `y.low` and `y.high` for each outcome `y`, and then `feasible`, `success` and
+        `failure` where they apply. A context that has no column is taken from `context`.
 
         In a bilevel campaign, give the leader's parameters alone to have the follower's reply predicted too.
         """
@@ -63,7 +65,10 @@ class Believing(Opened):
         return predicting.predict_table(fitted.model, constant | columns, parameters.index)
 
     def botorch_model(self, context: Mapping[str, Any] | None = None) -> Model:
-        """The fitted model at one context, as a BoTorch `Model` with a joint posterior.
+        """Gives the fitted model at one context, as a BoTorch `Model` with a joint posterior.
+
+        Any Monte Carlo acquisition function can run on it, and it takes a `posterior_transform`. It cannot
+        `fantasize`, so look-ahead functions such as `qKnowledgeGradient` are refused.
 
         Its inputs are the parameters, in declared order and units, with a choice that is no number as its index. Its
         outputs are the goals and constraints that have data, or a formula's readings, in their own units and not
@@ -85,6 +90,10 @@ class Believing(Opened):
         """Gives a row for each shot: each outcome `y`, and what a model that had not seen that shot predicts of it.
 
         `y.predicted` is the mean, and `y.low` and `y.high` are the ends of the 95% interval of a single shot.
+
+        It has the shots that the model takes for this machine's. Up to 30 are left out one at a time, and more in ten
+        folds. Each fold is fitted anew, with its hyperparameters. A drifting machine is predicted as it is now. A
+        learned prior is not trained again, and its own archive is left out.
         """
         from controlbo.surrogates.validation import cross_validate
 

@@ -54,7 +54,10 @@ MAX_BATCH = 1000
 
 
 class Campaign(Driving, Believing, Forecasting):
-    """A problem, its shots and its method. Declare one here, or `open` a campaign file."""
+    """A problem, its shots and its method. Declare one here, or `open` a campaign file.
+
+    It is also a `Database`, and a context manager. Threads may share it.
+    """
 
     def __init__(
         self,
@@ -74,9 +77,16 @@ class Campaign(Driving, Believing, Forecasting):
         way_back: bool | None = None,
         progress: Progress = silently,
     ) -> None:
-        """Takes the top-level keys of a campaign file. A tuple is a range, a list is choices, and a word is a goal.
+        """Declares a campaign by the top-level keys of a campaign file, with a dict for each table.
 
-        Without a `database` it lives in memory until `save`. With one, the same declaration resumes it.
+        - A tuple `(0.5, 3.0)` is a range, and a list is choices. A list of two numbers could be either, and is refused.
+        - `"maximize"` or `"minimize"` is a goal.
+        - `method="random"` and `adapter="tokamak"` stand for `{"kind": ...}`.
+        - A function, a class or a machine's object stands for its `"module:name"`.
+        - A DataFrame, as it is at that moment, stands for a file of candidates or descriptors.
+
+        Paths count from the working folder. Without a `database` it lives in memory until `save`, and drives no real
+        machine. With one, the same declaration resumes it.
         """
         problem = {"limits": limits, "parameters": parameters, "context": context, "outcomes": outcomes}
         tables = {"waveforms": waveforms, "recorded": recorded, "method": method, "adapter": adapter}
@@ -88,13 +98,18 @@ class Campaign(Driving, Believing, Forecasting):
 
     @classmethod
     def open(cls, path: str | Path, *, progress: Progress = silently) -> Self:
-        """Reads a campaign file. Any number may be open at once. Long work calls `progress(task, done, total)`."""
+        """Opens a campaign file. Any number may be open at once. Long work calls `progress(task, done, total)`."""
         campaign = cls.__new__(cls)
         campaign._open(InFile.at(Path(path)), progress)
         return campaign
 
     def save(self, path: str | Path) -> None:
-        """Writes a campaign file, with its database and journal. From then on, this is the campaign of that file."""
+        """Writes a campaign file, with its database and journal. From then on, this is the campaign of that file.
+
+        It never replaces a file, and is refused during a run. A campaign that has a database keeps it, and shares its
+        journal by a hard link. A function is saved by its name, with a warning if another program could not import it.
+        For a backup, use `copy_to`.
+        """
         from controlbo.saving import save
 
         self._follow_file()
@@ -127,6 +142,7 @@ class Campaign(Driving, Believing, Forecasting):
 
     @property
     def name(self) -> str:
+        """The name of the campaign, and of the dataset of its own shots."""
         return self._config.name
 
     @property
@@ -144,7 +160,10 @@ class Campaign(Driving, Believing, Forecasting):
         workers: int = 1,
         scheduler: str | None = None,
     ) -> dict[str, Any]:
-        """Stores simulated shots: the tokamak's archive or its campaign's scenario, or episodes for a policy."""
+        """Stores simulated shots: the tokamak's archive or its campaign's scenario, or episodes for a policy.
+
+        `scenario` is "archive" or "campaign". `workers` and `scheduler` are as in `replay`.
+        """
         if scenario not in ("archive", "campaign"):
             raise InputError(f"The scenario must be archive or campaign, not {scenario!r}.")
         self._reread(driving=False)
@@ -152,16 +171,16 @@ class Campaign(Driving, Believing, Forecasting):
         return self._kind.collect(shots, dataset, scenario, spread, self._import)
 
     def train(self, *, update: bool = False) -> TrainedDynamics | TrainedPolicy:
-        """Fits the model of the shot, or the policy, stores that, and reports its held-out figures.
+        """Fits the dynamics model or the policy, stores that, and reports its held-out figures.
 
-        With `update`, it goes on from the stored model of the shot, with the shots that came since.
+        With `update`, it goes on from the stored dynamics model, with the shots that came since.
         """
         self._reread(driving=False)
         self._catch_up()
         return self._kind.update() if update else self._kind.train()
 
     def policy(self) -> Policy:
-        """The trained policy of a Q-Mamba campaign."""
+        """Gives the trained policy of a Q-Mamba campaign."""
         from controlbo.qmamba.policy import Policy
 
         return Policy(self._kind.policies().stored().weights)
@@ -177,7 +196,12 @@ class Campaign(Driving, Believing, Forecasting):
         workers: int = 1,
         scheduler: str | None = None,
     ) -> Replay:
-        """Compares methods on recorded shots. No trial is stored, but each run is, so the same call resumes."""
+        """Compares methods on the recorded shots of `dataset`, in runs of `steps` picks, one for each seed.
+
+        No trial is stored, but each run is, so the same call resumes. With `chronological`, the k-th pick comes from
+        the k-th slice of the pool, in shot order. The runs are spread over `workers` processes, or over the Dask
+        cluster at the address `scheduler`.
+        """
         self._reread(driving=False)
         self._kind.require_settings("replay")
         steps, runs = checked_count("steps", steps), self._runs(seeds, workers, scheduler)
@@ -194,7 +218,10 @@ class Campaign(Driving, Believing, Forecasting):
         workers: int = 1,
         scheduler: str | None = None,
     ) -> Simulation:
-        """Compares methods in campaigns on the file's adapter, which must be a simulator. It resumes too."""
+        """Compares methods in whole campaigns on the file's adapter, which must be a simulator.
+
+        It resumes, and spreads its runs, as `replay` does.
+        """
         self._reread(driving=False)
         shots, runs = checked_count("shots", shots), self._runs(seeds, workers, scheduler)
         result = self._kind.simulate(_names(methods), shots, runs)
@@ -204,7 +231,11 @@ class Campaign(Driving, Believing, Forecasting):
     def ask(
         self, context: Mapping[str, Any] | None = None, *, new: bool = False, fix: Mapping[str, Any] | None = None
     ) -> Trial:
-        """The next shot, with the values in `fix`. One that is proposed and fits is given again, unless `new`."""
+        """Proposes the next shot at this `context`, with the parameters in `fix` held at those values.
+
+        A trial that is still proposed and fits is given again, so a lost terminal loses nothing. `new` makes another
+        instead. A fixed value that breaks the bounds, steps, choices, limits or `max_change` is refused.
+        """
         return self.ask_many(1, context, new=new, fix=fix)[0]
 
     def ask_many(
@@ -216,10 +247,13 @@ class Campaign(Driving, Believing, Forecasting):
         fix: Mapping[str, Any] | None = None,
         sheet: str | Path | None = None,
     ) -> list[Trial]:
-        """Tops the proposed trials that fit `context` and `fix` up to `count`, or with `new` makes `count` more.
+        """Proposes a batch of up to 1,000: first the waiting trials that fit `context` and `fix`, and then new ones.
 
-        A waiting one that the gate no longer passes is left out, with a warning.
-        They are also written to the .xlsx or .csv file `sheet`, which `tell_many` takes back.
+        With `new`, all are new. A waiting one that the gate no longer passes is left out, with a warning. They are also
+        written to the .xlsx or .csv file `sheet`, which `tell_many` takes back.
+
+        The first trial chooses the value of a `per_batch` parameter, unless `fix` does, and trials that top the batch
+        up keep it. The next batch chooses freely, and so does each shot of a `run`.
         """
         self._reread(driving=False)
         if sheet is not None:
@@ -275,14 +309,24 @@ class Campaign(Driving, Believing, Forecasting):
         replace: bool = False,
         stopped: bool = False,
     ) -> Trial:
-        """Records a result. `measured` is what inputs really were; `at_least` names outcomes that are lower bounds.
+        """Records a trial's result, which needs a finite value of every goal and critical constraint.
 
-        `sem` is an outcome's known standard error. A list of repeated readings gives their mean and its error.
-        `fired` is what a person commanded instead of the proposal. A data `file` gives outcomes, measured values and
-        traces, and `shot` is the machine's own number. With `partial`, a goal may be missing, and be told later.
-        The shot counts as the latest, unless `when` says when it was fired. With `replace`, the file takes the place
-        of the one that the trial has, whose values and traces stay on record. A shot that was `stopped` early keeps
-        only the outcomes that were settled by then, and lower bounds.
+        A bare value stands for the one outcome, and a list of repeated readings gives their mean and its error. A
+        bilevel trial needs its `wanted` outcome and any observed reply. Telling the same result again changes nothing.
+        To correct one, use `amend`.
+
+        - `sem`: an outcome's known standard error.
+        - `measured`: what a parameter or a context really was. Both values are kept, and models learn from this one.
+        - `at_least`: the outcomes that are lower bounds.
+        - `fired`: what a person commanded instead. It is no gap of the hardware, and the proposal stays in `proposed`.
+        - `file`: the shot's data file, which gives outcomes, measured values and traces. Typed values win over it.
+        - `shot`: the machine's own number for the shot. It also picks one among several in the file.
+        - `partial`: a goal may be missing. A later `tell` adds the outcomes, traces or note that the trial lacks.
+        - `note`, `key`: a note, and a label such as JD-001.
+        - `when`: when it was fired, as "2026-03-14T08:00" in local time or with a zone. Otherwise it counts as the
+          latest shot, and as where the machine is.
+        - `replace`: the file takes the place of the trial's, whose values and traces stay on record.
+        - `stopped`: it was ended early, so it keeps only the outcomes that were settled by then, and lower bounds.
         """
         told = Result(
             with_errors(self._by_outcome(outcomes), self._by_outcome(sem)),
@@ -354,7 +398,9 @@ class Campaign(Driving, Believing, Forecasting):
     ) -> Trial:
         """Records that the shot ran and gave no result. Any `outcomes` that it did give, such as a loss, are kept.
 
-        The other arguments are those of `tell`. The machine is taken to be at the setting that was `fired`.
+        A `reason` that starts "not fired" says that the machine refused the shot. The other arguments are those of
+        `tell`. The failure counts at the setting that was `fired`, and the machine is taken to be there. A second
+        `fail` fills gaps, and is refused if a value differs.
         """
         checked_text("reason", reason)
         told = Result(
@@ -390,19 +436,24 @@ class Campaign(Driving, Believing, Forecasting):
         return units.convert(self._keeper, name, times, plus, former)
 
     def trial(self, number: int) -> Trial:
-        """One trial as it stands now, with any amendments."""
+        """Gives one trial as it stands now, with any amendments."""
         self._follow_if_sound()
         self._log.catch_up()
         return self._log.get(number)
 
     def status(self) -> Status:
-        """Where the campaign stands."""
+        """Says where the campaign stands: its trials, its best shot, any violations, and where the machine is."""
         self._catch_up()
         self._require_comparable()
         achieved = self._kind.achievements(self._log.all())
         return status_of(self._config, self._planner, self._history, self._kind.model_hash(), achieved)
 
     def drop(self, dataset: str, *, undo: bool = False) -> dict[str, Any]:
+        """Withdraws an imported dataset from the history and the models, or with `undo` brings it back.
+
+        No shot is destroyed. A violation that the dataset has a record of must be acknowledged first. A trained model
+        keeps what it learned until the next `train`.
+        """
         self._catch_up()
         logged = self._history.twins(self.name).by_dataset().get(dataset, {}).values()
         if unseen := [shot.trial for shot in self._keeper.record().unacknowledged() if shot.trial in logged]:
@@ -427,7 +478,15 @@ class Campaign(Driving, Believing, Forecasting):
     ) -> dict[str, Any]:
         """Writes one HTML page that works offline. A context that is not given is chosen, and the page says so.
 
-        With `since`, which is "today", a date or a time, it sums up the shots from then on, and lists them all.
+        With `since`, which is "today", "yesterday", a date or a time, it sums up the shots from then on, and lists them
+        all. It replaces an earlier page, and no other file. The answer has these keys:
+
+        - `file`, `bytes`: the page.
+        - `context`, `assumed`: the context, and how each part that you did not give was chosen.
+        - `best`: its `parameters`, `context` and `prediction`, or None without a model.
+        - `simulated`: the datasets that hold simulated shots.
+        - `views`, `unavailable`: the views that were made, and the reason for each that was not.
+        - `since`: the summary, if it was asked for.
         """
         from controlbo.report.page import require_page, write_report
 
@@ -435,7 +494,7 @@ class Campaign(Driving, Believing, Forecasting):
         return write_report(self._report_inputs(context, since), target)
 
     def figures(self, context: Mapping[str, Any] | None = None) -> dict[str, Figure]:
-        """The report's matplotlib figures, by name."""
+        """Gives the report's matplotlib figures, named by view and subject, as in "slices: gain, power"."""
         return self.plot(context=context).figures
 
     def plot(

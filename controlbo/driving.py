@@ -53,10 +53,16 @@ class Driving(Opened):
     ) -> list[Trial]:
         """Recovers open shots, drives `shots` more through the adapter, and calls `on_shot` once each is stored.
 
-        `confirm` sees each proposal, and gives the parameters to fire, or None to skip it. As an `Override`, they are
-        fired in spite of their risk. The run ends early at a shot that meets the filter `until`. However it ends, it
-        leaves the machine at `finish`, which is "start" or "best". Turns start `every` so many seconds, and none
-        after `duration`.
+        - `every`: the time from the start of one turn to the next, in seconds or as "5s". A late turn starts at once,
+          and none is made up for.
+        - `duration`: no turn starts after this time, as in "8h". With `shots` too, the first to be reached ends the
+          run.
+        - `confirm`: sees each proposal, and gives the parameters to fire, or None to skip it. As an `Override`, they
+          are fired in spite of their risk.
+        - `max_failures`: the run stops at so many failed shots in a row.
+        - `max_violations`: it stops at so many shots that break a critical constraint.
+        - `until`: it ends after a shot that meets this filter, such as "gain > 4".
+        - `finish`: "start" or "best", where it leaves the machine however it ends.
         """
         operator = TerminalOperator(confirm, on_shot)
         with operator.listening():
@@ -76,8 +82,13 @@ class Driving(Opened):
     ) -> Best:
         """Calls `function(setting)` for `shots` more trials, and gives the best setting. The rest is as in `run`.
 
-        The function gives a number, or a dict of outcomes. NaN is a failed shot. So is an exception, which is raised
-        once that is stored. `context` is a dict, or a function that gives one before each shot.
+        The setting has the parameters and the context. `context` is a dict, or a function that gives one before each
+        shot. The function gives a number, or a dict of outcomes, which may also have `sem`, `measured`, `at_least` and
+        `traces`.
+
+        NaN or None is a failed shot. So is an exception, which is raised once that is stored. After a `TimeoutError` or
+        a `ConnectionError` the shot's fate is unknown, until `tell` or `fail` settles it. A campaign whose adapter is a
+        real machine refuses `optimize`.
         """
         if not callable(function):
             raise InputError(f"optimize takes a function of a setting, and not {function!r:.60}.")
@@ -95,7 +106,10 @@ class Driving(Opened):
             raise ControlboError(f"The shots are stored, but there is no best setting. {error}{last}") from error
 
     def preview(self, context: Mapping[str, Any] | None = None) -> Trial:
-        """What `run` would propose next, without the machine and without storing it. `usual_context` fills gaps."""
+        """Gives what `run` would propose next, without the machine and without storing it.
+
+        `usual_context` fills the gaps in `context`.
+        """
         planner = self._reread(driving=False)
         self._catch_up()
         self._warn_before_proposing()
@@ -148,11 +162,14 @@ class Driving(Opened):
         return self._config.start
 
     def verdict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Verdict:
-        """What the gate says of a setting as a run's next shot. `usual_context` fills the gaps in `context`."""
+        """Gives what the gate says of a setting as a run's next shot. `usual_context` fills the gaps in `context`."""
         return self._verdict(parameters, context, "driver")
 
     def check(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> dict[str, Any]:
-        """The setting in its declared spelling, if the gate passes it as a person's next shot. Else `InputError`."""
+        """Gives a setting in its declared spelling, if the gate passes it as a person's next shot.
+
+        Otherwise it raises `InputError`.
+        """
         if not (verdict := self._verdict(parameters, context, "person")).passed:
             raise InputError(f"That setting is not allowed: {verdict}.")
         return checked_parameters(self._config, by_name(parameters))

@@ -38,11 +38,12 @@ Shot = tuple[str, int]  # a dataset and a number
 
 @dataclass(eq=False)  # whose fields Xopt writes into its dumps
 class Generator(gest_api.Generator):  # type: ignore[misc]
-    """Keeps everything in an ordinary campaign, so that a loop can stop and go on.
+    """Offers controlbo as a generator of gest-api 0.2, for Xopt or libEnsemble. It needs the extra `gest`.
 
-    `file` is written from `vocs` unless it exists. Edit it for steps, limits, or another method. Nothing is suggested
-    while it allows more than `vocs` does. A later change to the ranges or constraints of `vocs` is written into it,
-    unless that would loosen a constraint, or a range that you set there.
+    It keeps everything in an ordinary campaign, so that a loop can stop and go on. `file` is written from `vocs` unless
+    it exists. Edit it for steps, limits, or another method. Nothing is suggested while it allows more than `vocs` does.
+    A later change to the ranges or constraints of `vocs` is written into it, unless that would loosen a constraint, or
+    a range that you set there.
 
     `max_travel_distances` and `fixed_features` mean what they do in Xopt's own generators.
     """
@@ -112,7 +113,7 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
                 raise ValueError(f"The VOCS has {name} as a variable and as a constant. Remove one of the two.")
 
     def suggest(self, num_points: int | None = None) -> list[Point]:
-        """A contextual variable is taken to be as `Campaign.usual_context` gives it."""
+        """Proposes new points. A contextual variable is taken to be as `Campaign.usual_context` gives it."""
         if num_points == 0:
             return []
         self._follow_vocs()
@@ -124,9 +125,9 @@ class Generator(gest_api.Generator):  # type: ignore[misc]
         return [trial.parameters | constants | {"_id": trial.id} for trial in trials]
 
     def ingest(self, results: list[Point]) -> None:
-        """A point without a finite objective has failed. Points without `_id` go to the dataset "ingested".
+        """Records results. A point without a finite objective has failed, and one that is stored changes nothing.
 
-        A point that is already stored changes nothing.
+        Points without `_id` go to the dataset "ingested".
         """
         by_id: dict[Any, list[Point]] = {}
         for point in filter(_has_id, results):

@@ -30,18 +30,36 @@ POLICY_ARTIFACT = "policy"
 
 
 class Dynamics(Settings):
-    """What `train` learns from, and how."""
+    """The dynamics model that `train` learns from traces."""
 
-    train_on: list[str] | None = None  # default: every imported dataset with traces
+    train_on: list[str] | None = None
+    """The datasets to train on, oldest first, by default every imported one with traces. The campaign's own shots
+    always count.
+    """
     states: list[str] = Field(min_length=1)
+    """The signals that the model predicts. They may be profiles."""
     actuators: list[str] = Field(min_length=1)
-    reference: list[int | str] | None = Field(default=None, min_length=1)  # 4001, or "dataset:4001"
-    step: float | None = Field(default=None, gt=0)  # on the clock in the file, and in seconds here
-    lead: float | None = Field(default=None, ge=0)  # likewise
+    """The signals that drive them. A shot's waveform or scalar stands in for a missing signal."""
+    reference: list[int | str] | None = Field(default=None, min_length=1)
+    """The shots whose start state and other actuators a rollout borrows, each as `4001` or `"dataset:4001"`. By default
+    they are the 8 latest training shots.
+    """
+    step: float | None = Field(default=None, gt=0)
+    """The time step, on the `clock`. By default it is the data's own, with at most 200 steps. A shot may have 4 to
+    5,000 steps.
+    """
+    lead: float | None = Field(default=None, ge=0)
+    """The time before an event in which its precursors show, on the `clock`. By default it comes from the data, and is
+    at least 4% of the horizon.
+    """
     members: int = Field(default=3, ge=1, le=16)
+    """The number of networks in the ensemble."""
     width: int = Field(default=64, ge=4, le=1024)
-    effort: float = Field(default=1.0, gt=0, le=100)  # scales the length of training
+    """The width of each network."""
+    effort: float = Field(default=1.0, gt=0, le=100)
+    """Scales the length of training."""
     device: Literal["cpu", "cuda"] = "cpu"
+    """Where it is trained."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -57,22 +75,39 @@ class Dynamics(Settings):
 class Live(Settings):
     """What `run` does while a shot streams."""
 
-    every: float = Field(gt=0)  # on the clock in the file, and in seconds here
+    every: float = Field(gt=0)
+    """How often to forecast, on the `clock`."""
     replan: bool = False
-    stop_if: str | None = Field(default=None, min_length=1)  # a filter on the forecast
+    """Choose the rest of the waveforms anew at each forecast."""
+    stop_if: str | None = Field(default=None, min_length=1)
+    """A filter on the forecast, such as `"feasible < 0.05"`, at which the shot is stopped."""
 
 
 class PolicySettings(Settings):
     """What Q-Mamba's `train` learns from, and how. The evolution adapter brings its own states and actions."""
 
-    train_on: list[str] | None = None  # default: every imported dataset with traces
+    train_on: list[str] | None = None
+    """The datasets to train on, by default every imported one with traces. Name the campaign to learn from its own
+    episodes too.
+    """
     states: list[str] | None = Field(default=None, min_length=1)
+    """For an algorithm of your own: the logged signals that the policy sees."""
     actions: dict[str, Variable] | None = Field(default=None, min_length=1)
+    """For an algorithm of your own: each hyperparameter, with a range or choices. A range is cut into 16 levels and
+    must hold every logged value, and there may be up to 16 choices.
+    """
     epochs: int = Field(default=24, ge=1, le=100_000)
+    """Passes over the episodes."""
     threads: int = Field(default=1, ge=1, le=256)
+    """More are faster on idle cores, and many times slower on busy ones."""
     device: Literal["cpu", "cuda"] = "cpu"
+    """Where it is trained."""
     loss: Literal["advantage", "paper", "cloning"] = "advantage"
+    """`"advantage"` tilts what the episodes did by its advantages, `"paper"` is the published loss, and `"cloning"`
+    imitates the episodes.
+    """
     conservatism: float = Field(default=1.0, ge=0, le=1e6)
+    """How closely the policy keeps to what the episodes did."""
 
     @model_validator(mode="after")
     def _distinct(self) -> Self:
@@ -86,26 +121,50 @@ class PolicySettings(Settings):
 
 
 class UnknownConstant(Variable):
-    drift: bool | None = None  # it may wander from shot to shot
+    """A constant of the `prior` that is calibrated from the shots. It starts uniform in its range."""
+
+    drift: bool | None = None
+    """With `true`, it may wander from shot to shot."""
 
 
 class MethodSettings(Settings):
+    """How shots are chosen."""
+
     kind: Reference = "gp"
+    """`"gp"`, `"multiscale"`, `"bilbo"`, `"qmamba"`, a baseline, or your own as `"module:Class"`. The default becomes
+    `"bilbo"` with levels, and `"qmamba"` with the `evolution` adapter.
+    """
     aim: Aim | None = None
+    """Whether only the best setting counts, or each shot should be good. `"hold"` follows a moving optimum, and `"map"`
+    learns where the constraints hold. The default is `"find_best"`, but `"every_shot"` for `multiscale` without
+    unknowns or fidelities.
+    """
     warm_start: list[str] | None = None
-    candidates: Reference | None = None  # a table of the only settings that may be proposed
-    repeats: bool | None = None  # by default allowed
+    """The datasets to learn from, by default every imported one that has the settings. The campaign's own shots always
+    count.
+    """
+    candidates: Reference | None = None
+    """The path of a table of the only settings that may be proposed."""
+    repeats: bool | None = None
+    """With `false`, no setting is proposed twice."""
     without: list[Part] = []
+    """The parts of the model to switch off."""
     model: Reference | None = None
+    """`"module:function"` of your own BoTorch model, or `"botorch"` for a stock `SingleTaskGP`."""
     acquisition: Reference | None = None
+    """`"module:function"` of your own BoTorch acquisition function."""
     prior: Reference | None = None
-    unknowns: dict[str, UnknownConstant] | None = Field(
-        default=None, max_length=MAX_UNKNOWNS
-    )  # constants of the `prior`
+    """`"module:function"` of your own model of the machine, for `multiscale`."""
+    unknowns: dict[str, UnknownConstant] | None = Field(default=None, max_length=MAX_UNKNOWNS)
+    """The unknown constants of that `prior`, up to 64."""
     dynamics: Dynamics | None = None
+    """A model of the shot that is learned from traces, for `multiscale` and for forecasts."""
     live: Live | None = None
+    """What `run` does while a shot streams. It needs `dynamics`."""
     policy: PolicySettings = PolicySettings()
-    confidence: float | Literal["theory"] = 2.0  # BILBO's bounds, in standard deviations
+    """How `qmamba` is trained."""
+    confidence: float | Literal["theory"] = 2.0
+    """The width of `bilbo`'s confidence bounds in standard deviations, above 0 and at most 100, or `"theory"`."""
 
     @field_validator("candidates", "model", "acquisition")
     @classmethod
@@ -135,11 +194,19 @@ class Config(Problem):
     """A whole campaign file."""
 
     name: str = Field(min_length=1)
-    database: str = Field(repr=False, exclude=True)  # it may hold a password
+    """Names the campaign, and the dataset of its own shots."""
+    database: str = Field(repr=False, exclude=True)
+    """A SQLAlchemy URL, or the path of a SQLite file. Campaigns on one database share its datasets. It may hold a
+    password, so it is not stored with trials.
+    """
     seed: int = Field(default=0, ge=0, lt=2**63)
-    way_back: bool | None = None  # False lets a run keep a critical constraint with an adapter that cannot move
+    """With the history, it decides every proposal."""
+    way_back: bool | None = None
+    """With `false`, a run may keep a critical constraint with an adapter that cannot move the machine."""
     method: MethodSettings = MethodSettings()
+    """How shots are chosen."""
     adapter: AdapterSettings = ManualSettings()
+    """The machine that `run` drives."""
 
     @field_validator("method")
     @classmethod

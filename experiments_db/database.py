@@ -42,17 +42,28 @@ Row = dict[str, Any]
 class Shot:
     """One shot in full."""
 
-    values: dict[str, Any]  # its row of the history
-    origin: str  # measured | simulated
-    sources: list[dict[str, Any]]  # the files that it came from
+    values: dict[str, Any]
+    """Its row of the history."""
+    origin: str
+    """Whether it was "measured" or "simulated"."""
+    sources: list[dict[str, Any]]
+    """The files that it came from."""
     amendments: list[dict[str, Any]]
-    prediction: dict[str, Any] | None  # of a trial
-    traces: dict[str, Trace]  # on the shot's clock
-    proposed: dict[str, Any] | None = None  # the proposal, where a person fired another setting
+    """Its corrections, each with the `old` and `new` values and the `reason`."""
+    prediction: dict[str, Any] | None
+    """What was predicted of it, if it is a trial."""
+    traces: dict[str, Trace]
+    """By signal, on the shot's clock."""
+    proposed: dict[str, Any] | None = None
+    """The proposal, where a person fired another setting."""
 
 
 class Database:
-    """Use `Database.open`. Without a campaign's declarations, columns keep the headers of their files."""
+    """Stores, queries and corrects shots, with no campaign file. Make one with `Database.open`.
+
+    It is a context manager, and never imports torch. Without a campaign's declarations, columns keep the headers of
+    their files.
+    """
 
     def __init__(self, store: Store, problem: Problem, campaign: str | None = None) -> None:
         self._store, self._problem, self._campaign = store, problem, campaign
@@ -60,15 +71,16 @@ class Database:
 
     @classmethod
     def open(cls, path: str | Path) -> Self:
-        """Takes the path of a SQLite file, or a SQLAlchemy URL."""
+        """Opens the SQLite file at a path, or the database at a SQLAlchemy URL."""
         return cls(Store(database_url(str(path), Path.cwd())), Problem())
 
     @property
     def path(self) -> Path | None:
-        """Of a SQLite file, which is not made until something is stored."""
+        """The path of a SQLite file, which is not made until something is stored. On a server it is None."""
         return self._store.path
 
     def close(self) -> None:
+        """Lets go of the database."""
         self._store.close()
 
     def __enter__(self) -> Self:
@@ -86,10 +98,11 @@ class Database:
         simulated: bool = False,
         replace: bool = False,
     ) -> dict[str, Any]:
-        """Stores recorded shots, all or none, and reports what the files held.
+        """Stores recorded shots in `dataset`, all or none, and reports what the files held.
 
-        With `replace`, a file's values win over stored ones, and rows that it has lost are withdrawn. The old values
-        stay on record.
+        A DataFrame may stand for a file. `dry_run` gives the same report and stores nothing, and `simulated` marks the
+        shots as not measured. With `replace`, a file's values win over stored ones, and rows that it has lost are
+        withdrawn. The old values stay on record.
         """
         import pandas as pd
 
@@ -113,7 +126,10 @@ class Database:
         sort: Sequence[str] | None = None,
         limit: int | None = None,
     ) -> pd.DataFrame:
-        """One row per shot, open trials included, of one dataset or of all."""
+        """Gives a row for each shot, open trials included, of one dataset or of all.
+
+        `where` is a filter, such as "gain > 2". A minus before a name in `sort` reverses its order.
+        """
         from experiments_db.queries.filters import select
 
         self._catch_up()
@@ -122,7 +138,7 @@ class Database:
         return select(shots, self._problem, where, columns, sort, limit)
 
     def shot(self, number: int | str, dataset: str | None = None) -> Shot:
-        """One shot with its traces, by its number or its key. `dataset` is needed where several have this number."""
+        """Gives one shot with its traces, by its number or its key. `dataset` is needed where several have it."""
         from experiments_db.queries.views import RECORDS, read_records
 
         values = self._row(number, dataset)
@@ -145,14 +161,17 @@ class Database:
     def nearest(
         self, setting: Mapping[str, Any], count: int = 5, dataset: str | None = None, *, where: str | None = None
     ) -> pd.DataFrame:
-        """The shots nearest to some values, with their distance in "shot.distance"."""
+        """Gives the `count` shots nearest to some values, with their distance in ranges as "shot.distance"."""
         from experiments_db.queries.neighbours import nearest_shots
 
         shots = self.history(dataset, where=where)
         return nearest_shots(shots[~not_fired(shots)], self._problem, setting, count)
 
     def sql(self, query: str) -> pd.DataFrame:
-        """One SELECT, in SQLite's dialect, over `shots`, `withdrawn`, `sources`, `trials`, `amendments`, `signals`."""
+        """Runs one SELECT, in SQLite's dialect, on a private copy of the views.
+
+        They are `shots`, `withdrawn`, `sources`, `trials`, `amendments` and `signals`.
+        """
         from experiments_db.queries.views import RECORDS, read_records, run_query
 
         self._catch_up()

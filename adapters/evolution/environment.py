@@ -16,9 +16,11 @@ __all__ = ["EvolutionEnv"]
 
 
 class EvolutionEnv(gymnasium.Env[Array, Array]):
-    """A step is a generation, and an action holds one bin for each hyperparameter.
+    """Runs one episode of an evolutionary algorithm as a Gymnasium environment.
 
-    `function` is the number of a BBOB function, or a callable on `bounds`. The reward is the drop in log10 error. Where
+    A step is a generation, and an action holds one bin for each hyperparameter. `features` names the state, and
+    `levels` gives the value of each bin. `function` is the number of a BBOB function, or a callable on `bounds`.
+    `budget` is the total of evaluations, for an algorithm that takes one. The reward is the drop in log10 error. Where
     the optimum is unknown, it is the drop in the best value.
     """
 

@@ -29,13 +29,20 @@ ANSWER_WITHIN = 10.0  # s, for an order
 
 
 class CommandSettings(Settings):
+    """Your programs. Each is a list of a program and its arguments, which are not stored with trials."""
+
     kind: Literal["command"] = "command"
     # Arguments may hold a token, so they are not stored with trials.
     run: list[str] = Field(min_length=1, exclude=True)
+    """Fires a shot. It reads the trial on standard input, as `ask --json` prints it, and prints a result."""
     observe: list[str] | None = Field(default=None, min_length=1, exclude=True)
+    """Prints the context as a JSON object."""
     apply: list[str] | None = Field(default=None, min_length=1, exclude=True)
+    """Sets the machine without firing. It reads `{"parameters": {...}}`, and exits 0 once the machine is there."""
     setting: list[str] | None = Field(default=None, min_length=1, exclude=True)
-    timeout: float = Field(default=3600, gt=0)  # s
+    """Prints the machine's present parameters as a JSON object."""
+    timeout: float = Field(default=3600, gt=0)
+    """Seconds for each program. Then its whole process group is ended."""
 
     def build(self, setup: Setup) -> "Command":
         try:

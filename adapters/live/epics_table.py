@@ -14,35 +14,70 @@ DWELL_KEYS = ("dwell", "reads")
 
 class SetpointKeys(Settings):
     write: str
-    readback: str | None = None  # by default the setpoint itself
+    """The process variable that takes the value."""
+    readback: str | None = None
+    """The one that shows that it has arrived, by default the same."""
     tolerance: float | None = Field(default=None, ge=0)
+    """How far the readback may be off. By default it is 0.1% of the range, or of the value on a log scale, and at most
+    half the gap between two choices.
+    """
 
 
 class EpicsTable(Settings):
-    """All texts but `prefix`, `trigger_on` and `way_back` name process variables."""
+    """Process variables, over Channel Access. It needs the extra `epics`.
+
+    Give `trigger` and `counter` for a machine that fires shots, or `dwell` for one that runs all the time. With a
+    `trigger`, `dwell` and `reads` are refused. Without one, so are `counter`, `trigger_on`, `tag`, `finished_tag` and
+    `timeout`. All texts but `prefix`, `trigger_on` and `way_back` name process variables.
+    """
 
     kind: Literal["epics"] = "epics"
     prefix: str = ""
+    """It is put before the name of each process variable."""
     setpoints: dict[str, SetpointKeys] = {}
+    """One for each parameter. A parameter that shapes one of the `waveforms` needs none."""
     waveforms: dict[str, WaveformArrays] | None = None
+    """The arrays that each waveform is written to. They must read back as written."""
     context: dict[str, str] = {}
+    """One for each context."""
     permit: str | None = None
-    way_back: Literal["with_permit", "without_permit"] | None = None  # after a violation
+    """It must be 1 before the setpoints are written, and again before the trigger. Without a trigger, it must stay 1
+    until the last reading.
+    """
+    way_back: Literal["with_permit", "without_permit"] | None = None
+    """Whether the way back from a violation needs the permit. A run with a `permit` and a critical constraint requires
+    this key.
+    """
     trigger: str | None = None
-    trigger_on: ActsOn | None = None  # what fires a trigger that stays at 1
-    counter: str | None = None  # rises by one once a shot's results are ready
-    dwell: float | None = Field(default=None, ge=0)  # s, from the readbacks to the readings. Only without a trigger
-    reads: int | None = Field(default=None, ge=1)  # of each outcome, by default 1. Only without a trigger
-    fault: str | None = None  # other than 0 or empty after a shot without a result
+    """It is sent 1, once per shot. It goes together with `counter`."""
+    trigger_on: ActsOn | None = None
+    """What fires a trigger that stays at 1. Such a trigger requires this key."""
+    counter: str | None = None
+    """It must rise by one when a shot's results are ready. It may wrap at 8, 16 or 32 bits, with or without a sign."""
+    dwell: float | None = Field(default=None, ge=0)
+    """Seconds from the readbacks to the readings. A machine without a trigger requires it, and it may be 0."""
+    reads: int | None = Field(default=None, ge=1)
+    """How many readings of each outcome a machine without a trigger takes, by default 1."""
+    fault: str | None = None
+    """It is 0 or empty after a good shot. Any other value marks the shot as failed."""
     outcomes: dict[str, str] = {}
+    """One for each outcome."""
     measured: dict[str, str] = {}
+    """By input, what it really was."""
     at_least: dict[str, str] = {}
+    """By outcome, whether its value is a lower bound."""
     time: str | None = None
+    """The array of the traces' times, in seconds."""
     traces: dict[str, str] = {}
-    tag: str | None = None  # takes a number that stands for the trial
-    finished_tag: str | None = None  # gives the tag of the last finished shot
-    settle: float = Field(default=5, gt=0)  # s, for each connection, write, readback, permit and late result
-    timeout: float = Field(default=600, gt=0)  # s, for a shot
+    """An array for each signal. They need `time`."""
+    tag: str | None = None
+    """It takes an integer of 32 bits that stands for the trial. Recovery needs it, with `finished_tag`."""
+    finished_tag: str | None = None
+    """The IOC gives the tag back here when that shot is done."""
+    settle: float = Field(default=5, gt=0)
+    """Seconds to wait for each connection, write, readback, ramp, permit and late value."""
+    timeout: float = Field(default=600, gt=0)
+    """Seconds to wait for a shot. Make it longer than any shot."""
 
     @model_validator(mode="after")
     def _with_or_without_trigger(self) -> Self:

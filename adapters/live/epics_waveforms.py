@@ -16,9 +16,12 @@ ROUNDING = 1e-6  # of an array's largest number: a little more than a float of 3
 
 
 class WaveformArrays(Settings):
-    write: str  # the values
-    times: str | None = None  # the points' times, in s
-    step: float | None = Field(default=None, gt=0)  # s, between samples that fill the array from time 0
+    write: str
+    """An array of floats that takes the values."""
+    times: str | None = None
+    """Another array, for the times in seconds. The two then take the waveform's points."""
+    step: float | None = Field(default=None, gt=0)
+    """In place of `times`: the seconds between samples, which fill the array from time 0."""
 
     @model_validator(mode="after")
     def _points_or_samples(self) -> Self:

@@ -19,6 +19,8 @@ HELP = (
 
 
 class ManualSettings(Settings):
+    """A person at the terminal, whom `run` prompts for each context and outcome."""
+
     kind: Literal["manual"] = "manual"
 
     def build(self, setup: Setup) -> "Manual":

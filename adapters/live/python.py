@@ -28,10 +28,17 @@ def installed_kinds() -> dict[str, str]:
 
 
 class PythonSettings(Settings):
+    """Your function or class."""
+
     kind: Literal["python"] = "python"
     target: Reference
-    options: dict[str, Any] = Field(default={}, exclude=True)  # not stored with trials: they may hold a password
-    simulated: bool | None = None  # its shots cost nothing and may be repeated
+    """Its `"module:name"`, from beside the campaign file or installed."""
+    options: dict[str, Any] = Field(default={}, exclude=True)
+    """The keywords that a class is built with. They may hold a password, so they are not stored with trials."""
+    simulated: bool | None = None
+    """With `true`, its shots cost nothing and may be repeated, so `simulate` takes it. Never declare a real machine so.
+    By default, an attribute `simulated = True` of the target decides.
+    """
 
     def declares_simulated(self, folder: Path) -> bool:
         """Here, or by an attribute `simulated = True` of the target. That is read in its source, since merely

@@ -12,10 +12,11 @@ from experiments_db.vocabulary.records import Array
 
 
 class TokamakEnv(gymnasium.Env[Any, Array]):
-    """Steps last 20 ms. The reward is the time survived, and an episode ends at the onset of tearing.
+    """Runs one shot of the simulated tokamak as a Gymnasium environment.
 
-    An action is (beta_n, ech_center, ech_width, ech_power), each scaled from its range to [-1, 1].
-    The keywords are the plant's switches that act inside a shot: offset, beams, rotation and profiles.
+    Steps last 20 ms. An action is (beta_n, ech_center, ech_width, ech_power), each scaled from its range to [-1, 1],
+    and the observation is a dict of the diagnostics. The reward is the time survived, and an episode ends at the onset
+    of tearing. The keywords are the keys of the tokamak adapter that act inside a shot.
     """
 
     def __init__(

@@ -26,6 +26,8 @@ _TIME = np.round(np.arange(STEPS) * STEP, 2)
 
 
 class TokamakSettings(Plant, SimulatorSettings):
+    """The simulated tokamak, with a switch for each way in which a real machine is harder."""
+
     kind: Literal["tokamak"] = "tokamak"
 
     def build(self, setup: Setup) -> "Tokamak":

@@ -19,17 +19,34 @@ LOCKED_STEPS = 10  # from locking to disruption
 class Plant(Settings):
     """The base plant, with a switch for each way in which a real machine is harder."""
 
-    offset: float = 0.06  # the aiming error, in rho
-    beams: bool = False  # beam power under feedback holds beta_N
-    waveforms: bool = False  # the archive's actuators vary in time
-    rotation: bool = False  # large islands lock, and the shot disrupts
-    profiles: bool = False  # adds profile signals
-    wall: bool = False  # a disruption raises the seed rate of the next few shots; implies rotation
-    drift: bool = False  # the aiming error wanders
-    poor_data: bool = False  # dropouts, early ends and failures to start
-    timing: bool | None = None  # ECH that comes too early makes impurities, and a fast ramp makes larger seeds
-    precursor: bool | None = None  # adds a signal that drifts off before a mode, whatever caused that
-    cut_short: bool | None = None  # every trace ends just after the mode's onset, the actuators' too
+    offset: float = 0.06
+    """The aiming error that the archive did not have, in rho."""
+    beams: bool = False
+    """Beam power under feedback holds beta_N, with IPB98(y,2) confinement, and is traced as `beam_power`. That scaling
+    needs 26 MW for beta_N 3.2, so the beams have 50 MW, which is more than DIII-D's.
+    """
+    waveforms: bool = False
+    """In the archive, each actuator ramps to a second value in a third of the shots."""
+    rotation: bool = False
+    """A large island brakes the `rotation` and locks. The shot ends 0.2 s later with `disrupted` = 1."""
+    profiles: bool = False
+    """Adds `q_profile`, `te_profile` and `rotation_profile`, of 17 channels each."""
+    wall: bool = False
+    """A disruption raises the seed rate by half, which fades to 60% of that with each shot. It implies `rotation`."""
+    drift: bool = False
+    """The aim wanders by 0.03, with a period of 120 shots."""
+    poor_data: bool = False
+    """A state's diagnostic has a gap in a fifth of the shots. 8% of shots end early, and 4% fail to start."""
+    timing: bool | None = None
+    """ECH into a thin plasma raises impurities, traced as `radiation`, which weaken the current drive. A fast rise of
+    beta_N makes larger seeds. Recorded shots ramp beta_N and switch the ECH on at random, and keep only their signals.
+    """
+    precursor: bool | None = None
+    """Adds the signal `position`, which drifts off in the 1.2 s before a mode, as a real plasma does before it
+    disrupts.
+    """
+    cut_short: bool | None = None
+    """Every trace ends 0.2 s after the mode's onset, so even an actuator's shows when that was."""
 
     def aim_error(self, shot: Array) -> Array:
         return self.offset + self.drift * 0.03 * np.sin(2 * np.pi * shot / 120)

@@ -27,10 +27,10 @@ def _machine(earlier: int) -> Tokamak:
 
 
 def context_of(earlier: int) -> dict[str, float]:
-    """The context of the shot that follows `earlier` others, as the `tokamak` adapter gives it with seed 0."""
+    """Gives the context of the shot that follows `earlier` others, as the `tokamak` adapter does with seed 0."""
     return _machine(earlier).observe()
 
 
 def fire(setting: Mapping[str, float], earlier: int) -> dict[str, Any]:
-    """That shot's result, in the form that the `command` adapter reads."""
+    """Simulates that shot, and gives its result in the form that the `command` adapter reads."""
     return to_reply(_machine(earlier).run(Trial(0, dict(setting), {}, [], {})))

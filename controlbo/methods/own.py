@@ -20,7 +20,7 @@ SPARE = 256  # allowed settings, of which the nearest stands in for one that can
 
 
 class Request:
-    """What a method is told of the next shot."""
+    """What a method is told of the next shot. `context` is that shot's context, as a dict."""
 
     def __init__(self, space: Space, situation: Situation, rng: np.random.Generator) -> None:
         self.context = dict(situation.context)

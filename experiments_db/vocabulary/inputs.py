@@ -32,13 +32,25 @@ class Variable(Settings):
     """An input of the machine: a range of numbers, or a list of choices."""
 
     low: float | None = None
+    """The lower end of the range. Shots outside the range are still learned from."""
     high: float | None = None
+    """The upper end of the range."""
     log: bool = False
+    """Model it on a log scale."""
     choices: list[Any] | None = None
-    periodic: bool | None = None  # low and high are the same point, as for an angle
-    descriptors: Annotated[str, WrapValidator(_keep_read)] | None = None  # a table with a row for each choice
-    by: str | None = None  # its column of choices
+    """The allowed values, in place of a range. Numbers are taken as ordered, and anything else as categories. With
+    `descriptors`, the rows to choose from, by default all. Past shots with another row still count.
+    """
+    periodic: bool | None = None
+    """With `true`, `low` and `high` are the same point, as for an angle."""
+    descriptors: Annotated[str, WrapValidator(_keep_read)] | None = None
+    """The path of a table with a row for each choice, whose numeric columns describe it. It may have 100,000 rows, is
+    read like an imported table, and is read again whenever it changes.
+    """
+    by: str | None = None
+    """The column of `descriptors` that names the choices, by default the first."""
     unit: str = ""
+    """A label. If it changes, the stored values need `convert`."""
 
     @model_validator(mode="after")
     def _described_or_periodic(self) -> Self:
@@ -124,14 +136,25 @@ class Parameter(Variable):
     """An input that the optimiser sets."""
 
     step: float | None = Field(default=None, gt=0)
+    """Allowed values are `low` plus whole steps. If `low`, `high` and `step` are all whole numbers, settings hold an
+    integer: 5, and not 5.0.
+    """
     max_change: float | None = Field(default=None, gt=0)
-    when: str | None = Field(default=None, min_length=1)  # a condition on other parameters, without which it is absent
-    start: Any = None  # its value at the machine's working point
-    per_batch: bool | None = None  # one value serves all trials of a batch
-    target: Any = None  # of a fidelity: the value at which answers are wanted
-    cost: list[float] | None = None  # of a run at each choice, or at low and at high
+    """The largest move from one shot to the next."""
+    when: str | None = Field(default=None, min_length=1)
+    """A condition on other parameters. Where it is false, this parameter is absent."""
+    start: Any = None
+    """Its value at the machine's working point. Give it to every parameter or to none."""
+    per_batch: bool | None = None
+    """With `true`, all trials of a batch share one value, as samples in one oven do."""
+    target: Any = None
+    """With `cost`, it makes the parameter a fidelity. This is the value at which answers are wanted."""
+    cost: list[float] | None = None
+    """Of a fidelity: the cost of a run at each choice, or at `low` and at `high`, and linear between."""
     level: Level | None = None
-    observed: bool | None = None  # the follower sets it, and each shot reports it
+    """In a bilevel campaign, whether the leader (upper) or the follower (lower) sets it."""
+    observed: bool | None = None
+    """With `true`, the follower sets it, and each shot reports it."""
 
     def cost_at(self, value: Any) -> float:
         """Of a fidelity. A value that is no longer a choice counts as the dearest."""
@@ -196,7 +219,11 @@ class Context(Variable):
     """An input that is known before a shot and set by someone else."""
 
     window: float | None = Field(default=None, ge=0)
-    since: str | None = None  # counts the shots since this outcome was last other than 0
+    """How near a replayed shot must be, by default 5% of the range."""
+    since: str | None = None
+    """Names an outcome. The campaign then counts the shots since that was last other than 0, up to `high`. Use it for
+    what earlier shots did to the machine, such as a disruption.
+    """
 
     @model_validator(mode="after")
     def _counts_in_a_range(self) -> Self:

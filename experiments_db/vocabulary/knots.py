@@ -13,13 +13,21 @@ class Knots(Settings):
     """Evenly spaced from `start` to `end`, on the campaign's clock, with straight lines between them."""
 
     knots: int = Field(ge=2, le=100)
+    """How many there are. Each becomes a parameter."""
     start: float = 0.0
+    """The time of the first, on the `clock`."""
     end: float
+    """The time of the last."""
     low: float
+    """The least value of each knot."""
     high: float
+    """The greatest value of each knot."""
     unit: str = ""
+    """A label for the values."""
     max_slope: float | None = Field(default=None, gt=0)
+    """The steepest rise or fall, per unit of the `clock`. It becomes `limits`."""
     max_integral: float | None = None
+    """The largest integral over time on the `clock`. It becomes one of the `limits`."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:

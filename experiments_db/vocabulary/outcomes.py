@@ -13,13 +13,18 @@ SUMMARIES = ("mean", "final", "max", "min", "integral")  # of a signal over a wi
 
 
 class Event(Settings):
-    """A signal that stays past a threshold for `hold` seconds. What it does before `after` does not count."""
+    """A signal that stays past a threshold. Times are on the `clock` in the file, and in seconds once checked."""
 
     signal: str
+    """The name of the trace."""
     above: float | None = None
+    """The threshold, for a signal that rises past it. Give this or `below`."""
     below: float | None = None
+    """The threshold, for a signal that falls past it."""
     hold: float = Field(default=0.0, ge=0)
-    after: float | None = Field(default=None, ge=0)  # s
+    """How long the signal must stay past it. The event's time is the start of that hold."""
+    after: float | None = Field(default=None, ge=0)
+    """What the signal does before this time does not count."""
 
     @model_validator(mode="after")
     def _one_threshold(self) -> Self:
@@ -42,11 +47,16 @@ class Event(Settings):
 
 
 class Window(Settings):
-    """A signal over a part of the shot."""
+    """A signal over a part of the shot. Times are on the `clock` in the file, and in seconds once checked."""
 
     signal: str
-    start: float = 0.0  # s
-    end: float | None = None  # by default the shot's
+    """The name of the trace."""
+    start: float = 0.0
+    """When the window opens."""
+    end: float | None = None
+    """When it closes, by default at the end of the shot. But for a `mean`, that is no earlier than the last fixed time
+    of any waveform.
+    """
 
     @model_validator(mode="after")
     def _has_a_length(self) -> Self:
@@ -62,24 +72,45 @@ class Outcome(Settings):
     """A result of a shot: an objective, a constraint, or just a value to keep."""
 
     goal: Literal["maximize", "minimize"] | None = None
-    target: float | None = None  # a goal: as near to this as can be
-    weight: float | None = Field(default=None, gt=0)  # of a goal, per unit of the outcome
+    """Makes it an objective. Several goals give a Pareto set."""
+    target: float | None = None
+    """In place of a goal: the value to come near."""
+    weight: float | None = Field(default=None, gt=0)
+    """Per unit of the outcome. If every goal has one, they are one goal: their weighted sum."""
     at_most: float | None = None
+    """A constraint: its upper bound."""
     at_least: float | None = None
-    critical: bool | None = None  # no single shot is to break the constraint
-    risk: float | None = Field(default=None, gt=0, lt=1)  # the share of single shots that may break it
+    """A constraint: its lower bound."""
+    critical: bool | None = None
+    """With `true`, the constraint is not to be risked in any single shot."""
+    risk: float | None = Field(default=None, gt=0, lt=1)
+    """The share of single shots that may break the constraint."""
     ceiling: float | None = None
+    """A value at or over it is censored: it means "at least this". Under `"maximize"`, such a shot is a success."""
     event: Event | None = None
+    """Derives the outcome from a trace, as the time of an event."""
     mean: Window | None = None
+    """Derives the outcome from a trace, as its mean over a window."""
     final: Window | None = None
+    """Likewise, as its last value."""
     max: Window | None = None
+    """Likewise, as its greatest value."""
     min: Window | None = None
-    integral: Window | None = None  # over time on the campaign's clock
-    formula: str | None = None  # of parameters, contexts and other outcomes
+    """Likewise, as its least value."""
+    integral: Window | None = None
+    """Likewise, as its integral over time on the `clock`."""
+    formula: str | None = None
+    """An expression that computes it from parameters, contexts and other outcomes."""
     log: bool = False
+    """Model it on a log scale. Use it for a positive outcome that spans decades."""
     unit: str = ""
+    """A label. An event's time is given in it if it is `s`, `ms`, `us`, `ns`, `min`, `h` or `d`, and else on the
+    `clock`.
+    """
     level: Level | None = None
-    cost: float | None = Field(default=None, gt=0)  # of one query, in a bilevel campaign; 1 unless given
+    """In a bilevel campaign, whether it is the leader's (upper) or the follower's (lower)."""
+    cost: float | None = Field(default=None, gt=0)
+    """In a bilevel campaign, what one query of it costs, by default 1."""
 
     @model_validator(mode="after")
     def _can_be_met(self) -> Self:

@@ -39,25 +39,55 @@ class Recorded(Settings):
     """How recorded files map onto the declared names."""
 
     shot: str = "shot"
-    key: str | None = Field(default=None, min_length=1)  # a column of any text that identifies a row
+    """The column of shot numbers. Without one, rows are numbered as they arrive."""
+    key: str | None = Field(default=None, min_length=1)
+    """A column of any text that identifies a row, such as `"Sample ID"`. The history has it as `shot.key`."""
     time: str = "time"
+    """The column of times. A file that has it, and several rows per shot, holds traces."""
     time_unit: Literal["s", "ms", "us", "ns", "min", "h", "d"] = "s"
-    start: float | Literal["first_sample"] | None = None  # s: the shot's zero on the file's clock
-    end: Event | None = None  # the shot is over once this signal, having been clear of its threshold, is past it
-    early_window: float = Field(default=0.1, gt=0)  # s
+    """The unit of that column, applied at import. If given, it also replaces the unit of HDF5, NetCDF and MDSplus."""
+    start: float | Literal["first_sample"] | None = None
+    """The shot's zero among the file's times, in the unit of `clock` whatever `time_unit` is. By default it is 0 in a
+    file with times below 0, and else `"first_sample"`.
+    """
+    end: Event | None = None
+    """The shot is over when this signal, having been clear of its threshold, goes past it, as in `{ signal = "ip",
+    below = 0.1 }`. A time to an event is a lower bound from there, and means and training stop there. A shot whose
+    signal was never clear ends at 0, and one without the signal has no such end.
+    """
+    early_window: float = Field(default=0.1, gt=0)
+    """An input that has only a trace is its mean over this first part of the shot. The default is in seconds, and a
+    value that you give is on the `clock`.
+    """
     columns: dict[str, str] = {}
+    """`name = "header"`, where the two differ."""
     missing: dict[str, Value] = {}
+    """`name = value`: what an empty cell means. For a parameter or a context, it is also the value in shots from before
+    it was declared.
+    """
     censored: dict[str, str] = {}
+    """`outcome = "header"`: a true/false column that marks lower bounds."""
     # The rest says how files are spelled, and is needed only where a file leaves that open.
     separator: str | None = Field(default=None, pattern=r'^[^"\r\n]$')
+    """One character. `" "` means any run of spaces and tabs."""
     decimal: Literal[".", ","] | None = None
+    """The decimal mark."""
     date_order: Literal["dmy", "mdy"] | None = None
+    """Whether the day or the month comes first in a date such as 01/02/2024."""
     encoding: str | None = None
+    """Such as `"cp1251"`, for a file without a byte order mark."""
     header_line: int | None = Field(default=None, ge=1)
-    header: list[str] | None = Field(default=None, min_length=1)  # the names of the columns, for a file without any
+    """The line or row of the header, counted from 1."""
+    header: list[str] | None = Field(default=None, min_length=1)
+    """The names of the columns, for a file that has none of these names."""
     sheet: str | None = None
-    empty: list[Value] = []  # further spellings of an empty cell
-    signals: dict[str, str] = {}  # MDSplus expressions, by the name to store them under
+    """The sheet of a workbook, by default the only one with declared names."""
+    empty: list[Value] = []
+    """Further spellings of an empty cell, such as `["tripped", -999]`. They also apply to typed values, to replies, and
+    to the declared scalars of earlier imports. Traces in HDF5, MDSplus and gridded NetCDF are stored as they are.
+    """
+    signals: dict[str, str] = {}
+    """`name = 'expression'`: what to fetch from MDSplus."""
 
     @field_validator("start", mode="before")
     @classmethod
@@ -82,12 +112,21 @@ class Problem(Settings):
     """
 
     clock: Literal["s", "ms", "us", "min", "h", "d"] = "s"
+    """The unit of times within a shot, in this file and in what is printed. Traces, what is said of them, and a trial's
+    `waveforms` are in seconds. A change of it asks for `convert`, and is refused once trials have an `integral`.
+    """
     limits: list[str] = []
+    """Rules that every setting keeps. `"a + b + c == 1"` makes a mixture, and `"t1 <= t2 <= t3"` an order."""
     parameters: dict[str, Parameter] = {}
+    """The inputs that the optimiser sets."""
     context: dict[str, Context] = {}
+    """The inputs that are known before a shot, and set by someone else."""
     outcomes: dict[str, Outcome] = {}
+    """What a shot gives."""
     waveforms: dict[str, list[Any]] | None = None
+    """Actuators through time, each as its points or its knots."""
     recorded: Recorded = Recorded()
+    """How recorded files map onto these names."""
 
     @model_validator(mode="before")
     @classmethod

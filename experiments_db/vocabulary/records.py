@@ -29,8 +29,10 @@ def means_not_fired(reason: object) -> bool:
 class Trace:
     """One signal in one shot."""
 
-    time: Array  # (samples,) in s, rising
-    values: Array  # (samples,), or (samples, channels) for a profile; NaN marks a gap
+    time: Array
+    """(samples,) in seconds, rising."""
+    values: Array
+    """(samples,), or (samples, channels) for a profile. NaN marks a gap."""
 
     def until(self, time: float) -> "Trace":
         return Trace(self.time[self.time <= time], self.values[self.time <= time])
@@ -61,12 +63,16 @@ class Result:
 class Intervention(TypedDict):
     """A change to a shot under way: new values of some `parameters`, or the reason to `stop`."""
 
-    time: float  # s, on the shot's clock
-    taken: bool | None  # by the machine. None while that is unknown
+    time: float
+    """In seconds, on the shot's clock."""
+    taken: bool | None
+    """Whether the machine took it. It is None while that is unknown."""
     parameters: NotRequired[dict[str, Any]]
-    waveforms: NotRequired[dict[str, list[list[float]]]]  # that those give
+    waveforms: NotRequired[dict[str, list[list[float]]]]
+    """The points that the new parameters give."""
     stop: NotRequired[str]
-    horizon: NotRequired[float]  # s: traces that reach it show that a stop was not taken
+    horizon: NotRequired[float]
+    """In seconds. Traces that reach it show that a stop was not taken."""
 
 
 def replanned(
@@ -79,28 +85,46 @@ def replanned(
 
 @dataclass(frozen=True)
 class Trial:
-    """One proposed shot, and what became of it."""
+    """One proposed shot, and what became of it, as amended. Editing it changes nothing in the campaign."""
 
     id: int
+    """Its number, which says when it was proposed."""
     parameters: dict[str, Any]
+    """The commanded setting."""
     context: dict[str, Any]
+    """The context that it was proposed for."""
     wanted: list[str]
+    """The outcomes that the shot must give."""
     prediction: dict[str, Any]
+    """A `Prediction` of what the model expected."""
     state: State = "proposed"
+    """"proposed", "running", "completed", "failed", "stopped" or "abandoned"."""
     outcomes: dict[str, Any] = field(default_factory=dict)
+    """Its result."""
     measured: dict[str, Any] = field(default_factory=dict)
+    """What inputs really were."""
     at_least: list[str] = field(default_factory=list)
+    """The outcomes that are lower bounds."""
     reason: str | None = None
+    """Why it failed, was stopped or was abandoned."""
     _driven: bool = field(default=False, repr=False)  # proposed by `run`, so no person may have fired it
-    proposed: dict[str, Any] | None = None  # the proposal, where a person or a replan has fired other `parameters`
+    proposed: dict[str, Any] | None = None
+    """The proposal, where a person or a replan has fired other `parameters`."""
     machine: int | None = None
+    """The machine's own number for the shot."""
     key: str | None = None
+    """A label such as JD-001."""
     note: str | None = None
-    waveforms: dict[str, list[list[float]]] = field(default_factory=dict)  # points of [seconds, value]
-    sem: dict[str, float] = field(default_factory=dict)  # the known standard errors of outcomes
+    """A person's note."""
+    waveforms: dict[str, list[list[float]]] = field(default_factory=dict)
+    """By name, the points as [seconds, value]."""
+    sem: dict[str, float] = field(default_factory=dict)
+    """The known standard errors of outcomes."""
     interventions: list[Intervention] = field(default_factory=list)
+    """The replans and stops while it ran."""
     # UTC: when it was fired, or else told. Its number says only when it was proposed.
     when: datetime | None = field(default=None, repr=False, compare=False)
+    """When it was fired, or else told, in UTC."""
     _chooser: Chooser = field(default="search", repr=False)
     _backdated: bool = field(default=False, repr=False)  # added by a person, as a shot of the past
     _first_waveforms: dict[str, list[list[float]]] = field(default_factory=dict, repr=False, compare=False)
@@ -139,7 +163,7 @@ class Trial:
         return setting_table(f"Trial {self.id}, {self.state}", values, {} if self.proposed else self.prediction)
 
     def to_json(self) -> dict[str, Any]:
-        """What `ask --json` prints."""
+        """Gives what `ask --json` prints."""
         keys = ["id", "parameters", "context", "wanted", "prediction", *["waveforms"] * bool(self.waveforms)]
         return {key: getattr(self, key) for key in keys}
 
