@@ -7,7 +7,7 @@ SCRATCH ?= build
 UV := $(SCRATCH)/uv/bin/uv
 EXTRAS := bluesky,cluster,epics,evolution,gest,hdf5,mdsplus,netcdf,onnx,postgres,serve,zarr
 
-.PHONY: install demo quick test claims lint policy newest oldest
+.PHONY: install demo quick test claims lint docs reference policy newest oldest
 
 install: .venv/installed
 
@@ -49,6 +49,14 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Builds the manual into build/site. Any warning fails it. The variable hides the theme's notice of its end of life.
+docs: install
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
+
+# Rewrites the pages of docs/reference that are generated from the code.
+reference: install
+	$(BIN)/python -m docs.generate
 
 # The two ends of the ranges in pyproject.toml, with nothing pinned. Each downloads a CUDA build of PyTorch, about 3 GB.
 # The oldest releases need PYTHON to be 3.11. TORAX holds other packages back, so it has an environment of its own.

@@ -204,4 +204,4 @@ def test_the_manual_has_the_table():
         return "no" if name in kind.refuses or (name == "critical" and not kind.keeps_critical) else "yes"
 
     rows = [f"| {name} | {' | '.join(cell(kind, name) for kind in COLUMNS.values())} |" for name in (*FEATURES, *KEYS)]
-    assert "\n".join(rows) in (ROOT / "docs/methods.md").read_text().replace("`", "")
+    assert "\n".join(rows) in (ROOT / "docs/reference/methods.md").read_text().replace("`", "")

@@ -175,7 +175,7 @@ def test_a_signal_is_sought_in_the_tree_that_it_names(lab, address, monkeypatch)
 
 
 @pytest.mark.skipif(
-    "CONTROLBO_MDSPLUS" not in os.environ, reason="CONTROLBO_MDSPLUS names no server; see docs/architecture.md"
+    "CONTROLBO_MDSPLUS" not in os.environ, reason="CONTROLBO_MDSPLUS names no server; see CONTRIBUTING.md"
 )
 def test_a_real_server(lab):
     address, expression = os.environ["CONTROLBO_MDSPLUS"].split(maxsplit=1)
