@@ -39,7 +39,7 @@ class Gate:
     history: Callable[[], pd.DataFrame]  # the shots that count, of every dataset that is learned from
     listed: Callable[[], Container[Setting] | None]  # the candidates, if the campaign has any
     used_up: Callable[[], Container[Setting]]  # the settings that may not be repeated
-    risks: Callable[[Setting], Callable[[Setting], Risk]] | None  # by context, then by setting
+    risks: Callable[[Setting], Callable[[Setting], Risk]] | None  # by context, then by setting. None in a comparison
     declared_at: Callable[[int], Setting]  # by trial, the campaign file that it was proposed under
     logged: Callable[[], Mapping[int, str]]  # by waiting trial, the imported shot which shows that it was fired
 
@@ -54,7 +54,7 @@ class Gate:
         if broken := broken_rules(self.problem, setting, context):
             return Verdict([Reason("declaration", text) for text in broken])
         reasons = [*self._too_far(setting), *self.position_unknown(firer), *self._not_on_offer(setting)]
-        if firer == "driver" and (unseen := self.record.unacknowledged()):
+        if firer == "driver" and self.risks and (unseen := self.record.unacknowledged()):
             trials = listing(shot.trial for shot in unseen)
             reasons.append(Reason("acknowledgement", f"nobody has acknowledged the violation in trial {trials}"))
         for trial, shot in self.logged().items() if firer == "driver" and self.problem.critical else ():

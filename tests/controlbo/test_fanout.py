@@ -251,6 +251,19 @@ def test_the_best_simulated_shot_is_one_that_met_the_constraints(lab):
     assert scores["feasible_rate"] == safe.mean()
 
 
+def test_a_simulation_counts_violations_and_goes_on(lab):
+    lab.write("plant.py", "def fire(trial):\n    return dict.fromkeys(('y', 'loss'), trial.parameters['x'])\n")
+    campaign = lab.open("""
+        parameters.x = { low = 0, high = 10, start = 1 }
+        outcomes = { y = { goal = "maximize" }, loss = { at_most = 3, critical = true } }
+        adapter = { kind = "python", target = "plant:fire", simulated = true }
+    """)
+    scores = campaign.simulate(["random"], shots=10, seeds=1)["methods"]["random"]
+    kept = [setting["x"] <= 3 for setting in scores["runs"][0]["parameters"]]
+    assert (len(kept), all(kept[:5])) == (10, False)
+    assert scores["feasible_rate"] == sum(kept) / 10
+
+
 @pytest.mark.parametrize("adapter", ['"manual"', '"replay"', '"python"\ntarget = "rig:fire"'])
 def test_simulate_refuses_a_real_machine_before_touching_it(lab, adapter):
     lab.write("rig.py", "open('touched', 'w').close()\ndef fire(trial): return {'y': 1}")
