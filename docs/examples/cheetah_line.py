@@ -1,4 +1,4 @@
-"""Two quadrupoles and a corrector before a screen, in Cheetah. See docs/physics.md.
+"""Two quadrupoles and a corrector before a screen, in Cheetah. See docs/tutorials/accelerator.md.
 
 Cheetah (`pip install cheetah-accelerator`) is under the GPL, version 3. controlbo itself never imports it.
 """

@@ -1,4 +1,4 @@
-"""A made-up tokamak that stands in for yours in docs/run-day.md. It predicts no real machine.
+"""A made-up tokamak that stands in for yours in docs/tutorials/run-day.md. It predicts no real machine.
 
 python machine.py archive               writes archive.csv, with the signals of 500 past shots
 python machine.py fire trial.json 7001  takes a shot as `ask --json` has proposed it, and writes 7001.csv

@@ -110,7 +110,7 @@ def test_badger_runs_the_routine_of_the_page_and_resumes_it(lab):
     lab.write("plugins/environments/bowl/__init__.py", ENVIRONMENT)
     lab.write("plugins/environments/bowl/configs.yaml", "name: bowl")
     lab.write(".config/config.yaml", f"BADGER_PLUGIN_ROOT: {lab.folder / 'plugins'}")
-    script = lab.write("routine.py", blocks(ROOT / "docs/badger.md", "py")[0] + RUN_AND_RESUME)
+    script = lab.write("routine.py", blocks(ROOT / "docs/recipes/moving-in.md", "py")[0] + RUN_AND_RESUME)
     subprocess.run([sys.executable, script], env=os.environ | {"HOME": str(lab.folder)}, check=True)
     campaign = lab.open(name="bowl.toml")
     assert campaign.history()["dataset"].value_counts().to_dict() == {"bowl": 9, "ingested": 2}
