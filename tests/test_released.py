@@ -96,6 +96,21 @@ def test_a_released_policy_acts_as_it_did():
     )
 
 
+def test_a_released_policy_and_its_episodes_do_without_later_states(lab):
+    shutil.copy(RELEASED / "alg0-0001.sqlite", lab.folder / "campaign.db")
+    campaign = lab.open("""
+        method.policy.epochs = 2
+        adapter = { kind = "evolution", algorithm = "alg0", generations = 5, teacher_share = 0 }
+    """)
+    played = campaign.simulate(["qmamba"], shots=8, seeds=1)["methods"]["qmamba"]
+    assert played["log_error"] == pytest.approx(2.255590645463121)  # as in its release
+    assert campaign.run(1)[0].state == "completed"
+    assert campaign.report()["unavailable"] == {}
+    assert campaign.train()["episodes"] == 10
+    assert campaign.collect(20)["added"] == 10
+    assert campaign.train()["episodes"] == 20
+
+
 @pytest.mark.filterwarnings("ignore:.*was behind its journal")
 def test_a_released_journal_restores_what_people_told(lab):
     shutil.copy(RELEASED / "told-1.journal", lab.folder / "campaign.journal")

@@ -30,20 +30,44 @@ def _loaded(reference: str, folder: Path, source: str | None) -> Any:
 
 
 class EvolutionSettings(SimulatorSettings):
+    """An evolutionary algorithm for Q-Mamba to steer, on BBOB or on your own function. A shot is one episode."""
+
     kind: Literal["evolution"] = "evolution"
     algorithm: Literal["de", "portfolio", "alg0", "alg1", "alg2"] = "de"
+    """The algorithm whose hyperparameters the policy sets."""
     generations: int | None = Field(default=None, ge=2, le=10_000)
+    """The decisions in an episode: by default 20 for `portfolio`, 50 for `de`, and else 100."""
     dimensions: list[Annotated[int, Field(ge=2, le=200)]] = Field(default=[5], min_length=1)
-    budgets: list[Annotated[int, Field(ge=10, le=10**6)]] = Field(default=[400], min_length=1)  # per dimension
+    """Episodes take every pair of a dimension and a budget in turn."""
+    budgets: list[Annotated[int, Field(ge=10, le=10**6)]] = Field(default=[400], min_length=1)
+    """Evaluations per dimension, for `portfolio` and `de` only."""
     split: Literal["function", "instance"] = "function"
-    cornered: float = Field(default=0.1, ge=0, le=1)  # the share of training problems with their optimum in a corner
+    """`"function"` holds out BBOB's f2, f3 and f5 to f10, which are mostly unimodal, and trains on the other 16.
+    `"instance"` uses all 24, and holds out instances.
+    """
+    cornered: float = Field(default=0.1, ge=0, le=1)
+    """The share of training problems that are a slope down to a corner of the box, recorded as `function` 0. No
+    training function has its optimum on a bound, and a policy that never met one creeps towards it.
+    """
     teacher_share: float = Field(default=0.5, ge=0, le=1)
-    teachers: list[str] | None = Field(default=None, min_length=1, max_length=16)  # default: by algorithm
-    held: bool = True  # whether chance keeps its actions for a while
-    tuning: int = Field(default=4000, ge=32, le=10**7)  # episodes, for the teacher and for the best constant
+    """The share of episodes that teachers steer, with 15% of the actions left to chance. Chance steers the others."""
+    teachers: list[str] | None = Field(default=None, min_length=1, max_length=16)
+    """The policies that take turns to steer episodes: any that `simulate` compares but `cloning` and `random`. By
+    default they are the six specialists for `portfolio`, and else `teacher` and `shade`. The column `steered_by` names
+    each episode's.
+    """
+    held: bool = True
+    """Chance keeps an action for up to half an episode on average, which shows where it leads. With `false` it draws
+    anew in each generation, as in the paper.
+    """
+    tuning: int = Field(default=4000, ge=32, le=10**7)
+    """How many episodes tune `teacher`. As many again tune `constant`. They are not stored, and run in one process."""
     function: Reference | None = None
+    """In place of BBOB: your `"module:name"` of one array."""
     bounds: list[list[float]] | None = None
+    """A `[low, high]` for each variable of your `function`."""
     optimum: float | None = None
+    """The least value of your `function`, if you know it."""
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -113,13 +137,22 @@ class ProblemSet:
         functions, first = self.functions(held_out), sum(divmod(number, len(self.sizes))) * count
         instances = rng.integers(1, problems.INSTANCES + 1, count) + held_out * problems.INSTANCES
         dimension = self.sizes[number % len(self.sizes)][0]
-        # Many real functions have their optimum on a bound, and no training function has.
         return [
-            problems.cornered(instance, dimension)
-            if instance <= settings.cornered * problems.INSTANCES  # which no held-out instance is
-            else problems.bbob(functions[(first + i) % len(functions)], instance, dimension)
+            self._target(functions[(first + i) % len(functions)], instance, dimension)
             for i, instance in enumerate(instances.tolist())
         ]
+
+    def _target(self, function: int, instance: int, dimension: int) -> Target:
+        """An instance's number decides its kind. Every held-out instance is plain BBOB."""
+        if instance <= self.settings.cornered * problems.INSTANCES:
+            return problems.cornered(instance, dimension)  # no training function has its optimum on a bound
+        if instance > problems.INSTANCES or instance % 2 == 0:
+            return problems.bbob(function, instance, dimension)
+        among = self.functions(held_out=False)
+        if instance % 4 == 1:  # or else nearly all mixtures would be multimodal, as one such parent is enough
+            among = [number for number in among if number in problems.UNIMODAL]
+            function = among[instance // 4 % len(among)]
+        return problems.mixture(function, among, instance, dimension)
 
     def play(self, policy: Policy, held_out: bool, count: int, number: int, seed: Sequence[int]) -> Episodes:
         """The batch `number`. Under one seed, every policy meets the same problems and the same first populations."""

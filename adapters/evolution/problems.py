@@ -13,17 +13,45 @@ from experiments_db.vocabulary.records import Array
 FUNCTIONS = tuple(range(1, 25))
 HELD_OUT = (2, 3, 5, 6, 7, 8, 9, 10)
 TRAINING = tuple(number for number in FUNCTIONS if number not in HELD_OUT)
+UNIMODAL = (1, 2, *range(5, 15))
 INSTANCES = 10_000  # for training; as many more, which follow them, are held out
 MAX_DIMENSIONS = 1000
 
 
 def bbob(function: int, instance: int, dimension: int) -> Target:
+    problem = _problem(function, instance, dimension)
+    label = {"function": function, "instance": instance, "dimension": dimension}
+    return Target(lambda unit: problem((10 * unit - 5).tolist()), label, float(problem.optimum.y))
+
+
+def mixture(function: int, among: Sequence[int], instance: int, dimension: int) -> Target:
+    """A BBOB function blended with another, as in MA-BBOB (arXiv 2306.10627).
+
+    The error is e(x)^w e'(x + shift)^(1 - w), with w from 1/2 to 1. The shift puts both optima in one place.
+    """
+    rng = np.random.default_rng([function, instance, dimension])
+    other = int(rng.choice([number for number in among if number != function]))
+    weight = rng.uniform(0.5, 1)
+    major = _problem(function, instance, dimension)
+    minor = _problem(other, instance, dimension)
+    shift = minor.optimum.x - major.optimum.x
+
+    def error(problem: Any, x: Array) -> Array:
+        return np.maximum(np.subtract(problem(x.tolist()), problem.optimum.y), 0)
+
+    def objective(unit: Array) -> Array:
+        x = 10 * unit - 5
+        return error(major, x) ** weight * error(minor, x + shift) ** (1 - weight)
+
+    label = {"function": function, "mixed_with": other, "instance": instance, "dimension": dimension}
+    return Target(objective, label, 0.0)
+
+
+def _problem(function: int, instance: int, dimension: int) -> Any:
     with needs_extra("evolution", "BBOB"):
         import ioh
 
-    problem = ioh.get_problem(function, instance, dimension)
-    label = {"function": function, "instance": instance, "dimension": dimension}
-    return Target(lambda unit: problem(10 * unit - 5), label, float(problem.optimum.y))
+    return ioh.get_problem(function, instance, dimension)
 
 
 def cornered(instance: int, dimension: int) -> Target:

@@ -8,7 +8,7 @@ import numpy as np
 from adapters.evolution import operators as op
 from adapters.evolution.actions import Actions
 from adapters.evolution.operators import take, wide
-from adapters.evolution.populations import PopulationSearch
+from adapters.evolution.populations import FEATURES, PopulationSearch
 from experiments_db.vocabulary.inputs import Variable
 from experiments_db.vocabulary.records import Array
 
@@ -27,6 +27,20 @@ class _Islands(PopulationSearch):
 
     sizes: ClassVar[dict[str, tuple[int, int]]]  # at the start and at the end
     takes_budget = False
+    optional = ("on_bounds", "correlation", "log_dimension")
+    features = (*FEATURES, *optional)
+
+    def _own_features(self) -> list[Array]:
+        """The share of coordinates that lie on a bound, and how far the population is stretched across the axes."""
+        x = self._population()[0]
+        on_bounds = ((x == 0) | (x == 1)).mean(axis=(1, 2))
+        centred = x - x.mean(axis=1, keepdims=True)
+        centred /= np.sqrt(np.einsum("end,end->ed", centred, centred))[:, None] + 1e-150
+        squares = np.square(centred.transpose(0, 2, 1) @ centred)
+        links = squares.sum(axis=(1, 2)) - np.einsum("eii->e", squares)
+        # n members that are independent have a mean squared correlation of 1 / (n - 1).
+        correlation = links / max(self.dimension**2 - self.dimension, 1) - 1 / (x.shape[1] - 1)
+        return [on_bounds, correlation, np.full(len(x), np.log10(self.dimension))]
 
     def _start(self) -> None:
         self._islands = {name: self._drawn(first) for name, (first, _) in self.sizes.items()}

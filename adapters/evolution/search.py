@@ -29,6 +29,7 @@ class Search(ABC):
     actions: ClassVar[Actions]
     defaults: ClassVar[dict[str, Any]]
     features: ClassVar[tuple[str, ...]]
+    optional: ClassVar[tuple[str, ...]] = ()  # the last features, which stored episodes and policies may lack
     usual_generations: ClassVar[int] = 100
     takes_budget: ClassVar[bool] = True  # or else its populations have fixed sizes
 

@@ -41,21 +41,21 @@ class _Job:
     teachers: dict[str, Policy]
 
 
-def _recorded(job: _Job, task: tuple[int, int]) -> Batch:
+def _recorded(job: _Job, task: tuple[int, list[int]]) -> Batch:
     """The whole batch is played however few are kept, so that an episode is the same in a longer collection."""
-    (number, kept), settings = task, job.problem_set.settings
+    number, shots = task
+    settings = job.problem_set.settings
     rng = np.random.default_rng([job.seed, 4, number])
     taught = rng.permutation(np.arange(BATCH) + rng.random() < settings.teacher_share * BATCH)
     taught = np.where(taught, (taught.cumsum() + number) % max(len(job.teachers), 1), -1)  # the teachers take turns
     longest, names = settings.length / 2 if settings.held else 1, [*job.teachers, "random"]
     mixture = Mixture(settings.search.actions, deepcopy(list(job.teachers.values())), taught, longest)
-    results = job.problem_set.play(mixture, False, BATCH, number, [job.seed, 5]).results()[:kept]
-    rows = [{**result.outcomes, "steered_by": names[own]} for result, own in zip(results, taught, strict=False)]
+    results = job.problem_set.play(mixture, False, BATCH, number, [job.seed, 5]).results()
+    kept = [(shot - 1) % BATCH for shot in shots]
+    rows = [{**results[i].outcomes, "steered_by": names[taught[i]]} for i in kept]
     headers = list(dict.fromkeys(name for row in rows for name in row))
-    numbers = range(number * BATCH + 1, number * BATCH + kept + 1)
-    return Batch(
-        numbers, headers, [[row.get(name) for name in headers] for row in rows], [one.traces for one in results]
-    )
+    cells = [[row.get(name) for name in headers] for row in rows]
+    return Batch(shots, headers, cells, [results[i].traces for i in kept])
 
 
 def collect_episodes(
@@ -75,14 +75,15 @@ def collect_episodes(
                 "`dataset=`, and list under [method.policy] train_on those that training should use."
             )
         present = set(history.frame([dataset])["shot"])
-    sizes = {first // BATCH: min(BATCH, count - first) for first in range(0, count, BATCH)}
-    tasks = [(number, kept) for number, kept in sizes.items() if number * BATCH + kept not in present]
+    batches = [range(first + 1, min(first + BATCH, count) + 1) for first in range(0, count, BATCH)]
+    missing = [[shot for shot in batch if shot not in present] for batch in batches]
+    tasks = [(number, shots) for number, shots in enumerate(missing) if shots]
     problem_set.targets(False, 1, 0, np.random.default_rng(0))  # a missing package or module is refused before any work
     teachers = policies.teachers() if tasks and settings.teacher_share else {}
-    policies.progress("Collecting", len(sizes) - len(tasks), len(sizes))
+    policies.progress("Collecting", len(batches) - len(tasks), len(batches))
     with closing(workers.map(_recorded, _Job(problem_set, policies.seed, teachers), tasks)) as arrivals:
-        for done, (_, batch) in enumerate(arrivals, len(sizes) - len(tasks) + 1):
+        for done, (_, batch) in enumerate(arrivals, len(batches) - len(tasks) + 1):
             keep([Source(label, [batch], recipe, "simulated")], dataset)
-            policies.progress("Collecting", done, len(sizes))
+            policies.progress("Collecting", done, len(batches))
     unchanged = sum(number <= count for number in present)
     return {"dataset": dataset, "shots": count, "added": count - unchanged, "extended": 0, "unchanged": unchanged}

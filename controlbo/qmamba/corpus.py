@@ -15,7 +15,8 @@ from experiments_db.vocabulary.columns import usable
 from experiments_db.vocabulary.errors import InputError, listing, warn
 from experiments_db.vocabulary.records import Array, Trace
 
-IDENTITY = ("problem", "function", "instance", "dimension")  # episodes that agree in these share their optimum
+# Episodes that agree in these share their optimum.
+IDENTITY = ("problem", "function", "instance", "dimension", "mixed_with")
 FEWEST = 10  # episodes
 FAMILIES = 32  # each is one more input of the value in every generation
 
@@ -37,7 +38,10 @@ class Corpus:
         ).hexdigest()
 
 
-def load_corpus(history: History, datasets: Sequence[str], features: Sequence[str], actions: Actions) -> Corpus:
+def load_corpus(
+    history: History, datasets: Sequence[str], features: Sequence[str], actions: Actions, optional: Sequence[str]
+) -> Corpus:
+    """An episode may lack the `optional` features, which then count as gaps."""
     shots = usable(history.frame(datasets)).reset_index(drop=True)
     row_of = {who: row for row, who in enumerate(zip(shots["dataset"], shots["shot"], strict=True))}
     signals, episodes, lacking = [*features, *actions.names, BEST], {}, dict[str, None]()
@@ -45,7 +49,7 @@ def load_corpus(history: History, datasets: Sequence[str], features: Sequence[st
         for number, traces in history.traces(dataset, signals):
             if (row := row_of.get((dataset, number))) is None:
                 continue
-            if absent := [name for name in signals if name not in traces]:
+            if absent := [name for name in signals if name not in traces and name not in optional]:
                 lacking |= dict.fromkeys(absent)
             elif episode := _episode(traces, features, actions, f"Episode {number} of {dataset!r}"):
                 episodes[row] = episode
@@ -120,7 +124,8 @@ def _episode(
                 raise InputError(
                     f"{which}: {name} is {outside[0]:g}, which is outside {low:g} to {high:g}. Widen that range."
                 )
-    states = np.stack([column(name)[:-1] for name in features], axis=1)
+    gaps = np.full(len(time), np.nan)
+    states = np.stack([column(name) if name in traces else gaps for name in features], axis=1)[:-1]
     return np.where(np.isfinite(states), states, np.nan), bins, np.where(np.isnan(best), np.nanmax(best), best)
 
 

@@ -42,6 +42,10 @@ class PolicyLibrary:
         return list(self.problem_set.settings.search.features if self.problem_set else self.settings.states or ())
 
     @property
+    def optional(self) -> Sequence[str]:
+        return self.problem_set.settings.search.optional if self.problem_set else ()
+
+    @property
     def actions(self) -> Actions:
         return self.problem_set.settings.search.actions if self.problem_set else Actions(self.settings.actions or {})
 
@@ -60,7 +64,7 @@ class PolicyLibrary:
         artifact = load_artifact(self.history.store, self.campaign, POLICY_ARTIFACT)
         if artifact is None:
             raise InputError("There is no policy yet. `collect` or `import` episodes, and then run `controlbo train`.")
-        if not BatchedPolicy.from_bytes(artifact.weights).fits(self.features, self.actions):
+        if not BatchedPolicy.from_bytes(artifact.weights).fits(self.features, self.actions, self.optional):
             raise InputError("The stored policy has other states or actions than the file. Run `controlbo train`.")
         return artifact
 
@@ -114,7 +118,7 @@ class PolicyLibrary:
     def _trained(self, kind: str, loss: str) -> Artifact:
         store, epochs = self.history.store, self.settings.epochs
         datasets = self.settings.train_on or self.history.imported(traced=True)
-        corpus = load_corpus(self.history, datasets, self.features, self.actions)
+        corpus = load_corpus(self.history, datasets, self.features, self.actions, self.optional)
         how = (loss, self.settings.conservatism, self.seed)
         recipe = digest(corpus.digest(), self.features, self.actions.levels, *how, epochs, software_digest())
         if (done := load_artifact(store, self.campaign, kind)) and done.details["recipe"] == recipe:
@@ -145,6 +149,6 @@ class PolicyLibrary:
 
 
 def _choice(scores: list[dict[str, Any]], epochs: int) -> int:
-    """The best epoch of the second half. Earlier values have not yet felt distant rewards, so their loss flatters."""
+    """The best epoch of the second half. Earlier values have not yet felt distant rewards, so their loss is too low."""
     late = [one for one in scores if 2 * one["epoch"] > epochs] or scores[-1:]
     return int(min(late, key=lambda one: one["score"])["epoch"])

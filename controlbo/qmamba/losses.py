@@ -14,6 +14,7 @@ from torch.nn import functional
 from adapters.evolution.actions import BINS, Actions
 from controlbo.qmamba.network import HIDDEN, Heads
 from controlbo.qmamba.policy import allowed_bins
+from controlbo.qmamba.scan import accumulate
 
 REWARD = 0.1  # the mean of one generation, after scaling
 
@@ -21,11 +22,9 @@ LAST_WEIGHT = 10.0  # the paper's beta: of the term that brings in the reward
 DISCOUNT = 0.99  # the paper's, for each generation
 
 IMPATIENCE = 0.2  # the discount over a whole episode: of two ways to the same end, the quicker is better
-HORIZON = 0.3  # of an episode: for so long an action answers for the rewards, and after that the value stands in
 # An advantage of one temperature is worth e times the frequency in the data. It must not be mere noise, and n episodes
-# tell a return only to about 1 / sqrt(n) of itself.
-TEMPERATURE = 0.5  # in mean returns / sqrt(n)
-COLDEST = 0.1  # in mean rewards
+# tell the rewards of a horizon only to about 1 / sqrt(n) of themselves.
+TEMPERATURE = 0.3  # in mean rewards x horizon / sqrt(n)
 SMOOTHING = 0.2  # of a range: levels this close have similar advantages
 CRITIC = 64  # units in a layer
 SHRINKAGE = 0.01  # pulls the advantages of untried bins to the mean
@@ -100,7 +99,8 @@ class Advantage(Cloning):
     Q[t] = V[t] + sum over tokens of (A[bin taken] - the mean of A under pi)
     error[t] = r[t] + discount V[t + 1] - Q[t] + lambda discount error[t + 1], where 1 / (1 - lambda) is the horizon
 
-    Only bins that were taken have targets.
+    Only bins that were taken have targets. An action answers for the rewards within the horizon, and after that the
+    value stands in. The horizon is the root of an episode's length: in a longer one, luck drowns a single action.
     """
 
     smoothing: Tensor  # (k, q, q)
@@ -119,8 +119,9 @@ class Advantage(Cloning):
         )
         self._length = float(data.real.sum(dim=1).mean())
         self._discount = 1 - IMPATIENCE / self._length
-        self._trace = max(1 - 1 / (HORIZON * self._length), 0) * self._discount
-        temperature = max(TEMPERATURE * self._length / math.sqrt(len(data.real)), COLDEST)
+        horizon = math.sqrt(self._length)
+        self._trace = (1 - 1 / horizon) * self._discount
+        temperature = TEMPERATURE * horizon / math.sqrt(len(data.real))
         self._temperature = max(conservatism * temperature, 1e-4)  # `conservatism` may be 0
         self._noise = float(data.mean(data.rewards.square())) / REWARD**2
 
@@ -135,8 +136,7 @@ class Advantage(Cloning):
         q = value + batch.taken(advantages).sum(dim=-1)
         with torch.no_grad():
             errors = (batch.rewards / REWARD + self._discount * batch.following(value) - q) * batch.real
-            for t in reversed(range(errors.shape[1] - 1)):
-                errors[:, t] += self._trace * errors[:, t + 1]
+            errors = accumulate(torch.full_like(errors, self._trace), errors.flip(1)).flip(1)
         size = (advantages.square() * self.allowed).sum(dim=-1) / self.allowed.sum(dim=-1)
         critic = ((q - q.detach() - errors).square() + SHRINKAGE * size.sum(dim=-1)) / self._noise
         return batch.mean(critic - IMITATION * batch.taken(behaviour).mean(dim=-1))

@@ -82,11 +82,21 @@ def minimize(
     x0: ArrayLike | None = None,
     callback: Callable[..., object] | None = None,
 ) -> OptimizeResult:
-    """Calls `fun` on `budget` points inside `bounds`, and gives the best as `.x` and `.fun`, with `.nfev`.
+    """Minimises a cheap function within bounds, by an evolutionary search that a trained policy steers.
 
-    NaN and infinity count as the worst of values. `policy` replaces the shipped one. The search starts at `x0`.
-    `callback` gets the result so far after each batch of points, and ends the search by returning True or by raising
-    StopIteration.
+    It gives SciPy's `OptimizeResult`, with `x`, `fun`, `nfev`, `success` and `message`. NaN and both infinities count
+    as the worst of values, and if there is nothing else, `success` is false. It loads neither torch nor an extra.
+
+    - `bounds` has a finite `(low, high)` for each of at most 1,000 variables, or is SciPy's `Bounds`. No point lies
+      outside them, and equal ends fix a variable.
+    - `budget` is how often `fun` is called, by default 1,000 times per variable. The policy plans for it, so a run is
+      not the start of a longer one.
+    - `seed` decides the search. BFGS draws nothing, so on a smooth function two seeds may take the same path.
+    - `policy` replaces the shipped one. It must have been trained for `portfolio` or `de`, and that algorithm is run.
+    - `x0` is tried first, and the first descent starts there with steps of 1% of the ranges. Without it, the search
+      starts at the centre with 20%.
+    - `callback` gets the result so far after each batch of points, or its best point if the parameter is named `x` or
+      `xk`. It ends the search by returning True or by raising StopIteration.
     """
     if not callable(fun):
         raise InputError(f"fun must be a function of one array, and not {fun!r:.60}.")

@@ -62,15 +62,17 @@ class BatchedPolicy:
         about = json.dumps({"format": FORMAT, "features": self.features, "actions": actions}).encode()
         return safetensors.numpy.save(self.weights | {"about": np.frombuffer(about, np.uint8)})
 
-    def fits(self, features: Sequence[str], actions: Actions) -> bool:
-        return self.features == tuple(features) and list(self.actions.levels.items()) == list(actions.levels.items())
+    def fits(self, features: Sequence[str], actions: Actions, optional: Sequence[str] = ()) -> bool:
+        """Whether it can steer this algorithm. It may have been trained without the `optional` features."""
+        same_states = tuple(features) in (self.features, (*self.features, *optional))
+        return same_states and list(self.actions.levels.items()) == list(actions.levels.items())
 
     def reset(self, episodes: int, rng: np.random.Generator | None = None) -> None:
         self._recent = np.zeros((episodes, *self.weights["mamba.taps"].shape), np.float32)
         self._memory = np.zeros((episodes, *self._decay.shape), np.float32)
 
     def step(self, state: Array) -> Array:
-        seen = scaled(state, self.weights["scaling"]) @ self.weights["see.weight"].T
+        seen = scaled(state[:, : len(self.features)], self.weights["scaling"]) @ self.weights["see.weight"].T
         bins = [np.full(len(state), -1)]
         for turn, allowed in enumerate(self._allowed):
             bins.append(np.where(allowed, self.values(seen, bins[-1], turn), -np.inf).argmax(axis=1))
@@ -106,6 +108,7 @@ class Policy:
 
     @classmethod
     def load(cls, path: str | Path) -> Self:
+        """Reads a policy that `save` wrote, in this release or an earlier one."""
         try:
             with Path(path).open("rb") as file:
                 policy = cls(file.read(MAX_BYTES))
@@ -118,7 +121,7 @@ class Policy:
         return policy
 
     def save(self, path: str | Path) -> None:
-        """As safetensors. It replaces an earlier policy, and no other file."""
+        """Writes the policy as safetensors. It replaces an earlier policy, and no other file."""
         if Path(path).is_file() and Path(path).stat().st_size:
             try:
                 self.load(path)
@@ -131,7 +134,7 @@ class Policy:
         self._steering.reset(1)
 
     def step(self, state: Mapping[str, float]) -> dict[str, Any]:
-        """The hyperparameters for the next generation, from the states that the policy was trained on. NaN is a gap."""
+        """Gives the next generation's hyperparameters, from the states that it was trained on. NaN is a gap."""
         steering = self._steering
         if lacking := [name for name in steering.features if name not in getattr(state, "keys", tuple)()]:
             raise InputError(f"The state must be a dict by name, and lacks {listing(lacking)}.")

@@ -50,12 +50,12 @@ def _check_shapes(x: Tensor, delta: Tensor, a: Tensor, b: Tensor, c: Tensor) -> 
         )
 
 
-def _accumulate(decay: Tensor, h: Tensor) -> Tensor:
+def accumulate(decay: Tensor, h: Tensor) -> Tensor:
     """Does h[:, t] += decay[:, t] h[:, t - 1] in place for t = 1, 2, ..., by joining the steps in pairs."""
     if h.shape[1] > 1:
         first, second = slice(0, -1, 2), slice(1, None, 2)
         h[:, second].addcmul_(decay[:, second], h[:, first])
-        _accumulate(decay[:, second] * decay[:, first], h[:, second])
+        accumulate(decay[:, second] * decay[:, first], h[:, second])
         h[:, 2::2].addcmul_(decay[:, 2::2], h[:, 1:-1:2])
     return h
 
@@ -66,7 +66,7 @@ class _Recurrence(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, decay: Tensor, h: Tensor) -> Tensor:
         ctx.mark_dirty(h)
-        ctx.save_for_backward(decay, _accumulate(decay, h))
+        ctx.save_for_backward(decay, accumulate(decay, h))
         return h
 
     @staticmethod
@@ -74,7 +74,7 @@ class _Recurrence(torch.autograd.Function):
     def backward(ctx: Any, dh: Tensor) -> tuple[Tensor, Tensor]:
         decay, h = ctx.saved_tensors
         following = torch.arange(h.shape[1], 0, -1, device=h.device) % max(h.shape[1], 1)  # t + 1, last step first
-        dh = _accumulate(decay.index_select(1, following), dh.flip(1)).flip(1)
+        dh = accumulate(decay.index_select(1, following), dh.flip(1)).flip(1)
         ddecay = torch.zeros_like(decay)
         torch.mul(dh[:, 1:], h[:, :-1], out=ddecay[:, 1:])
         return ddecay, dh

@@ -33,7 +33,7 @@ class Trainer:
         loss: str,
         conservatism: float,
         seed: int,
-        on: str | None = None,
+        on: str,
     ) -> None:
         self._features, self._actions, self._seed = features, actions, seed
         self._device = device = chosen_device(on)

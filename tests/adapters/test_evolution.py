@@ -6,6 +6,7 @@ from gymnasium.utils.env_checker import check_env
 from scipy.spatial.distance import cdist, pdist
 
 from adapters.evolution import operators as op
+from adapters.evolution import problems
 from adapters.evolution.environment import EvolutionEnv
 from adapters.evolution.machine import ALGORITHMS
 from controlbo import InputError
@@ -95,6 +96,33 @@ def test_the_first_state_by_its_definition():
     assert state["to_best"] == pytest.approx(np.linalg.norm(x - x[f.argmin()], axis=1).mean())
     assert state["spread"] == pytest.approx(pdist(x).mean(), rel=0.15)  # from a sample of the members
     assert (state["time_left"], state["stall"]) == (1, 0)
+
+
+def test_the_state_shows_a_population_on_a_bound_and_in_a_tilted_valley():
+    def last_state(function):
+        env = EvolutionEnv("alg0", function, bounds=BOX, generations=300)
+        env.reset(seed=0)
+        states = [env.step(np.array([12, 6, 15]))[0] for _ in range(150)]
+        return dict(zip(env.features, states[-1], strict=True))
+
+    corner = last_state(sum)
+    bowl = last_state(lambda x: x @ x)
+    valley = last_state(lambda x: 1e4 * np.var(x) + x.mean() ** 2)
+    assert corner["on_bounds"] > 0.25
+    assert bowl["on_bounds"] == valley["on_bounds"] == 0
+    assert abs(bowl["correlation"]) < 0.1
+    assert valley["correlation"] > 0.8
+
+
+@pytest.mark.parametrize("function", problems.TRAINING)
+def test_a_mixture_is_least_at_its_functions_optimum_and_is_not_that_function(function):
+    import ioh
+
+    plain, mixed = ioh.get_problem(function, 7, 3), problems.mixture(function, problems.TRAINING, 7, 3)
+    assert mixed.objective((plain.optimum.x[None] + 5) / 10) == pytest.approx(0, abs=1e-8)
+    points = np.random.default_rng(0).random((50, 3))
+    ratios = mixed.objective(points) / (np.array(plain(10 * points - 5)) - plain.optimum.y)
+    assert 0 < ratios.min() < 0.99 * ratios.max()
 
 
 def test_crossovers_take_the_expected_share():

@@ -1,115 +1,102 @@
-"""Q-Mamba on held-out functions: on `portfolio`, on the other algorithms, and why it failed on Alg0.
+"""Q-Mamba under the paper's protocol, on its three algorithms.
 
-python -m tests.benchmarks.qmamba [portfolio] [others] [alg0] [--folder DIR] [--write]
+python -m tests.benchmarks.qmamba [alg0] [alg1] [alg2] [--folder DIR] [--write]
+
+The work is kept in the folder, so that it resumes. Each algorithm has its own database, so they can run side by side.
 """
 
 import argparse
-import itertools
 import tempfile
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from adapters.evolution.episodes import log_errors
+from adapters.evolution.problems import HELD_OUT
+from adapters.evolution.search import FLOOR
 from controlbo import Campaign
 from controlbo.evaluation.policies import compare
-from controlbo.qmamba.teachers import SPECIALISTS
 from tests.benchmarks.publishing import estimate, publish, table
-from tests.kit import ROOT
 
-SEEDS = range(200, 208)
-EVERYDAY = (ROOT / "docs/examples/everyday.toml").read_text()
-EPISODES = 11_520  # as in `make policy`
-SMALL = {
-    "de": 1536,
-    "alg0": 1536,
-    "alg1": 768,
-    "alg2": 768,
-}  # episodes that tune the teacher, and as many to learn from
+DIMENSIONS = [5, 10, 20, 50]
 
 
-def opened(folder, name, text, database, seed=0):
-    file = Path(folder) / f"{name}.toml"
-    file.write_text(f'seed = {seed}\ndatabase = "{database}.db"\n{text}')
-    return Campaign.open(file)
+class Scale(NamedTuple):
+    tuning: int  # episodes that tune `teacher`
+    episodes: int  # to learn from
+    seeds: int  # of training, for our loss
+    runs: int  # of each held-out function in each dimension
 
 
-def errors(campaign, name, episodes):
-    """log10 errors and functions, both (seeds, episodes). Campaigns with the same adapter meet the same problems."""
-    result = compare(campaign._kind.policies(), [name], episodes, replace(campaign._runs(1, 1, None), seeds=SEEDS))
-    runs = result["methods"][name]["runs"]
-    lowest, optimum, function = (np.array([run[key] for run in runs]) for key in ("lowest", "optimum", "function"))
-    return log_errors(lowest, optimum), function
+SCALES = {"alg0": Scale(768, 3072, 3, 19), "alg1": Scale(256, 512, 1, 4), "alg2": Scale(256, 384, 1, 4)}
 
 
-def less(these, those, where=True):
-    return estimate((these - those).mean(axis=1, where=where), "+.2f")
+def opened(folder, algorithm, loss="advantage", seed=0):
+    """All campaigns of an algorithm share its episodes."""
+    return Campaign(
+        name=f"{loss}-{seed}",
+        seed=seed,
+        database=str(Path(folder) / f"{algorithm}.db"),
+        method={"kind": "qmamba", "policy": {"loss": loss, "epochs": 6}},
+        adapter={
+            "kind": "evolution",
+            "algorithm": algorithm,
+            "generations": 500,
+            "dimensions": DIMENSIONS,
+            "tuning": SCALES[algorithm].tuning,
+        },
+    )
 
 
-def portfolio(folder):
-    found = {}
-    for loss, seed in [*itertools.product(("advantage", "cloning"), range(3)), ("paper", 0)]:
-        text = EVERYDAY.replace("[adapter]", f'loss = "{loss}"\n[adapter]')
-        with opened(folder, f"everyday-{loss}-{seed}", text, "everyday", seed) as campaign:
-            if "episodes" not in campaign._kind.history.datasets():
-                campaign.collect(EPISODES)
+def scores(campaign, policy, runs):
+    """log10 errors and returns, both (runs, dimensions, functions). Every policy meets the same problems."""
+    store = replace(campaign._runs(1, 1, None), seeds=[200])
+    [run] = compare(campaign._kind.policies(), [policy], runs * len(HELD_OUT), store)["methods"][policy]["runs"]
+    order = np.reshape(run["function"], (len(DIMENSIONS), runs, -1)).argsort(axis=2)
+
+    def errors(key):
+        error = np.maximum(np.subtract(run[key], run["optimum"]), FLOOR).reshape(order.shape)
+        return np.take_along_axis(error, order, axis=2).swapaxes(0, 1)
+
+    return np.log10(errors("lowest")), 1 - errors("lowest") / errors("first")
+
+
+def measured(folder, algorithm):
+    """The scores of each policy, by its name in the table."""
+    scale, found = SCALES[algorithm], {}
+    with opened(folder, algorithm) as campaign:
+        campaign.collect(scale.episodes)
+        chance = scores(campaign, "random", scale.runs)
+    trainings = {f"Our loss, seed {seed}": ("advantage", seed) for seed in range(scale.seeds)}
+    for name, how in (trainings | {"The paper's loss": ("paper", 0), "Cloning": ("cloning", 0)}).items():
+        with opened(folder, algorithm, *how) as campaign:
             campaign.train()
-            found.setdefault(f'`loss = "{loss}"`', []).append(errors(campaign, "qmamba", 8)[0])
-    with opened(folder, "everyday", EVERYDAY, "everyday") as campaign:
-        for name in (*SPECIALISTS, "constant", "default", "random"):
-            own, functions = errors(campaign, name, 8)
-            found[f"`{name}`"] = [own]
-    ours, rows = np.mean(found['`loss = "advantage"`'], axis=0), []
-    for name, runs in found.items():
-        mean, seeds = np.mean(runs, axis=0), ", ".join(f"{one.mean():.2f}" for one in runs)
-        gaps = [less(mean, ours), less(mean, ours, functions != 3)] if rows else ["", ""]
-        rows.append([name, estimate(mean.mean(axis=1), ".2f"), *gaps, seeds if len(runs) > 1 else ""])
-    return table(["Policy", "log10 error", "Less the first row's", "The same without f3", "By training seed"], rows)
+            found[name] = scores(campaign, "qmamba", scale.runs)
+        print(
+            algorithm,
+            name,
+            dict(zip(HELD_OUT, (found[name][0] - chance[0]).mean(axis=(0, 1)).round(2).tolist(), strict=True)),
+            flush=True,
+        )
+    with opened(folder, algorithm) as campaign:
+        teachers = [scores(campaign, name, scale.runs) for name in ("teacher", "shade")]
+    return found | {"The better teacher": min(teachers, key=lambda one: one[0].mean()), "Chance": chance}
 
 
-def small(folder, algorithm, data="", adapter="", loss="advantage", seed=0):
-    count = SMALL[algorithm]
-    text = f'[method.policy]\nloss = "{loss}"\nepochs = 16\n[adapter]\nkind = "evolution"\nalgorithm = "{algorithm}"\n'
-    text, database = f"{text}tuning = {count}\n{adapter}", algorithm + data
-    with opened(folder, database, text, database) as collector:
-        collector.collect(count)
-    campaign = opened(folder, f"{database}-{loss}-{seed}", text, database, seed)
-    campaign.train()
-    return campaign
-
-
-def others(folder):
-    rows = []
-    for algorithm in SMALL:
-        with small(folder, algorithm) as campaign:
-            ours, chance = (errors(campaign, name, 24)[0] for name in ("qmamba", "random"))
-        rows.append([f"`{algorithm}`", f"{ours.mean():.2f}", f"{chance.mean():.2f}", less(ours, chance)])
-    return table(["Algorithm", "`qmamba`", "`random`", "Paired difference"], rows)
-
-
-def alg0(folder):
-    cases = {
-        "The defaults": {},
-        "A second training seed": {"seed": 1},
-        "A third": {"seed": 2},
-        "`cornered = 0`": {"data": "-inside", "adapter": "cornered = 0"},
-        '`loss = "paper"`': {"loss": "paper"},
-    }
-    rows = []
-    for name, case in cases.items():
-        with small(folder, "alg0", **case) as campaign:
-            (ours, functions), (chance, _) = (errors(campaign, name, 24) for name in ("qmamba", "random"))
-        rows.append([name, *(less(ours, chance, where) for where in (True, functions == 5, functions != 5))])
-    return table(["log10 error, less `random`'s", "All 8", "f5", "The other 7"], rows)
+def rows(algorithm, found):
+    for name, (errors, returns) in found.items():
+        gaps = [(errors - found[other][0]).mean(axis=(1, 2)) for other in ("Chance", "Cloning")]
+        less = [estimate(gap, "+.2f") if gap.any() else "" for gap in gaps]
+        yield [f"`{algorithm}`", name, f"{returns.mean():.4f}", f"{errors.mean():.2f}", *less]
 
 
 if __name__ == "__main__":
-    parts = {"portfolio": portfolio, "others": others, "alg0": alg0}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=list(parts))
-    parser.add_argument("--folder", default=tempfile.mkdtemp(), help="where the work is kept, so that it resumes")
+    parser.add_argument("algorithms", nargs="*", default=list(SCALES))
+    parser.add_argument("--folder", default=tempfile.mkdtemp())
     parser.add_argument("--write", action="store_true")
     given = parser.parse_args()
-    for part in given.parts:
-        publish(f"qmamba {part}", parts[part](given.folder), given.write)
+    lines = [row for algorithm in given.algorithms for row in rows(algorithm, measured(given.folder, algorithm))]
+    headers = ["Algorithm", "Policy", "`return`", "log10 error", "Less chance's", "Less cloning's"]
+    publish("qmamba", table(headers, lines), given.write)

@@ -68,6 +68,8 @@ def test_the_whole_job(lab):
     campaign = lab.open()
     episodes = campaign.history("episodes")
     assert set(episodes["function"]).isdisjoint([2, 3, 5, 6, 7, 8, 9, 10])
+    assert set(episodes["mixed_with"].dropna()).isdisjoint([2, 3, 5, 6, 7, 8, 9, 10])
+    assert 30 < episodes["mixed_with"].count() < 60
     assert episodes["steered_by"][:64].value_counts().to_dict() == {"random": 32, "teacher": 16, "shade": 16}
     shot = campaign.shot(1, "episodes")
     assert (shot.origin, len(shot.traces["F"].values), shot.values["evaluations"]) == ("simulated", 8, 120)
@@ -151,6 +153,9 @@ def test_it_learns_from_a_users_own_log_what_no_episode_did_throughout(lab, know
     with pytest.raises(InputError, match='algorithm = "de"'):
         controlbo.minimize(sum, [(0, 1)], 10, policy=policy)
     lab.refuses("run", "--shots", 1, saying="Campaign.policy")
+    lab.edit('["ruggedness"]', '["ruggedness", "slope"]')
+    with pytest.raises(InputError, match="other states or actions"):
+        lab.open().policy()
 
 
 def test_the_portfolio_learns_from_its_own_teachers_and_steers_minimize(lab):
