@@ -12,17 +12,17 @@ exclude_docs: |
   /theme/*.py
   __pycache__/
 
-# The site asks nothing of the network, and works when it is opened as files.
+# The site asks nothing of the network. Its pages open as files, but its search needs a server.
+use_directory_urls: false
 theme:
   name: material
   font: false
   features: [navigation.tabs, navigation.footer, content.code.copy, search.highlight]
-plugins: [search, offline]
+plugins: [search]
 hooks: [docs/theme/equations.py]
 extra_css: [theme/manual.css]
 extra:
   generator: false
-  polyfills: [theme/iframe-worker.js]  # or the offline plugin would fetch it from a CDN
 
 markdown_extensions:
   - tables
