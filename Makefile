@@ -36,11 +36,12 @@ test: install
 claims: install
 	-$(BIN)/pytest -q -n 2 --tb=no -rN -W ignore $(PYTEST_ARGS) tests/benchmarks/claims
 
-# Rebuilds the policy behind controlbo.minimize. It resumes from build/everyday.db, so delete that to start afresh.
+# Rebuilds the policy behind controlbo.minimize. It starts afresh, so that no episode of other code is among its own.
 policy: install
 	mkdir -p build
+	rm -f build/everyday.db
 	cp docs/examples/everyday.toml build/
-	$(BIN)/controlbo collect build/everyday.toml --shots 11520 --workers 2
+	$(BIN)/controlbo collect build/everyday.toml --shots 28800 --workers 2
 	$(BIN)/controlbo train build/everyday.toml
 	$(BIN)/python -c 'import controlbo; controlbo.Campaign.open("build/everyday.toml").policy().save("controlbo/qmamba/everyday.safetensors")'
 

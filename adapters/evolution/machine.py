@@ -22,6 +22,7 @@ from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Origin, Result, Trial
 
 ALGORITHMS: dict[str, type[Search]] = {"de": Everyday, "portfolio": Portfolio, "alg0": Alg0, "alg1": Alg1, "alg2": Alg2}
+MIXED_EVERY = 4  # training instances. With more mixtures, which are never smooth, a policy learns to shun BFGS
 
 
 @cache
@@ -146,13 +147,9 @@ class ProblemSet:
         """An instance's number decides its kind. Every held-out instance is plain BBOB."""
         if instance <= self.settings.cornered * problems.INSTANCES:
             return problems.cornered(instance, dimension)  # no training function has its optimum on a bound
-        if instance > problems.INSTANCES or instance % 2 == 0:
-            return problems.bbob(function, instance, dimension)
-        among = self.functions(held_out=False)
-        if instance % 4 == 1:  # or else nearly all mixtures would be multimodal, as one such parent is enough
-            among = [number for number in among if number in problems.UNIMODAL]
-            function = among[instance // 4 % len(among)]
-        return problems.mixture(function, among, instance, dimension)
+        if instance <= problems.INSTANCES and instance % MIXED_EVERY == 0:
+            return problems.mixture(function, self.functions(held_out=False), instance, dimension)
+        return problems.bbob(function, instance, dimension)
 
     def play(self, policy: Policy, held_out: bool, count: int, number: int, seed: Sequence[int]) -> Episodes:
         """The batch `number`. Under one seed, every policy meets the same problems and the same first populations."""

@@ -13,7 +13,6 @@ from experiments_db.vocabulary.records import Array
 FUNCTIONS = tuple(range(1, 25))
 HELD_OUT = (2, 3, 5, 6, 7, 8, 9, 10)
 TRAINING = tuple(number for number in FUNCTIONS if number not in HELD_OUT)
-UNIMODAL = (1, 2, *range(5, 15))
 INSTANCES = 10_000  # for training; as many more, which follow them, are held out
 MAX_DIMENSIONS = 1000
 

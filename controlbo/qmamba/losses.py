@@ -22,6 +22,9 @@ LAST_WEIGHT = 10.0  # the paper's beta: of the term that brings in the reward
 DISCOUNT = 0.99  # the paper's, for each generation
 
 IMPATIENCE = 0.2  # the discount over a whole episode: of two ways to the same end, the quicker is better
+# For so many generations an action answers for the rewards, and after that the value stands in. With fewer, a policy is
+# short-sighted, and with many more, luck drowns a single action.
+HORIZON = 20
 # An advantage of one temperature is worth e times the frequency in the data. It must not be mere noise, and n episodes
 # tell the rewards of a horizon only to about 1 / sqrt(n) of themselves.
 TEMPERATURE = 0.3  # in mean rewards x horizon / sqrt(n)
@@ -99,8 +102,7 @@ class Advantage(Cloning):
     Q[t] = V[t] + sum over tokens of (A[bin taken] - the mean of A under pi)
     error[t] = r[t] + discount V[t + 1] - Q[t] + lambda discount error[t + 1], where 1 / (1 - lambda) is the horizon
 
-    Only bins that were taken have targets. An action answers for the rewards within the horizon, and after that the
-    value stands in. The horizon is the root of an episode's length: in a longer one, luck drowns a single action.
+    Only bins that were taken have targets.
     """
 
     smoothing: Tensor  # (k, q, q)
@@ -119,7 +121,7 @@ class Advantage(Cloning):
         )
         self._length = float(data.real.sum(dim=1).mean())
         self._discount = 1 - IMPATIENCE / self._length
-        horizon = math.sqrt(self._length)
+        horizon = min(self._length, HORIZON)
         self._trace = (1 - 1 / horizon) * self._discount
         temperature = TEMPERATURE * horizon / math.sqrt(len(data.real))
         self._temperature = max(conservatism * temperature, 1e-4)  # `conservatism` may be 0

@@ -18,9 +18,12 @@ from experiments_db.vocabulary.errors import ControlboError
 from experiments_db.vocabulary.records import Array
 
 RATE = 5e-3
+LONG, LONG_RATE = 500, 2e-3  # tokens in an episode, past which the scan's sums run away at the usual rate
+WARM_UP = 0.05  # of the training, in which the rate rises
 TOKENS = 6400  # in a batch
 HELD_BACK = 0.05  # of the episodes
 # The block multiplies its inputs with each other, so activations can run away, and drag their own targets along.
+FARTHEST = 4.0  # deviations, at which a state is clipped
 LARGE, RESTRAINT = 10.0, 0.1  # an activation beyond the first is penalised with the weight of the second
 
 
@@ -40,6 +43,7 @@ class Trainer:
         seen = np.ma.masked_invalid(corpus.states[corpus.real]).astype(float)
         scaling = np.ma.stack([seen.min(axis=0), seen.max(axis=0), seen.mean(axis=0), seen.std(axis=0)]).filled(0)
         scaling[3, scaling[3] <= 1e-7 * np.abs(scaling[2])] = 1
+        scaling[:2] = scaling[:2].clip(scaling[2] - FARTHEST * scaling[3], scaling[2] + FARTHEST * scaling[3])
         self._scaling = scaling
         rewards = REWARD * corpus.rewards / (corpus.rewards[corpus.real].mean() or 1)
         room = (corpus.room - corpus.room[corpus.real].mean()) / (corpus.room[corpus.real].std() or 1)
@@ -55,15 +59,16 @@ class Trainer:
             self._encoder = Encoder(len(features), len(actions.names))
             self._criterion = LOSSES[loss](actions, self._all, conservatism)
         self._network = torch.nn.ModuleList([self._encoder, self._criterion]).to(device)
-        self._optimiser = torch.optim.AdamW(self._network.parameters(), RATE, fused=True)
+        self._rate = RATE if corpus.bins[0].size <= LONG else LONG_RATE
+        self._optimiser = torch.optim.AdamW(self._network.parameters(), self._rate, fused=True)
 
     def epoch(self, number: int, epochs: int) -> float:
-        """The mean loss of the epoch `number`, counted from 0. The rate falls along a cosine over all of them."""
+        """The mean loss of the epoch `number`, counted from 0. After its warm-up, the rate falls along a cosine."""
         batches, total = self._batches(np.random.default_rng([self._seed, number]).permutation(self._learned)), 0.0
         for i, rows in enumerate(batches):
-            self._optimiser.param_groups[0]["lr"] = (
-                RATE * math.cos((number + i / len(batches)) / epochs * math.pi / 2) ** 2
-            )
+            done = (number + (i + 1) / len(batches)) / epochs
+            share = min(done / WARM_UP, 1) * math.cos(done * math.pi / 2) ** 2
+            self._optimiser.param_groups[0]["lr"] = share * self._rate
             self._optimiser.zero_grad()
             loss = self._loss(rows)
             loss.backward()

@@ -29,7 +29,7 @@ class Scale(NamedTuple):
     runs: int  # of each held-out function in each dimension
 
 
-SCALES = {"alg0": Scale(768, 3072, 3, 19), "alg1": Scale(256, 512, 1, 4), "alg2": Scale(256, 384, 1, 4)}
+SCALES = {"alg0": Scale(768, 2560, 3, 19), "alg1": Scale(256, 512, 1, 4), "alg2": Scale(256, 384, 1, 4)}
 
 
 def opened(folder, algorithm, loss="advantage", seed=0):

@@ -69,7 +69,7 @@ def test_the_whole_job(lab):
     episodes = campaign.history("episodes")
     assert set(episodes["function"]).isdisjoint([2, 3, 5, 6, 7, 8, 9, 10])
     assert set(episodes["mixed_with"].dropna()).isdisjoint([2, 3, 5, 6, 7, 8, 9, 10])
-    assert 30 < episodes["mixed_with"].count() < 60
+    assert 10 < episodes["mixed_with"].count() < 35
     assert episodes["steered_by"][:64].value_counts().to_dict() == {"random": 32, "teacher": 16, "shade": 16}
     shot = campaign.shot(1, "episodes")
     assert (shot.origin, len(shot.traces["F"].values), shot.values["evaluations"]) == ("simulated", 8, 120)
