@@ -100,7 +100,7 @@ def ending(trial: Data) -> str:
     values = (
         f"{name} {'>=' if name in trial['at_least'] else '='} {brief(y, 6)}" for name, y in trial["outcomes"].items()
     )
-    said = brief(trial["reason"]) or listing(values)
+    said = brief(trial["reason"]).removeprefix("failed: ") or listing(values)  # as a sheet's cell has it
     if trial["state"] == "stopped" and trial["outcomes"]:
         said += f". It has {listing(values)}"
     if proposed := trial.get("proposed"):
