@@ -1,6 +1,6 @@
 """BILBO against its published form and its baselines, its declarations of infeasibility, and its speed.
 
-python -m tests.benchmarks.bilevel [regret] [basins] [infeasibility] [speed] [--folder DIR] [--write]
+python -m tests.benchmarks.bilevel [regret] [basins] [infeasibility] [speed] [--folder DIR] [--picture FILE] [--write]
 """
 
 import argparse
@@ -17,7 +17,7 @@ import pandas as pd
 from controlbo import Campaign, Infeasible
 from controlbo.evaluation.regret import regret_of
 from tests.benchmarks.basins import Basins
-from tests.benchmarks.publishing import RESULTS, StoredRuns, estimate, publish, table
+from tests.benchmarks.publishing import Excerpt, StoredRuns, estimate, publish, table
 from tests.bilevel_kit import PROBLEMS, SQUARE, answer, peak
 
 METHODS = ["bilbo", "paper", "trustedrand", "nested"]
@@ -96,12 +96,15 @@ def regret(options):
                 [title, queries, len(ours), estimate(np.round(ours, 9), ".2g"), *(beside(ours, o) for o in others)]
             )
     headers = ["Problem", "Queries", "Seeds", *(f"`{name}`" for name in options.methods)]
-    publish("bilevel regret", table(headers, rows["regret"]), options.write)
     publish(
-        "bilevel loss", table(headers[:1] + headers[3:], [r[:1] + r[3:] for r in rows["leader_loss"]]), options.write
+        "bilevel regret",
+        table(headers, rows["regret"]),
+        options.write,
+        Excerpt(rows="continuous|10 dim|SMD6|market|Tokamak", without=["Seeds", "`paper`"]),
     )
-    if options.write:
-        draw(curves).savefig(RESULTS.with_name("bilevel-regret.png"), dpi=90)
+    print(table(headers[:1] + headers[3:], [row[:1] + row[3:] for row in rows["leader_loss"]]), end="\n\n")
+    if options.picture:
+        draw(curves).savefig(options.picture, dpi=90)
 
 
 def in_basins(method, seed):
@@ -147,7 +150,7 @@ def basins(options):
     rows = [row(f"`{name}`", 100, shares, asked["bilbo"]) for name, shares in asked.items()]
     rows += [row(f"`{name}`, reply observed", 30, shares, observed["bilbo"]) for name, shares in observed.items()]
     headers = ["Method", "Queries", "Share of the optimum lost", "More than `bilbo`", "Lost over half"]
-    publish("basins", table(headers, rows), options.write)
+    publish("basins", table(headers, rows), options.write, Excerpt(rows="bilbo|random", without=["More than"]))
 
 
 def draw(curves):
@@ -185,10 +188,10 @@ def infeasibility(options):
         runs = stored(options, (title,), seeds, partial(declared_after, *shape))
         declared = [run["queries"] for run in runs if run["queries"]]
         rows.append([title, f"{len(declared)} of {seeds}", f"{min(declared)} to {max(declared)}" if declared else ""])
-    publish("infeasibility", table(["Constraint", "Declared infeasible", "After queries"], rows), options.write)
+    print(table(["Constraint", "Declared infeasible", "After queries"], rows), end="\n\n")
 
 
-def speed(options):
+def speed(_):
     import torch
     from botorch.fit import fit_gpytorch_mll
     from botorch.models import SingleTaskGP
@@ -212,7 +215,7 @@ def speed(options):
         stock = time.perf_counter() - start
         rows.append([title, f"{ours:.1f} s", f"{stock:.1f} s", f"{ours / stock:.2f}"])
     headers = ["150 queries", "A stored campaign", "Only refitting `SingleTaskGP`", "Ratio"]
-    publish("bilevel speed", table(headers, rows), options.write)
+    print(table(headers, rows))
 
 
 if __name__ == "__main__":
@@ -221,6 +224,7 @@ if __name__ == "__main__":
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--methods", nargs="+", default=METHODS, help="bilbo first")
     parser.add_argument("--folder", type=Path, default=tempfile.mkdtemp(), help="where runs are kept, to resume")
+    parser.add_argument("--picture", type=Path, help="where to draw the curves of regret")
     parser.add_argument("--write", action="store_true")
     given = parser.parse_args()
     for part in given.parts:

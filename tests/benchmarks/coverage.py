@@ -10,7 +10,7 @@ import pandas as pd
 
 from tests.benchmarks.contestants import scratch_campaign, unit_campaign
 from tests.benchmarks.proving_ground.functions import SMALL, Instance
-from tests.benchmarks.publishing import estimate, publish, table
+from tests.benchmarks.publishing import Excerpt, estimate, publish, table
 
 PROBLEMS = ("branin_2", "gramacy_2", "plateaus_5", "hartmann_6", "rosenbrock_8", "levy_10")
 SHOTS_PER_DIMENSION = 12
@@ -40,7 +40,9 @@ def main():
     seeds = range(args.first_seed, args.first_seed + args.seeds)
     shares = 100 * np.array([[held(name, seed).mean() for seed in seeds] for name in PROBLEMS])
     row = ["Held, %", *(estimate(own, ".0f") for own in shares), estimate(shares.mean(axis=0), ".1f")]
-    publish("coverage", table(["", *PROBLEMS, "All"], [row]), args.write)
+    worst = PROBLEMS[shares.mean(axis=1).argmin()]
+    shown = Excerpt(without=[name for name in PROBLEMS if name != worst])
+    publish("coverage", table(["", *PROBLEMS, "All"], [row]), args.write, shown)
 
 
 if __name__ == "__main__":

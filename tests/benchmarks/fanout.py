@@ -1,6 +1,6 @@
 """Times one replay of a few minutes with 1 and 2 single-threaded workers. Run it on a quiet machine.
 
-python -m tests.benchmarks.fanout --write
+python -m tests.benchmarks.fanout
 """
 
 import argparse
@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from controlbo import Campaign
-from tests.benchmarks.publishing import publish, table
+from tests.benchmarks.publishing import table
 from tests.kit import COMMAND, TOKAMAK
 
 CAMPAIGN = TOKAMAK[: TOKAMAK.index("[method]")] + '[adapter]\nkind = "tokamak"\n'
@@ -36,7 +36,6 @@ def main():
     parser.add_argument("--pool", type=int, default=2000)
     parser.add_argument("--steps", type=int, default=40)
     parser.add_argument("--seeds", type=int, default=200)
-    parser.add_argument("--write", action="store_true", help="update docs/results.md")
     args = parser.parse_args()
     results = {workers: timed(workers, args) for workers in (1, 2)}
     alone, picks = results[1]
@@ -45,7 +44,7 @@ def main():
         for workers, (seconds, result) in results.items()
     ]
     title = f"`gp`, {args.seeds} runs of {args.steps} picks from {args.pool:,} simulated shots:"
-    publish("fanout", f"{title}\n\n{table(['Workers', 'Time', 'Speed-up', 'Same picks'], rows)}", args.write)
+    print(f"{title}\n\n{table(['Workers', 'Time', 'Speed-up', 'Same picks'], rows)}")
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import numpy as np
 from controlbo import Campaign
 from controlbo.evaluation.in_memory import InMemoryCampaign
 from experiments_db.vocabulary.records import Result, Trial
-from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
+from tests.benchmarks.publishing import Excerpt, StoredRuns, estimate, publish, table
 
 BUDGET = 12  # in runs at the target, for the target alone. The others get half
 RATIO = 10  # of the two costs
@@ -130,7 +130,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("problems", nargs="*", default=PROBLEMS)
     parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=20, help="TORAX and BoTorch, which are slow, get the first few")
+    parser.add_argument("--seeds", type=int, default=10, help="TORAX and BoTorch, which are slow, get the first few")
     parser.add_argument("--first-seed", type=int, default=100, help="settings were chosen on seeds from 1000")
     parser.add_argument("--write", action="store_true", help="update docs/results.md")
     args = parser.parse_args()
@@ -157,7 +157,8 @@ def main():
         rows.append([name, len(both), *(estimate(own, ".1f") for own in regrets.T), gap, cheap, peer])
     headers = [f"Target alone, cost {BUDGET // 2}", f"Cost {BUDGET}", f"Both, cost {BUDGET // 2}"]
     headers += [f"Less the target alone at {BUDGET}", "Spent on cheap runs", f"BoTorch, cost {BUDGET // 2}"]
-    publish("fidelities", table(["log10 regret", "Seeds", *headers], rows), args.write)
+    shown = Excerpt(rows="^(?!TORAX)", without=["Seeds", "Less", "Spent", "BoTorch"])
+    publish("fidelities", table(["log10 regret", "Seeds", *headers], rows), args.write, shown)
 
 
 if __name__ == "__main__":

@@ -16,7 +16,7 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv
 
-from tests.benchmarks.publishing import publish, table
+from tests.benchmarks.publishing import table
 
 NAMES = list("abcde")
 CAMPAIGN = "[parameters]\n" + "".join(f"{name} = {{ low = 0, high = 1 }}\n" for name in NAMES)
@@ -105,7 +105,6 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--repeats", type=int, default=1, help="imports of each size; the fastest counts")
     parser.add_argument("--full", action="store_true", help="time all of Optuna's 10,000 calls: minutes more")
-    parser.add_argument("--write", action="store_true", help="put the table into docs/results.md")
     parser.add_argument("--measure", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
@@ -135,7 +134,7 @@ def main():
         f"A shot has 6 values, or {SAMPLES} samples of 6 signals."
     )
     about += "" if args.full else " The time of `add_trial` is ten times that of 1,000 calls."
-    publish("store", f"{table(['Task', 'Measured', 'Target'], rows)}\n\n{about}", args.write)
+    print(f"{table(['Task', 'Measured', 'Target'], rows)}\n\n{about}")
 
 
 if __name__ == "__main__":

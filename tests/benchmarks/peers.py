@@ -133,7 +133,7 @@ def safe(args):
             seconds[name] = pd.DataFrame(tune(tool, line, turns, 100, shots))["seconds"]
     ours = seconds["controlbo"].mean()
     rows = [[name, estimate(own, ".2f"), f"{ours / own.mean():.3f}"] for name, own in seconds.items()]
-    publish("safe speed", table(["30 magnets", "CPU seconds a turn", "controlbo's share of that"], rows), args.write)
+    print(table(["30 magnets", "CPU seconds a turn", "controlbo's share of that"], rows))
 
 
 def main():

@@ -1,6 +1,8 @@
 """From a score, to readings, to physics on ARES. Each seed is another problem.
 
 python -m tests.benchmarks.physics --work FOLDER [--write] [CASE...]
+
+The page shows the cases `readings` and `optics`.
 """
 
 import argparse
@@ -20,7 +22,7 @@ from controlbo.surrogates.assessment import unknowns_of
 from experiments_db.vocabulary.records import Result
 from tests.benchmarks.contestants import CONTESTANTS
 from tests.benchmarks.proving_ground.ares import PLANES, RANGES, TARGETS, UNKNOWNS, Ares
-from tests.benchmarks.publishing import StoredRuns, publish, table
+from tests.benchmarks.publishing import Excerpt, StoredRuns, publish, table
 
 START = {"q1": 10, "q2": -10, "cv": 0, "q3": 10, "ch": 0}
 SOLVED = 2.0  # um: a run ends below this, and counts as this from then on
@@ -44,6 +46,7 @@ CASES = {
     "gains": Case("The same, with gains 3% off", 30, prior="screen", gain_error=0.03),
     "useless": Case("A useless model", 30, prior="useless"),
 }
+SHOWN = Excerpt(rows="Four readings|The optics", without=["Problems", "75", "150"])
 
 
 def campaign_text(case, machine):
@@ -149,10 +152,11 @@ def main():
         "physics",
         table(["Median error, um", "Problems", *(f"{n} shots" for n in CHECKPOINTS), "Unknowns held"], rows),
         args.write,
+        SHOWN,
     )
     if "turn" in args.cases:
         sentence = f"From 30 shots, a turn with 16 unknowns takes {turn_ratio():.2f} of the time of Xopt's plain turn."
-        publish("physics turn", sentence, args.write)
+        print(sentence)
 
 
 if __name__ == "__main__":

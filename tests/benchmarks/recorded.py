@@ -1,6 +1,9 @@
 """The dynamics model on the real MAST traces.
 
-python -m tests.benchmarks.recorded --write
+Three shots train it, one stops the training, and the last is held out. The file has no actuators, so five magnetic
+probes stand in. They nearly measure the current, so this checks that real traces train, and is no forecast.
+
+python -m tests.benchmarks.recorded
 """
 
 import argparse
@@ -8,7 +11,6 @@ import warnings
 
 from controlbo import ControlboWarning
 from tests.benchmarks.contestants import scratch_campaign
-from tests.benchmarks.publishing import publish
 from tests.kit import DATA, ROOT
 
 
@@ -28,9 +30,7 @@ def mast(seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=100, help="settings were chosen on seeds from 1000")
-    parser.add_argument("--write", action="store_true", help="update docs/results.md")
-    args = parser.parse_args()
-    publish("mast", mast(args.seed), args.write)
+    print(mast(parser.parse_args().seed))
 
 
 if __name__ == "__main__":

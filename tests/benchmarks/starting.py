@@ -1,8 +1,8 @@
-"""How long commands take from a cold process, beside Optuna and an earlier checkout. It needs the `benchmark` extra.
+"""How long commands take from a cold process, beside Optuna. It needs the `benchmark` extra.
 
-python -m tests.benchmarks.starting --previous CHECKOUT --write
+python -m tests.benchmarks.starting
 
-Both sides of a ratio run in turns, on one thread, with their bytecode cached, from the same 50 shots.
+The commands run in turns, on one thread, with their bytecode cached, from the same 50 shots.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tests.benchmarks.publishing import estimate, publish, table
+from tests.benchmarks.publishing import estimate, table
 
 ROOT = Path(__file__).parents[2]
 NAMES, SHOTS = ["x0", "x1", "x2", "x3"], 50
@@ -34,15 +34,21 @@ study = optuna.create_study(sampler=optuna.samplers.GPSampler(seed=0))
 study.add_trials([optuna.trial.create_trial(value=row.pop("f"), params=row, distributions=space) for row in shots])
 print(study.ask(space).params)
 """
+TIMED = {
+    "`status`": [*COMMAND, "status", "rig.toml"],
+    "`tell`": [*COMMAND, "tell", "rig.toml", "2", "f=0.2"],
+    "`ask`": [*COMMAND, "ask", "rig.toml", "--new"],
+    "Optuna's GP sampler": ["-c", OPTUNA],
+}
 
 
 class Lab:
-    """One checkout's campaign: the imported shots, one completed trial, and then one that is waiting."""
+    """A campaign with the imported shots, one completed trial, and then one that is waiting."""
 
-    def __init__(self, checkout, folder, bytecode):
+    def __init__(self, folder, bytecode):
         self._folder = folder
         self._environment = os.environ | {
-            "PYTHONPATH": str(checkout.resolve()),
+            "PYTHONPATH": str(ROOT),
             "PYTHONPYCACHEPREFIX": os.environ.get("PYTHONPYCACHEPREFIX", str(bytecode)),
             "PYTHONDONTWRITEBYTECODE": "",
             "OMP_NUM_THREADS": "1",
@@ -74,32 +80,16 @@ def _clocks():
     return np.array([usage.ru_utime + usage.ru_stime, time.perf_counter()])
 
 
-def row(name, against, sides, rounds):
-    """The first round only fills the caches."""
-    times = np.array([[lab.seconds(arguments) for lab, arguments in sides] for _ in range(rounds + 1)])[1:]
-    ours, theirs = times[:, 0], times[:, 1]
-    seconds = [f"{side[:, 0].mean():.2f}" for side in (ours, theirs)]
-    return [f"`{name}`", seconds[0], against, seconds[1], *(estimate(ratios, ".2f") for ratios in (ours / theirs).T)]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--previous", type=Path, metavar="CHECKOUT", help="compare `status` and `tell` with this")
     parser.add_argument("--rounds", type=int, default=10)
-    parser.add_argument("--write", action="store_true", help="update docs/results.md")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        bytecode = Path(scratch, "bytecode")
-        now = Lab(ROOT, Path(scratch, "now"), bytecode)
-        sides = [(now, [*COMMAND, "ask", "rig.toml", "--new"]), (now, ["-c", OPTUNA])]
-        rows = [row("ask", "Optuna's GP sampler", sides, args.rounds)]
-        if args.previous:
-            previous = Lab(args.previous, Path(scratch, "previous"), bytecode)
-            for name, *rest in (["status", "rig.toml"], ["tell", "rig.toml", "2", "f=0.2"]):
-                sides = [(lab, [*COMMAND, name, *rest]) for lab in (now, previous)]
-                rows.append(row(name, "the previous release", sides, args.rounds))
-    headers = ["Cold command", "CPU seconds", "Against", "Its CPU seconds", "Ratio of CPU time", "Ratio of wall time"]
-    publish("starting", table(headers, rows), args.write)
+        lab = Lab(Path(scratch, "lab"), Path(scratch, "bytecode"))
+        rounds = [[lab.seconds(arguments) for arguments in TIMED.values()] for _ in range(args.rounds + 1)]
+    times = np.transpose(rounds[1:], (1, 2, 0))  # the first round only fills the caches
+    rows = [[name, *(estimate(clock, ".2f") for clock in own)] for name, own in zip(TIMED, times, strict=True)]
+    print(table(["Cold command", "CPU seconds", "Wall seconds"], rows))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,8 @@
 """Measures the memory, CPU time and journal that one shot of 50 signals at 100 kHz takes, by each way in.
 
 Each figure is from a process of its own. Set CONTROLBO_TEST_POSTGRES to include PostgreSQL. EPICS needs softIoc and cc.
+It fails past 600 MB of memory, at a journal of over 1.3 times the shot's 100 MB, or if ten times the samples take over
+12 times as long. CPU times include the fixed costs of a first shot, such as imports.
 """
 
 import argparse
@@ -174,12 +176,11 @@ def other_ways():
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--write", action="store_true", help="put the table into docs/results.md")
     parser.add_argument("--measure", nargs=2, help=argparse.SUPPRESS)
     args = parser.parse_args()
     if args.measure:
         return measure_here(*args.measure)
-    from tests.benchmarks.publishing import publish, table
+    from tests.benchmarks.publishing import table
     from tests.kit import POSTGRES
 
     figures, growth = {}, {}
@@ -194,7 +195,7 @@ def main():
     ]
     folds = " and ".join(f"{fold:.1f} times on {label}" for label, fold in growth.items())
     about = f"`run` takes {folds} the CPU time of a tenth of the shot. On {os.cpu_count()} cores."
-    publish("traces", f"{table(['Way', 'Peak memory', 'CPU time', 'Journal / 100 MB'], rows)}\n\n{about}", args.write)
+    print(f"{table(['Way', 'Peak memory', 'CPU time', 'Journal / 100 MB'], rows)}\n\n{about}")
     assert all(one["peak"] < MOST_MEMORY and one["journal"] <= MOST_JOURNAL * size for one in figures.values())
     assert max(growth.values()) <= MOST_GROWTH
 

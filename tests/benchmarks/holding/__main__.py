@@ -9,9 +9,10 @@ import pandas as pd
 
 from tests.benchmarks.holding import peers, physics, runs
 from tests.benchmarks.holding.lines import PATHS, Line
-from tests.benchmarks.publishing import StoredRuns, estimate, run_parts, table
+from tests.benchmarks.publishing import Excerpt, StoredRuns, estimate, run_parts, table
 
 FEW = 3  # seeds, for the lines at a limit and for every_shot
+EXCERPTS = {"varied": Excerpt(rows="at a limit"), "unknowns": None, "lasting": None}
 
 
 def _frame(stored, name, knobs, path, play, **keywords):
@@ -67,4 +68,4 @@ def lasting(stored):
 
 
 if __name__ == "__main__":
-    run_parts("holding", (drifting, still, varied, unknowns, lasting), 20, __doc__)
+    run_parts("holding", (drifting, still, varied, unknowns, lasting), 20, __doc__, EXCERPTS)

@@ -9,11 +9,17 @@ from itertools import product
 import pandas as pd
 
 from tests.benchmarks.inside import cells, cultures, disruptions, kills, speed
-from tests.benchmarks.publishing import StoredRuns, estimate, run_parts, table
+from tests.benchmarks.publishing import Excerpt, StoredRuns, estimate, run_parts, table
 from tests.inside.kit import train
 
 ORDERS = {"random": "At random", "ranked": "As the model ranks them"}
 RULES = {"high": "life.high", "mean": "life"}
+EXCERPTS = {
+    "warned": Excerpt(rows="mean|from 80", without=["Without a plan"]),
+    "stopped": Excerpt(rows="life.high", without=["Days", "Of the budget"]),
+    "killed": None,
+    "timed": None,
+}
 
 
 def warned(runs):
@@ -78,4 +84,4 @@ def timed(runs):
 
 
 if __name__ == "__main__":
-    run_parts("inside", (warned, stopped, replanned, killed, timed), 6, __doc__)
+    run_parts("inside", (warned, stopped, replanned, killed, timed), 6, __doc__, EXCERPTS)

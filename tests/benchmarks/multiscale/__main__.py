@@ -1,14 +1,12 @@
 """python -m tests.benchmarks.multiscale --work FOLDER [--write] [PART...]
 
 Each finished run is kept in the folder, so several of these may work on different parts, and any can resume.
+`pulses` needs TORAX.
 """
 
-import argparse
 import shutil
 import time
-import warnings
 from functools import cache, partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -21,8 +19,7 @@ from experiments_db.vocabulary.waveforms import sampled_points
 from tests.benchmarks.multiscale import plants, real, tokamak, torax
 from tests.benchmarks.multiscale.culture import Culture
 from tests.benchmarks.multiscale.kstar import Kstar
-from tests.benchmarks.multiscale.suspects import QUESTIONS, hbtep_suspects
-from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
+from tests.benchmarks.publishing import Excerpt, StoredRuns, estimate, run_parts, table
 
 ARCHIVES = 3
 CELLS = [(name, 1000) for name in list(tokamak.SCENARIOS)[:7]]
@@ -150,20 +147,6 @@ def brier(runs):
     return table(["Brier score", "`multiscale`", "`gp` with the table", "The archive's base rate"], rows)
 
 
-def suspects(runs):
-    name = "HBT-EP, 6.5 ms"
-    list(runs.real(name, "multiscale"))
-    found = pd.DataFrame(runs.of((name, "suspects"), partial(hbtep_suspects, runs.folder, name)))
-    first, rows = found[next(iter(QUESTIONS))], []
-    for question in QUESTIONS:
-        rows.append([question, paired(first if not rows else found[question], first, ".2f")])
-    lead = estimate(1000 * found["lead"], ".1f")
-    return (
-        table(["The rollouts are given", "Spearman's correlation"], rows)
-        + f"\n\nThe precursor was found to last {lead} ms."
-    )
-
-
 def _on_plant(runs, name, plant, batches, scored, record=None):
     """A row for each count in `scored`. `best` scores 1 at the optimum, and 0 at the usual or the `record`."""
     [ends] = StoredRuns(runs.folder, [0]).of((name, "ends"), lambda _: plant.ends())
@@ -210,25 +193,17 @@ def pulses(runs):
     return table([*METHODS.values(), "`random`"], [row])
 
 
-PARTS = {
-    part.__name__: part
-    for part in (stable, timing, calibration, risk, update, real_sets, brier, suspects, kstar, culture, pulses)
+PARTS = (stable, timing, calibration, risk, update, real_sets, brier, kstar, culture, pulses)
+EXCERPTS = {
+    "brier": Excerpt(rows="5.5 ms|7 ms", without=["The archive"]),
+    "stable": Excerpt(rows="0.06|Every|Timing", without=["First 8", "Without"]),
+    "calibration": Excerpt(rows="All together|Timing"),
+    "kstar": Excerpt(rows="[|]12[|]", without=["Without", "Kept"]),
+    "culture": Excerpt(rows="[|]15[|]", without=["Without"]),
+    "timing": None,
+    "update": None,
+    "pulses": None,
 }
 
-
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", default=PARTS, help=f"of {', '.join(PARTS)}; pulses needs TORAX")
-    parser.add_argument("--work", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=21)
-    parser.add_argument("--first-seed", type=int, default=100, help="settings were chosen on seeds from 1000")
-    parser.add_argument("--write", action="store_true", help="update docs/results.md")
-    args = parser.parse_args()
-    warnings.simplefilter("ignore")
-    runs = Runs(args.work, range(args.first_seed, args.first_seed + args.seeds))
-    for name in args.parts:
-        publish(f"multiscale {name}", PARTS[name](runs), args.write)
-
-
 if __name__ == "__main__":
-    main()
+    run_parts("multiscale", PARTS, 12, __doc__, EXCERPTS, Runs)

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tests.benchmarks.contestants import CONTESTANTS
-from tests.benchmarks.proving_ground.problem import CHANCE, HELD_OUT, PREVIOUS, TUNING, Problem, Table
+from tests.benchmarks.proving_ground.problem import CHANCE, HELD_OUT, TUNING, Problem, Table
+from tests.benchmarks.publishing import Excerpt
 
 LINE = (  # each magnet with the drift before it and its own length
     ("q1", 0.17504, 0.122),
@@ -89,5 +90,15 @@ def run(contestant, seed):
 
 
 # Each seed is another problem, so here the seeds alone keep the halves apart.
-PROBLEM = Problem("ares/score_alone", TUNING + HELD_OUT, run, {CHANCE: 20, PREVIOUS: 5})
-TABLES = [Table("ares", "Median error on ARES, um", [f"after {n}" for n in CHECKPOINTS], [PROBLEM], ".0f", median=True)]
+PROBLEM = Problem("ares/score_alone", TUNING + HELD_OUT, run, {CHANCE: 20})
+TABLES = [
+    Table(
+        "ares",
+        "Median error on ARES, um",
+        [f"after {n}" for n in CHECKPOINTS],
+        [PROBLEM],
+        ".0f",
+        median=True,
+        excerpt=Excerpt(rows="after (30|150)"),
+    )
+]

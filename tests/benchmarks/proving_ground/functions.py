@@ -10,7 +10,8 @@ from functools import partial
 import numpy as np
 
 from tests.benchmarks.contestants import CONTESTANTS
-from tests.benchmarks.proving_ground.problem import HELD_OUT, PREVIOUS, TUNING, Problem, Table
+from tests.benchmarks.proving_ground.problem import HELD_OUT, TUNING, Problem, Table
+from tests.benchmarks.publishing import Excerpt
 
 REGRET_FLOOR = 1e-4
 MARGIN = 0.15  # between the optimum and the walls
@@ -150,15 +151,18 @@ LARGE = {
 }
 
 
-def tables(name, functions, peers):
-    problems = [Problem(f"functions/{key}", half, partial(run, own), peers) for key, (half, own) in functions.items()]
-    return [
-        Table(f"{name} tried", "log10 regret of the best setting tried", ["tried"], problems),
-        Table(f"{name} recommended", "log10 regret of the recommended setting", ["recommended"], problems),
-    ]
+def problems(functions, peers):
+    return [Problem(f"functions/{key}", half, partial(run, own), peers) for key, (half, own) in functions.items()]
 
 
+FEW_DIMENSIONS = problems(SMALL, {"Optuna": 20, "Xopt": 5, "Ax": 5})
+MANY_DIMENSIONS = problems(LARGE, {"Optuna": 5})
+TRIED, RECOMMENDED = "log10 regret of the best setting tried", "log10 regret of the recommended setting"
 TABLES = [
-    *tables("functions", SMALL, {"Optuna": 20, "Xopt": 5, "Ax": 5, PREVIOUS: 20}),
-    *tables("many dimensions", LARGE, {"Optuna": 5, PREVIOUS: 5}),
+    Table("functions tried", TRIED, ["tried"], FEW_DIMENSIONS, excerpt=Excerpt("^Average(?!, tuning)", "+")),
+    Table(None, RECOMMENDED, ["recommended"], FEW_DIMENSIONS),
+]
+MANY_DIMENSIONS_TABLES = [
+    Table(None, TRIED, ["tried"], MANY_DIMENSIONS),
+    Table(None, RECOMMENDED, ["recommended"], MANY_DIMENSIONS),
 ]

@@ -1,5 +1,6 @@
 """Recorded experiments as pools to pick from, under each aim. Chance is an exact expectation, not a sample."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,15 +8,15 @@ from scipy.stats import hypergeom
 
 from tests.benchmarks.proving_ground import datasets
 from tests.benchmarks.proving_ground.picking import baybe, replayed, stock_botorch
-from tests.benchmarks.proving_ground.problem import CHANCE, HELD_OUT, PREVIOUS, TUNING, Problem, Table
-from tests.benchmarks.publishing import estimate
+from tests.benchmarks.proving_ground.problem import CHANCE, HELD_OUT, TUNING, Problem, Table
+from tests.benchmarks.publishing import Excerpt, estimate
 
 MOST_PICKS = 30
 GOLEM_PICKS = 40
 ARYLATION_PICKS = (20, 30, 50)
-PEERS = {CHANCE: 20, "BoTorch": 5, PREVIOUS: 20}
+PEERS = {CHANCE: 20, "BoTorch": 5}
 
-# Each half has small and large pools, a mixture and categories. Earlier defaults were chosen on GOLEM and arylation.
+# Each half has small and large pools, a mixture and categories.
 OLYMPUS = {
     TUNING: ("alkox", "benzylation", "hplc", "photo_pce10", "suzuki_i"),
     HELD_OUT: ("buchwald_a", "colors_bob", "fullerenes", "oer_plate_3496", "snar", "suzuki"),
@@ -94,9 +95,7 @@ def under(aim):
 
 
 EVERY_SHOT, FIND_BEST = under("every_shot"), under("find_best")
-CHRONOLOGICAL = Problem(
-    "every_shot/golem_chronological", TUNING, run_chronological, {CHANCE: 20, PREVIOUS: 20}, needs_data=True
-)
+CHRONOLOGICAL = Problem("every_shot/golem_chronological", TUNING, run_chronological, {CHANCE: 20}, needs_data=True)
 DESCRIBED = Problem(
     "find_best/arylation_described",
     TUNING,
@@ -104,15 +103,26 @@ DESCRIBED = Problem(
     {"BayBE": 5},
     needs_data=True,
 )
+AVERAGES_AND_LOSSES = Excerpt(rows="^Average(?!, tuning)", losses="-", without=[CHANCE])
 EVERY_SHOT_TABLES = [
-    Table("pools every_shot", "Mean pick: chance 0, the best 1", ["mean"], [*EVERY_SHOT.values()]),
+    Table(
+        "pools every_shot",
+        "Mean pick: chance 0, the best 1",
+        ["mean"],
+        [*EVERY_SHOT.values()],
+        excerpt=AVERAGES_AND_LOSSES,
+    ),
     Table("golem", "Mean plasma life over 40 picks, ms", ["life"], [EVERY_SHOT["golem"], CHRONOLOGICAL]),
 ]
 FIND_BEST_TABLES = [
-    Table("pools find_best", "Best pick: chance 0, the best 1", ["best"], [*FIND_BEST.values()]),
     Table(
-        "pools best over mean", "Best pick: the mean 0, the best 1", ["best over mean"], [*FIND_BEST.values()], ".3f"
+        "pools find_best",
+        "Best pick: chance 0, the best 1",
+        ["best"],
+        [*FIND_BEST.values()],
+        excerpt=replace(AVERAGES_AND_LOSSES, rows="^Average(?!, tuning)|golem"),
     ),
+    Table(None, "Best pick: the mean 0, the best 1", ["best over mean"], [*FIND_BEST.values()], ".3f"),
     Table(
         "arylation",
         "Best yield of arylation, %",
@@ -120,6 +130,7 @@ FIND_BEST_TABLES = [
         [FIND_BEST["arylation"]],
         ".1f",
         note=players,
+        excerpt=Excerpt(rows="after 30", without=[CHANCE]),
     ),
-    Table("descriptors", "With descriptors", [f"after {n}" for n in ARYLATION_PICKS], [DESCRIBED], ".1f"),
+    Table(None, "With descriptors", [f"after {n}" for n in ARYLATION_PICKS], [DESCRIBED], ".1f"),
 ]

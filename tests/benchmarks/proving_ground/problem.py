@@ -3,10 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from tests.benchmarks.publishing import Excerpt
+
 CONTROLBO = "controlbo"
 CHANCE = "chance"
 WORK_ROUND = "work-round"
-PREVIOUS = "previous release"
 
 TUNING = ("tuning",)  # may be used to choose defaults
 HELD_OUT = ("held_out",)  # is only reported
@@ -28,10 +29,11 @@ class Problem:
 class Table:
     """One score, with a row for each of `problems`, or several scores of one problem, with a row for each."""
 
-    name: str  # of its block in docs/results.md
+    name: str | None  # of its block in docs/results.md. A table without one is only printed
     title: str
     scores: Sequence[str]
     problems: Sequence[Problem]
     style: str = ".2f"
     median: bool = False  # for a positive score that spans decades: it is compared by ratios
     note: Callable[[], str] | None = field(default=None, compare=False)
+    excerpt: Excerpt | None = None

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from tests.benchmarks.proving_ground.problem import CONTROLBO, HELD_OUT, TUNING, WORK_ROUND, Problem, Table
+from tests.benchmarks.publishing import Excerpt
 
 SHOTS = 30
 RANDOM_SHOTS = 5  # before a peer's first fit
@@ -261,6 +262,6 @@ REGRETS = [
 ]
 MAPS = [Problem(f"map/{name}", half, partial(errors, *own), {WORK_ROUND: 20}) for name, (half, *own) in WINDOWS.items()]
 TABLES = [
-    Table("stated", "log10 regret of the best of 30 shots", ["tried"], REGRETS),
-    Table("map", "Points on the wrong side, %", ["errors"], MAPS, median=True),
+    Table("stated", "log10 regret of the best of 30 shots", ["tried"], REGRETS, excerpt=Excerpt(rows="^(?!Average)")),
+    Table(None, "Points on the wrong side, %", ["errors"], MAPS, median=True),
 ]

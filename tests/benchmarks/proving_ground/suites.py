@@ -6,11 +6,14 @@ SUITES = {
     "every_shot": pools.EVERY_SHOT_TABLES,
     "find_best": pools.FIND_BEST_TABLES,
     "functions": functions.TABLES,
+    "many_dimensions": functions.MANY_DIMENSIONS_TABLES,
     "stated": stated.TABLES,
     "ares": ares.TABLES,
     "tokamak": tokamak.TABLES,
-    "transfer": transfer.TABLES,
+    "transfer": transfer.SIMULATED_TABLES,
+    "real_transfer": transfer.RECORDED_TABLES,
     "working_point": working_point.TABLES,
+    "working_point_variants": working_point.VARIANT_TABLES,
 }
 
 

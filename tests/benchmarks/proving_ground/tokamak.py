@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from tests.benchmarks.contestants import scratch_campaign
-from tests.benchmarks.proving_ground.problem import CHANCE, HELD_OUT, PREVIOUS, TUNING, Problem, Table
+from tests.benchmarks.proving_ground.problem import CHANCE, HELD_OUT, TUNING, Problem, Table
 
 CHECKPOINTS = (20, 40)
 FLAT_TOP = 4.0  # s
@@ -55,9 +55,7 @@ def run(scenario, contestant, seed):
 
 
 PROBLEMS = [
-    Problem(f"tokamak/{name}", half, partial(run, scenario), {CHANCE: 20, PREVIOUS: 5})
+    Problem(f"tokamak/{name}", half, partial(run, scenario), {CHANCE: 20})
     for name, (half, scenario) in SCENARIOS.items()
 ]
-TABLES = [
-    Table(f"tokamak {n}", f"Stable of the first {n} shots, %", [f"first {n}"], PROBLEMS, ".0f") for n in CHECKPOINTS
-]
+TABLES = [Table(None, f"Stable of the first {n} shots, %", [f"first {n}"], PROBLEMS, ".0f") for n in CHECKPOINTS]

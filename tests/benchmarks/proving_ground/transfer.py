@@ -9,7 +9,8 @@ from scipy.optimize import minimize
 from tests.benchmarks.contestants import Controlbo
 from tests.benchmarks.proving_ground import datasets, pools
 from tests.benchmarks.proving_ground.picking import replayed
-from tests.benchmarks.proving_ground.problem import HELD_OUT, PREVIOUS, TUNING, Problem, Table
+from tests.benchmarks.proving_ground.problem import CHANCE, HELD_OUT, TUNING, Problem, Table
+from tests.benchmarks.publishing import Excerpt
 
 SOURCE_SHOTS = 200
 MOST_SHOTS = 50  # a run that is not near the optimum by then counts as this many
@@ -77,13 +78,13 @@ def run_recorded(load, target, sources, contestant, seed):
 
 
 def simulated(family, half):
-    name, peers = f"transfer/{family.__name__}", {PREVIOUS: 5}
-    alone = Problem(f"{name}_alone", half, partial(run, family, None), peers)
-    return [Problem(f"{name}_{relation}", half, partial(run, family, relation), peers, alone) for relation in RELATIONS]
+    name = f"transfer/{family.__name__}"
+    alone = Problem(f"{name}_alone", half, partial(run, family, None), {})
+    return [Problem(f"{name}_{relation}", half, partial(run, family, relation), {}, alone) for relation in RELATIONS]
 
 
 def recorded(name, half, load, target, sources, alone):
-    return Problem(f"transfer/{name}", half, partial(run_recorded, load, target, sources), {PREVIOUS: 3}, alone, True)
+    return Problem(f"transfer/{name}", half, partial(run_recorded, load, target, sources), {}, alone, True)
 
 
 def graphene(material):
@@ -97,8 +98,12 @@ RECORDED = [
     recorded("arylation_105", TUNING, datasets.arylation_at, 105, [90, 120], ARYLATION_ALONE),
 ]
 SIMULATED = simulated(wells, TUNING) + simulated(waves, HELD_OUT)
-TABLES = [
-    Table("transfer", "Shots to get near the optimum", ["shots"], SIMULATED, ".1f"),
-    Table("transfer mean", "Mean pick, with real sources", ["mean"], RECORDED),
-    Table("transfer best", "Best pick, with real sources", ["best"], RECORDED),
+HELD_OUT_GAINS = Excerpt(rows="^waves.*no history")
+GAINS = Excerpt(rows="less no history", without=[CHANCE, "BoTorch", "BayBE"])
+SIMULATED_TABLES = [
+    Table("transfer", "Shots to get near the optimum", ["shots"], SIMULATED, ".1f", excerpt=HELD_OUT_GAINS)
+]
+RECORDED_TABLES = [
+    Table("transfer mean", "Mean pick, with real sources", ["mean"], RECORDED, excerpt=GAINS),
+    Table(None, "Best pick, with real sources", ["best"], RECORDED),
 ]

@@ -189,12 +189,16 @@ VARIED = [
     for name, (shots, options) in VARIANTS.items()
 ]
 CHEETAH = Problem("working_point/cheetah", HELD_OUT, partial(run, CheetahLine, 100), {})
+MAIN, RESCALED = PROBLEMS[:2], PROBLEMS[2:]
+GAINS = ["expected", "truly left"]
 TABLES = [
-    Table("tuned intensity", "Median intensity, % of the best", ["intensity"], PROBLEMS, ".0f", median=True),
-    Table("violations", "Violations in a run", ["violations"], PROBLEMS),
-    Table("varied intensity", "Intensity, % of the best", ["intensity"], VARIED, ".1f"),
-    Table("varied violations", "Violations in a run", ["violations"], VARIED),
-    Table("gain of 12", "Gain at the end, 12 magnets, % of the best", ["expected", "truly left"], PROBLEMS[:1], ".1f"),
-    Table("gain of 30", "Gain at the end, 30 magnets, % of the best", ["expected", "truly left"], PROBLEMS[1:2], ".1f"),
+    Table("tuned intensity", "Median intensity, % of the best", ["intensity"], MAIN, ".0f", median=True),
+    Table("violations", "Violations in a run", ["violations"], MAIN),
+    Table(None, "Gain at the end, 12 magnets, % of the best", GAINS, MAIN[:1], ".1f"),
+    Table("gain of 30", "Gain at the end, 30 magnets, % of the best", GAINS, MAIN[1:], ".1f"),
     Table("cheetah line", "The Cheetah line", ["start", "intensity", "violations"], [CHEETAH], ".1f"),
+]
+VARIANT_TABLES = [
+    Table(None, "Intensity, % of the best", ["intensity"], RESCALED + VARIED, ".1f"),
+    Table(None, "Violations in a run", ["violations"], RESCALED + VARIED),
 ]
