@@ -1,4 +1,4 @@
-"""`minimize` against lq-CMA-ES, SciPy and its own best constant setting, on unseen instances of all 24 BBOB functions.
+"""`minimize` against lq-CMA-ES and SciPy, on unseen instances of all 24 BBOB functions.
 
 python -m tests.benchmarks.minimize [--instances N] [--folder DIR] [--write]
 """
@@ -15,13 +15,10 @@ from pathlib import Path
 import ioh
 import numpy as np
 
-from adapters.evolution.episodes import Episodes
-from adapters.evolution.portfolio.search import Portfolio
-from adapters.evolution.problems import FUNCTIONS, HELD_OUT, INSTANCES, Box
+from adapters.evolution.problems import FUNCTIONS, INSTANCES
 from adapters.evolution.search import FLOOR
 from controlbo import minimize
 from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
-from tests.benchmarks.qmamba import EVERYDAY, opened
 
 DIMENSIONS = (2, 5, 10)
 BUDGETS = (100, 250, 1000)  # evaluations per dimension
@@ -71,11 +68,6 @@ def scipy_de(fun, dimension, budget, seed):
     differential_evolution(fun, box, maxiter=10**6, popsize=5, tol=0, rng=seed, x0=centre)
 
 
-def steered(rule, fun, dimension, budget, seed):
-    rng, target = np.random.default_rng(seed), Box([(-5, 5)] * dimension).target(fun)
-    Episodes.played(Portfolio([target], dimension, Portfolio.usual_generations, budget, rng), rule, rng)
-
-
 PEERS = {"lq-CMA-ES": lq_cma_es, "SciPy's DE": scipy_de}
 
 
@@ -100,11 +92,9 @@ def results(stored, name, solver):
 
 def main(options):
     stored = StoredRuns(Path(options.folder), range(1, options.instances + 1))
-    with opened(options.folder, "everyday", EVERYDAY, "everyday") as campaign:
-        constant = partial(steered, campaign._kind.policies().contender("constant")[0])
-    solvers = {"`minimize`": ours, "`constant`": constant} | PEERS
+    solvers = {"`minimize`": ours} | PEERS
     errors, paces = zip(*(results(stored, *solver) for solver in solvers.items()), strict=True)
-    parts = {"All 24": FUNCTIONS, "The 8 held out": HELD_OUT, "All but f3 and f4": set(FUNCTIONS) - {3, 4}}
+    parts = {"All 24": FUNCTIONS, "All but f3 and f4": set(FUNCTIONS) - {3, 4}}
     rows = []
     for (label, part), (i, budget) in itertools.product(parts.items(), enumerate(BUDGETS)):
         own, *others = (one[np.isin(FUNCTIONS, list(part))][..., i].ravel() for one in errors)

@@ -73,12 +73,6 @@ def measured(folder, algorithm):
         with opened(folder, algorithm, *how) as campaign:
             campaign.train()
             found[name] = scores(campaign, "qmamba", scale.runs)
-        print(
-            algorithm,
-            name,
-            dict(zip(HELD_OUT, (found[name][0] - chance[0]).mean(axis=(0, 1)).round(2).tolist(), strict=True)),
-            flush=True,
-        )
     with opened(folder, algorithm) as campaign:
         teachers = [scores(campaign, name, scale.runs) for name in ("teacher", "shade")]
     return found | {"The better teacher": min(teachers, key=lambda one: one[0].mean()), "Chance": chance}
