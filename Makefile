@@ -39,7 +39,7 @@ claims: install
 # Rebuilds the policy behind controlbo.minimize. It starts afresh, so that no episode of other code is among its own.
 policy: install
 	mkdir -p build
-	rm -f build/everyday.db
+	rm -rf build/everyday.db build/policy
 	cp docs/examples/everyday.toml build/
 	$(BIN)/controlbo collect build/everyday.toml --shots 28800 --workers 2
 	$(BIN)/controlbo train build/everyday.toml

@@ -32,7 +32,9 @@ class Believing(Opened):
     @overload
     def predict(self, parameters: Mapping[str, Any], context: Mapping[str, Any] | None = None) -> Prediction: ...
 
-    def predict(self, parameters: Any, context: Mapping[str, Any] | None = None) -> Any:
+    def predict(
+        self, parameters: Mapping[str, Any] | pd.DataFrame, context: Mapping[str, Any] | None = None
+    ) -> Prediction | pd.DataFrame:
         """Gives what the model of `best` expects of a setting, as a `Prediction`. Nothing is stored.
 
         A setting outside the bounds is answered too, with a warning. A DataFrame of settings gives one with the same

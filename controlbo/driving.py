@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from typing import Any
 
-from adapters.live.function import Context, Function
+from adapters.live.function import ContextSource, Function
 from adapters.live.python import Python, PythonSettings
 from adapters.protocols import Adapter, Closable
 from controlbo.engine import destinations, units
@@ -74,7 +74,7 @@ class Driving(Opened):
         self,
         function: Callable[[dict[str, Any]], Any],
         shots: int,
-        context: Context = None,
+        context: ContextSource = None,
         *,
         max_failures: int = 3,
         max_violations: int = 1,

@@ -134,6 +134,8 @@ class Prediction(TypedDict, total=False):
     """The hash of the policy that steers an episode."""
     edited_from: int
     """The trial whose proposal a person edited into this one."""
+    override: dict[str, Any]
+    """If a person overrode the gate: the `risk` that they took, and the gate's `reasons`."""
 
 
 class StateForecast(TypedDict):

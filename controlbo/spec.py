@@ -146,7 +146,7 @@ class MethodSettings(Settings):
     candidates: Reference | None = None
     """The path of a table of the only settings that may be proposed."""
     repeats: bool | None = None
-    """With `false`, no setting is proposed twice."""
+    """With `false`, no setting is proposed twice. By default it is `true`."""
     without: list[Part] = []
     """The parts of the model to switch off."""
     model: Reference | None = None
@@ -202,7 +202,9 @@ class Config(Problem):
     seed: int = Field(default=0, ge=0, lt=2**63)
     """With the history, it decides every proposal."""
     way_back: bool | None = None
-    """With `false`, a run may keep a critical constraint with an adapter that cannot move the machine."""
+    """With `false`, a run may keep a critical constraint with an adapter that cannot move the machine. By default it is
+    `true`.
+    """
     method: MethodSettings = MethodSettings()
     """How shots are chosen."""
     adapter: AdapterSettings = ManualSettings()

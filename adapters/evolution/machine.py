@@ -53,9 +53,9 @@ class EvolutionSettings(SimulatorSettings):
     teacher_share: float = Field(default=0.5, ge=0, le=1)
     """The share of episodes that teachers steer, with 15% of the actions left to chance. Chance steers the others."""
     teachers: list[str] | None = Field(default=None, min_length=1, max_length=16)
-    """The policies that take turns to steer episodes: any that `simulate` compares but `cloning` and `random`. By
-    default they are the six specialists for `portfolio`, and else `teacher` and `shade`. The column `steered_by` names
-    each episode's.
+    """The policies that take turns to steer episodes: any that `simulate` compares but `qmamba`, `cloning` and
+    `random`. By default they are the six specialists for `portfolio`, and else `teacher` and `shade`. The column
+    `steered_by` names each episode's.
     """
     held: bool = True
     """Chance keeps an action for up to half an episode on average, which shows where it leads. With `false` it draws

@@ -29,7 +29,7 @@ def mixture(function: int, among: Sequence[int], instance: int, dimension: int) 
     The error is e(x)^w e'(x + shift)^(1 - w), with w from 1/2 to 1. The shift puts both optima in one place.
     """
     rng = np.random.default_rng([function, instance, dimension])
-    other = int(rng.choice([number for number in among if number != function]))
+    other = int(rng.choice([number for number in among if number not in (function, 5)]))  # f5 is flat past its corner
     weight = rng.uniform(0.5, 1)
     major = _problem(function, instance, dimension)
     minor = _problem(other, instance, dimension)

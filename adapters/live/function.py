@@ -7,7 +7,7 @@ from typing import Any
 from experiments_db.vocabulary.entries import is_by_name
 from experiments_db.vocabulary.records import Trial
 
-Context = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
+ContextSource = Mapping[str, Any] | Callable[[], Mapping[str, Any]] | None
 
 
 @dataclass
@@ -15,7 +15,7 @@ class Function:
     """Has the methods that the `python` adapter takes of a user's class."""
 
     function: Callable[[dict[str, Any]], Any]
-    context: Context
+    context: ContextSource
     outcomes: Collection[str]  # the declared ones
     error: Exception | None = None  # what the latest call raised
 

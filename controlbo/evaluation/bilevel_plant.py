@@ -58,12 +58,12 @@ def _plant_once(contenders: Contenders, task: tuple[Any, ...]) -> Run:
             raise ControlboError(f"Every simulated shot failed. The last: {trials[-1].reason}")
         history, situation = campaign.next_question(observed=plant.observe())
         shots = campaign.shots().set_index("shot")  # with the outcomes that traces give
-    recommended = trials[-1].parameters  # until there is a model, the query itself stands in
-    if "recommendation" in trials[-1].prediction:
-        recommended = method.recommendation(history, situation, np.random.default_rng(seed))
-    context = dict(situation.context)
-    fire = _unrecorded_shots(config, plant, context, trials[-1].id + 1)
-    found = payoff(config, fire, recommended, np.random.default_rng(seed))
+        recommended = trials[-1].parameters  # until there is a model, the query itself stands in
+        if "recommendation" in trials[-1].prediction:
+            recommended = method.recommendation(history, situation, np.random.default_rng(seed))
+        context = dict(situation.context)
+        fire = _unrecorded_shots(config, plant, context, trials[-1].id + 1)
+        found = payoff(config, fire, recommended, np.random.default_rng(seed))
     if found.reply is None:
         warn(
             f"In a run of {name}, the plant failed at the recommended setting, or its follower had no feasible reply. "

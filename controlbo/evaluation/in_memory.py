@@ -1,11 +1,12 @@
 """A campaign that lives in memory, for replays and benchmarks. It runs the same loop as a stored one."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import pandas as pd
 
-from adapters.protocols import Adapter, Setup
+from adapters.protocols import Adapter, Closable, Setup
 from controlbo.engine.driver import Driver
 from controlbo.engine.gatekeeper import Gatekeeper
 from controlbo.engine.pace import Pace
@@ -23,6 +24,8 @@ class InMemoryCampaign:
     def __init__(self, contenders: Contenders, method: str, seed: int) -> None:
         problem, self._warm_start = contenders.config, contenders.warm_start
         self._history = History(Store.in_memory(), problem)
+        self._open = ExitStack()
+        self._open.callback(self._history.store.close)
         log = self._history.log(_NAME)
         keeper = Gatekeeper(
             problem,
@@ -42,7 +45,10 @@ class InMemoryCampaign:
         return self._history.frame([_NAME], own=_NAME, origins=True)
 
     def run(self, machine: Callable[[Setup], Adapter], shots: int) -> Iterator[Trial]:
-        return Driver(lambda: self._planner, machine(self.setup)).drive(Pace(shots))
+        adapter = machine(self.setup)
+        if isinstance(adapter, Closable):
+            self._open.callback(adapter.close)
+        return Driver(lambda: self._planner, adapter).drive(Pace(shots))
 
     def next_question(
         self, candidates: pd.DataFrame | None = None, observed: Mapping[str, Any] = {}
@@ -55,7 +61,7 @@ class InMemoryCampaign:
         return self._training_shots(), Situation(context, candidates=candidates, memory=log.memory(len(log.all())))
 
     def close(self) -> None:
-        self._history.store.close()
+        self._open.close()
 
     def _training_shots(self) -> pd.DataFrame:
         own = self.shots()

@@ -45,7 +45,7 @@ def _spelling(command: str, parameter: Any) -> str:
             value = parameter.metavar or "N"
         elif isinstance(kind, type(Enum)):
             value = "/".join(kind)
-    return f"{parameter.opts[0] if parameter.required else flags} {value}"
+    return f"{flags} {value}"
 
 
 def _default(parameter: Any) -> str:

@@ -251,6 +251,14 @@ def test_the_best_simulated_shot_is_one_that_met_the_constraints(lab):
     assert scores["feasible_rate"] == safe.mean()
 
 
+def test_each_simulated_plant_is_closed(lab):
+    plant = "class Plant:\n    def run(self, trial):\n        return {'y': 1}\n"
+    lab.write("plant.py", plant + "    def close(self):\n        with open('closed', 'a') as file: file.write('.')\n")
+    campaign = lab.open(SIMPLE + '[adapter]\nkind = "python"\ntarget = "plant:Plant"\nsimulated = true')
+    campaign.simulate(["random"], shots=2, seeds=3)
+    assert (lab.folder / "closed").read_text() == "..."
+
+
 def test_a_simulation_counts_violations_and_goes_on(lab):
     lab.write("plant.py", "def fire(trial):\n    return dict.fromkeys(('y', 'loss'), trial.parameters['x'])\n")
     campaign = lab.open("""

@@ -157,6 +157,21 @@ def test_recorded_replies_are_followed_along_their_basin_and_never_averaged(lab)
     assert best.prediction["reply"]["others"][0]["chance"] == pytest.approx(0.25, abs=0.05)
 
 
+def test_a_jump_may_pass_at_a_slant_between_x_and_the_nearest_shot(lab):
+    """The reference counts the random lines that part the two shots."""
+    shots, x = np.array([[0.50, 0.50], [0.56, 0.50]]), np.array([0.49, 0.53])
+    rng = np.random.default_rng(0)
+    angle, offset = rng.uniform(0, np.pi, 10**6), rng.uniform(-0.1, 0.1, 10**6)
+    near, far, here = (np.vstack([shots, x]) - 0.5) @ [np.cos(angle), np.sin(angle)] > offset
+    expected = (here == far)[near != far].mean()
+
+    text = edited(WITHOUT_GOAL, "[parameters]", '[parameters]\nw = { low = 0, high = 1, level = "upper" }')
+    campaign = lab.open(text, {"x": shots[:, 0], "w": shots[:, 1], "z": [0.2, 0.8], "F": [1.0, 0.0]})
+    reply = campaign.predict({"x": x[0], "w": x[1]})["reply"]
+    assert expected > 0.1
+    assert 1 - reply["chance"] == pytest.approx(expected, abs=0.03)
+
+
 def test_a_reply_that_is_missing_or_out_of_range_is_refused_and_nothing_is_written(lab):
     campaign = lab.open(OBSERVED)
     assert "1 F=VALUE z=VALUE" in lab.cli("ask").out

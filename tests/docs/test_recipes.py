@@ -67,7 +67,8 @@ def test_stating_a_problem(lab):
     weighted.add({"minutes": 5, "thickness": 47, "purity": 90})
     assert weighted.history()[["thickness.miss", "weighted.score"]].to_numpy().tolist() == [[3, 177]]
     assert recipes["cannot set"]["trial"].context == {"humidity": 45}
-    assert settings("multi-fidelity", 1)[0]["mesh"] in ("coarse", "fine")
+    fidelities = recipes["multi-fidelity"]["campaign"]
+    assert fidelities.optimize(lambda setting: setting["angle"], shots=4).parameters["mesh"] == "fine"
     assert recipes["map"]["campaign"].predict({"power": 0.8, "speed": 0.7})["feasible"] > 0.5
 
 
@@ -101,8 +102,9 @@ def test_your_own_model(lab):
 
     model = recipes["fitted model"]["campaign"].botorch_model()
     tried, bounds = torch.tensor([[2.0], [3.0]], dtype=torch.float64), torch.tensor([[0.0], [10]], dtype=torch.float64)
-    setting, _ = optimize_acqf(qLogNoisyExpectedImprovement(model, tried), bounds, q=1, num_restarts=2, raw_samples=32)
-    assert 0 <= setting.item() <= 10
+    acquisition = qLogNoisyExpectedImprovement(model, tried)
+    _, value = optimize_acqf(acquisition, bounds, q=1, num_restarts=2, raw_samples=32)
+    assert value > acquisition(tried[:, None]).max()
 
 
 def test_moving_in(lab):

@@ -44,6 +44,12 @@ def test_links(page):
             assert anchors(target).count(anchor) == 1, f"{path}#{anchor}"
 
 
+def test_each_page_with_python_is_named_by_a_test():
+    tests = "".join(path.read_text() for path in (ROOT / "tests").rglob("test_*.py"))
+    with_python = [page for page in PAGES[1:] if re.search(r"^```py(thon)?$", page.read_text(), re.MULTILINE)]
+    assert [page.name for page in with_python if f'{page.name}"' not in tests] == []
+
+
 @pytest.mark.parametrize("name", generate.PAGES)
 def test_a_generated_page_is_current(name):
     assert (generate.REFERENCE / name).read_text() == generate.page(name), "run `make reference`"

@@ -53,7 +53,7 @@ def assert_shown(page, *said):
     """Each line of output on the page has been printed, with any numbers."""
     printed = "\n".join(text for commands in said for text in commands.values())
     for line in "".join(blocks(page, "text")).splitlines():
-        words = re.split(r"-?\d[\d.]*|>?=", line.replace("...", ""))
+        words = re.split(r"-?\d[\d.]*", line.replace("...", ""))
         assert re.search(".*".join(re.escape(word.strip()) for word in words if word.strip()), printed), line
 
 

@@ -6,7 +6,8 @@ a forecast of its own, and has a chance of being right:
     z = z_i + slope_i (x - x_i)        chance ~ 1 / |x - x_i|
 
 Between two shots on a line, that is the chance for a jump which is equally likely anywhere. Shot i is a neighbour
-unless another lies in the sphere whose diameter joins x and x_i (the Gabriel graph). x includes the context.
+unless another lies in the sphere whose diameter joins x and x_i (the Gabriel graph). Off their line, a shot that is so
+hidden keeps part of its chance, since a jump may pass at a slant. x includes the context.
 """
 
 import numpy as np
@@ -33,15 +34,29 @@ def forecasts(x: Array, seen: Array, replies: Array, ordered: Array) -> tuple[Ar
     offsets = seen[nearest] - x[:, None]
     products, distance = offsets @ offsets.transpose(0, 2, 1), np.linalg.norm(offsets, axis=2)
     # With a and b the offsets of shots j and i, j hides i if a . (a - b) <= 0, and the two differ.
-    same = (offsets[:, :, None] == offsets[:, None]).all(axis=3)
-    hidden = ((distance[:, :, None] ** 2 <= products) & ~same).any(axis=1) & (distance > BLUR)
-    weight = ~hidden / np.maximum(distance, BLUR) / same.sum(axis=1)  # repeats share the weight of their setting
+    between = np.linalg.norm(offsets[:, :, None] - offsets[:, None], axis=3)
+    same = between == 0
+    hides = (distance[:, :, None] ** 2 <= products) & ~same
+    visible = np.where(distance > BLUR, np.where(hides, _visibility(distance, between), 1).min(axis=1), 1)
+    weight = visible / np.maximum(distance, BLUR) / same.sum(axis=1)  # repeats share the weight of their setting
     each, kept = np.arange(len(x))[:, None], np.argsort(-weight, axis=1, kind="stable")[:, :FORECASTS]
     shots, weight = nearest[each, kept], weight[each, kept]
     used, back = np.unique(shots, return_inverse=True)
     slopes = _slopes(seen, replies * ordered, used)[back.reshape(shots.shape)]
     moved = np.einsum("mkf,mkfz->mkz", -offsets[each, kept], slopes)
     return replies[shots] + moved, weight / weight.sum(axis=1, keepdims=True), distance[:, 0]
+
+
+def _visibility(distance: Array, between: Array) -> Array:
+    """(m, j, i): the share of its chance that shot i keeps behind shot j.
+
+    With a = |x - x_j|, b = |x - x_i| and s = |x_i - x_j|, a random plane between the two shots has x on the side of i
+    with the odds (a + s - b) / (b + s - a), by Crofton's formula. A shot in full view has the odds a / b.
+    """
+    a = distance[:, :, None]
+    b = distance[:, None, :]
+    share = (a + between - b) * b / np.maximum((b + between - a) * a, 1e-300)
+    return np.where(a > 1e-9, share.clip(0, 1), 0)
 
 
 def _slopes(seen: Array, replies: Array, shots: Array) -> Array:
