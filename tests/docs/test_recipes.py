@@ -15,7 +15,7 @@ from tests.docs.pages import DOCS, blocks
 from tests.kit import ROOT, edited
 
 PROBLEMS, CAMPAIGNS, OWN_MODEL, MOVING_IN, COMPARING = (
-    DOCS / f"recipes/{name}.md" for name in ("problems", "campaigns", "own-model", "moving-in", "comparing")
+    DOCS / "recipes" / name for name in ("problems.md", "campaigns.md", "own-model.md", "moving-in.md", "comparing.md")
 )
 
 
