@@ -125,11 +125,21 @@ def sets_true(reference: str, folder: Path, attribute: str) -> bool:
 
 
 def source_digest(reference: str, folder: Path) -> str | None:
-    """Of the file that `load_object` has loaded for `reference`, where there is one."""
+    """Of the file that `load_object` has loaded for `reference`, if any, and of those beside it that it imports."""
     if isinstance(reference, Given):
         return reference.token
     name = reference.split(":")[0]
     path = folder / f"{name}.py"
     if not path.is_file():
         path = Path(getattr(sys.modules.get(name), "__file__", None) or path)
-    return hashlib.sha256(path.read_bytes()).hexdigest() if path.is_file() else None
+    return hashlib.sha256(b"".join(_with_imports(path))).hexdigest() if path.is_file() else None
+
+
+def _with_imports(path: Path) -> Iterator[bytes]:
+    """Gives the text of a module, and of each module in its folder that an import names there, directly or not."""
+    files = [path]
+    for file in files:
+        yield (text := file.read_bytes())
+        for line in re.findall(rb"^\s*(?:from|import)\s.*", text, re.MULTILINE):
+            named = (path.with_name(f"{word.decode()}.py") for word in dict.fromkeys(re.findall(rb"\w+", line)))
+            files += [one for one in named if one.is_file() and one not in files]

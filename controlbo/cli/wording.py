@@ -45,7 +45,9 @@ def setting(problem: Problem, title: str, result: Data) -> str:
 
 
 def proposal(problem: Problem, trial: Data, file: Path) -> str:
-    traced = [name for name in trial["wanted"] if name in problem.outcomes and problem.outcomes[name].window]
+    outcomes = {name: problem.outcomes[name] for name in trial["wanted"] if name in problem.outcomes}
+    needs_file = any(outcome.window for outcome in outcomes.values())  # and else the time of an event may be typed
+    traced = [name for name, outcome in outcomes.items() if needs_file and outcome.signal]
     names = [name for name in (*trial["wanted"], *trial["prediction"].get("observed", ())) if name not in traced]
     words = [f"`{name}`=VALUE" if "=" in name else f"{name}=VALUE" for name in names]
     values = shlex.join(words + ["--file", "DATA"] * bool(traced))

@@ -66,7 +66,7 @@ def expectations(problem: Problem, prediction: Prediction) -> list[Fact]:
         title = f"Risk of breaking {name}, with {risk['allowed']:.0%} allowed"
         facts.append(Fact(title, as_chance(risk["share"]), _chances(risk["low"], risk["high"])))
     if "feasible" in prediction:
-        title = "Chance that the constraints hold" + ", within their shares" * ("risk" in prediction)
+        title = "Chance that the constraints hold" + ", each within its allowed risk" * ("risk" in prediction)
         facts.append(Fact(title, as_chance(prediction["feasible"])))
     if success := prediction.get("success"):
         facts.append(Fact("Chance of success", as_chance(success["chance"]), _chances(success["low"], success["high"])))

@@ -143,7 +143,7 @@ def _corrections(data: TrainingData, name: str, gp: Surrogate) -> Iterator[str]:
             yield f"The model takes each lower bound of {name} as its value."
         return
     if gp.specification.mean and isinstance(prior := gp.specification.mean.prior, Stacked) and prior.adds:
-        yield f"The archive's table shows what the dynamics miss of {name}. Beside it, they count by {prior.gain:.0%}."
+        yield f"The archive's table corrects the dynamics for {name}, and scales their prediction by {prior.gain:.2f}."
     if gp.kernel.drifts:
         yield f"{name} drifts, so older shots count for less."
     if gp.tuning and gp.tuning.tail:

@@ -251,6 +251,15 @@ def test_the_best_simulated_shot_is_one_that_met_the_constraints(lab):
     assert scores["feasible_rate"] == safe.mean()
 
 
+def test_a_stored_run_does_not_serve_once_a_module_that_the_plant_imports_has_changed(lab, monkeypatch):
+    lab.write("plant.py", "from plant_costs import COST\ndef fire(trial):\n    return {'y': COST}\n")
+    campaign = lab.open(SIMPLE + '[adapter]\nkind = "python"\ntarget = "plant:fire"\nsimulated = true')
+    for cost in (2, 40):
+        lab.write("plant_costs.py", f"COST = {cost}")
+        monkeypatch.delitem(sys.modules, "plant_costs", raising=False)  # as in a new process
+        assert campaign.simulate(["random"], shots=2, seeds=1)["methods"]["random"]["mean_outcome"] == cost
+
+
 def test_each_simulated_plant_is_closed(lab):
     plant = "class Plant:\n    def run(self, trial):\n        return {'y': 1}\n"
     lab.write("plant.py", plant + "    def close(self):\n        with open('closed', 'a') as file: file.write('.')\n")

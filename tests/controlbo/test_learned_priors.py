@@ -93,7 +93,7 @@ def test_the_logbook_teaches_a_parameter_that_no_actuator_uses(lab):
     with pytest.warns(ControlboWarning, match="No actuator uses valve"):
         trial = campaign.ask()
     assert trial.parameters["valve"] == pytest.approx(70, abs=15)
-    assert "table shows what the dynamics miss" in trial.prediction["corrections"][0]
+    assert "table corrects the dynamics" in trial.prediction["corrections"][0]
 
 
 def test_an_archive_that_the_dynamics_explain_is_not_counted_twice(trained):
