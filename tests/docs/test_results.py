@@ -28,7 +28,7 @@ def test_the_page_has_the_excerpt_of_each_named_table_of_the_proving_ground():
 
 def test_each_command_names_a_benchmark_and_its_suites():
     page = RESULTS.read_text()
-    commands = re.findall(r"^## .*\n\n`(\w+)[^`]*`(?:$|,)", page, re.MULTILINE)
+    commands = re.findall(r"^## .*\n\nCommand: `(\w+)[^`]*`(?:$|,)", page, re.MULTILINE)
     assert len(commands) > 10
     assert all(find_spec(f"tests.benchmarks.{name}") for name in commands)
     assert set(" ".join(re.findall(r"--suites ([\w ]+)", page)).split()) <= set(SUITES)
