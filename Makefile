@@ -41,7 +41,7 @@ policy: install
 	mkdir -p build
 	rm -rf build/everyday.db build/policy
 	cp docs/examples/everyday.toml build/
-	$(BIN)/controlbo collect build/everyday.toml --shots 28800 --workers 2
+	$(BIN)/controlbo collect build/everyday.toml --shots 23040 --workers 2
 	$(BIN)/controlbo train build/everyday.toml
 	$(BIN)/python -c 'import controlbo; controlbo.Campaign.open("build/everyday.toml").policy().save("controlbo/qmamba/everyday.safetensors")'
 

@@ -45,7 +45,7 @@ def _axes(state: State) -> tuple[Any, ...]:
 
 def _newton(state: State) -> tuple[Any, ...]:
     """BFGS from each new best point. Good on a smooth function, however its valleys bend."""
-    return "newton", 1, "careful"
+    return "newton", 2, "careful"
 
 
 SPECIALISTS = {

@@ -18,13 +18,12 @@ from adapters.evolution.episodes import Episodes
 from adapters.evolution.portfolio.search import Portfolio
 from controlbo import Campaign
 from controlbo.qmamba.policy import BatchedPolicy
-from controlbo.qmamba.teachers import Specialist
+from controlbo.qmamba.teachers import SPECIALISTS, Specialist
 from tests.benchmarks.minimize import BUDGETS, DIMENSIONS
 from tests.benchmarks.publishing import StoredRuns, estimate, publish, table
 from tests.kit import ROOT
 
-# The best of seven settings that were tried on other instances of plain BBOB.
-CONSTANT = Specialist(lambda state: ("newton", 2, "careful"))
+CONSTANT = Specialist(SPECIALISTS["newton"])  # the best of seven settings that were tried on other instances
 INSTANCES = range(1, 9)
 COUPLED = [number for number in problems.HELD_OUT if number != 3]
 # By heading, places among the 24 functions and the mixtures that follow them.

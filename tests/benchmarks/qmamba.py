@@ -25,11 +25,12 @@ DIMENSIONS = [5, 10, 20, 50]
 class Scale(NamedTuple):
     tuning: int  # episodes that tune `teacher`
     episodes: int  # to learn from
+    epochs: int
     seeds: int  # of training, for our loss
     runs: int  # of each held-out function in each dimension
 
 
-SCALES = {"alg0": Scale(768, 2560, 3, 19), "alg1": Scale(256, 512, 1, 4), "alg2": Scale(256, 384, 1, 4)}
+SCALES = {"alg0": Scale(768, 2560, 6, 3, 19), "alg1": Scale(256, 1536, 8, 1, 5), "alg2": Scale(256, 768, 8, 1, 5)}
 
 
 def opened(folder, algorithm, loss="advantage", seed=0):
@@ -38,7 +39,7 @@ def opened(folder, algorithm, loss="advantage", seed=0):
         name=f"{loss}-{seed}",
         seed=seed,
         database=str(Path(folder) / f"{algorithm}.db"),
-        method={"kind": "qmamba", "policy": {"loss": loss, "epochs": 6}},
+        method={"kind": "qmamba", "policy": {"loss": loss, "epochs": SCALES[algorithm].epochs}},
         adapter={
             "kind": "evolution",
             "algorithm": algorithm,
@@ -73,6 +74,7 @@ def measured(folder, algorithm):
         with opened(folder, algorithm, *how) as campaign:
             campaign.train()
             found[name] = scores(campaign, "qmamba", scale.runs)
+        print(f"{algorithm}, {name}: {(found[name][0] - chance[0]).mean():+.2f} against chance", flush=True)
     with opened(folder, algorithm) as campaign:
         teachers = [scores(campaign, name, scale.runs) for name in ("teacher", "shade")]
     return found | {"The better teacher": min(teachers, key=lambda one: one[0].mean()), "Chance": chance}
