@@ -119,12 +119,13 @@ class Store:
         """An open connection follows its file into deletion, where whatever it writes is lost."""
         if self.path is None:
             return
+        known = self._file  # before looking, as another thread may create the file just after
         try:
             found = self.path.stat()
         except OSError:
             found = None
         self._file = self._file or found
-        if self._file and not (found and os.path.samestat(found, self._file)):
+        if known and not (found and os.path.samestat(found, known)):
             raise StoreError(
                 f"{self.name} was deleted, moved or replaced while it was open. Put the right file there, and open "
                 "the campaign again."

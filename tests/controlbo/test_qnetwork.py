@@ -87,7 +87,7 @@ def test_the_advantage_loss_is_that_of_lambda_returns_under_the_policy_that_it_e
     loss = Advantage(ACTIONS, batch, 1.0).requires_grad_(False)
     loss.advantages.weights *= 20
     value = 5 * loss.value(torch.cat([hidden[:, :, 0], batch.states, batch.hindsight], dim=-1))[..., 0]
-    (weights, offsets), temperature, discount, trace = loss.read_out(), 0.5 * 10 / 2**0.5, 0.98, 2 / 3
+    (weights, offsets), temperature, discount, trace = loss.read_out(), 0.3 * 10 / 2**0.5, 0.98, 0.9
     noise, total = (rewards[real > 0] / 0.1).square().mean(), 0
     for e, length in enumerate(lengths):
         error = 0

@@ -48,7 +48,7 @@ def test_stating_a_problem(lab):
 
     assert all(isinstance(setting["layers"], int) for setting in settings("integers"))
     assert recipes["constrain an outcome"]["campaign"].ask().wanted == ["gain", "heat"]
-    for setting in settings("constrain the parameters"):
+    for setting in settings("constraint on the parameters"):
         assert setting["volts"] * setting["amps"] <= 150
         assert setting["anneal"] == "no" or setting["volts"] <= 20
     for setting in settings("mixture"):

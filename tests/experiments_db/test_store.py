@@ -8,6 +8,7 @@ from alembic.migration import MigrationContext
 
 from experiments_db.storage import migrations, schema
 from experiments_db.storage.store import Store
+from experiments_db.vocabulary.errors import StoreError
 from tests.kit import COMMAND, RANDOM, SIMPLE, edited, execute
 
 
@@ -94,3 +95,20 @@ def test_a_damaged_file_says_how_to_go_on(lab, damage, status, saying):
     run = lab.cli("history")
     assert run.status == status
     assert all(words in run.err for words in (saying, "from a copy", "journal")), run.err
+
+
+def test_a_file_that_another_thread_has_just_created_is_not_taken_for_a_replaced_one(tmp_path, monkeypatch):
+    store = Store(f"sqlite:///{tmp_path / 'new.db'}")
+
+    def absent_and_then_created(path):
+        monkeypatch.undo()
+        with store.writing("first"):
+            pass
+        raise FileNotFoundError
+
+    monkeypatch.setattr(type(tmp_path), "stat", absent_and_then_created)
+    store.require_same_file()
+    (tmp_path / "new.db").unlink()
+    with pytest.raises(StoreError, match="deleted, moved or replaced"):
+        store.require_same_file()
+    store.close()
