@@ -34,7 +34,7 @@ def control_room(browser, folder):
         page = browser.new_page(viewport={"width": 1400, "height": 690})
         page.set_default_timeout(1000 * PATIENCE)
         page.goto(f"{room.url}/#token={room.tokens.operator}&tab=shift")
-        page.get_by_placeholder("Your name").fill("Ana")
+        page.get_by_placeholder("Your name").fill("operator")
         page.get_by_placeholder("Your name").blur()
         page.get_by_text(f"Fire trial {trial}").wait_for()
         page.locator(".chart:visible").first.wait_for()
