@@ -22,7 +22,7 @@ from experiments_db.vocabulary.errors import ControlboError, InputError
 from experiments_db.vocabulary.records import Origin, Result, Trial
 
 ALGORITHMS: dict[str, type[Search]] = {"de": Everyday, "portfolio": Portfolio, "alg0": Alg0, "alg1": Alg1, "alg2": Alg2}
-MIXED_EVERY = 4  # training instances. With more mixtures, which are never smooth, a policy learns to shun BFGS
+MIXED_EVERY = 4  # training instances. With more mixtures, a policy shuns BFGS, which plain functions reward
 
 
 @cache

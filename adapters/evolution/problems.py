@@ -24,7 +24,7 @@ def bbob(function: int, instance: int, dimension: int) -> Target:
 
 
 def mixture(function: int, among: Sequence[int], instance: int, dimension: int) -> Target:
-    """A BBOB function blended with another, as in MA-BBOB (arXiv 2306.10627).
+    """Blends a BBOB function with another, by a weighted geometric mean of their errors.
 
     The error is e(x)^w e'(x + shift)^(1 - w), with w from 1/2 to 1. The shift puts both optima in one place.
     """
